@@ -1,0 +1,65 @@
+"""Timing, memory and data for all benchmarks. Run one with `python -m benchmarks.NAME`."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+
+def data_dir():
+    if not os.environ.get("SIMNET_DATA"):
+        sys.exit("Set SIMNET_DATA to the folder that holds uci/ and proben1/.")
+    return Path(os.environ["SIMNET_DATA"]).resolve()
+
+
+def best_time(work, repeats=3, clock=time.process_time):
+    """The shortest of several runs, in CPU seconds by default, and the last result."""
+    times = []
+    for _ in range(repeats):
+        start = clock()
+        result = work()
+        times.append(clock() - start)
+    return min(times), result
+
+
+@dataclass
+class Usage:
+    seconds: float
+    peak_mib: float  # of the largest single process
+    output: str
+
+
+def watch(command):
+    """Run a command, sampling the resident memory of each of its processes."""
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen([str(word) for word in command], stdout=subprocess.PIPE, text=True)
+    while True:
+        with suppress(psutil.Error):
+            for member in (process, *process.children(recursive=True)):
+                peak = max(peak, _peak_bytes(member))
+        with suppress(subprocess.TimeoutExpired):
+            output, _ = process.communicate(timeout=0.2)
+            break
+    if process.returncode:
+        sys.exit(f"{command} exited with {process.returncode}")
+    return Usage(time.perf_counter() - start, peak / 2**20, output)
+
+
+def _peak_bytes(process):
+    with suppress(OSError):  # Linux keeps the true peak, which sampling could miss
+        for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
+            if line.startswith("VmHWM:"):
+                return int(line.split()[1]) * 1024
+    return process.memory_info().rss
+
+
+def print_table(header, rows):
+    """Print Markdown, ready for the docs."""
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()

@@ -1,0 +1,1 @@
+"""Run tasks in threads or on Dask, with the same results."""

@@ -1,0 +1,54 @@
+"""Error types, and the pieces from which their messages are made."""
+
+import difflib
+from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
+
+_LONGEST_QUOTE = 60
+
+
+class SimnetError(Exception):
+    """A failure with a message meant for the user."""
+
+
+class InputError(SimnetError, ValueError):
+    """Bad data or settings. Trying again without a change cannot help."""
+
+
+class DamagedDataError(SimnetError):
+    """Stored data is missing or fails its checksum."""
+
+
+class ClusterError(SimnetError):
+    """The cluster is unreachable, lost or unfit for the job."""
+
+
+class SimnetWarning(UserWarning):
+    """Something about the data that may change the result."""
+
+
+def quote(value: object) -> str:
+    """Show a user's value in a message: shortened, with control characters escaped."""
+    text = str(value)
+    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "…")
+
+
+def suggest(word: object, choices: Iterable[object]) -> str:
+    """A sentence that offers the choice nearest to a misspelt word, or lists the choices."""
+    names = {str(choice).lower(): str(choice) for choice in choices}
+    if close := difflib.get_close_matches(str(word).lower(), names, n=1):
+        return f"Did you mean {quote(names[close[0]])}?"
+    shown = ", ".join(quote(name) for name in list(names.values())[:12])
+    return f"Choose from {shown}{', …' if len(names) > 12 else '.'}"
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that installs it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{purpose} needs the '{extra}' extra. Install simnet-dist[{extra}], for example "
+            f"with pip install '.[{extra}]' in a clone."
+        ) from error

@@ -1,0 +1,123 @@
+"""What all our estimators share: an executor, input checks, and saving without pickles."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from simnet_dist.compute.executor import Executor, ThreadExecutor
+from simnet_dist.store import files, model
+from simnet_dist.store.table import Table
+from simnet_dist.table.functions import import_name
+
+# These say where an estimator runs, not what it computes, so they are never saved.
+_PLACEMENT = ("client", "work_dir", "n_jobs")
+
+
+class Estimator(BaseEstimator):
+    """Subclasses take `client`, `work_dir` and `n_jobs`, and define their fitted state."""
+
+    client: Any
+    work_dir: Any
+    n_jobs: int | None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted estimator to a folder or URL that `simnet_dist.load` reads."""
+        check_is_fitted(self)
+        model.save_parts(files.absolute(path), {"estimator": self._describe()})
+
+    def _state(self) -> dict[str, Any]:
+        """All that was fitted, as JSON values, tuples, NumPy arrays and schemas."""
+        raise NotImplementedError
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        """The inverse of `_state`."""
+        raise NotImplementedError
+
+    def _output_columns(self, rows: Table) -> dict[str, Any]:
+        """What `simnet predict` writes for one block of new rows that is in memory."""
+        raise NotImplementedError
+
+    def _saved_params(self) -> dict[str, Any]:
+        return {k: v for k, v in self.get_params(deep=False).items() if k not in _PLACEMENT}
+
+    def _describe(self, *, fitted: bool = True) -> dict[str, Any]:
+        params = {name: _describe_param(value) for name, value in self._saved_params().items()}
+        described = {"class": type(self).__name__, "params": params}
+        if not fitted:
+            return described
+        names = ("n_features_in_", "feature_names_in_")
+        inputs = {name: getattr(self, name) for name in names if hasattr(self, name)}
+        return {**described, "inputs": inputs, "state": self._state()}
+
+    @contextmanager
+    def _executor(self) -> Iterator[Executor]:
+        if isinstance(self.client, Executor):  # a stage lends its own
+            yield self.client
+            return
+        work_dir = self.work_dir and files.absolute(self.work_dir)
+        executor: Executor
+        if self.client is None:
+            executor = ThreadExecutor(self.n_jobs, work_dir)
+        else:
+            from simnet_dist.compute.dask_executor import DaskExecutor
+
+            executor = DaskExecutor(self.client, work_dir)
+        with executor:
+            yield executor
+
+    def _checked(self, X: Any, *, reset: bool) -> Any:
+        """Check arrays as scikit-learn does. Frames and paths pass: ingest matches their names."""
+        if reset:
+            for name in ("n_features_in_", "feature_names_in_"):
+                self.__dict__.pop(name, None)
+        else:
+            check_is_fitted(self)
+        names = getattr(X, "column_names", getattr(X, "columns", None))
+        if names is not None:
+            if reset:
+                self.n_features_in_ = len(names)
+                if all(isinstance(name, str) for name in names):
+                    self.feature_names_in_ = np.array(list(names), dtype=object)
+            return X
+        if isinstance(X, Table) or _is_location(X):
+            return X
+        if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
+            X = np.array(X, dtype=object)  # NumPy would turn the numbers into text
+        return validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
+
+    def __sklearn_clone__(self) -> Self:
+        params = self.get_params(deep=False)
+        client = params.pop("client")  # a connection cannot be copied
+        twin = type(self)(client=client, **{k: clone(v, safe=False) for k, v in params.items()})
+        if hasattr(self, "_sklearn_output_config"):
+            twin._sklearn_output_config = dict(self._sklearn_output_config)
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "client": None}
+
+
+def _is_location(X: Any) -> bool:
+    locations = X if isinstance(X, list | tuple) and X else [X]
+    return all(isinstance(location, str | os.PathLike) for location in locations)
+
+
+def _describe_param(value: Any) -> Any:
+    if isinstance(value, Estimator):
+        return {"@estimator": value._describe(fitted=False)}
+    if isinstance(value, np.random.RandomState | np.random.Generator):
+        return None
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, dict):
+        return {key: _describe_param(item) for key, item in value.items()}
+    if isinstance(value, range):
+        return list(value)
+    if callable(value) and not isinstance(value, BaseEstimator):
+        return {"@function": import_name(value)}
+    return value

@@ -1,0 +1,1 @@
+"""The pipeline and the studies as Prefect flows."""

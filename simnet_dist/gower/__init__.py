@@ -1,0 +1,1 @@
+"""Gower distances: the kernel, the stored matrix and neighbours."""

@@ -1,0 +1,1 @@
+"""Whole sources to encoded tables, in parallel."""

@@ -1,0 +1,1 @@
+"""Linear models over row blocks, and the linear-SVM C sweep."""

@@ -1,0 +1,1 @@
+"""Similarity networks: classifiers on similarities to prototypes."""

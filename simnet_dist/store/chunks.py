@@ -1,0 +1,91 @@
+"""zarr arrays whose chunks are all written, checksummed and never silently absent."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
+
+from simnet_dist.errors import DamagedDataError
+from simnet_dist.store import files
+
+_CHUNK_KEY = re.compile(r"c(/\d+)+")
+_REMEDY = "Run the same command again to rebuild it."
+
+
+class _CompleteStore(WrapperStore[Any]):
+    """zarr reads an absent chunk as the fill value, which would pass for data."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        content = await self._store.get(key, prototype, byte_range)
+        if content is None and _CHUNK_KEY.fullmatch(key):
+            raise DamagedDataError(f"Chunk {key} of {self._store} is missing. {_REMEDY}")
+        return content
+
+
+def _store(url: str, *, read_only: bool) -> Any:
+    if files.is_local(url):
+        return LocalStore(url, read_only=read_only)
+    files.resolve(url)  # names a missing extra
+    return FsspecStore.from_url(url, read_only=read_only)
+
+
+@contextmanager
+def checked_read(url: str) -> Iterator[None]:
+    """Report a failed checksum or broken metadata as damage to `url`."""
+    try:
+        yield
+    except (ValueError, FileNotFoundError) as error:
+        raise DamagedDataError(f"{url} is damaged or missing. {_REMEDY}") from error
+
+
+def create_group(url: str, attributes: dict[str, Any] | None = None) -> None:
+    zarr.open_group(_store(url, read_only=False), mode="a").attrs.update(attributes or {})
+
+
+def create_array(
+    url: str,
+    shape: tuple[int, ...],
+    chunks: tuple[int, ...],
+    dtype: Any,
+    *,
+    compress: bool,
+    **options: Any,
+) -> None:
+    is_text = np.dtype(dtype).kind in "OUT"
+    blosc = [BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")] if compress else []
+    zarr.create_array(
+        _store(url, read_only=False),
+        shape=shape,
+        chunks=tuple(max(1, size) for size in chunks),
+        dtype=str if is_text else dtype,
+        compressors=[*blosc, Crc32cCodec()],
+        overwrite=True,
+        **options,
+    )
+
+
+def open_to_read(url: str) -> zarr.Array:
+    with checked_read(url):
+        store = _CompleteStore(_store(url, read_only=True))
+        return zarr.open_array(store, mode="r", zarr_format=3)
+
+
+def open_to_write(url: str) -> zarr.Array:
+    with checked_read(url):
+        array = zarr.open_array(_store(url, read_only=False), mode="r+", zarr_format=3)
+    return array.with_config({"write_empty_chunks": True})
+
+
+def written_chunks(url: str) -> set[tuple[int, ...]]:
+    """Grid positions of the chunks that exist, without a killed writer's partial files."""
+    keys = filter(_CHUNK_KEY.fullmatch, files.list_files(url))
+    return {tuple(map(int, key.split("/")[1:])) for key in keys}
+
+
+def chunk_url(url: str, position: tuple[int, ...]) -> str:
+    return files.join(url, "c", *map(str, position))

@@ -1,0 +1,113 @@
+"""Stream result rows to Parquet, CSV or JSON Lines."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from simnet_dist.errors import InputError
+from simnet_dist.store import files
+
+_FORMATS = (".parquet", ".csv", ".tsv", ".jsonl", ".json")
+_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+def output_format(url: str) -> str:
+    for suffix in _FORMATS:
+        if url.lower().endswith(suffix):
+            return suffix
+    raise InputError(f"Cannot tell the format of {url}. End its name in {', '.join(_FORMATS)}.")
+
+
+def write_rows(url: str, batches: Iterable[Any], *, exact_csv: bool = False) -> int:
+    """Write batches (dicts of arrays, frames or Arrow tables) as one file; count their rows.
+
+    In CSV, text that a spreadsheet would run as a formula gets a leading apostrophe, unless
+    `exact_csv` is set.
+    """
+    suffix = output_format(url)
+    n_rows = 0
+
+    def tables() -> Iterator[pa.Table]:
+        nonlocal n_rows
+        for batch in batches:
+            table = _to_arrow(batch)
+            n_rows += table.num_rows
+            yield table
+
+    with files.writing(url) as file:
+        if suffix == ".parquet":
+            _write_parquet(file, tables())
+        elif suffix in (".csv", ".tsv"):
+            safe = tables() if exact_csv else map(_defuse_table, tables())
+            _write_delimited(file, safe, "," if suffix == ".csv" else "\t")
+        else:
+            _write_json(file, tables(), as_array=suffix == ".json")
+    return n_rows
+
+
+def free_name(name: str, taken: Iterable[str]) -> str:
+    """A user's column name, changed only if one of our own columns has it."""
+    used = set(taken)
+    while name in used:
+        name += "_"
+    return name
+
+
+def _to_arrow(batch: Any) -> pa.Table:
+    if isinstance(batch, pa.Table):
+        return batch
+    if isinstance(batch, Mapping):
+        return pa.table(dict(batch))
+    return pa.Table.from_pandas(batch, preserve_index=False)
+
+
+def _write_parquet(file: IO[bytes], tables: Iterator[pa.Table]) -> None:
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(file, first.schema, write_page_checksum=True) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table.cast(first.schema))
+
+
+def _write_delimited(file: IO[bytes], tables: Iterator[pa.Table], delimiter: str) -> None:
+    for index, table in enumerate(tables):
+        options = pyarrow.csv.WriteOptions(include_header=index == 0, delimiter=delimiter)
+        buffer = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(table, buffer, options)
+        file.write(buffer.getvalue().to_pybytes())
+
+
+def _write_json(file: IO[bytes], tables: Iterator[pa.Table], *, as_array: bool) -> None:
+    separator = b""
+    file.write(b"[" if as_array else b"")
+    for table in tables:
+        for row in table.to_pylist():
+            text = json.dumps(files.plain(row), ensure_ascii=False, default=str)
+            file.write(separator + text.encode())
+            separator = b",\n" if as_array else b"\n"
+    file.write(b"]\n" if as_array else b"\n")
+
+
+def _defuse_table(table: pa.Table) -> pa.Table:
+    names = _defuse(pa.array(table.column_names, pa.string())).to_pylist()
+    return pa.table([_defuse(column) for column in table.columns], names=names)
+
+
+def _defuse(column: Any) -> Any:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_nested(column.type):
+        cells = files.plain(column.to_pylist())
+        return pa.array([json.dumps(cell, ensure_ascii=False, default=str) for cell in cells])
+    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+        return column
+    is_formula = pc.and_not(
+        pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, _NUMBER)
+    )
+    return pc.if_else(is_formula, pc.utf8_replace_slice(column, 0, 0, "'"), column)

@@ -1,0 +1,1 @@
+"""Read, type and encode one block of rows; the schema."""

@@ -1,0 +1,88 @@
+"""What each column is, and where its values lie in an encoded row.
+
+An encoded block is a float64 array with one row per table row. Values are not scaled, so ranges
+and weights can change without encoding again. NaN is a gap. By column type, a slot holds:
+
+- numeric, logratio, circular: the number as read;
+- datetime: seconds since 1970 in UTC;
+- categorical, binary, ordinal: the value's position in `levels`;
+- asymmetric_binary: 1 for presence, 0 for absence;
+- set: the number of labels in the cell, followed by one slot per 32 levels, whose bit
+  `level % 32` says that the cell has that label. Labels outside `levels` are only counted.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, Literal
+
+ColumnType = Literal[
+    "numeric",
+    "logratio",
+    "categorical",
+    "ordinal",
+    "binary",
+    "asymmetric_binary",
+    "circular",
+    "datetime",
+    "set",
+    "ignore",
+]
+Scale = Literal["range", "quantile", "rank", "podani"]
+LABELS_PER_SLOT = 32
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column. Before fitting, None means "infer it"."""
+
+    name: str
+    type: ColumnType | None = None
+    weight: float = 1.0
+    levels: Sequence[str] | None = None
+    scale: Scale = "range"
+    # In encoded units, before any logarithm. With quantile scaling, the two quantiles.
+    range: tuple[float, float] | None = None
+    # Rank scaling: encoded values and their places in [0, 1], to interpolate between.
+    knots: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+    # Podani's treatment: fitted rows per level.
+    counts: tuple[int, ...] | None = None
+    period: float | None = None
+    missing_share: float = 0.0
+    # The user's own similarity, or its import name as "module:function".
+    similarity: Callable[..., Any] | str | None = None
+
+    @property
+    def width(self) -> int:
+        """The number of slots in an encoded row."""
+        if self.type == "set":
+            return 1 + -(-len(self.levels or ()) // LABELS_PER_SLOT)
+        return 1
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns of a table: as declared by the user, or complete after fitting."""
+
+    columns: tuple[Column, ...] = ()
+    target: Column | None = None
+    id_column: str | None = None
+    weight_column: str | None = None
+    balance_weights: bool = False
+    # The user's own similarity of whole rows, or its import name.
+    similarity: Callable[..., Any] | str | None = None
+
+    @cached_property
+    def inputs(self) -> tuple[Column, ...]:
+        """The columns that are encoded, in order."""
+        return tuple(column for column in self.columns if column.type != "ignore")
+
+    @cached_property
+    def offsets(self) -> tuple[int, ...]:
+        """The first slot of each input, then the width of an encoded row."""
+        return tuple(accumulate((column.width for column in self.inputs), initial=0))
+
+    @property
+    def width(self) -> int:
+        return self.offsets[-1]

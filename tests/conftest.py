@@ -1,0 +1,51 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Set before anything imports Prefect or an S3 client; subprocesses inherit them.
+os.environ.update(
+    DO_NOT_TRACK="1",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+    PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS="false",
+    PREFECT_HOME=os.path.join(tempfile.gettempdir(), f"simnet-tests-prefect-{os.getpid()}"),
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="dummy",
+    AWS_SECRET_ACCESS_KEY="dummy",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+)
+os.environ.pop("PREFECT_API_URL", None)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder that holds uci/ and proben1/."""
+    if not os.environ.get("SIMNET_DATA"):
+        pytest.skip("set SIMNET_DATA to the folder that holds the public data sets")
+    return Path(os.environ["SIMNET_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Two real worker processes."""
+    from distributed import Client, LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster, set_as_default=False) as connected,
+    ):
+        yield connected
