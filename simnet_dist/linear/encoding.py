@@ -1,0 +1,161 @@
+"""Turn the rows of a mixed table with gaps into plain centred numbers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from typing import Any, Self
+
+import numpy as np
+
+from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.seeds import stream
+from simnet_dist.ingest.sampling import gather, sample_rows
+from simnet_dist.store.table import Table
+from simnet_dist.table.schema import LABELS_PER_SLOT, Column, Schema
+
+_MOST_SAMPLE_ROWS = 65_536
+_MOST_SAMPLE_CELLS = 2**22
+_MOST_LEVELS, _FEWEST_LEVELS = 64, 8
+_MOST_INDICATORS = 1024  # shared among the columns, down to _FEWEST_LEVELS each
+_LARGEST_FEATURE = 1e6  # keeps sums of squares finite in single precision
+
+
+class _Kind(IntEnum):
+    """How a feature is read from its slot. The numbers are stored in models."""
+
+    NUMBER = 0
+    LOG = 1
+    SINE = 2  # the parameter is the period
+    COSINE = 3
+    FLAG = 4
+    LEVEL = 5  # the parameter is the level's code
+    LABEL = 6  # the parameter is the label's bit
+    GAP = 7
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """A fitted map from encoded rows to features.
+
+    Numbers, dates and ordinal positions are standardised, and a gap becomes the mean. An angle
+    becomes its sine and cosine. The commonest levels of a category or set get an indicator each,
+    and so does a gap in a column that had any. Indicators are centred but not standardised, which
+    would blow up the rare ones: their two values lie 2 apart.
+    """
+
+    slots: np.ndarray
+    kinds: np.ndarray
+    parameters: np.ndarray
+    means: np.ndarray
+    scales: np.ndarray
+
+    @classmethod
+    def fit(cls, table: Table, executor: Executor) -> Self:
+        """Fit on all rows, or on a fixed uniform sample of a large table."""
+        size = min(_MOST_SAMPLE_ROWS, _MOST_SAMPLE_CELLS // max(1, table.schema.width))
+        rows = sample_rows(table.n_rows, size, stream(0, "encoding"))
+        return cls.from_values(table.schema, gather(table.values, rows, executor))
+
+    @classmethod
+    def from_values(cls, schema: Schema, values: np.ndarray) -> Self:
+        """Fit on rows that are in memory."""
+        n_listed = sum(column.type in ("categorical", "set") for column in schema.inputs)
+        most_levels = min(_MOST_LEVELS, max(_FEWEST_LEVELS, _MOST_INDICATORS // max(1, n_listed)))
+        features = [
+            feature
+            for column, slot in zip(schema.inputs, schema.offsets, strict=False)
+            for feature in _features(column, slot, values, most_levels)
+        ]
+        moments = [_moments(_read(values[:, s], kind, p), kind) for s, kind, p in features]
+        slots, kinds, parameters = np.array(features, float).reshape(-1, 3).T
+        means, scales = np.array(moments).reshape(-1, 2).T
+        return cls(slots.astype(np.int64), kinds.astype(np.int64), parameters, means, scales)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.slots)
+
+    def transform(self, values: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+        """Finite features, one row for each row of `values`."""
+        features = np.empty((len(values), self.n_features), dtype)
+        step = max(1, 2**16 // max(1, self.n_features))  # temporaries stay in the cache
+        groups = [(_Kind(kind), self.kinds == kind) for kind in np.unique(self.kinds)]
+        for start in range(0, len(values), step):
+            slots = np.ascontiguousarray(values[start : start + step].T)
+            part = np.empty((self.n_features, slots.shape[1]))
+            for kind, places in groups:
+                part[places] = _read(slots[self.slots[places]], kind, self.parameters[places, None])
+            with np.errstate(over="ignore"):
+                part -= self.means[:, None]
+                part /= self.scales[:, None]
+            part[np.isnan(part)] = 0
+            features[start : start + step] = part.clip(-_LARGEST_FEATURE, _LARGEST_FEATURE).T
+        return features
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, np.ndarray]) -> Self:
+        return cls(**state)
+
+
+def _features(
+    column: Column, slot: int, values: np.ndarray, most_levels: int
+) -> Iterator[tuple[int, _Kind, float]]:
+    is_gap = np.isnan(values[:, slot])
+    present = values[~is_gap, slot : slot + column.width]
+    if column.type == "categorical":
+        codes, counts = np.unique(present, return_counts=True)
+        for code in codes[_commonest(counts, most_levels)]:
+            yield slot, _Kind.LEVEL, code
+    elif column.type == "set":
+        yield slot, _Kind.NUMBER, 0
+        words = present[:, 1:].astype(np.int64)
+        per_bit = [((words >> bit) & 1).sum(axis=0) for bit in range(LABELS_PER_SLOT)]
+        for label in _commonest(np.transpose(per_bit).ravel(), most_levels):
+            yield slot + 1 + label // LABELS_PER_SLOT, _Kind.LABEL, label % LABELS_PER_SLOT
+    elif column.type == "circular":
+        yield slot, _Kind.SINE, column.period or 1
+        yield slot, _Kind.COSINE, column.period or 1
+    elif column.type in ("binary", "asymmetric_binary"):
+        yield slot, _Kind.FLAG, 0
+    else:
+        yield slot, _Kind.LOG if column.type == "logratio" else _Kind.NUMBER, 0
+    if is_gap.any():
+        yield slot, _Kind.GAP, 0
+
+
+def _commonest(counts: np.ndarray, most: int) -> np.ndarray:
+    order = np.argsort(-counts, kind="stable")[:most]
+    return np.sort(order[counts[order] > 0])
+
+
+def _read(slots: np.ndarray, kind: _Kind, parameter: Any) -> np.ndarray:
+    """Features before centring. NaN is a gap."""
+    match kind:
+        case _Kind.LOG:
+            return np.log(np.where(slots > 0, slots, np.nan))
+        case _Kind.SINE:
+            return np.sin(2 * np.pi * slots / parameter)
+        case _Kind.COSINE:
+            return np.cos(2 * np.pi * slots / parameter)
+        case _Kind.FLAG:  # a third value, unseen in fitting, is neither
+            return np.where(slots <= 1, slots, np.nan)
+        case _Kind.LEVEL:
+            return slots == parameter
+        case _Kind.LABEL:
+            return np.floor(slots / 2.0**parameter) % 2
+        case _Kind.GAP:
+            return np.isnan(slots)
+    return slots
+
+
+def _moments(feature: np.ndarray, kind: _Kind) -> tuple[float, float]:
+    present = feature[np.isfinite(feature)].astype(np.float64)
+    if not len(present) or present.min() == present.max():
+        return (present[0] if len(present) else 0.0), 1.0
+    if kind in (_Kind.NUMBER, _Kind.LOG):
+        size = np.abs(present).max()  # squares of the numbers themselves could overflow
+        return (present / size).mean() * size, (present / size).std() * size
+    return present.mean(), np.sqrt(0.5) if kind in (_Kind.SINE, _Kind.COSINE) else 0.5
