@@ -1,31 +1,90 @@
 """The executor that runs tasks on a Dask cluster."""
 
+import asyncio
+import itertools
+import math
+import pickle
 import tempfile
+import time
 import uuid
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from concurrent import futures
+from contextlib import suppress
+from typing import Any, Self
 
 import numpy as np
-from distributed import Client
+from distributed import Client, KilledWorker
+from distributed.protocol.pickle import dumps
 
+from simnet_dist import __version__, progress
+from simnet_dist.compute import worker_side
 from simnet_dist.compute.executor import DEFAULT_TASK_MEMORY, Executor
+from simnet_dist.compute.memory import task_memory
+from simnet_dist.errors import ClusterError, InputError
 from simnet_dist.store import files
 from simnet_dist.store.arrays import MemoryArray, RowArray, row_blocks
 
+_POLL_SECONDS = 1.0
+_NOTICE_SECONDS = 5.0
+_LONGEST_SILENCE = 60.0
+_RESUME = "Then run the same command again: finished work is kept."
+
 
 class DaskExecutor(Executor):
-    """`work_dir` must be visible to every worker; the default suits a local cluster only."""
+    """Runs tasks on whatever workers the cluster has at the moment.
+
+    `work_dir` must be visible to every worker; the default suits a local cluster only. Tasks
+    are sized for `worker_memory`, or else for the smallest limit that a worker reports. A task
+    may take any time, but the cluster may be without workers for `timeout` seconds at most.
+    """
 
     def __init__(
-        self, client: Client, work_dir: str | None = None, task_memory: int = DEFAULT_TASK_MEMORY
+        self,
+        client: Client,
+        work_dir: str | None = None,
+        worker_memory: int | None = None,
+        *,
+        timeout: float = 600,
+        least_workers: int = 1,
     ) -> None:
-        super().__init__(files.absolute(work_dir or tempfile.gettempdir()), task_memory)
+        if not isinstance(client, Client) or client.asynchronous:
+            raise InputError(
+                f"client must be a synchronous distributed.Client, not a {type(client).__name__}. "
+                "For a cluster object, pass Client(cluster)."
+            )
+        super().__init__(files.absolute(work_dir or tempfile.gettempdir()))
         self.client = client
-        self._n_threads = max(1, sum(client.nthreads().values()))
+        self._address = getattr(client.scheduler, "address", "an unknown address")
+        self._worker_memory = worker_memory
+        self._timeout = timeout
+        self._least_workers = least_workers
+        self._threads: dict[str, int] = {}
+        self._counted_at = -math.inf
+        self._requirements = worker_side.Requirements(__version__, str(self.scratch_url()))
+        self._has_marker = False
+        self._order = itertools.count()
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        try:
+            self._wait_for_workers(self._least_workers)
+            self._check_workers()
+            self._size_tasks()
+        except BaseException as error:
+            self.__exit__(type(error))
+            raise
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        # The store may be what failed, and cancelled tasks may still be writing to it.
+        with suppress(Exception if any(failure) else ()):
+            super().__exit__()
 
     @property
     def n_threads(self) -> int:
-        return self._n_threads
+        if time.monotonic() - self._counted_at > _POLL_SECONDS:
+            self._count_workers()
+        return max(1, sum(self._threads.values()))
 
     def share(self, array: RowArray | np.ndarray) -> RowArray:
         rows = super().share(array)
@@ -36,21 +95,123 @@ class DaskExecutor(Executor):
             stored.write(start, rows.read(start, stop))
         return stored
 
+    def clear_scratch(self) -> None:
+        self._has_marker = False
+        super().clear_scratch()
+
     def _submit(self, function: Callable[[Any], Any], item: Any) -> Any:
-        return self.client.submit(_Call(function, item), key=f"simnet-{uuid.uuid4().hex}")
+        self._leave_marker()
+        task = worker_side.SealedTask(self._requirements, dumps((function, item)))
+        if self.client.status != "running":
+            raise self._lost()
+        return self.client.submit(
+            pickle.loads,
+            pickle.dumps(task),
+            key=f"simnet-{uuid.uuid4().hex}",
+            priority=-next(self._order),  # results are consumed oldest first
+        )
 
     def _result(self, future: Any) -> Any:
-        return future.result()
+        fetch = self._start(lambda: future)
+        try:
+            while not futures.wait([fetch], _POLL_SECONDS).done:
+                self._wait_for_workers(1)
+            return fetch.result()
+        except KilledWorker as error:
+            raise ClusterError(
+                "Several workers died on the same task, most often for lack of memory. Give each "
+                f"more, and say how much with --memory. {_RESUME}"
+            ) from error
+        except (OSError, futures.CancelledError) as error:
+            if future.status == "error":  # the task's own exception
+                raise
+            raise self._lost() from error
+        finally:
+            fetch.cancel()
 
     def _cancel(self, futures: list[Any]) -> None:
-        self.client.cancel(futures)
+        with suppress(ClusterError):  # a lost scheduler drops our tasks by itself
+            self._ask(lambda: self.client.cancel(futures), seconds=_NOTICE_SECONDS)
 
+    def _start(self, request: Callable[[], Awaitable[Any]]) -> futures.Future[Any]:
+        """Run a request in the client's event loop. Dask's blocking calls can wait for ever."""
 
-class _Call:
-    """Hides a task's argument from Dask, which would walk it and read tuples as tasks."""
+        async def answer() -> Any:
+            return await request()
 
-    def __init__(self, function: Callable[[Any], Any], item: Any) -> None:
-        self.function, self.item = function, item
+        if self.client.status != "running":
+            raise self._lost()
+        return asyncio.run_coroutine_threadsafe(answer(), self.client.loop.asyncio_loop)
 
-    def __call__(self) -> Any:
-        return self.function(self.item)
+    def _ask(self, request: Callable[[], Awaitable[Any]], seconds: float | None = None) -> Any:
+        reply = self._start(request)
+        try:
+            return reply.result(seconds or min(self._timeout, _LONGEST_SILENCE))
+        except Exception as error:
+            raise self._lost() from error
+        finally:
+            reply.cancel()
+
+    def _lost(self) -> ClusterError:
+        return ClusterError(
+            f"Lost the Dask scheduler at {self._address}. Check that it is running and "
+            f"reachable. {_RESUME}"
+        )
+
+    def _count_workers(self) -> None:
+        self._threads = self._ask(lambda: self.client.scheduler.ncores_running())
+        self._counted_at = time.monotonic()
+
+    def _wait_for_workers(self, wanted: int) -> None:
+        started, has_told = time.monotonic(), False
+        self._count_workers()
+        while len(self._threads) < wanted:
+            waited = time.monotonic() - started
+            state = f"The Dask scheduler at {self._address} has " + (
+                f"{len(self._threads)} of {wanted} workers" if self._threads else "no active worker"
+            )
+            if waited > self._timeout:
+                raise ClusterError(
+                    f"{state} after {self._timeout:g} s. Start workers, look in their logs for a "
+                    f"failed start or a pause for memory, or raise compute.timeout. {_RESUME}"
+                )
+            if waited > _NOTICE_SECONDS and not has_told:
+                progress.notify(f"{state}. Waiting up to {self._timeout:g} s.")
+                has_told = True
+            time.sleep(min(0.05 + waited / 10, _POLL_SECONDS))
+            self._count_workers()
+
+    def _leave_marker(self) -> None:
+        if not self._has_marker:
+            files.write_bytes(self._requirements.marker, b"driver")
+            self._has_marker = True
+
+    def _check_workers(self) -> None:
+        self._leave_marker()
+        check = self._start(
+            lambda: self.client.run(
+                worker_side.check_worker_aside, self._requirements, on_error="return"
+            )
+        )
+        try:
+            replies = check.result(max(self._timeout, _LONGEST_SILENCE))
+        except OSError as error:
+            raise self._lost() from error
+        for address, error in replies.items():
+            if isinstance(error, ClusterError):
+                raise error
+            if isinstance(error, Exception) and not isinstance(error, OSError):  # else it has left
+                raise ClusterError(
+                    f"The worker at {address} cannot run simnet-dist {__version__} ({error}). "
+                    "Install that version on every worker, and restart them."
+                )
+
+    def _size_tasks(self) -> None:
+        workers = self._ask(lambda: self.client.scheduler.identity(n_workers=-1))["workers"]
+        sizes = [
+            task_memory(self._worker_memory or worker["memory_limit"], worker["nthreads"])
+            for worker in workers.values()
+        ]
+        if not self._worker_memory:  # only the user's word makes tasks larger
+            sizes.append(DEFAULT_TASK_MEMORY)
+        self.task_memory = min(sizes, default=DEFAULT_TASK_MEMORY)

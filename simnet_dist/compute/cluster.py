@@ -1,0 +1,191 @@
+"""Join or start a Dask cluster that is not on this machine alone."""
+
+import logging
+import os
+import pkgutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from distributed import Client, Security
+
+from simnet_dist.compute.dask_executor import DaskExecutor
+from simnet_dist.compute.executor import Executor
+from simnet_dist.errors import ClusterError, InputError, import_extra, quote
+
+_CONNECT_SECONDS = 15
+_CLOSE_SECONDS = 5
+_SLURM_MEMORY = 2 * 2**30
+_NOISY_LOGGERS = ("distributed", "dask_jobqueue", "tornado", "asyncio")
+
+
+@contextmanager
+def open_executor(
+    connection: AbstractContextManager[Client],
+    work_url: str,
+    *,
+    memory: int | None,
+    timeout: float,
+    least_workers: int,
+) -> Iterator[Executor]:
+    """A checked executor on the client that `connection` gives."""
+    with _quiet_logs(), ExitStack() as cleanup, connection as client:
+        executor = DaskExecutor(
+            client, work_url, memory, timeout=timeout, least_workers=least_workers
+        )
+        try:
+            with executor:
+                yield executor
+        except BaseException:
+            cleanup.callback(_clear_again, executor)
+            raise
+
+
+def _clear_again(executor: Executor) -> None:
+    """Cancelled tasks may have written on until their workers stopped."""
+    with suppress(Exception):
+        executor.clear_scratch()
+
+
+@contextmanager
+def connected(target: Any, **options: Any) -> Iterator[Client]:
+    """A client that does not become Dask's default, and that closes in bounded time."""
+    client = Client(target, set_as_default=False, **options)
+    try:
+        yield client
+    finally:
+        with suppress(OSError):
+            client.close(timeout=_CLOSE_SECONDS)
+
+
+@contextmanager
+def running_scheduler(
+    address: str, tls_files: tuple[str | None, str | None, str | None], timeout: float
+) -> Iterator[Client]:
+    """`tls_files` are the authority, certificate and key. Without them Dask's settings apply."""
+    security = _security(*tls_files) if any(tls_files) else None
+    seconds = min(timeout, _CONNECT_SECONDS)
+    with ExitStack() as stack:
+        try:
+            client = stack.enter_context(connected(address, security=security, timeout=seconds))
+        except OSError as error:
+            raise ClusterError(
+                f"Cannot reach a Dask scheduler at {address} ({error.__cause__ or error}). Check "
+                "that it is running and, if it uses TLS, that the address starts with tls:// and "
+                "one authority signed both certificates."
+            ) from error
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"Cannot use the scheduler address {quote(address)} ({error}). Give "
+                "tcp://HOST:PORT, or tls://HOST:PORT with tls_ca_file, tls_cert and tls_key."
+            ) from error
+        yield client
+
+
+@contextmanager
+def slurm_cluster(
+    workers: int | None, memory: int | None, options: dict[str, Any]
+) -> Iterator[Client]:
+    """By default a job is one worker with one core, and traffic is under throwaway TLS keys."""
+    jobqueue = import_extra("dask_jobqueue", "cluster", "A Slurm cluster")
+    cores = options.get("cores", 1)
+    processes = options.get("processes", cores)
+    scheduler = {"dashboard_address": "127.0.0.1:0", **options.get("scheduler_options", {})}
+    # Jobs read the keys from files, and compute nodes share the home folder but not /tmp.
+    with tempfile.TemporaryDirectory(prefix=".simnet-tls-", dir=Path.home()) as keys:
+        settings = {
+            "job_name": "simnet",
+            "cores": cores,
+            "processes": processes,
+            "memory": f"{processes * (memory or _SLURM_MEMORY)}B",
+            "security": True,
+            "shared_temp_directory": keys,
+            **options,
+            "scheduler_options": scheduler,
+        }
+        count = workers or options.get("n_workers") or processes
+        with _started("Slurm", jobqueue.SLURMCluster, count, settings) as client:
+            yield client
+
+
+def named_cluster(
+    name: str, workers: int | None, options: dict[str, Any]
+) -> AbstractContextManager[Client]:
+    try:
+        cluster_class = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise InputError(
+            f"Cannot import the cluster class {quote(name)} ({error}). Check the name, and "
+            "install its package."
+        ) from error
+    if not (isinstance(cluster_class, type) and hasattr(cluster_class, "scale")):
+        raise InputError(f"{quote(name)} is not a Dask cluster class: it has no scale method.")
+    return _started(name, cluster_class, workers, options)
+
+
+@contextmanager
+def _started(
+    name: str, create: Callable[..., Any], workers: int | None, options: dict[str, Any]
+) -> Iterator[Client]:
+    with ExitStack() as stack:
+        try:
+            cluster = stack.enter_context(create(**options))
+            if workers:
+                scale(cluster, workers)
+            client = stack.enter_context(connected(cluster))
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"The {name} cluster refuses its settings ({error}). Check cluster_options."
+            ) from error
+        except Exception as error:  # each cluster class has error types of its own
+            raise ClusterError(
+                f"The {name} cluster did not start. Check cluster_options and that this machine "
+                f"may submit work. The cause: {error}"
+            ) from error
+        yield client
+
+
+def scale(cluster: Any, workers: int) -> None:
+    """Ask for workers, and raise if they cannot be requested, which Dask would only log."""
+
+    async def requested() -> None:
+        cluster.scale(workers)
+        await cluster
+
+    if hasattr(cluster, "worker_spec"):
+        cluster.sync(requested)
+    else:
+        cluster.scale(workers)
+
+
+def _security(ca_file: str | None, cert: str | None, key: str | None) -> Security:
+    for path in filter(None, (ca_file, cert, key)):
+        if not os.access(path, os.R_OK):
+            raise InputError(f"Cannot read the TLS file {path}. Check its path and permissions.")
+    security = Security(
+        tls_ca_file=ca_file, tls_client_cert=cert, tls_client_key=key, require_encryption=True
+    )
+    try:
+        security.get_connection_args("client")
+    except OSError as error:
+        raise InputError(
+            f"Cannot load the TLS files ({error}). They must be PEM files, and tls_key must be "
+            "the key of tls_cert."
+        ) from error
+    return security
+
+
+@contextmanager
+def _quiet_logs() -> Iterator[None]:
+    """Keep Dask's log off the console: whatever matters reaches the user as an exception."""
+    loggers = [logging.getLogger(name) for name in _NOISY_LOGGERS]
+    before = [(logger.handlers, logger.propagate) for logger in loggers]
+    for logger in loggers:
+        logger.handlers, logger.propagate = [logging.NullHandler()], False
+    try:
+        yield
+    finally:
+        for logger, state in zip(loggers, before, strict=True):
+            logger.handlers, logger.propagate = state

@@ -1,0 +1,108 @@
+"""A Dask cluster of single-threaded worker processes on loopback."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.machinery import ModuleSpec
+from multiprocessing import resource_tracker
+from typing import Any
+
+import dask.config
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster, Nanny
+from distributed.system import MEMORY_LIMIT
+
+from simnet_dist.compute.cluster import connected, scale
+from simnet_dist.errors import ClusterError
+
+_PLANNED_MEMORY = 2**30
+_SETTINGS = {
+    # Workers hold no data that could be spilled, so a paused one would never resume.
+    "distributed.worker.memory.target": False,
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.pause": False,
+    # Dask's threshold makes glibc map and zero every temporary array afresh.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 2,
+    "distributed.nanny.pre-spawn-environ.ARROW_DEFAULT_MEMORY_POOL": "system",
+    # Nobody is watching, and the profiler wakes a hundred times a second.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "2s",
+    "distributed.admin.large-graph-warning-threshold": "1GB",
+    "distributed.diagnostics.nvml": False,
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
+
+
+@contextmanager
+def local_cluster(workers: int | None, memory: int | None) -> Iterator[Client]:
+    """By default, one worker per core as far as memory allows. They end with this process."""
+    count = workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // (memory or _PLANNED_MEMORY) - 1))
+    with dask.config.set(_SETTINGS), _main_module_hidden(), ExitStack() as stack:
+        with _ctrl_c_held_back():
+            cluster = stack.enter_context(_empty_cluster(memory))
+        try:
+            scale(cluster, count)
+        except Exception as error:
+            raise ClusterError(
+                f"Cannot start {count} worker processes ({error}). Ask for fewer with --workers, "
+                'or set compute.cluster = "threads".'
+            ) from error
+        yield stack.enter_context(connected(cluster))
+
+
+def _empty_cluster(memory: int | None) -> LocalCluster:
+    return LocalCluster(
+        n_workers=0,
+        threads_per_worker=1,
+        worker_class=_PromptNanny,
+        memory_limit=int(memory or 0),
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=logging.CRITICAL,
+    )
+
+
+class _PromptNanny(Nanny):
+    """Stops its worker at once. Dask would wait for a cancelled task to finish."""
+
+    async def kill(self, *args: Any, **kwargs: Any) -> None:
+        if self.process and self.process.process:
+            with suppress(ValueError, AssertionError):  # it has ended, or has not begun
+                await self.process.process.kill()
+        await super().kill(*args, **kwargs)
+
+
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """Threads started in this block, and the workers that they start, never see Ctrl-C.
+
+    A terminal signals every process of the job; it is for the driver to stop the others.
+    """
+    if os.name != "posix":
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it later would lift the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """Keep new workers from importing the main script, and with it Prefect or the run itself."""
+    main = sys.modules["__main__"]
+    before = getattr(main, "__spec__", None)
+    main.__spec__ = ModuleSpec("__main__", None)  # multiprocessing skips a module of this name
+    try:
+        yield
+    finally:
+        main.__spec__ = before
