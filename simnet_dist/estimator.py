@@ -19,7 +19,11 @@ _PLACEMENT = ("client", "work_dir", "n_jobs")
 
 
 class Estimator(BaseEstimator):
-    """Subclasses take `client`, `work_dir` and `n_jobs`, and define their fitted state."""
+    """Subclasses take `client`, `work_dir` and `n_jobs`, and define their fitted state.
+
+    Those that `simnet predict` can apply also have `_output_columns(rows: Table)`, which gives
+    the named columns for one block of new rows in memory.
+    """
 
     client: Any
     work_dir: Any
@@ -36,10 +40,6 @@ class Estimator(BaseEstimator):
 
     def _restore(self, state: dict[str, Any]) -> None:
         """The inverse of `_state`."""
-        raise NotImplementedError
-
-    def _output_columns(self, rows: Table) -> dict[str, Any]:
-        """What `simnet predict` writes for one block of new rows that is in memory."""
         raise NotImplementedError
 
     def _saved_params(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import simnet_dist
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.estimator import Estimator
 from simnet_dist.store import files, model
+from simnet_dist.store.run_folder import latest_run
 from simnet_dist.table.functions import resolve_function
 from simnet_dist.table.schema import Schema
 
@@ -43,9 +44,7 @@ def load(path: str | os.PathLike[str], *, part: str | None = None, trust: bool =
 
 def find_model(path: str | os.PathLike[str]) -> str:
     """The model folder that a path means. In a folder of scheduled runs, the latest one's."""
-    url = files.absolute(path)
-    if files.exists(pointer := files.join(url, "latest")):
-        url = files.join(url, files.read_bytes(pointer).decode().strip())
+    url = latest_run(files.absolute(path))
     for candidate in (url, files.join(url, "model")):
         if files.exists(files.join(candidate, model.MANIFEST)):
             return candidate

@@ -1,1 +1,5 @@
 """The simnet command."""
+
+from simnet_dist.cli.main import main
+
+__all__ = ["main"]

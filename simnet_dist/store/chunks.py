@@ -89,3 +89,20 @@ def written_chunks(url: str) -> set[tuple[int, ...]]:
 
 def chunk_url(url: str, position: tuple[int, ...]) -> str:
     return files.join(url, "c", *map(str, position))
+
+
+def all_chunks(url: str) -> Iterator[tuple[int, ...]]:
+    return np.ndindex(open_to_read(url).cdata_shape)
+
+
+def unreadable_chunks(url: str, positions: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """Those of the given chunks that are missing or fail their checksum."""
+    array = open_to_read(url)
+    unreadable = []
+    for position in positions:
+        try:
+            with checked_read(url):
+                array.blocks[position]
+        except DamagedDataError:
+            unreadable.append(position)
+    return unreadable

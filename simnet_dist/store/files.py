@@ -56,6 +56,11 @@ def exists(url: str) -> bool:
     return bool(system.exists(path))
 
 
+def is_file(url: str) -> bool:
+    system, path = resolve(url)
+    return bool(system.isfile(path))
+
+
 def list_names(url: str) -> list[str]:
     """The entries directly inside a folder; none if it does not exist."""
     system, path = resolve(url)

@@ -69,14 +69,13 @@ def load_part(url: str, name: str) -> Any:
     return _unpack(read_manifest(url)["parts"][name], url)
 
 
-def verify_model(url: str) -> None:
-    for name in read_manifest(url)["files"]:
-        _read_payload(url, name)
+def remove_model(url: str) -> None:
+    files.remove(files.join(url, MANIFEST))
+    _remove_payload(url, keep={})
 
 
 def _commit(url: str, parts: dict[str, Any], payload: dict[str, bytes]) -> None:
-    present = files.list_names(url)
-    if not present and files.is_local(url) and files.resolve(url)[0].isfile(url):
+    if files.is_file(url):
         raise InputError(f"{url} is a file. A model is a folder: give a new name.")
     for name, content in payload.items():
         files.write_bytes(files.join(url, name), content)
@@ -88,8 +87,12 @@ def _commit(url: str, parts: dict[str, Any], payload: dict[str, bytes]) -> None:
         "parts": parts,
     }
     files.write_json(files.join(url, MANIFEST), manifest)
-    for name in present:
-        if _PAYLOAD.fullmatch(name) and name not in payload:
+    _remove_payload(url, keep=payload)
+
+
+def _remove_payload(url: str, keep: Mapping[str, bytes]) -> None:
+    for name in files.list_names(url):
+        if _PAYLOAD.fullmatch(name) and name not in keep:
             files.remove(files.join(url, name))
 
 

@@ -1,6 +1,7 @@
 """Stream result rows to Parquet, CSV or JSON Lines."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import IO, Any
@@ -50,6 +51,18 @@ def write_rows(url: str, batches: Iterable[Any], *, exact_csv: bool = False) -> 
         else:
             _write_json(file, tables(), as_array=suffix == ".json")
     return n_rows
+
+
+def first_column(url: str) -> str | None:
+    """The name of the first column of a file that `write_rows` may have written."""
+    with files.reading(url) as file:
+        if output_format(url) != ".parquet":
+            match = re.match(rb'\[?\{?"(\w+)"', file.read(100))
+            return match[1].decode() if match else None
+        try:
+            return pyarrow.parquet.read_schema(file).names[0]
+        except (pa.ArrowException, IndexError):
+            return None
 
 
 def free_name(name: str, taken: Iterable[str]) -> str:

@@ -1,0 +1,54 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
+COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+EXTRAS := --extra cluster --extra excel --extra s3
+
+.PHONY: demo test test-deploy test-peers test-package lint bench bench-scale pins
+
+.venv/installed: pyproject.toml requirements/dev.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements/dev.txt uv
+	$(INSTALL) --python $(BIN)/python -r requirements/dev.txt -e .
+	touch $@
+
+# scikit-learn-extra's wheels need NumPy 1 and Python 3.11, so it gets an environment of its own.
+.venv-peers/installed: .venv/installed requirements/peers.txt
+	$(BIN)/uv venv --quiet --clear --python 3.11 .venv-peers
+	$(INSTALL) --python .venv-peers/bin/python -r requirements/peers.txt -e '.[sklearn-extra]'
+	touch $@
+
+.venv/bench-installed: .venv/installed requirements/bench.txt
+	$(INSTALL) --python $(BIN)/python -r requirements/bench.txt
+	$(BIN)/python -m pip install --quiet --group torch
+	touch $@
+
+demo: .venv/installed
+	$(BIN)/python scripts/demo_table.py demo/flights.csv
+	$(BIN)/simnet run demo/flights.csv --target late --matrix always --prefect --force --out demo/run
+
+test: .venv/installed
+	$(BIN)/pytest -n 2
+
+test-deploy: .venv/installed
+	$(BIN)/pytest -m deploy
+
+test-peers: .venv-peers/installed
+	.venv-peers/bin/python -c 'import sklearn_extra.cluster'
+	.venv-peers/bin/python -m pytest tests/peers
+
+test-package: .venv/installed
+	scripts/check-package.sh
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+pins: .venv/installed
+	$(COMPILE) pyproject.toml $(EXTRAS) --group dev -o requirements/dev.txt
+	$(COMPILE) pyproject.toml $(EXTRAS) -c requirements/dev.txt -o requirements/runtime.txt
+	$(COMPILE) --group bench -c requirements/dev.txt -o requirements/bench.txt
+	$(BIN)/uv pip compile --quiet --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml --extra sklearn-extra --group peers -o requirements/peers.txt

@@ -1,0 +1,126 @@
+"""All printing: progress and notices on standard error, results on standard output."""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from simnet_dist import progress
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SECONDS_BEFORE_A_BAR = 0.5
+_SECONDS_BETWEEN_LOG_LINES = 5.0
+
+
+def printable(text: str) -> str:
+    """Users' text with the characters that would steer a terminal spelled out."""
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def show(text: str = "") -> None:
+    click.echo(printable(text))
+
+
+def show_json(document: Any) -> None:
+    from simnet_dist.store.files import plain
+
+    click.echo(json.dumps(plain(document), indent=1, default=str))
+
+
+def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    cells = [[printable(str(cell)).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def format_seconds(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
+
+
+@contextmanager
+def showing_progress(quiet: bool = False) -> Iterator[None]:
+    """A bar on a terminal, an occasional line in a log, or with `quiet` only warnings."""
+    display = _Display(quiet)
+    try:
+        with progress.listening(display):
+            yield
+    finally:
+        display.clear()
+
+
+class _Display:
+    def __init__(self, quiet: bool) -> None:
+        self._quiet = quiet
+        self._started: dict[str, float] = {}
+        self._last_line = time.monotonic()
+        self._warned: set[str] = set()
+        self._bar: Any = None
+
+    def __call__(self, event: progress.Event) -> None:
+        if isinstance(event, progress.Progress):
+            if not self._quiet:
+                self._advance(event)
+        elif event.is_warning:
+            if event.text not in self._warned:
+                self._warned.add(event.text)
+                self._line(f"Warning: {event.text}")
+        elif not self._quiet:
+            self._line(event.text)
+
+    def clear(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+    def _line(self, text: str) -> None:
+        self.clear()
+        self._last_line = time.monotonic()
+        click.echo(printable(text), err=True)
+
+    def _advance(self, event: progress.Progress) -> None:
+        now = time.monotonic()
+        if event.done == 0:
+            self._started[event.label] = now
+        elapsed = now - self._started.setdefault(event.label, now)
+        if event.done >= event.total:
+            self.clear()
+        elif event.done == 0 or elapsed < _SECONDS_BEFORE_A_BAR:
+            return
+        elif sys.stderr.isatty():
+            self._draw(event, _pace(event, elapsed))
+        elif now - self._last_line >= _SECONDS_BETWEEN_LOG_LINES:
+            self._line(f"{event.label}: {event.done / event.total:.0%}, {_pace(event, elapsed)}")
+
+    def _draw(self, event: progress.Progress, pace: str) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+        if self._bar is None:
+            self._bar = Progress(
+                TextColumn("{task.description}", markup=False),
+                BarColumn(),
+                TaskProgressColumn(),
+                TextColumn("{task.fields[pace]}", markup=False),
+                console=Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._bar.add_task("", pace="")
+        fields = {"completed": event.done, "total": event.total, "pace": pace}
+        self._bar.update(self._bar.task_ids[0], description=printable(event.label), **fields)
+        self._bar.start()
+
+
+def _pace(event: progress.Progress, elapsed: float) -> str:
+    rate = event.done / elapsed
+    left = format_seconds((event.total - event.done) / rate)
+    shown = f"{rate / 1e6:,.1f} million" if rate >= 1e6 else f"{rate:,.{0 if rate >= 20 else 2}f}"
+    return f"{shown} {event.unit}/s, {left} left"

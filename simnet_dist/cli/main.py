@@ -1,0 +1,75 @@
+"""The command group, and the one place where failures become messages and exit codes."""
+
+import errno
+import os
+import signal
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from simnet_dist import __version__
+from simnet_dist.errors import InputError, SimnetError
+
+_COMMANDS = {
+    "run": "pipeline:run",
+    "inspect": "inspect:command",
+    "matrix": "pipeline:matrix",
+    "cluster": "pipeline:cluster",
+    "neighbors": "pipeline:neighbors",
+    "train": "pipeline:train",
+    "embed": "pipeline:embed",
+    "predict": "predict:command",
+    "status": "status:command",
+    "serve": "serve:command",
+    "reproduce": "reproduce:command",
+}
+_RESUME = "Finished work is kept: run the same command to go on."
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, _, name = _COMMANDS[cmd_name].partition(":")
+        return getattr(import_module(f"simnet_dist.cli.{module}"), name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            _fail(f"Interrupted. {_RESUME}", 128 + signal.SIGINT)
+        except (SimnetError, OSError, MemoryError) as error:
+            if os.environ.get("SIMNET_TRACEBACK") or isinstance(error, BrokenPipeError):
+                raise
+            _fail(_explain(error), 2 if isinstance(error, InputError) else 1)
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, MemoryError):
+        return f"Out of memory. Use fewer --workers or a smaller --memory. {_RESUME}"
+    if not isinstance(error, OSError):
+        return str(error)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"The disk is full. Free some space. {_RESUME}"
+    return f"Cannot read or write: {error}. Check the location and its permissions. {_RESUME}"
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    from simnet_dist.cli.display import printable
+    from simnet_dist.store.files import without_secrets
+
+    click.echo(f"Error: {printable(without_secrets(message))}", err=True)
+    raise SystemExit(code)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="simnet")
+def main() -> None:
+    """Gower distances, clusters, neighbours and classifiers for real tables.
+
+    Start with: simnet run table.csv --out results --target COLUMN
+    """

@@ -1,0 +1,48 @@
+"""simnet predict"""
+
+import click
+
+from simnet_dist.cli import display, flags, table_flags
+
+
+@click.command("predict")
+@click.argument("model", metavar="DIR")
+@click.argument("table", nargs=-1, required=True)
+@click.option("--out", required=True, metavar="FILE", help="A .csv, .parquet or .jsonl file.")
+@click.option("--explain", is_flag=True, help="Add the prototypes that pushed for and against.")
+@click.option("--trust", is_flag=True, help="Let the model import the functions that it names.")
+@click.option("--force", is_flag=True, help="Replace a FILE that holds something else.")
+@flags.exact_csv
+@flags.config_file
+@flags.compute
+@flags.output
+@table_flags.table_flags
+def command(
+    model: str,
+    table: tuple[str, ...],
+    out: str,
+    config_file: str | None,
+    as_json: bool,
+    quiet: bool,
+    **choices: bool,
+) -> None:
+    """Apply the model in DIR to new rows."""
+    from simnet_dist.stages.config import load_config
+    from simnet_dist.stages.predict import predict_table
+
+    source = table[0] if len(table) == 1 else list(table)
+    config = load_config(config_file, flags.settings() | {"table": source, "out": out})
+    with display.showing_progress(quiet):
+        result = predict_table(
+            model,
+            config.table,
+            config.out,
+            read=config.read,
+            compute=config.compute,
+            exact_csv=config.exact_csv,
+            **choices,
+        )
+    if as_json:
+        display.show_json(result)
+    elif not quiet:
+        display.show(f"Wrote {result['rows']:,} rows to {result['out']}")

@@ -1,0 +1,97 @@
+"""`run.json`: what a run folder holds, and how far each stage has come."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from simnet_dist import __version__
+from simnet_dist.errors import DamagedDataError, InputError
+from simnet_dist.store import files
+from simnet_dist.store.model import FORMAT_VERSION, check_format
+
+MANIFEST = "run.json"
+
+# "refused" is bad input: unlike a failed stage's work, its remains are worth nothing.
+State = Literal["running", "done", "failed", "refused"]
+
+
+@dataclass
+class StageRecord:
+    # The fingerprint of this stage and of each stage that it builds on.
+    fingerprints: dict[str, str]
+    parameters: dict[str, Any]
+    state: State = "running"
+    seconds: float = 0.0
+    # Paths in the folder: plain files with their SHA-256, and zarr arrays, which carry checksums.
+    files: dict[str, str] = field(default_factory=dict)
+    arrays: list[str] = field(default_factory=list)
+
+
+@dataclass
+class RunFolder:
+    url: str
+    state: State = "running"
+    error: str | None = None
+    command: str = ""
+    parameters: dict[str, Any] = field(default_factory=dict)
+    # The top-level entries that we wrote. Nothing else is ever replaced.
+    entries: list[str] = field(default_factory=list)
+    # Of schema.toml as we wrote it, to tell when the user has edited it.
+    schema_digests: list[str] = field(default_factory=list)
+    stages: dict[str, StageRecord] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, url: str) -> "RunFolder":
+        """The folder's record, which is empty if no run has written there."""
+        if files.is_file(url):
+            raise InputError(f"{url} is a file. A run is a folder: give another name.")
+        location = files.join(url, MANIFEST)
+        if not files.exists(location):
+            return cls(url)
+        document = files.read_json(location)
+        check_format(document, location)
+        del document["format_version"], document["simnet_dist"]
+        try:
+            stages = {name: StageRecord(**stage) for name, stage in document.pop("stages").items()}
+            return cls(url, stages=stages, **document)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise DamagedDataError(
+                f"{location} is damaged. Restore it from a copy, or use another folder."
+            ) from error
+
+    def save(self) -> None:
+        document = {"format_version": FORMAT_VERSION, "simnet_dist": __version__, **asdict(self)}
+        del document["url"]
+        files.write_json(self.path(MANIFEST), document)
+
+    def path(self, *names: str) -> str:
+        return files.join(self.url, *names)
+
+    def is_done(self, stage: str) -> bool:
+        return stage in self.stages and self.stages[stage].state == "done"
+
+    def check_free(self, names: Iterable[str]) -> None:
+        """Refuse to write under a name that somebody else's file has."""
+        if foreign := sorted(set(names) & set(files.list_names(self.url)) - set(self.entries)):
+            raise InputError(
+                f"{self.url} holds {', '.join(foreign)}, which no run wrote and even --force "
+                "leaves alone. Move that away, or choose another --out."
+            )
+
+    def claim(self, names: Iterable[str]) -> None:
+        names = set(names)
+        self.check_free(names)
+        self.entries = sorted(names.union(self.entries))
+
+    def discard(self, names: Iterable[str]) -> None:
+        for name in set(names).intersection(self.entries):
+            files.remove(self.path(name))
+            self.entries.remove(name)
+
+
+def latest_run(url: str) -> str:
+    """In a folder of scheduled runs, the one that `latest` names; else the folder itself."""
+    pointer = files.join(url, "latest")
+    if files.is_file(url) or not files.is_file(pointer):
+        return url
+    return files.join(url, files.read_bytes(pointer).decode().strip())

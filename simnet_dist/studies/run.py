@@ -1,0 +1,24 @@
+"""Run a study by name."""
+
+from importlib import import_module
+
+from simnet_dist.errors import InputError, quote, suggest
+from simnet_dist.stages.executors import open_executor
+from simnet_dist.stages.options.compute import ComputeOptions
+from simnet_dist.store import files
+
+_STUDIES = ("networks", "dann")
+
+
+def run_study(
+    name: str, data: str, out: str, *, compute: ComputeOptions, seed: int = 0, full: bool = False
+) -> str:
+    """Write the study's tables and plots to `out`, and return its results as Markdown."""
+    if name not in _STUDIES:
+        raise InputError(f"There is no study {quote(name)}. {suggest(name, _STUDIES)}")
+    data, out = files.absolute(data), files.absolute(out)
+    if not files.exists(data):
+        raise InputError(f"{data} does not exist. Give --data the folder with uci/ and proben1/.")
+    study = import_module(f"simnet_dist.studies.{name}")
+    with open_executor(compute, files.join(out, "work"), prefer_threads=False) as executor:
+        return study.reproduce(data, out, executor, seed=seed, full=full)
