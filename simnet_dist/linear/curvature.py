@@ -1,0 +1,95 @@
+"""Approximate inverse Hessians of a linear model, from rows that are in memory."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
+
+from simnet_dist.linear.examples import Examples
+from simnet_dist.linear.lbfgs import Solve
+from simnet_dist.linear.losses import Loss, log_loss
+
+_CHUNK_ROWS = 2048
+_EXACT_ROWS = 40_000  # over all outputs; the rows beyond count with their mean curvature
+_MOST_CELLS = 2**23  # of all factors together; with more, the outputs share one
+
+
+class Curvature:
+    """One block of the Hessian per output. Parameters have the intercept as their last row."""
+
+    def __init__(self, sample: Examples, loss: Loss) -> None:
+        self._features = sample.featurise(sample.values.read(0, sample.n_rows))
+        self._classes, self._weights = sample.labels(0, sample.n_rows)
+        self._loss = loss
+
+    def inverse(self, ridge: np.ndarray, scale: float, parameters: np.ndarray) -> Solve:
+        """Solves with `scale` times the sample's Hessian at `parameters`, plus `ridge`."""
+        decisions = affine(self._features, parameters[:-1], parameters[-1])
+        curvatures = self._loss(decisions, self._classes)[2] * self._weights[:, None] * scale
+        size, outputs = parameters.shape
+        most_rows = _EXACT_ROWS // outputs
+        sizes = np.ones(outputs)
+        if outputs > 1 and outputs * size**2 > _MOST_CELLS:
+            sizes = np.sqrt(curvatures.sum(axis=0) / curvatures.sum(axis=0).mean()).clip(0.1)
+            factors = [self._factor(curvatures.mean(axis=1), ridge, _EXACT_ROWS)] * outputs
+        else:
+            factors = [self._factor(column, ridge, most_rows) for column in curvatures.T]
+        is_multinomial = outputs > 1 and self._loss is log_loss
+
+        def solve(gradient: np.ndarray) -> np.ndarray:
+            pairs = zip(factors, gradient.T, strict=True)
+            step = np.array([cho_solve(*pair, check_finite=False) for pair in pairs]).T / sizes
+            if is_multinomial:  # a shift common to all classes changes no probability
+                step = (step - step.mean(axis=1, keepdims=True)) * (1 - 1 / outputs)
+            return step
+
+        return solve
+
+    def _factor(self, curvature: np.ndarray, ridge: np.ndarray, most_rows: int) -> tuple:
+        floor = 0.0
+        if len(curvature) > most_rows:
+            floor = np.sort(curvature)[:-most_rows].mean()
+        rows = np.sort(np.argsort(-curvature, kind="stable")[:most_rows])
+        rows = rows[curvature[rows] > floor]
+        hessian = self._gram(rows, curvature[rows] - floor)
+        if floor:
+            hessian += floor * self._plain_gram
+        hessian[:-1, :-1] += ridge
+        return _cholesky(hessian)
+
+    @cached_property
+    def _plain_gram(self) -> np.ndarray:
+        return self._gram(np.arange(len(self._features)), np.ones(len(self._features)))
+
+    def _gram(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        size = self._features.shape[1] + 1
+        gram = np.zeros((size, size))
+        for first in range(0, len(rows), _CHUNK_ROWS):
+            chunk = slice(first, first + _CHUNK_ROWS)
+            roots = np.sqrt(weights[chunk])
+            scaled = np.empty((len(roots), size))
+            np.multiply(self._features[rows[chunk]], roots[:, None], out=scaled[:, :-1])
+            scaled[:, -1] = roots
+            gram += scaled.T @ scaled
+        return gram
+
+
+def affine(features: np.ndarray, coefficients: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+    """In float64, without a float64 copy of all the features."""
+    result = np.empty((len(features), len(intercept)))
+    for first in range(0, len(features), _CHUNK_ROWS):
+        chunk = slice(first, first + _CHUNK_ROWS)
+        result[chunk] = features[chunk].astype(float, copy=False) @ coefficients + intercept
+    return result
+
+
+def _cholesky(hessian: np.ndarray) -> tuple:
+    """With the least jitter that works: without a penalty, equal features leave it singular."""
+    diagonal = hessian.diagonal().copy()
+    for jitter in (1e-12, 1e-9, 1e-6):
+        np.fill_diagonal(hessian, diagonal * (1 + jitter) + jitter)
+        try:
+            return cho_factor(hessian, check_finite=False)
+        except LinAlgError:
+            continue
+    return cho_factor(np.diag(diagonal + 1))

@@ -1,0 +1,193 @@
+"""Logistic, multinomial, LDA and linear-SVM classifiers that train over row blocks.
+
+With `ridge = I / C`, logistic and multinomial regression minimise the objective of scikit-learn's
+`LogisticRegression`, and the SVM that of `LinearSVC` with an unpenalised intercept. With no ridge,
+LDA is `LinearDiscriminantAnalysis(solver="lsqr")`.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from simnet_dist.linear import losses
+from simnet_dist.linear.curvature import Curvature, affine
+from simnet_dist.linear.examples import Examples, Sums
+from simnet_dist.linear.lbfgs import minimise
+
+LINEAR_HEADS = ("logistic", "lda", "linear_svm")
+_LOSSES = {"logistic": losses.log_loss, "linear_svm": losses.squared_hinge}
+_MOST_PASSES = 400
+_FEWEST_PASSES = 10
+_ROW_VISITS = 8 * 10**7  # the budget of all passes together, where rows are many
+
+
+@dataclass(frozen=True, eq=False)
+class LinearHead:
+    coefficients: np.ndarray  # (features, outputs); two classes have one output
+    intercept: np.ndarray
+    confidence: float = 1.0  # turns decision values into log-odds
+    passes: int = 0
+
+    def decide(self, features: np.ndarray) -> np.ndarray:
+        return affine(features, self.coefficients, self.intercept)
+
+    def probabilities(self, features: np.ndarray) -> np.ndarray:
+        return losses.probabilities(self.confidence * self.decide(features))
+
+    def state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+class HeadTrainer:
+    """Fits one kind of head on a sample in memory, and from there on any number of rows."""
+
+    def __init__(self, kind: str, sample: Examples) -> None:
+        self._kind, self._sample = kind, sample
+        self._classes, self._weights = sample.labels(0, sample.n_rows)
+
+    def fit(
+        self, ridge: np.ndarray, start: LinearHead | None = None, tolerance: float = 1e-9
+    ) -> LinearHead:
+        """Minimise the sample's summed loss plus `w' ridge w / 2`, to `tolerance` per row."""
+        if self._kind == "lda":
+            return _discriminant(*self._moments, ridge)
+        start = start or self._constant_head(len(ridge))
+        return self._descend(self._sample, ridge, start, 1.0, tolerance, None)
+
+    def fit_all(
+        self, rows: Examples, ridge: np.ndarray, label: str, tolerance: float = 1e-6
+    ) -> LinearHead:
+        """The same over `rows`, of which the sample is a fair part, in few passes."""
+        if self._kind == "lda":
+            return _discriminant(*_moments(rows, self._centre, label), ridge)
+        start = self.fit(ridge, tolerance=1e-5)
+        (weight,) = replace(rows, featurise=np.asarray, values=rows.target).total(_total_weight)
+        scale = float(weight / self._weights.sum())
+        return self._descend(rows, ridge, start, scale, tolerance, label)
+
+    @cached_property
+    def _curvature(self) -> Curvature:
+        return Curvature(self._sample, _LOSSES[self._kind])
+
+    @cached_property
+    def _centre(self) -> np.ndarray:
+        return self._sample.total(_feature_sums)[0] / self._sample.n_rows
+
+    @cached_property
+    def _moments(self) -> Sums:
+        return _moments(self._sample, self._centre, None)
+
+    def _constant_head(self, n_features: int) -> LinearHead:
+        sizes = np.bincount(self._classes, self._weights, self._sample.n_classes)
+        odds = np.log(np.maximum(sizes / sizes.sum(), 1e-9))
+        intercept = np.diff(odds) if len(odds) == 2 else odds - odds.mean()
+        if self._kind == "linear_svm":
+            intercept = np.zeros_like(intercept)
+        return LinearHead(np.zeros((n_features, len(intercept))), intercept)
+
+    def _descend(
+        self,
+        rows: Examples,
+        ridge: np.ndarray,
+        start: LinearHead,
+        scale: float,
+        tolerance: float,
+        label: str | None,
+    ) -> LinearHead:
+        numbers = count(1)
+
+        def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+            summand = partial(_loss_and_gradient, _LOSSES[self._kind], parameters)
+            loss, gradient = rows.total(summand, label and f"{label}, pass {next(numbers)}")
+            pull = ridge @ parameters[:-1]
+            gradient[:-1] += pull
+            return float(loss + np.vdot(pull, parameters[:-1]) / 2), gradient
+
+        # New curvature is exact, and soon repays its cost, only for one output on the sample.
+        is_exact = rows is self._sample and len(start.intercept) == 1
+        parameters, passes = minimise(
+            objective,
+            partial(self._curvature.inverse, ridge, scale),
+            np.vstack([start.coefficients, start.intercept]),
+            tolerance=tolerance * scale * self._weights.sum(),
+            most_passes=min(max(_ROW_VISITS // rows.n_rows, _FEWEST_PASSES), _MOST_PASSES),
+            refresh=10 if is_exact else 25,
+        )
+        return LinearHead(parameters[:-1], parameters[-1], passes=passes)
+
+
+def calibrate(decisions: np.ndarray, classes: np.ndarray, weights: np.ndarray) -> float:
+    """The factor that best turns decision values into log-odds.
+
+    As in Platt's method, the labels are softened, so that separable rows give a finite factor.
+    """
+    doubt = 1 / (len(classes) + 2)
+
+    def loss(log_factor: float) -> float:
+        logs = np.log(losses.probabilities(np.exp(log_factor) * decisions).clip(1e-300))
+        own = logs[np.arange(len(classes)), classes]
+        return -float(weights @ ((1 - doubt) * own + doubt * logs.mean(axis=1)))
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-5, 5), method="bounded").x))
+
+
+def _loss_and_gradient(
+    loss: losses.Loss,
+    parameters: np.ndarray,
+    features: np.ndarray,
+    classes: np.ndarray,
+    weights: np.ndarray,
+) -> Sums:
+    values, slopes, _ = loss(features @ parameters[:-1] + parameters[-1], classes)
+    slopes *= weights[:, None]
+    return weights @ values, np.vstack([(slopes.T @ features).T, slopes.sum(axis=0)])
+
+
+def _total_weight(_features: np.ndarray, _classes: np.ndarray, weights: np.ndarray) -> Sums:
+    return (weights.sum(),)
+
+
+def _feature_sums(features: np.ndarray, _classes: np.ndarray, _weights: np.ndarray) -> Sums:
+    return (features.sum(axis=0),)
+
+
+def _moments(rows: Examples, centre: np.ndarray, label: str | None) -> Sums:
+    """Class sizes, class means and the scatter within classes. Centring keeps their digits."""
+    sizes, sums, gram = rows.total(partial(_centred_sums, centre, rows.n_classes), label)
+    means = sums / np.maximum(sizes, 1e-300)[:, None]
+    return sizes, means + centre, gram - means.T @ sums
+
+
+def _centred_sums(
+    centre: np.ndarray,
+    n_classes: int,
+    features: np.ndarray,
+    classes: np.ndarray,
+    weights: np.ndarray,
+) -> Sums:
+    roots = np.sqrt(weights)[:, None]
+    scaled = (features - centre) * roots
+    members = (classes[:, None] == np.arange(n_classes)) * roots
+    return np.bincount(classes, weights, n_classes), members.T @ scaled, scaled.T @ scaled
+
+
+def _discriminant(
+    sizes: np.ndarray, means: np.ndarray, scatter: np.ndarray, ridge: np.ndarray
+) -> LinearHead:
+    covariance = (scatter + ridge) / sizes.sum()
+    spread = np.sqrt(covariance.diagonal().clip(0))
+    is_constant = spread <= 1e-7 * np.ptp(means, axis=0) + 1e-12
+    spread = np.where(is_constant, np.inf, spread)[:, None]
+    # Directions in which float32 features vary by rounding alone are left out.
+    precision = np.linalg.pinv(covariance / (spread * spread.T), 1e-10, hermitian=True)
+    centre = sizes @ means / sizes.sum()
+    coefficients = precision @ ((means - centre).T / spread) / spread
+    priors = np.log(np.maximum(sizes / sizes.sum(), 1e-300))
+    intercept = priors - np.einsum("cf,fc->c", (means + centre) / 2, coefficients)
+    if len(sizes) == 2:
+        coefficients, intercept = np.diff(coefficients, axis=1), np.diff(intercept)
+    return LinearHead(coefficients, intercept, passes=1)
