@@ -1,0 +1,151 @@
+"""The compiled loops of k-medoids.
+
+A *judge* is a row whose weighted distance to its nearest medoid counts in the loss. A *strip*
+holds the distances from some candidates (rows) to all judges (columns). `ranks` is a tuple of
+arrays over the judges: nearest medoid, second nearest, and the distances to these two.
+
+Swaps are judged as in Schubert and Rousseeuw, "Fast and Eager k-Medoids Clustering".
+"""
+
+import numpy as np
+
+from simnet_dist.jit import kernel
+
+Ranks = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+# A swap must gain more than the rounding error of its sums, or equal sets could cycle.
+_TOLERANCE = 1e-10
+_MIXERS = (np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9))
+
+
+@kernel()
+def rank_judges(table: np.ndarray, ranks: Ranks) -> None:
+    """Fill `ranks` from the (medoids, judges) distances. Ties go to the lower medoid."""
+    nearest, second, near, far = ranks
+    for judge in range(table.shape[1]):
+        nearest[judge] = second[judge] = 0
+        near[judge] = far[judge] = np.inf
+    for medoid in range(table.shape[0]):
+        for judge in range(table.shape[1]):
+            _offer(ranks, judge, medoid, table[medoid, judge])
+
+
+@kernel(inline="always")
+def _offer(ranks: Ranks, judge: int, medoid: int, distance: float) -> None:
+    nearest, second, near, far = ranks
+    if distance < far[judge]:
+        if distance < near[judge]:
+            second[judge], far[judge] = nearest[judge], near[judge]
+            nearest[judge], near[judge] = medoid, distance
+        else:
+            second[judge], far[judge] = medoid, distance
+
+
+@kernel()
+def replace_medoid(table: np.ndarray, ranks: Ranks, slot: int, distances: np.ndarray) -> None:
+    nearest, second, near, far = ranks
+    for judge in range(len(distances)):
+        table[slot, judge] = distances[judge]
+        if nearest[judge] == slot or second[judge] == slot:
+            near[judge] = far[judge] = np.inf
+            for medoid in range(table.shape[0]):
+                _offer(ranks, judge, medoid, table[medoid, judge])
+        else:
+            _offer(ranks, judge, slot, distances[judge])
+
+
+@kernel()
+def scan_swaps(
+    strip: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    medoids: np.ndarray,
+    table: np.ndarray,
+    ranks: Ranks,
+    is_eager: bool,
+) -> tuple[int, int, float]:
+    """Try each candidate in place of each medoid.
+
+    Returns the best swap's place in the strip (-1 if none gains), slot and gain. If `is_eager`,
+    every swap that gains is made at once, and the last one is returned.
+    """
+    nearest, _, near, far = ranks
+    k = len(medoids)
+    removal, costs = np.empty(k), np.empty(k)
+    close = np.empty(strip.shape[1] + 1, np.uint32)
+    best, best_slot, best_gain = -1, 0, 0.0
+    is_stale = True
+    for candidate in range(len(strip)):
+        if is_stale:
+            removal[:] = 0
+            for judge in range(len(weights) if k > 1 else 0):
+                removal[nearest[judge]] += weights[judge] * (np.float64(far[judge]) - near[judge])
+            is_stale = False
+        distances = strip[candidate]
+        # Only judges nearer than their second medoid matter. Listing them takes no branch.
+        count = np.uint64(0)
+        for judge in range(len(distances)):
+            close[count] = judge
+            count += np.uint64(distances[judge] < far[judge])
+        for slot in range(k):
+            costs[slot] = removal[slot]
+        won = 0.0
+        for place in range(count):
+            judge = close[place]
+            distance, own = np.float64(distances[judge]), np.float64(near[judge])
+            fallback = np.float64(far[judge]) if k > 1 else own
+            won += weights[judge] * max(own - distance, 0.0)
+            costs[np.uint32(nearest[judge])] += weights[judge] * (max(distance, own) - fallback)
+        slot = 0
+        for other in range(1, k):
+            if costs[other] < costs[slot]:
+                slot = other
+        gain = won - costs[slot]
+        margin = _TOLERANCE * (won + removal[slot])
+        if gain > margin + (0.0 if is_eager else best_gain):
+            best, best_slot, best_gain = candidate, slot, gain
+            if is_eager:
+                medoids[slot] = rows[candidate]
+                replace_medoid(table, ranks, slot, distances)
+                is_stale = True
+    return best, best_slot, best_gain
+
+
+@kernel(fastmath={"reassoc", "nsz"})
+def capped_sums(strip: np.ndarray, weights: np.ndarray, caps: np.ndarray) -> np.ndarray:
+    """For each candidate, the weighted sum over the judges of min(distance, cap)."""
+    sums = np.empty(len(strip))
+    for candidate in range(len(strip)):
+        distances = strip[candidate]
+        total = 0.0
+        for judge in range(len(weights)):
+            distance, cap = distances[judge], caps[judge]
+            total += weights[judge] * (distance if distance < cap else cap)
+        sums[candidate] = total
+    return sums
+
+
+@kernel()
+def add_cluster_sums(
+    strip: np.ndarray, labels: np.ndarray, weights: np.ndarray, sums: np.ndarray
+) -> None:
+    """Add each row's weighted distances to `sums[row, label]`, in the order of the columns."""
+    for row in range(len(strip)):
+        distances, totals = strip[row], sums[row]
+        for column in range(len(labels)):
+            totals[np.uint32(labels[column])] += weights[column] * distances[column]
+
+
+@kernel()
+def hash_rows(bits: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each row. Each cell is mixed on its own, so the loop vectorises."""
+    hashes = np.empty(len(bits), np.uint64)
+    for row in range(len(bits)):
+        cells = bits[row]
+        total = np.uint64(0)
+        for column in range(len(cells)):
+            word = (np.uint64(column) << np.uint64(32) | np.uint64(cells[column])) * _MIXERS[0]
+            word = (word ^ word >> np.uint64(32)) * _MIXERS[1]
+            total += word ^ word >> np.uint64(29)
+        hashes[row] = total
+    return hashes
