@@ -31,7 +31,7 @@ _network = flags.combine(
         type=click.Choice(["auto", "paper"]),
         help="Tuned on validation rows, or as in Belanche's paper [auto].",
     ),
-    setting("--prototypes", "network.prototypes", type=int, metavar="N", help="Prototype rows."),
+    setting("--prototypes", "network.prototypes", metavar="N|auto", help="Prototype rows."),
 )
 
 
@@ -103,8 +103,13 @@ def _show_estimate(name: str, config: Any, as_json: bool) -> None:
         return
     display.show(f"About {estimate['rows']:,} rows on {estimate['workers']} workers.\n")
     lines = [
-        (stage, f"{cost['tasks']:,}", format_bytes(cost["disk_bytes"]))
-        + (format_bytes(cost["memory_bytes"]), display.format_seconds(cost["seconds"]))
+        (
+            stage,
+            f"{cost['tasks']:,}",
+            format_bytes(cost["disk_bytes"]),
+            format_bytes(cost["memory_bytes"]),
+            display.format_seconds(cost["seconds"]),
+        )
         for stage, cost in (estimate["stages"] | {"total": estimate["total"]}).items()
     ]
     display.show_table(("stage", "tasks", "disk", "memory per process", "time"), lines)
@@ -155,5 +160,11 @@ embed = _pipeline_command(
     "Embed the rows with a distance-based neural network.",
     _test,
     setting("--kernel", "dann.kernels", multiple=True, metavar="NAME", help="A kernel to try."),
-    setting("--outputs", "dann.outputs", multiple=True, type=int, help="An output size to try."),
+    setting("--components", "dann.components", multiple=True, type=int, help="An output size."),
+    setting(
+        "--grid",
+        "dann.grid",
+        type=click.Choice(["small", "full"]),
+        help="A few trials, or the whole protocol of Lassner's article [small].",
+    ),
 )

@@ -34,12 +34,12 @@ def check_folder(
     folder.check_free(["work", "model", *outputs, *([] if own_schema else [SCHEMA])])
     _check_inputs_are_safe(folder, config)
     schema_url = folder.path(SCHEMA)
-    if not own_schema and files.exists(schema_url):
-        if files.digest(schema_url) not in folder.schema_digests:
-            raise InputError(
-                f"{schema_url} has been edited. Apply it with --schema {schema_url} --force, "
-                "or delete it to get the fitted one back."
-            )
+    is_shown = not own_schema and files.exists(schema_url)
+    if is_shown and files.digest(schema_url) not in folder.schema_digests:
+        raise InputError(
+            f"{schema_url} has been edited. Apply it with --schema {schema_url} --force, "
+            "or delete it to get the fitted one back."
+        )
     at_risk = [name for name in outdated_stages(folder, steps) if _holds_work(name, folder)]
     if at_risk and not force:
         changed = next(name for name in at_risk if name in steps or name == at_risk[-1])

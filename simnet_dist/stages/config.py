@@ -11,7 +11,10 @@ from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.stages.options.run import RunConfig
 from simnet_dist.store import files
 
-_LOCATIONS = ("table", "out", "test", "query", "read.schema", "clusters.distances")
+_LOCATIONS = (
+    *("table", "out", "test", "query", "read.schema", "clusters.distances", "dann.targets"),
+    *("compute.tls_ca_file", "compute.tls_cert", "compute.tls_key"),
+)
 _MISSING = {
     "table": "Name the TABLE to read, or set `table` in the --config file.",
     "out": "Say where the results go with --out, or set `out` in the --config file.",
@@ -92,5 +95,6 @@ def _explain(error: ValidationError, path: str | None) -> str:
     related = (p for p in problems if ".".join(map(str, p["loc"])).startswith(key))
     reasons = dict.fromkeys(p["msg"].removeprefix("Value error, ").rstrip(".") for p in related)
     value = problems[0]["input"]
-    shown = "" if isinstance(value, dict) else f" {quote(value)}"
+    may_be_secret = isinstance(value, dict) or key.startswith("compute")
+    shown = "" if may_be_secret else f" {quote(value)}"
     return f"Bad setting `{key}`{shown}: {'; or '.join(reasons)}."

@@ -1,10 +1,12 @@
 """Run a command's stages in order, keeping whatever finished work is still current."""
 
+import json
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
@@ -22,6 +24,8 @@ from simnet_dist.store.run_folder import RunFolder, StageRecord
 
 # Below this size of input, threads finish a single stage before Dask workers would have started.
 _SMALL_INPUT_BYTES = 20 * 2**20
+
+_MATRIX_READERS = ("clusters", "network", "dann")
 
 StageRunner = Callable[[str, Callable[[], None]], object]
 
@@ -87,7 +91,8 @@ class _Run:
     def all_stages(self, run_stage: StageRunner) -> None:
         folder = self.folder
         folder.command, folder.state, folder.error = self.command, "running", None
-        folder.parameters = self.config.model_dump(mode="json", by_alias=True, exclude={"compute"})
+        settings = self.config.model_dump_json(by_alias=True, exclude={"compute"})
+        folder.parameters = json.loads(settings, object_hook=_without_secrets)
         folder.claim(["work", "model"])
         self._save()
         try:
@@ -241,13 +246,19 @@ class _Run:
         return Step("report", partial(publish, self.folder), {}, prints)
 
 
-_MATRIX_READERS = ("clusters", "network", "dann")
+def _without_secrets(section: dict[str, Any]) -> dict[str, Any]:
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, list):
+            return [cleaned(item) for item in value]
+        return files.without_secrets(value) if isinstance(value, str) else value
+
+    return {key: cleaned(value) for key, value in section.items()}
 
 
 def _kept_paths(name: str) -> list[str]:
     """What later stages and users read of a stage's work."""
     work = f"work/{name}"
     if name == "report":
-        return [*OUTPUTS[name], "model"]
+        return [*OUTPUTS[name], "model", work]
     is_table = name in ("ingest", "split")
     return [*OUTPUTS[name], *([work] if is_table else [f"{work}/metrics.json", f"{work}/model"])]

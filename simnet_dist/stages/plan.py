@@ -108,7 +108,10 @@ def _define(
         case "network":
             return partial(_run, "network:train", config.network), _chosen(config.network) | seed
         case _:
-            return partial(_run, "dann:embed", config.dann), _chosen(config.dann) | seed
+            parameters = _chosen(config.dann) | seed
+            if config.dann.targets:
+                parameters["targets"] = _folder_content(config.dann.targets)
+            return partial(_run, "dann:embed", config.dann), parameters
 
 
 def _run(function: str, options: Options, job: Job, *arguments: Any) -> Metrics:

@@ -82,7 +82,8 @@ def _count_labelled(table: Table, job: Job, source: Source) -> int:
 
 
 def _check_known_labels(test: Table, table: Table, job: Job) -> None:
-    assert test.schema.target and table.schema.target
+    assert test.schema.target is not None
+    assert table.schema.target is not None
     known, labels = table.schema.target.levels or (), test.schema.target.levels or ()
     counts = class_counts(test, job.executor).sum(axis=0)
     unseen = [labels[code] for code in np.flatnonzero(counts) if len(known) <= code < len(labels)]

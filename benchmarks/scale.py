@@ -1,0 +1,110 @@
+"""Time, memory, scores and the dry run's estimate at a million rows and beyond, on two workers.
+
+python -m benchmarks.scale rows [1000000 10000000]
+python -m benchmarks.scale matrix [100000]
+"""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from benchmarks.harness import print_table, watch
+from benchmarks.synthetic import planted_rows, write_table
+
+SIMNET = [sys.executable, "-m", "simnet_dist"]
+FLAGS = ["--workers", "2", "--json"]
+
+
+def estimated_seconds(command):
+    return json.loads(watch([*command, "--dry-run"]).output)["total"]["seconds"]
+
+
+def stage_seconds(out):
+    stages = json.loads((out / "run.json").read_text())["stages"]
+    return ", ".join(f"{name} {stage['seconds']:.0f}" for name, stage in stages.items())
+
+
+def cluster_found(out, n_rows):
+    """The share of the planted cluster's rows that lie in clusters of their own."""
+    planted = planted_rows(n_rows)[0]
+    labels = pq.read_table(out / "clusters.parquet", columns=["cluster"])["cluster"]
+    inside = labels.slice(planted.start, len(planted))
+    sizes = {item["values"]: item["counts"] for item in pc.value_counts(labels).to_pylist()}
+    counts = pc.value_counts(inside).to_pylist()
+    return sum(c["counts"] for c in counts if c["counts"] > 0.99 * sizes[c["values"]]) / len(inside)
+
+
+def rare_recall(predictions, n_rows):
+    rare = planted_rows(n_rows)[1]
+    labels = pq.read_table(predictions, columns=["prediction"])["prediction"].slice(rare.start)
+    return pc.mean(pc.equal(labels.cast("string"), "rare")).as_py()
+
+
+def measure_rows(folder, n_rows, fresh):
+    table, out = write_table(folder / "table.csv", n_rows), folder / "run"
+    command = [*SIMNET, "run", table, "--target", "label", "-k", "100", "--out", out, *FLAGS]
+    estimate = estimated_seconds(command)
+    run = watch(command)
+    predict = watch([*SIMNET, "predict", out, table, "--out", folder / "all.parquet", *FLAGS])
+    watch([*SIMNET, "predict", out, fresh, "--out", folder / "fresh.parquet", *FLAGS])
+    predicted = pq.read_table(folder / "fresh.parquet")["prediction"].cast("string")
+    truth = pyarrow.csv.read_csv(fresh)["label"]
+    result = {
+        "run, s": f"{run.seconds:.0f}",
+        "stages, s": stage_seconds(out),
+        "dry run's estimate, s": f"{estimate:.0f}",
+        "predict, s": f"{predict.seconds:.0f}",
+        "largest process, MiB": f"{max(run.peak_mib, predict.peak_mib):.0f}",
+        "accuracy on the same new rows": f"{pc.mean(pc.equal(predicted, truth)).as_py():.4f}",
+        "recall of the rare class there": f"{rare_recall(folder / 'fresh.parquet', len(truth)):.3f}",
+        "planted rows in their own clusters": f"{cluster_found(out, n_rows):.3f}",
+    }
+    shutil.rmtree(out)
+    return result
+
+
+def measure_matrix(folder, n_rows):
+    table, out = write_table(folder / "table.csv", n_rows), folder / "run"
+    shared = [table, "--target", "label", "--out", out, *FLAGS]
+    result = {}
+    for name, *flags in (
+        ("matrix", "--dtype", "uint8"),
+        ("cluster", "-k", "100", "--method", "clara"),
+    ):
+        command = [*SIMNET, name, *shared, *flags]
+        estimate, usage = estimated_seconds(command), watch(command)
+        result[f"{name}, s"] = f"{usage.seconds:.0f}"
+        result[f"{name}: dry run's estimate, s"] = f"{estimate:.0f}"
+        result[f"{name}: largest process, MiB"] = f"{usage.peak_mib:.0f}"
+    size = sum(path.stat().st_size for path in (out / "matrix.zarr").rglob("*") if path.is_file())
+    shutil.rmtree(out)
+    return result | {"matrix, GB": f"{size / 1e9:.1f}"}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["rows", "matrix"])
+    parser.add_argument("sizes", nargs="*", type=int)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if arguments.part == "rows":
+            sizes = arguments.sizes or [10**6, 10**7]
+            fresh = write_table(folder / "fresh.csv", 200_000, seed=1)
+            results = [measure_rows(folder, n_rows, fresh) for n_rows in sizes]
+        else:
+            sizes = arguments.sizes or [10**5]
+            results = [measure_matrix(folder, n_rows) for n_rows in sizes]
+    lines = [[measure, *(result[measure] for result in results)] for measure in results[0]]
+    print_table(["", *(f"{n_rows:,} rows" for n_rows in sizes)], lines)
+
+
+if __name__ == "__main__":
+    main()
