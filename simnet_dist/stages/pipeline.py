@@ -188,6 +188,8 @@ class _Run:
             if name != "report":
                 progress.notify(f"Stage: {name}")
             metrics = step.run(job)
+            if name == "matrix" and not metrics["stored"]:
+                folder.discard(OUTPUTS[name])  # what an interrupted run began
             files.write_json(files.join(job.work_url, "metrics.json"), metrics)
             integrity.seal(folder, record, _kept_paths(name))
         except BaseException as error:
@@ -206,7 +208,7 @@ class _Run:
         return Job(self.folder.url, name, self._executor, config.seed, config.exact_csv, url)
 
     def _matrix_url(self, *, exact: bool) -> str | None:
-        if self.config.matrix.mode == "never" or not self.folder.is_done("matrix"):
+        if self.config.matrix.mode == "never" or "matrix" not in self.steps:
             return None
         record = self.folder.stages["matrix"]
         is_rounded = record.parameters.get("dtype", "float32") != "float32"

@@ -13,6 +13,7 @@ from simnet_dist.ingest.source_files import fingerprint
 from simnet_dist.stages import tables
 from simnet_dist.stages.job import Job, Metrics
 from simnet_dist.stages.options.base import Options
+from simnet_dist.stages.options.matrix import MatrixOptions
 from simnet_dist.stages.options.run import RunConfig
 from simnet_dist.store import files
 from simnet_dist.store.run_folder import RunFolder
@@ -63,19 +64,32 @@ def for_command(config: RunConfig, command: str) -> RunConfig:
 
 
 def plan_steps(config: RunConfig, command: str, folder: RunFolder) -> dict[str, Step]:
-    steps: dict[str, Step] = {}
-    for name in stage_names(config, command):
-        run, parameters = _define(name, config, _matrix_dtype(config, steps, folder))
-        needs = ("ingest", "split") if name in ("network", "dann") else ("ingest",)
-        upstream = {need: steps[need].fingerprints[need] for need in needs if need in steps}
-        # Whether a matrix is stored does not change its content.
-        deciding = {"dtype": config.matrix.dtype} if name == "matrix" else parameters
-        steps[name] = Step(name, run, parameters, upstream | {name: digest([upstream, deciding])})
+    ingest, *names = stage_names(config, command)
+    steps = {ingest: _step(ingest, config, {})}
+    if command in ("cluster", "train", "embed") and config.matrix.mode != "never":
+        record = folder.stages["matrix"] if folder.is_done("matrix") else None
+        this_table = steps[ingest].fingerprints[ingest]
+        if record and record.arrays and record.fingerprints[ingest] == this_table:
+            # The stage is planned so that the folder's matrix is verified before it is read.
+            config = config.model_copy(update={"matrix": MatrixOptions(**record.parameters)})
+            names.insert(0, "matrix")
+    for name in names:
+        steps[name] = _step(name, config, steps)
     return steps
 
 
 def digest(document: Any) -> str:
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _step(name: str, config: RunConfig, earlier: dict[str, Step]) -> Step:
+    reads_matrix = "matrix" in earlier and config.matrix.mode != "never"
+    run, parameters = _define(name, config, config.matrix.dtype if reads_matrix else "float32")
+    needs = ("ingest", "split") if name in ("network", "dann") else ("ingest",)
+    upstream = {need: earlier[need].fingerprints[need] for need in needs if need in earlier}
+    # Whether a matrix is stored does not change its content.
+    deciding = {"dtype": config.matrix.dtype} if name == "matrix" else parameters
+    return Step(name, run, parameters, upstream | {name: digest([upstream, deciding])})
 
 
 def _define(
@@ -128,19 +142,6 @@ def _find_neighbors(config: RunConfig, query_content: str | None, job: Job) -> M
 def _chosen(options: Options) -> dict[str, Any]:
     """Without defaults, so that a setting added by a later release outdates no folder."""
     return options.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-
-
-def _matrix_dtype(config: RunConfig, steps: dict[str, Step], folder: RunFolder) -> str:
-    """The precision at which clustering will read distances."""
-    if config.matrix.mode == "never":
-        return "float32"
-    if "matrix" in steps:
-        return config.matrix.dtype
-    if "ingest" in steps and folder.is_done("matrix") and folder.stages["matrix"].arrays:
-        record = folder.stages["matrix"]
-        if record.fingerprints["ingest"] == steps["ingest"].fingerprints["ingest"]:
-            return record.parameters.get("dtype", "float32")
-    return "float32"
 
 
 def _schema_content(url: str | None) -> str | None:
