@@ -63,6 +63,7 @@ class DaskExecutor(Executor):
         self._requirements = worker_side.Requirements(__version__, str(self.scratch_url()))
         self._has_marker = False
         self._order = itertools.count()
+        self._unfinished: set[Any] = set()
 
     def __enter__(self) -> Self:
         super().__enter__()
@@ -76,6 +77,8 @@ class DaskExecutor(Executor):
         return self
 
     def __exit__(self, *failure: object) -> None:
+        if self._unfinished:  # a traceback keeps an interrupted `map` from ending
+            self._cancel(list(self._unfinished))
         # The store may be what failed, and cancelled tasks may still be writing to it.
         with suppress(Exception if any(failure) else ()):
             super().__exit__()
@@ -104,18 +107,21 @@ class DaskExecutor(Executor):
         task = worker_side.SealedTask(self._requirements, dumps((function, item)))
         if self.client.status != "running":
             raise self._lost()
-        return self.client.submit(
+        future = self.client.submit(
             pickle.loads,
             pickle.dumps(task),
             key=f"simnet-{uuid.uuid4().hex}",
             priority=-next(self._order),  # results are consumed oldest first
         )
+        self._unfinished.add(future)
+        return future
 
     def _result(self, future: Any) -> Any:
         fetch = self._start(lambda: future)
         try:
             while not futures.wait([fetch], _POLL_SECONDS).done:
                 self._wait_for_workers(1)
+            self._unfinished.discard(future)
             return fetch.result()
         except KilledWorker as error:
             raise ClusterError(
@@ -130,6 +136,7 @@ class DaskExecutor(Executor):
             fetch.cancel()
 
     def _cancel(self, futures: list[Any]) -> None:
+        self._unfinished.difference_update(futures)
         with suppress(ClusterError):  # a lost scheduler drops our tasks by itself
             self._ask(lambda: self.client.cancel(futures), seconds=_NOTICE_SECONDS)
 

@@ -1,28 +1,51 @@
 """Spot credentials in settings, which run folders and Prefect store in clear text."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+from simnet_dist.errors import InputError
 
 _NAME = r"(password|passwd|secret|token|(secret|access|api|account)[_-]?key([_-]?id)?)"
 _SECRET_NAME = re.compile(rf"{_NAME}$", re.IGNORECASE)
+_SECRET_URL = re.compile(
+    r"://[^/@\s]*:[^/\s]*@"  # a password
+    rf"|://\S*[?&]([\w-]*(signature|credential|{_NAME})|sig|key)=",  # a signed query
+    re.IGNORECASE,
+)
 _SECRET_TEXT = re.compile(
-    r"://[^/@\s]*:[^/\s]*@"  # a URL with a password
-    r"|://\S*[?&]([\w-]*(signature|credential|token)|sig|key)="  # a signed URL
-    rf"|{_NAME}=[\"']?[^$`\"'\s]"  # NAME=value, unless the shell looks the value up
+    rf"{_NAME}=[\"']?[^$`\"'\s]"  # unless a shell looks the value up
     r"|-----BEGIN [A-Z ]*PRIVATE KEY",
     re.IGNORECASE,
 )
 
 
-def find_secret(settings: Any, place: str = "") -> str | None:
-    """The dotted name of the first setting that holds a credential; never its value."""
-    if isinstance(settings, str):
-        return place if _SECRET_NAME.search(place) or _SECRET_TEXT.search(settings) else None
-    if isinstance(settings, Mapping):
-        if "name" in settings and "value" in settings:  # how Kubernetes lists variables
-            settings = {settings["name"]: settings["value"]}
-        parts = [(item, f"{place}.{key}".lstrip(".")) for key, item in settings.items()]
-    else:
-        parts = [(item, place) for item in settings] if isinstance(settings, list | tuple) else []
-    return next(filter(None, (find_secret(*part) for part in parts)), None)
+def find_secret(settings: Mapping[str, Any]) -> str | None:
+    """The dotted name of the first cluster setting that holds a credential."""
+    for place, text in _texts(settings):
+        if _SECRET_NAME.search(place) or _SECRET_URL.search(text) or _SECRET_TEXT.search(text):
+            return place
+    return None
+
+
+def refuse_secret_urls(settings: Mapping[str, Any]) -> None:
+    """For settings of any kind, among which "token" may just be the name of a column."""
+    for place, text in _texts(settings):
+        if _SECRET_URL.search(text):
+            raise InputError(
+                f"The URL in {place} holds a password or signature, which would be stored in "
+                "clear text. Give a plain URL, and the credentials in the environment."
+            )
+
+
+def _texts(value: Any, place: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield place, value
+    elif isinstance(value, Mapping):
+        if "name" in value and "value" in value:  # how Kubernetes lists variables
+            value = {str(value["name"]): value["value"]}
+        for key, item in value.items():
+            yield from _texts(item, f"{place}.{key}".lstrip("."))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(item, place)

@@ -1,0 +1,41 @@
+"""Run a flow for a caller who is waiting, and who gets its result or its exception."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from simnet_dist.flows.server import prefect_api
+from simnet_dist.flows.settings import unless_set
+from simnet_dist.stages.options.secrets import refuse_secret_urls
+
+Result = TypeVar("Result")
+
+
+def call_as_flow(name: str, parameters: dict[str, Any], body: Callable[[], Result]) -> Result:
+    """Run `body` in this thread as a flow run that records `parameters`."""
+    refuse_secret_urls(parameters)
+    with prefect_api(), _quiet_console():
+        from prefect import flow
+
+        from simnet_dist.flows.tasks import notices_logged
+
+        @flow(name=name, persist_result=False, validate_parameters=False, retries=0)
+        def recorded(**_: Any) -> Any:
+            with notices_logged():
+                return body()
+
+        return recorded(**parameters)
+
+
+@contextmanager
+def _quiet_console() -> Iterator[None]:
+    """The API still gets the whole log. Setting PREFECT_LOGGING_LEVEL shows it here too."""
+    logger = logging.getLogger("prefect")
+    before = logger.handlers, logger.propagate
+    if unless_set({"PREFECT_LOGGING_LEVEL": ""}):
+        logger.handlers, logger.propagate = [logging.NullHandler()], False
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate = before

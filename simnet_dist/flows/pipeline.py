@@ -1,0 +1,25 @@
+"""The pipeline as a Prefect flow, one task per stage."""
+
+from functools import partial
+
+from simnet_dist.flows.direct import call_as_flow
+from simnet_dist.report.summary import markdown_summary
+from simnet_dist.stages.options.run import RunConfig
+from simnet_dist.stages.pipeline import Outcome, run_pipeline
+
+
+def run_flow(config: RunConfig, command: str = "run", force: bool = False) -> Outcome:
+    """`run_pipeline` as a flow run, on a temporary server if no API is configured."""
+    parameters = {"config": config.model_dump(mode="json", exclude_defaults=True), "force": force}
+    return call_as_flow(
+        f"simnet-{command}", parameters, partial(run_stages, config, command, force)
+    )
+
+
+def run_stages(config: RunConfig, command: str, force: bool) -> Outcome:
+    """The body of the flow."""
+    from simnet_dist.flows import tasks  # late, so that a server can start while Prefect loads
+
+    outcome = run_pipeline(config, command, force=force, run_stage=tasks.run_stage)
+    tasks.publish_summary(command, markdown_summary(outcome.folder))
+    return outcome

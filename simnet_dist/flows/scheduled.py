@@ -1,0 +1,146 @@
+"""The flows that deployments run. Each keeps a folder of runs up to date; see `history`."""
+
+import os
+from collections.abc import Callable
+from typing import Any, Literal
+
+from prefect import flow
+from prefect.states import Completed, Failed, State
+
+from simnet_dist.errors import InputError, SimnetError
+from simnet_dist.flows import history, tasks
+from simnet_dist.flows.pipeline import run_stages
+from simnet_dist.ingest.source_files import fingerprint
+from simnet_dist.loading import find_model
+from simnet_dist.stages.config import load_config
+from simnet_dist.stages.options.compute import ComputeOptions
+from simnet_dist.stages.options.run import RunConfig
+from simnet_dist.stages.options.secrets import refuse_secret_urls
+from simnet_dist.stages.options.table import TableOptions
+from simnet_dist.stages.pipeline import run_fingerprint
+from simnet_dist.stages.plan import digest
+from simnet_dist.stages.predict import predict_table
+from simnet_dist.store import files
+from simnet_dist.store.model import read_manifest
+from simnet_dist.store.run_folder import RunFolder
+
+_CHANGED = "The input changed while it was read, so `latest` stays. The next run will read it anew."
+
+
+@flow(name="simnet-pipeline", persist_result=False)
+def pipeline(config: str | RunConfig) -> State[Any]:
+    """Run the whole pipeline if its input or settings have changed.
+
+    Args:
+        config: The absolute path or URL of a configuration file, or the settings themselves.
+    """
+    return _conclude(lambda: _update_run(config, "run"))
+
+
+@flow(name="simnet-dann-sweep", persist_result=False)
+def dann_sweep(config: str | RunConfig) -> State[Any]:
+    """Run the DANN grid and its C sweeps if their input or settings have changed.
+
+    Args:
+        config: The absolute path or URL of a configuration file, or the settings themselves.
+    """
+    return _conclude(lambda: _update_run(config, "embed"))
+
+
+@flow(name="simnet-scoring", persist_result=False)
+def scoring(
+    model: str,
+    table: str | list[str],
+    out: str,
+    file_type: Literal["parquet", "csv", "jsonl"] = "parquet",
+    explain: bool = False,
+    trust: bool = False,
+    read: TableOptions | None = None,
+    compute: ComputeOptions | None = None,
+) -> State[Any]:
+    """Score new rows if they or the model have changed.
+
+    Args:
+        model: A model, a run folder, or the `out` of a scheduled pipeline for its latest model.
+        table: The new rows: a file, folder, glob or URL, or several.
+        out: The folder that gets one subfolder of predictions per input and model.
+        file_type: The format of the predictions.
+        explain: Add the prototypes that pushed for and against each prediction.
+        trust: Let the model import the functions that it names.
+        read: How to read the table.
+        compute: Where tasks run.
+    """
+
+    def update() -> tuple[str, bool]:
+        _check_locations(model=model, table=table, out=out)
+        choices = {"explain": explain, "trust": trust, "read": read, "compute": compute}
+        return _update_scores(model, table, files.absolute(out), file_type, choices)
+
+    return _conclude(update)
+
+
+def _conclude(update: Callable[[], tuple[str, bool]]) -> State[Any]:
+    """Our own errors need no traceback: their message becomes that of the run's state."""
+    try:
+        with tasks.notices_logged():
+            folder, has_worked = update()
+    except (SimnetError, OSError) as error:
+        return Failed(message=files.without_secrets(str(error)))
+    if has_worked:
+        return Completed(message=f"The results are in {folder}")
+    return Completed(name="Unchanged", message=f"The results in {folder} are current.")
+
+
+def _update_run(settings: str | RunConfig, command: str) -> tuple[str, bool]:
+    if isinstance(settings, str):
+        _check_locations(config=settings)
+    config = load_config(settings) if isinstance(settings, str) else settings
+    _check_locations(table=config.table, out=config.out, test=config.test)
+    refuse_secret_urls(config.model_dump())
+    expected = tasks.run_stage("fingerprint", lambda: run_fingerprint(config, command))
+
+    def fill(folder: str) -> None:
+        run_stages(config.model_copy(update={"out": folder}), command, force=True)
+        stages = RunFolder.read(folder).stages
+        if digest({n: stages[n].parameters for n in stages if n != "report"}) != expected:
+            raise SimnetError(_CHANGED)
+
+    return history.advance(files.absolute(config.out), expected, fill)
+
+
+def _update_scores(
+    model: str, table: str | list[str], out: str, file_type: str, choices: dict[str, Any]
+) -> tuple[str, bool]:
+    read = choices["read"] and choices["read"].model_dump(mode="json", exclude_defaults=True)
+
+    def identify(url: str) -> str:
+        version = read_manifest(url)["checksum"]
+        return digest([version, fingerprint(table), file_type, choices["explain"], read or {}])
+
+    def find() -> tuple[str, str]:
+        url = find_model(model)  # once: the pipeline's `latest` may move meanwhile
+        return url, identify(url)
+
+    url, expected = tasks.run_stage("fingerprint", find)
+
+    def fill(folder: str) -> None:
+        file = files.join(folder, f"predictions.{file_type}")
+        result = tasks.run_stage("predict", lambda: predict_table(url, table, file, **choices))
+        if identify(url) != expected:
+            raise SimnetError(_CHANGED)
+        tasks.publish_summary(
+            "scoring", f"Scored {result['rows']:,} rows with `{url}`. They are in `{file}`."
+        )
+
+    return history.advance(out, expected, fill)
+
+
+def _check_locations(**locations: str | list[str] | None) -> None:
+    refuse_secret_urls(locations)
+    for name, value in locations.items():
+        for location in [value] if isinstance(value, str) else value or []:
+            if files.is_local(location) and not os.path.isabs(os.path.expanduser(location)):
+                raise InputError(
+                    f"`{name}` is the relative path {location}, but a scheduled run starts in a "
+                    "temporary folder. Give an absolute path or a URL."
+                )

@@ -1,0 +1,24 @@
+"""The papers' experiments as Prefect flows."""
+
+from simnet_dist.flows.direct import call_as_flow
+from simnet_dist.stages.options.compute import ComputeOptions
+from simnet_dist.studies.run import run_study
+
+
+def study_flow(
+    name: str, data: str, out: str, *, compute: ComputeOptions, seed: int = 0, full: bool = False
+) -> str:
+    """`run_study` as a flow run, with its Markdown as an artifact."""
+
+    def body() -> str:
+        from simnet_dist.flows import tasks  # late, so that a server can start while Prefect loads
+
+        markdown = tasks.run_stage(
+            name, lambda: run_study(name, data, out, compute=compute, seed=seed, full=full)
+        )
+        tasks.publish_summary(f"study-{name}", markdown)
+        return markdown
+
+    parameters = {"study": name, "data": data, "out": out, "seed": seed, "full": full}
+    placement = compute.model_dump(mode="json", exclude_defaults=True)
+    return call_as_flow("simnet-reproduce", {**parameters, "compute": placement}, body)
