@@ -12,7 +12,7 @@ and weights can change without encoding again. NaN is a gap. By column type, a s
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal
@@ -30,7 +30,10 @@ ColumnType = Literal[
     "ignore",
 ]
 Scale = Literal["range", "quantile", "rank", "podani"]
+ValueKind = Literal["text", "integer", "float", "boolean", "date", "utc"]
 LABELS_PER_SLOT = 32
+MEASURED_TYPES = ("numeric", "logratio", "circular", "datetime")
+LEVELLED_TYPES = ("categorical", "ordinal", "binary", "asymmetric_binary", "set")
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,21 @@ class Column:
     missing_share: float = 0.0
     # The user's own similarity, or its import name as "module:function".
     similarity: Callable[..., Any] | str | None = None
+    # Values that are gaps besides the usual ones, and usual gaps that are values here.
+    missing: tuple[str, ...] = ()
+    not_missing: tuple[str, ...] = ()
+    # Pairs of a value as written and the value to read in its place.
+    mapping: tuple[tuple[str, str], ...] = ()
+    # How text is read: the decimal mark; "dmy", "mdy" or a strptime pattern; what parts labels.
+    decimal: str | None = None
+    date_format: str | None = None
+    separator: str | None = None
+    # What the user's values were, so that they can be given back in that form.
+    kind: ValueKind | None = None
+    # The user gave the range, so fitting again keeps it.
+    range_supplied: bool = False
+    # Why the column has its type.
+    reason: str = field(default="", compare=False)
 
     @property
     def width(self) -> int:
@@ -63,7 +81,11 @@ class Column:
 
 @dataclass(frozen=True)
 class Schema:
-    """The columns of a table: as declared by the user, or complete after fitting."""
+    """The columns of a table: as declared by the user, or complete after fitting.
+
+    A fitted schema lists every column but the target, in the table's order. The id and weight
+    columns are among them, as "ignore". An array's columns are named "0", "1" and so on.
+    """
 
     columns: tuple[Column, ...] = ()
     target: Column | None = None
@@ -72,6 +94,9 @@ class Schema:
     balance_weights: bool = False
     # The user's own similarity of whole rows, or its import name.
     similarity: Callable[..., Any] | str | None = None
+    # What was decided, and what looked doubtful, when the table was read.
+    notices: tuple[str, ...] = field(default=(), compare=False)
+    warnings: tuple[str, ...] = field(default=(), compare=False)
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:

@@ -1,0 +1,109 @@
+"""The first pass: parse every piece once, set it aside, and collect the categories."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from simnet_dist.compute.executor import Executor
+from simnet_dist.errors import InputError
+from simnet_dist.ingest.parcels import Parcel
+from simnet_dist.ingest.source import Piece, Source, batch_length
+from simnet_dist.table import cells
+from simnet_dist.table.levels import check_level_count
+from simnet_dist.table.parse import Parser, seen_values
+from simnet_dist.table.reading import Remarks, RowError
+
+_FEWEST_TO_MERGE = 100_000
+
+
+class BadSplit(Exception):
+    """A file was cut inside a quoted cell, so it has to be read from start to end."""
+
+
+@dataclass
+class Scan:
+    """What parsing found, in one piece or in all."""
+
+    parser: Parser
+    parcels: list[Parcel] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)  # each parcel's file
+    has_text_ids: bool = False
+    remarks: Remarks = field(default_factory=Remarks)
+    fault: RowError | BadSplit | None = None
+    _seen: dict[int, list[pa.Array]] = field(default_factory=dict)
+
+    @property
+    def n_rows(self) -> int:
+        return sum(parcel.n_rows for parcel in self.parcels)
+
+    def see(self, place: int, values: pa.Array) -> None:
+        waiting = self._seen.setdefault(place, [])
+        waiting.append(values)
+        # Merging only when the backlog has doubled keeps the total work linear.
+        if len(waiting) > 256 or sum(map(len, waiting)) > 2 * len(waiting[0]) + _FEWEST_TO_MERGE:
+            self._merge(place)
+
+    def seen(self) -> Iterator[tuple[int, pa.Array]]:
+        """For each column of categories, its distinct values in order of appearance."""
+        return ((place, self._merge(place)) for place in self._seen)
+
+    def _merge(self, place: int) -> pa.Array:
+        merged = pa.chunked_array(self._seen[place]).unique()
+        check_level_count(self.parser.fields[place], len(merged))
+        self._seen[place] = [merged]
+        return merged
+
+    def locate(self, place: int, value: str, problem: str) -> InputError:
+        """The error for the first row in which a column has this category."""
+        rows: dict[str, int] = {}
+        for parcel, label in zip(self.parcels, self.labels, strict=True):
+            found = cells.places(parcel.open()[place].dictionary_decode(), cells.texts([value]))
+            if (found == 0).any():
+                return RowError(rows.get(label, 0) + int(np.argmax(found)), problem).located(label)
+            rows[label] = rows.get(label, 0) + parcel.n_rows
+        return InputError(problem)
+
+
+def scan_source(source: Source, parser: Parser, executor: Executor, folder: str | None) -> Scan:
+    whole = Scan(parser)
+    rows_before: dict[str, int] = {}
+    for label, piece in source.scan(partial(_scan_piece, parser, folder), executor):
+        if isinstance(piece.fault, RowError):
+            raise piece.fault.shifted(rows_before.get(label, 0)).located(label)
+        if piece.fault:
+            raise piece.fault
+        rows_before[label] = rows_before.get(label, 0) + piece.n_rows
+        whole.parcels += piece.parcels
+        whole.labels += [label] * len(piece.parcels)
+        whole.has_text_ids |= piece.has_text_ids
+        whole.remarks.notices += piece.remarks.notices
+        whole.remarks.warnings += piece.remarks.warnings
+        for place, parts in piece._seen.items():
+            for values in parts:
+                whole.see(place, values)
+    return whole
+
+
+def _scan_piece(parser: Parser, folder: str | None, piece: Piece) -> Scan:
+    """Faults are returned, since only the caller knows how many rows came before."""
+    scan = Scan(parser)
+    try:
+        for batch in piece.batches(parser.names, scan.remarks):
+            if not batch_length(batch):
+                continue
+            parsed = parser(batch)
+            for place, column in enumerate(parsed[: len(parser.fields)]):
+                if (values := seen_values(column)) is not None:
+                    scan.see(place, values)
+            scan.has_text_ids |= cells.is_text(parsed[-1].type)
+            scan.parcels.append(Parcel.pack(parsed, folder))
+    except RowError as fault:
+        scan.fault = fault.shifted(scan.n_rows)
+    except BadSplit as fault:
+        scan.fault = fault
+    if len(scan.parcels) > 1:
+        list(scan.seen())  # merge here, not in the driver
+    return scan

@@ -1,0 +1,114 @@
+"""What every kind of source offers to ingest, and the kind that is already in memory."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from simnet_dist.compute.executor import Executor
+from simnet_dist.table import frames
+from simnet_dist.table.frames import Batch
+from simnet_dist.table.plan import Head
+from simnet_dist.table.reading import SAMPLE_ROWS, Remarks, check_width, unique_names
+
+Result = TypeVar("Result")
+
+
+class Piece(Protocol):
+    """Consecutive rows that one task can read without the others."""
+
+    def batches(self, names: Sequence[str], remarks: Remarks) -> Iterator[Batch]:
+        """The named columns, a bounded number of rows at a time.
+
+        A `RowError` counts rows from the start of the batch that would have come next.
+        """
+
+
+class Source(ABC):
+    label: str
+    names: list[str]
+    remarks: Remarks
+    # Small enough, or at hand already, so that it is parsed in the calling process.
+    is_local: bool
+
+    @abstractmethod
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        """All rows in order, read in the calling process."""
+
+    @abstractmethod
+    def scan(
+        self, task: Callable[[Piece], Result], executor: Executor
+    ) -> Iterator[tuple[str, Result]]:
+        """For each piece in order, the name of its file and the task's result."""
+
+    @abstractmethod
+    def describe(self, batch: Batch) -> Head: ...
+
+    def stop_splitting(self) -> None:
+        """Make each file one piece. Only sources that raise `BadSplit` are asked to."""
+        raise NotImplementedError
+
+    def head(self, names: Sequence[str], n_rows: int = SAMPLE_ROWS) -> Batch:
+        """The first rows; no columns if there are no rows."""
+        found, count = [], 0
+        with closing(self.batches(names)) as batches:  # type: ignore[type-var]
+            for batch in batches:
+                found.append({name: cells[: n_rows - count] for name, cells in batch.items()})
+                count += batch_length(found[-1])
+                if count >= n_rows:
+                    break
+        if not count:
+            return {}
+        return {name: frames.join_cells([batch[name] for batch in found]) for name in names}
+
+
+def batch_length(batch: Batch) -> int:
+    return len(next(iter(batch.values()), ()))
+
+
+@dataclass
+class FramePiece:
+    """Columns in their own form, converted to Arrow only if they are asked for."""
+
+    columns: dict[str, Any]
+    converted: Batch = field(default_factory=dict)
+    untyped: set[str] = field(default_factory=set)
+
+    def batches(self, names: Sequence[str], remarks: Remarks) -> Iterator[Batch]:
+        for name in names:
+            if name not in self.converted:
+                self.converted[name], is_untyped = frames.to_arrow(self.columns[name], name)
+                if is_untyped:
+                    self.untyped.add(name)
+        yield {name: self.converted[name] for name in names}
+
+
+class MemorySource(Source):
+    """A pandas or Polars frame, an Arrow table or an array."""
+
+    is_local = True
+
+    def __init__(self, data: Any) -> None:
+        names, columns = frames.split_columns(data)
+        self.is_array = names is None
+        self.label = "the array" if self.is_array else "the frame"
+        check_width(len(columns), self.label)
+        self.remarks = Remarks()
+        self._columns = columns
+        self.rename(unique_names(names or list(map(str, range(len(columns)))), self.remarks))
+
+    def rename(self, names: list[str]) -> None:
+        self.names = names
+        self._piece = FramePiece(dict(zip(names, self._columns, strict=True)))
+
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        return self._piece.batches(names, self.remarks)
+
+    def scan(
+        self, task: Callable[[Piece], Result], executor: Executor
+    ) -> Iterator[tuple[str, Result]]:
+        yield self.label, task(self._piece)
+
+    def describe(self, batch: Batch) -> Head:
+        return Head(self.label, batch, self._piece.untyped)

@@ -1,0 +1,84 @@
+"""Decide from the first rows, and look further only for columns that they leave open."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+import pyarrow as pa
+
+from simnet_dist.errors import InputError
+from simnet_dist.ingest.source import Source, batch_length
+from simnet_dist.table import cells, frames
+from simnet_dist.table.conventions import AmbiguousColumn
+from simnet_dist.table.frames import Batch
+from simnet_dist.table.plan import Head
+from simnet_dist.table.reading import SAMPLE_ROWS
+from simnet_dist.table.schema import Column, Schema
+
+_MOST_DISTINCT = 200_000
+
+
+def survey(
+    source: Source,
+    names: Sequence[str],
+    decide: Callable[[Head], Schema],
+    *,
+    fill_empty: bool = False,
+) -> Schema:
+    """In a sorted file, a column may start empty, or with dates that all fit both orders."""
+    batch = source.head(names)
+    if not batch:
+        raise InputError(
+            f"The table is empty: {source.label} has no data rows. Give it at least one row."
+        )
+    has_more = batch_length(batch) == SAMPLE_ROWS
+    if has_more and fill_empty:
+        batch |= _first_values(source, [name for name in names if _is_empty(batch[name])])
+    widened = set()
+    while True:
+        try:
+            return decide(source.describe(batch))
+        except AmbiguousColumn as doubt:
+            if not has_more or doubt.name in widened:
+                raise InputError(f"In {source.label}: {doubt}") from None
+            widened.add(doubt.name)
+            batch[doubt.name] = _distinct_values(source, doubt.name)
+
+
+def _filled(column: pa.Array) -> pa.Array:
+    if not cells.is_text(column.type):
+        return column.drop_null()
+    return column.filter(~cells.find_gaps(cells.as_text(column), Column(""), words=True))
+
+
+def _is_empty(column: pa.Array) -> bool:
+    if not (cells.is_text(column.type) or pa.types.is_null(column.type)):
+        return False
+    return not len(_filled(column[:64])) and not len(_filled(column))
+
+
+def _first_values(source: Source, names: list[str]) -> Batch:
+    """For each column, a sample's worth of its first cells that are not gaps."""
+    found: dict[str, list[pa.Array]] = {name: [] for name in names}
+    if names:
+        with closing(source.batches(names)) as batches:  # type: ignore[type-var]
+            for batch in batches:
+                waiting = [name for name in names if sum(map(len, found[name])) < SAMPLE_ROWS]
+                if not waiting:
+                    break
+                for name in waiting:
+                    found[name] += filter(len, [_filled(batch[name])])
+    return {name: frames.join_cells(parts)[:SAMPLE_ROWS] for name, parts in found.items() if parts}
+
+
+def _distinct_values(source: Source, name: str) -> pa.Array:
+    values = cells.texts([])
+    with closing(source.batches([name])) as batches:  # type: ignore[type-var]
+        for batch in batches:
+            # Times of day would only crowd out the dates.
+            text = pa.compute.replace_substring_regex(
+                cells.as_text(batch[name]), r" \d+:.*", " 0:00"
+            )
+            values = pa.chunked_array([values, text]).unique()
+            if len(values) >= _MOST_DISTINCT:
+                break
+    return values[:_MOST_DISTINCT]

@@ -1,0 +1,187 @@
+"""Any source as an encoded table: with a schema fitted to it, or by one fitted before."""
+
+import os
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from simnet_dist.compute.executor import Executor
+from simnet_dist.errors import InputError
+from simnet_dist.ingest.scanning import BadSplit, Scan, scan_source
+from simnet_dist.ingest.source import MemorySource, Source
+from simnet_dist.ingest.statistics import fit_statistics
+from simnet_dist.ingest.surveying import survey
+from simnet_dist.ingest.writing import write_arrays
+from simnet_dist.store import files
+from simnet_dist.store.table import Table
+from simnet_dist.table import levels, plan
+from simnet_dist.table.declared import check_declared
+from simnet_dist.table.encode import Encoder, Lookups
+from simnet_dist.table.parse import Parser
+from simnet_dist.table.reading import Reading, Remarks
+from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.statistics import Tally, counted_slots
+
+LevelRule = Callable[[Column, pa.Array, Remarks], tuple[Column, np.ndarray]]
+
+
+def ingest(
+    source: Any,
+    declared: Schema,
+    executor: Executor,
+    *,
+    url: str | None = None,
+    read: Reading | None = None,
+) -> Table:
+    """Infer what `declared` leaves open, encode the rows, and fit the schema to them.
+
+    `source` is a frame, an array, or paths and URLs; a Table passes through. The table is written
+    to `url` if given. Otherwise it is in memory, or for a large source in the executor's scratch.
+    """
+    if isinstance(source, Table):
+        return source
+    read = read or Reading()
+    opened = open_source(source, read, _names_in(declared), executor)
+    declared = check_declared(declared, opened.names, opened.label)
+    schema = plan_schema(opened, declared, read)
+    table, tally = _encode(opened, schema, levels.fit_levels, executor, url)
+    remarks = opened.remarks
+    remarks.tell()
+    notices, warnings = (tuple(dict.fromkeys(told)) for told in (remarks.notices, remarks.warnings))
+    fitted = fit_statistics(table, executor, tally)
+    return table.with_schema(replace(fitted, notices=notices, warnings=warnings))
+
+
+def ingest_like(
+    source: Any,
+    fitted: Schema,
+    executor: Executor,
+    *,
+    url: str | None = None,
+    read: Reading | None = None,
+    with_target: bool = False,
+) -> Table:
+    """Encode new rows into the slots of a fitted schema.
+
+    Unseen categories get codes past the fitted levels, and the table's schema lists them.
+    Ids are carried if the rows have them, and row weights only beside the target.
+    """
+    if isinstance(source, Table):
+        return source
+    read = read or Reading()
+    opened = open_source(source, read, _names_in(fitted), executor)
+    if isinstance(opened, MemorySource):
+        _name_by_position(opened, fitted)
+    wanted = plan.columns_for_new_rows(fitted, opened.names, opened.label, with_target=with_target)
+    schema = survey(
+        opened, Parser.of(wanted).names, lambda head: plan.plan_like(head, wanted, read)
+    )
+    table, _ = _encode(opened, schema, levels.match_levels, executor, url)
+    opened.remarks.tell()
+    return table.with_schema(_with_levels_of(fitted, table.schema))
+
+
+def refit(table: Table, executor: Executor) -> Schema:
+    """Ranges, knots, counts and missing shares from these rows alone. What was supplied stays."""
+    return fit_statistics(table, executor)
+
+
+def open_source(source: Any, read: Reading, known: Collection[str], executor: Executor) -> Source:
+    """`known` names help to tell a file's header from its data."""
+    if isinstance(source, Source):
+        return source
+    locations = source if isinstance(source, list | tuple) and source else [source]
+    if all(isinstance(location, str | os.PathLike) for location in locations):
+        from simnet_dist.ingest.file_source import FileSource
+
+        return FileSource(source, read, known)
+    if hasattr(source, "npartitions"):
+        from simnet_dist.ingest.dask_source import DaskSource
+
+        return DaskSource(source, executor)
+    return MemorySource(source)
+
+
+def plan_schema(source: Source, declared: Schema, read: Reading) -> Schema:
+    """The type of each column, from the first rows of the source."""
+    ignored = {column.name for column in declared.columns if column.type == "ignore"}
+    names = [name for name in source.names if name not in ignored] or source.names
+
+    def decide(head: plan.Head) -> Schema:
+        return plan.plan_fit(head, source.names, declared, read, source.remarks)
+
+    return survey(source, names, decide, fill_empty=True)
+
+
+def _names_in(schema: Schema) -> set[str]:
+    columns = (*schema.columns, *filter(None, [schema.target]))
+    roles = filter(None, (schema.id_column, schema.weight_column))
+    return {*(str(column.name) for column in columns), *roles}
+
+
+def _name_by_position(source: MemorySource, fitted: Schema) -> None:
+    """Where either side has no names, columns match by their order."""
+    names = [column.name for column in fitted.columns]
+    was_array = names == list(map(str, range(len(names))))
+    if not (source.is_array or (was_array and set(names).isdisjoint(source.names))):
+        return
+    for choice in (names, [column.name for column in fitted.inputs]):
+        if len(choice) == len(source.names):
+            source.rename(choice)
+            return
+    raise InputError(
+        f"X has {len(source.names)} features, but the fitted table has {len(names)}. Pass the "
+        "same columns in the same order, or a frame that names them."
+    )
+
+
+def _with_levels_of(fitted: Schema, encoded: Schema) -> Schema:
+    def extended(column: Column, other: Column | None) -> Column:
+        is_same = other is None or other.levels is column.levels
+        return column if is_same or other is None else replace(column, levels=other.levels)
+
+    columns = tuple(map(extended, fitted.columns, encoded.columns))
+    target = fitted.target and extended(fitted.target, encoded.target)
+    return replace(fitted, columns=columns, target=target)
+
+
+def _encode(
+    source: Source, schema: Schema, rule: LevelRule, executor: Executor, url: str | None
+) -> tuple[Table, Tally]:
+    folder = None if source.is_local else executor.scratch_url() or (url and f"{url}.parts")
+    parser = Parser.of(schema)
+    try:
+        try:
+            scan = scan_source(source, parser, executor, folder)
+        except BadSplit:
+            source.stop_splitting()
+            scan = scan_source(source, parser, executor, folder)
+        source.remarks.notices += scan.remarks.notices
+        source.remarks.warnings += scan.remarks.warnings
+        schema, lookups = _settle_levels(schema, scan, rule, source.remarks)
+        encoder = Encoder.of(schema, has_text_ids=scan.has_text_ids)
+        counted = counted_slots(schema)
+        arrays, tally = write_arrays(scan.parcels, encoder, lookups, counted, executor, url, folder)
+    finally:
+        if folder:
+            files.remove(folder)
+    return Table(schema, **arrays), tally
+
+
+def _settle_levels(
+    schema: Schema, scan: Scan, rule: LevelRule, remarks: Remarks
+) -> tuple[Schema, Lookups]:
+    fields: Sequence[Column] = (*schema.inputs, *filter(None, [schema.target]))
+    settled, lookups = {}, {}
+    for place, seen in scan.seen():
+        try:
+            settled[fields[place].name], codes = rule(fields[place], seen, remarks)
+        except levels.UnknownLevel as error:
+            raise scan.locate(place, error.value, str(error)) from None
+        lookups[place] = seen, codes
+    columns = tuple(settled.get(column.name, column) for column in schema.columns)
+    target = schema.target and settled.get(schema.target.name, schema.target)
+    return replace(schema, columns=columns, target=target), lookups

@@ -1,0 +1,129 @@
+"""Settle what one column cannot settle alone: decimal mark, order of dates, and what NA means."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from simnet_dist.errors import InputError, quote
+from simnet_dist.table import cells
+from simnet_dist.table.infer import Sample
+from simnet_dist.table.reading import Reading, Remarks
+from simnet_dist.table.schema import MEASURED_TYPES, Column
+
+Typed = list[tuple[Column, Sample]]
+_NUMBER_TYPES = ("numeric", "logratio", "circular")
+
+
+class AmbiguousColumn(InputError):
+    """The sample can be read in two ways. Later rows may still tell which."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
+
+def _evidence(sample: Sample, readings: dict[str, np.ndarray]) -> tuple[str | None, str | None]:
+    """The reading that fits more cells, if one does; and a value that the two read apart."""
+    (first, a), (second, b) = readings.items()
+    lead = sample.counts[~np.isnan(a)].sum() - sample.counts[~np.isnan(b)].sum()
+    differs = np.flatnonzero((a != b) & ~(np.isnan(a) & np.isnan(b)))
+    example = sample.text[int(differs[0])].as_py() if len(differs) else None
+    return (None if lead == 0 else first if lead > 0 else second), example
+
+
+def _agreed(found: dict[str, tuple[str | None, str | None]]) -> str | None:
+    choices = {choice for choice, _ in found.values() if choice}
+    return choices.pop() if len(choices) == 1 else None
+
+
+def settle_decimals(typed: Typed, read: Reading, delimiter: str | None, *, is_new: bool) -> Typed:
+    """Give each column of numbers in text its decimal mark.
+
+    New rows may come from another country's file, so there the fitted mark only breaks a tie.
+    """
+    found = {
+        column.name: _evidence(sample, sample.numbers)
+        for column, sample in typed
+        if column.type in _NUMBER_TYPES and sample.is_text
+    }
+    agreed = _agreed(found)
+
+    def settle(column: Column) -> Column:
+        own, example = found[column.name]
+        mark = read.decimal or own or agreed
+        mark = (mark or column.decimal) if is_new else (column.decimal or mark)
+        if example and "," not in example and delimiter != ";" and not (read.decimal or agreed):
+            mark = "." if is_new and delimiter in (",", None) else mark or "."
+        if example and not mark:
+            raise AmbiguousColumn(
+                f"Column {quote(column.name)} holds {quote(example)}, where the mark may be a "
+                "decimal mark or a thousands separator. Say which is the decimal mark: "
+                "--decimal . or --decimal , (or `decimal` in the schema).",
+                column.name,
+            )
+        return replace(column, decimal=mark if mark == "," or "," in (example or "") else None)
+
+    return [(settle(c) if c.name in found else c, sample) for c, sample in typed]
+
+
+def settle_date_orders(typed: Typed, read: Reading, *, is_new: bool) -> Typed:
+    """Give each column of dates in text its order of day and month."""
+    if read.date_format:
+        typed = [
+            (replace(c, date_format=read.date_format), sample)
+            if c.type == "datetime" and (is_new or not c.date_format)
+            else (c, sample)
+            for c, sample in typed
+        ]
+    found = {
+        column.name: _evidence(sample, sample.dates)
+        for column, sample in typed
+        if column.type == "datetime" and sample.is_text and not column.date_format
+    }
+    agreed = _agreed(found)
+
+    def settle(column: Column) -> Column:
+        own, example = found[column.name]
+        if example and not (own or agreed):
+            raise AmbiguousColumn(
+                f"Column {quote(column.name)} holds dates such as {quote(example)}, and none shows "
+                "whether the day or the month comes first. Say which: --date-format dmy or "
+                "--date-format mdy (or `date_format` in the schema).",
+                column.name,
+            )
+        return replace(column, date_format=own or agreed)
+
+    return [(settle(c) if c.name in found else c, sample) for c, sample in typed]
+
+
+def settle_gap_words(typed: Typed, remarks: Remarks) -> Typed:
+    """NA among categories is a gap only if the table also writes it among numbers or dates."""
+    used = {
+        word
+        for column, sample in typed
+        if column.type in MEASURED_TYPES and sample.is_text
+        for word in sample.gap_words
+    }
+    settled = []
+    for column, sample in typed:
+        if column.type in ("categorical", "ordinal") and sample.is_text:
+            is_country_code = (
+                len(sample.text) > 1 and cells.matches(sample.text, "^[A-Z]{2}$").all()
+            )
+            kept = {*column.not_missing, *column.missing, *(["NA"] if is_country_code else [])}
+            gaps = sorted(used - kept - set(column.levels or ()))
+            if column.type == "ordinal" and not sample.is_category:
+                gaps = sorted({*gaps, *sample.gap_words} - kept - set(column.levels or ()))
+            column = replace(column, missing=(*column.missing, *gaps))
+            remarks.notices += [_decision(column, word, word in gaps) for word in sample.gap_words]
+        settled.append((column, sample))
+    return settled
+
+
+def _decision(column: Column, word: str, is_gap: bool) -> str:
+    start = f"In column {quote(column.name)}, {quote(word)} is read as a"
+    if is_gap:
+        return f"{start} gap. To keep it as a category, list it under `not_missing` in the schema."
+    if word in column.missing:
+        return f"{start} gap."
+    return f"{start} category. If it is a gap, list it with --missing or in the schema."

@@ -1,0 +1,161 @@
+"""Check what the user declared, and bring it to one form, before any row is read."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+
+from simnet_dist.errors import InputError, quote, suggest
+from simnet_dist.table import cells
+from simnet_dist.table.dates import DATE_ORDERS
+from simnet_dist.table.schema import LEVELLED_TYPES, Column, ColumnType, Scale, Schema
+
+RANGED_TYPES = ("numeric", "logratio", "datetime", "ordinal")
+
+
+def check_declared(declared: Schema, names: Sequence[str], label: str) -> Schema:
+    """The schema with each column checked, and found among a table's `names`."""
+    columns = {column.name: column for column in map(check_column, declared.columns)}
+    target = declared.target and check_column(declared.target)
+    id_column, weight_column = (
+        name if name is None else str(name).strip()
+        for name in (declared.id_column, declared.weight_column)
+    )
+    roles = {"target": target and target.name, "id": id_column, "weight": weight_column}
+    present = set(names)
+    for role, name in [*roles.items(), *(("declared", name) for name in columns)]:
+        if name is not None and name not in present:
+            raise InputError(
+                f"The {role} column {quote(name)} is not in {label}. {suggest(name, names)}"
+            )
+    if target and target.name in (id_column, weight_column):
+        raise InputError(f"The target {quote(target.name)} cannot be the id or weight column too.")
+    if target and target.name in columns:
+        as_input = columns.pop(target.name)
+        target = as_input if target == Column(target.name) else target
+    if target and target.type in ("ignore", "set"):
+        target = replace(target, type=None)
+    return replace(
+        declared,
+        columns=tuple(columns.values()),
+        target=target,
+        id_column=id_column,
+        weight_column=weight_column,
+    )
+
+
+def check_column(column: Column) -> Column:
+    where = f"Column {quote(column.name)}"
+    for key, value, choices in (
+        ("type", column.type, get_args(ColumnType)),
+        ("scale", column.scale, get_args(Scale)),
+        ("decimal mark", column.decimal, (".", ",")),
+    ):
+        if value is not None and value not in choices:
+            raise InputError(
+                f"{where} has the unknown {key} {quote(value)}. {suggest(value, choices)}"
+            )
+    check_date_format(column.date_format)
+    column = replace(column, name=str(column.name).strip(), type=_implied_type(column))
+    if not _is_number(column.weight) or column.weight < 0:
+        raise InputError(f"{where} needs a weight from 0 up, not {quote(column.weight)}.")
+    if column.type == "circular" and not (_is_number(column.period) and (column.period or 0) > 0):
+        raise InputError(f"{where} is circular, so give it a period above 0, such as 24 for hours.")
+    if column.scale == "podani" and column.type not in ("ordinal", "ignore"):
+        raise InputError(f"{where} is {column.type}, and the scale 'podani' is for ordinals only.")
+    levels = _levels(column, where)
+    span = _range(column, where)
+    pairs = column.mapping.items() if isinstance(column.mapping, Mapping) else column.mapping
+    missing = _texts(column.missing)
+    # A declared level is a value, whatever it looks like.
+    kept = [gap for gap in cells.GAPS[1:] + cells.GAP_WORDS if gap in (levels or ())]
+    kept = [gap for gap in kept if gap in cells.GAPS or column.type != "categorical"]
+    return replace(
+        column,
+        weight=float(column.weight),
+        levels=levels and tuple(level for level in levels if level not in missing),
+        scale=column.scale if column.type in (None, *RANGED_TYPES) else "range",
+        range=span,
+        range_supplied=span is not None,
+        knots=None,
+        counts=None,
+        period=float(column.period or 0) if column.type == "circular" else None,
+        missing=missing,
+        not_missing=tuple(dict.fromkeys((*_texts(column.not_missing), *kept))),
+        mapping=tuple((cells.value_text(a), _text_or_gap(b)) for a, b in pairs),
+    )
+
+
+def check_date_format(date_format: str | None) -> None:
+    if date_format is None or date_format in DATE_ORDERS:
+        return
+    try:
+        if "%" not in date_format:
+            raise ValueError("it has no % field")
+        pd.to_datetime(["0"], format=date_format, errors="coerce")
+    except Exception as error:  # strptime's patterns fail as regular expressions too
+        raise InputError(
+            f"The date format {quote(date_format)} cannot be used: {error}. "
+            "Give 'dmy', 'mdy' or a pattern such as '%d.%m.%Y'."
+        ) from error
+
+
+def _implied_type(column: Column) -> ColumnType | None:
+    if column.type:
+        return column.type
+    if column.period is not None:
+        return "circular"
+    if column.separator:
+        return "set"
+    if column.levels is not None or column.scale == "podani":
+        return "ordinal"
+    return "datetime" if column.date_format else None
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.integer | np.floating) and math.isfinite(value)
+
+
+def _texts(values: Any) -> tuple[str, ...]:
+    is_many = isinstance(values, Iterable) and not isinstance(values, str)
+    return tuple(map(cells.value_text, values if is_many else [values]))
+
+
+def _text_or_gap(value: object) -> str:
+    return "" if value is None else cells.value_text(value)
+
+
+def _levels(column: Column, where: str) -> tuple[str, ...] | None:
+    if column.levels is None or column.type not in LEVELLED_TYPES:
+        return None
+    levels = _texts(column.levels)
+    if len(cells.keys(cells.texts(levels)).unique()) < len(levels):
+        raise InputError(f"{where} lists a level twice. Give each level once.")
+    if column.type == "asymmetric_binary" and len(levels) != 2:
+        raise InputError(f"{where} is asymmetric, so give two levels: absence, then presence.")
+    return levels
+
+
+def _range(column: Column, where: str) -> tuple[float, float] | None:
+    if column.range is None or column.type not in (None, *RANGED_TYPES):
+        return None
+    try:
+        low, high = (float(end) if _is_number(end) else _seconds(end) for end in column.range)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not low <= high or (column.type == "logratio" and low <= 0):
+        above = ", both above 0" if column.type == "logratio" else ""
+        raise InputError(
+            f"{where} has the range {quote(column.range)}. Give its low end, then its high "
+            f"end{above}."
+        )
+    return low, high
+
+
+def _seconds(moment: Any) -> float:
+    if isinstance(moment, float):
+        raise ValueError("not finite")
+    return pd.Timestamp(moment).timestamp()

@@ -1,0 +1,128 @@
+"""From a sample of rows to the schema by which all rows are parsed."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from simnet_dist.errors import InputError, quote, suggest
+from simnet_dist.table import conventions
+from simnet_dist.table.cells import listed
+from simnet_dist.table.frames import Batch
+from simnet_dist.table.infer import IDENTIFIER, Sample, has_id_name, infer_input, infer_target
+from simnet_dist.table.reading import Reading, Remarks
+from simnet_dist.table.schema import MEASURED_TYPES, Column, Schema
+
+
+@dataclass(frozen=True)
+class Head:
+    """The first rows of a source, and what its format says about them."""
+
+    label: str
+    batch: Batch
+    untyped: Collection[str] = ()
+    delimiter: str | None = None
+    is_file: bool = False
+
+    def sample(self, column: Column, read: Reading) -> Sample:
+        if extra := [m for m in read.missing if m not in (*column.missing, *column.not_missing)]:
+            levels = column.levels
+            if levels and column.type == "categorical" and column.kind is None:
+                levels = tuple(level for level in levels if level not in extra)
+            column = replace(column, missing=(*column.missing, *extra), levels=levels)
+        return Sample(column, self.batch[column.name], column.name in self.untyped)
+
+
+def plan_fit(
+    head: Head, names: Sequence[str], declared: Schema, read: Reading, remarks: Remarks
+) -> Schema:
+    """A type for every column. Levels and ranges are still to be found."""
+    given = {column.name: column for column in declared.columns}
+    roles = {declared.id_column: "the id column", declared.weight_column: "the row weights"}
+    target_name = declared.target and declared.target.name
+    columns, samples = {}, {}
+    for name in (name for name in names if name != target_name):
+        column = given.get(name, Column(name))
+        if name in roles and column.type in (None, "ignore"):
+            column = replace(column, type="ignore", reason=roles[name])
+        if column.type == "ignore":
+            columns[name] = replace(column, reason=column.reason or "declared")
+        else:
+            samples[name] = head.sample(column, read)
+            columns[name] = infer_input(samples[name], may_leave_out=name not in given)
+    if all(column.type == "ignore" for column in columns.values()):
+        columns |= _last_resort(samples, head.label)
+    left_out = [columns[name] for name in samples if columns[name].type == "ignore"]
+    typed = [(columns[name], s) for name, s in samples.items() if columns[name].type != "ignore"]
+    if declared.target:
+        sample = head.sample(declared.target, read)
+        typed.append((infer_target(sample), sample))
+    typed = conventions.settle_decimals(typed, read, head.delimiter, is_new=False)
+    typed = conventions.settle_date_orders(typed, read, is_new=False)
+    typed = conventions.settle_gap_words(typed, remarks)
+    columns |= {column.name: column for column, _ in typed}
+    target = columns.pop(target_name) if target_name else None
+    remarks.warnings += [doubt for _, sample in typed for doubt in sample.doubts]
+    # A notice is seen only under a command, so a frame's owner gets a Python warning.
+    (remarks.notices if head.is_file else remarks.warnings).extend(
+        f"Column {quote(c.name)} is left out ({c.reason}). Declare its type to use it."
+        for c in left_out
+    )
+    identifiers = [column.name for column in left_out if column.reason == IDENTIFIER]
+    best_id = max(identifiers, key=has_id_name, default=None)
+    id_column = declared.id_column or best_id
+    return replace(declared, columns=tuple(columns.values()), target=target, id_column=id_column)
+
+
+def _last_resort(samples: dict[str, Sample], label: str) -> dict[str, Column]:
+    """Where nothing else is left, even identifiers and free text are compared."""
+    found = {
+        name: infer_input(sample, may_leave_out=False)
+        for name, sample in samples.items()
+        if not sample.is_text or len(sample.text)
+    }
+    if all(column.type == "ignore" for column in found.values()):
+        raise InputError(
+            f"No column of {label} is left to compare rows by: each is empty, ignored or the "
+            "target. Check the delimiter and the ignored columns."
+        )
+    return found
+
+
+def columns_for_new_rows(
+    fitted: Schema, names: Sequence[str], label: str, *, with_target: bool
+) -> Schema:
+    """The fitted schema without the roles that new rows lack. Absent inputs are an error."""
+    present = set(names)
+    target = fitted.target if with_target else None
+    needed = [column.name for column in (*fitted.inputs, *filter(None, [target]))]
+    if absent := [name for name in needed if name not in present]:
+        spare = present - set(needed)
+        hint = suggest(absent[0], sorted(spare)) if spare else ""
+        if not hint.startswith("Did"):
+            hint = "Add what is absent; a column may be empty."
+        if "column_1" in spare and len(absent) == len(needed):
+            hint = "It has no header: name its columns with --names."
+        raise InputError(
+            f"These columns were fitted but are not in {label}: {listed(absent, 20)}. {hint}"
+        )
+    weights = fitted.weight_column if with_target else None
+    return replace(
+        fitted,
+        target=target,
+        id_column=fitted.id_column if fitted.id_column in present else None,
+        weight_column=weights if weights in present else None,
+    )
+
+
+def plan_like(head: Head, schema: Schema, read: Reading) -> Schema:
+    """The fitted schema, adapted to the way in which the new rows are written."""
+    columns = [*schema.inputs, *filter(None, [schema.target])]
+    samples = [head.sample(column, read) for column in columns]
+    typed = [(s.column, s) for s in samples if s.column.type in MEASURED_TYPES]
+    typed = conventions.settle_decimals(typed, read, head.delimiter, is_new=True)
+    typed = conventions.settle_date_orders(typed, read, is_new=True)
+    adapted = {s.column.name: s.column for s in samples} | {c.name: c for c, _ in typed}
+    return replace(
+        schema,
+        columns=tuple(adapted.get(column.name, column) for column in schema.columns),
+        target=schema.target and adapted[schema.target.name],
+    )

@@ -1,0 +1,262 @@
+"""A schema as files: `schema.toml` for people, and beside it what only fitting needs."""
+
+import datetime
+import io
+import json
+import math
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from simnet_dist.errors import DamagedDataError, InputError, quote, suggest
+from simnet_dist.table.declared import check_column
+from simnet_dist.table.functions import import_name
+from simnet_dist.table.schema import Column, Schema
+
+FORMAT_VERSION = 1
+SCHEMA = "schema.toml"
+_FITTED = "schema-fitted.toml"
+_LEVELS = "schema-levels.parquet"
+_MOST_LISTED_LEVELS = 100
+_LINE_WIDTH = 100
+_NUMBER = (int, float)
+_TABLE_KEYS = {
+    "format_version": int,
+    "target": str,
+    "id": str,
+    "row_weight": str,
+    "balance_weights": bool,
+    "similarity": str,
+    "columns": dict,
+}
+_COLUMN_KEYS = {
+    **dict.fromkeys(("type", "scale", "similarity", "decimal", "date_format", "separator"), str),
+    **dict.fromkeys(("levels", "range", "quantiles", "missing", "not_missing"), list),
+    **{"weight": _NUMBER, "period": _NUMBER, "mapping": dict},
+}
+_KIND_NAMES = {str: "text in quotes", list: "a list", dict: "a table", bool: "true or false"}
+_INTRODUCTION = """\
+# How each column is read and compared. Edit this file and pass it as --schema.
+# What you delete is inferred again; what stays is used as written, ranges included.
+#
+# type         numeric, logratio, categorical, ordinal, binary, asymmetric_binary, circular,
+#              datetime, set or ignore
+# weight       the column's weight in the distance
+# scale        range, quantile (5% to 95%), rank, or podani for an ordinal
+# range        the low and high end; a difference that large counts as 1
+# levels       from low to high for an ordinal; absence, then presence, for asymmetric_binary
+# period       for a circular column, such as 24 for hours
+# missing      more values that are gaps, such as [0]; not_missing keeps "?" or "NA" as values
+# mapping      values to replace as they are read, such as { "n" = "no" }
+"""
+
+
+def to_files(schema: Schema) -> dict[str, bytes]:
+    """All that `from_files` needs to give the same schema back."""
+    columns = _all_columns(schema)
+    fitted = {"notices": schema.notices, "warnings": schema.warnings}
+    lines = ["# What fitting found, beyond schema.toml. Not for editing.", *_lines(fitted)]
+    for column in columns:
+        lines += ["", f"[columns.{_key(column.name)}]", *_lines(_fitted_entries(column))]
+    named = {SCHEMA: to_toml(schema).encode(), _FITTED: "\n".join([*lines, ""]).encode()}
+    if long := {c.name: [c.levels] for c in columns if c.levels and not _lists_levels(c)}:
+        buffer = io.BytesIO()
+        table = pa.table({name: pa.array(v, pa.list_(pa.string())) for name, v in long.items()})
+        pq.write_table(table, buffer, compression="zstd", write_statistics=False)
+        named[_LEVELS] = buffer.getvalue()
+    return named
+
+
+def from_files(named: Mapping[str, bytes]) -> Schema:
+    try:
+        document = tomllib.loads(named[SCHEMA].decode())
+        fitted = tomllib.loads(named[_FITTED].decode())
+        long = pq.ParquetFile(io.BytesIO(named[_LEVELS])).read() if _LEVELS in named else None
+        _check_version(document, SCHEMA)
+        columns = []
+        for name, entries in document.get("columns", {}).items():
+            state = {key: _frozen(value) for key, value in fitted["columns"][name].items()}
+            if state.pop("long_levels", False):
+                state["levels"] = tuple(long[name][0].values.to_pylist())  # type: ignore[index]
+            columns.append(replace(_column(name, entries), **state))
+        remarks = {key: tuple(fitted[key]) for key in ("notices", "warnings")}
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, OSError) as error:
+        raise DamagedDataError(
+            f"The stored schema is damaged or incomplete ({error!r}). Run the command again."
+        ) from error
+    return replace(_schema(document, columns), **remarks)  # type: ignore[arg-type]
+
+
+def to_toml(schema: Schema) -> str:
+    """The commented, editable form."""
+    entries = {
+        "format_version": FORMAT_VERSION,
+        "target": schema.target and schema.target.name,
+        "id": schema.id_column,
+        "row_weight": schema.weight_column,
+        "balance_weights": schema.balance_weights,
+        "similarity": schema.similarity and import_name(schema.similarity),
+    }
+    lines = [_INTRODUCTION, *_lines(entries)]
+    for column in _all_columns(schema):
+        lines += ["", f"[columns.{_key(column.name)}]", *_comment(column)]
+        lines += _lines(_editable_entries(column, is_target=column is schema.target))
+    return "\n".join([*lines, ""])
+
+
+def from_toml(content: bytes, label: str) -> Schema:
+    """What a user's schema file declares."""
+    is_utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
+    try:
+        document = tomllib.loads(content.decode("utf-16" if is_utf16 else "utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The schema {label} is not valid TOML in UTF-8: {error}.") from error
+    _check_version(document, label)
+    _check_keys(document, _TABLE_KEYS, f"The schema {label}")
+    columns = []
+    for name, entries in document.get("columns", {}).items():
+        entries = entries if isinstance(entries, dict) else {"type": entries}
+        _check_keys(entries, _COLUMN_KEYS, f"Column {quote(name)} in {label}")
+        try:
+            columns.append(check_column(_column(name, entries)))
+        except InputError as error:
+            raise InputError(f"In {label}: {error}") from error
+    return _schema(document, columns)
+
+
+def _check_version(document: dict[str, Any], label: str) -> None:
+    version = document.get("format_version", FORMAT_VERSION)
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(f"{label} has the newer format version {version}. Upgrade simnet-dist.")
+
+
+def _check_keys(entries: dict[str, Any], kinds: Mapping[str, Any], where: str) -> None:
+    for key, value in entries.items():
+        if key not in kinds:
+            raise InputError(f"{where} has the unknown key {quote(key)}. {suggest(key, kinds)}")
+        if not isinstance(value, kinds[key]):
+            kind = _KIND_NAMES.get(kinds[key], "a number")
+            raise InputError(f"{where} needs {kind} for {quote(key)}, not {quote(value)}.")
+
+
+def _column(name: str, entries: dict[str, Any]) -> Column:
+    fields = {key: _frozen(value) for key, value in entries.items()}
+    # The two have different keys so that a change of scale is not undone by the old range.
+    span, quantiles = fields.pop("range", None), fields.pop("quantiles", None)
+    scale = fields.get("scale", "range")
+    return Column(name, range={"range": span, "quantile": quantiles}.get(scale), **fields)
+
+
+def _schema(document: dict[str, Any], columns: list[Column]) -> Schema:
+    name = document.get("target")
+    target = next((c for c in columns if c.name == name), None if name is None else Column(name))
+    return Schema(
+        tuple(column for column in columns if column is not target),
+        target,
+        id_column=document.get("id"),
+        weight_column=document.get("row_weight"),
+        balance_weights=document.get("balance_weights", False),
+        similarity=document.get("similarity"),
+    )
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, dict):
+        return tuple(value.items())
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+def _all_columns(schema: Schema) -> list[Column]:
+    return [*schema.columns, *filter(None, [schema.target])]
+
+
+def _lists_levels(column: Column) -> bool:
+    """Long lists sit in a file of their own, unless they hold an order that the user gave."""
+    is_users_order = column.type == "ordinal" and column.kind == "text"
+    return is_users_order or len(column.levels or ()) <= _MOST_LISTED_LEVELS
+
+
+def _editable_entries(column: Column, *, is_target: bool) -> dict[str, Any]:
+    span: Any = column.range if column.type in ("numeric", "logratio", "datetime") else None
+    if span and column.type == "datetime":
+        span = [_moment(end) for end in span]
+    is_compared = column.type != "ignore" and not is_target
+    return {
+        "type": column.type,
+        "weight": column.weight if is_compared or column.weight != 1 else None,
+        "scale": column.scale if column.scale != "range" else None,
+        "range": span if column.scale == "range" and is_compared else None,
+        "quantiles": span if column.scale == "quantile" else None,
+        "levels": column.levels if _lists_levels(column) else None,
+        "period": column.period,
+        "missing": column.missing or None,
+        "not_missing": column.not_missing or None,
+        "mapping": dict(column.mapping) or None,
+        "decimal": column.decimal,
+        "date_format": column.date_format,
+        "separator": column.separator,
+        "similarity": column.similarity and import_name(column.similarity),
+    }
+
+
+def _fitted_entries(column: Column) -> dict[str, Any]:
+    names = ("range", "range_supplied", "knots", "counts", "missing_share", "kind", "reason")
+    entries = {name: getattr(column, name) for name in names}
+    return {**entries, "long_levels": not _lists_levels(column) or None}
+
+
+def _moment(seconds: float) -> Any:
+    try:
+        moment = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=seconds)
+    except OverflowError:
+        return seconds
+    return moment if seconds % 86400 else moment.date()
+
+
+def _comment(column: Column) -> list[str]:
+    facts = [column.reason] if column.reason else []
+    if column.missing_share:
+        facts.append(f"{column.missing_share:.1%} missing")
+    if not _lists_levels(column):
+        facts.append(f"{len(column.levels or ()):,} levels, too many to list")
+    return [f"# {'; '.join(facts)}"] if facts else []
+
+
+def _lines(entries: Mapping[str, Any]) -> list[str]:
+    lines = []
+    for key, value in entries.items():
+        if value is None:
+            continue
+        line = f"{key} = {_value(value)}"
+        if len(line) > _LINE_WIDTH and key == "levels":
+            line = "\n".join([f"{key} = [", *(f"    {_value(item)}," for item in value), "]"])
+        lines.append(line)
+    return lines
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
+
+
+def _value(value: Any) -> str:
+    """TOML is written by hand, because tomlkit takes seconds for a wide table's schema."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, str):
+        text = json.dumps(value, ensure_ascii=False)
+        return re.sub("[\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", text)
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_value(k)} = {_value(v)}" for k, v in value.items()) + " }"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    return (
+        str(value) if isinstance(value, float) and not math.isfinite(value) else json.dumps(value)
+    )
