@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, Security
+from distributed import Client, Security, Status
 
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import Executor
@@ -18,7 +18,7 @@ from simnet_dist.errors import ClusterError, InputError, import_extra, quote
 _CONNECT_SECONDS = 15
 _CLOSE_SECONDS = 5
 _SLURM_MEMORY = 2 * 2**30
-_NOISY_LOGGERS = ("distributed", "dask_jobqueue", "tornado", "asyncio")
+_NOISY_LOGGERS = ("distributed", "dask_jobqueue", "tornado.application", "asyncio")
 
 
 @contextmanager
@@ -93,21 +93,37 @@ def slurm_cluster(
     cores = options.get("cores", 1)
     processes = options.get("processes", cores)
     scheduler = {"dashboard_address": "127.0.0.1:0", **options.get("scheduler_options", {})}
-    # Jobs read the keys from files, and compute nodes share the home folder but not /tmp.
-    with tempfile.TemporaryDirectory(prefix=".simnet-tls-", dir=Path.home()) as keys:
-        settings = {
-            "job_name": "simnet",
-            "cores": cores,
-            "processes": processes,
-            "memory": f"{processes * (memory or _SLURM_MEMORY)}B",
-            "security": True,
-            "shared_temp_directory": keys,
-            **options,
-            "scheduler_options": scheduler,
+    settings = {
+        "job_name": "simnet",
+        "cores": cores,
+        "processes": processes,
+        "memory": f"{processes * (memory or _SLURM_MEMORY)}B",
+        **options,
+        "scheduler_options": scheduler,
+    }
+    count = workers or options.get("n_workers") or processes
+    with ExitStack() as stack:
+        if "security" not in settings:
+            # Jobs read the keys from files, and nodes share the home folder but not /tmp.
+            shared = os.path.expanduser(options.get("shared_temp_directory") or "~")
+            settings["security"] = stack.enter_context(_throwaway_keys(shared))
+        yield stack.enter_context(_started("Slurm", jobqueue.SLURMCluster, count, settings))
+
+
+@contextmanager
+def _throwaway_keys(parent: str) -> Iterator[Security]:
+    import_extra("cryptography", "cluster", "A Slurm cluster")
+    made = Security.temporary()  # its certificate is its own authority
+    with tempfile.TemporaryDirectory(prefix=".simnet-tls-", dir=parent) as folder:
+        cert, key = Path(folder, "cert.pem"), Path(folder, "key.pem")
+        cert.write_text(made.tls_client_cert)
+        key.write_text(made.tls_client_key)
+        paths = {
+            f"tls_{role}_{path.stem}": str(path)
+            for role in ("client", "scheduler", "worker")
+            for path in (cert, key)
         }
-        count = workers or options.get("n_workers") or processes
-        with _started("Slurm", jobqueue.SLURMCluster, count, settings) as client:
-            yield client
+        yield Security(require_encryption=True, tls_ca_file=str(cert), **paths)
 
 
 def named_cluster(
@@ -142,7 +158,7 @@ def _started(
         except Exception as error:  # each cluster class has error types of its own
             raise ClusterError(
                 f"The {name} cluster did not start. Check cluster_options and that this machine "
-                f"may submit work. The cause: {error}"
+                f"may submit work. The cause: {' '.join(str(error).split())}"
             ) from error
         yield client
 
@@ -152,7 +168,13 @@ def scale(cluster: Any, workers: int) -> None:
 
     async def requested() -> None:
         cluster.scale(workers)
-        await cluster
+        try:
+            await cluster
+        except Exception:
+            for job in cluster.workers.values():
+                if job.status is Status.created:  # Dask cannot close a cluster that has these
+                    job.status = Status.failed
+            raise
 
     if hasattr(cluster, "worker_spec"):
         cluster.sync(requested)

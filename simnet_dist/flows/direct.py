@@ -12,20 +12,20 @@ from simnet_dist.stages.options.secrets import refuse_secret_urls
 Result = TypeVar("Result")
 
 
-def call_as_flow(name: str, parameters: dict[str, Any], body: Callable[[], Result]) -> Result:
-    """Run `body` in this thread as a flow run that records `parameters`."""
-    refuse_secret_urls(parameters)
+def call_as_flow(name: str, settings: dict[str, Any], body: Callable[[], Result]) -> Result:
+    """Run `body` in this thread as a flow run that records `settings`."""
+    refuse_secret_urls(settings)
     with prefect_api(), _quiet_console():
         from prefect import flow
 
         from simnet_dist.flows.tasks import notices_logged
 
         @flow(name=name, persist_result=False, validate_parameters=False, retries=0)
-        def recorded(**_: Any) -> Any:
+        def recorded(settings: dict[str, Any]) -> Any:
             with notices_logged():
                 return body()
 
-        return recorded(**parameters)
+        return recorded(settings)
 
 
 @contextmanager

@@ -10,10 +10,9 @@ from simnet_dist.stages.pipeline import Outcome, run_pipeline
 
 def run_flow(config: RunConfig, command: str = "run", force: bool = False) -> Outcome:
     """`run_pipeline` as a flow run, on a temporary server if no API is configured."""
-    parameters = {"config": config.model_dump(mode="json", exclude_defaults=True), "force": force}
-    return call_as_flow(
-        f"simnet-{command}", parameters, partial(run_stages, config, command, force)
-    )
+    settings = config.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    body = partial(run_stages, config, command, force)
+    return call_as_flow(f"simnet-{command}", {**settings, "force": force}, body)
 
 
 def run_stages(config: RunConfig, command: str, force: bool) -> Outcome:
