@@ -125,15 +125,19 @@ def capped_sums(strip: np.ndarray, weights: np.ndarray, caps: np.ndarray) -> np.
     return sums
 
 
-@kernel()
+@kernel(fastmath={"reassoc", "nsz"})
 def add_cluster_sums(
-    strip: np.ndarray, labels: np.ndarray, weights: np.ndarray, sums: np.ndarray
+    strip: np.ndarray, ends: np.ndarray, weights: np.ndarray, sums: np.ndarray
 ) -> None:
-    """Add each row's weighted distances to `sums[row, label]`, in the order of the columns."""
+    """Add weighted distances to `sums[row, cluster]`. Columns are sorted by cluster."""
     for row in range(len(strip)):
-        distances, totals = strip[row], sums[row]
-        for column in range(len(labels)):
-            totals[np.uint32(labels[column])] += weights[column] * distances[column]
+        for cluster in range(len(ends) - 1):
+            distances = strip[row, ends[cluster] : ends[cluster + 1]]
+            shares = weights[ends[cluster] : ends[cluster + 1]]
+            total = 0.0
+            for column in range(len(distances)):
+                total += shares[column] * distances[column]
+            sums[row, cluster] += total
 
 
 @kernel()

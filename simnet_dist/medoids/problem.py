@@ -32,6 +32,7 @@ class TooFewRowsError(InputError):
             "is only 1 distinct row" if available == 1 else f"are only {available:,} distinct rows"
         )
         super().__init__(f"Cannot make {k:,} clusters: there {rows}{rule}. {remedy}")
+        self.available = available
         self._arguments = (k, available, min_coverage)
 
     def __reduce__(self) -> tuple[type, tuple[int, int, float]]:
@@ -60,7 +61,7 @@ class Problem:
         return self.population.size
 
     def with_coverage(self, min_coverage: float | str, executor: Executor) -> "Problem":
-        """ "auto" asks for AUTO_COVERAGE, or for a typical row's coverage if that is lower."""
+        """With "auto", ask for AUTO_COVERAGE, or for the median coverage if that is lower."""
         if not isinstance(min_coverage, str):
             return replace(self, min_coverage=float(min_coverage))
         count = self.n_rows if self.n_rows <= BLOCK_ROWS else _COVERAGE_SAMPLE
@@ -136,9 +137,8 @@ def nearest_medoids(
     for places, strip in source.strips(points, medoids):
         labels[places] = nearest = strip.argmin(axis=1)
         distances[places] = strip[np.arange(len(strip)), nearest]
-    tied = np.flatnonzero((distances == 0) & (points.rows >= 0))
-    _, at, own = np.intersect1d(points.rows[tied], medoids.rows, return_indices=True)
-    labels[tied[at]] = own
+    rows, places, own = np.intersect1d(points.rows, medoids.rows, return_indices=True)
+    labels[places[rows >= 0]] = own[rows >= 0]
     return labels, distances
 
 

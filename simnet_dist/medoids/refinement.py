@@ -15,11 +15,12 @@ from simnet_dist.compute.seeds import stream
 from simnet_dist.medoids import kernels
 from simnet_dist.medoids.points import Points, SharedPoints
 from simnet_dist.medoids.problem import Problem, nearest_medoids
-from simnet_dist.medoids.sources import Distances, cut
+from simnet_dist.medoids.sources import Distances
 from simnet_dist.medoids.swaps import Candidates, MedoidSet
-from simnet_dist.store.arrays import row_blocks
+from simnet_dist.store.arrays import BLOCK_ROWS, row_blocks
 
 _MOST_BLOCKS_PER_TASK = 8
+_COPIES = 4  # of its rows that a screening task holds at worst
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Budget:
     judges: int
     panel: int  # judges that screen the rows of one cluster
     shortlist: int  # rows per cluster and kind of swap
+    strays: int  # poorly served judges that are tried too
     rounds: int
     rows_per_round: int
     least_gain: float  # share of the loss that a round must save for another to follow
@@ -39,7 +41,8 @@ class Budget:
         return cls(
             judges=int(min(max(wanted, 4 * k), affordable)),
             panel=max(32, round(400 * scale)),
-            shortlist=max(1, 200 // k),
+            shortlist=max(2, 200 // k),
+            strays=round(max(200, 1.5 * k) * scale),
             rounds=max(1, round(6 * scale)),
             rows_per_round=round(500_000 * scale),
             least_gain=0.001 / effort,
@@ -66,24 +69,26 @@ class Shortlist:
     clusters: np.ndarray
     scores: np.ndarray  # (rows, 2)
 
-    @classmethod
-    def best(cls, parts: list["Shortlist"], size: int) -> "Shortlist":
+    def best(self, size: int) -> "Shortlist":
         """The best rows by each score in each cluster, however the rows were divided."""
-        points = Points.join([part.points for part in parts])
-        clusters = np.concatenate([part.clusters for part in parts])
-        scores = np.concatenate([part.scores for part in parts])
-        kept = np.unique(
-            np.concatenate([_lowest(points.rows, clusters, score, size) for score in scores.T])
+        lowest = (_lowest(self.points.rows, self.clusters, score, size) for score in self.scores.T)
+        kept = np.union1d(*lowest)
+        return Shortlist(self.points[kept], self.clusters[kept], self.scores[kept])
+
+    @classmethod
+    def join(cls, parts: list["Shortlist"]) -> "Shortlist":
+        return cls(
+            Points.join([part.points for part in parts]),
+            np.concatenate([part.clusters for part in parts]),
+            np.concatenate([part.scores for part in parts]),
         )
-        return cls(points[kept], clusters[kept], scores[kept])
 
 
 def refine(
-    problem: Problem, starts: list[Points], effort: float, seed: int, executor: Executor
+    problem: Problem, starts: list[Points], budget: Budget, seed: int, executor: Executor
 ) -> tuple[Points, int]:
     """Better medoids than any of `starts`, and the number of rounds that they took."""
-    source, k = problem.source, len(starts[0])
-    budget = Budget.plan(k, effort)
+    source = problem.source
     judges = _draw_judges(problem, starts[0], budget.judges, seed, executor)
     shared_judges = SharedPoints.share(judges, executor)
     current, medoids = _combine(source, starts, judges, executor)
@@ -93,7 +98,7 @@ def refine(
         before = current.loss
         panels = Panels(shared_judges, medoids, *_seat(current, budget.panel, generator))
         screened = _screen(problem, panels, budget, rounds, executor)
-        strays = _poorly_served(problem, judges, current, budget.shortlist * k // 2, generator)
+        strays = _poorly_served(problem, judges, current, budget.strays, generator)
         medoids = _try(source, current, medoids, [screened, strays], judges, executor)
         rounds += 1
         if before - current.loss < budget.least_gain * before:
@@ -182,17 +187,21 @@ def _screen(
     """A large table's blocks take turns, so that a round sees all parts of a sorted file."""
     turns = min(-(-problem.n_rows // budget.rows_per_round), budget.rounds)
     blocks = row_blocks(problem.n_rows)[round_index % turns :: turns]
-    per_task = int(np.clip(len(blocks) // (2 * executor.n_threads), 1, _MOST_BLOCKS_PER_TASK))
+    # A task pays for each cluster, so there are as few as keep all workers equally busy.
+    block_bytes = _COPIES * BLOCK_ROWS * 8 * (panels.medoids.values.shape[1] + 8)
+    per_task = int(np.clip(executor.task_memory // block_bytes, 1, _MOST_BLOCKS_PER_TASK))
+    waves = -(-len(blocks) // (per_task * executor.n_threads))
+    shares = np.array_split(blocks, min(len(blocks), waves * executor.n_threads))
     results = executor.map(
         partial(_screen_blocks, problem, panels, budget.shortlist),
-        [blocks[places] for places in cut(len(blocks), per_task)],
+        [share.tolist() for share in shares],
         label=f"Improving medoids, round {round_index + 1}",
         unit="rows",
         size=lambda batch: sum(stop - start for start, stop in batch),
     )
     best: list[Shortlist] = []
     for result in results:
-        best = [Shortlist.best(best + result, budget.shortlist)] if result else best
+        best = [Shortlist.join(best + result).best(budget.shortlist)] if result else best
     return best[0].points if best else panels.medoids[:0]
 
 
@@ -200,14 +209,14 @@ def _screen_blocks(
     problem: Problem, panels: Panels, size: int, blocks: list[tuple[int, int]]
 ) -> list[Shortlist]:
     points = Points.join([problem.population.read(*block) for block in blocks])
-    points = points[problem.may_be_medoids(points)]
+    points = points[problem.may_be_medoids(points) & ~np.isin(points.rows, panels.medoids.rows)]
     if not len(points):
         return []
     judges = panels.judges.read()
     seated = judges[np.unique(panels.seats[:, 0]).astype(np.int64)]
     needed = Points.join([seated, panels.medoids]).unique()
     return [
-        Shortlist.best([_score(window, piece, judges, panels)], size)
+        _score(window, piece, judges, panels).best(size)
         for piece, window in problem.source.windows(points, needed)
     ]
 

@@ -12,7 +12,7 @@ from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.medoids import swaps
 from simnet_dist.medoids.points import Points
 from simnet_dist.medoids.problem import Problem, TooFewRowsError
-from simnet_dist.medoids.refinement import refine
+from simnet_dist.medoids.refinement import Budget, refine
 from simnet_dist.medoids.samples import Solution, Solver, solve_samples, solve_whole
 from simnet_dist.medoids.sources import Distances
 from simnet_dist.store.arrays import RowArray
@@ -86,7 +86,7 @@ def find_medoids(
     return Medoids(medoids.rows, float(problem.losses([medoids], executor)[0]))
 
 
-def search(problem: Problem, k: int, settings: Settings, seed: int, executor: Executor) -> Solution:
+def search(problem: Problem, k: Any, settings: Settings, seed: int, executor: Executor) -> Solution:
     check_count("The number of clusters", k, 1)
     k = int(k)
     if k > problem.n_rows:
@@ -110,7 +110,7 @@ def search(problem: Problem, k: int, settings: Settings, seed: int, executor: Ex
 
 def whole_solver(settings: Settings, n_rows: int) -> Solver:
     """What "auto" runs on a small table. The smaller it is, the more starts it can afford."""
-    starts = np.clip((WHOLE_ROWS / n_rows) ** 2 * 2, 3, 10)
+    starts = np.clip((WHOLE_ROWS / n_rows) ** 2 / 2, 3, 10)
     return settings.solver(is_eager=True, starts=settings.times_effort(starts))
 
 
@@ -148,10 +148,11 @@ def _auto(problem: Problem, k: int, settings: Settings, seed: int, executor: Exe
     starts = [s.medoids for s in solve_samples(problem, samples, k, solver, seed, executor)]
     if settings.max_iter == 0:
         return Solution(starts[0], 0)
-    medoids, rounds = refine(problem, starts, settings.effort, seed, executor)
-    if problem.n_rows <= settings.full_pass_rows and settings.effort >= 1:
-        medoids = _full_passes(problem, medoids, settings, executor)
-    return Solution(medoids, rounds)
+    budget = Budget.plan(k, settings.effort)
+    if problem.n_rows > settings.full_pass_rows or settings.effort < 1:
+        return Solution(*refine(problem, starts, budget, seed, executor))
+    medoids, rounds = refine(problem, starts, replace(budget, rounds=2), seed, executor)
+    return Solution(_full_passes(problem, medoids, settings, executor), rounds)
 
 
 def _full_passes(
@@ -162,5 +163,5 @@ def _full_passes(
     table = problem.source.matrix(medoids, points, executor)
     current = swaps.MedoidSet(medoids.rows, table, points.weights)
     candidates = swaps.Candidates(problem.source, allowed, points, executor)
-    current.swap_eagerly(candidates, settings.times_effort(2), 0.005 / settings.effort)
+    current.swap_eagerly(candidates, settings.times_effort(3), 0.01 / settings.effort)
     return points[np.sort(current.rows)]

@@ -148,7 +148,13 @@ class ArrayDistances(Distances):
         return len(self.array)
 
     def towards(self, columns: Points) -> Measure:
-        return lambda rows: _defined(self.array[np.ix_(rows.rows, columns.rows)])
+        def measure(rows: Points) -> np.ndarray:
+            if 8 * len(columns) < self.n_rows:
+                return _defined(self.array[np.ix_(rows.rows, columns.rows)])
+            strips = (self.array[rows.rows[places]] for places in cut(len(rows), 64))
+            return _defined(np.concatenate([s.take(columns.rows, axis=1) for s in strips]))
+
+        return measure
 
 
 @dataclass(frozen=True, eq=False)

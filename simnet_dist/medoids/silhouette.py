@@ -1,0 +1,140 @@
+"""Silhouettes without the matrix: exact by tiles, or sampled with an interval.
+
+From Rousseeuw, "Silhouettes: a graphical aid to the interpretation and validation of cluster
+analysis". With row weights, every mean is a weighted mean.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.seeds import stream
+from simnet_dist.medoids import kernels
+from simnet_dist.medoids.partition import Members, Partition
+from simnet_dist.medoids.points import Points, SharedPoints
+from simnet_dist.medoids.sources import Distances, cut
+from simnet_dist.store.arrays import RowArray, row_blocks
+
+EXACT_ROWS = 20_000
+SAMPLED_ROWS = 2_000
+_Z_95 = 1.96
+_EXACT_ROWS_PER_TASK = 2048
+_SAMPLED_ROWS_PER_TASK = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Silhouette:
+    """The mean silhouette, with a 95% interval that has no width where it is exact."""
+
+    mean: float
+    low: float
+    high: float
+    rows: int  # that were scored
+    exact: bool
+    by_cluster: np.ndarray  # NaN for a cluster of which no row was scored
+
+
+@dataclass(frozen=True, eq=False)
+class _Labelled:
+    points: SharedPoints
+    labels: RowArray
+
+    @classmethod
+    def share(cls, members: Members, executor: Executor) -> "_Labelled":
+        return cls(SharedPoints.share(members.points, executor), executor.share(members.labels))
+
+    def read(self, start: int, stop: int) -> tuple[Points, np.ndarray]:
+        return self.points.read(start, stop), self.labels.read(start, stop)
+
+
+def exact_silhouette(partition: Partition, executor: Executor) -> Silhouette:
+    """Every row against every row."""
+    everyone = _Labelled(partition.problem.population, partition.labels)
+    totals = _totals(partition, everyone, everyone, _EXACT_ROWS_PER_TASK, executor)
+    return summarise(totals, everyone.points.size, None)
+
+
+def sampled_silhouette(
+    partition: Partition, members: Members, size: int, seed: int, executor: Executor
+) -> Silhouette:
+    """`size` random rows against `members`, the partition's own sample."""
+    scored = members.draw(size, stream(seed, "silhouette"))
+    sides = (_Labelled.share(side, executor) for side in (scored, members))
+    totals = _totals(partition, *sides, _SAMPLED_ROWS_PER_TASK, executor)
+    # The scored rows come from a sample, whose own error adds to theirs.
+    is_whole = len(members) == partition.problem.n_rows
+    return summarise(totals, len(scored), 1 / size + (0 if is_whole else 1 / len(members)))
+
+
+def summarise(totals: np.ndarray, n_rows: int, variance_share: float | None) -> Silhouette:
+    """`variance_share` turns the rows' variance into that of their mean; None if it is exact."""
+    mass, first, second = totals.sum(axis=1)
+    mean = float(first / mass)
+    margin = _Z_95 * (max(second / mass - mean**2, 0) * (variance_share or 0)) ** 0.5
+    with np.errstate(invalid="ignore"):
+        by_cluster = totals[1] / totals[0]
+    low, high = max(mean - float(margin), -1.0), min(mean + float(margin), 1.0)
+    return Silhouette(mean, low, high, n_rows, variance_share is None, by_cluster)
+
+
+def score_rows(
+    source: Distances,
+    points: Points,
+    labels: np.ndarray,
+    references: Iterable[tuple[Points, np.ndarray]],
+    k: int,
+) -> np.ndarray:
+    """Per cluster, the weighted sums of the points' silhouettes to the powers 0, 1 and 2.
+
+    Each point must be among the labelled `references`.
+    """
+    sums, masses, own = np.zeros((len(points), k)), np.zeros(k), np.zeros(len(points))
+    for others, their_labels in references:
+        order = np.argsort(their_labels, kind="stable")
+        others, ends = others[order], np.searchsorted(their_labels[order], np.arange(k + 1))
+        for places, strip in source.strips(points, others):
+            kernels.add_cluster_sums(strip, ends, others.weights, sums[places])
+        masses += np.bincount(their_labels[order], others.weights, k)
+        _, here, there = np.intersect1d(points.rows, others.rows, True, return_indices=True)
+        own[here] = others.weights[there]
+    values = _silhouettes(sums, masses, labels, own)
+    return np.array([np.bincount(labels, points.weights * values**p, k) for p in range(3)])
+
+
+def _silhouettes(
+    sums: np.ndarray, masses: np.ndarray, labels: np.ndarray, own_weights: np.ndarray
+) -> np.ndarray:
+    """0 for a row that is alone in its cluster, or has no other cluster."""
+    each = np.arange(len(labels))
+    company = masses[labels] - own_weights
+    with np.errstate(divide="ignore", invalid="ignore"):
+        inside = sums[each, labels] / company
+        means = np.where(masses > 0, sums / masses, np.inf)
+        means[each, labels] = np.inf
+        outside = means.min(axis=1)
+        values = (outside - inside) / np.maximum(inside, outside)
+    return np.where((company > 0) & np.isfinite(values), values, 0.0)
+
+
+def _totals(
+    partition: Partition, scored: _Labelled, references: _Labelled, step: int, executor: Executor
+) -> np.ndarray:
+    k = len(partition.medoids)
+    results = executor.map(
+        partial(_score_span, partition.problem.source, scored, references, k),
+        cut(scored.points.size, step),
+        label="Silhouettes",
+        unit="rows",
+        size=lambda span: span.stop - span.start,
+    )
+    return sum(results, np.zeros((3, k)))
+
+
+def _score_span(
+    source: Distances, scored: _Labelled, references: _Labelled, k: int, span: slice
+) -> np.ndarray:
+    blocks = (references.read(*block) for block in row_blocks(references.points.size))
+    return score_rows(source, *scored.read(span.start, span.stop), blocks, k)

@@ -1,0 +1,203 @@
+"""The clustering stage: `clusters.parquet`, `medoids.csv`, and a model that assigns new rows."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.seeds import stream
+from simnet_dist.errors import InputError
+from simnet_dist.gower.metric import GowerMetric
+from simnet_dist.ingest.sampling import gather
+from simnet_dist.medoids import own_matrix, profiles, silhouette
+from simnet_dist.medoids.clustering import Clustering, cluster_rows
+from simnet_dist.medoids.estimator import KMedoids
+from simnet_dist.medoids.partition import Members, Partition
+from simnet_dist.medoids.problem import Problem, TooFewRowsError
+from simnet_dist.medoids.sources import Distances, StoredDistances, TableDistances
+from simnet_dist.stages.job import Job, Metrics
+from simnet_dist.stages.options.clusters import ClusterOptions
+from simnet_dist.store import files, output
+from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
+from simnet_dist.store.matrix import StoredMatrix
+from simnet_dist.store.table import Table
+from simnet_dist.table.decode import decode
+
+_MOST_PROFILES = 200
+_PLOTTED_ROWS = 1_000
+
+
+def cluster(job: Job, options: ClusterOptions) -> Metrics:
+    """Cluster all rows of the table. The metrics are:
+
+    - `rows`, `k`, `method`, and `distances`: "computed", "stored" or "own";
+    - `loss` and `mean_distance`: the weighted sum and mean of the distances to the medoids;
+    - `silhouette`: `mean`, the interval `low` to `high`, the `rows` scored, and `exact`;
+    - `curve`: with k "auto", each `k` tried, its `silhouette`, `low`, `high` and `mean_distance`;
+    - `clusters`: the 200 largest, each with `cluster`, `row`, `size`, `share`, `mean_distance`,
+      `max_distance`, `silhouette`, the `medoid`'s values, and the `columns` that set it apart;
+    - `sample`: the `rows` and `clusters` of up to 1,000 random rows, by cluster and distance.
+    """
+    table, executor = job.table, job.executor
+    model = _unfitted_model(options, job.seed)
+    metric = GowerMetric(table.schema)
+    source, origin = _source(job, options, TableDistances(table.values, metric))
+    problem = Problem.create(source, table.weight, executor)
+    clustering = cluster_rows(problem, options.k, model._settings(), job.seed, executor)
+    partition = clustering.partition
+    originals = decode(table.schema, partition.medoids.values)
+    _write_rows(job, partition)
+    _write_medoids(job, partition, originals)
+    job.save_model(_fitted(model, clustering, table))
+
+    members = partition.sample(job.seed, executor)
+    found = _silhouette(partition, members, job)
+    return files.plain(
+        {
+            "rows": table.n_rows,
+            "k": len(partition.medoids),
+            "method": options.method,
+            "distances": origin,
+            "loss": partition.loss,
+            "mean_distance": partition.loss / partition.masses.sum(),
+            "silhouette": {n: getattr(found, n) for n in ("mean", "low", "high", "rows", "exact")},
+            "curve": clustering.curve,
+            "clusters": _profiles(job, metric, partition, members, originals, found.by_cluster),
+            "sample": _plotted_rows(members, job.seed),
+        }
+    )
+
+
+def check_clusters(table: Table, options: ClusterOptions, executor: Executor) -> None:
+    """Refuse a matrix of the wrong size, or more clusters than there are distinct rows."""
+    if options.distances:
+        size = StoredMatrix.open(options.distances).n_rows
+        if size != table.n_rows:
+            raise InputError(
+                f"{options.distances} has {size:,} rows, but the table has {table.n_rows:,}. "
+                "Give a matrix with one row and one column for each row of the table."
+            )
+    k = 1 if options.k == "auto" else options.k
+    available = table.n_rows if options.distances else _count_distinct(table, k, executor)
+    if available < k:
+        raise TooFewRowsError(k, available)
+
+
+def _count_distinct(table: Table, enough: int, executor: Executor) -> int:
+    """Counting stops at `enough`, which the first block nearly always holds."""
+    columns = table.schema.inputs
+    is_used = np.repeat([c.weight > 0 for c in columns], [c.width for c in columns])
+    is_used |= table.schema.similarity is not None
+    task = partial(_distinct_rows, table.values, table.weight, is_used, enough)
+    seen = task(0, BLOCK_ROWS)
+    if len(seen) < enough and table.n_rows > BLOCK_ROWS:
+        for found in executor.map_blocks(task, table.n_rows):
+            if len(seen := seen | found) >= enough:
+                break
+    return len(seen)
+
+
+def _distinct_rows(
+    values: RowArray, weights: RowArray | None, is_used: np.ndarray, most: int, *span: int
+) -> set[bytes]:
+    rows = values.read(*span)[:, is_used]
+    rows = rows if weights is None else rows[weights.read(*span) > 0]
+    canonical = np.where(np.isnan(rows), np.nan, rows + 0.0)  # one NaN, and no -0.0
+    return set(sorted({row.tobytes() for row in canonical})[:most])
+
+
+def _unfitted_model(options: ClusterOptions, seed: int) -> KMedoids:
+    # Gaps in the table say nothing about the user's own distances, unless they ask.
+    ignores_gaps = options.distances and options.min_coverage == "auto"
+    return KMedoids(
+        options.k,
+        metric="precomputed" if options.distances else None,
+        method=options.method,
+        effort=options.effort,
+        min_coverage=0.0 if ignores_gaps else options.min_coverage,
+        random_state=seed,
+    )
+
+
+def _fitted(model: KMedoids, clustering: Clustering, table: Table) -> KMedoids:
+    model._adopt(clustering)
+    if model.metric is None:
+        model.schema_ = table.schema
+    else:
+        model.n_features_in_ = table.n_rows
+    return model
+
+
+def _source(job: Job, options: ClusterOptions, computed: TableDistances) -> tuple[Distances, str]:
+    if options.distances:
+        return own_matrix.stored_distances(options.distances, job.executor, computed), "own"
+    if job.matrix_url is None:
+        return computed, "computed"
+    store, schema = StoredMatrix.open(job.matrix_url), job.table.schema
+    is_compiled = not any(owner.similarity for owner in (schema, *schema.inputs))
+    return StoredDistances(store, computed, is_compiled and store.is_exact), "stored"
+
+
+def _write_rows(job: Job, partition: Partition) -> None:
+    table = job.table
+    arrays = {"cluster": partition.labels, "distance": partition.distances}
+    if table.ids is not None and table.schema.id_column:
+        arrays[output.free_name(table.schema.id_column, ["row", *arrays])] = table.ids
+    task = partial(_read_columns, arrays)
+    blocks = job.executor.map_blocks(task, table.n_rows, label="Writing clusters")
+    output.write_rows(job.url("clusters.parquet"), blocks)
+
+
+def _read_columns(arrays: dict[str, RowArray], start: int, stop: int) -> dict[str, np.ndarray]:
+    return {"row": np.arange(start, stop)} | {n: a.read(start, stop) for n, a in arrays.items()}
+
+
+def _write_medoids(job: Job, partition: Partition, originals: pd.DataFrame) -> None:
+    table = job.table
+    frame = profiles.measure_clusters(partition)[["cluster", "row", "size"]]
+    theirs: dict[str, Any] = dict(originals.reset_index(drop=True).items())
+    if table.ids is not None and table.schema.id_column:
+        ids = gather(table.ids, partition.medoids.rows, job.executor)
+        theirs = {table.schema.id_column: ids, **theirs}
+    names = {
+        name: output.free_name(name, [*frame, *(theirs if name in frame else ())])
+        for name in theirs
+    }
+    renamed = pd.DataFrame({names[name]: values for name, values in theirs.items()})
+    both = pd.concat([frame, renamed], axis=1)
+    output.write_rows(job.url("medoids.csv"), [both], exact_csv=job.exact_csv)
+
+
+def _silhouette(partition: Partition, members: Members, job: Job) -> silhouette.Silhouette:
+    if partition.problem.n_rows <= silhouette.EXACT_ROWS:
+        return silhouette.exact_silhouette(partition, job.executor)
+    size = silhouette.SAMPLED_ROWS
+    return silhouette.sampled_silhouette(partition, members, size, job.seed, job.executor)
+
+
+def _profiles(
+    job: Job,
+    metric: GowerMetric,
+    partition: Partition,
+    members: Members,
+    originals: pd.DataFrame,
+    silhouettes: np.ndarray,
+) -> list[dict[str, Any]]:
+    frame = profiles.measure_clusters(partition).assign(silhouette=silhouettes)
+    cards = frame.nlargest(_MOST_PROFILES, "size").sort_index().to_dict("records")
+    for card in cards:
+        index = card["cluster"]
+        card["medoid"] = {n: profiles.plain_value(v.iloc[index]) for n, v in originals.items()}
+        card["columns"] = profiles.distinctive_columns(
+            job.table.schema, metric, partition.medoids.values[index], members, index, job.seed
+        )
+    return cards
+
+
+def _plotted_rows(members: Members, seed: int) -> dict[str, np.ndarray]:
+    odds = members.points.weights / stream(seed, "plot").exponential(size=len(members))
+    drawn = members[np.sort(np.argsort(-odds)[:_PLOTTED_ROWS])]
+    drawn = drawn[np.lexsort((drawn.distances, drawn.labels))]
+    return {"rows": drawn.points.rows, "clusters": drawn.labels}
