@@ -51,7 +51,7 @@ class Curvature:
             floor = np.sort(curvature)[:-most_rows].mean()
         rows = np.sort(np.argsort(-curvature, kind="stable")[:most_rows])
         rows = rows[curvature[rows] > floor]
-        hessian = self._gram(rows, curvature[rows] - floor)
+        hessian = weighted_gram(self._features, rows, curvature[rows] - floor)
         if floor:
             hessian += floor * self._plain_gram
         hessian[:-1, :-1] += ridge
@@ -59,19 +59,22 @@ class Curvature:
 
     @cached_property
     def _plain_gram(self) -> np.ndarray:
-        return self._gram(np.arange(len(self._features)), np.ones(len(self._features)))
+        n_rows = len(self._features)
+        return weighted_gram(self._features, np.arange(n_rows), np.ones(n_rows))
 
-    def _gram(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        size = self._features.shape[1] + 1
-        gram = np.zeros((size, size))
-        for first in range(0, len(rows), _CHUNK_ROWS):
-            chunk = slice(first, first + _CHUNK_ROWS)
-            roots = np.sqrt(weights[chunk])
-            scaled = np.empty((len(roots), size))
-            np.multiply(self._features[rows[chunk]], roots[:, None], out=scaled[:, :-1])
-            scaled[:, -1] = roots
-            gram += scaled.T @ scaled
-        return gram
+
+def weighted_gram(features: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """X' diag(weights) X, where X is the given rows with a last column of ones."""
+    size = features.shape[1] + 1
+    gram = np.zeros((size, size))
+    for first in range(0, len(rows), _CHUNK_ROWS):
+        chunk = slice(first, first + _CHUNK_ROWS)
+        roots = np.sqrt(weights[chunk])
+        scaled = np.empty((len(roots), size))
+        np.multiply(features[rows[chunk]], roots[:, None], out=scaled[:, :-1])
+        scaled[:, -1] = roots
+        gram += scaled.T @ scaled
+    return gram
 
 
 def affine(features: np.ndarray, coefficients: np.ndarray, intercept: np.ndarray) -> np.ndarray:

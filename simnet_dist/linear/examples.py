@@ -26,6 +26,7 @@ class Examples:
     n_classes: int
     weight: RowArray | None = None
     class_weights: np.ndarray | None = None
+    class_of_code: np.ndarray | None = None  # where the target's codes are not the class numbers
     featurise: Callable[[np.ndarray], np.ndarray] = np.asarray
     # None keeps the work in the caller: for features that are in memory already.
     executor: Executor | None = None
@@ -49,6 +50,8 @@ class Examples:
         target = self.target.read(start, stop)
         weights = (~np.isnan(target)).astype(float)
         classes = np.nan_to_num(target).astype(np.intp)
+        if self.class_of_code is not None:
+            classes = self.class_of_code[classes].clip(0)
         if self.weight is not None:
             weights *= self.weight.read(start, stop)
         if self.class_weights is not None:

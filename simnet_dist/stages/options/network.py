@@ -19,7 +19,7 @@ class NetworkOptions(Options):
     selector: Literal["spanning", "pam", "pam_rows", "per_class", "glvq", "random"] | None = Field(
         None, description="How the prototypes are picked among the learning rows."
     )
-    column_weights: Literal["auto", "given", "information", "neighbors"] | None = Field(
+    column_weights: Literal["auto", "given", "information", "evidence"] | None = Field(
         None, description="Keep the schema's column weights, or learn them from the labels."
     )
     scaling: Literal["auto", "given", "rank"] | None = Field(

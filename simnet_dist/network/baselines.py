@@ -1,0 +1,31 @@
+"""The classifiers that a network has to beat."""
+
+import numpy as np
+
+from simnet_dist.linear.encoding import Encoding
+from simnet_dist.linear.heads import LinearHead
+from simnet_dist.network.evaluation import Classifier
+from simnet_dist.network.readout import Readout
+from simnet_dist.network.training import Training
+
+
+def majority(training: Training) -> Classifier:
+    """The classes' shares of the learning rows as probabilities, whatever the row."""
+    assert training.labels is not None
+    odds = np.log(training.labels.counts)
+    intercept = np.diff(odds) if len(odds) == 2 else odds
+    return Classifier(_no_features, LinearHead(np.zeros((0, len(intercept))), intercept))
+
+
+def one_hot(training: Training) -> Classifier:
+    """Logistic regression with C = 1 on dummy-coded categories and standardised numbers."""
+    sample = training.sample
+    encoding = Encoding.from_values(training.table.schema, sample.values)
+    features = encoding.transform(sample.values, np.float32)
+    readout = Readout("logistic", features, sample, np.eye(encoding.n_features), training.seed)
+    head = training.fit_on_all_rows(readout, 1.0, encoding.transform, "Training the baseline")
+    return Classifier(encoding.transform, head)
+
+
+def _no_features(values: np.ndarray) -> np.ndarray:
+    return values[:, :0]

@@ -1,0 +1,217 @@
+"""Compare the paper's treatments and learners on any table, one task per split and treatment."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simnet_dist.compute.executor import Executor, ThreadExecutor
+from simnet_dist.compute.seeds import resolve_seed, stream
+from simnet_dist.errors import InputError
+from simnet_dist.gower.fitting import refit_schema
+from simnet_dist.linear.losses import predicted_classes
+from simnet_dist.medoids.search import check_count
+from simnet_dist.network import treatments
+from simnet_dist.network.labels import Labels, read_labelled
+from simnet_dist.network.layer import SimilarityLayer
+from simnet_dist.network.other_heads import standardisation
+from simnet_dist.network.readout import Readout
+from simnet_dist.network.sample import Sample, draw_sample
+from simnet_dist.network.settings import Settings
+from simnet_dist.network.similarity import without_levels
+from simnet_dist.network.training import check_row_limit
+from simnet_dist.store.arrays import RowArray
+from simnet_dist.store.table import Table
+from simnet_dist.table.schema import Schema
+
+# From standardised learning features, their rows, test features and a seed: the test classes.
+Learner = Callable[[np.ndarray, Sample, np.ndarray, int], np.ndarray]
+
+LEARNERS = ("logistic", "lda", "linear_svm", "rbf_svm")
+_MOST_ROWS = 5_000
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One treatment of one split."""
+
+    treatment: str
+    schema: Schema  # fitted on the learning rows
+    values: RowArray  # encoded rows, or for "raw" their numbers
+    classes: np.ndarray
+    weights: np.ndarray
+    learning: np.ndarray
+    test: np.ndarray
+    seed: int
+    selector: str = "pam"
+
+
+def compare_treatments(
+    X: Any,
+    y: Any,
+    *,
+    metric: Any = None,
+    learners: Sequence[Any] = LEARNERS,
+    n_splits: int = 10,
+    test_size: float = 0.25,
+    max_rows: int = _MOST_ROWS,
+    random_state: Any = None,
+    n_jobs: int | None = None,
+    client: Any = None,
+    work_dir: Any = None,
+) -> pd.DataFrame:
+    """Test errors of the three treatments of Belanche's paper, over stratified random splits.
+
+    "raw" reads every column as a number and gaps as 0. "std" imputes gaps by chained equations
+    and dummy-codes categories. "sim" takes similarities to the prototypes of the preset "paper".
+    Ranges, imputations, prototypes and scales come from each split's learning rows alone.
+
+    Parameters
+    ----------
+    X, y
+        As for `SimilarityNetworkClassifier.fit`.
+    metric : Gower, optional
+        Declares the column types, and defines the similarity.
+    learners
+        Names of heads, or scikit-learn classifiers. They see standardised features. The logistic
+        head and the SVMs have C = 1, and LDA has no penalty.
+    n_splits, test_size
+        The number of splits, and the share of the rows that each tests on.
+    max_rows
+        A larger table is compared on a stratified sample of this size.
+    random_state, n_jobs, client, work_dir
+        As for the estimators.
+
+    Returns
+    -------
+    DataFrame
+        The `error` for each `split`, `treatment` and `learner`.
+    """
+    check_count("n_splits", n_splits, 1)
+    check_count("max_rows", max_rows, 4)
+    if not 0 < test_size < 1:
+        raise InputError(f"test_size must be a share above 0 and below 1, not {test_size!r}.")
+    named, seed = name_learners(learners), resolve_seed(random_state)
+    layer = SimilarityLayer(metric, n_jobs=n_jobs, client=client, work_dir=work_dir)
+    with layer._executor() as executor:
+        X = layer._checked(X, reset=True)
+        table, labels = read_labelled(X, y, layer._declared(), executor)
+        sample = draw_sample(table, labels, max_rows, seed, executor)
+        n_test = max(round(test_size * len(sample)), 1)
+        for learner in learners:
+            check_row_limit(learner, len(sample) - n_test)
+        splits = [random_split(sample.classes, n_test, seed, index) for index in range(n_splits)]
+        return _compare(table.schema, sample, splits, named, seed, executor)
+
+
+def compare_on_split(
+    learning: Table, test: Table, labels: Labels, seed: int, executor: Executor
+) -> list[dict[str, Any]]:
+    """The same for one given split, with at most a sample of each side."""
+    sides = (
+        (labels.recounted(learning, executor), learning),
+        (labels.recounted(test, executor), test),
+    )
+    parts = [draw_sample(table, found, _MOST_ROWS, seed, executor) for found, table in sides]
+    fields = zip(*((p.rows, p.values, p.classes, p.weights) for p in parts), strict=True)
+    rows, values, classes, weights = map(np.concatenate, fields)
+    sample = Sample(rows, values, classes, weights, len(labels.names))
+    split = np.arange(len(parts[0])), np.arange(len(parts[0]), len(sample))
+    errors = _compare(test.schema, sample, [split], name_learners(LEARNERS), seed, executor)
+    return errors.drop(columns="split").to_dict("records")
+
+
+def name_learners(learners: Iterable[Any]) -> dict[str, Learner]:
+    named: dict[str, Learner] = {}
+    for learner in [learners] if isinstance(learners, str) else learners:
+        Settings.resolve("paper", head=learner)
+        C = np.inf if learner == "lda" else 1.0
+        named[learner if isinstance(learner, str) else repr(learner)] = partial(learn, learner, C)
+    return named
+
+
+def learn(
+    head: Any, C: float, features: np.ndarray, sample: Sample, test: np.ndarray, seed: int
+) -> np.ndarray:
+    fitted = Readout.standardised(head, features, sample, seed).fit(C, tolerance=1e-6)
+    return predicted_classes(fitted.decide(test))
+
+
+def random_split(
+    classes: np.ndarray, n_test: int, seed: int, index: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Stratified learning and test rows. Every class keeps a learning row."""
+    generator = stream(seed, "comparison", index)
+    order = np.lexsort((generator.random(len(classes)), classes))
+    spare = order[np.diff(classes[order], prepend=-1) == 0]
+    if not len(spare):
+        raise InputError("No class has a second row to test on. Give more rows.")
+    n_test = min(n_test, len(spare))
+    test = np.sort(
+        spare[((np.arange(n_test) + generator.random()) * len(spare) / n_test).astype(int)]
+    )
+    return np.setdiff1d(order, test), test
+
+
+def fitted_on(schema: Schema, values: np.ndarray) -> Schema:
+    """With the ranges of these rows, and small enough for a task."""
+    with ThreadExecutor(1) as executor:
+        table = Table.in_memory(replace(schema, target=None), values=values)
+        return without_levels(refit_schema(table, executor))
+
+
+def run_trials(
+    trials: Sequence[Trial], learners: Mapping[str, Learner], executor: Executor
+) -> list[dict[str, float]]:
+    """Each learner's test error in each trial."""
+    return list(executor.map(partial(_run, learners), trials, label="Comparing", unit="trials"))
+
+
+def _compare(
+    schema: Schema,
+    sample: Sample,
+    splits: list[tuple[np.ndarray, np.ndarray]],
+    learners: Mapping[str, Learner],
+    seed: int,
+    executor: Executor,
+) -> pd.DataFrame:
+    encoded = executor.share(sample.values)
+    raw = executor.share(treatments.raw_numbers(schema, sample.values))
+    keys, trials = [], []
+    for index, (learning, test) in enumerate(splits):
+        fitted = fitted_on(schema, sample.values[learning])
+        rows = (sample.classes, sample.weights, learning, test)
+        for name in treatments.TREATMENTS:
+            keys.append((index, name))
+            trials.append(
+                Trial(name, fitted, raw if name == "raw" else encoded, *rows, seed + index)
+            )
+    results = zip(keys, run_trials(trials, learners, executor), strict=True)
+    lines = [(*key, *result) for key, errors in results for result in errors.items()]
+    return pd.DataFrame(lines, columns=["split", "treatment", "learner", "error"])
+
+
+def _run(learners: Mapping[str, Learner], trial: Trial) -> dict[str, float]:
+    rows, n = trial.learning, len(trial.learning)
+    features = values = trial.values.take(np.concatenate([rows, trial.test]))
+    n_classes = int(trial.classes.max()) + 1
+    learning = Sample(rows, values[:n], trial.classes[rows], trial.weights[rows], n_classes)
+    if trial.treatment == "std":
+        features = treatments.standard_features(trial.schema, values, n, trial.seed)
+    elif trial.treatment == "sim":
+        given = (trial.schema, values, learning, trial.selector, trial.seed)
+        features = treatments.similarity_features(*given)
+    centre, spread = standardisation(features[:n])
+    features = (features - centre) / spread
+    truth, weights = trial.classes[trial.test], trial.weights[trial.test]
+    return {
+        name: float(
+            np.average(
+                learner(features[:n], learning, features[n:], trial.seed) != truth, weights=weights
+            )
+        )
+        for name, learner in learners.items()
+    }

@@ -1,0 +1,90 @@
+"""What each column does in a fitted network: its importance and, if additive, its curve."""
+
+import numpy as np
+import pandas as pd
+
+from simnet_dist.compute.seeds import stream
+from simnet_dist.linear.heads import LinearHead
+from simnet_dist.network.readout import Head
+from simnet_dist.network.sample import Sample
+from simnet_dist.network.similarity import Neurons, has_own_function
+from simnet_dist.table.decode import decode_column
+from simnet_dist.table.schema import MEASURED_TYPES, Column, Schema
+
+_MOST_ROWS, _FEWEST_ROWS = 600, 40
+_COMPARISONS = 2 * 10**9  # of single cells, for all columns together
+_CURVE_POINTS = 40
+# These skip a pair by its values, which changes the weight of every other column.
+_NOT_ADDITIVE = ("asymmetric_binary", "set")
+
+# A column's encoded values, and its part of each decision value there.
+Curve = tuple[np.ndarray, np.ndarray]
+
+
+def importances(
+    schema: Schema, neurons: Neurons, head: Head, sample: Sample, seed: int
+) -> np.ndarray:
+    """Each input's share of how far the probabilities move when one input is shuffled."""
+    generator = stream(seed, "importances")
+    size = _COMPARISONS // (len(neurons.prototypes) * len(schema.inputs) ** 2)
+    if has_own_function(schema) or not isinstance(head, LinearHead):
+        size = min(size, 3 * _FEWEST_ROWS)
+    rows = sample.thinned(min(max(size, _FEWEST_ROWS), _MOST_ROWS), generator)
+    before = head.probabilities(neurons(rows.values))
+    donors = generator.choice(len(sample), len(rows), p=sample.weights / sample.weights.sum())
+    moves = np.zeros(len(schema.inputs))
+    for index, slots in enumerate(map(slice, schema.offsets, schema.offsets[1:])):
+        shuffled = rows.values.copy()
+        shuffled[:, slots] = sample.values[donors, slots]
+        after = head.probabilities(neurons(shuffled))
+        moves[index] = rows.weights @ np.abs(after - before).sum(axis=1)
+    return moves / moves.sum() if moves.any() else moves
+
+
+def curves(schema: Schema, neurons: Neurons, head: Head, sample: Sample) -> list[Curve] | None:
+    """For each input, with a mean of about 0. None unless complete rows' decisions add up so."""
+    is_additive = not neurons.similarity.rate and schema.similarity is None
+    if not is_additive or not isinstance(head, LinearHead):
+        return None
+    if any(column.type in _NOT_ADDITIVE and column.weight for column in schema.inputs):
+        return None
+    first_present = np.isnan(sample.values).argmin(axis=0)
+    complete = sample.values[first_present, np.arange(schema.width)]
+    found = []
+    for column, slot in zip(schema.inputs, schema.offsets, strict=False):
+        grid, shares = _grid(column, sample.values[:, slot], sample.weights)
+        rows = np.tile(complete, (len(grid), 1))
+        rows[:, slot] = grid
+        effects = head.decide(neurons(rows))
+        found.append((grid, effects - shares @ effects))
+    return found
+
+
+def curve_frames(
+    schema: Schema, found: list[Curve], class_names: np.ndarray
+) -> dict[str, pd.DataFrame]:
+    """Indexed by the user's values, with one column per decision value."""
+    names = class_names[1:] if len(class_names) == 2 else class_names
+    return {
+        column.name: pd.DataFrame(
+            effects, pd.Index(decode_column(column, grid[:, None]), name=column.name), names
+        )
+        for column, (grid, effects) in zip(schema.inputs, found, strict=True)
+        if len(grid)
+    }
+
+
+def _grid(column: Column, cells: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Values that the column takes, and the share of the rows that each stands for."""
+    is_present = ~np.isnan(cells) & (column.type != "set")
+    distinct, codes = np.unique(cells[is_present], return_inverse=True)
+    sizes = np.bincount(codes, weights[is_present], len(distinct)) + 1e-300
+    if len(distinct) > _CURVE_POINTS and column.type in MEASURED_TYPES:
+        places = sizes.cumsum() / sizes.sum() + np.linspace(0, 1, len(distinct))
+        steps = np.linspace(places[0], places[-1], _CURVE_POINTS)
+        kept = np.unique(np.searchsorted(places, steps).clip(0, len(distinct) - 1))
+        sizes = np.diff(sizes.cumsum()[kept], prepend=0)
+    else:
+        kept = np.sort(np.argsort(-sizes, kind="stable")[:_CURVE_POINTS])
+        sizes = sizes[kept]
+    return distinct[kept], sizes / sizes.sum()

@@ -1,0 +1,127 @@
+"""The heads that need their features in memory: an RBF SVM, and any scikit-learn classifier."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.svm import SVC
+from sklearn.utils.validation import has_fit_parameter
+
+from simnet_dist.compute.seeds import stream
+from simnet_dist.errors import InputError
+from simnet_dist.linear import losses
+from simnet_dist.linear.heads import calibrate
+from simnet_dist.network.sample import Sample
+
+_SIGEST_PAIRS = 4_000
+_KERNEL_CELLS = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class RbfHead:
+    """libsvm's one-against-one machines on standardised features, held as plain arrays."""
+
+    centre: np.ndarray
+    spread: np.ndarray
+    gamma: float
+    support: np.ndarray  # standardised, and sorted by class
+    n_support: np.ndarray
+    duals: np.ndarray
+    intercepts: np.ndarray
+    confidence: float = 1.0
+
+    @classmethod
+    def fit(cls, features: np.ndarray, sample: Sample, C: float, seed: int) -> "RbfHead":
+        centre, spread = standardisation(features)
+        scaled = (features - centre) / spread
+        gamma = sigest(scaled, stream(seed, "sigest"))
+        # libsvm drops rows of weight 0, and with them a class that has no others.
+        weights = np.maximum(sample.weights, 1e-12)
+        svm = SVC(C=min(C, 1e9), gamma=gamma, cache_size=100).fit(scaled, sample.classes, weights)
+        parts = (svm.support_vectors_, svm.n_support_, svm.dual_coef_, svm.intercept_)
+        return cls(centre, spread, gamma, *parts)
+
+    def decide(self, features: np.ndarray) -> np.ndarray:
+        step = max(_KERNEL_CELLS // len(self.support), 1)
+        firsts = range(0, len(features), step)
+        return np.vstack([self._vote(features[first : first + step]) for first in firsts])
+
+    def probabilities(self, features: np.ndarray) -> np.ndarray:
+        return losses.probabilities(self.confidence * self.decide(features))
+
+    def state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def _vote(self, features: np.ndarray) -> np.ndarray:
+        """As `SVC.decision_function`: votes, with the summed margins to break ties."""
+        kernel = rbf_kernel((features - self.centre) / self.spread, self.support, self.gamma)
+        n_classes = len(self.n_support)
+        if n_classes == 2:
+            return kernel @ self.duals.T + self.intercepts
+        ends = self.n_support.cumsum()
+        members = map(slice, ends - self.n_support, ends)
+        sums = [kernel[:, part] @ self.duals[:, part].T for part in members]
+        votes, margins = np.zeros((2, len(features), n_classes))
+        for (i, j), bias in zip(combinations(range(n_classes), 2), self.intercepts, strict=True):
+            margin = sums[i][:, j - 1] + sums[j][:, i] + bias
+            votes[:, i] += margin >= 0
+            votes[:, j] += margin < 0
+            margins[:, i] += margin
+            margins[:, j] -= margin
+        return votes + margins / (3 * (np.abs(margins) + 1))
+
+
+@dataclass(frozen=True, eq=False)
+class ForeignHead:
+    classifier: Any
+    n_classes: int
+    confidence: float = 1.0
+
+    @classmethod
+    def fit(cls, template: Any, features: np.ndarray, sample: Sample, seed: int) -> "ForeignHead":
+        classifier = clone(template)
+        if classifier.get_params().get("random_state", 0) is None:
+            classifier.set_params(random_state=seed)
+        weighting = {}
+        if np.ptp(sample.weights) > 0 and has_fit_parameter(classifier, "sample_weight"):
+            weighting["sample_weight"] = sample.weights
+        head = cls(classifier.fit(features, sample.classes, **weighting), sample.n_classes)
+        if hasattr(classifier, "predict_proba"):
+            return head
+        confidence = calibrate(head.decide(features), sample.classes, sample.weights)
+        return replace(head, confidence=confidence)
+
+    def decide(self, features: np.ndarray) -> np.ndarray:
+        if hasattr(self.classifier, "predict_proba"):
+            scores = np.log(self.classifier.predict_proba(features).astype(float).clip(1e-300))
+        elif hasattr(self.classifier, "decision_function"):
+            return self.classifier.decision_function(features).reshape(len(features), -1)
+        else:
+            scores = np.eye(self.n_classes)[self.classifier.predict(features)]
+        return np.diff(scores, axis=1) if self.n_classes == 2 else scores
+
+    def probabilities(self, features: np.ndarray) -> np.ndarray:
+        return losses.probabilities(self.confidence * self.decide(features))
+
+    def state(self) -> dict[str, Any]:
+        raise InputError(
+            f"Cannot save a network whose head is a {type(self.classifier).__name__}: models hold "
+            "only data, never pickles. Use a built-in head, or store it with a tool of your own."
+        )
+
+
+def standardisation(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's mean and standard deviation; 1 for that of a constant."""
+    spread = features.std(axis=0).astype(float)
+    return features.mean(axis=0, dtype=float), np.where(np.ptp(features, axis=0) > 0, spread, 1)
+
+
+def sigest(features: np.ndarray, generator: np.random.Generator) -> float:
+    """Caputo's RBF width: between the reciprocals of two quantiles of the squared distances."""
+    a, b = generator.integers(len(features), size=(2, _SIGEST_PAIRS))
+    squares = ((features[a] - features[b]) ** 2).sum(axis=1)
+    squares = squares[squares > 0]
+    return float(np.mean(1 / np.quantile(squares, [0.1, 0.9]))) if len(squares) else 1.0

@@ -1,0 +1,160 @@
+"""The ways to pick prototypes among real rows. Each works on a pool of bounded size."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import pdist, squareform
+from sklearn.base import clone
+
+from simnet_dist.compute.executor import ThreadExecutor
+from simnet_dist.compute.seeds import stream
+from simnet_dist.errors import InputError
+from simnet_dist.estimator import Estimator
+from simnet_dist.medoids.problem import TooFewRowsError
+from simnet_dist.medoids.search import find_medoids
+from simnet_dist.medoids.sources import ArrayDistances
+from simnet_dist.network.glvq import improve_margins
+from simnet_dist.network.sample import Sample, quotas
+from simnet_dist.network.similarity import Neurons, Similarity
+
+# Distances among the given rows of the learning table, from a stored matrix.
+Lookup = Callable[[np.ndarray], np.ndarray]
+
+_POOL_ROWS = {"spanning": 8_000, "random": 20_000, "pam_rows": 2_000}
+_MATRIX_POOL_ROWS = 4_000
+_TEXTBOOK_PAM_ROWS = 1_500
+_NOTHING_NEW = 1e-5
+
+
+def pick_prototypes(
+    sample: Sample,
+    similarity: Similarity,
+    selector: Any,
+    count: int | None,
+    seed: int,
+    lookup: Lookup | None = None,
+) -> Sample:
+    """Up to `count` distinct rows, in table order. None leaves the number to a clusterer."""
+    generator = stream(seed, "prototypes")
+    is_named = isinstance(selector, str)
+    if is_named and selector != "pam_rows":
+        sample = sample[_is_complete_enough(sample, similarity)]
+    size = _POOL_ROWS.get(selector, _MATRIX_POOL_ROWS) if is_named else _MATRIX_POOL_ROWS
+    pool = sample.thinned(size, generator)
+    if selector == "spanning":
+        places = _spanning(pool, similarity, count or 1)
+    elif selector == "random":
+        places = generator.permutation(_distinct(pool.values))[:count]
+    else:
+        distances = lookup(pool.rows) if lookup else similarity.distances(pool.values, pool.values)
+        np.fill_diagonal(distances, 0)
+        if is_named:
+            places = _by_medoids(selector, distances, pool, count or 1, seed)
+        else:
+            places = _by_clusterer(selector, distances, count, seed)
+    return pool[np.unique(places)]
+
+
+def _is_complete_enough(sample: Sample, similarity: Similarity) -> np.ndarray:
+    """A nearly empty row resembles everything, so it would make a useless prototype."""
+    coverage = similarity.metric.coverage(similarity.rows(sample.values))
+    best_of_class = np.zeros(sample.n_classes)
+    np.maximum.at(best_of_class, sample.classes, coverage)
+    return coverage >= np.minimum(np.median(coverage) * 2 / 3, best_of_class[sample.classes])
+
+
+def _distinct(values: np.ndarray) -> np.ndarray:
+    return np.sort(np.unique(np.nan_to_num(values, nan=np.inf), axis=0, return_index=True)[1])
+
+
+def _spanning(pool: Sample, similarity: Similarity, count: int) -> np.ndarray:
+    """Pivoted Cholesky: next comes the row whose similarities the others explain least.
+
+    Rare values get a prototype this way, which clustering would not spend on them.
+    """
+    candidates = _distinct(pool.values)
+    if len(candidates) <= count:
+        return candidates
+    rows = _without_gaps(similarity.rows(pool.values[candidates]))
+    towards_pool = Neurons(similarity, rows)
+    factors = np.zeros((count, len(rows)), np.float32)
+    unexplained = np.ones(len(rows))
+    chosen: list[int] = []
+    for step in range(count):
+        pivot = int(unexplained.argmax())
+        if unexplained[pivot] < _NOTHING_NEW:
+            break
+        column = towards_pool(rows[[pivot]])[0] - factors[:step, pivot] @ factors[:step]
+        # The bound holds by itself unless a user's function is no valid kernel.
+        bound = np.sqrt(unexplained.clip(0))
+        factors[step] = np.clip(column / np.sqrt(unexplained[pivot]), -bound, bound)
+        unexplained -= factors[step] ** 2
+        unexplained[pivot] = 0
+        chosen.append(pivot)
+    return candidates[chosen]
+
+
+def _without_gaps(values: np.ndarray) -> np.ndarray:
+    """Gaps make the similarities indefinite. A middle value stands in, for the choice only."""
+    filled = values.copy()
+    for cells in filled.T:
+        is_gap = np.isnan(cells)
+        if is_gap.any() and not is_gap.all():
+            cells[is_gap] = np.quantile(cells[~is_gap], 0.5, method="lower")
+    return filled
+
+
+def _by_medoids(
+    selector: str, distances: np.ndarray, pool: Sample, count: int, seed: int
+) -> np.ndarray:
+    if selector == "pam_rows":
+        distances = squareform(pdist(distances, "cityblock").astype(np.float32))
+    if selector in ("pam", "pam_rows"):
+        return _pam(distances, pool.values, count, seed)
+    sizes = np.bincount(pool.classes, minlength=pool.n_classes)
+    shares = quotas(sizes, count)
+    while shares.sum() < min(count, sizes.sum()):  # what rounding down left over
+        shares[np.argmax(np.where(shares < sizes, sizes / (shares + 1), 0))] += 1
+    picks = []
+    for label in np.flatnonzero(shares):
+        members = np.flatnonzero(pool.classes == label)
+        within = distances[np.ix_(members, members)]
+        picks.append(members[_pam(within, pool.values[members], shares[label], seed)])
+    places = np.concatenate(picks)
+    if selector == "glvq":
+        return improve_margins(distances, pool, places, stream(seed, "glvq"))
+    return places
+
+
+def _pam(distances: np.ndarray, values: np.ndarray, count: int, seed: int) -> np.ndarray:
+    distinct = _distinct(distances if len(values) < 4 * count else values)
+    if len(distinct) <= count:
+        return distinct
+    method = "pam" if len(distances) <= _TEXTBOOK_PAM_ROWS else "fasterpam"
+    with ThreadExecutor(1) as executor:
+        source = ArrayDistances(distances)
+        try:
+            return find_medoids(source, int(count), executor, seed=seed, method=method).indices
+        except TooFewRowsError:  # rows that differ only where the metric does not look
+            return _distinct(distances)[:count]
+
+
+def _by_clusterer(selector: Any, distances: np.ndarray, count: int | None, seed: int) -> np.ndarray:
+    """It gets distances if its metric is "precomputed", and else rows of similarities."""
+    clusterer = clone(selector)
+    params = clusterer.get_params()
+    metric = params.get("metric")
+    if isinstance(clusterer, Estimator) and (metric is None or isinstance(metric, Estimator)):
+        clusterer.set_params(metric=(metric := "precomputed"))
+    if count is not None and "n_clusters" in params:
+        clusterer.set_params(n_clusters=min(count, len(distances)))
+    if params.get("random_state", 0) is None:
+        clusterer.set_params(random_state=seed)
+    clusterer.fit(distances if metric == "precomputed" else 1 - distances)
+    if getattr(clusterer, "medoid_indices_", None) is None:
+        raise InputError(
+            f"The selector {type(selector).__name__} has no medoid_indices_ after fitting. "
+            "Prototypes are real rows: use a k-medoids clusterer."
+        )
+    return np.asarray(clusterer.medoid_indices_, np.intp)

@@ -1,0 +1,98 @@
+"""From a table and settings to a fitted layer and head."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from simnet_dist import progress
+from simnet_dist.compute.executor import Executor
+from simnet_dist.errors import InputError
+from simnet_dist.linear.heads import LINEAR_HEADS
+from simnet_dist.network.labels import Labels
+from simnet_dist.network.prototypes import Lookup
+from simnet_dist.network.readout import Head, Readout
+from simnet_dist.network.sample import Sample, draw_sample, sample_size
+from simnet_dist.network.search import Design, Layer, build_layer, choose_design
+from simnet_dist.network.settings import MOST_RBF_ROWS, Settings
+from simnet_dist.store.table import Table
+
+_MOST_FOREIGN_CELLS = 2**25
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The learning rows, and the sample of them that is in memory."""
+
+    table: Table
+    labels: Labels | None
+    sample: Sample
+    seed: int
+    executor: Executor
+    lookup: Lookup | None = None
+
+    @classmethod
+    def prepare(
+        cls,
+        table: Table,
+        labels: Labels | None,
+        seed: int,
+        executor: Executor,
+        lookup: Lookup | None = None,
+    ) -> "Training":
+        sample = draw_sample(table, labels, sample_size(table), seed, executor)
+        return cls(table, labels, sample, seed, executor, lookup)
+
+    @property
+    def n_rows(self) -> int:
+        return self.table.n_rows if self.labels is None else int(self.labels.counts.sum())
+
+    def fit_layer(self, settings: Settings) -> tuple[Layer, Design, list[Design]]:
+        """The layer, its design, and the designs that validation compared."""
+        given = (self.table.schema, self.sample, settings, self.n_rows, self.seed)
+        design, tried = choose_design(*given, self.executor)
+        layer = build_layer(design, *given, self.lookup)
+        wanted, found = settings.n_prototypes, len(layer.prototypes)
+        if isinstance(wanted, int) and found < wanted:
+            progress.warn(
+                f"There are {found:,} prototypes, not {wanted:,}: the other rows repeat them, "
+                "are nearly empty or add nothing."
+            )
+        return layer, design, tried
+
+    def fit_head(self, settings: Settings, layer: Layer, design: Design) -> tuple[Head, np.ndarray]:
+        """The head, and the mean similarity to each prototype."""
+        sample = self._rows_for(settings.head, len(layer.prototypes))
+        readout = Readout.on_layer(settings.head, layer.neurons, sample, settings, self.seed)
+        head = self.fit_on_all_rows(readout, design.C, layer.neurons, "Training the network")
+        means = np.einsum("i,ij->j", sample.weights / sample.weights.sum(), readout.features)
+        return readout.calibrated(head, design.confidence), means
+
+    def fit_on_all_rows(self, readout: Readout, C: float, featurise: Any, label: str) -> Head:
+        """`readout` has the sample's features. A linear head goes on from there, block by block."""
+        assert self.labels is not None
+        if len(readout.sample) == self.n_rows or readout.kind not in LINEAR_HEADS:
+            return readout.fit(C)
+        table = self.executor.share_table(replace(self.table, ids=None, origin=None))
+        rows = self.labels.examples(table, featurise, self.executor)
+        return readout.trainer.fit_all(rows, readout.penalty / C, label)
+
+    def _rows_for(self, head: Any, n_prototypes: int) -> Sample:
+        if head in LINEAR_HEADS or len(self.sample) == self.n_rows:
+            return self.sample
+        size = _MOST_FOREIGN_CELLS // max(n_prototypes, 2 * self.table.schema.width)
+        size = self.n_rows if head == "rbf_svm" else size
+        if size < self.n_rows:
+            progress.warn(
+                f"The {type(head).__name__} needs its features in memory, so it learns from "
+                f"{size:,} of the {self.n_rows:,} rows. The built-in linear heads use all."
+            )
+        return draw_sample(self.table, self.labels, size, self.seed, self.executor)
+
+
+def check_row_limit(head: Any, n_rows: int) -> None:
+    if head == "rbf_svm" and n_rows > MOST_RBF_ROWS:
+        raise InputError(
+            f"The RBF SVM takes at most {MOST_RBF_ROWS:,} learning rows, because its cost grows "
+            f"with their square; there are {n_rows:,}. Use the head 'linear_svm' or 'logistic'."
+        )

@@ -1,0 +1,116 @@
+"""Column weights learned from the labels. Both kinds are factors with mean 1."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import xlogy
+
+from simnet_dist.gower.metric import GowerMetric
+from simnet_dist.linear import losses
+from simnet_dist.linear.curvature import weighted_gram
+from simnet_dist.linear.heads import LinearHead
+from simnet_dist.network.sample import Sample
+from simnet_dist.network.similarity import Neurons
+from simnet_dist.table.schema import LABELS_PER_SLOT, Column, Schema
+
+_CODED_TYPES = ("categorical", "binary", "asymmetric_binary")
+_FLOOR = 0.1
+_LEAST_FACTOR = 0.005
+_PRIOR_DEGREES = 1.0  # a column that uses fewer degrees of freedom keeps its weight
+
+
+def information_weights(schema: Schema, sample: Sample) -> np.ndarray:
+    """The root of each column's mutual information with the class, above a floor."""
+    n_bins = int(np.clip(np.sqrt(len(sample) / sample.n_classes) / 3, 3, 12))
+    roots = np.sqrt(
+        [
+            _information(
+                _bins(column, sample.values[:, slot : slot + column.width], n_bins), sample
+            )
+            for column, slot in zip(schema.inputs, schema.offsets, strict=False)
+        ]
+    )
+    return _normalised(_normalised(roots) + _FLOOR)
+
+
+def evidence_step(
+    factors: np.ndarray,
+    schema: Schema,
+    neurons: Neurons,
+    sample: Sample,
+    features: np.ndarray,
+    head: LinearHead,
+    ridge: np.ndarray,
+) -> np.ndarray:
+    """One step of MacKay's re-estimation of the weights, for a fitted logistic head.
+
+    The penalty is a Gaussian prior to which each column adds a part. A column gains weight if
+    the fit spends more of the penalty on that part than the degrees of freedom it takes there.
+    """
+    outputs = len(head.intercept)
+    free = max(outputs - 1, 1)
+    curvature = losses.log_loss(head.decide(features), sample.classes)[2].sum(axis=1) / free
+    gram = weighted_gram(features, np.arange(len(sample)), curvature * sample.weights)
+    hessian = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1]) / max(gram[-1, -1], 1e-300)
+    spent = head.coefficients @ head.coefficients.T
+    taken = free * (np.linalg.inv(ridge) - np.linalg.inv(hessian + ridge))
+    kernel = neurons(neurons.prototypes) if neurons.similarity.rate else 1
+    rows = neurons.similarity.rows(neurons.prototypes)
+    shared = sum(weight * (d == d) for weight, d in _column_distances(schema, rows))
+    forms = np.array([-_centred(m) * kernel / np.maximum(shared, 1e-300) for m in (spent, taken)])
+    forms = forms.reshape(2, -1)
+    shares = [w * forms @ np.nan_to_num(d).ravel() for w, d in _column_distances(schema, rows)]
+    spent_on, taken_on = np.clip(shares, 0, None).T
+    if not (spent_on.sum() > 0 and taken_on.sum() > 0):
+        return factors
+    degrees = np.vdot(taken, ridge)
+    gains = (spent_on / spent_on.sum() * degrees + _PRIOR_DEGREES) / (
+        taken_on / taken_on.sum() * degrees + _PRIOR_DEGREES
+    )
+    return _normalised(np.maximum(_normalised(factors * gains), _LEAST_FACTOR))
+
+
+def _column_distances(schema: Schema, rows: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
+    for column, slot in zip(schema.inputs, schema.offsets, strict=False):
+        cells = rows[:, slot : slot + column.width]
+        yield (
+            column.weight,
+            GowerMetric(Schema((replace(column, weight=1),))).pairwise(cells, cells),
+        )
+
+
+def _centred(matrix: np.ndarray) -> np.ndarray:
+    return matrix - matrix.mean(axis=0) - matrix.mean(axis=1)[:, None] + matrix.mean()
+
+
+def _normalised(factors: np.ndarray) -> np.ndarray:
+    return factors / factors.mean() if factors.any() else np.ones(len(factors))
+
+
+def _bins(column: Column, cells: np.ndarray, n_bins: int) -> np.ndarray:
+    """Each row's bin; gaps share one."""
+    if column.type == "set":  # by which of the commonest labels a cell has
+        words = np.nan_to_num(cells[:, 1:, None]).astype(np.int64)
+        has = (words >> np.arange(LABELS_PER_SLOT) & 1).reshape(len(cells), -1)
+        keys = has[:, np.argsort(-has.sum(axis=0), kind="stable")[:5]]
+        return np.unique(keys @ 2 ** np.arange(keys.shape[1]), return_inverse=True)[1]
+    distinct, codes, counts = np.unique(cells[:, 0], return_inverse=True, return_counts=True)
+    if column.type in _CODED_TYPES:
+        return np.where(counts[codes] > 1, codes, len(distinct))
+    if len(distinct) <= n_bins:
+        return codes
+    places = (counts.cumsum() - counts / 2) / len(cells) + np.arange(len(counts)) / len(counts)
+    return np.where(np.isnan(distinct), n_bins, (places / 2 * n_bins).astype(np.intp))[codes]
+
+
+def _information(bins: np.ndarray, sample: Sample) -> float:
+    """Less its bias. Its standard error is added, so that pure noise gives even weights."""
+    size = (bins.max() + 1) * sample.n_classes
+    joint = np.bincount(bins * sample.n_classes + sample.classes, sample.weights, size)
+    joint = joint.reshape(-1, sample.n_classes) / max(joint.sum(), 1e-300)
+    by_bin, by_class = joint.sum(axis=1), joint.sum(axis=0)
+    raw = xlogy(joint, joint).sum() - xlogy(by_bin, by_bin).sum() - xlogy(by_class, by_class).sum()
+    freedom = max(np.count_nonzero(by_bin) - 1, 0) * (np.count_nonzero(by_class) - 1)
+    bias = freedom / (2 * len(sample))
+    return float(max(raw - bias, 0) + np.sqrt(min(freedom, sample.n_classes)) / (2 * len(sample)))

@@ -1,0 +1,227 @@
+"""The `train` stage: fit a similarity network, and score it beside its baselines."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.seeds import stream
+from simnet_dist.gower.metric import GowerMetric
+from simnet_dist.ingest.sampling import gather, gather_table, stratified_rows
+from simnet_dist.linear.heads import LINEAR_HEADS
+from simnet_dist.medoids.points import Points
+from simnet_dist.medoids.sources import StoredDistances, TableDistances
+from simnet_dist.network import baselines
+from simnet_dist.network.diagnostics import similarity_profile
+from simnet_dist.network.estimator import SimilarityNetworkClassifier
+from simnet_dist.network.evaluation import Classifier, evaluate
+from simnet_dist.network.labels import Labels, find_labels
+from simnet_dist.network.similarity import Similarity, has_own_function
+from simnet_dist.network.training import Training, check_row_limit
+from simnet_dist.stages.job import Job, Metrics
+from simnet_dist.stages.options.network import NetworkOptions
+from simnet_dist.store import files
+from simnet_dist.store.matrix import StoredMatrix
+from simnet_dist.store.table import Table
+from simnet_dist.table.decode import decode
+from simnet_dist.table.schema import Schema
+
+_PROFILED_ROWS = 3_000
+_MOST_CURVES = 12
+_MOST_SHOWN_COLUMNS = 20
+_MOST_CURVED_CLASSES = 20
+_EXPLAINED_ROWS = 4
+
+
+def check_network(
+    table: Table, options: NetworkOptions, executor: Executor, held_share: float = 0.0
+) -> None:
+    """Refuse one class, a continuous target, unusable settings or too many rows for the head."""
+    _estimator(options)._settings()
+    labels = find_labels(table, executor).weighted(options.class_weight)
+    check_row_limit(options.head, int(labels.counts.sum() * (1 - held_share)))
+
+
+def train(job: Job, options: NetworkOptions) -> Metrics:
+    """Fit on the learning rows, hand in the model, and score it on the held-out rows.
+
+    Metrics:
+
+    - `target`, `classes`, `learning_rows`, `scored_rows`, and `class_counts` of the learning rows.
+    - `accuracy`, `mean_recall`, `mean_balanced_accuracy`, `auc` (None if one class is scored),
+      `log_loss` and `confusion` (true classes down, in the order of `classes`).
+    - `baselines`: the same scores for `majority` and `one_hot`.
+    - `settings` in use, the `validation` trials that chose them, `passes` of a linear head over
+      the rows, and `distances`: whether prototypes were picked on "stored" or "computed" ones.
+    - `columns`: the `name`, `importance` and `weight` of each input, the most important first.
+    - `curves`: empty unless the model is additive. Each has a `column`, its `type`, its `values`
+      and `effects`: for each label, the column's part of the decision value at those values.
+    - `similarities`: of plain Gower on the learning rows; see `similarity_profile`.
+    - `explanations`: a few scored rows, each with `row`, `label`, `prediction`, `probability`,
+      `values`, `decision`, `intercept`, `others` and `prototypes`. Those have `role` ("for" or
+      "against"), `row`, `label`, `contribution`, `similarity`, `agrees`, `differs` and `values`.
+    - `comparison`, if asked for: `treatment`, `learner` and test `error` for each combination.
+    """
+    table, executor = job.learning, job.executor
+    labels = find_labels(table, executor).weighted(options.class_weight)
+    check_row_limit(options.head, int(labels.counts.sum()))
+    stored = _StoredLookup.open(job)
+    training = Training.prepare(table, labels, job.seed, executor, stored)
+    network = _estimator(options, job.seed)._fit(training)
+    models = {
+        "network": Classifier(network._neurons(job.held_out), network._head),
+        "majority": baselines.majority(training),
+        "one_hot": baselines.one_hot(training),
+    }
+    scores = evaluate(models, job.held_out, labels, executor)
+    job.save_model(network)
+    metrics = {
+        "target": table.schema.target and table.schema.target.name,
+        "classes": labels.names,
+        "class_counts": labels.counts,
+        "learning_rows": training.n_rows,
+        "scored_rows": job.held_out.n_rows,
+        **scores.pop("network"),
+        "baselines": scores,
+        "settings": {"preset": options.preset, "head": options.head, **network.settings_},
+        "validation": network.validation_,
+        "passes": getattr(network._head, "passes", None),
+        "distances": "stored" if stored and stored.was_used else "computed",
+        "columns": _describe_columns(network),
+        "curves": _describe_curves(network),
+        "similarities": _profile(training),
+        "explanations": _explain_some(network, job, labels) if options.head in LINEAR_HEADS else [],
+    }
+    if options.compare:
+        from simnet_dist.network.comparison import compare_on_split
+
+        metrics["comparison"] = compare_on_split(table, job.held_out, labels, job.seed, executor)
+    return _as_json(metrics)
+
+
+def _estimator(options: NetworkOptions, seed: int = 0) -> SimilarityNetworkClassifier:
+    shared = options.model_dump(exclude={"prototypes", "compare"})
+    return SimilarityNetworkClassifier(n_prototypes=options.prototypes, random_state=seed, **shared)
+
+
+class _StoredLookup:
+    """Distances among learning rows, from the run's matrix."""
+
+    def __init__(self, job: Job, store: StoredMatrix) -> None:
+        self._job, self._store = job, store
+        self.was_used = False
+
+    @classmethod
+    def open(cls, job: Job) -> "_StoredLookup | None":
+        """None unless the matrix is exact and the learning rows alone gave the same ranges."""
+        if job.matrix_url is None or _distance_of(job.table.schema) != _distance_of(
+            job.learning.schema
+        ):
+            return None
+        store = StoredMatrix.open(job.matrix_url)
+        return cls(job, store) if store.is_exact else None
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        table, origin, executor = self._job.table, self._job.learning.origin, self._job.executor
+        rows = gather(origin, rows, executor) if origin else rows
+        points = Points.of(rows, gather(table.values, rows, executor))
+        computed = TableDistances(table.values, GowerMetric(table.schema))
+        source = StoredDistances(self._store, computed, not has_own_function(table.schema))
+        self.was_used = True
+        return source.matrix(points, points, executor)
+
+
+def _distance_of(schema: Schema) -> list[Any]:
+    """All that a distance depends on. Level counts matter only to Podani's scale."""
+    return [
+        replace(column, missing_share=0, counts=column.counts if column.scale == "podani" else None)
+        for column in schema.inputs
+    ]
+
+
+def _describe_columns(network: SimilarityNetworkClassifier) -> list[dict[str, Any]]:
+    weights = network.column_weights_
+    ranked = network.column_importances_.sort_values(ascending=False, kind="stable")
+    return [{"name": n, "importance": share, "weight": weights[n]} for n, share in ranked.items()]
+
+
+def _describe_curves(network: SimilarityNetworkClassifier) -> list[dict[str, Any]]:
+    curves = network.column_curves_ or {}
+    types = {column.name: column.type for column in network.schema_.inputs}
+    names = [entry["name"] for entry in _describe_columns(network) if entry["name"] in curves]
+    return [
+        {
+            "column": name,
+            "type": types[name],
+            "values": curves[name].index.tolist(),
+            "effects": curves[name].iloc[:, :_MOST_CURVED_CLASSES].to_dict("list"),
+        }
+        for name in names[:_MOST_CURVES]
+    ]
+
+
+def _profile(training: Training) -> dict[str, Any]:
+    assert training.labels is not None
+    schema, class_weights = training.table.schema, training.labels.weights
+    size = _PROFILED_ROWS // 4 if has_own_function(schema) else _PROFILED_ROWS
+    sample = training.sample.thinned(size, stream(training.seed, "profile"))
+    unweighted = sample.weights / np.maximum(class_weights, 1e-300)[sample.classes]
+    plain = Similarity.of(schema, "skip")
+    return similarity_profile(plain, replace(sample, weights=unweighted), training.executor)
+
+
+def _explain_some(
+    network: SimilarityNetworkClassifier, job: Job, labels: Labels
+) -> list[dict[str, Any]]:
+    """Random scored rows, spread over the classes."""
+    held_out, generator = job.held_out, stream(job.seed, "explained")
+    assert held_out.schema.target is not None
+    each = np.full(
+        len(held_out.schema.target.levels or ()), -(-_EXPLAINED_ROWS // len(labels.names))
+    )
+    picked = generator.permutation(stratified_rows(held_out, each, generator, job.executor))
+    rows = gather_table(held_out, np.sort(picked[:_EXPLAINED_ROWS]), job.executor)
+    values, codes, origin = (
+        rows.arrays[n].read(0, rows.n_rows) for n in ("values", "target", "origin")
+    )
+    shown = [entry["name"] for entry in _describe_columns(network)[:_MOST_SHOWN_COLUMNS]]
+    cells = decode(rows.schema, values)[shown].to_dict("records")
+    prototypes = network.prototypes_[shown].to_dict("records")
+    explainer = network._explainer(rows)
+    probabilities = network._head.probabilities(explainer.neurons(values)).max(axis=1)
+    return [
+        {
+            "row": origin[row],
+            "label": labels.names[labels.class_of_code[int(codes[row])]],
+            "prediction": lines["prediction"].iloc[0],
+            "probability": probabilities[row],
+            "values": cells[row],
+            "decision": lines["decision"].iloc[0],
+            **lines[lines["neuron"] < 0].set_index("role")["contribution"].to_dict(),
+            "prototypes": [
+                {
+                    **{
+                        n: line[n]
+                        for n in ("role", "contribution", "similarity", "agrees", "differs")
+                    },
+                    "row": network.prototype_indices_[line["neuron"]],
+                    "label": explainer.prototype_labels[line["neuron"]],
+                    "values": prototypes[line["neuron"]],
+                }
+                for line in lines[lines["neuron"] >= 0].to_dict("records")
+            ],
+        }
+        for row, lines in explainer.lines(values, 2).groupby("row")
+    ]
+
+
+def _as_json(value: Any) -> Any:
+    """With dates as text and pandas' gaps as None."""
+    return json.loads(json.dumps(files.plain(value), default=_as_text))
+
+
+def _as_text(cell: Any) -> str | None:
+    return None if pd.isna(cell) else str(cell)
