@@ -1,7 +1,7 @@
 """What every kind of source offers to ingest, and the kind that is already in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -13,6 +13,7 @@ from simnet_dist.table.plan import Head
 from simnet_dist.table.reading import SAMPLE_ROWS, Remarks, check_width, unique_names
 
 Result = TypeVar("Result")
+Batches = Generator[Batch, None, None]
 
 
 class Piece(Protocol):
@@ -33,8 +34,8 @@ class Source(ABC):
     is_local: bool
 
     @abstractmethod
-    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        """All rows in order, read in the calling process."""
+    def batches(self, names: Sequence[str], n_rows: int | None = None) -> Batches:
+        """Rows in order, in the calling process: all, or at least the first `n_rows`."""
 
     @abstractmethod
     def scan(
@@ -52,7 +53,7 @@ class Source(ABC):
     def head(self, names: Sequence[str], n_rows: int = SAMPLE_ROWS) -> Batch:
         """The first rows; no columns if there are no rows."""
         found, count = [], 0
-        with closing(self.batches(names)) as batches:  # type: ignore[type-var]
+        with closing(self.batches(names, n_rows)) as batches:
             for batch in batches:
                 found.append({name: cells[: n_rows - count] for name, cells in batch.items()})
                 count += batch_length(found[-1])
@@ -89,10 +90,10 @@ class MemorySource(Source):
 
     is_local = True
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, label: str | None = None) -> None:
         names, columns = frames.split_columns(data)
         self.is_array = names is None
-        self.label = "the array" if self.is_array else "the frame"
+        self.label = label or ("the array" if self.is_array else "the frame")
         check_width(len(columns), self.label)
         self.remarks = Remarks()
         self._columns = columns
@@ -102,8 +103,8 @@ class MemorySource(Source):
         self.names = names
         self._piece = FramePiece(dict(zip(names, self._columns, strict=True)))
 
-    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        return self._piece.batches(names, self.remarks)
+    def batches(self, names: Sequence[str], n_rows: int | None = None) -> Batches:
+        yield from self._piece.batches(names, self.remarks)
 
     def scan(
         self, task: Callable[[Piece], Result], executor: Executor

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from simnet_dist.errors import InputError
 from simnet_dist.ingest.source import Source, batch_length
@@ -60,7 +61,7 @@ def _first_values(source: Source, names: list[str]) -> Batch:
     """For each column, a sample's worth of its first cells that are not gaps."""
     found: dict[str, list[pa.Array]] = {name: [] for name in names}
     if names:
-        with closing(source.batches(names)) as batches:  # type: ignore[type-var]
+        with closing(source.batches(names)) as batches:
             for batch in batches:
                 waiting = [name for name in names if sum(map(len, found[name])) < SAMPLE_ROWS]
                 if not waiting:
@@ -72,12 +73,10 @@ def _first_values(source: Source, names: list[str]) -> Batch:
 
 def _distinct_values(source: Source, name: str) -> pa.Array:
     values = cells.texts([])
-    with closing(source.batches([name])) as batches:  # type: ignore[type-var]
+    with closing(source.batches([name])) as batches:
         for batch in batches:
             # Times of day would only crowd out the dates.
-            text = pa.compute.replace_substring_regex(
-                cells.as_text(batch[name]), r" \d+:.*", " 0:00"
-            )
+            text = pc.replace_substring_regex(cells.as_text(batch[name]), r" \d+:.*", " 0:00")
             values = pa.chunked_array([values, text]).unique()
             if len(values) >= _MOST_DISTINCT:
                 break

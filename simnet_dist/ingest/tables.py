@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.errors import InputError
 from simnet_dist.ingest.scanning import BadSplit, Scan, scan_source
 from simnet_dist.ingest.source import MemorySource, Source
@@ -21,7 +21,7 @@ from simnet_dist.table import levels, plan
 from simnet_dist.table.declared import check_declared
 from simnet_dist.table.encode import Encoder, Lookups
 from simnet_dist.table.parse import Parser
-from simnet_dist.table.reading import Reading, Remarks
+from simnet_dist.table.reading import SAMPLE_ROWS, Reading, Remarks
 from simnet_dist.table.schema import Column, Schema
 from simnet_dist.table.statistics import Tally, counted_slots
 
@@ -82,6 +82,21 @@ def ingest_like(
     table, _ = _encode(opened, schema, levels.match_levels, executor, url)
     opened.remarks.tell()
     return table.with_schema(_with_levels_of(fitted, table.schema))
+
+
+def ingest_start(source: Any, declared: Schema, read: Reading) -> tuple[Table, int]:
+    """The first rows of some files as a table in memory, and an estimate of all their rows."""
+    from simnet_dist.ingest.file_source import FileSource
+
+    opened = FileSource(source, read, _names_in(declared))
+    schema = plan_schema(opened, check_declared(declared, opened.names, opened.label), read)
+    batch = opened.head(Parser.of(schema).names)
+    start = MemorySource(pa.table(batch), opened.label)
+    with ThreadExecutor(1) as executor:
+        table, tally = _encode(start, schema, levels.fit_levels, executor, None)
+        table = table.with_schema(fit_statistics(table, executor, tally))
+    is_whole = table.n_rows < SAMPLE_ROWS
+    return table, table.n_rows if is_whole else max(opened.estimate_rows(), SAMPLE_ROWS + 1)
 
 
 def refit(table: Table, executor: Executor) -> Schema:

@@ -30,6 +30,7 @@ class Reading:
     date_format: str | None = None
     sheet: str | None = None
     missing: tuple[str, ...] = ()
+    keep_blank_rows: bool | None = None  # rows of nothing but delimiters
 
 
 class RowError(InputError):

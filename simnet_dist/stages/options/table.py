@@ -50,3 +50,6 @@ class TableOptions(Options):
         None, description="'dmy', 'mdy' or a strptime pattern. Detected by default."
     )
     sheet: str | None = Field(None, description="The sheet of a workbook. The first by default.")
+    keep_blank_rows: bool | None = Field(
+        None, description="Whether a row of nothing but delimiters counts. Detected by default."
+    )

@@ -1,0 +1,168 @@
+"""Tell titles, header and data apart in the first records of a text file or a sheet."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from simnet_dist.errors import InputError, quote
+from simnet_dist.table.cells import GAP_WORDS, GAPS
+from simnet_dist.table.reading import Reading, Remarks, check_width, unique_names
+
+Record = list[str]
+_VALUE = re.compile(
+    r"[(+−-]?[$€£¥₹]? ?[.,]?\d[\d.,' \u00a0\u202f]*([eE][+-]?\d+)?[$€£¥₹%)]?"
+    r"|\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2,4}([T ,].*)?|[A-Za-z]{3,9}\.? \d\d?,? \d{4}.*"
+)
+_GAPS = frozenset(GAPS + GAP_WORDS)
+_MOST_TITLES = 30
+
+
+@dataclass(frozen=True)
+class Top:
+    names: list[str]
+    first_data: int  # the number of records above the data
+
+
+def read_top(
+    records: list[Record],
+    width: int,
+    read: Reading,
+    known: Collection[str],
+    label: str,
+    remarks: Remarks,
+) -> Top:
+    """`records` have trimmed cells; `width` is the number of fields in most of them."""
+    check_width(width, label)
+    filled = [place for place, record in enumerate(records) if any(record)]
+    if read.skip_rows is None:
+        place = _first_row(records, filled, width, known)
+    else:
+        place = filled[0]
+    first = records[place]
+    body = [record for record in records[place + 1 :] if len(record) == width and any(record)]
+    verdict = _header_verdict(first, body, {*known, *(read.names or ())})
+    has_header = read.header
+    if has_header is None:
+        has_header = verdict > 0 or (verdict == 0 and not read.names)
+    if place > filled[0]:
+        _check_titles(records[filled[0] : place], width, verdict > 0, label, remarks)
+    written = _fit_header(first, body, width, label) if has_header else [""] * width
+    if read.names:
+        if len(read.names) != width:
+            raise InputError(
+                f"{len(read.names)} names were given, but {label} has {width} columns. "
+                "Give one name for each."
+            )
+        written = list(read.names)
+    elif not has_header and read.header is None:
+        remarks.notices.append(
+            f"The first row of {label} looks like data, so the columns are column_1 to "
+            f"column_{width}. Name them with --names, or pass --header."
+        )
+    return Top(unique_names(written, remarks), place + has_header)
+
+
+def _first_row(records: list[Record], filled: list[int], width: int, known: Collection[str]) -> int:
+    """The place of the header or, without one, of the first data row."""
+    full = [place for place in filled if len(records[place]) == width] or filled
+    first = full[0]
+    above = records[first - 1] if first > filled[0] else []
+    if _is_odd_header(above, records[first], [records[place] for place in full[1:]], width):
+        return first - 1
+    # A spreadsheet pads its titles to the full width.
+    for index, place in enumerate(full[1:_MOST_TITLES], 1):
+        previous = full[index - 1]
+        is_apart = place > previous + 1 and full[index + 1 : index + 2] == [place + 1]
+        if not (_is_sparse(records[previous]) or is_apart or records[previous][0][:1] == "#"):
+            break
+        if _is_sparse(records[place]):
+            continue
+        body = [records[later] for later in full[index + 1 :]]
+        verdict = _header_verdict(records[place], body, known)
+        is_lone_cell = width > 2 and sum(map(bool, records[first])) == 1
+        if verdict > 0 or (verdict == 0 and is_lone_cell and body):
+            return place
+    return first
+
+
+def _is_sparse(record: Record) -> bool:
+    n_filled = sum(map(bool, record))
+    is_text = any(cell and not _VALUE.fullmatch(cell) for cell in record)
+    return is_text and not record[-1] and n_filled <= max(1, len(record) // 2)
+
+
+def _is_odd_header(record: Record, first: Record, body: list[Record], width: int) -> bool:
+    """A header with a trailing delimiter that the rows lack, or the other way round."""
+    n_names = len(_without_trailing_blanks(record))
+    return n_names > 1 and n_names in (width, width - 1) and _header_verdict(first, body, ()) <= 0
+
+
+def _without_trailing_blanks(record: Record) -> Record:
+    last = max((place for place, cell in enumerate(record) if cell), default=-1)
+    return record[: last + 1]
+
+
+def _fit_header(header: Record, body: list[Record], width: int, label: str) -> Record:
+    if len(header) == width or len(_without_trailing_blanks(header)) == width:
+        return header[:width]
+    if len(header) < width and not any(any(record[len(header) :]) for record in body):
+        return header + [""] * (width - len(header))
+    row_names = [record[0] for record in body]
+    if len(header) == width - 1 and row_names == [str(n + 1) for n in range(len(body))]:
+        return ["", *header]  # as R's write.table writes it
+    raise InputError(
+        f"In {label}, the header has {len(header)} fields, but the rows have {width}. Correct it, "
+        "or skip it with --skip-rows and give --names."
+    )
+
+
+def _header_verdict(first: Record, body: list[Record], known: Collection[str]) -> int:
+    """Above 0 for a header, below 0 for data, and 0 where nothing tells."""
+    n_known = sum(cell in known and not _VALUE.fullmatch(cell) for cell in first)
+    names = values = repeats = texts = 0
+    for place, cell in enumerate(first):
+        below = [r[place] for r in body if place < len(r) and r[place] not in _GAPS]
+        if cell in _GAPS:
+            continue
+        is_value = bool(_VALUE.fullmatch(cell))
+        if below and sum(bool(_VALUE.fullmatch(c)) for c in below[:30]) >= 0.8 * len(below[:30]):
+            names, values = names + (not is_value), values + is_value
+        elif not body:
+            values += is_value
+        elif below:
+            texts, repeats = texts + 1, repeats + (cell in below)
+    if (n_known and not repeats) or n_known > repeats or names > repeats:
+        return 1
+    if not repeats and _are_counted_names(first, body):
+        return 1
+    return -1 if values or (repeats and 2 * repeats >= texts) else 0
+
+
+def _are_counted_names(first: Record, body: list[Record]) -> bool:
+    """0, 1, 2 as pandas names columns, or a run of years."""
+
+    def counted(record: Record) -> list[int]:
+        found = [int(cell) for cell in record if re.fullmatch(r"[0-9]{1,4}", cell)]
+        is_run = len(found) > 1 and found == list(range(found[0], found[0] + len(found)))
+        return found if is_run else []
+
+    run = counted(first)
+    if not run or any(map(counted, body[:5])):
+        return False
+    return 1800 < run[0] < 2200 or (run[0] == 0 and len(run) == sum(map(bool, first)))
+
+
+def _check_titles(
+    titles: list[Record], width: int, is_header_sure: bool, label: str, remarks: Remarks
+) -> None:
+    last = titles[-1]
+    if not is_header_sure and sum(map(bool, last)) > max(1, width / 2):
+        raise InputError(
+            f"{label} is ragged: the line that starts with {quote(last[0])} has {len(last)} "
+            f"fields, but most have {width}. Correct it, or skip title lines with --skip-rows."
+        )
+    first = next(cell for cell in titles[0] if cell)
+    remarks.notices.append(
+        f"Skipped what stands above the table in {label}, starting with {quote(first)}. "
+        "To choose the lines yourself, pass --skip-rows."
+    )

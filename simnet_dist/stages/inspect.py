@@ -1,0 +1,122 @@
+"""Describe how a table was read: for `simnet inspect`, and for the report of a run."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from simnet_dist import progress
+from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.seeds import stream
+from simnet_dist.errors import InputError
+from simnet_dist.gower.fitting import column_shares
+from simnet_dist.ingest.doubts import NEARLY_EMPTY, column_doubts, count_nearly_empty
+from simnet_dist.ingest.sampling import gather, sample_rows
+from simnet_dist.stages.executors import open_executor
+from simnet_dist.stages.options.run import RunConfig
+from simnet_dist.stages.sources import read_table, schema_target
+from simnet_dist.store import files
+from simnet_dist.store.arrays import RowArray
+from simnet_dist.store.table import Table
+from simnet_dist.table import schema_file
+from simnet_dist.table.decode import decode_column
+from simnet_dist.table.schema import Column
+
+_SAMPLE_CELLS = 500_000
+_MOST_SAMPLE_ROWS = 20_000
+_MOST_LEVELS_SHOWN = 12
+_LONGEST_LEVEL_SHOWN = 80
+_MOST_REMARKS = 100
+
+
+def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
+    """Plain JSON of bounded size. Doubts that only the whole table shows are warned of here.
+
+    - `rows`, `rows_without_target`, `nearly_empty_rows`; `id` and `row_weight`, column names or None;
+    - `columns`, and `target` or None. Each has `name`, `type`, `why`, `weight`, `scale`, `period`,
+      `missing_share`, `range` (two numbers or ISO dates), `levels` (the first few), `n_levels` and
+      `distance_share`, with None for what does not apply;
+    - `notices` (what was decided) and `warnings` (what looks wrong), as sentences.
+    """
+    schema = table.schema
+    shared = executor.share_table(table)
+    task = partial(_count_gaps, shared.values, shared.target, schema.offsets)
+    n_empty, n_unlabelled = np.sum(list(executor.map_blocks(task, table.n_rows)), axis=0).tolist()
+    size = min(_MOST_SAMPLE_ROWS, max(500, _SAMPLE_CELLS // schema.width))
+    sample = gather(table.values, sample_rows(table.n_rows, size, stream(0, "describe")), executor)
+    doubts = column_doubts(schema, sample)
+    if n_empty:
+        doubts.append(
+            f"Nearly empty rows, with at most {NEARLY_EMPTY:.0%} of their values: {n_empty:,} of "
+            f"{table.n_rows:,}. Their distances rest on very few columns."
+        )
+    for doubt in doubts[:_MOST_REMARKS]:
+        progress.warn(doubt)
+    names = (column.name for column in schema.inputs)
+    shares = dict(zip(names, column_shares(table, executor).tolist(), strict=True))
+    target = schema.target and _describe_column(schema.target, None)
+    if target:
+        target |= {"missing_share": n_unlabelled / table.n_rows, "weight": None}
+    described = {
+        "rows": table.n_rows,
+        "rows_without_target": n_unlabelled,
+        "nearly_empty_rows": n_empty,
+        "id": schema.id_column,
+        "row_weight": schema.weight_column,
+        "columns": [_describe_column(c, shares.get(c.name)) for c in schema.columns],
+        "target": target,
+        "notices": schema.notices[:_MOST_REMARKS],
+        "warnings": [*schema.warnings, *doubts][:_MOST_REMARKS],
+    }
+    return files.plain(described)
+
+
+def inspect_table(config: RunConfig, out: str | None, *, force: bool = False) -> dict[str, Any]:
+    """Read a table in `config.out`, a temporary folder; describe it, and write its schema."""
+    url = out and files.absolute(out)
+    if url and files.exists(url):
+        _check_replaceable(url, force)
+    target = config.target or schema_target(config.read)
+    with open_executor(config.compute, config.out, prefer_threads=True) as executor:
+        table = read_table(config.table, config.read, target, executor, None)
+        description = describe_table(table, executor)
+    if url:
+        files.write_bytes(url, schema_file.to_toml(table.schema).encode())
+    return description
+
+
+def _check_replaceable(url: str, force: bool) -> None:
+    shown = files.without_secrets(url)
+    if not (files.is_file(url) and url.endswith(".toml")):
+        raise InputError(f"{shown} exists and is not a schema. Give --out a name ending in .toml.")
+    if not force:
+        raise InputError(f"{shown} exists, and may hold your edits. Pass --force to replace it.")
+
+
+def _count_gaps(
+    values: RowArray, target: RowArray | None, offsets: tuple[int, ...], start: int, stop: int
+) -> tuple[int, int]:
+    n_unlabelled = 0 if target is None else int(np.isnan(target.read(start, stop)).sum())
+    return count_nearly_empty(offsets, values.read(start, stop)), n_unlabelled
+
+
+def _describe_column(column: Column, share: float | None) -> dict[str, Any]:
+    is_used, levels = column.type != "ignore", column.levels
+    span: Any = column.range if column.type != "ordinal" else None
+    if span and column.type == "datetime":
+        moments = decode_column(column, np.array(span)[:, None])
+        span = [str(moment).replace("T", " ")[:19] for moment in moments]
+    return {
+        "name": column.name,
+        "type": column.type,
+        "why": column.reason,
+        "weight": column.weight if is_used else None,
+        "scale": column.scale if column.range else None,
+        "period": column.period,
+        "missing_share": column.missing_share if is_used else None,
+        "range": span,
+        "levels": levels
+        and [level[:_LONGEST_LEVEL_SHOWN] for level in levels[:_MOST_LEVELS_SHOWN]],
+        "n_levels": None if levels is None else len(levels),
+        "distance_share": share,
+    }
