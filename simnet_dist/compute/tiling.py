@@ -1,0 +1,50 @@
+"""Cut a square matrix into tiles that fit a task's memory, and tiles into tasks."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+# A tile, its mirror, and the copies that zarr makes while it encodes one.
+_WORKING_BYTES_PER_CELL = 32
+_SIDE_STEP = 64
+_LONGEST_SIDE = 4096
+
+
+def spans(length: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    n_rows: int
+    side: int
+
+    @classmethod
+    def for_memory(cls, n_rows: int, task_memory: int) -> "Tiling":
+        """Tiles of nearly equal size, because a ragged last tile is stored at full size."""
+        longest = min(math.isqrt(task_memory // _WORKING_BYTES_PER_CELL), _LONGEST_SIDE)
+        longest = max(_SIDE_STEP, longest - longest % _SIDE_STEP)
+        n_across = max(1, math.ceil(n_rows / longest))
+        side = math.ceil(n_rows / n_across / _SIDE_STEP) * _SIDE_STEP
+        return cls(n_rows, max(1, min(side, n_rows)))
+
+    @property
+    def n_across(self) -> int:
+        return math.ceil(self.n_rows / self.side)
+
+    @property
+    def n_upper(self) -> int:
+        return self.n_across * (self.n_across + 1) // 2
+
+    def span(self, index: int) -> slice:
+        return slice(index * self.side, min((index + 1) * self.side, self.n_rows))
+
+
+def upper_batches(is_wanted: np.ndarray, size: int) -> Iterator[tuple[int, list[int]]]:
+    """Lazily, a row of the grid and up to `size` of its wanted tiles from the diagonal on."""
+    for row, flags in enumerate(is_wanted):
+        columns = (row + np.flatnonzero(flags[row:])).tolist()
+        for first in range(0, len(columns), size):
+            yield row, columns[first : first + size]

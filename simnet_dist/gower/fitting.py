@@ -1,0 +1,103 @@
+"""Fit a table for Gower's distance: ingest it, then balance its weights if that was asked."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from simnet_dist import progress
+from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.seeds import stream
+from simnet_dist.errors import InputError, quote
+from simnet_dist.gower.metric import GowerMetric
+from simnet_dist.ingest.sampling import gather, sample_rows
+from simnet_dist.ingest.tables import ingest, refit
+from simnet_dist.store.table import Table
+from simnet_dist.table.schema import Schema
+
+_SAMPLED_ROWS = 4096
+_SAMPLED_PAIRS = 2**15
+_MOST_SAMPLED_CELLS = 2**23
+_CELLS_AT_ONCE = 2**19
+# A column that hardly ever differs would otherwise decide alone the few pairs in which it does.
+_LEAST_MEAN_DISTANCE = 1e-3
+
+
+def fit_table(
+    source: Any, declared: Schema, executor: Executor, *, url: str | None = None, read: Any = None
+) -> Table:
+    """A Table passes through as it is."""
+    if isinstance(source, Table):
+        return source
+    table = ingest(source, declared, executor, url=url, read=read)
+    if not any(column.weight for column in table.schema.inputs):
+        raise InputError("Every column has weight 0 or is ignored. Give one a weight above 0.")
+    if not table.schema.balance_weights:
+        return table
+    balanced = _balanced(table, executor)
+    for given, used in zip(table.schema.inputs, balanced.inputs, strict=True):
+        if given.weight not in (1, used.weight):
+            progress.warn(
+                f"Balanced weights replace the given ones, such as that of {quote(given.name)}. "
+                "Turn balance_weights off to keep them."
+            )
+            break
+    return table.with_schema(balanced)
+
+
+def refit_schema(table: Table, executor: Executor) -> Schema:
+    """Ranges and balanced weights from these rows alone."""
+    schema = refit(table, executor)
+    return _balanced(table.with_schema(schema), executor) if schema.balance_weights else schema
+
+
+def column_shares(table: Table, executor: Executor) -> np.ndarray:
+    """Each input's share of the mean distance, from a sample of pairs. All 0 if no rows differ."""
+    totals = np.zeros(len(table.schema.inputs))
+    for distances, weights in _sampled_parts(table, executor):
+        pair_weights = weights.sum(axis=1, keepdims=True)
+        totals += (distances * weights / np.where(pair_weights > 0, pair_weights, 1)).sum(axis=0)
+    return totals / (totals.sum() or 1)
+
+
+def _balanced(table: Table, executor: Executor) -> Schema:
+    """Weights that give every column the same mean part in the pairs that it can compare.
+
+    They average 1. A weight of 0 stays, and the others play no part, so balancing twice is
+    balancing once.
+    """
+    inputs = table.schema.inputs
+    weights = np.array([column.weight > 0 for column in inputs], float)
+    sums, counts = np.zeros((2, len(inputs)))
+    for distances, used in _sampled_parts(
+        table.with_schema(_weighted(table.schema, weights)), executor
+    ):
+        sums += distances.sum(axis=0)
+        counts += used.sum(axis=0)
+    if (varies := sums > 0).any():
+        inverse = 1 / np.maximum(sums[varies] / counts[varies], _LEAST_MEAN_DISTANCE)
+        weights[varies] = [float(f"{weight:.4g}") for weight in inverse / inverse.mean()]
+    return _weighted(table.schema, weights)
+
+
+def _weighted(schema: Schema, weights: np.ndarray) -> Schema:
+    by_name = dict(zip((column.name for column in schema.inputs), weights.tolist(), strict=True))
+    columns = (replace(c, weight=by_name.get(c.name, c.weight)) for c in schema.columns)
+    return replace(schema, columns=tuple(columns))
+
+
+def _sampled_parts(table: Table, executor: Executor) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """All pairs of a small table. The sample ignores the run's seed: a table has one schema."""
+    generator, width = stream(0, "column shares"), max(1, table.schema.width)
+    n_pairs = min(_SAMPLED_PAIRS, _MOST_SAMPLED_CELLS // width)
+    rows = sample_rows(table.n_rows, min(_SAMPLED_ROWS, n_pairs), generator)
+    values = gather(table.values, rows, executor)
+    if len(rows) * (len(rows) - 1) // 2 <= n_pairs:
+        left, right = np.triu_indices(len(rows), 1)
+    else:
+        left = np.arange(n_pairs) % len(rows)
+        right = (left + generator.integers(1, len(rows), n_pairs)) % len(rows)
+    metric, step = GowerMetric(table.schema), max(1, _CELLS_AT_ONCE // width)
+    for start in range(0, len(left), step):
+        yield metric.parts(values[left[start : start + step]], values[right[start : start + step]])

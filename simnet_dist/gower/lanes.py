@@ -1,0 +1,255 @@
+"""Vectors of 64 numbers inside numba code.
+
+These are LLVM's generic vectors, so each processor gets its own instructions. Left to its
+auto-vectoriser, LLVM cannot keep sums in registers across a loop over a table's columns.
+Offsets are flat and unchecked. numba's disk cache watches only the file of a compiled function,
+so touch `kernel.py` after editing this one.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 64
+_INDEX = ir.IntType(32)
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, LANES))
+
+
+def _is_float(vector: Any) -> bool:
+    return not isinstance(vector.type.element, ir.IntType)
+
+
+def _pointer(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [offset])
+
+
+def _shuffle(builder: Any, a: Any, b: Any, order: Any) -> Any:
+    mask = ir.Constant(ir.VectorType(_INDEX, len(order)), list(order))
+    return builder.shuffle_vector(a, b, mask)
+
+
+def _repeat(builder: Any, value: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
+    return _shuffle(builder, builder.insert_element(empty, value, _INDEX(0)), empty, [0] * LANES)
+
+
+def _compare(builder: Any, relation: str, a: Any, b: Any) -> Any:
+    return (builder.fcmp_ordered if _is_float(a) else builder.icmp_signed)(relation, a, b)
+
+
+def _add(builder: Any, a: Any, b: Any) -> Any:
+    return builder.fadd(a, b) if _is_float(a) else builder.add(a, b)
+
+
+def _subtract(builder: Any, a: Any, b: Any) -> Any:
+    return builder.fsub(a, b) if _is_float(a) else builder.sub(a, b)
+
+
+def _lesser(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(_compare(builder, "<", a, b), a, b)
+
+
+def _greater(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(_compare(builder, ">", a, b), a, b)
+
+
+def _apart(builder: Any, a: Any, b: Any) -> Any:
+    difference = _subtract(builder, a, b)
+    return _greater(builder, difference, _subtract(builder, difference.type(None), difference))
+
+
+def _lanewise(emit: Callable[..., Any]) -> Any:
+    def define(_: Any, a: Any, b: Any) -> Any:
+        return a(a, b), lambda _context, builder, _signature, args: emit(builder, *args)
+
+    return intrinsic(define)
+
+
+def _define_operator(symbols: tuple[Any, ...], emit: Callable[..., Any]) -> None:
+    for symbol in symbols:
+        type_callable(symbol)(lambda _: lambda a, b: a if isinstance(a, Lanes) and a == b else None)
+        lower_builtin(symbol, Lanes, Lanes)(lambda _c, builder, _s, args: emit(builder, *args))
+
+
+# Integer sums wrap round, so only a final result has to fit.
+_define_operator((operator.add, operator.iadd), _add)
+_define_operator((operator.sub, operator.isub), _subtract)
+_define_operator((operator.mul,), lambda builder, a, b: builder.mul(a, b))
+lesser = _lanewise(_lesser)
+greater = _lanewise(_greater)
+apart = _lanewise(_apart)  # |a - b|
+
+
+@intrinsic
+def item(_: Any, array: Any, offset: Any) -> Any:
+    """One element, without numba's test for a negative index."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.load(_pointer(context, builder, array, *args))
+
+    return array.dtype(array, types.intp), emit
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        pointer = builder.bitcast(_pointer(context, builder, array, *args), vector.as_pointer())
+        return builder.load(pointer, align=1)
+
+    return Lanes(array.dtype)(array, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        pointer = _pointer(context, builder, array, *args[:2])
+        builder.store(args[2], builder.bitcast(pointer, args[2].type.as_pointer()), align=1)
+
+    return types.void(array, types.intp, Lanes(array.dtype)), emit
+
+
+@intrinsic
+def store_first(_: Any, array: Any, offset: Any, lanes: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        room = cgutils.alloca_once(builder, args[2].type)
+        room.align = 64
+        builder.store(args[2], room, align=64)
+        target = _pointer(context, builder, array, *args[:2])
+        cgutils.raw_memcpy(builder, target, room, args[3], array.dtype.bitwidth // 8)
+
+    return types.void(array, types.intp, Lanes(array.dtype), types.intp), emit
+
+
+@intrinsic
+def keep_first(_: Any, lanes: Any, count: Any, filler: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        numbers = ir.Constant(ir.VectorType(_INDEX, LANES), list(range(LANES)))
+        is_kept = _compare(builder, "<", numbers, _repeat(builder, args[1]))
+        return builder.select(is_kept, args[0], _repeat(builder, args[2]))
+
+    return lanes(lanes, types.int32, lanes.dtype), emit
+
+
+@intrinsic
+def repeat(_: Any, value: Any, like: Any) -> Any:
+    """`value` in every lane, as the element type of `like`."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return _repeat(builder, args[0])
+
+    return Lanes(like.dtype)(like.dtype, like), emit
+
+
+@intrinsic
+def where_equal(_: Any, a: Any, b: Any, value: Any) -> Any:
+    """`value` in the lanes where a equals b, and 0 in the others."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        is_equal = _compare(builder, "==", args[0], args[1])
+        return builder.select(is_equal, _repeat(builder, args[2]), args[0].type(None))
+
+    return a(a, b, a.dtype), emit
+
+
+@intrinsic
+def widen(_: Any, counts: Any, like: Any) -> Any:
+    """Bytes as wider integers. Lane i comes from byte 4 * (i % 16) + i // 16.
+
+    That order needs only shifts and masks, where the natural one would need shuffles.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        quads = builder.bitcast(args[0], ir.VectorType(_INDEX, LANES // 4))
+        shifts = (0, 8, 16, 24)  # little-endian, like every platform that numba supports
+        parts = [builder.and_(builder.lshr(quads, quads.type(s)), quads.type(255)) for s in shifts]
+        halves = [_shuffle(builder, *parts[i : i + 2], range(LANES // 2)) for i in (0, 2)]
+        whole = _shuffle(builder, *halves, range(LANES))
+        return builder.zext(whole, context.get_value_type(signature.return_type))
+
+    return Lanes(like.dtype)(counts, like), emit
+
+
+@intrinsic
+def truncate(_: Any, floats: Any, like: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fptosi(args[0], context.get_value_type(signature.return_type))
+
+    return Lanes(like.dtype)(floats, like), emit
+
+
+@intrinsic
+def ratio(_: Any, top: Any, bottom: Any, undefined: Any) -> Any:
+    """float32(top) / float32(bottom), or `undefined` for 0 / 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        quotient = builder.fdiv(builder.sitofp(args[0], vector), builder.sitofp(args[1], vector))
+        otherwise = _repeat(builder, args[2])
+        return builder.select(builder.fcmp_ordered("ord", quotient, quotient), quotient, otherwise)
+
+    return Lanes(types.float32)(top, bottom, types.float32), emit
+
+
+@intrinsic
+def float_bits(_: Any, floats: Any) -> Any:
+    """The bits of float32 lanes. From 0 up they sort as the numbers do, with NaN last."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], ir.VectorType(_INDEX, LANES))
+
+    return Lanes(types.int32)(floats), emit
+
+
+@intrinsic
+def least(_: Any, lanes: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        vector, half = args[0], LANES // 2
+        while half:
+            low = _shuffle(builder, vector, vector, range(half))
+            vector = _lesser(builder, low, _shuffle(builder, vector, vector, range(half, 2 * half)))
+            half //= 2
+        return builder.extract_element(vector, _INDEX(0))
+
+    return lanes.dtype(lanes), emit
+
+
+@intrinsic
+def lanes_below(_: Any, lanes: Any, limit: Any) -> Any:
+    """A bit for each lane that is less than `limit`."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        is_below = _compare(builder, "<", args[0], _repeat(builder, args[1]))
+        return builder.bitcast(is_below, ir.IntType(LANES))
+
+    return types.int64(lanes, lanes.dtype), emit
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    return bits(bits), lambda _context, builder, _signature, args: builder.ctpop(args[0])

@@ -1,0 +1,103 @@
+"""The matrix stage: decide whether to store the Gower matrix, and write `matrix.zarr`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from simnet_dist import progress
+from simnet_dist.compute.executor import DEFAULT_TASK_MEMORY
+from simnet_dist.compute.tiling import Tiling
+from simnet_dist.errors import InputError
+from simnet_dist.gower.metric import GowerMetric
+from simnet_dist.gower.tiles import write_matrix
+from simnet_dist.stages.job import Job, Metrics
+from simnet_dist.stages.options.matrix import MatrixOptions
+from simnet_dist.store import files, matrix
+from simnet_dist.store.files import format_bytes
+
+_NAME = "matrix.zarr"
+_CHECKSUM_BYTES = 4
+_AUTO_SHARE_OF_FREE_SPACE = 0.8  # the later stages write too
+
+
+@dataclass(frozen=True)
+class _Decision:
+    stored: bool
+    n_bytes: int
+    reason: str
+
+
+def store_matrix(job: Job, options: MatrixOptions) -> Metrics:
+    """Write the tiles that are missing, or say why distances are computed on demand.
+
+    The metrics are `stored`, the `reason` as a sentence, `rows`, `dtype`, the matrix's `bytes`
+    (stored or not) and `tiles_computed` by this call. A stored one adds its `tile` side, its
+    number of upper `tiles`, and the `largest_error` that rounding to `dtype` makes.
+    """
+    table = job.table
+    decision = _decide(table.n_rows, options, job.folder, job.executor.task_memory)
+    progress.notify(decision.reason)
+    metrics = {
+        "stored": decision.stored,
+        "reason": decision.reason,
+        "rows": table.n_rows,
+        "dtype": options.dtype,
+        "bytes": decision.n_bytes,
+        "tiles_computed": 0,
+    }
+    if not decision.stored:
+        return metrics
+    metric = GowerMetric(table.schema)
+    tiling, n_computed = write_matrix(
+        job.url(_NAME), metric, table.values, options.dtype, job.executor
+    )
+    return metrics | {
+        "tiles_computed": n_computed,
+        "tiles": tiling.n_upper,
+        "tile": tiling.side,
+        "largest_error": matrix.largest_error(options.dtype),
+    }
+
+
+def check_matrix(n_rows: int, options: MatrixOptions, folder: str) -> int:
+    """The bytes that will be stored, or 0. Refuses a matrix that is demanded and cannot fit."""
+    decision = _decide(n_rows, options, folder, DEFAULT_TASK_MEMORY)
+    return decision.n_bytes if decision.stored else 0
+
+
+def _decide(n_rows: int, options: MatrixOptions, folder: str, task_memory: int) -> _Decision:
+    url = files.join(folder, _NAME)
+    tiling = Tiling.for_memory(n_rows, task_memory)
+    chunk_bytes = tiling.side**2 * np.dtype(options.dtype).itemsize + _CHECKSUM_BYTES
+    n_bytes = tiling.n_across**2 * chunk_bytes
+    subject = f"The {options.dtype} matrix of {n_rows:,} rows takes {format_bytes(n_bytes)}"
+    budget, on_demand = format_bytes(options.budget), "Distances are computed on demand."
+    if options.mode == "never":
+        return _Decision(False, n_bytes, f"The matrix is not stored, as asked. {on_demand}")
+    if options.mode == "auto" and n_bytes > options.budget:
+        return _Decision(False, n_bytes, f"{subject}, over the budget of {budget}. {on_demand}")
+    room = _room(url, n_bytes)
+    if options.mode == "auto":
+        if n_bytes > _AUTO_SHARE_OF_FREE_SPACE * room:
+            reason = f"{subject}, and only {format_bytes(room)} is free. {on_demand}"
+            return _Decision(False, n_bytes, reason)
+        return _Decision(True, n_bytes, f"{subject}, within the budget of {budget}: it is stored.")
+    if n_bytes > room:
+        smaller = "" if options.dtype == "uint8" else "use --dtype uint8 for a smaller matrix, "
+        raise InputError(
+            f"{subject}, and the disk of {folder} has room for {format_bytes(room)}. Free some "
+            f"space, choose another --out, {smaller}or do without: the other commands compute "
+            "distances on demand."
+        )
+    return _Decision(True, n_bytes, f"{subject}. It is stored, as asked.")
+
+
+def _room(url: str, wanted: int) -> float:
+    """Free bytes, with those of a matrix that will be resumed or replaced where they matter."""
+    free = files.free_bytes(url)
+    if free is None:
+        return np.inf
+    if wanted <= _AUTO_SHARE_OF_FREE_SPACE * free or not files.exists(url):
+        return free
+    system, path = files.resolve(url)
+    return free + system.du(path)

@@ -1,0 +1,121 @@
+"""The neighbours stage: `neighbors.parquet`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from simnet_dist import progress
+from simnet_dist.compute.executor import Executor
+from simnet_dist.gower.metric import GowerMetric
+from simnet_dist.gower.neighbors import NeighborSearch
+from simnet_dist.ingest.sampling import gather
+from simnet_dist.stages.job import Job, Metrics
+from simnet_dist.stages.options.neighbors import NeighborOptions
+from simnet_dist.store import files, output
+from simnet_dist.store.arrays import RowArray
+from simnet_dist.store.table import Table
+
+_BINS = 50
+
+
+def find_neighbors(job: Job, options: NeighborOptions, query: Table | None = None) -> Metrics:
+    """Write each query row's k nearest rows of the table; without a query, each row's others.
+
+    `rank` counts from 1. An id column `x` adds `x` for the row and `neighbor_x`. Finished strips
+    of rows are kept in the work folder, so that an interrupted search resumes.
+
+    The metrics are `k`, the table's `rows`, the number of `queries`, `has_query`, the `pairs`
+    written, the `short_rows` that are comparable with fewer than k rows, `mean_nearest`,
+    `mean_distance`, and `nearest_histogram`: counts in 50 equal bins from 0 to 1.
+    """
+    table = job.table
+    metric = GowerMetric(table.schema, query and query.schema)
+    search = NeighborSearch(metric, table.values, options.k, query and query.values)
+    strips = search.strips(job.executor.task_memory)
+    folder = files.join(job.work_url, "strips")
+    finished = set(files.list_names(folder))
+    waiting = [strip for strip in strips if _name(strip) not in finished]
+    for strip, distances, indices in search.run(waiting, job.executor):
+        columns = _long_form(strip, distances, indices)
+        columns |= _ids(columns, table, query or table, job.executor)
+        output.write_rows(files.join(folder, _name(strip)), [columns])
+
+    summary = _Summary(options.k)
+    output.write_rows(job.url("neighbors.parquet"), map(summary.add, _read(folder, strips)))
+    files.remove(folder)
+    if n_short := search.n_queries - summary.n_full:
+        progress.warn(
+            f"{n_short:,} rows have fewer than {options.k} neighbours, because they share no "
+            "column with enough other rows."
+        )
+    return {
+        "k": options.k,
+        "rows": table.n_rows,
+        "queries": search.n_queries,
+        "has_query": query is not None,
+        "short_rows": n_short,
+        **summary.metrics(),
+    }
+
+
+class _Summary:
+    def __init__(self, k: int) -> None:
+        self.k, self.n_pairs, self.n_full = k, 0, 0
+        self._sums = [0, 0]  # in units of 2**-30, so that they do not depend on the strips
+        self._histogram = np.zeros(_BINS, np.int64)
+
+    def add(self, pairs: pa.Table) -> pa.Table:
+        ranks, distances = pairs["rank"].to_numpy(), pairs["distance"].to_numpy()
+        nearest = distances[ranks == 1]
+        self.n_pairs += len(ranks)
+        self.n_full += int(np.count_nonzero(ranks == self.k))
+        for place, values in enumerate((nearest, distances)):
+            self._sums[place] += int((values * 2**30).astype(np.int64).sum())
+        self._histogram += np.histogram(nearest, _BINS, (0, 1))[0]
+        return pairs
+
+    def metrics(self) -> Metrics:
+        counts = (int(self._histogram.sum()), self.n_pairs)
+        means = [s / 2**30 / n if n else None for s, n in zip(self._sums, counts, strict=True)]
+        return {
+            "pairs": self.n_pairs,
+            "mean_nearest": means[0],
+            "mean_distance": means[1],
+            "nearest_histogram": self._histogram.tolist(),
+        }
+
+
+def _name(strip: slice) -> str:
+    return f"{strip.start}-{strip.stop}.parquet"
+
+
+def _read(folder: str, strips: list[slice]) -> Iterator[pa.Table]:
+    for strip in strips:
+        with files.reading(files.join(folder, _name(strip))) as file:
+            yield pq.ParquetFile(file).read(use_threads=False)
+
+
+def _long_form(strip: slice, distances: np.ndarray, indices: np.ndarray) -> dict[str, Any]:
+    rows, places = np.nonzero(indices >= 0)
+    return {
+        "row": strip.start + rows,
+        "rank": places + 1,
+        "neighbor": indices[rows, places],
+        "distance": distances[rows, places],
+    }
+
+
+def _ids(pairs: dict[str, Any], table: Table, query: Table, executor: Executor) -> dict[str, Any]:
+    def look_up(ids: RowArray, rows: np.ndarray) -> pa.Array:
+        kind = pa.string() if ids.dtype == object else None  # an empty strip has no type to infer
+        return pa.array(gather(ids, rows, executor), kind)
+
+    name, found = table.schema.id_column, {}
+    if name and query.ids is not None:
+        found[output.free_name(name, pairs)] = look_up(query.ids, pairs["row"])
+    if name and table.ids is not None:
+        found[f"neighbor_{name}"] = look_up(table.ids, pairs["neighbor"])
+    return found

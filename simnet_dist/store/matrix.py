@@ -1,0 +1,191 @@
+"""Square distance matrices: `matrix.zarr` as we write it, and zarr or .npy files that users bring.
+
+Ours is a group with the array `distance`. The group's attribute `complete` is set last.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import zarr
+
+from simnet_dist import __version__
+from simnet_dist.errors import DamagedDataError, InputError
+from simnet_dist.store import chunks, files
+from simnet_dist.store.model import FORMAT_VERSION, check_format
+from simnet_dist.store.npy import NpyArray
+
+ARRAY = "distance"
+_USUAL_TILE = 1024
+_LONGEST_TILE = 4096
+
+
+def steps_of(dtype: str) -> int:
+    """The stored integer that means distance 1. The next one means undefined."""
+    return int(np.iinfo(dtype).max) - 1
+
+
+def largest_error(dtype: str) -> float:
+    """How far rounding to `dtype` moves a float32 distance."""
+    return 0.0 if dtype == "float32" else 0.5 / steps_of(dtype)
+
+
+def create_matrix(url: str, n_rows: int, tile: int, dtype: str) -> None:
+    """An unfinished matrix without chunks. What is not written reads as undefined, never as 0."""
+    mark(url, complete=False)
+    attributes: dict[str, Any] = {"long_name": "Gower distance", "simnet_dist": __version__}
+    fill: float = np.nan
+    if dtype != "float32":
+        fill = steps_of(dtype) + 1
+        attributes |= {"scale_factor": 1 / steps_of(dtype), "_FillValue": fill}
+    chunks.create_array(
+        files.join(url, ARRAY),
+        (n_rows, n_rows),
+        (tile, tile),
+        dtype,
+        compress=False,  # distances hardly compress; a smaller dtype does better
+        fill_value=fill,
+        attributes=attributes | {"largest_error": largest_error(dtype)},
+        dimension_names=("row", "column"),
+    )
+
+
+def mark(url: str, *, complete: bool) -> None:
+    version = {"format_version": FORMAT_VERSION, "simnet_dist": __version__}
+    chunks.create_group(url, version | {"complete": complete})
+
+
+def written_tiles(url: str, n_rows: int, dtype: str) -> tuple[int, np.ndarray] | None:
+    """The tile side and a grid of the chunks that exist; None without such a matrix to resume."""
+    location = files.join(url, ARRAY)
+    if not files.exists(files.join(location, "zarr.json")):
+        return None
+    try:
+        array = chunks.open_to_read(location)
+    except DamagedDataError:
+        return None
+    if array.shape != (n_rows, n_rows) or array.dtype != np.dtype(dtype):
+        return None
+    is_written = np.zeros(array.cdata_shape, bool)
+    for position in chunks.written_chunks(location):
+        if len(position) == 2 and max(position) < len(is_written):
+            is_written[position] = True
+    return array.chunks[0], is_written
+
+
+@dataclass(frozen=True)
+class StoredMatrix:
+    """Reads rectangles of a square matrix as float32. It pickles as its URL."""
+
+    url: str
+
+    @classmethod
+    def open(cls, url: str) -> "StoredMatrix":
+        """Refuse what is not a square array of numbers, or is an unfinished matrix of ours."""
+        matrix = cls(files.absolute(url))
+        array, name = matrix._array, files.without_secrets(matrix.url)
+        if len(array.shape) != 2 or array.shape[0] != array.shape[1] or not array.shape[0]:
+            raise InputError(
+                f"{name} has shape {array.shape}. Give a square matrix, with a row and a column "
+                "for each row of the table; scipy's squareform unfolds a condensed one."
+            )
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"{name} holds {array.dtype}. Give a matrix of real numbers.")
+        return matrix
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.url,)
+
+    @property
+    def n_rows(self) -> int:
+        return self._array.shape[0]
+
+    @property
+    def is_gower(self) -> bool:
+        """Whether we wrote it."""
+        return "simnet_dist" in self._attributes
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it has the very bits that the kernel computes."""
+        return self.is_gower and self._array.dtype == np.float32
+
+    @cached_property
+    def tile(self) -> int:
+        """The side of the squares that are cheapest to read."""
+        side = max(getattr(self._array, "chunks", (_USUAL_TILE,)))
+        if not self.is_gower:
+            side = _USUAL_TILE if side > _LONGEST_TILE else side * max(1, _USUAL_TILE // side)
+        return min(side, self.n_rows)
+
+    def read(self, rows: slice, columns: slice) -> np.ndarray:
+        """Decoded as xarray would, by `scale_factor`, `add_offset` and `_FillValue`."""
+        with chunks.checked_read(self.url) if self.is_gower else _as_bad_input(self.url):
+            stored = self._array[rows, columns]
+        attributes = self._attributes
+        with np.errstate(over="ignore"):
+            distances = stored.astype(np.float32, order="C", copy=False)
+        if isinstance(fill := attributes.get("_FillValue"), int | float):
+            np.copyto(distances, np.nan, where=stored == fill)
+        if "scale_factor" in attributes:  # dividing gives the ends, 0 and 1, exactly
+            distances /= np.float32(1 / attributes["scale_factor"])
+        if "add_offset" in attributes:
+            distances += np.float32(attributes["add_offset"])
+        return distances
+
+    @cached_property
+    def _attributes(self) -> dict[str, Any]:
+        return dict(getattr(self._array, "attrs", {}))
+
+    @cached_property
+    def _array(self) -> Any:
+        if not files.exists(self.url):
+            name = files.without_secrets(self.url)
+            raise InputError(f"The matrix {name} does not exist. Check its name.")
+        with _as_bad_input(self.url):
+            if files.is_file(self.url):
+                return NpyArray(self.url)
+            node = zarr.open(self.url, mode="r")
+            if "simnet_dist" not in node.attrs:
+                return _only_matrix(node, self.url) if isinstance(node, zarr.Group) else node
+        is_group = isinstance(node, zarr.Group)
+        _check_complete(self.url if is_group else self.url.rpartition("/")[0])
+        return chunks.open_to_read(files.join(self.url, ARRAY) if is_group else self.url)
+
+
+def _check_complete(url: str) -> None:
+    metadata = files.join(url, "zarr.json")
+    attributes = files.read_json(metadata).get("attributes", {}) if files.exists(metadata) else {}
+    if attributes:
+        check_format(attributes, url)
+    if attributes.get("complete") is not True:
+        raise InputError(
+            f"The matrix in {files.without_secrets(url)} is not finished. "
+            "Run the command that began it again; it keeps the tiles that are there."
+        )
+
+
+def _only_matrix(group: zarr.Group, url: str) -> Any:
+    squares = {name: array for name, array in group.arrays() if array.ndim == 2}
+    if ARRAY in squares or len(squares) == 1:
+        return squares.get(ARRAY, next(iter(squares.values())))
+    raise InputError(
+        f"{files.without_secrets(url)} holds {len(squares)} two-dimensional arrays. "
+        "Give the path of the one that has the distances."
+    )
+
+
+@contextmanager
+def _as_bad_input(url: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError, RuntimeError, EOFError, FileNotFoundError) as error:
+        raise InputError(
+            files.without_secrets(f"Cannot read {url} as a zarr array or a .npy file ({error}). ")
+            + "Save the matrix again with zarr.save_array or numpy.save."
+        ) from error
