@@ -1,0 +1,65 @@
+"""What the network is fed: the encoded columns, or similarities to prototypes."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from simnet_dist.compute.executor import Executor
+from simnet_dist.gower.metric import GowerMetric
+from simnet_dist.linear.encoding import Encoding
+from simnet_dist.medoids.search import find_medoids
+from simnet_dist.medoids.sources import TableDistances
+from simnet_dist.table.schema import Column, Schema
+
+_MOST_MEDOID_ROWS = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class SimilarityInputs:
+    """Standardised Gower similarities to some rows. An undefined one counts as its mean."""
+
+    metric: GowerMetric
+    prototypes: np.ndarray
+    scaling: Encoding
+
+    @property
+    def n_features(self) -> int:
+        return self.scaling.n_features
+
+    def transform(self, values: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+        return self.scaling.transform(1 - self.metric.pairwise(values, self.prototypes), dtype)
+
+    def state(self) -> dict[str, Any]:
+        return {"prototypes": self.prototypes, "scaling": self.scaling.state()}
+
+
+Inputs = Encoding | SimilarityInputs
+
+
+def fit_inputs(
+    schema: Schema, values: np.ndarray, n_prototypes: int | None, seed: int, executor: Executor
+) -> Inputs:
+    """Fit on the rows of one pool, which are in random order."""
+    if n_prototypes is None:
+        return Encoding.from_values(schema, values)
+    metric, values = GowerMetric(schema), values[: max(_MOST_MEDOID_ROWS, 2 * n_prototypes)]
+    source = TableDistances(executor.share(values), metric)
+    prototypes = values[find_medoids(source, n_prototypes, executor, seed=seed).indices]
+    numbers = Schema(tuple(Column(str(index), "numeric") for index in range(n_prototypes)))
+    scaling = Encoding.from_values(numbers, 1 - metric.pairwise(values, prototypes))
+    return SimilarityInputs(metric, prototypes, scaling)
+
+
+def restore_inputs(state: dict[str, Any], schema: Schema) -> Inputs:
+    if "prototypes" not in state:
+        return Encoding.from_state(state)
+    scaling = Encoding.from_state(state["scaling"])
+    return SimilarityInputs(GowerMetric(schema), state["prototypes"], scaling)
+
+
+def for_new_rows(inputs: Inputs, fitted: Schema, of_rows: Schema) -> Inputs:
+    """A user's similarity function must be shown the levels that only the new rows have."""
+    if isinstance(inputs, Encoding) or of_rows is fitted:
+        return inputs
+    return replace(inputs, metric=GowerMetric(fitted, query_schema=of_rows))

@@ -1,0 +1,59 @@
+"""The compiled loop of the article's training: gradient descent on one pair at a time."""
+
+import numpy as np
+
+from simnet_dist.jit import kernel
+
+
+# Sums may be reordered, so that they vectorise. NaN and infinity still show a divergence.
+@kernel(fastmath={"reassoc", "contract"})
+def descend_pairs(
+    first: np.ndarray,
+    bias: np.ndarray,
+    second: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+    targets: np.ndarray,
+    step: float,
+) -> None:
+    """Update the weights in place, once for each row of `left` and `right`, in order."""
+    n_inputs, n_hidden = first.shape
+    n_outputs = second.shape[1]
+    a, b = np.empty_like(bias), np.empty_like(bias)
+    gap = np.empty(n_outputs, bias.dtype)
+    one, zero = bias.dtype.type(1), bias.dtype.type(0)
+    for pair in range(len(targets)):
+        for h in range(n_hidden):
+            a[h] = b[h] = bias[h]
+        for i in range(n_inputs):
+            x_a, x_b = left[pair, i], right[pair, i]
+            for h in range(n_hidden):
+                a[h] += x_a * first[i, h]
+                b[h] += x_b * first[i, h]
+        gap[:] = zero
+        for h in range(n_hidden):
+            a[h], b[h] = _tanh(a[h], one), _tanh(b[h], one)
+            difference = a[h] - b[h]
+            for o in range(n_outputs):
+                gap[o] += difference * second[h, o]
+        residual = -targets[pair]
+        for o in range(n_outputs):
+            residual += gap[o] * gap[o]
+        rate = bias.dtype.type(2 * step * residual)
+        for h in range(n_hidden):  # from here on, a and b hold the steps of the hidden sums
+            pull, change = zero, rate * (a[h] - b[h])
+            for o in range(n_outputs):
+                pull += second[h, o] * gap[o]
+                second[h, o] -= change * gap[o]
+            a[h] = rate * pull * (one - a[h] * a[h])
+            b[h] = rate * pull * (one - b[h] * b[h])
+            bias[h] -= a[h] - b[h]
+        for i in range(n_inputs):
+            x_a, x_b = left[pair, i], right[pair, i]
+            for h in range(n_hidden):
+                first[i, h] -= x_a * a[h] - x_b * b[h]
+
+
+@kernel(inline="always")
+def _tanh(x: float, one: float) -> float:
+    return one - (one + one) / (np.exp(x + x) + one)  # the C library's exp is the faster call

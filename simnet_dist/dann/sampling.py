@@ -1,0 +1,201 @@
+"""Bounded samples of a table, from which strips draw their pairs.
+
+A strip trains on one pool. A small table is its own only pool. For a larger one the workers
+pick rows from every block, and each pool is dealt a share of every class, so pairs cross blocks
+however the file is sorted. Rare classes get extra rows, and weights that undo the favour.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+
+from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.seeds import stream
+from simnet_dist.errors import InputError
+from simnet_dist.ingest.sampling import class_counts, gather_table, sample_rows, stratified_rows
+from simnet_dist.store.arrays import RowArray
+from simnet_dist.store.table import Table
+
+_CELLS_PER_PASS = 2**23  # what one pass over the table may gather: 64 MiB
+_FEWEST_VALIDATION_ROWS = 4
+_ROWS_FOR_A_FULL_SHARE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Rows in memory, in an order in which every prefix has its share of each class."""
+
+    rows: np.ndarray  # numbers in the whole table
+    values: np.ndarray
+    weights: np.ndarray  # in proportion to the rows of the table that each stands for
+    labels: np.ndarray | None = None  # class codes
+    annotations: np.ndarray | None = None  # numbers, (rows, columns)
+    targets: np.ndarray | None = None  # a tabulated kernel, (rows, rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        found = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: array for name, array in found.items() if array is not None}
+
+    def take(self, places: np.ndarray) -> Self:
+        return type(self)(**{name: array[places] for name, array in self.arrays.items()})
+
+    def draw(self, size: int, sampling: str | None, generator: np.random.Generator) -> np.ndarray:
+        """Places of `size` rows, with replacement. Any two in a row are a pair.
+
+        "balanced" makes all classes equally likely. So does "tempered", except that a class of
+        very few rows is drawn in proportion to them: a network would learn those by heart.
+        """
+        chances = self.weights
+        if sampling != "uniform" and self.labels is not None:
+            most = 1 if sampling == "balanced" else _ROWS_FOR_A_FULL_SHARE
+            shares = np.minimum(np.bincount(self.labels), most)
+            chances = chances * shares[self.labels] / np.bincount(self.labels, chances)[self.labels]
+        counts = generator.multinomial(size, chances / chances.sum())
+        return generator.permutation(np.repeat(np.arange(len(self)), counts))
+
+
+@dataclass(frozen=True, eq=False)
+class SharedSample:
+    """A sample in the form that tasks are given."""
+
+    arrays: dict[str, RowArray]
+
+    @classmethod
+    def of(cls, sample: Sample, executor: Executor) -> Self:
+        shared = {name: executor.allocate(a.shape, a.dtype) for name, a in sample.arrays.items()}
+        for name, array in sample.arrays.items():
+            shared[name].write(0, array)
+        return cls(shared)
+
+    def load(self) -> Sample:
+        return Sample(
+            **{name: array.read(0, array.shape[0]) for name, array in self.arrays.items()}
+        )
+
+
+@dataclass(frozen=True)
+class Sizes:
+    pool_rows: int
+    validation_rows: int
+    most_pools: int
+
+
+def count_classes(table: Table) -> int:
+    """0 where the table has no target, or a numeric one."""
+    target = table.schema.target
+    return len(target.levels or ()) if target and table.target is not None else 0
+
+
+def draw_samples(
+    table: Table, validation: Table | float, sizes: Sizes, seed: int, executor: Executor
+) -> Iterator[Sample]:
+    """The validation sample, then the pools. A float is the share of `table` to validate on.
+
+    Where too few rows could be set aside, the first pool serves for validation too.
+    """
+    counts = _class_sizes(table, executor)
+    held = np.zeros_like(counts)
+    if not isinstance(validation, Table):
+        held = _validation_quotas(counts, validation, sizes.validation_rows)
+    available = counts - held
+    quotas = _quotas(available, sizes.pool_rows)
+    n_pools = min(sizes.most_pools, int(np.max(-(-available // np.maximum(quotas, 1)))))
+    per_pass = max(1, _CELLS_PER_PASS // (int(quotas.sum()) * (table.schema.width + 2)))
+    set_aside = np.empty(0, np.int64)
+    for first in range(0, n_pools, per_pass):
+        n_dealt = min(per_pass, n_pools - first)
+        drawn = _gather(table, held + n_dealt * quotas, stream(seed, "pools", first), executor)
+        if first == 0 and held.any():
+            own_validation = _deal(drawn, held, 0, counts)
+            set_aside = own_validation.rows
+        drawn = drawn.take(np.flatnonzero(~np.isin(drawn.rows, set_aside)))
+        if first == 0:
+            if isinstance(validation, Table):
+                yield _given_validation(validation, sizes.validation_rows, seed, executor)
+            else:
+                yield own_validation if held.any() else _deal(drawn, quotas, 0, available)
+        for turn in range(n_dealt):
+            yield _deal(drawn, quotas, turn, available)
+
+
+def _given_validation(table: Table, size: int, seed: int, executor: Executor) -> Sample:
+    counts = _class_sizes(table, executor)
+    quotas = _quotas(counts, size)
+    return _deal(_gather(table, quotas, stream(seed, "validation"), executor), quotas, 0, counts)
+
+
+def _class_sizes(table: Table, executor: Executor) -> np.ndarray:
+    if count_classes(table):
+        counts = class_counts(table, executor).sum(axis=0)
+    else:
+        counts = np.array([table.n_rows])
+    _check_size(int(counts.sum()))
+    return counts
+
+
+def _check_size(n_rows: int) -> None:
+    if n_rows < 2:
+        raise InputError(
+            f"A DANN learns from pairs of rows, and there is only {n_rows} sample to use. "
+            "Rows without a label or with weight 0 do not count."
+        )
+
+
+def _quotas(counts: np.ndarray, size: int) -> np.ndarray:
+    """Half of `size` in proportion to the classes, and half in equal parts."""
+    if counts.sum() <= size:
+        return counts
+    shares = (counts / counts.sum() + 1 / np.count_nonzero(counts)) / 2
+    return np.minimum(counts, np.maximum(1, size * shares).astype(np.int64))
+
+
+def _validation_quotas(counts: np.ndarray, share: float, size: int) -> np.ndarray:
+    spare = np.minimum(np.round(counts * share), np.maximum(counts - 1, 0)).astype(np.int64)
+    is_enough = min(spare.sum(), (counts - spare).sum()) >= _FEWEST_VALIDATION_ROWS
+    has_classes = np.count_nonzero(spare) >= min(2, len(counts))
+    return _quotas(spare, size) if is_enough and has_classes else np.zeros_like(counts)
+
+
+def _gather(
+    table: Table, quotas: np.ndarray, generator: np.random.Generator, executor: Executor
+) -> Sample:
+    """The usable rows among `quotas` per class, shuffled."""
+    has_classes = count_classes(table) > 0
+    if has_classes:
+        rows = stratified_rows(table, quotas, generator, executor)
+    else:
+        rows = sample_rows(table.n_rows, int(quotas[0]), generator)
+    gathered = gather_table(replace(table, ids=None), rows, executor)
+    arrays = {name: array.read(0, len(rows)) for name, array in gathered.arrays.items()}
+    sample = Sample(arrays["origin"], arrays["values"], arrays.get("weight", np.ones(len(rows))))
+    is_usable = sample.weights > 0
+    if has_classes:
+        sample = replace(sample, labels=arrays["target"].astype(np.int64))
+    elif "target" in arrays:
+        annotations = arrays["target"].reshape(len(rows), -1)
+        sample = replace(sample, annotations=annotations)
+        is_usable &= np.isfinite(annotations).all(axis=1)
+    _check_size(int(is_usable.sum()))
+    return sample.take(generator.permutation(np.flatnonzero(is_usable)))
+
+
+def _deal(drawn: Sample, quotas: np.ndarray, turn: int, counts: np.ndarray) -> Sample:
+    """Each class's next `quotas` rows, starting over where a class runs out."""
+    labels = np.zeros(len(drawn), np.int64) if drawn.labels is None else drawn.labels
+    ends = np.bincount(labels, minlength=len(quotas)).cumsum()
+    groups = np.split(np.argsort(labels, kind="stable"), ends[:-1])
+    places, factors, ranks = [], [], []
+    for members, quota, count in zip(groups, quotas, counts, strict=True):
+        if size := min(quota, len(members)):
+            places.append(members[(turn * size + np.arange(size)) % len(members)])
+            factors.append(np.full(size, count / quota))
+            ranks.append(np.arange(size) / size)
+    order = np.argsort(np.concatenate(ranks), kind="stable")
+    dealt = drawn.take(np.concatenate(places)[order])
+    return replace(dealt, weights=dealt.weights * np.concatenate(factors)[order])

@@ -1,0 +1,198 @@
+"""The DANN stage: sweep, choose on validation, score once, and embed every row."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import pdist
+
+from simnet_dist.compute.seeds import stream
+from simnet_dist.dann.annotations import class_names
+from simnet_dist.dann.embedding import Embedding, as_columns
+from simnet_dist.dann.estimator import DANN
+from simnet_dist.dann.inputs import for_new_rows
+from simnet_dist.dann.kernels import ARTICLE_KERNELS, KernelChoice
+from simnet_dist.dann.protocol import Cell, Plan, Sweep, run_protocol
+from simnet_dist.dann.sampling import count_classes
+from simnet_dist.dann.tabulate import open_targets
+from simnet_dist.errors import InputError
+from simnet_dist.gower.metric import GowerMetric
+from simnet_dist.ingest.sampling import gather, sample_rows
+from simnet_dist.linear import scores
+from simnet_dist.linear.sweep import COSTS
+from simnet_dist.stages.job import Job, Metrics
+from simnet_dist.stages.options.dann import DannOptions
+from simnet_dist.store import files, output
+from simnet_dist.store.arrays import RowArray
+from simnet_dist.store.table import Table
+
+_SMALL_GRID: dict[str, Any] = {"hidden": "auto", "restarts": 2, "max_strips": 20}
+_FULL_GRID: dict[str, Any] = {"hidden": "grow", "restarts": 8, "max_strips": 120}
+_SHARED_SETTINGS = {
+    *("training", "sampling", "penalty", "solver", "class_weight", "dpca_components", "dpca_pairs")
+}
+_MOST_LISTED_FAILURES = 20
+_MOST_CONFUSION_CLASSES = 50
+_DISTANCE_CHECK_ROWS = 1000
+
+
+def embed(job: Job, options: DannOptions) -> Metrics:
+    """Write `embedding.parquet` and the model. Finished trials are kept across a crash.
+
+    The metrics are:
+
+    - `chosen`: the winner's `kernel`, `n_components`, `n_hidden`, `restart`, `strips`,
+      `best_strip`, `C`, and its `score` and `loss` on validation. A score is the mean balanced
+      accuracy of the linear SVM. A loss is relative to mapping all rows to one point.
+    - `sweep`: the same for the best trial of each kernel and output size, with `scores_by_C` (in
+      the order of `C_values`) and `restarts`, which is every restart's score, or else its loss.
+    - `selected_by`: "score" where the target has classes, or else "loss".
+    - `held_out`, with classes: `rows`, `accuracy`, `mean_recall`, `mean_balanced_accuracy` and,
+      for up to 50 classes, `classes` and the `confusion` matrix (true classes down).
+    - `gower`, where that kernel won: the `rms_error` and `correlation` of the embedding's
+      distances against Gower's, and `mean_distance`, over the pairs of `rows` sampled rows.
+    - `trials`, `trials_reused`, `trials_failed`, and the first `failures`.
+    - `training_rows` and `validation_rows`: how many distinct rows the trials drew on.
+    """
+    table = job.table if job.table.target is None else job.learning
+    estimator, plan = _plan(options, table, job.table.n_rows, job.seed)
+    results_url = files.join(job.work_url, "trials")
+    share = estimator.validation_fraction
+    sweep = run_protocol(table, share, plan, job.seed, job.executor, results_url)
+    chosen = sweep.best.setting
+    estimator.set_params(kernel=chosen.kernel, n_components=chosen.n_components)
+    job.save_model(estimator._adopt(sweep, table.schema, class_names(table.schema)))
+    embedding = estimator._embedding
+    _write_embedding(job, embedding)
+    metrics = _sweep_metrics(sweep)
+    if embedding.svm:
+        metrics["held_out"] = _held_out_scores(job, embedding)
+    if chosen.kernel == "gower":
+        metrics["gower"] = _distance_errors(job, table, embedding)
+    return metrics
+
+
+def check_embedding(table: Table, options: DannOptions, n_rows: int) -> None:
+    """Refuse, cheaply, a kernel that the table cannot serve and a matrix of the wrong shape."""
+    for choice in _plan(options, table, n_rows, 0)[1].kernels:
+        choice.check(table.target is not None, count_classes(table))
+
+
+def _plan(options: DannOptions, table: Table, n_rows: int, seed: int) -> tuple[DANN, Plan]:
+    """An estimator with the shared settings, and its plan widened to the whole grid."""
+    is_full = options.grid == "full"
+    grid = (_FULL_GRID if is_full else _SMALL_GRID) | options.model_dump(exclude_none=True)
+    estimator = DANN(
+        n_prototypes=options.prototypes,
+        n_hidden=grid["hidden"],
+        n_restarts=grid["restarts"],
+        max_strips=grid["max_strips"],
+        random_state=seed,
+        **options.model_dump(include=_SHARED_SETTINGS),
+    )
+    names = list(dict.fromkeys(options.kernels)) or _default_kernels(options, table)
+    if options.targets and "precomputed" not in names:
+        raise InputError("A matrix of targets needs the kernel 'precomputed'.")
+    matrix = open_targets(options.targets, n_rows) if "precomputed" in names else None
+    kernels = [KernelChoice(n, options.dpca_components, options.dpca_pairs, matrix) for n in names]
+    sizes = options.components or _default_components(is_full, count_classes(table))
+    return estimator, replace(estimator._plan(), kernels=kernels, components=sizes)
+
+
+def _default_kernels(options: DannOptions, table: Table) -> list[str]:
+    if options.targets:
+        return ["precomputed"]
+    if table.target is None:
+        return ["gower"]
+    if not count_classes(table):
+        return ["class"]
+    return list(ARTICLE_KERNELS) if options.grid == "full" else ["class", "dpca"]
+
+
+def _default_components(is_full: bool, n_classes: int) -> tuple[int | str, ...]:
+    if is_full:
+        return ("article", "auto", 5)
+    return (2, 5, "auto") if n_classes else (2, "auto")
+
+
+def _write_embedding(job: Job, embedding: Embedding) -> None:
+    table = job.table
+    id_name = table.schema.id_column
+    task = partial(_embed_block, embedding, table.values, table.ids, id_name)
+    blocks = job.executor.map_blocks(task, table.n_rows, label="Embedding")
+    output.write_rows(job.url("embedding.parquet"), blocks)
+
+
+def _embed_block(
+    embedding: Embedding,
+    values: RowArray,
+    ids: RowArray | None,
+    id_name: str | None,
+    start: int,
+    stop: int,
+) -> dict[str, Any]:
+    columns = {"row": np.arange(start, stop)} | as_columns(
+        embedding.embed(values.read(start, stop))
+    )
+    if ids is not None and id_name:
+        columns[output.free_name(id_name, columns)] = ids.read(start, stop)
+    return columns
+
+
+def _sweep_metrics(sweep: Sweep) -> Metrics:
+    failures = [trial.summary() for trial in sweep.records if trial.failure]
+    return {
+        "selected_by": "loss" if sweep.best.score is None else "score",
+        "chosen": sweep.best.summary(),
+        "C_values": list(COSTS) if sweep.best.svm else [],
+        "sweep": [_cell_metrics(cell) for cell in sweep.cells if cell.best],
+        "trials": len(sweep.records),
+        "trials_reused": sweep.n_reused,
+        "trials_failed": len(failures),
+        "failures": failures[:_MOST_LISTED_FAILURES],
+        "training_rows": sweep.n_training_rows,
+        "validation_rows": sweep.n_validation_rows,
+    }
+
+
+def _cell_metrics(cell: Cell) -> Metrics:
+    assert cell.best is not None
+    restarts = [abs(trial.merit) for trial in cell.trials if not trial.failure]
+    return cell.best.summary() | {"scores_by_C": cell.best.scores_by_cost, "restarts": restarts}
+
+
+def _held_out_scores(job: Job, embedding: Embedding) -> Metrics | None:
+    rows = job.held_out
+    inputs = for_new_rows(embedding.inputs, job.learning.schema, rows.schema)
+    confusion = replace(embedding, inputs=inputs).confusion(rows, count_classes(rows), job.executor)
+    if not confusion.any():
+        return None
+    metrics: Metrics = {
+        "rows": int(confusion.sum()),
+        "accuracy": scores.accuracy(confusion),
+        "mean_recall": scores.mean_recall(confusion),
+        "mean_balanced_accuracy": scores.mean_balanced_accuracy(confusion),
+    }
+    if len(confusion) <= _MOST_CONFUSION_CLASSES:
+        metrics |= files.plain({"classes": class_names(rows.schema), "confusion": confusion})
+    return metrics
+
+
+def _distance_errors(job: Job, table: Table, embedding: Embedding) -> Metrics | None:
+    rows = sample_rows(table.n_rows, _DISTANCE_CHECK_ROWS, stream(job.seed, "distance check"))
+    values = gather(table.values, rows, job.executor)
+    left, right = np.triu_indices(len(rows), 1)
+    wanted = GowerMetric(table.schema).pairwise(values, values)[left, right]
+    is_defined = ~np.isnan(wanted)
+    wanted, found = wanted[is_defined], pdist(embedding.embed(values))[is_defined]
+    if not len(wanted):
+        return None
+    return {
+        "rows": len(rows),
+        "mean_distance": float(wanted.mean()),
+        "rms_error": float(np.sqrt(np.mean((found - wanted) ** 2))),
+        "correlation": float(np.corrcoef(found, wanted)[0, 1])
+        if np.ptp(wanted) * np.ptp(found)
+        else None,
+    }

@@ -1,0 +1,147 @@
+"""The experiments of Christoph Lassner's article on distance-based neural networks."""
+
+import hashlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from simnet_dist import __version__, progress
+from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.seeds import stream
+from simnet_dist.dann.embedding import Embedding
+from simnet_dist.dann.kernels import ARTICLE_KERNELS, KernelChoice
+from simnet_dist.dann.protocol import Cell, Plan, run_protocol
+from simnet_dist.dann.trial import Recipe, Trial
+from simnet_dist.errors import DamagedDataError, InputError
+from simnet_dist.report import dann_study
+from simnet_dist.report.style import to_png
+from simnet_dist.store import files, model
+from simnet_dist.store.table import Table
+from simnet_dist.studies import proben1
+from simnet_dist.studies.dann_baselines import BASELINES, baseline_score, linear_score, score
+from simnet_dist.studies.proben1 import Part, Split
+from simnet_dist.table.schema import Column, Schema
+
+PUBLISHED = {
+    "thyroid": {"linear": 0.81, "rbf": 0.92, "dann": 0.92},
+    "mushroom": {"linear": 1.0, "rbf": 1.0, "dann": 1.0},
+    "gene": {"linear": 0.93, "rbf": 0.94, "dann": 0.86},
+}
+_QUICK_STRIPS = {"thyroid": 20, "mushroom": 6, "gene": 8}  # thyroid is cheap, and slow to learn
+_SHELL_COLOURS = np.array([[0, 114, 178], [240, 228, 66], [213, 94, 0]]) / 255
+
+
+def reproduce(
+    data_dir: str, out: str, executor: Executor, *, seed: int = 0, full: bool = False
+) -> str:
+    """Write results.json, results.md and the plots to `out`, and return the Markdown.
+
+    Finished trials lie in `out`/trials, so an interrupted study goes on where it was.
+    """
+    splits = {name: proben1.load(data_dir, name) for name in proben1.NAMES}
+    trials_url = files.join(out, "trials")
+    results: dict[str, Any] = {"grid": "full" if full else "quick", "seed": seed, "sets": {}}
+    for name, split in splits.items():
+        progress.notify(f"Data set: {name}")
+        plans = _plans(name, full)
+        found = study_set(split, plans, seed, executor, trials_url)
+        results["sets"][name] = {"published": PUBLISHED[name], **found}
+        figure = dann_study.scores_by_size(name, results["sets"][name])
+        files.write_bytes(files.join(out, f"dann-{name}.png"), to_png(figure))
+    results["example"] = coloured_shells(out, seed, executor)
+    markdown = dann_study.markdown(results)
+    files.write_json(files.join(out, "results.json"), results)
+    files.write_bytes(files.join(out, "results.md"), markdown.encode())
+    return markdown
+
+
+def _plans(name: str, full: bool) -> dict[str, Plan]:
+    """The article's training with each kernel, and the default recipe with either SVM."""
+    kernels = [KernelChoice(kernel) for kernel in (*ARTICLE_KERNELS, "equal-mix")]
+    article = Plan(kernels, ("article", 2, 5), "grow", 8, Recipe(training="pairs"))
+    if not full:
+        recipe = replace(article.recipe, max_strips=_QUICK_STRIPS[name])
+        article = replace(article, hidden="narrow", restarts=2, recipe=recipe)
+    default = Plan([KernelChoice("class")], (1, 2, 5), restarts=8)
+    weighted = replace(default, components=(2, 5), recipe=Recipe(class_weight="balanced"))
+    return {"article": article, "default": default, "default, weighted": weighted}
+
+
+def study_set(
+    split: Split, plans: dict[str, Plan], seed: int, executor: Executor, trials_url: str
+) -> dict[str, Any]:
+    """The baselines, and for each plan a record of every kernel and output size."""
+    digest = hashlib.sha256(b"".join(array.tobytes() for part in split for array in part))
+    prefix = f"{__version__}-{digest.hexdigest()[:16]}"
+    items = [(split, b, files.join(trials_url, f"{prefix}-{i}")) for i, b in enumerate(BASELINES)]
+    scores = executor.map(_stored_baseline, items, label="SVM baselines", unit="sweeps")
+    found: dict[str, Any] = {"baselines": dict(zip(BASELINES, scores, strict=True))}
+    n_classes = int(max(part.labels.max() for part in split)) + 1
+    target = Column("class", "categorical", levels=tuple(map(str, range(n_classes))))
+    training, validation = (_table(*part, target, executor) for part in split[:2])
+    for name, plan in plans.items():
+        sweep = run_protocol(training, validation, plan, seed, executor, trials_url)
+        found[name] = {
+            "trials": len(sweep.records),
+            "failures": [trial.summary() for trial in sweep.records if trial.failure],
+            "cells": [_record(cell, split.test) for cell in sweep.cells if cell.best],
+        }
+    return found
+
+
+def _table(inputs: np.ndarray, target: np.ndarray, column: Column, executor: Executor) -> Table:
+    """Every input is declared numeric, so that all are standardised, as in the article."""
+    columns = tuple(Column(str(index), "numeric") for index in range(inputs.shape[1]))
+    table = Table.in_memory(Schema(columns, column), values=inputs, target=target.astype(float))
+    return executor.share_table(table)
+
+
+def _stored_baseline(item: tuple[Split, str, str]) -> float:
+    split, baseline, url = item
+    try:
+        return float(model.load_part(url, baseline))
+    except (FileNotFoundError, DamagedDataError, InputError):
+        found = baseline_score(split, baseline)
+    model.save_parts(url, {baseline: found})
+    return found
+
+
+def _record(cell: Cell, test: Part) -> dict[str, Any]:
+    """`score` is on validation, and `test` is that restart's. Nothing is chosen on the latter."""
+
+    def test_score(trial: Trial) -> float:
+        assert trial.network is not None
+        assert trial.svm is not None
+        points = Embedding(cell.problem.inputs, trial.network, None).embed(test.inputs)
+        return score(test.labels, trial.svm.predict(points))
+
+    assert cell.best is not None
+    restarts = [test_score(trial) for trial in cell.trials if not trial.failure]
+    return cell.best.summary() | {"test": test_score(cell.best), "test_by_restart": restarts}
+
+
+def coloured_shells(out: str, seed: int, executor: Executor) -> dict[str, float]:
+    """Nested shells, annotated only by their colours, become linearly separable in 3-D."""
+    generator = stream(seed, "shells")
+    labels = generator.integers(len(_SHELL_COLOURS), size=3000)
+    directions = generator.normal(size=(len(labels), 3))
+    radii = 1 + labels + generator.normal(scale=0.08, size=len(labels))
+    points = directions * (radii / np.linalg.norm(directions, axis=1))[:, None]
+    parts = np.split(np.arange(len(labels)), [1500, 2000])
+    colour = Column("colour", "numeric")
+    training, validation = (
+        _table(points[rows], _SHELL_COLOURS[labels[rows]], colour, executor) for rows in parts[:2]
+    )
+    plan = Plan([KernelChoice("class")], (3,), restarts=2)
+    sweep = run_protocol(training, validation, plan, seed, executor)
+    assert sweep.best.network is not None
+    mapped = Embedding(sweep.inputs, sweep.best.network, None).embed(points)
+    before, after = (
+        linear_score(Split(*(Part(space[rows], labels[rows]) for rows in parts)))
+        for space in (points, mapped)
+    )
+    shown = parts[2]
+    figure = dann_study.shells(points[shown], mapped[shown], _SHELL_COLOURS[labels[shown]])
+    files.write_bytes(files.join(out, "dann-example.png"), to_png(figure))
+    return {"linear_before": before, "linear_after": after}
