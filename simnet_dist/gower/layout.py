@@ -185,12 +185,12 @@ def _whole_units(weights: np.ndarray, is_graded: np.ndarray) -> tuple[np.ndarray
     is_used = weights > 0
     if not is_used.any():
         return weights, np.dtype(np.int32)
-    relative = weights / weights.max()
+    relative = np.ldexp(weights, -math.frexp(weights.max())[1])  # whole weights stay exact
 
     def scaled(largest: float, total: float) -> np.ndarray:
         return relative * 2.0 ** math.floor(math.log2(min(largest, total / relative.sum())))
 
-    exact = scaled(2**27, 2**31 - 2**16)
+    exact = scaled(2**28, 2**31 - 2**16)
     is_rounded = is_used & (is_graded | (exact != np.rint(exact)))
     if (exact[is_rounded] >= _FEWEST_UNITS).all():
         return np.rint(exact), np.dtype(np.int32)

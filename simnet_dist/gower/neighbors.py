@@ -21,7 +21,7 @@ _MOST_BLOCKS_PER_TASK = 256
 
 @dataclass(frozen=True, eq=False)
 class NeighborSearch:
-    """The k rows of `values` nearest to each of `queries`, or else to each other row of `values`."""
+    """The k rows of `values` nearest to each of `queries`, or else to each of its own rows."""
 
     metric: GowerMetric
     values: RowArray
