@@ -63,7 +63,7 @@ def measure_rows(folder, n_rows, fresh):
         "predict, s": f"{predict.seconds:.0f}",
         "largest process, MiB": f"{max(run.peak_mib, predict.peak_mib):.0f}",
         "accuracy on the same new rows": f"{pc.mean(pc.equal(predicted, truth)).as_py():.4f}",
-        "recall of the rare class there": f"{rare_recall(folder / 'fresh.parquet', len(truth)):.3f}",
+        "recall of the rare class": f"{rare_recall(folder / 'fresh.parquet', len(truth)):.3f}",
         "planted rows in their own clusters": f"{cluster_found(out, n_rows):.3f}",
     }
     shutil.rmtree(out)

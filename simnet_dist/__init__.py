@@ -16,7 +16,10 @@ _HOMES = {
     "SimilarityNetworkClassifier": "network.estimator",
     "SimnetError": "errors",
     "SimnetWarning": "errors",
+    "compare_treatments": "network.comparison",
     "load": "loading",
+    "plots": "report.plots",
+    "sweep_linear_svm": "linear.sweep_table",
 }
 __all__ = list(_HOMES)
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -54,21 +54,8 @@ class Estimator(BaseEstimator):
         inputs = {name: getattr(self, name) for name in names if hasattr(self, name)}
         return {**described, "inputs": inputs, "state": self._state()}
 
-    @contextmanager
-    def _executor(self) -> Iterator[Executor]:
-        if isinstance(self.client, Executor):  # a stage lends its own
-            yield self.client
-            return
-        work_dir = self.work_dir and files.absolute(self.work_dir)
-        executor: Executor
-        if self.client is None:
-            executor = ThreadExecutor(self.n_jobs, work_dir)
-        else:
-            from simnet_dist.compute.dask_executor import DaskExecutor
-
-            executor = DaskExecutor(self.client, work_dir)
-        with executor:
-            yield executor
+    def _executor(self) -> AbstractContextManager[Executor]:
+        return executor_for(self.client, self.n_jobs, self.work_dir)
 
     def _checked(self, X: Any, *, reset: bool) -> Any:
         """Check arrays as scikit-learn does. Frames and paths pass: ingest matches their names."""
@@ -100,6 +87,24 @@ class Estimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "client": None}
+
+
+@contextmanager
+def executor_for(client: Any, n_jobs: int | None, work_dir: Any) -> Iterator[Executor]:
+    """The executor that the public parameters of these names ask for."""
+    if isinstance(client, Executor):  # a stage lends its own
+        yield client
+        return
+    work_dir = work_dir and files.absolute(work_dir)
+    executor: Executor
+    if client is None:
+        executor = ThreadExecutor(n_jobs, work_dir)
+    else:
+        from simnet_dist.compute.dask_executor import DaskExecutor
+
+        executor = DaskExecutor(client, work_dir)
+    with executor:
+        yield executor
 
 
 def _is_location(X: Any) -> bool:

@@ -153,6 +153,18 @@ train = _pipeline_command(
     "Train and score a similarity network.",
     _test,
     _network,
+    setting(
+        "--class-weight",
+        "network.class_weight",
+        type=click.Choice(["balanced"]),
+        help="Let every class count equally.",
+    ),
+    setting(
+        "--compare",
+        "network.compare",
+        is_flag=True,
+        help="Also compare the paper's raw, std and sim treatments.",
+    ),
     setting("--head", "network.head", metavar="NAME", help="The classifier on the similarities."),
 )
 embed = _pipeline_command(

@@ -1,8 +1,10 @@
 """The look that all plots share."""
 
 import io
+import warnings
 from typing import Any
 
+import matplotlib
 from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
@@ -10,11 +12,27 @@ COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F
 GREY = "#767676"
 
 
+_LONGEST_LABEL = 28
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """Shows in a notebook without pyplot."""
+        return to_png(self)
+
+
+def label(text: object) -> str:
+    """A user's text for a plot: short, printable, and never read as a formula."""
+    shown = "".join(character if character.isprintable() else " " for character in str(text))
+    shown = shown if len(shown) <= _LONGEST_LABEL else shown[: _LONGEST_LABEL - 1] + "…"
+    return shown.replace("$", r"\$")
+
+
 def new_figure(
     rows: int = 1, columns: int = 1, size: tuple[float, float] = (5.4, 3.6), **options: Any
 ) -> tuple[Figure, Any]:
     """A figure outside pyplot's global state, and its axes. `size` is that of one panel."""
-    figure = Figure(figsize=(size[0] * columns, size[1] * rows), dpi=130, layout="constrained")
+    figure = _Figure(figsize=(size[0] * columns, size[1] * rows), dpi=130, layout="constrained")
     axes = figure.subplots(rows, columns, **options)
     for panel in figure.axes:
         panel.spines[["top", "right"]].set_visible(False)
@@ -25,4 +43,14 @@ def new_figure(
 def to_png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", metadata={"Software": None})
+    return buffer.getvalue()
+
+
+def to_svg(figure: Figure) -> bytes:
+    """Text stays text, so the browser's fonts draw the scripts that Matplotlib's lack."""
+    buffer = io.BytesIO()
+    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "simnet"}
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return buffer.getvalue()

@@ -23,7 +23,7 @@ def outdated_stages(folder: RunFolder, steps: dict[str, Step]) -> list[str]:
 
 
 def uses_own_schema(folder: RunFolder, config: RunConfig) -> bool:
-    return config.read.model_dump(by_alias=True)["schema"] == folder.path(SCHEMA)
+    return config.read.schema_file == folder.path(SCHEMA)
 
 
 def check_folder(
@@ -76,7 +76,11 @@ def check_table(
     if "network" in steps:
         from simnet_dist.stages.network import check_network
 
-        check_network(table, config.network, executor)
+        check_network(table, config.network, executor, 0 if config.test else config.holdout)
+    if "dann" in steps:
+        from simnet_dist.stages.dann import check_embedding
+
+        check_embedding(table, config.dann, table.n_rows)
 
 
 def _holds_work(name: str, folder: RunFolder) -> bool:

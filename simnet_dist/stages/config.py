@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.stages.options.run import RunConfig
+from simnet_dist.stages.options.secrets import refuse_secret_urls
 from simnet_dist.store import files
 
 _LOCATIONS = (
@@ -39,6 +40,7 @@ def load_config(path: str | None, overrides: Mapping[str, Any] | None = None) ->
             if not isinstance(section, dict):
                 raise InputError(f"In {path}, `{part}` must be a section: write [{part}].")
         section[name] = value
+    refuse_secret_urls(document)
     _anchor(document, os.getcwd())
     try:
         return RunConfig.model_validate(document)

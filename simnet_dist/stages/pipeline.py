@@ -1,12 +1,10 @@
 """Run a command's stages in order, keeping whatever finished work is still current."""
 
-import json
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
@@ -91,8 +89,7 @@ class _Run:
     def all_stages(self, run_stage: StageRunner) -> None:
         folder = self.folder
         folder.command, folder.state, folder.error = self.command, "running", None
-        settings = self.config.model_dump_json(by_alias=True, exclude={"compute"})
-        folder.parameters = json.loads(settings, object_hook=_without_secrets)
+        folder.parameters = self.config.model_dump(mode="json", by_alias=True, exclude={"compute"})
         folder.claim(["work", "model"])
         self._save()
         try:
@@ -246,15 +243,6 @@ class _Run:
         finished = [name for name in self.folder.stages if self.folder.is_done(name)]
         prints = {n: self.folder.stages[n].fingerprints[n] for n in finished if n != "report"}
         return Step("report", partial(publish, self.folder), {}, prints)
-
-
-def _without_secrets(section: dict[str, Any]) -> dict[str, Any]:
-    def cleaned(value: Any) -> Any:
-        if isinstance(value, list):
-            return [cleaned(item) for item in value]
-        return files.without_secrets(value) if isinstance(value, str) else value
-
-    return {key: cleaned(value) for key, value in section.items()}
 
 
 def _kept_paths(name: str) -> list[str]:

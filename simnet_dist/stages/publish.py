@@ -1,6 +1,8 @@
 """The last stage: bring the finished stages' results together."""
 
+from simnet_dist.report.summary import OVERVIEW, Summary
 from simnet_dist.stages.job import Job, Metrics
+from simnet_dist.stages.overview import describe_rows
 from simnet_dist.stages.plan import OUTPUTS
 from simnet_dist.store import files, model
 from simnet_dist.store.run_folder import RunFolder
@@ -9,13 +11,12 @@ from simnet_dist.store.run_folder import RunFolder
 def publish(folder: RunFolder, job: Job) -> Metrics:
     """Write `metrics.json`, `report.html` and, last, `model/`."""
     from simnet_dist.report.page import render_report
-    from simnet_dist.stages.overview import describe_rows
 
     finished = [name for name in OUTPUTS if name != "report" and folder.is_done(name)]
     metrics = {name: files.read_json(job.url("work", name, "metrics.json")) for name in finished}
-    metrics["overview"] = files.plain(describe_rows(job, metrics))
     files.write_json(job.url("metrics.json"), metrics)
-    files.write_bytes(job.url("report.html"), render_report(metrics, folder).encode())
+    files.write_json(job.url(OVERVIEW), describe_rows(job, metrics.get("clusters")))
+    files.write_bytes(job.url("report.html"), render_report(Summary.read(job.folder)).encode())
     parts = [job.url("work", name, "model") for name in finished]
     if parts := [url for url in parts if files.exists(files.join(url, model.MANIFEST))]:
         model.merge_models(job.url("model"), parts)

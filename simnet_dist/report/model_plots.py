@@ -1,0 +1,89 @@
+"""Plots of the similarity network and of the DANN sweep."""
+
+from itertools import cycle, groupby
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from simnet_dist.report.style import COLOURS, label, new_figure
+
+_MOST_BARS = 15
+_MOST_LEVELS = 12
+_MOST_LINES = 6
+_MARKERS = "os^Dv<>"
+_SCORE = "Validation score"
+
+
+def importances(network: dict[str, Any]) -> Figure:
+    columns = network["columns"][:_MOST_BARS][::-1]
+    figure, axes = new_figure(size=(5.4, max(2.0, 0.9 + 0.26 * len(columns))))
+    shares = [column["importance"] or 0 for column in columns]
+    axes.barh(range(len(columns)), shares, tick_label=[label(c["name"]) for c in columns])
+    axes.set(xlabel="Share of the effect on decisions", ylabel="Column")
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return figure
+
+
+def column_curve(curve: dict[str, Any]) -> Figure:
+    figure, axes = new_figure(size=(5.4, 3.2))
+    effects = dict(list(curve["effects"].items())[:_MOST_LINES])
+    if len(curve["effects"]) == 2:  # one mirrors the other
+        del effects[next(iter(effects))]
+    heights = np.array(list(effects.values()), float)
+    effect = f"Push towards {label(*effects)}" if len(effects) == 1 else "Push towards the class"
+    values, name = curve["values"], label(curve["column"])
+    if curve["type"] in ("numeric", "logratio", "circular", "datetime"):
+        is_known = np.array([value is not None for value in values])
+        known = [value for value in values if value is not None]
+        if curve["type"] == "datetime":
+            known = list(np.array([text[:19] for text in known], "datetime64[s]"))
+            axes.tick_params(axis="x", labelrotation=30)
+        styles = cycle(("-", "--", "-.", ":"))
+        lines = [axes.plot(known, row[is_known], next(styles))[0] for row in heights]
+        axes.set(xlabel=name, ylabel=effect)
+    else:
+        shown = np.arange(min(len(values), _MOST_LEVELS))
+        lines = [
+            axes.plot(row[shown], shown, marker)[0]
+            for row, marker in zip(heights, _MARKERS, strict=False)
+        ]
+        axes.set_yticks(shown, [label("(gap)" if values[i] is None else values[i]) for i in shown])
+        axes.invert_yaxis()
+        axes.grid(axis="y", alpha=0.3)
+        axes.set(xlabel=effect, ylabel=name)
+    if len(effects) > 1:
+        axes.legend(lines, [f" {label(name)}" for name in effects], frameon=False)
+    return figure
+
+
+def dann_by_size(dann: dict[str, Any]) -> Figure:
+    figure, axes = new_figure()
+    measure = dann["selected_by"]
+    for (kernel, cells), colour, marker in zip(_by_kernel(dann), COLOURS, _MARKERS, strict=False):
+        sizes = [cell["n_components"] for cell in cells]
+        axes.plot(sizes, [c[measure] for c in cells], marker=marker, color=colour, label=kernel)
+        ranges = np.array([(min(cell["restarts"]), max(cell["restarts"])) for cell in cells])
+        axes.vlines(sizes, *ranges.T, color=colour, alpha=0.5)
+    axes.set(xlabel="Outputs", ylabel=_SCORE if measure == "score" else "Validation loss")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(title="Kernel", frameon=False)
+    return figure
+
+
+def dann_by_cost(dann: dict[str, Any]) -> Figure:
+    figure, axes = new_figure()
+    for (kernel, cells), marker in zip(_by_kernel(dann), _MARKERS, strict=False):
+        best = max(cells, key=lambda cell: cell["score"])
+        name = f"{kernel}, {best['n_components']}"
+        axes.plot(np.log10(dann["C_values"]), best["scores_by_C"], marker=marker, label=name)
+    axes.set_xticks(np.log10(dann["C_values"]), [f"{cost:g}" for cost in dann["C_values"]])
+    axes.set(xlabel="C of the linear SVM", ylabel=_SCORE)
+    axes.legend(title="Kernel, outputs", frameon=False)
+    return figure
+
+
+def _by_kernel(dann: dict[str, Any]) -> list[tuple[str, list[dict[str, Any]]]]:
+    cells = sorted(dann["sweep"], key=lambda cell: (cell["kernel"], cell["n_components"]))
+    return [(kernel, list(group)) for kernel, group in groupby(cells, lambda c: c["kernel"])]

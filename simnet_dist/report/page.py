@@ -1,0 +1,47 @@
+"""The report as one HTML file that needs nothing else."""
+
+import base64
+from typing import Any
+
+import jinja2
+
+from simnet_dist import __version__
+from simnet_dist.report.findings import count
+from simnet_dist.report.plots import draw
+from simnet_dist.report.row_plots import cluster_colour
+from simnet_dist.report.style import to_svg
+from simnet_dist.report.summary import Summary
+
+_LONGEST_CELL = 80
+
+
+def render_report(summary: Summary) -> str:
+    """Every list in the templates is cut at a fixed length, which bounds the page's size."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("simnet_dist.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"cell": _cell, "number": _number, "count": count}
+    images = {
+        name: f"data:image/svg+xml;base64,{base64.b64encode(to_svg(figure)).decode()}"
+        for name, figure in draw(summary).items()
+    }
+    environment.globals |= {"images": images, "cluster_colour": cluster_colour}
+    page = environment.get_template("report.html")
+    return page.render(summary=summary, metrics=summary.metrics, version=__version__)
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return "–"
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+    return text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "…"
+
+
+def _number(value: float | None, spec: str = ".3f") -> str:
+    return "–" if value is None else format(value, spec)

@@ -1,0 +1,51 @@
+"""All plots that a run has."""
+
+import os
+
+from matplotlib.figure import Figure
+
+from simnet_dist.report import model_plots, row_plots
+from simnet_dist.report.summary import Summary
+
+_MOST_CURVES = 4
+
+
+def plots(run: str | os.PathLike[str]) -> dict[str, Figure]:
+    """The report's plots as Matplotlib figures, which a notebook shows and you can restyle.
+
+    Parameters
+    ----------
+    run
+        The folder or URL of a finished run.
+
+    Returns
+    -------
+    dict
+        "similarities", "heat_map" and "map" and, as far as the run has them, "silhouette",
+        "neighbors", "importances", "curve_1" to "curve_4", "dann_outputs" and "dann_C".
+    """
+    return draw(Summary.read(os.fspath(run)))
+
+
+def draw(summary: Summary) -> dict[str, Figure]:
+    network, clusters, neighbors, dann = (
+        summary.metrics.get(name) for name in ("network", "clusters", "neighbors", "dann")
+    )
+    figures = {
+        "similarities": row_plots.similarities(summary.overview, network),
+        "heat_map": row_plots.heat_map(summary.overview),
+        "map": row_plots.row_map(summary.overview),
+    }
+    if clusters and clusters["curve"]:
+        figures["silhouette"] = row_plots.silhouette_curve(clusters)
+    if neighbors:
+        figures["neighbors"] = row_plots.nearest_distances(neighbors)
+    if network:
+        figures["importances"] = model_plots.importances(network)
+        for rank, curve in enumerate(network["curves"][:_MOST_CURVES], 1):
+            figures[f"curve_{rank}"] = model_plots.column_curve(curve)
+    if dann:
+        figures["dann_outputs"] = model_plots.dann_by_size(dann)
+        if dann["C_values"]:
+            figures["dann_C"] = model_plots.dann_by_cost(dann)
+    return figures

@@ -1,0 +1,82 @@
+"""One summary of a run, for the terminal, Prefect and the HTML report alike."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from simnet_dist.errors import InputError
+from simnet_dist.report.findings import findings
+from simnet_dist.store import files
+from simnet_dist.store.run_folder import RunFolder, latest_run
+
+OVERVIEW = "work/report/overview.json"
+_CONTENTS = {
+    "report.html": "open this first",
+    "clusters.parquet": "each row's cluster",
+    "medoids.csv": "the row at the centre of each cluster",
+    "neighbors.parquet": "each row's nearest rows",
+    "embedding.parquet": "each row's coordinates",
+    "matrix.zarr": "all distances",
+    "model": "for simnet predict",
+    "metrics.json": "all scores",
+    "schema.toml": "how each column was read",
+}
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|#&~]")
+
+
+@dataclass
+class Summary:
+    folder: RunFolder
+    metrics: dict[str, Any]
+
+    @classmethod
+    def read(cls, location: str) -> "Summary":
+        folder = RunFolder.read(latest_run(files.absolute(location)))
+        if not files.exists(folder.path("metrics.json")):
+            raise InputError(
+                f"{folder.url} has no metrics.json. Give the folder of a finished run."
+            )
+        return cls(folder, files.read_json(folder.path("metrics.json")))
+
+    @cached_property
+    def overview(self) -> dict[str, Any]:
+        return files.read_json(self.folder.path(OVERVIEW))
+
+    @property
+    def title(self) -> str:
+        table = self.folder.parameters["table"]
+        first, *others = [table] if isinstance(table, str) else table
+        return first.rpartition("/")[2] + (f" and {len(others)} more" if others else "")
+
+    @property
+    def findings(self) -> list[str]:
+        return findings(self.metrics)
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        stages = self.folder.stages.items()
+        return {name: stage.seconds for name, stage in stages if stage.state == "done"}
+
+
+def text_summary(location: str) -> str:
+    summary = Summary.read(location)
+    present = files.list_names(summary.folder.url)
+    listing = [f"  {name:<18} {use}" for name, use in _CONTENTS.items() if name in present]
+    return "\n".join(["", *summary.findings, "", f"Results in {summary.folder.url}:", *listing])
+
+
+def markdown_summary(location: str) -> str:
+    def escaped(text: str) -> str:
+        return _MARKDOWN.sub(r"\\\g<0>", text)
+
+    summary = Summary.read(location)
+    return "\n".join(
+        [
+            f"# {escaped(summary.title)}\n",
+            *(f"- {escaped(sentence)}" for sentence in summary.findings),
+            "\n| Stage | Seconds |\n| --- | ---: |",
+            *(f"| {name} | {seconds:.1f} |" for name, seconds in summary.seconds.items()),
+            f"\nResults: {escaped(summary.folder.url)}",
+        ]
+    )
