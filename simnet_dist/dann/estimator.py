@@ -192,7 +192,7 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         plan, X = self._plan(takes_frames=not _is_array(X)), self._checked(X, reset=True)
         plan.kernels[0].check(y is not None or isinstance(X, Table), n_classes=2)
         with self._executor() as executor:
-            declared = declared_schema(self.metric)
+            declared = declared_schema(self.metric, X)
             table, names = read_training(X, y, declared, self.target_type, executor)
             validation: Table | float = self.validation_fraction
             if X_val is not None:

@@ -10,8 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg.lapack import dposv
 
+from simnet_dist.jit import kernel
+
 _MOST_STEPS = 300
-_NEGLIGIBLE = 1e-14  # a step's gain, relative to the objective
+_NEGLIGIBLE = 1e-22  # a step's gain, relative to the objective
+_FLAT = 1e-6  # a derivative along the step, relative to the one at its start
 
 
 def newton_path(
@@ -27,43 +30,42 @@ class _Solver:
 
     def __init__(self, design: np.ndarray, signs: np.ndarray, weights: np.ndarray) -> None:
         self.roots = np.sqrt(weights)
-        self.rows = design * (signs * self.roots)[:, None]  # slack = root − row·w
+        # One column for each row: products run faster along the long side.
+        self.columns = np.multiply(design.T, signs * self.roots, order="C")
         self.coefficients = np.zeros(design.shape[1])
-        self.slack = self.roots.copy()
-        self.inside = self.slack > 0
-        self.gram = self.rows.T @ self.rows
-        self.moment = self.roots @ self.rows
+        self.slack = self.roots.copy()  # root − w·column
+        self.gram = self.columns @ self.columns.T
+        self.moment = self.columns @ self.roots
         self.identity = np.eye(design.shape[1])
+        self.places = np.empty(len(design), np.intp)
 
     def minimise(self, ridge: float) -> np.ndarray:
         for _ in range(_MOST_STEPS):
-            goal = _solve(self.gram + ridge * self.identity, self.moment)
-            goal_slack = self.roots - self.rows @ goal
-            crossing = np.flatnonzero((goal_slack > 0) != self.inside)
+            system = self.gram + ridge * self.identity
+            goal = _solve(system, self.moment)
             direction = goal - self.coefficients
-            curvature = direction @ (self.gram @ direction + ridge * direction)
-            if not len(crossing) or curvature <= _NEGLIGIBLE * ridge * (goal @ goal):
-                self._move(goal, goal_slack, crossing)
+            curvature = direction @ system @ direction
+            if curvature <= _NEGLIGIBLE * ridge * (goal @ goal):
                 break
-            step = _best_step(curvature, self.slack[crossing], goal_slack[crossing])
-            slack = self.slack + step * (goal_slack - self.slack)
-            self._move(self.coefficients + step * direction, slack, crossing)
+            fall = direction @ self.columns
+            step, n_changed, n_inside = _advance(self.slack, fall, curvature, self.places)
+            self.coefficients = self.coefficients + step * direction
+            if n_changed:
+                self._update_gram(self.places[:n_changed], n_inside)
+            elif step == 1:
+                break
         return self.coefficients
 
-    def _move(self, coefficients: np.ndarray, slack: np.ndarray, crossing: np.ndarray) -> None:
-        self.coefficients, self.slack = coefficients, slack
-        changed = crossing[(slack[crossing] > 0) != self.inside[crossing]]
-        if not len(changed):
+    def _update_gram(self, changed: np.ndarray, n_inside: int) -> None:
+        if len(changed) >= n_inside:  # starting afresh is cheaper, and sheds rounding errors
+            inside = np.flatnonzero(self.slack > 0)
+            columns = self.columns.take(inside, axis=1)
+            self.gram, self.moment = columns @ columns.T, columns @ self.roots.take(inside)
             return
-        self.inside[changed] ^= True
-        if len(changed) >= np.count_nonzero(self.inside):  # cheaper, and sheds rounding errors
-            rows = self.rows[self.inside]
-            self.gram, self.moment = rows.T @ rows, self.roots[self.inside] @ rows
-            return
-        rows = self.rows[changed]
-        signed = rows.T * np.where(self.inside[changed], 1.0, -1.0)
-        self.gram += signed @ rows
-        self.moment += signed @ self.roots[changed]
+        columns = self.columns.take(changed, axis=1)
+        signed = columns * np.where(self.slack.take(changed) > 0, 1.0, -1.0)
+        self.gram += signed @ columns.T
+        self.moment += signed @ self.roots.take(changed)
 
 
 def _solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
@@ -74,19 +76,40 @@ def _solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
     return np.linalg.lstsq(matrix / np.outer(scales, scales), vector / scales, None)[0] / scales
 
 
-def _best_step(curvature: float, before: np.ndarray, after: np.ndarray) -> float:
-    """The exact minimum in (0, 1], given the slack of the rows that cross the margin on the way.
+@kernel()
+def _advance(
+    slack: np.ndarray, fall: np.ndarray, curvature: float, places: np.ndarray
+) -> tuple[float, int, int]:
+    """Take the best step in (0, 1] along which `slack` drops by `fall`, and update `slack`.
 
-    The derivative starts as curvature·(step − 1) and bends wherever a row crosses.
+    Returns the step, how many rows crossed the margin, and how many are now inside it. The
+    numbers of those that crossed are at the start of `places`.
     """
-    fall = before - after
-    bends = before / fall
-    order = np.argsort(bends)
-    bends = bends[order]
-    slope_changes = (-fall * np.abs(fall))[order]  # a row that leaves takes its curvature along
-    slopes = curvature + np.cumsum(slope_changes)
-    offsets = curvature + np.cumsum(slope_changes * bends)
-    passed = np.count_nonzero(slopes * bends < offsets)
-    if not passed or slopes[passed - 1] <= 0:
-        return 1.0
-    return min(1.0, offsets[passed - 1] / slopes[passed - 1])
+    n_crossing = 0
+    for row in range(len(slack)):
+        places[n_crossing] = row
+        n_crossing += (slack[row] > 0) != (slack[row] - fall[row] > 0)
+    # The derivative starts as curvature·(step − 1), and bends wherever a row crosses.
+    step, low, high = 1.0, 0.0, 1.0
+    for _ in range(_MOST_STEPS):
+        derivative, slope = curvature * (step - 1), curvature
+        for place in range(n_crossing):
+            row = places[place]
+            after = slack[row] - step * fall[row]
+            change = (after > 0) * 1.0 - (slack[row] > 0) * 1.0
+            derivative -= change * after * fall[row]
+            slope += change * fall[row] * fall[row]
+        if abs(derivative) <= _FLAT * curvature * step or (step == 1 and derivative < 0):
+            break
+        low, high = (step, high) if derivative < 0 else (low, step)
+        step -= derivative / slope
+        if not low < step < high:
+            step = (low + high) / 2
+    n_changed = n_inside = 0
+    for place in range(n_crossing):
+        row = places[n_changed] = places[place]
+        n_changed += (slack[row] > 0) != (slack[row] - step * fall[row] > 0)
+    for row in range(len(slack)):
+        slack[row] -= step * fall[row]
+        n_inside += slack[row] > 0
+    return step, n_changed, n_inside
