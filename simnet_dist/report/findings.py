@@ -40,7 +40,7 @@ def _listed(names: list[str]) -> str:
 
 
 def _table(table: Section) -> Iterator[str]:
-    n_inputs = sum(column["role"] == "input" for column in table["columns"])
+    n_inputs = sum(column["type"] != "ignore" for column in table["columns"])
     yield f"The table has {count(table['rows'], 'row')}, compared on {count(n_inputs, 'column')}."
     if table["warnings"]:
         yield f"Reading it gave {count(len(table['warnings']), 'warning')}."

@@ -58,7 +58,7 @@ def run_pipeline(
 
 def check_run(config: RunConfig, command: str, *, force: bool = False) -> dict[str, Step]:
     """Refuse what can be refused without writing anything, and plan the rest."""
-    folder = RunFolder.read(config.out)
+    config, folder = for_command(config, command), RunFolder.read(config.out)
     steps = plan_steps(config, command, folder)
     checks.check_input(config, steps, folder)
     checks.check_folder(folder, steps, config, force=force)

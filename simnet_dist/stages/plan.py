@@ -15,6 +15,7 @@ from simnet_dist.stages.job import Job, Metrics
 from simnet_dist.stages.options.base import Options
 from simnet_dist.stages.options.matrix import MatrixOptions
 from simnet_dist.stages.options.run import RunConfig
+from simnet_dist.stages.sources import schema_target
 from simnet_dist.store import files
 from simnet_dist.store.run_folder import RunFolder
 
@@ -58,6 +59,8 @@ def stage_names(config: RunConfig, command: str) -> list[str]:
 
 
 def for_command(config: RunConfig, command: str) -> RunConfig:
+    """The settings with what the schema file and the command itself add."""
+    config = config.model_copy(update={"target": config.target or schema_target(config.read)})
     if command != "matrix":
         return config
     return config.model_copy(update={"matrix": config.matrix.model_copy(update={"mode": "always"})})
@@ -101,7 +104,7 @@ def _define(
         case "ingest":
             content = fingerprint(config.table)
             read = _chosen(config.read)
-            read["schema"] = _schema_content(read.get("schema"))
+            read["schema"] = config.read.schema_file and files.digest(config.read.schema_file)
             parameters = {"table": content, "target": config.target, **read}
             return partial(tables.ingest_table, config=config, content=content), parameters
         case "split":
@@ -142,12 +145,6 @@ def _find_neighbors(config: RunConfig, query_content: str | None, job: Job) -> M
 def _chosen(options: Options) -> dict[str, Any]:
     """Without defaults, so that a setting added by a later release outdates no folder."""
     return options.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-
-
-def _schema_content(url: str | None) -> str | None:
-    if url is not None and not files.is_file(url):
-        raise InputError(f"The schema file {url} does not exist. simnet inspect --out writes one.")
-    return url and files.digest(url)
 
 
 def _folder_content(url: str) -> str:
