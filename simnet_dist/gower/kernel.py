@@ -4,9 +4,11 @@ All sums are of integers: a column's weight is a whole number of units, and so i
 position on its axis. Integer sums are exact in any order, so the loops below can take whatever
 short cut a batch allows and a distance still has the same bits.
 
-One side is packed in blocks of 64 rows, column by column (`pack`). Each row of the other side
-becomes a short program that lists which loop handles each of its columns (`_plan_row`).
+One side is packed in blocks of 64 rows (`packing.py`). Each row of the other side becomes a short
+program, which lists for each loop the columns that it handles.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +18,14 @@ from simnet_dist.gower.lanes import (
     float_bits,
     greater,
     item,
-    lanes_below,
     keep_first,
+    lanes_below,
     least,
     lesser,
     load,
     lowest_bit,
+    or_else,
+    put,
     ratio,
     repeat,
     store,
@@ -30,200 +34,198 @@ from simnet_dist.gower.lanes import (
     where_equal,
     widen,
 )
+from simnet_dist.gower.packing import (
+    BOTTOM,
+    BYTE_UNMATCHED,
+    CIRCLE,
+    CODE,
+    FIRST_COLUMN,
+    INTERVAL,
+    PRESENCE,
+    TOP,
+    UNCOUNTED,
+    inlined,
+    position_of,
+)
 from simnet_dist.jit import kernel
 
-# Kinds of column.
-LINE, PRESENCE, CIRCLE, INTERVAL, CODE = range(5)
-
-# A column for the kernel. `layout.py` fills the first fields and `survey` those about packed rows.
-COLUMN = np.dtype(
-    [
-        ("kind", "i8"),
-        ("slot", "i8"),  # in a row of coordinates; an INTERVAL has its end in `end_slot`
-        ("end_slot", "i8"),
-        ("weight", "i8"),
-        ("origin", "f8"),
-        ("scale", "f8"),
-        ("extra_at", "i8"),  # offset in a block of words: an INTERVAL's end, a PRESENCE's absence
-        ("byte_at", "i8"),  # offset in a block of bytes, or -1
-        ("far_at", "i8"),  # offset in a block of float64 positions, or -1
-        ("low", "f8"),
-        ("high", "f8"),
-        ("has_gaps", "i8"),
-    ]
-)
-
-# A block of words starts with the two sums that do not depend on the other side. Then come each
-# column's positions, and its weights, which are 0 in a gap.
-_TOP, _BOTTOM, FIRST_COLUMN = 0, LANES, 2 * LANES
-
-# The loops. A program has a list of entries for each: a word offset and up to three operands.
-_PLAIN, _CLIPPED, _BYTES, _WORDS, _OFF_TOP, _OFF_BOTTOM, _ROUND, _SPAN, _FAR = range(9)
-N_LOOPS, ENTRY = 9, 4
-_ROW_SUM, _N_RARE, HEADER = N_LOOPS, N_LOOPS + 1, N_LOOPS + 2
+# A program is a header, then one list per loop. An entry is an offset in a block and up to three
+# operands. Lists end in a marker, not at a count, or LLVM would unroll them and spill the sums.
+_PLAIN, _BYTES, _CLIPPED, _WORDS, _OFF_TOP, _OFF_BOTTOM, _ROUND, _SPAN, _FAR = range(9)
+_N_LOOPS, _ENTRY, _END = 9, 4, -1
+# The header holds the end of each list, and then these.
+_OWN_SUM, _HAS_RARE, _IS_DEFINED, _HEADER = range(_N_LOOPS, _N_LOOPS + 4)
 
 # What `compare` does with the distances.
 WRITE, NEAREST, NEIGHBORS = range(3)
 # A neighbour is one sortable key: the bits of its float32 distance, then its row number.
 INDEX_BITS = 33
 NO_NEIGHBOR = 0x3FFFFFFF << INDEX_BITS
-
-FARTHEST = 1e300
-_BYTE_UNMATCHED, _BYTE_GAP = 254, 255
-_MOST_IN_BYTE = 255
+_NEVER_NEAR = 0x7FFFFFFF
 
 
-@kernel()
-def _position(value: float, origin: float, scale: float) -> float:
-    position = np.rint((value - origin) * scale)
-    position = FARTHEST if position > FARTHEST else position
-    return -FARTHEST if position < -FARTHEST else position
+def program_size(n_columns: int) -> int:
+    return _HEADER + _N_LOOPS * (n_columns + 1) * _ENTRY
 
 
-@kernel()
-def _clamp(position: float, reach: float) -> int:
+@inlined
+def _list(loop: int, n_columns: int) -> int:
+    return _HEADER + loop * (n_columns + 1) * _ENTRY
+
+
+@inlined
+def _append(program: np.ndarray, loop: int, offset: int, first: int, second: int) -> None:
+    entry = item(program, loop)
+    put(program, entry, offset)
+    put(program, entry + 1, first)
+    put(program, entry + 2, second)
+    put(program, loop, entry + _ENTRY)
+
+
+@inlined
+def _word(position: float, reach: float) -> Any:
     position = position if position < reach else reach
-    return np.int64(position if position > -reach else -reach)  # type: ignore[return-value]
+    return np.int64(position if position > -reach else -reach)
 
 
-@kernel()
-def survey(rows: np.ndarray, columns: np.ndarray, reach: float) -> int:
-    """Note each column's extent in `rows`, and return the float64 positions that a block needs.
+@inlined
+def _plan(
+    row: np.ndarray, columns: np.ndarray, reach: float, program: np.ndarray, far_row: np.ndarray
+) -> None:
+    """Choose for each column the cheapest loop that is right for this row and the packed ones."""
+    n_columns, own_sum, is_defined = len(columns), 0, False
+    for loop in range(_N_LOOPS):
+        put(program, loop, _list(loop, n_columns))
+    for j in range(n_columns):
+        column, at = columns[j], FIRST_COLUMN + j * LANES
+        kind, weight, weights_at = column.kind, column.weight, at + n_columns * LANES
+        value = item(row, column.slot)
+        if value != value:
+            _append(program, _OFF_BOTTOM, weights_at, 0, 0)
+            if column.is_summed or kind == CODE:
+                _append(program, _OFF_TOP, at if column.is_summed else weights_at, 0, 0)
+        elif column.byte_at >= 0:
+            _append(program, _BYTES, column.byte_at, min(np.int64(value), BYTE_UNMATCHED), weight)
+        elif kind == CODE:
+            _append(program, _WORDS, at, np.int64(value), weight)
+        else:
+            position = position_of(value, column)
+            word = _word(position, reach)
+            if kind == PRESENCE and word == 0:
+                _append(program, _OFF_BOTTOM, column.extra_at, 0, 0)
+            else:
+                is_defined |= column.is_summed != 0
+            if column.is_summed and column.far_at < 0 and column.low <= position <= column.high:
+                _append(program, _PLAIN, at, word, 0)
+                own_sum += word
+                continue
+            if column.is_summed:
+                _append(program, _OFF_TOP, at, 0, 0)
+            if kind == CIRCLE:
+                _append(program, _ROUND, at, word, 2 * weight)
+            elif kind == INTERVAL:
+                end = position_of(item(row, column.end_slot), column)
+                put(program, item(program, _SPAN) + 3, column.extra_at)
+                _append(program, _SPAN, at, word, _word(end, reach))
+            elif column.far_at >= 0 and abs(position) > reach - weight:
+                put(far_row, j, position)
+                _append(program, _FAR, at, j, column.far_at)
+            else:
+                _append(program, _CLIPPED, at, word, 0)
+    has_rare = False
+    for loop in range(_N_LOOPS):
+        put(program, item(program, loop), _END)
+        has_rare |= loop >= _ROUND and item(program, loop) != _list(loop, n_columns)
+    program[_OWN_SUM], program[_HAS_RARE], program[_IS_DEFINED] = own_sum, has_rare, is_defined
 
-    Words hold positions up to `reach`. Only where both sides come near it is float64 needed.
-    """
-    n_far = 0
-    for j in range(len(columns)):
-        column = columns[j]
-        low, high, has_gaps = np.inf, -np.inf, False
-        for i in range(len(rows)):
-            value = item(rows, i * rows.shape[1] + column.slot)
-            low = value if value < low else low
-            high = value if value > high else high
-            has_gaps |= value != value
-        column.low = _position(low, column.origin, column.scale)
-        column.high = _position(high, column.origin, column.scale)
-        column.has_gaps = has_gaps
-        if column.high >= _BYTE_UNMATCHED:
-            column.byte_at = -1
-        inner = reach - column.weight
-        if column.kind == LINE and (column.high > inner or column.low < -inner):
-            column.far_at = n_far
-            n_far += LANES
-    return n_far
+
+@inlined
+def _operand(program: np.ndarray, place: int, like: Any) -> Any:
+    return repeat(item(program, place), like)
 
 
-@kernel()
-def pack(
-    rows: np.ndarray,
-    columns: np.ndarray,
+@inlined
+def _usual_sum(program: np.ndarray, n_columns: int, words: np.ndarray, codes: np.ndarray) -> Any:
+    """The weighted distances of one row to one block, over numbers and categories."""
+    # |a - b| = a + b - 2 min(a, b), where nothing is missing or clipped.
+    minima, entry = repeat(0, words), _list(_PLAIN, n_columns)
+    while item(program, entry) != _END:
+        at = item(program, entry)
+        minima += lesser(load(words, at), _operand(program, entry + 1, words))
+        entry += _ENTRY
+    top = load(words, TOP) + _operand(program, _OWN_SUM, words) - (minima + minima)
+
+    # Categories start as mismatches. Those of the commonest weight are counted in bytes.
+    matches, entry = repeat(0, codes), _list(_BYTES, n_columns)
+    while item(program, entry) != _END:
+        at = item(program, entry)
+        matches -= where_equal(load(codes, at), _operand(program, entry + 1, codes), 255)
+        entry += _ENTRY
+    if entry != _list(_BYTES, n_columns):
+        top -= widen(matches, words) * _operand(program, entry - _ENTRY + 2, words)
+    entry = _list(_WORDS, n_columns)
+    while item(program, entry) != _END:
+        at = item(program, entry)
+        code = _operand(program, entry + 1, words)
+        top -= where_equal(load(words, at), code, item(program, entry + 2))
+        entry += _ENTRY
+
+    entry = _list(_CLIPPED, n_columns)
+    while item(program, entry) != _END:
+        at = item(program, entry)
+        gap = apart(load(words, at), _operand(program, entry + 1, words))
+        top += lesser(gap, load(words, at + n_columns * LANES))
+        entry += _ENTRY
+    return _subtract_listed(top, program, _list(_OFF_TOP, n_columns), words)
+
+
+@inlined
+def _subtract_listed(total: Any, program: np.ndarray, entry: int, words: np.ndarray) -> Any:
+    while item(program, entry) != _END:
+        at = item(program, entry)
+        total -= load(words, at)
+        entry += _ENTRY
+    return total
+
+
+@inlined
+def _add_rare(
+    top: Any,
+    program: np.ndarray,
+    far_row: np.ndarray,
     reach: float,
     words: np.ndarray,
-    codes: np.ndarray,
     far: np.ndarray,
-    positions: np.ndarray,
-) -> None:
-    """Fill the blocks. Lanes past the last row are gaps. `positions` is room for 64 floats."""
-    weights_after = len(columns) * LANES
-    for block in range(len(words)):
-        first, at = block * LANES, block * words.shape[1]
-        n_lanes = min(LANES, len(rows) - first)
-        top = bottom = repeat(0, words)
-        for j in range(len(columns)):
-            column = columns[j]
-            origin, scale, weight = column.origin, column.scale, column.weight
-            cell = first * rows.shape[1] + column.slot
-            store(positions, 0, repeat(np.nan, positions))
-            for lane in range(n_lanes):
-                positions[lane] = _position(item(rows, cell + lane * rows.shape[1]), origin, scale)
-            exact = load(positions, 0)
-            weights = truncate(where_equal(exact, exact, weight), words)
-            within = lesser(greater(exact, repeat(-reach, exact)), repeat(reach, exact))
-            values = truncate(within, words)  # a gap becomes -reach, which matches no code
-            store(words, at + FIRST_COLUMN + j * LANES, values)
-            store(words, at + FIRST_COLUMN + j * LANES + weights_after, weights)
-            bottom += weights
-            if column.kind == CODE:
-                top += weights
-            elif column.kind <= PRESENCE and not column.has_gaps:
-                top += values
-            if column.kind == PRESENCE:
-                store(words, at + column.extra_at, where_equal(values, repeat(0, words), weight))
-            elif column.kind == INTERVAL:
-                for lane in range(n_lanes):
-                    end = _position(rows[first + lane, column.end_slot], origin, scale)
-                    words[block, column.extra_at + lane] = _clamp(end, reach)
-            if column.far_at >= 0:
-                store(far, block * far.shape[1] + column.far_at, exact)
-            if column.byte_at >= 0:
-                for lane in range(LANES):
-                    code = item(words, at + FIRST_COLUMN + j * LANES + lane)
-                    place = np.uint64(column.byte_at + 4 * (lane & 15) + (lane >> 4))
-                    codes[block, place] = code if code >= 0 else _BYTE_GAP
-        store(words, at + _TOP, top)
-        store(words, at + _BOTTOM, bottom)
-
-
-@kernel()
-def _plan_row(
-    rows: np.ndarray,
-    i: int,
-    columns: np.ndarray,
-    reach: float,
-    program: np.ndarray,
-    far_values: np.ndarray,
-) -> None:
-    """Write row i's program: a count for each loop, the row's own sum, then the loops' entries."""
-    n_columns = len(columns)
-    for place in range(HEADER):
-        program[place] = 0
-
-    def add(loop: int, offset: int, first: int, second: int) -> None:
-        at = np.uint64(HEADER + (loop * n_columns + program[loop]) * ENTRY)
-        program[at], program[at + np.uint64(1)], program[at + np.uint64(2)] = offset, first, second
-        program[loop] += 1
-
-    for j in range(n_columns):
-        column = columns[j]
-        kind, weight = column.kind, column.weight
-        position = _position(
-            item(rows, i * rows.shape[1] + column.slot), column.origin, column.scale
+) -> Any:
+    """Circles, Podani's intervals, and values too far from their range for a word."""
+    n_columns = len(far_row)
+    to_weights, entry = n_columns * LANES, _list(_ROUND, n_columns)
+    while item(program, entry) != _END:
+        at = item(program, entry)
+        arc = apart(load(words, at), _operand(program, entry + 1, words))
+        arc = lesser(arc, apart(_operand(program, entry + 2, words), arc))
+        top += lesser(arc, load(words, at + to_weights))
+        entry += _ENTRY
+    entry = _list(_SPAN, n_columns)
+    while item(program, entry) != _END:
+        at = item(program, entry)
+        before = _operand(program, entry + 1, words) - load(words, item(program, entry + 3))
+        after = load(words, at) - _operand(program, entry + 2, words)
+        top += lesser(
+            greater(greater(after, before), repeat(0, words)), load(words, at + to_weights)
         )
-        value = _clamp(position, reach)
-        at = FIRST_COLUMN + j * LANES
-        is_summed = kind <= PRESENCE and not column.has_gaps
-        loop, second = _CLIPPED, weight
-        if position != position:
-            add(_OFF_BOTTOM, at + n_columns * LANES, 0, 0)
-            if is_summed or kind == CODE:
-                add(_OFF_TOP, at if is_summed else at + n_columns * LANES, 0, 0)
-            continue
-        if kind == CODE:
-            loop = _WORDS
-            if column.byte_at >= 0:
-                loop, at, value = _BYTES, column.byte_at, min(value, _BYTE_UNMATCHED)
-        elif kind > PRESENCE:
-            loop, second = _ROUND, 2 * weight
-            if kind == INTERVAL:
-                end = _position(rows[i, column.end_slot], column.origin, column.scale)
-                loop, second = _SPAN, _clamp(end, reach)
-                program[HEADER + (_SPAN * n_columns + program[_SPAN]) * ENTRY + 3] = column.extra_at
-        else:
-            if kind == PRESENCE and value == 0:
-                add(_OFF_BOTTOM, column.extra_at, 0, 0)
-            if column.far_at >= 0 and abs(position) > reach - weight:
-                far_values[j] = position
-                loop, value, second = _FAR, j, column.far_at
-            elif is_summed and column.high - weight <= position <= column.low + weight:
-                loop = _PLAIN
-                program[_ROW_SUM] += value
-            if is_summed and loop != _PLAIN:
-                add(_OFF_TOP, at, 0, 0)
-        add(loop, at, value, second)
-    program[_N_RARE] = program[_ROUND] + program[_SPAN] + program[_FAR]
+        entry += _ENTRY
+    entry = _list(_FAR, n_columns)
+    while item(program, entry) != _END:
+        at = item(program, entry)
+        own = _operand(far_row, item(program, entry + 1), far)
+        gap = lesser(apart(load(far, item(program, entry + 2)), own), repeat(reach, far))
+        top += lesser(truncate(gap, words), load(words, at + to_weights))
+        entry += _ENTRY
+    return top
 
 
-@kernel()
+@inlined
 def _push(heap: np.ndarray, key: int) -> None:
     """Replace the largest key of a max-heap."""
     parent, child = 0, 1
@@ -232,158 +234,92 @@ def _push(heap: np.ndarray, key: int) -> None:
             child += item(heap, child + 1) > item(heap, child)
         if item(heap, child) <= key:
             break
-        heap[parent] = item(heap, child)
+        put(heap, parent, item(heap, child))
         parent, child = child, 2 * child + 1
-    heap[parent] = key
+    put(heap, parent, key)
 
 
-@kernel()
+@inlined
+def _keep_nearest(
+    bits: Any, task: int, heap: np.ndarray, first_index: int, own_index: int, room: np.ndarray
+) -> None:
+    best, worst_kept = least(bits), item(heap, 0) >> INDEX_BITS
+    if best >= worst_kept:
+        return
+    if task == NEAREST:
+        index = first_index + lowest_bit(lanes_below(bits, best + 1))
+        put(heap, 0, np.int64(best) << INDEX_BITS | index)
+        return
+    store(room, 0, bits)
+    closer = lanes_below(bits, worst_kept)
+    while closer:
+        lane = lowest_bit(closer)
+        closer &= closer - 1
+        key = np.int64(item(room, lane)) << INDEX_BITS | first_index + lane
+        if key < item(heap, 0) and first_index + lane != own_index:
+            _push(heap, key)
+
+
+@kernel(**UNCOUNTED)
 def compare(
     rows: np.ndarray,
     columns: np.ndarray,
     reach: float,
-    words: np.ndarray,
-    codes: np.ndarray,
-    far: np.ndarray,
-    n_packed: int,
+    packed: tuple[np.ndarray, np.ndarray, np.ndarray, int],
     added: np.ndarray,
-    programs: np.ndarray,
-    far_values: np.ndarray,
-    panel: int,
+    room: tuple[np.ndarray, np.ndarray, np.ndarray, int],
     task: int,
     undefined: float,
-    out: np.ndarray,
-    out_stride: int,
-    keys: np.ndarray,
-    first_index: int,
-    first_own: int,
+    out: tuple[np.ndarray, int],
+    nearest: tuple[np.ndarray, int, int],
 ) -> None:
     """Compare `rows` with the packed ones.
 
     `added` is empty, or holds (rows, 2, padded rows) sums from columns computed elsewhere. As
-    many rows as there are `programs` go through `panel` blocks at a time, to stay in cache.
-    WRITE fills the flat `out`. The other tasks use 64 cells of it as room, and update a heap of
-    `keys` per row: packed rows count from `first_index`, and row i is not `first_own + i`.
+    many rows as `room` has programs for go through `panel` blocks at a time, to stay in cache.
+    WRITE fills `out`, a first row and a stride. The other tasks update a heap of `keys` for each
+    row: packed rows count from `first_index`, and row i is never given `first_own + i`.
     """
+    words, codes, far, n_packed = packed
+    programs, far_rows, bits_room, panel = room
+    (cells, stride), (keys, first_index, first_own) = out, nearest
     n_columns, n_blocks = len(columns), len(words)
-    weights_after, list_size = n_columns * LANES, n_columns * ENTRY
-    zero = repeat(0, words)
     for first in range(0, len(rows), len(programs)):
         n_rows = min(len(programs), len(rows) - first)
         for r in range(n_rows):
-            _plan_row(rows, first + r, columns, reach, programs[r], far_values[r])
+            _plan(rows[first + r], columns, reach, programs[r], far_rows[r])
         for first_block in range(0, n_blocks, panel):
             for r in range(n_rows):
-                i, head = first + r, r * programs.shape[1]
-                lists = head + HEADER
-                for block in range(first_block, min(first_block + panel, n_blocks)):
-                    at = block * words.shape[1]
-
-                    # |a - b| = a + b - 2 min(a, b), where nothing is missing or clipped.
-                    top = zero
-                    for n in range(item(programs, head + _PLAIN)):
-                        entry = lists + _PLAIN * list_size + n * ENTRY
-                        theirs = load(words, at + item(programs, entry))
-                        top += lesser(theirs, repeat(item(programs, entry + 1), words))
-                    own_sum = repeat(item(programs, head + _ROW_SUM), words)
-                    top = load(words, at + _TOP) + own_sum - (top + top)
-
-                    for n in range(item(programs, head + _CLIPPED)):
-                        entry = lists + _CLIPPED * list_size + n * ENTRY
-                        offset = at + item(programs, entry)
-                        gap = apart(load(words, offset), repeat(item(programs, entry + 1), words))
-                        top += lesser(gap, load(words, offset + weights_after))
-
-                    # Categories start as mismatches. Those of one weight are counted in bytes.
-                    entry = lists + _BYTES * list_size
-                    end = entry + item(programs, head + _BYTES) * ENTRY
-                    while entry < end:
-                        weights = repeat(item(programs, entry + 2), words)
-                        matches = repeat(0, codes)
-                        stop = min(end, entry + _MOST_IN_BYTE * ENTRY)
-                        while entry < stop:
-                            bytes_ = load(codes, block * codes.shape[1] + item(programs, entry))
-                            ours = repeat(item(programs, entry + 1), codes)
-                            matches -= where_equal(bytes_, ours, 255)
-                            entry += ENTRY
-                        top -= widen(matches, words) * weights
-                    for n in range(item(programs, head + _WORDS)):
-                        entry = lists + _WORDS * list_size + n * ENTRY
-                        theirs = load(words, at + item(programs, entry))
-                        code = repeat(item(programs, entry + 1), words)
-                        top -= where_equal(theirs, code, item(programs, entry + 2))
-
-                    for n in range(item(programs, head + _OFF_TOP)):
-                        top -= load(
-                            words, at + item(programs, lists + _OFF_TOP * list_size + n * ENTRY)
-                        )
-
-                    if item(programs, head + _N_RARE):
-                        for n in range(item(programs, head + _ROUND)):
-                            entry = lists + _ROUND * list_size + n * ENTRY
-                            offset = at + item(programs, entry)
-                            arc = apart(
-                                load(words, offset), repeat(item(programs, entry + 1), words)
-                            )
-                            other_way = apart(repeat(item(programs, entry + 2), words), arc)
-                            top += lesser(
-                                lesser(arc, other_way), load(words, offset + weights_after)
-                            )
-                        for n in range(item(programs, head + _SPAN)):
-                            entry = lists + _SPAN * list_size + n * ENTRY
-                            offset = at + item(programs, entry)
-                            after = load(words, offset) - repeat(item(programs, entry + 2), words)
-                            their_end = load(words, at + item(programs, entry + 3))
-                            before = repeat(item(programs, entry + 1), words) - their_end
-                            gap = greater(greater(after, before), zero)
-                            top += lesser(gap, load(words, offset + weights_after))
-                        for n in range(item(programs, head + _FAR)):
-                            entry = lists + _FAR * list_size + n * ENTRY
-                            exact = load(far, block * far.shape[1] + item(programs, entry + 2))
-                            own = item(far_values, r * n_columns + item(programs, entry + 1))
-                            length = lesser(apart(exact, repeat(own, far)), repeat(reach, far))
-                            weights = load(words, at + item(programs, entry) + weights_after)
-                            top += lesser(truncate(length, words), weights)
-
-                    bottom = load(words, at + _BOTTOM)
-                    for n in range(item(programs, head + _OFF_BOTTOM)):
-                        entry = lists + _OFF_BOTTOM * list_size + n * ENTRY
-                        bottom -= load(words, at + item(programs, entry))
+                i, program = first + r, programs[r]
+                for b in range(first_block, min(first_block + panel, n_blocks)):
+                    block = np.uint64(b)
+                    top = _usual_sum(program, n_columns, words[block], codes[block])
+                    if item(program, _HAS_RARE):
+                        top = _add_rare(top, program, far_rows[r], reach, words[block], far[block])
+                    skipped = _list(_OFF_BOTTOM, n_columns)
+                    bottom = _subtract_listed(
+                        load(words[block], BOTTOM), program, skipped, words[block]
+                    )
                     if len(added):
-                        top += load(added, (2 * i * n_blocks + block) * LANES)
-                        bottom += load(added, ((2 * i + 1) * n_blocks + block) * LANES)
-                    distances = ratio(top, bottom, undefined)
+                        top += load(added, (2 * i * n_blocks + b) * LANES)
+                        bottom += load(added, ((2 * i + 1) * n_blocks + b) * LANES)
+                    distances = ratio(top, bottom)
+                    if not item(program, _IS_DEFINED):
+                        distances = or_else(distances, undefined)
 
-                    start = block * LANES
-                    n_lanes = n_packed - start
-                    if task == WRITE:
-                        if n_lanes >= LANES:
-                            store(out, i * out_stride + start, distances)
-                        else:
-                            store_first(out, i * out_stride + start, distances, n_lanes)
-                        continue
-                    bits = float_bits(distances)
-                    if n_lanes < LANES:
-                        bits = keep_first(bits, n_lanes, 0x7FFFFFFF)
-                    best, worst_kept = least(bits), item(keys, i * keys.shape[1]) >> INDEX_BITS
-                    if best >= worst_kept:
-                        continue
-                    if task == NEAREST:
-                        index = first_index + start + lowest_bit(lanes_below(bits, best + 1))
-                        keys[i, 0] = np.int64(best) << INDEX_BITS | index
-                        continue
-                    store(out, 0, distances)
-                    closer = lanes_below(bits, worst_kept)
-                    while closer:
-                        lane = lowest_bit(closer)
-                        closer &= closer - 1
-                        index = first_index + start + lane
-                        key = (
-                            np.int64(np.float32(item(out, lane)).view(np.int32)) << INDEX_BITS
-                            | index
+                    start, n_lanes = b * LANES, n_packed - b * LANES
+                    if task != WRITE:
+                        bits = float_bits(distances)
+                        if n_lanes < LANES:
+                            bits = keep_first(bits, n_lanes, _NEVER_NEAR)
+                        heap = keys[np.uint64(i)]
+                        _keep_nearest(
+                            bits, task, heap, first_index + start, first_own + i, bits_room
                         )
-                        if index != first_own + i and key < item(keys, i * keys.shape[1]):
-                            _push(keys[i], key)
+                    elif n_lanes >= LANES:
+                        store(cells, i * stride + start, distances)
+                    else:
+                        store_first(cells, i * stride + start, distances, n_lanes)
 
 
 @kernel()
@@ -393,5 +329,5 @@ def add_column(distances: np.ndarray, weight: float, added: np.ndarray) -> None:
         row, top, bottom = distances[i], added[i, 0], added[i, 1]
         for j in range(len(row)):
             is_compared = row[j] == row[j]
-            top[j] += np.int64(np.rint(row[j] * weight) if is_compared else 0.0)
-            bottom[j] += np.int64(weight if is_compared else 0.0)
+            top[j] += added.dtype.type(np.rint(row[j] * weight) if is_compared else 0.0)
+            bottom[j] += added.dtype.type(weight if is_compared else 0.0)

@@ -3,7 +3,7 @@
 These are LLVM's generic vectors, so each processor gets its own instructions. Left to its
 auto-vectoriser, LLVM cannot keep sums in registers across a loop over a table's columns.
 Offsets are flat and unchecked. numba's disk cache watches only the file of a compiled function,
-so touch `kernel.py` after editing this one.
+so touch the files that use this one after editing it.
 """
 
 import operator
@@ -62,6 +62,10 @@ def _subtract(builder: Any, a: Any, b: Any) -> Any:
     return builder.fsub(a, b) if _is_float(a) else builder.sub(a, b)
 
 
+def _multiply(builder: Any, a: Any, b: Any) -> Any:
+    return builder.fmul(a, b) if _is_float(a) else builder.mul(a, b)
+
+
 def _lesser(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(_compare(builder, "<", a, b), a, b)
 
@@ -91,7 +95,7 @@ def _define_operator(symbols: tuple[Any, ...], emit: Callable[..., Any]) -> None
 # Integer sums wrap round, so only a final result has to fit.
 _define_operator((operator.add, operator.iadd), _add)
 _define_operator((operator.sub, operator.isub), _subtract)
-_define_operator((operator.mul,), lambda builder, a, b: builder.mul(a, b))
+_define_operator((operator.mul,), _multiply)
 lesser = _lanewise(_lesser)
 greater = _lanewise(_greater)
 apart = _lanewise(_apart)  # |a - b|
@@ -105,6 +109,14 @@ def item(_: Any, array: Any, offset: Any) -> Any:
         return builder.load(_pointer(context, builder, array, *args))
 
     return array.dtype(array, types.intp), emit
+
+
+@intrinsic
+def put(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        builder.store(args[2], _pointer(context, builder, array, *args[:2]))
+
+    return types.void(array, types.intp, array.dtype), emit
 
 
 @intrinsic
@@ -188,6 +200,29 @@ def widen(_: Any, counts: Any, like: Any) -> Any:
 
 
 @intrinsic
+def narrow(_: Any, lanes: Any) -> Any:
+    """The low bytes, in the order that `widen` reads."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        low = builder.trunc(args[0], ir.VectorType(ir.IntType(8), LANES))
+        return _shuffle(builder, low, low, [byte // 4 + 16 * (byte % 4) for byte in range(LANES)])
+
+    return Lanes(types.uint8)(lanes), emit
+
+
+@intrinsic
+def rounded(_: Any, floats: Any) -> Any:
+    """`np.rint` of float64 lanes."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        name = f"llvm.rint.v{LANES}f64"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return floats(floats), emit
+
+
+@intrinsic
 def truncate(_: Any, floats: Any, like: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.fptosi(args[0], context.get_value_type(signature.return_type))
@@ -196,16 +231,25 @@ def truncate(_: Any, floats: Any, like: Any) -> Any:
 
 
 @intrinsic
-def ratio(_: Any, top: Any, bottom: Any, undefined: Any) -> Any:
-    """float32(top) / float32(bottom), or `undefined` for 0 / 0."""
+def ratio(_: Any, top: Any, bottom: Any) -> Any:
+    """float32(top) / float32(bottom)."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
-        quotient = builder.fdiv(builder.sitofp(args[0], vector), builder.sitofp(args[1], vector))
-        otherwise = _repeat(builder, args[2])
-        return builder.select(builder.fcmp_ordered("ord", quotient, quotient), quotient, otherwise)
+        return builder.fdiv(builder.sitofp(args[0], vector), builder.sitofp(args[1], vector))
 
-    return Lanes(types.float32)(top, bottom, types.float32), emit
+    return Lanes(types.float32)(top, bottom), emit
+
+
+@intrinsic
+def or_else(_: Any, floats: Any, value: Any) -> Any:
+    """`value` in place of NaN."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        is_number = builder.fcmp_ordered("ord", args[0], args[0])
+        return builder.select(is_number, args[0], _repeat(builder, args[1]))
+
+    return floats(floats, floats.dtype), emit
 
 
 @intrinsic

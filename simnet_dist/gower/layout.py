@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from simnet_dist.errors import InputError, quote
-from simnet_dist.gower import kernel
+from simnet_dist.gower import packing
 from simnet_dist.gower.custom import OwnFunction
 from simnet_dist.gower.lanes import LANES
 from simnet_dist.gower.sets import SetColumn
@@ -19,6 +19,7 @@ _CODED_TYPES = ("categorical", "binary")
 _FEWEST_UNITS = 2**20
 # So short a range makes any two different values a full mismatch.
 _CONSTANT_SPAN = 1e-150
+_MOST_BYTES = 255 * LANES  # matches are counted in a byte
 
 
 class Comparer(Protocol):
@@ -39,28 +40,19 @@ class Axis:
     takes_logarithm: bool = False
     period: float | None = None
     knots: np.ndarray | None = None  # values, and the coordinates to interpolate between
-    n_levels: int | None = None  # of an ordinal column, whose higher codes are unseen labels
 
     @property
     def is_straight(self) -> bool:
-        bends = (self.period, self.knots, self.n_levels)
-        return not self.takes_logarithm and all(bend is None for bend in bends)
+        return not self.takes_logarithm and self.period is None and self.knots is None
 
     def coordinates(self, values: np.ndarray, curve: int = 1) -> np.ndarray:
         """An INTERVAL's start is curve 1 of its knots, and its end is curve 2."""
-        placed = values = np.ascontiguousarray(values)  # strided loops may round differently
+        values = np.ascontiguousarray(values)  # strided loops may round differently
         if self.takes_logarithm:
-            placed = np.log(np.maximum(values, np.finfo(float).tiny))
-        elif self.period is not None:
-            placed = np.mod(values, self.period)
-        elif self.knots is not None:
-            placed = np.interp(values, self.knots[0], self.knots[curve])
-        if self.n_levels is not None:
-            # Beyond a full mismatch from every level. Only a LINE may reach far from its range.
-            steps = values if self.kind == kernel.LINE else 0
-            unseen = self.origin + self.span * (3 + steps) + (self.kind == kernel.LINE) * values
-            placed = np.where(values >= self.n_levels, unseen, placed)
-        return placed
+            return np.log(np.maximum(values, np.finfo(float).tiny))
+        if self.period is not None:
+            return np.mod(values, self.period)
+        return values if self.knots is None else np.interp(values, self.knots[0], self.knots[curve])
 
 
 @dataclass(eq=False)
@@ -124,7 +116,7 @@ def lay_out(schema: Schema, decoding: Schema) -> Layout:
         [c.weight * (i in axes or i in elsewhere) for i, c in enumerate(schema.inputs)]
     )
     is_graded = np.array(
-        [i not in axes or axes[i].kind != kernel.CODE for i in range(len(weights))]
+        [i not in axes or axes[i].kind != packing.CODE for i in range(len(weights))]
     )
     units, word = _whole_units(weights.astype(float), is_graded)
     columns, block_sizes = _describe_columns(schema, axes, units)
@@ -142,24 +134,23 @@ def lay_out_rows(comparer: Comparer) -> Layout:
 def _axis(column: Column) -> Axis | None:
     """None for a column that had no value to fit a range on."""
     if column.type in _CODED_TYPES:
-        return Axis(kernel.CODE)
+        return Axis(packing.CODE)
     if column.type == "asymmetric_binary":
-        return Axis(kernel.PRESENCE)
+        return Axis(packing.PRESENCE)
     if column.type == "circular":
         if not column.period:
             raise InputError(f"The circular column {quote(column.name)} needs a period.")
-        return Axis(kernel.CIRCLE, span=column.period / 2, period=column.period)
-    n_levels = len(column.levels) if column.type == "ordinal" and column.levels else None
+        return Axis(packing.CIRCLE, span=column.period / 2, period=column.period)
     if column.scale == "podani" and column.counts and np.count_nonzero(column.counts) > 1:
         return _podani_axis(np.array(column.counts))
     if column.scale == "rank" and column.knots and len(set(column.knots[0])) > 1:
-        return Axis(kernel.LINE, knots=np.array(column.knots), n_levels=n_levels)
+        return Axis(packing.LINE, knots=np.array(column.knots))
     if column.range is None or math.isnan(column.range[0]):
         return None
     is_ratio = column.type == "logratio"
     low, high = np.log(column.range) if is_ratio else column.range
     span = min(max(high - low, 0), np.finfo(float).max) or _CONSTANT_SPAN
-    return Axis(kernel.LINE, low, span, takes_logarithm=is_ratio, n_levels=n_levels)
+    return Axis(packing.LINE, low, span, takes_logarithm=is_ratio)
 
 
 def _podani_axis(counts: np.ndarray) -> Axis:
@@ -173,11 +164,11 @@ def _podani_axis(counts: np.ndarray) -> Axis:
     # The outer ends of the runs cannot change a distance, and could overflow a word.
     ends = np.clip([first, last], origin - span, end + span)
     knots = np.vstack([np.arange(len(counts)), ends])
-    return Axis(kernel.INTERVAL, origin, span, knots=knots, n_levels=len(counts))
+    return Axis(packing.INTERVAL, origin, span, knots=knots)
 
 
 def _has_end(axis: Axis) -> bool:
-    return axis.kind == kernel.INTERVAL
+    return axis.kind == packing.INTERVAL
 
 
 def _whole_units(weights: np.ndarray, is_graded: np.ndarray) -> tuple[np.ndarray, np.dtype]:
@@ -200,19 +191,19 @@ def _whole_units(weights: np.ndarray, is_graded: np.ndarray) -> tuple[np.ndarray
 def _describe_columns(
     schema: Schema, axes: dict[int, Axis], units: np.ndarray
 ) -> tuple[np.ndarray, tuple[int, int]]:
-    coded = Counter(units[index] for index, axis in axes.items() if axis.kind == kernel.CODE)
+    coded = Counter(units[index] for index, axis in axes.items() if axis.kind == packing.CODE)
     byte_weight = next((weight for weight, count in coded.most_common(1) if count > 1), None)
-    columns = np.zeros(len(axes), kernel.COLUMN)
+    columns = np.zeros(len(axes), packing.COLUMN)
     columns["byte_at"] = columns["far_at"] = -1
-    n_words, n_bytes, n_slots = kernel.FIRST_COLUMN + 2 * LANES * len(axes), 0, schema.width
+    n_words, n_bytes, n_slots = packing.FIRST_COLUMN + 2 * LANES * len(axes), 0, schema.width
     for column, (index, axis) in zip(columns, axes.items(), strict=True):
         column["kind"], column["slot"] = axis.kind, schema.offsets[index]
         column["weight"], column["origin"] = units[index], axis.origin
-        scale = min(float(units[index]) / float(axis.span), kernel.FARTHEST)
-        column["scale"] = 1 if axis.kind == kernel.CODE else scale
-        if axis.kind == kernel.CODE and units[index] == byte_weight:
+        scale = min(float(units[index]) / float(axis.span), packing.FARTHEST)
+        column["scale"] = 1 if axis.kind == packing.CODE else scale
+        if axis.kind == packing.CODE and units[index] == byte_weight and n_bytes < _MOST_BYTES:
             column["byte_at"], n_bytes = n_bytes, n_bytes + LANES
-        if axis.kind in (kernel.PRESENCE, kernel.INTERVAL):
+        if axis.kind in (packing.PRESENCE, packing.INTERVAL):
             column["extra_at"], n_words = n_words, n_words + LANES
         if _has_end(axis):
             column["end_slot"], n_slots = n_slots, n_slots + 1
@@ -225,17 +216,17 @@ def _column_units(column: np.void, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     def positions(rows: np.ndarray, slot: str = "slot") -> np.ndarray:
         with np.errstate(over="ignore"):
             exact = np.rint((rows[:, column[slot]] - column["origin"]) * column["scale"])
-        return np.clip(exact, -kernel.FARTHEST, kernel.FARTHEST)
+        return np.clip(exact, -packing.FARTHEST, packing.FARTHEST)
 
     kind, weight = column["kind"], float(column["weight"])
     at_a, at_b = positions(a), positions(b)
     gap = np.abs(at_a - at_b)
-    if kind == kernel.CODE:
+    if kind == packing.CODE:
         gap *= weight
-    elif kind == kernel.PRESENCE:
+    elif kind == packing.PRESENCE:
         gap[(at_a == 0) & (at_b == 0)] = np.nan
-    elif kind == kernel.CIRCLE:
+    elif kind == packing.CIRCLE:
         gap = np.minimum(gap, np.abs(2 * weight - gap))
-    elif kind == kernel.INTERVAL:
+    elif kind == packing.INTERVAL:
         gap = np.maximum(at_a - positions(b, "end_slot"), at_b - positions(a, "end_slot"))
     return np.clip(gap, 0, weight)

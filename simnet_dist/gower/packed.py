@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from simnet_dist.gower import kernel
+from simnet_dist.gower import kernel, packing
 from simnet_dist.gower.lanes import LANES
 from simnet_dist.gower.layout import Layout
 
@@ -12,6 +12,8 @@ _ROWS_PER_SWEEP = 32
 _PANEL_BYTES = 20_000  # of packed rows that stay in the first-level cache during a sweep
 _CELLS_ADDED_AT_ONCE = 2**20
 _NOT_OWN = -(2**62)
+_NO_CELLS = (np.empty(0, np.float32), 0)
+_NO_KEYS = (np.empty((0, 0), np.int64), 0, 0)
 
 
 class PackedRows:
@@ -24,14 +26,14 @@ class PackedRows:
         self._columns = columns = layout.columns.copy()
         rows, n_blocks = layout.coordinates(values), -(-len(values) // LANES)
         n_words, n_bytes = layout.block_sizes
-        n_far = kernel.survey(rows, columns, layout.reach)
+        n_far = packing.survey(rows, columns, layout.reach, np.empty((3, rows.shape[1])))
         self._blocks = (
             _aligned(n_blocks, n_words, layout.word),
             _aligned(n_blocks, n_bytes, np.dtype(np.uint8)),
             np.empty((n_blocks, n_far)),
         )
-        kernel.pack(rows, columns, layout.reach, *self._blocks, np.empty(LANES))
-        words_read = 2 + np.where(columns["byte_at"] >= 0, 0.25, 1 + columns["has_gaps"]).sum()
+        packing.pack(rows, columns, layout.reach, *self._blocks, np.empty(LANES))
+        words_read = 2 + np.where(columns["byte_at"] >= 0, 0.25, 2 - columns["is_summed"]).sum()
         self._panel = max(1, int(_PANEL_BYTES / (words_read * LANES * layout.word.itemsize)))
 
     def distances(
@@ -49,18 +51,15 @@ class PackedRows:
         if out.strides[1] != 4 or remainder or stride < self.n_rows:
             out[:] = self.distances(a, undefined=undefined)
             return out
-        for part, added in self._batches(a):  # the kernel steps from the first row by `stride`
-            first_row = out[part.start]
-            self._compare(
-                a[part], added, kernel.WRITE, undefined, first_row, stride, new_keys(0, 0)
-            )
+        for part, added in self._batches(a):
+            self._compare(a[part], added, kernel.WRITE, undefined, out=(out[part.start], stride))
         return out
 
     def nearest(self, a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's nearest packed row and its distance. Undefined is 1; ties go to the first."""
-        keys, room = new_keys(len(a), 1), np.empty(LANES, np.float32)
+        keys = new_keys(len(a), 1)
         for part, added in self._batches(a):
-            self._compare(a[part], added, kernel.NEAREST, 1.0, room, 0, keys[part])
+            self._compare(a[part], added, kernel.NEAREST, 1.0, nearest=(keys[part], 0, _NOT_OWN))
         distances, indices = split_keys(keys[:, 0])
         return indices, distances
 
@@ -72,11 +71,10 @@ class PackedRows:
         They count from `first_index`. With `first_own`, a[i] is row `first_own + i` and is not
         its own neighbour.
         """
-        room = np.empty(LANES, np.float32)
         for part, added in self._batches(a):
             own = _NOT_OWN if first_own is None else first_own + part.start
-            task = kernel.NEIGHBORS
-            self._compare(a[part], added, task, np.nan, room, 0, keys[part], first_index, own)
+            nearest = (keys[part], int(first_index), int(own))
+            self._compare(a[part], added, kernel.NEIGHBORS, np.nan, nearest=nearest)
 
     def _batches(self, a: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Slices of `a`, each with the sums of the columns that the kernel does not handle."""
@@ -100,34 +98,30 @@ class PackedRows:
         added: np.ndarray,
         task: int,
         undefined: float,
-        out: np.ndarray,
-        out_stride: int,
-        keys: np.ndarray,
-        first_index: int = 0,
-        first_own: int = _NOT_OWN,
+        out: tuple[np.ndarray, int] = _NO_CELLS,
+        nearest: tuple[np.ndarray, int, int] = _NO_KEYS,
     ) -> None:
         layout, n_columns = self._layout, len(self._columns)
         if a.ndim != 2 or a.shape[1:] != self._values.shape[1:]:
             raise ValueError(f"rows of shape {a.shape} do not match those that were packed")
-        program_size = kernel.HEADER + kernel.N_LOOPS * n_columns * kernel.ENTRY
-        programs = np.empty((_ROWS_PER_SWEEP, program_size), layout.word)
+        room = (
+            np.empty((_ROWS_PER_SWEEP, kernel.program_size(n_columns)), layout.word),
+            np.empty((_ROWS_PER_SWEEP, n_columns)),
+            np.empty(LANES, np.int32),
+            self._panel,
+        )
+        rows, packed = layout.coordinates(a), (*self._blocks, self.n_rows)
         kernel.compare(
-            layout.coordinates(a),
+            rows,
             self._columns,
             layout.reach,
-            *self._blocks,
-            self.n_rows,
+            packed,
             added,
-            programs,
-            np.empty((_ROWS_PER_SWEEP, n_columns)),
-            self._panel,
+            room,
             task,
             float(undefined),
             out,
-            out_stride,
-            keys,
-            int(first_index),
-            int(first_own),
+            nearest,
         )
 
 

@@ -121,10 +121,17 @@ class StoredMatrix:
             side = _USUAL_TILE if side > _LONGEST_TILE else side * max(1, _USUAL_TILE // side)
         return min(side, self.n_rows)
 
-    def read(self, rows: slice, columns: slice) -> np.ndarray:
-        """Decoded as xarray would, by `scale_factor`, `add_offset` and `_FillValue`."""
+    def read(
+        self, rows: slice, columns: slice, pick: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> np.ndarray:
+        """Decoded as xarray would, by `scale_factor`, `add_offset` and `_FillValue`.
+
+        `pick` has the rows and the columns of the rectangle to keep, if not all are wanted.
+        """
         with chunks.checked_read(self.url) if self.is_gower else _as_bad_input(self.url):
             stored = self._array[rows, columns]
+        if pick is not None:
+            stored = stored[pick[0]].take(pick[1], axis=1)
         attributes = self._attributes
         with np.errstate(over="ignore"):
             distances = stored.astype(np.float32, order="C", copy=False)

@@ -67,6 +67,9 @@ def test_rounded_matrices_decode_within_the_bound(job, expected, dtype, bound):
     for decoded in (stored(job), by_xarray.values):
         np.testing.assert_allclose(decoded, expected, rtol=0, atol=bound + 1e-7)
     assert (stored(job)[expected == 1] == 1).all()
+    pick = np.array([5, 0]), np.array([70, 3, 3])
+    picked = StoredMatrix.open(job.url("matrix.zarr")).read(slice(64, 128), ALL, pick)
+    assert_same_bits(picked, stored(job)[64:128][np.ix_(*pick)])
     assert not StoredMatrix.open(job.url("matrix.zarr")).is_exact
 
 
