@@ -190,9 +190,10 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             y, targets = None, y
         self._check_arguments(targets, X_val)
         plan, X = self._plan(takes_frames=not _is_array(X)), self._checked(X, reset=True)
-        plan.kernels[0].check(y is not None or isinstance(X, Table), n_classes=2)
+        declared = declared_schema(self.metric, X)
+        has_target = y is not None or declared.target is not None or isinstance(X, Table)
+        plan.kernels[0].check(has_target=has_target, has_classes=True)  # before reading any row
         with self._executor() as executor:
-            declared = declared_schema(self.metric, X)
             table, names = read_training(X, y, declared, self.target_type, executor)
             validation: Table | float = self.validation_fraction
             if X_val is not None:

@@ -39,6 +39,7 @@ class KernelChoice:
     dpca_pairs: int | None = None
     matrix: Any = None  # for "precomputed": an array or a StoredMatrix
     takes_frames: bool = True  # whether a function is given data frames or arrays
+    is_slow: bool = False  # a Gower distance that calls the user's functions
 
     @property
     def name(self) -> str:
@@ -46,9 +47,9 @@ class KernelChoice:
 
     @property
     def is_tabulated(self) -> bool:
-        return self.name in ("function", "precomputed")
+        return self.is_slow or self.name in ("function", "precomputed")
 
-    def check(self, has_target: bool, n_classes: int) -> None:
+    def check(self, *, has_target: bool, has_classes: bool) -> None:
         if not callable(self.kernel) and self.kernel not in KERNELS:
             raise InputError(
                 f"Unknown kernel {quote(self.kernel)}. {suggest(self.kernel, KERNELS)}"
@@ -59,7 +60,7 @@ class KernelChoice:
                 "None. Give labels (--target on the command line), or choose a kernel that needs "
                 "none: 'gower' or 'original'."
             )
-        if self.kernel == "dpca" and not n_classes:
+        if self.kernel == "dpca" and not has_classes:
             raise InputError(
                 "The 'dpca' kernel needs class labels, and the target is numeric. "
                 "The 'class' kernel takes numeric annotations."

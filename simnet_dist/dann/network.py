@@ -61,7 +61,7 @@ class Network:
         return replace(copy, centre=np.asarray(self.centre, np.float64) * factor)
 
     def centred(self, features: np.ndarray) -> Self:
-        """The same distances, with these rows around the origin, where a penalised SVM wants them."""
+        """The same distances, with these rows around the origin: the SVM penalises its bias."""
         return replace(self, centre=self.hidden(features).mean(axis=0) @ self.second)
 
     def hidden(self, features: np.ndarray) -> np.ndarray:

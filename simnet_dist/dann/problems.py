@@ -14,10 +14,11 @@ from simnet_dist.dann.tabulate import tabulate
 from simnet_dist.dann.trial import Problem, Recipe
 from simnet_dist.errors import InputError, quote
 from simnet_dist.store.table import Table
+from simnet_dist.table.schema import Schema
 
 MOST_CLASSES = 1000
 _MOST_POOL_ROWS, _FEWEST_POOL_ROWS, _POOL_CELLS = 16_384, 2048, 2**22
-_TABULATED_ROWS = {"precomputed": 2048, "function": 1024}
+_TABULATED_ROWS = {"precomputed": 2048, "function": 1024, "gower": 1024}
 _MOST_TABULATED_POOLS = 16
 _LABEL_LED_KERNELS = ("class", "equal-mix")
 _PENALTY, _LEAST_PENALTY = 0.002, 0.0007
@@ -43,6 +44,8 @@ def prepare(
     """`validation` is a table, or the share of `table` to set aside."""
     n_classes = count_classes(table)
     _check(table, kernels, n_classes)
+    if _calls_functions(table.schema) and not any(choice.is_tabulated for choice in kernels):
+        kernels = [replace(choice, is_slow=choice.name == "gower") for choice in kernels]
     tabulated = next((choice for choice in kernels if choice.is_tabulated), None)
     samples = draw_samples(table, validation, _sizes(table, tabulated, recipe), seed, executor)
     if tabulated:
@@ -76,9 +79,13 @@ def prepare(
     return Prepared(problems, hasher.hexdigest(), n_training_rows, len(rows[0]))
 
 
+def _calls_functions(schema: Schema) -> bool:
+    return any(owner.similarity for owner in (schema, *schema.inputs))
+
+
 def _check(table: Table, kernels: Sequence[KernelChoice], n_classes: int) -> None:
     for choice in kernels:
-        choice.check(table.target is not None, n_classes)
+        choice.check(has_target=table.target is not None, has_classes=n_classes > 0)
     if n_classes > MOST_CLASSES:
         raise InputError(
             f"{_target_name(table)} has {n_classes:,} classes, and a DANN takes at most "

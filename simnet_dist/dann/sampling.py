@@ -102,26 +102,34 @@ def draw_samples(
     counts = _class_sizes(table, executor)
     held = np.zeros_like(counts)
     if not isinstance(validation, Table):
-        held = _validation_quotas(counts, validation, sizes.validation_rows)
-    available = counts - held
+        held = _quotas(_spare(counts, validation), sizes.validation_rows)
+    available = counts - held if held.sum() >= _FEWEST_VALIDATION_ROWS else counts
     quotas = _quotas(available, sizes.pool_rows)
     n_pools = min(sizes.most_pools, int(np.max(-(-available // np.maximum(quotas, 1)))))
     per_pass = max(1, _CELLS_PER_PASS // (int(quotas.sum()) * (table.schema.width + 2)))
-    set_aside = np.empty(0, np.int64)
+    set_aside = None
     for first in range(0, n_pools, per_pass):
         n_dealt = min(per_pass, n_pools - first)
-        drawn = _gather(table, held + n_dealt * quotas, stream(seed, "pools", first), executor)
-        if first == 0 and held.any():
-            own_validation = _deal(drawn, held, 0, counts)
-            set_aside = own_validation.rows
-        drawn = drawn.take(np.flatnonzero(~np.isin(drawn.rows, set_aside)))
-        if first == 0:
-            if isinstance(validation, Table):
-                yield _given_validation(validation, sizes.validation_rows, seed, executor)
-            else:
-                yield own_validation if held.any() else _deal(drawn, quotas, 0, available)
+        wanted = np.minimum(counts, held + n_dealt * quotas)
+        drawn = _gather(table, wanted, stream(seed, "pools", first), executor)
+        if first == 0 and isinstance(validation, Table):
+            yield _given_validation(validation, sizes.validation_rows, seed, executor)
+        elif first == 0:
+            set_aside = _set_aside(drawn, held / np.maximum(wanted, 1), counts)
+            yield set_aside or _deal(drawn, quotas, 0, available)
+        if set_aside:
+            drawn = drawn.take(np.flatnonzero(~np.isin(drawn.rows, set_aside.rows)))
         for turn in range(n_dealt):
             yield _deal(drawn, quotas, turn, available)
+
+
+def _set_aside(drawn: Sample, shares: np.ndarray, counts: np.ndarray) -> Sample | None:
+    """A share of each class that was drawn, unless that is too little to judge by."""
+    sizes = np.bincount(_strata(drawn), minlength=len(counts))
+    held = _spare(sizes, shares)
+    is_enough = min(held.sum(), (sizes - held).sum()) >= _FEWEST_VALIDATION_ROWS
+    has_classes = np.count_nonzero(held) >= min(2, len(counts))
+    return _deal(drawn, held, 0, counts) if is_enough and has_classes else None
 
 
 def _given_validation(table: Table, size: int, seed: int, executor: Executor) -> Sample:
@@ -155,11 +163,13 @@ def _quotas(counts: np.ndarray, size: int) -> np.ndarray:
     return np.minimum(counts, np.maximum(1, size * shares).astype(np.int64))
 
 
-def _validation_quotas(counts: np.ndarray, share: float, size: int) -> np.ndarray:
-    spare = np.minimum(np.round(counts * share), np.maximum(counts - 1, 0)).astype(np.int64)
-    is_enough = min(spare.sum(), (counts - spare).sum()) >= _FEWEST_VALIDATION_ROWS
-    has_classes = np.count_nonzero(spare) >= min(2, len(counts))
-    return _quotas(spare, size) if is_enough and has_classes else np.zeros_like(counts)
+def _spare(counts: np.ndarray, shares: np.ndarray | float) -> np.ndarray:
+    """A share of each class that leaves it a row."""
+    return np.minimum(np.round(counts * shares), np.maximum(counts - 1, 0)).astype(np.int64)
+
+
+def _strata(sample: Sample) -> np.ndarray:
+    return np.zeros(len(sample), np.int64) if sample.labels is None else sample.labels
 
 
 def _gather(
@@ -187,7 +197,7 @@ def _gather(
 
 def _deal(drawn: Sample, quotas: np.ndarray, turn: int, counts: np.ndarray) -> Sample:
     """Each class's next `quotas` rows, starting over where a class runs out."""
-    labels = np.zeros(len(drawn), np.int64) if drawn.labels is None else drawn.labels
+    labels = _strata(drawn)
     ends = np.bincount(labels, minlength=len(quotas)).cumsum()
     groups = np.split(np.argsort(labels, kind="stable"), ends[:-1])
     places, factors, ranks = [], [], []

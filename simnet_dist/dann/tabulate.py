@@ -14,6 +14,7 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.dann.kernels import KernelChoice
 from simnet_dist.dann.sampling import Sample
 from simnet_dist.errors import InputError
+from simnet_dist.gower.metric import GowerMetric
 from simnet_dist.store import files
 from simnet_dist.store.matrix import StoredMatrix
 from simnet_dist.table.decode import decode
@@ -55,6 +56,9 @@ def tabulate(
     while group := list(islice(samples, _SAMPLES_PER_PASS)):
         if callable(choice.kernel):
             blocks = [_from_function(choice, decode(schema, s.values), executor) for s in group]
+        elif choice.is_slow:
+            task, values = partial(_squared_gower, GowerMetric(schema)), [s.values for s in group]
+            blocks = list(executor.map(task, values, label="Computing targets"))
         elif isinstance(choice.matrix, StoredMatrix):
             blocks = _from_store(choice.matrix, [sample.rows for sample in group], executor)
         else:
@@ -66,6 +70,10 @@ def tabulate(
                     "some pairs must remain."
                 )
             yield replace(sample, targets=block)
+
+
+def _squared_gower(metric: GowerMetric, values: np.ndarray) -> np.ndarray:
+    return metric.pairwise(values, values) ** 2
 
 
 def _from_array(matrix: Any, rows: np.ndarray) -> np.ndarray:

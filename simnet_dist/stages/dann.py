@@ -76,7 +76,7 @@ def embed(job: Job, options: DannOptions) -> Metrics:
 def check_embedding(table: Table, options: DannOptions, n_rows: int) -> None:
     """Refuse, cheaply, a kernel that the table cannot serve and a matrix of the wrong shape."""
     for choice in _plan(options, table, n_rows, 0)[1].kernels:
-        choice.check(table.target is not None, count_classes(table))
+        choice.check(has_target=table.target is not None, has_classes=count_classes(table) > 0)
 
 
 def _plan(options: DannOptions, table: Table, n_rows: int, seed: int) -> tuple[DANN, Plan]:

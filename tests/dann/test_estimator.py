@@ -182,3 +182,26 @@ def test_defaults_on_proben1(data_dir, name, least):
         *training, X_val=validation[0], y_val=validation[1]
     )
     assert score(test.labels, model.predict(test.inputs)) >= least
+
+
+def test_mostly_missing_annotations_and_tiny_tables():
+    X = rings(200)[0]
+    y = np.where(np.arange(200) < 30, X[:, 0] + 0.5, np.nan)
+    assert np.corrcoef(quick().fit_transform(X, y).ravel(), X[:, 0])[0, 1] ** 2 > 0.9
+    assert list(quick().fit(X[:2], ["a", "b"]).predict(X[:2])) == ["a", "b"]
+    points = quick(kernel="gower").fit_transform(np.ones((30, 2)))
+    np.testing.assert_allclose(points, 0, atol=1e-6)
+
+
+def test_a_users_gower_similarity_is_tabulated_once():
+    calls = []
+
+    def same_initial(a, b):
+        calls.append(len(a))
+        return (a.str[0] == b.str[0]) * 1.0
+
+    frame = pd.DataFrame({"word": ["ant", "ape", "bee", "bat"] * 20})
+    metric = Gower(types={"word": "categorical"}, similarity={"word": same_initial})
+    ant, ape, bee = quick(2, kernel="gower", metric=metric).fit_transform(frame)[:3]
+    assert np.linalg.norm([ant - ape, ant - bee], axis=1) == pytest.approx([0, 1], abs=0.1)
+    assert len(calls) < 10

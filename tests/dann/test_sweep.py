@@ -51,7 +51,7 @@ def test_the_public_sweep_with_either_solver_and_on_dask(client, tmp_path):
     names = np.array(["b", "c", "a"])
     rows = X, names[y], X_val, names[y_val]
     found = sweep_linear_svm(*rows, n_jobs=1)
-    assert found.C == min(c for c in COSTS if found.scores[c] == max(found.scores.values()))
+    assert min(c for c in COSTS if found.scores[c] == max(found.scores.values())) == found.C
     expected = LinearSVC(C=found.C, tol=1e-10).fit(X, names[y]).predict(X_val)
     np.testing.assert_array_equal(found.predict(X_val), expected)
     liblinear = sweep_linear_svm(*rows, solver="liblinear", n_jobs=1)
