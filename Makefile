@@ -4,7 +4,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 EXTRAS := --extra cluster --extra excel --extra s3
 
-.PHONY: demo test test-deploy test-peers test-package lint bench bench-scale pins
+.PHONY: demo test test-deploy test-peers test-package lint bench bench-scale pins reference
 
 .venv/installed: pyproject.toml requirements/dev.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -25,7 +25,7 @@ EXTRAS := --extra cluster --extra excel --extra s3
 
 demo: .venv/installed
 	$(BIN)/python scripts/demo_table.py demo/flights.csv
-	$(BIN)/simnet run demo/flights.csv --target late --matrix always --prefect --force --out demo/run
+	$(BIN)/simnet run demo/flights.csv --target arrival --matrix always --prefect --force --out demo/run
 
 test: .venv/installed
 	$(BIN)/pytest -n 2
@@ -45,6 +45,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/installed
+	$(BIN)/python scripts/write_reference.py
 
 pins: .venv/installed
 	$(COMPILE) pyproject.toml $(EXTRAS) --group dev -o requirements/dev.txt

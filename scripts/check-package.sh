@@ -16,7 +16,7 @@ find_python() {
 }
 
 run_from() {
-  "$1/bin/simnet" run flights.csv --target late -k 4 --out "$2" --quiet
+  "$1/bin/simnet" run flights.csv --target arrival -k 4 --out "$2" --quiet
   "$1/bin/simnet" predict "$2" flights.csv --out "$2.csv" --quiet
   "$1/bin/simnet" status "$2" --verify --quiet
   test -s "$2/report.html"

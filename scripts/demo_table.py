@@ -23,7 +23,7 @@ table = pd.DataFrame(
         "origin": flights["origin"],
         "destination": flights["dest"],
         "miles": flights["distance"],
-        "late": (flights["arr_delay"] >= 15).map({True: "late", False: "on time"}),
+        "arrival": (flights["arr_delay"] >= 15).map({True: "late", False: "on time"}),
     }
 )
 path = Path(sys.argv[1])

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from simnet_dist.report.style import COLOURS, label, new_figure
+from simnet_dist.report.style import COLOURS, GREY, label, new_figure
 
 _MOST_BARS = 15
 _MOST_LEVELS = 12
@@ -44,14 +44,18 @@ def column_curve(curve: dict[str, Any]) -> Figure:
         lines = [axes.plot(known, row[is_known], next(styles))[0] for row in heights]
         axes.set(xlabel=name, ylabel=effect)
     else:
-        shown = np.arange(min(len(values), _MOST_LEVELS))
+        shown = np.sort(np.argsort(-np.abs(heights).max(axis=0))[:_MOST_LEVELS])
+        if curve["type"] != "ordinal":
+            shown = shown[np.argsort(-heights[0, shown])]
+        places = np.arange(len(shown))
         lines = [
-            axes.plot(row[shown], shown, marker)[0]
+            axes.plot(row[shown], places, marker)[0]
             for row, marker in zip(heights, _MARKERS, strict=False)
         ]
-        axes.set_yticks(shown, [label("(gap)" if values[i] is None else values[i]) for i in shown])
+        axes.set_yticks(places, [label("(gap)" if values[i] is None else values[i]) for i in shown])
         axes.invert_yaxis()
         axes.grid(axis="y", alpha=0.3)
+        axes.axvline(0, color=GREY, linewidth=0.8)
         axes.set(xlabel=effect, ylabel=name)
     if len(effects) > 1:
         axes.legend(lines, [f" {label(name)}" for name in effects], frameon=False)

@@ -32,7 +32,10 @@ def load_config(path: str | None, overrides: Mapping[str, Any] | None = None) ->
         url = files.absolute(path)
         document = _read_toml(url)
         _anchor(document, url.rpartition("/")[0])
-    for key, value in (overrides or {}).items():
+    overrides = overrides or {}
+    if "compute.scheduler" in overrides and isinstance(compute := document.get("compute"), dict):
+        document["compute"] = {k: v for k, v in compute.items() if not k.startswith("cluster")}
+    for key, value in overrides.items():
         *sections, name = key.split(".")
         section = document
         for part in sections:

@@ -15,7 +15,7 @@ from tests.pipeline.commands import digests, refusal, simnet
     [
         (None, [], "bad.csv"),
         ("", [], "empty"),
-        ("a,b\n", [], "no rows"),
+        ("a,b\n", [], "no data rows"),
         ("size,colour\n1,red\n2,blue\n", ["--target", "color"], "Did you mean 'colour'"),
         ("size,colour\n1,red\n2,blue\n1,red\n2,blue\n", ["-k", 3], "2 distinct rows"),
         ("size,colour\n1,red\n2,red\n3,red\n", ["--target", "colour"], "one class"),
@@ -34,7 +34,7 @@ def test_bad_input_leaves_a_finished_run_alone_even_with_force(
 def test_a_matrix_that_will_not_fit_the_disk(tmp_path):
     n_rows = int((shutil.disk_usage(tmp_path).free * 1.5 / 4) ** 0.5)
     (tmp_path / "long.csv").write_text("x,y\n" + "1.5,a\n2.5,b\n" * (n_rows // 2))
-    assert "free" in refusal("matrix", tmp_path / "long.csv", "--out", tmp_path / "run")
+    assert "has room for" in refusal("matrix", tmp_path / "long.csv", "--out", tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
 
