@@ -26,16 +26,16 @@ from simnet_dist.medoids.partition import Partition
 from simnet_dist.medoids.points import Points
 from simnet_dist.medoids.problem import Problem, nearest_medoids
 from simnet_dist.medoids.search import Settings, check_count
-from simnet_dist.medoids.sources import ArrayDistances, Distances, TableDistances
+from simnet_dist.medoids.sources import Distances, TableDistances, defined
 from simnet_dist.medoids.vector_metric import VectorMetric, allows_gaps, check_metric_name
 from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.store.table import Table
 from simnet_dist.table.decode import decode
 
-_OPTIONAL = ("schema_", "labels_", "_fitted_metric")
-_SAVED = (
+# Saved under these names without their outer underscores. The last three may be absent.
+_FITTED = (
     *("medoid_indices_", "inertia_", "n_iter_", "_curve", "_medoid_values", "_is_from_array"),
-    *_OPTIONAL,
+    *("schema_", "labels_", "_fitted_metric"),
 )
 
 
@@ -62,7 +62,7 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
             How much each row counts. A row of weight 0 gets a cluster but is never a medoid.
         """
         settings, seed = self._settings(), resolve_seed(self.random_state)
-        for name in _OPTIONAL:
+        for name in _FITTED:
             self.__dict__.pop(name, None)
         X = self._checked(X, reset=True)
         with self._executor_for(X) as executor:
@@ -171,7 +171,7 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
             self.n_features_in_ = source.n_rows
             return source, None
         if self._is_gower:
-            declared = declared_schema(self.metric if isinstance(self.metric, Gower) else None)
+            declared = declared_schema(self.metric if isinstance(self.metric, Gower) else None, X)
             table = fit_table(X, declared, executor)
             self.schema_ = table.schema
             return inputs.gower_distances(table, table.schema), table.weight
@@ -220,8 +220,7 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
         if self._is_precomputed and not inputs.is_path(X):
             array = inputs.matrix_array(X)
             self._check_width(array.shape[1])
-            foreign = Points.of(np.arange(len(array)))
-            distances = ArrayDistances(array).between(foreign, self._medoid_points())
+            distances = defined(array[:, self.medoid_indices_])
             return distances.argmin(axis=1) if function is _labels_of else distances
         with self._executor() as executor:
             problem = Problem.create(self._source_like(X, executor)[0], None, executor)
@@ -247,10 +246,10 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
         return {"cluster": _labels_of(source, self._medoid_points(), source.population().read())}
 
     def _state(self) -> dict[str, Any]:
-        return {name.strip("_"): getattr(self, name) for name in _SAVED if hasattr(self, name)}
+        return {name.strip("_"): getattr(self, name) for name in _FITTED if hasattr(self, name)}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        for name in _SAVED:
+        for name in _FITTED:
             if name.strip("_") in state:
                 setattr(self, name, state[name.strip("_")])
 

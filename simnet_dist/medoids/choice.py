@@ -40,7 +40,7 @@ def choose_k(
     is_whole = problem.n_rows <= WHOLE_ROWS
     [sample] = problem.samples(problem.n_rows if is_whole else _SAMPLE_ROWS, 1, seed, executor)
     [excerpt] = problem.source.excerpts([sample], executor)
-    is_allowed = problem.with_coverage(settings.min_coverage, executor).may_be_medoids(sample)
+    is_allowed = problem.with_coverage(settings.min_coverage, executor).candidates_among(sample)
     solver = whole_solver(settings, len(sample))
     trial = _Trial(excerpt, sample.weights, is_allowed, is_whole, solver, seed)
     choices = [k for k in K_CHOICES if k <= max(2, len(sample) // _LEAST_ROWS_PER_CLUSTER)]

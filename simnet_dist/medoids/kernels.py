@@ -141,6 +141,13 @@ def add_cluster_sums(
 
 
 @kernel()
+def round_to_steps(distances: np.ndarray, steps: int) -> None:
+    """Change distances into what an integer matrix gives back for them."""
+    for i in range(len(distances)):
+        distances[i] = np.float32(np.rint(np.float64(distances[i]) * steps)) / np.float32(steps)
+
+
+@kernel()
 def hash_rows(bits: np.ndarray) -> np.ndarray:
     """A 64-bit hash of each row. Each cell is mixed on its own, so the loop vectorises."""
     hashes = np.empty(len(bits), np.uint64)

@@ -7,14 +7,9 @@ import numpy as np
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.tiling import spans
 from simnet_dist.errors import InputError
-from simnet_dist.medoids.sources import (
-    UNDEFINED,
-    ArrayDistances,
-    StoredDistances,
-    TableDistances,
-    cut,
-)
+from simnet_dist.medoids.sources import UNDEFINED, ArrayDistances, StoredDistances, TableDistances
 from simnet_dist.store import files
 from simnet_dist.store.matrix import StoredMatrix
 
@@ -38,16 +33,18 @@ def stored_distances(
 ) -> StoredDistances:
     """Open a square zarr or .npy matrix, and check every cell of it in one pass."""
     store = StoredMatrix.open(url)
+    if store.is_gower:  # right by construction, and checksummed
+        return StoredDistances(store, table)
     pairs = _upper_tiles(store.n_rows, store.tile)
-    batches = [pairs[places] for places in cut(len(pairs), _TILES_PER_TASK)]
+    batches = [pairs[places] for places in spans(len(pairs), _TILES_PER_TASK)]
     task = partial(_check_tiles, store.read, files.without_secrets(url))
     _check_gaps(executor.map(task, batches, label="Checking the matrix", unit="tiles", size=len))
     return StoredDistances(store, table)
 
 
 def _upper_tiles(n_rows: int, tile: int) -> list[tuple[slice, slice]]:
-    spans = cut(n_rows, tile)
-    return [(rows, columns) for index, rows in enumerate(spans) for columns in spans[index:]]
+    sides = spans(n_rows, tile)
+    return [(rows, columns) for index, rows in enumerate(sides) for columns in sides[index:]]
 
 
 def _check_tiles(read: Reader, name: str, pairs: list[tuple[slice, slice]]) -> tuple[float, bool]:

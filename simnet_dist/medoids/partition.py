@@ -8,7 +8,8 @@ import numpy as np
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.medoids.points import Points
-from simnet_dist.medoids.problem import Problem
+from simnet_dist.medoids.problem import Problem, nearest_medoids
+from simnet_dist.medoids.sources import Distances
 from simnet_dist.store.arrays import RowArray
 
 _SAMPLE_ROWS = 30_000
@@ -29,9 +30,11 @@ class Members:
     def __getitem__(self, places: np.ndarray) -> "Members":
         return Members(self.points[places], self.labels[places], self.distances[places])
 
-    def draw(self, size: int, generator: np.random.Generator) -> "Members":
+    def draw(
+        self, size: int, generator: np.random.Generator, among: np.ndarray | bool = True
+    ) -> "Members":
         """Rows drawn by weight with replacement. Their new weights say how often."""
-        weights = self.points.weights
+        weights = self.points.weights * among
         places = generator.choice(len(self), size, p=weights / weights.sum())
         places, counts = np.unique(places, return_counts=True)
         drawn = self[places]
@@ -55,7 +58,8 @@ class Partition:
     def assign(cls, problem: Problem, medoids: Points, executor: Executor) -> "Partition":
         labels = executor.allocate((problem.n_rows,), np.int32)
         distances = executor.allocate((problem.n_rows,), np.float32)
-        task = partial(_assign_block, problem, medoids, labels, distances)
+        source = problem.source.without_shortcuts()
+        task = partial(_assign_block, source, medoids, labels, distances)
         totals, radii = np.zeros((3, len(medoids))), np.zeros(len(medoids))
         for block_totals, block_radii in problem.map_blocks(task, executor, "Assigning rows"):
             totals += block_totals
@@ -82,9 +86,9 @@ class Partition:
 
 
 def _assign_block(
-    problem: Problem, medoids: Points, labels: RowArray, distances: RowArray, block: Points
+    source: Distances, medoids: Points, labels: RowArray, distances: RowArray, block: Points
 ) -> tuple[np.ndarray, np.ndarray]:
-    nearest, near = problem.nearest(block, medoids)
+    nearest, near = nearest_medoids(source, block, medoids)
     labels.write(int(block.rows[0]), nearest)
     distances.write(int(block.rows[0]), near)
     terms = (None, block.weights, block.weights * near)

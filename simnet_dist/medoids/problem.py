@@ -11,6 +11,7 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.errors import InputError
 from simnet_dist.ingest.sampling import sample_rows
+from simnet_dist.medoids import kernels
 from simnet_dist.medoids.points import Points, SharedPoints
 from simnet_dist.medoids.sources import Distances
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
@@ -76,6 +77,19 @@ class Problem:
             allowed &= self.source.coverage(points) >= self.min_coverage - _COVERAGE_SLACK
         return allowed
 
+    def candidates_among(self, points: Points) -> np.ndarray:
+        """`may_be_medoids`, with only the first of equal rows.
+
+        Distances alone would miss rows whose every column is skipped, as with shared absences.
+        """
+        allowed = self.may_be_medoids(points)
+        if points.values.shape[1]:
+            places = np.flatnonzero(allowed)
+            bits = np.ascontiguousarray(points.values[places]).view(np.uint32)
+            firsts = np.unique(kernels.hash_rows(bits), return_index=True)[1]
+            allowed[np.delete(places, firsts)] = False
+        return allowed
+
     def nearest(self, points: Points, medoids: Points) -> tuple[np.ndarray, np.ndarray]:
         return nearest_medoids(self.source, points, medoids)
 
@@ -137,8 +151,8 @@ def nearest_medoids(
     for places, strip in source.strips(points, medoids):
         labels[places] = nearest = strip.argmin(axis=1)
         distances[places] = strip[np.arange(len(strip)), nearest]
-    rows, places, own = np.intersect1d(points.rows, medoids.rows, return_indices=True)
-    labels[places[rows >= 0]] = own[rows >= 0]
+    rows, at, own = np.intersect1d(points.rows, medoids.rows, return_indices=True)
+    labels[at[rows >= 0]] = own[rows >= 0]
     return labels, distances
 
 

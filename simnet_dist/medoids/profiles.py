@@ -49,13 +49,15 @@ def distinctive_columns(
     are, by `kind`: the "share" of rows with the medoid's `value`, the "median", or the mean
     "similarity" to that value.
     """
-    sides = [members[members.labels == cluster], members[members.labels != cluster]]
-    if not all(map(len, sides)):
+    is_inside = members.labels == cluster
+    if is_inside.all() or not is_inside.any():
         return []
     generator = stream(seed, "profile", cluster)
     inside, outside = (
-        (side.draw(_ROWS_PER_SIDE, generator) if len(side) > _ROWS_PER_SIDE else side).points
-        for side in sides
+        members.draw(_ROWS_PER_SIDE, generator, side).points
+        if side.sum() > _ROWS_PER_SIDE
+        else members.points[side]
+        for side in (is_inside, ~is_inside)
     )
     near, far = (_mean_parts(schema, metric, side, medoid) for side in (inside, outside))
     separations = np.nan_to_num(far - near)

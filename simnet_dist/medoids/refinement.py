@@ -7,6 +7,7 @@ shortlist on all judges, so the loss on the judges never rises.
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 
 import numpy as np
 
@@ -215,13 +216,14 @@ def _screen_blocks(
     judges = panels.judges.read()
     seated = judges[np.unique(panels.seats[:, 0]).astype(np.int64)]
     needed = Points.join([seated, panels.medoids]).unique()
-    return [
-        _score(window, piece, judges, panels).best(size)
-        for piece, window in problem.source.windows(points, needed)
-    ]
+    windows = problem.source.windows(points, needed)
+    # Unlike a loop, starmap lets go of each window before the next is read.
+    return list(starmap(partial(_screen_window, judges, panels, size), windows))
 
 
-def _score(source: Distances, points: Points, judges: Points, panels: Panels) -> Shortlist:
+def _screen_window(
+    judges: Points, panels: Panels, size: int, points: Points, source: Distances
+) -> Shortlist:
     clusters = nearest_medoids(source, points, panels.medoids)[0]
     order = np.argsort(clusters, kind="stable")
     points, clusters = points[order], clusters[order]
@@ -237,7 +239,7 @@ def _score(source: Distances, points: Points, judges: Points, panels: Panels) ->
                 scores[members][places, kind] = kernels.capped_sums(
                     strip, weights[panel], cap[panel]
                 )
-    return Shortlist(points, clusters, scores)
+    return Shortlist(points, clusters, scores).best(size)
 
 
 def _lowest(rows: np.ndarray, clusters: np.ndarray, scores: np.ndarray, size: int) -> np.ndarray:

@@ -64,7 +64,7 @@ def solve_whole(
 ) -> Solution:
     """Solve with every row as candidate and judge."""
     points = problem.population.read()
-    allowed = problem.may_be_medoids(points)
+    allowed = problem.candidates_among(points)
     candidates = distinct_candidates(problem.source, points, allowed, executor)
     if candidates is None or len(candidates.points) < k:
         raise TooFewRowsError(k, len(candidates.points) if candidates else 0, problem.min_coverage)
@@ -83,7 +83,7 @@ def solve_samples(
     """Solutions of k medoids: one per sample, leaving out samples with too few distinct rows."""
     excerpts = problem.source.excerpts(samples, executor)
     items = [
-        (index, excerpt, sample.weights, problem.may_be_medoids(sample))
+        (index, excerpt, sample.weights, problem.candidates_among(sample))
         for index, (excerpt, sample) in enumerate(zip(excerpts, samples, strict=True))
     ]
     task = partial(_solve_excerpt, solver, k, seed)

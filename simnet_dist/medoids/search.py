@@ -159,7 +159,7 @@ def _full_passes(
     problem: Problem, medoids: Points, settings: Settings, executor: Executor
 ) -> Points:
     points = problem.population.read()
-    allowed = points[problem.may_be_medoids(points)]
+    allowed = points[problem.candidates_among(points)]
     table = problem.source.matrix(medoids, points, executor)
     current = swaps.MedoidSet(medoids.rows, table, points.weights)
     candidates = swaps.Candidates(problem.source, allowed, points, executor)

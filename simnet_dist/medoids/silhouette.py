@@ -12,10 +12,11 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.compute.tiling import spans
 from simnet_dist.medoids import kernels
 from simnet_dist.medoids.partition import Members, Partition
 from simnet_dist.medoids.points import Points, SharedPoints
-from simnet_dist.medoids.sources import Distances, cut
+from simnet_dist.medoids.sources import Distances
 from simnet_dist.store.arrays import RowArray, row_blocks
 
 EXACT_ROWS = 20_000
@@ -62,8 +63,8 @@ def sampled_silhouette(
 ) -> Silhouette:
     """`size` random rows against `members`, the partition's own sample."""
     scored = members.draw(size, stream(seed, "silhouette"))
-    sides = (_Labelled.share(side, executor) for side in (scored, members))
-    totals = _totals(partition, *sides, _SAMPLED_ROWS_PER_TASK, executor)
+    ours, theirs = (_Labelled.share(side, executor) for side in (scored, members))
+    totals = _totals(partition, ours, theirs, _SAMPLED_ROWS_PER_TASK, executor)
     # The scored rows come from a sample, whose own error adds to theirs.
     is_whole = len(members) == partition.problem.n_rows
     return summarise(totals, len(scored), 1 / size + (0 if is_whole else 1 / len(members)))
@@ -125,7 +126,7 @@ def _totals(
     k = len(partition.medoids)
     results = executor.map(
         partial(_score_span, partition.problem.source, scored, references, k),
-        cut(scored.points.size, step),
+        spans(scored.points.size, step),
         label="Silhouettes",
         unit="rows",
         size=lambda span: span.stop - span.start,

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
+from simnet_dist.compute.tiling import spans
+from simnet_dist.medoids import kernels
 from simnet_dist.medoids.points import Points, SharedPoints
 from simnet_dist.store.arrays import MemoryArray, RowArray
 
@@ -26,9 +28,12 @@ MOST_CELLS = 2**25
 # Computed distances are used while they are still in the processor's cache.
 _CACHED_CELLS = 2**19
 _TILES_PER_TASK = 32
+# Enough for a row of 2,048-tiles against the judges of 100 clusters.
+_STORED_STRIP_CELLS = 42_000_000
 
 Measure = Callable[[Points], np.ndarray]
-Request = tuple[np.ndarray, np.ndarray]
+Request = tuple[np.ndarray, np.ndarray]  # row numbers down and across
+_Run = tuple[slice, np.ndarray]  # places in a result, and offsets in a tile
 
 
 class Distances(ABC):
@@ -79,8 +84,12 @@ class Distances(ABC):
     def shared(self, executor: Executor) -> Self:
         return self
 
+    def without_shortcuts(self) -> Self:
+        """The source for final results."""
+        return self
+
     def _pieces(self, rows: Points, columns: Points) -> list[slice]:
-        return cut(len(rows), max(16, _CACHED_CELLS // max(len(columns), 1)))
+        return spans(len(rows), max(16, _CACHED_CELLS // max(len(columns), 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +98,7 @@ class TableDistances(Distances):
 
     values: RowArray
     metric: Any
+    steps: int | None = None  # round as a matrix that stores distance 1 as this integer
 
     @property
     def n_rows(self) -> int:
@@ -104,6 +114,8 @@ class TableDistances(Distances):
             places = np.minimum(np.searchsorted(ordered, rows.rows), len(ordered) - 1)
             same = np.flatnonzero((ordered[places] == rows.rows) & (rows.rows >= 0))
             distances[same, order[places[same]]] = 0
+            if self.steps:
+                kernels.round_to_steps(distances.reshape(-1), self.steps)
             return distances
 
         return measure
@@ -150,9 +162,9 @@ class ArrayDistances(Distances):
     def towards(self, columns: Points) -> Measure:
         def measure(rows: Points) -> np.ndarray:
             if 8 * len(columns) < self.n_rows:
-                return _defined(self.array[np.ix_(rows.rows, columns.rows)])
-            strips = (self.array[rows.rows[places]] for places in cut(len(rows), 64))
-            return _defined(np.concatenate([s.take(columns.rows, axis=1) for s in strips]))
+                return defined(self.array[np.ix_(rows.rows, columns.rows)])
+            strips = (self.array[rows.rows[places]] for places in spans(len(rows), 64))
+            return defined(np.concatenate([s.take(columns.rows, axis=1) for s in strips]))
 
         return measure
 
@@ -192,7 +204,7 @@ class StoredDistances(Distances):
     ) -> Iterator[tuple[slice, np.ndarray]]:
         if self.table and self.recompute:  # swaps take several passes, in one process
             return self.table.stream(rows, columns, executor)
-        pieces = cut(len(rows), max(1, MOST_CELLS // len(columns)))
+        pieces = spans(len(rows), max(1, MOST_CELLS // len(columns)))
         return ((places, self.matrix(rows[places], columns, executor)) for places in pieces)
 
     def windows(self, rows: Points, columns: Points) -> Iterator[tuple[Points, Distances]]:
@@ -201,6 +213,7 @@ class StoredDistances(Distances):
             return
         for places, strip in self.strips(rows, columns):
             yield rows[places], _Window(rows.rows[places], columns.rows, strip)
+            del strip  # before the next is read
 
     def excerpts(self, samples: Sequence[Points], executor: Executor) -> list[Distances]:
         if table := self._shortcut(*samples):
@@ -217,19 +230,22 @@ class StoredDistances(Distances):
     def shared(self, executor: Executor) -> Self:
         return replace(self, table=self.table and self.table.shared(executor))
 
+    def without_shortcuts(self) -> Self:
+        return replace(self, recompute=False)
+
     def _shortcut(self, *sides: Points) -> TableDistances | None:
         is_scattered = any(2 * len(side) <= np.ptp(side.rows) for side in sides if len(side))
         return self.table if self.recompute and is_scattered else None
 
     def _pieces(self, rows: Points, columns: Points) -> list[slice]:
         """Whole rows of tiles where they fit, so that each chunk is read once."""
-        height = max(1, MOST_CELLS // len(columns))
+        height = max(1, _STORED_STRIP_CELLS // len(columns))
         tiles = rows.rows // self.store.tile
         starts = np.flatnonzero(np.diff(tiles, prepend=-1)).tolist()
         return [
             slice(start + piece.start, start + piece.stop)
             for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True)
-            for piece in cut(stop - start, height)
+            for piece in spans(stop - start, height)
         ]
 
     def _read_on_workers(self, requests: list[Request], executor: Executor) -> list[np.ndarray]:
@@ -239,7 +255,7 @@ class StoredDistances(Distances):
         per_task = max(1, _TILES_PER_TASK * store.tile // store.n_rows)
         shares = [
             [np.flatnonzero(np.isin(rows // store.tile, touched[tiles])) for rows, _ in requests]
-            for tiles in cut(len(touched), per_task)
+            for tiles in spans(len(touched), per_task)
         ]
         items = (
             [(rows[at], columns) for (rows, columns), at in zip(requests, share, strict=True)]
@@ -269,16 +285,13 @@ class _Window(Distances):
         return lambda rows: self.array[np.ix_(np.searchsorted(self.rows, rows.rows), across)]
 
 
-def cut(length: int, step: int) -> list[slice]:
-    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
-
-
 def _has_spare_threads(executor: Executor) -> bool:
     """Other processes do not count: moving a distance costs more than computing it."""
     return isinstance(executor, ThreadExecutor) and executor.n_threads > 1
 
 
-def _defined(distances: np.ndarray) -> np.ndarray:
+def defined(distances: np.ndarray) -> np.ndarray:
+    """As float32 without NaN. It may change its argument."""
     distances = np.ascontiguousarray(distances, np.float32)
     np.copyto(distances, UNDEFINED, where=np.isnan(distances))
     return distances
@@ -296,18 +309,35 @@ def _read(store: "StoredMatrix", requests: list[Request]) -> list[np.ndarray]:
                 for result, down, across in zip(results, downs, acrosses, strict=True)
                 if top in down and left in across
             ]
-            if not parts:
-                continue
-            spans = (slice(first, min(first + store.tile, store.n_rows)) for first in (top, left))
-            tile = store.read(*spans)
-            for result, (row_places, rows), (column_places, columns) in parts:
-                cells = _defined(tile[rows].take(columns, axis=1))
-                result[np.ix_(row_places, column_places)] = cells
-    return results
+            if parts:
+                _copy_from_tile(store, top, left, parts)
+    return [_as_requested(*pair) for pair in zip(results, requests, strict=True)]
 
 
-def _by_tile(rows: np.ndarray, tile: int) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-    """For the first row of each tile: the places in `rows` that lie in it, and their offsets."""
-    firsts = rows - rows % tile
-    places = {int(first): np.flatnonzero(firsts == first) for first in np.unique(firsts)}
-    return {first: (at, rows[at] - first) for first, at in places.items()}
+def _copy_from_tile(
+    store: "StoredMatrix", top: int, left: int, parts: list[tuple[np.ndarray, _Run, _Run]]
+) -> None:
+    down, across = (slice(first, min(first + store.tile, store.n_rows)) for first in (top, left))
+    if len(parts) == 1:  # only the wanted cells need decoding
+        [(result, (row_places, rows), (column_places, columns))] = parts
+        result[row_places, column_places] = defined(store.read(down, across, (rows, columns)))
+        return
+    tile = store.read(down, across)
+    for result, (row_places, rows), (column_places, columns) in parts:
+        result[row_places, column_places] = defined(tile[np.ix_(rows, columns)])
+
+
+def _by_tile(rows: np.ndarray, tile: int) -> dict[int, _Run]:
+    """For the first row of each tile: the places of the sorted `rows` in it, and their offsets."""
+    rows = np.sort(rows)
+    firsts, starts = np.unique(rows - rows % tile, return_index=True)
+    places = map(slice, starts, [*starts[1:], len(rows)])
+    return {int(first): (at, rows[at] - first) for first, at in zip(firsts, places, strict=False)}
+
+
+def _as_requested(cells: np.ndarray, request: Request) -> np.ndarray:
+    """Put sorted rows and columns back in the order in which they were asked for."""
+    for axis, wanted in enumerate(request):
+        if (np.diff(wanted) < 0).any():
+            cells = cells.take(np.argsort(np.argsort(wanted)), axis=axis)
+    return cells

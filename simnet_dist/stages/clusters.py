@@ -1,5 +1,6 @@
 """The clustering stage: `clusters.parquet`, `medoids.csv`, and a model that assigns new rows."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,9 +20,9 @@ from simnet_dist.medoids.problem import Problem, TooFewRowsError
 from simnet_dist.medoids.sources import Distances, StoredDistances, TableDistances
 from simnet_dist.stages.job import Job, Metrics
 from simnet_dist.stages.options.clusters import ClusterOptions
-from simnet_dist.store import files, output
+from simnet_dist.store import chunks, files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
-from simnet_dist.store.matrix import StoredMatrix
+from simnet_dist.store.matrix import ARRAY, StoredMatrix, steps_of
 from simnet_dist.store.table import Table
 from simnet_dist.table.decode import decode
 
@@ -136,8 +137,10 @@ def _source(job: Job, options: ClusterOptions, computed: TableDistances) -> tupl
     if job.matrix_url is None:
         return computed, "computed"
     store, schema = StoredMatrix.open(job.matrix_url), job.table.schema
-    is_compiled = not any(owner.similarity for owner in (schema, *schema.inputs))
-    return StoredDistances(store, computed, is_compiled and store.is_exact), "stored"
+    is_compiled = not (schema.similarity or any(column.similarity for column in schema.inputs))
+    dtype = chunks.open_to_read(files.join(store.url, ARRAY)).dtype.name
+    rounded = replace(computed, steps=None if store.is_exact else steps_of(dtype))
+    return StoredDistances(store, rounded, recompute=is_compiled), "stored"
 
 
 def _write_rows(job: Job, partition: Partition) -> None:
