@@ -1,9 +1,11 @@
 """CSV and its relatives. Arrow splits the cells, and all of them stay text."""
 
+import codecs
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +17,10 @@ from simnet_dist.ingest import dialect, header
 from simnet_dist.ingest.source_files import SourceFile
 from simnet_dist.ingest.text_files import Opening, TextFile
 from simnet_dist.table import cells
-from simnet_dist.table.frames import Batch, simplify
+from simnet_dist.table.frames import Batch
 from simnet_dist.table.reading import LONGEST_CELL, LONGEST_ROW, Reading, Remarks, RowError
 
+_CACHED_BYTES = 2**20  # Arrow parses fastest what fits the processor's cache
 _LINE = re.compile(r"[^\r\n]*(\r\n?|\n|\Z)")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?(\r\n?|\n)')
 
@@ -73,22 +76,30 @@ class DelimitedFile(TextFile):
             n_skipped += not ragged
             return "skip"
 
+        try:
+            table = self._read(data, _CACHED_BYTES, note)
+        except pa.ArrowInvalid:  # a row is longer than that
+            ragged, n_skipped = [], 0
+            table = self._read(data, len(data) + 2, note)
+        if ragged:
+            table = table[: ragged[0].number - 1 - n_skipped]
+        return table.columns, ragged[0] if ragged else None
+
+    def _read(self, data: bytes, block_size: int, on_ragged: Callable[[Any], str]) -> pa.Table:
         fields = list(map(str, range(len(self.names))))
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(b"\n" + data if data.startswith(b"\xef\xbb\xbf") else data),
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(data) + 2, column_names=fields
-            ),
+        return pyarrow.csv.read_csv(
+            # Arrow would drop a byte-order mark that happens to start this part of the file.
+            pa.BufferReader(b"\n" + data if data.startswith(codecs.BOM_UTF8) else data),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=block_size, column_names=fields),
             pyarrow.csv.ParseOptions(
-                delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=note
+                delimiter=self.delimiter,
+                newlines_in_values=b'"' in data,
+                invalid_row_handler=on_ragged,
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False, column_types=dict.fromkeys(fields, pa.string())
             ),
         )
-        if ragged:
-            table = table[: ragged[0].number - 1 - n_skipped]
-        return list(map(simplify, table.columns)), ragged[0] if ragged else None
 
 
 def _blank_rows(columns: list[pa.Array]) -> np.ndarray:

@@ -87,8 +87,8 @@ def detect_delimiter(text: str, *, is_whole: bool, is_named_csv: bool) -> str:
     best = max(scores, key=scores.__getitem__, default=None)
     if best is None or (best == "," and not _TEXT_COMMA.search(text)):
         n_spaced, _ = _fit(text, WHITESPACE, is_whole)
-        has_number = re.search(r"(^|\s)[-+]?[\d.,]+(\s|$)", last_line)
-        if n_spaced > (scores[best][0] if best else 0) and (has_number or not is_named_csv):
+        has_cells = re.search(r'(^|\s)([-+]?[\d.,]+|"[^"]*")(\s|$)', last_line)
+        if n_spaced > (scores[best][0] if best else 0) and (has_cells or not is_named_csv):
             best = WHITESPACE
     return NO_DELIMITER if best is None or _is_one_column(text, best) else best
 
@@ -123,7 +123,7 @@ def _closed_cells(delimiter: str) -> re.Pattern[bytes]:
 
 
 def unpad(data: bytes, delimiter: str) -> bytes:
-    """Drop spaces before opening quotes, which Arrow would take for text. `data` starts a record."""
+    """Drop spaces before opening quotes, which Arrow takes for text. `data` starts a record."""
     if delimiter == WHITESPACE or b'"' not in data or b' "' not in data:
         return data
     cell = rf'(?<![^{_stops(delimiter)}]) *+({_QUOTED}(?:"|\Z))'

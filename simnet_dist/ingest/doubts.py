@@ -45,6 +45,15 @@ def column_doubts(schema: Schema, sample: np.ndarray) -> list[str]:
     return doubts
 
 
+def looks_like_totals(schema: Schema, last_row: np.ndarray, sums: np.ndarray) -> bool:
+    """Whether each number in the last row is the sum of those above it. `sums` include it."""
+    slots = [s for c, s in zip(schema.inputs, schema.offsets, strict=False) if c.type == "numeric"]
+    last, above = last_row[slots], sums[slots] - last_row[slots]
+    is_given = ~np.isnan(last) & (last != 0)
+    is_sum = np.isclose(last[is_given], above[is_given], rtol=1e-6, atol=0)
+    return bool(is_sum.sum() >= 2 or (is_sum.any() and np.isnan(last_row).any()))
+
+
 def count_nearly_empty(schema_offsets: tuple[int, ...], values: np.ndarray) -> int:
     present = ~np.isnan(values[:, list(schema_offsets[:-1])])
     return int((present.mean(axis=1) <= NEARLY_EMPTY).sum())

@@ -18,7 +18,7 @@ from simnet_dist.ingest.source_files import SourceFile, list_source
 from simnet_dist.ingest.text_files import read_opening
 from simnet_dist.ingest.workbook import open_sheet
 from simnet_dist.table.cells import listed
-from simnet_dist.table.frames import Batch
+from simnet_dist.table.frames import Batch, simplify
 from simnet_dist.table.plan import Head
 from simnet_dist.table.reading import Reading, Remarks, RowError
 
@@ -98,7 +98,7 @@ class FileSource(Source):
             try:
                 for batch in piece.batches(names, Remarks()):
                     n_read += batch_length(batch)
-                    yield batch
+                    yield {name: simplify(column) for name, column in batch.items()}
             except RowError as fault:
                 raise fault.shifted(n_read).located(piece.file.label) from None
 

@@ -34,10 +34,7 @@ def read_top(
     """`records` have trimmed cells; `width` is the number of fields in most of them."""
     check_width(width, label)
     filled = [place for place, record in enumerate(records) if any(record)]
-    if read.skip_rows is None:
-        place = _first_row(records, filled, width, known)
-    else:
-        place = filled[0]
+    place = _first_row(records, filled, width, known) if read.skip_rows is None else filled[0]
     first = records[place]
     body = [record for record in records[place + 1 :] if len(record) == width and any(record)]
     verdict = _header_verdict(first, body, {*known, *(read.names or ())})

@@ -17,7 +17,7 @@ from simnet_dist.ingest.source_files import SourceFile, reaching, table_names
 from simnet_dist.store import files
 from simnet_dist.table.reading import FREE_UNPACKED_BYTES, MOST_UNPACKED_RATIO, Remarks
 
-BLOCK_BYTES = 4 * 2**20
+BLOCK_BYTES = 6 * 2**20
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ\0": lzma.open}
 _UNPACKERS |= {b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)}
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, lzma.LZMAError)
@@ -100,15 +100,29 @@ def byte_blocks(
     file: SourceFile, start: int = 0, stop: int | None = None, size: int | None = None
 ) -> Generator[bytes, None, None]:
     """Unpacked bytes. A range may be asked only of a file that is not packed."""
-    with unpacked(file) as (content, _):
+    with unpacked(file) as (content, raw):
         if start:
             content.seek(start)
         position, size = start, size or BLOCK_BYTES
-        while block := content.read(size if stop is None else min(size, stop - position)):
+        can_look_ahead = content is raw and files.is_local(file.url)
+        while True:
+            count = _to_line_end(content, size) if can_look_ahead else size
+            block = content.read(count if stop is None else min(count, stop - position))
+            if not block:
+                return
             position += len(block)
             if file.size:
                 check_unpacked(file, position)
             yield block
+
+
+def _to_line_end(content: IO[bytes], size: int) -> int:
+    """A little over `size`. A block that ends with a line is parsed without being copied."""
+    position = content.tell()
+    content.seek(position + size)
+    extra = content.read(min(size, 2**14)).find(b"\n") + 1
+    content.seek(position)
+    return size + extra
 
 
 def detect_encoding(start: bytes, given: str | None, label: str) -> str:

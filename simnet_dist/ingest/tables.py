@@ -123,6 +123,7 @@ def open_source(source: Any, read: Reading, known: Collection[str], executor: Ex
 def plan_schema(source: Source, declared: Schema, read: Reading) -> Schema:
     """The type of each column, from the first rows of the source."""
     ignored = {column.name for column in declared.columns if column.type == "ignore"}
+    ignored.discard(declared.weight_column or "")
     names = [name for name in source.names if name not in ignored] or source.names
 
     def decide(head: plan.Head) -> Schema:

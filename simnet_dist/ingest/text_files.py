@@ -85,7 +85,8 @@ class TextPiece:
             end = dialect.last_record_end(data, delimiter)
             rest = data[end:]
             if end:
-                yield data[:end] if rest else data, block is None and not rest
+                data = data[:end]
+                yield data, block is None and not rest
             if len(rest) > LONGEST_ROW:
                 break
         if rest and self.stop is not None:

@@ -97,8 +97,7 @@ def _choose(book: Any, title: str | None, file: SourceFile, remarks: Remarks) ->
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if title is None:
         shown = (s for s in sheets.values() if s.sheet_state == "visible")
-        sheet = next((s for s in shown if any(map(any, s.iter_rows(values_only=True)))), None)
-        sheet = sheet or book.worksheets[0]
+        sheet = max(shown, key=_likeness_to_table, default=book.worksheets[0])
         if len(sheets) > 1:
             remarks.notices.append(
                 f"Reading the sheet {quote(sheet.title)} of {file.label}. For another: --sheet."
@@ -107,6 +106,14 @@ def _choose(book: Any, title: str | None, file: SourceFile, remarks: Remarks) ->
     if title not in sheets:
         raise InputError(f"{file.label} has no sheet {quote(title)}. {suggest(title, sheets)}")
     return sheets[title]
+
+
+def _likeness_to_table(sheet: Any) -> int:
+    """2 for rows of several cells, 1 for notes or a lone column, 0 for nothing."""
+    sheet.reset_dimensions()
+    rows = islice(sheet.iter_rows(values_only=True), _RECORDS_TO_JUDGE)
+    widths = [sum(cell is not None for cell in row) for row in rows]
+    return 2 if sum(width > 1 for width in widths) > 2 else int(any(widths))
 
 
 def _cell_text(value: Any) -> str:

@@ -1,6 +1,7 @@
 """Describe how a table was read: for `simnet inspect`, and for the report of a run."""
 
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,12 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.errors import InputError
 from simnet_dist.gower.fitting import column_shares
-from simnet_dist.ingest.doubts import NEARLY_EMPTY, column_doubts, count_nearly_empty
+from simnet_dist.ingest.doubts import (
+    NEARLY_EMPTY,
+    column_doubts,
+    count_nearly_empty,
+    looks_like_totals,
+)
 from simnet_dist.ingest.sampling import gather, sample_rows
 from simnet_dist.stages.executors import open_executor
 from simnet_dist.stages.options.run import RunConfig
@@ -32,7 +38,7 @@ _MOST_REMARKS = 100
 def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
     """Plain JSON of bounded size. Doubts that only the whole table shows are warned of here.
 
-    - `rows`, `rows_without_target`, `nearly_empty_rows`; `id` and `row_weight`, column names or None;
+    - `rows`, `rows_without_target`, `nearly_empty_rows`; `id` and `row_weight`: names or None;
     - `columns`, and `target` or None. Each has `name`, `type`, `why`, `weight`, `scale`, `period`,
       `missing_share`, `range` (two numbers or ISO dates), `levels` (the first few), `n_levels` and
       `distance_share`, with None for what does not apply;
@@ -40,8 +46,9 @@ def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
     """
     schema = table.schema
     shared = executor.share_table(table)
-    task = partial(_count_gaps, shared.values, shared.target, schema.offsets)
-    n_empty, n_unlabelled = np.sum(list(executor.map_blocks(task, table.n_rows)), axis=0).tolist()
+    task = partial(_add_up, shared.values, shared.target, schema.offsets)
+    totals = reduce(add, executor.map_blocks(task, table.n_rows))
+    n_empty, n_unlabelled = int(totals[0]), int(totals[1])
     size = min(_MOST_SAMPLE_ROWS, max(500, _SAMPLE_CELLS // schema.width))
     sample = gather(table.values, sample_rows(table.n_rows, size, stream(0, "describe")), executor)
     doubts = column_doubts(schema, sample)
@@ -50,6 +57,9 @@ def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
             f"Nearly empty rows, with at most {NEARLY_EMPTY:.0%} of their values: {n_empty:,} of "
             f"{table.n_rows:,}. Their distances rest on very few columns."
         )
+    last_row = table.values.read(table.n_rows - 1, table.n_rows)[0]
+    if table.n_rows > 4 and looks_like_totals(schema, last_row, totals[2:]):
+        doubts.append("The last row looks like a row of totals. If it is one, delete it.")
     for doubt in doubts[:_MOST_REMARKS]:
         progress.warn(doubt)
     names = (column.name for column in schema.inputs)
@@ -93,11 +103,13 @@ def _check_replaceable(url: str, force: bool) -> None:
         raise InputError(f"{shown} exists, and may hold your edits. Pass --force to replace it.")
 
 
-def _count_gaps(
+def _add_up(
     values: RowArray, target: RowArray | None, offsets: tuple[int, ...], start: int, stop: int
-) -> tuple[int, int]:
+) -> np.ndarray:
+    """A block's nearly empty rows, its rows without a target, and the sum of each slot."""
+    block = values.read(start, stop)
     n_unlabelled = 0 if target is None else int(np.isnan(target.read(start, stop)).sum())
-    return count_nearly_empty(offsets, values.read(start, stop)), n_unlabelled
+    return np.append([count_nearly_empty(offsets, block), n_unlabelled], np.nansum(block, axis=0))
 
 
 def _describe_column(column: Column, share: float | None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from simnet_dist.store import files
 from simnet_dist.store.table import Table
 from simnet_dist.table import schema_file
 from simnet_dist.table.cells import value_text
-from simnet_dist.table.declared import check_column, check_date_format
+from simnet_dist.table.declared import UNUSED_TARGET, check_column, check_date_format
 from simnet_dist.table.reading import Reading
 from simnet_dist.table.schema import Column, Schema
 
@@ -82,7 +82,7 @@ def declared_by(options: TableOptions, target: str | None) -> Schema:
     # The schema's own target stays out of the distances even where nothing is predicted.
     if schema.target and target != schema.target.name and schema.target.name not in options.types:
         former = columns[schema.target.name]
-        columns[former.name] = replace(former, type="ignore", reason="the schema's target")
+        columns[former.name] = replace(former, type="ignore", reason=UNUSED_TARGET)
     return replace(
         schema,
         target=columns.pop(target, Column(target)) if target else None,

@@ -65,8 +65,11 @@ def or_minus_one(indices: pa.Array) -> np.ndarray:
     return (indices.fill_null(-1) if indices.null_count else indices).to_numpy()
 
 
-def distinct(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
+def distinct(cells: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     """The values that occur, and each cell's place among them: -1 for a null."""
+    if isinstance(cells, pa.ChunkedArray):  # text as parsed; the chunks get one dictionary
+        chunks = cells.dictionary_encode().chunks
+        return chunks[-1].dictionary, or_minus_one(pa.concat_arrays([c.indices for c in chunks]))
     if not pa.types.is_dictionary(cells.type):
         cells = cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells
         coded = cells.dictionary_encode()
@@ -103,7 +106,9 @@ def value_text(value: object) -> str:
 
 
 def keys(text: pa.Array) -> pa.Array:
-    """Text in the form by which categories are matched, in which 1.0 is 1."""
+    """Text in the form by which categories are matched: 1.0 is 1, and é has one spelling."""
+    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        text = pc.utf8_normalize(text, "NFD")
     if not pc.any(pc.ends_with(text, "0")).as_py():
         return text
     return pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")

@@ -88,7 +88,8 @@ def settle_date_orders(typed: Typed, read: Reading, *, is_new: bool) -> Typed:
             raise AmbiguousColumn(
                 f"Column {quote(column.name)} holds dates such as {quote(example)}, and none shows "
                 "whether the day or the month comes first. Say which: --date-format dmy or "
-                "--date-format mdy (or `date_format` in the schema).",
+                "--date-format mdy (or `date_format` in the schema; in a frame, convert it with "
+                "pandas.to_datetime).",
                 column.name,
             )
         return replace(column, date_format=own or agreed)

@@ -11,14 +11,18 @@ import pandas as pd
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.table import cells
 from simnet_dist.table.dates import DATE_ORDERS
+from simnet_dist.table.numbers import parse_numbers
 from simnet_dist.table.schema import LEVELLED_TYPES, Column, ColumnType, Scale, Schema
 
+FROM_FILE = "declared in the schema"
+UNUSED_TARGET = "the schema's target"
 RANGED_TYPES = ("numeric", "logratio", "datetime", "ordinal")
 
 
 def check_declared(declared: Schema, names: Sequence[str], label: str) -> Schema:
     """The schema with each column checked, and found among a table's `names`."""
     columns = {column.name: column for column in map(check_column, declared.columns)}
+    columns = {n: c for n, c in columns.items() if c.reason != UNUSED_TARGET or n in names}
     target = declared.target and check_column(declared.target)
     id_column, weight_column = (
         name if name is None else str(name).strip()
@@ -69,14 +73,19 @@ def check_column(column: Column) -> Column:
     levels = _levels(column, where)
     span = _range(column, where)
     pairs = column.mapping.items() if isinstance(column.mapping, Mapping) else column.mapping
+    mapping = tuple((cells.value_text(a), _text_or_gap(b)) for a, b in pairs)
     missing = _texts(column.missing)
+    # A written schema's range and levels may still show a value that was since declared a gap.
+    if column.reason == FROM_FILE and set(span or ()) & set(parse_numbers(cells.texts(missing))):
+        span = None
+    gone = {*missing, *(a for a, _ in mapping)} - {b for _, b in mapping}
     # A declared level is a value, whatever it looks like.
     kept = [gap for gap in cells.GAPS[1:] + cells.GAP_WORDS if gap in (levels or ())]
     kept = [gap for gap in kept if gap in cells.GAPS or column.type != "categorical"]
     return replace(
         column,
         weight=float(column.weight),
-        levels=levels and tuple(level for level in levels if level not in missing),
+        levels=levels and tuple(level for level in levels if level not in gone),
         scale=column.scale if column.type in (None, *RANGED_TYPES) else "range",
         range=span,
         range_supplied=span is not None,
@@ -85,7 +94,7 @@ def check_column(column: Column) -> Column:
         period=float(column.period or 0) if column.type == "circular" else None,
         missing=missing,
         not_missing=tuple(dict.fromkeys((*_texts(column.not_missing), *kept))),
-        mapping=tuple((cells.value_text(a), _text_or_gap(b)) for a, b in pairs),
+        mapping=mapping,
     )
 
 

@@ -61,14 +61,13 @@ def _encode_column(
         _encode_sets(pa.concat_arrays(chunks), seen, codes, out)
         return
     # One search for all chunks, since the table of a million levels is built for each.
-    found = codes[cells.places(pa.concat_arrays([chunk.dictionary for chunk in chunks]), seen)]
-    row = first = 0
+    entries = pa.concat_arrays([chunk.dictionary for chunk in chunks])
+    found = cells.spread(codes.astype(np.float64), cells.places(entries, seen), np.nan)
+    row = 0
     for chunk in chunks:
-        own = found[first : first + len(chunk.dictionary)].astype(np.float64)
-        out[0, row : row + len(chunk)] = cells.spread(
-            own, cells.or_minus_one(chunk.indices), np.nan
-        )
-        row, first = row + len(chunk), first + len(own)
+        own, found = np.split(found, [len(chunk.dictionary)])
+        own.take(chunk.indices.to_numpy(), out=out[0, row : row + len(chunk)], mode="clip")
+        row += len(chunk)
 
 
 def _encode_sets(lists: pa.Array, seen: pa.Array, codes: np.ndarray, out: np.ndarray) -> None:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from simnet_dist.errors import InputError, quote
 from simnet_dist.table.cells import is_list, value_text
 
+# Columns by name. Text straight from a file may still be in chunks.
 Batch = dict[str, pa.Array]
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 _REFUSALS = (pa.ArrowException, OverflowError, TypeError, ValueError)

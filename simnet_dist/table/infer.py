@@ -21,6 +21,7 @@ _FEWEST_TO_JUDGE = 20
 _FEWEST_WITH_ID_NAME = 3
 _WORDS_IN_FREE_TEXT = 6
 _MOST_CLASSES = 100
+_CAST_GAPS = {"nan", "<NA>", "None"}  # what astype(str) makes of gaps
 
 
 @dataclass
@@ -206,10 +207,10 @@ def _infer_text(sample: Sample) -> Column:
     is_number = sample.readable(sample.numbers)
     written = text.filter(is_number)
     if numbers.are_codes(written):
-        return sample.typed("categorical", "codes: leading zeros or over 15 digits", "text")
-    if not (sample.is_untyped or sample.column.mapping):
+        return sample.typed("categorical", "codes (zero-padded or long)", "text")
+    if not (sample.is_untyped or sample.column.mapping or _has_written_gaps(sample)):
         has_fractions = cells.matches(written, r"\d[.,]\d").any()
-        if is_number.all() and (has_fractions or len(text) > _FEWEST_TO_JUDGE):
+        if is_number.mean() >= 0.75 and (has_fractions or len(text) > _FEWEST_TO_JUDGE):
             sample.doubts.append(
                 f"Column {quote(sample.column.name)} holds numbers as text, so they are compared "
                 "as categories. Declare it numeric if they are amounts."
@@ -219,6 +220,13 @@ def _infer_text(sample: Sample) -> Column:
         is_whole = not cells.matches(written, r"[^\d+-]").any()
         return sample.typed("numeric", "numbers", "integer" if is_whole else "float")
     return sample.typed("categorical", "text", "text")
+
+
+def _has_written_gaps(sample: Sample) -> bool:
+    """A "?" among numbers is why a frame's column is text: it was not its owner's choice."""
+    text = cells.as_text(cells.distinct(sample.cells)[0])
+    gaps = text.filter(cells.find_gaps(text, sample.column, words=True)).to_pylist()
+    return bool(set(gaps) - _CAST_GAPS) and bool(sample.readable(sample.numbers).all())
 
 
 def _mostly(sample: Sample, fits: np.ndarray, what: str) -> bool:

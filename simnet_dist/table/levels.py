@@ -1,6 +1,7 @@
 """Give the categories seen in a table their levels and codes."""
 
 import re
+import unicodedata
 from dataclasses import replace
 
 import numpy as np
@@ -144,7 +145,8 @@ def _unknown(column: Column, value: str) -> UnknownLevel:
     if column.type == "ordinal":
         remedy = f"{suggest(value, column.levels or ())} Or add it to the levels, in its place."
     return UnknownLevel(
-        f"column {quote(column.name)} holds {quote(value)}, which is not one of its levels. {remedy}",
+        f"column {quote(column.name)} holds {quote(value)}, which is not among its "
+        f"levels. {remedy}",
         value,
     )
 
@@ -196,7 +198,8 @@ def _near_duplicates(column: Column, levels: pa.Array, first_new: int = 0) -> li
     spellings: dict[str, str] = {}
     pairs = []
     for place, level in enumerate(levels.to_pylist()):
-        earlier = spellings.setdefault(re.sub(r"\s+|\.$", "", level).casefold(), level)
+        plain = re.sub(r"[\s\u200b\ufeff]+|\.$", "", unicodedata.normalize("NFKC", level))
+        earlier = spellings.setdefault(plain.casefold(), level)
         if earlier != level and place >= first_new:
             pairs.append(f"{quote(earlier)} and {quote(level)}")
     if not pairs:

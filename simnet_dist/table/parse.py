@@ -33,8 +33,8 @@ class Parser:
         weight_field = None
         if schema.weight_column:
             weight_field = len(fields)
-            marks = (column.decimal for column in fields if column.decimal)
-            fields.append(Column(schema.weight_column, "numeric", decimal=next(marks, None)))
+            mark = next(c.decimal for c in schema.columns if c.name == schema.weight_column)
+            fields.append(Column(schema.weight_column, "numeric", decimal=mark))
         bare = (
             replace(c, levels=None, similarity=None) if c.levels or c.similarity else c
             for c in fields
@@ -58,13 +58,13 @@ class Parser:
         if faults:  # the earliest, so that the message does not depend on where batches end
             raise min(faults, key=lambda fault: fault.row)
         if self.id_column:
-            parsed.append(_parse_ids(batch[self.id_column]))
+            parsed.append(_parse_ids(simplify(batch[self.id_column])))
         return parsed
 
 
 def parse_column(column_cells: pa.Array, column: Column) -> pa.Array:
     if column.type == "set":
-        return _parse_sets(column_cells, column)
+        return _parse_sets(simplify(column_cells), column)
     if pa.types.is_nested(column_cells.type):
         raise InputError(
             f"Column {quote(column.name)} holds lists or records, so it cannot be {column.type}. "
@@ -76,11 +76,13 @@ def parse_column(column_cells: pa.Array, column: Column) -> pa.Array:
     text = cells.mapped_text(values, column)
     is_gap = cells.find_gaps(text, column, words=column.type in ("binary", "asymmetric_binary"))
     if is_gap.any():
-        index = cells.spread(np.where(is_gap, -1, np.cumsum(~is_gap) - 1), index, -1)
-        text = text.filter(~is_gap)
-    is_null = index < 0
-    indices = pa.array(index.astype(np.int32, copy=False), mask=is_null if is_null.any() else None)
-    return pa.DictionaryArray.from_arrays(indices, text, safe=False)
+        text = pc.if_else(is_gap, None, text)
+    # Narrow indices and null entries for gaps keep the parsed rows small and quick to encode.
+    if index.min(initial=0) < 0:
+        index = np.where(index < 0, len(text), index)
+        text = pa.concat_arrays([text, pa.nulls(1, pa.string())])
+    narrow = index.astype(np.int8 if len(text) < 128 else np.int32, copy=False)
+    return pa.DictionaryArray.from_arrays(pa.array(narrow), text, safe=False)
 
 
 def _parse_measured(column_cells: pa.Array, column: Column) -> np.ndarray:
@@ -110,7 +112,7 @@ def _parse_measured(column_cells: pa.Array, column: Column) -> np.ndarray:
 def _parse_text(column_cells: pa.Array, column: Column) -> np.ndarray:
     trial = column_cells[:_TRIAL_CELLS]
     if len(trial) == _TRIAL_CELLS and len(trial.unique()) > 0.8 * _TRIAL_CELLS:
-        values, index = column_cells, None  # so few repeats that finding them would not pay
+        values, index = simplify(column_cells), None  # too few repeats to be worth finding
     else:
         values, index = cells.distinct(column_cells)
     text = cells.mapped_text(values, column)
@@ -208,5 +210,5 @@ def _parse_ids(column_cells: pa.Array) -> pa.Array:
 def seen_values(parsed: pa.Array) -> pa.Array | None:
     """The categories or labels in a parsed column."""
     if pa.types.is_dictionary(parsed.type):
-        return parsed.dictionary
+        return parsed.dictionary.drop_null()
     return parsed.flatten().drop_null().unique() if cells.is_list(parsed.type) else None

@@ -24,10 +24,7 @@ class Head:
 
     def sample(self, column: Column, read: Reading) -> Sample:
         if extra := [m for m in read.missing if m not in (*column.missing, *column.not_missing)]:
-            levels = column.levels
-            if levels and column.type == "categorical" and column.kind is None:
-                levels = tuple(level for level in levels if level not in extra)
-            column = replace(column, missing=(*column.missing, *extra), levels=levels)
+            column = replace(column, missing=(*column.missing, *extra))
         return Sample(column, self.batch[column.name], column.name in self.untyped)
 
 
@@ -55,7 +52,7 @@ def plan_fit(
     if declared.target:
         sample = head.sample(declared.target, read)
         typed.append((infer_target(sample), sample))
-    typed = conventions.settle_decimals(typed, read, head.delimiter, is_new=False)
+    typed = _settle_decimals(typed, head, declared, columns, read, is_new=False)
     typed = conventions.settle_date_orders(typed, read, is_new=False)
     typed = conventions.settle_gap_words(typed, remarks)
     columns |= {column.name: column for column, _ in typed}
@@ -70,6 +67,28 @@ def plan_fit(
     best_id = max(identifiers, key=has_id_name, default=None)
     id_column = declared.id_column or best_id
     return replace(declared, columns=tuple(columns.values()), target=target, id_column=id_column)
+
+
+def _settle_decimals(
+    typed: conventions.Typed,
+    head: Head,
+    schema: Schema,
+    columns: dict[str, Column],
+    read: Reading,
+    *,
+    is_new: bool,
+) -> conventions.Typed:
+    """Row weights are no input, but they are numbers too. Their mark is set in `columns`."""
+    name = schema.weight_column
+    if name is None or columns[name].type != "ignore":
+        return conventions.settle_decimals(typed, read, head.delimiter, is_new=is_new)
+    sample = head.sample(replace(columns[name], type="numeric"), read)
+    with_weights = [*typed, (sample.column, sample)]
+    *typed, (weights, _) = conventions.settle_decimals(
+        with_weights, read, head.delimiter, is_new=is_new
+    )
+    columns[name] = replace(columns[name], decimal=weights.decimal)
+    return typed
 
 
 def _last_resort(samples: dict[str, Sample], label: str) -> dict[str, Column]:
@@ -118,11 +137,12 @@ def plan_like(head: Head, schema: Schema, read: Reading) -> Schema:
     columns = [*schema.inputs, *filter(None, [schema.target])]
     samples = [head.sample(column, read) for column in columns]
     typed = [(s.column, s) for s in samples if s.column.type in MEASURED_TYPES]
-    typed = conventions.settle_decimals(typed, read, head.delimiter, is_new=True)
+    adapted = {c.name: c for c in (*schema.columns, *(sample.column for sample in samples))}
+    typed = _settle_decimals(typed, head, schema, adapted, read, is_new=True)
     typed = conventions.settle_date_orders(typed, read, is_new=True)
-    adapted = {s.column.name: s.column for s in samples} | {c.name: c for c, _ in typed}
+    adapted |= {column.name: column for column, _ in typed}
     return replace(
         schema,
-        columns=tuple(adapted.get(column.name, column) for column in schema.columns),
+        columns=tuple(adapted[column.name] for column in schema.columns),
         target=schema.target and adapted[schema.target.name],
     )

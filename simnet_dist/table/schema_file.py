@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simnet_dist.errors import DamagedDataError, InputError, quote, suggest
-from simnet_dist.table.declared import check_column
+from simnet_dist.table.declared import FROM_FILE, check_column
 from simnet_dist.table.functions import import_name
 from simnet_dist.table.schema import Column, Schema
 
@@ -125,7 +125,7 @@ def from_toml(content: bytes, label: str) -> Schema:
         entries = entries if isinstance(entries, dict) else {"type": entries}
         _check_keys(entries, _COLUMN_KEYS, f"Column {quote(name)} in {label}")
         try:
-            columns.append(check_column(_column(name, entries)))
+            columns.append(check_column(replace(_column(name, entries), reason=FROM_FILE)))
         except InputError as error:
             raise InputError(f"In {label}: {error}") from error
     return _schema(document, columns)
@@ -150,8 +150,12 @@ def _column(name: str, entries: dict[str, Any]) -> Column:
     fields = {key: _frozen(value) for key, value in entries.items()}
     # The two have different keys so that a change of scale is not undone by the old range.
     span, quantiles = fields.pop("range", None), fields.pop("quantiles", None)
-    scale = fields.get("scale", "range")
-    return Column(name, range={"range": span, "quantile": quantiles}.get(scale), **fields)
+    span = {"range": span, "quantile": quantiles}.get(fields.get("scale", "range"))
+    # Nor may the range of a column's former type count in other units.
+    is_in_numbers = any(isinstance(end, _NUMBER) for end in span or ())
+    if fields.get("type") == "ordinal" or (fields.get("type") == "datetime" and is_in_numbers):
+        span = None
+    return Column(name, range=span, **fields)
 
 
 def _schema(document: dict[str, Any], columns: list[Column]) -> Schema:

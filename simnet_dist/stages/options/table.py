@@ -49,7 +49,9 @@ class TableOptions(Options):
     date_format: str | None = Field(
         None, description="'dmy', 'mdy' or a strptime pattern. Detected by default."
     )
-    sheet: str | None = Field(None, description="The sheet of a workbook. The first by default.")
+    sheet: str | None = Field(
+        None, description="The sheet of a workbook. By default the first table."
+    )
     keep_blank_rows: bool | None = Field(
         None, description="Whether a row of nothing but delimiters counts. Detected by default."
     )

@@ -1,0 +1,23 @@
+import pytest
+
+from simnet_dist.ingest import file_source, parquet, streams, text_files
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="table.csv"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """Treat a file of some kilobytes as a large one."""
+    monkeypatch.setattr(file_source, "MOST_LOCAL_CELLS", 0)
+    monkeypatch.setattr(text_files, "PIECE_BYTES", 40_000)
+    monkeypatch.setattr(streams, "BLOCK_BYTES", 15_000)
+    monkeypatch.setattr(parquet, "PIECE_CELLS", 5000)
