@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# A tile, its mirror, and the copies that zarr makes while it encodes one.
+# A tile and its mirror, or the copies that zarr makes while it decodes one, with room to spare.
 _WORKING_BYTES_PER_CELL = 32
-_SIDE_STEP = 64
+SIDE_STEP = 64
 _LONGEST_SIDE = 4096
 
 
@@ -25,9 +25,10 @@ class Tiling:
     def for_memory(cls, n_rows: int, task_memory: int) -> "Tiling":
         """Tiles of nearly equal size, because a ragged last tile is stored at full size."""
         longest = min(math.isqrt(task_memory // _WORKING_BYTES_PER_CELL), _LONGEST_SIDE)
-        longest = max(_SIDE_STEP, longest - longest % _SIDE_STEP)
+        # An odd number of steps: rows a power of two apart compete for the same cache lines.
+        longest = SIDE_STEP * max(1, (longest // SIDE_STEP - 1) | 1)
         n_across = max(1, math.ceil(n_rows / longest))
-        side = math.ceil(n_rows / n_across / _SIDE_STEP) * _SIDE_STEP
+        side = math.ceil(n_rows / n_across / SIDE_STEP) * SIDE_STEP
         return cls(n_rows, max(1, min(side, n_rows)))
 
     @property

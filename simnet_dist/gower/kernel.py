@@ -115,9 +115,13 @@ def _plan(
                 _append(program, _OFF_BOTTOM, column.extra_at, 0, 0)
             else:
                 is_defined |= column.is_summed != 0
-            if column.is_summed and column.far_at < 0 and column.low <= position <= column.high:
-                _append(program, _PLAIN, at, word, 0)
-                own_sum += word
+            is_near = column.high - weight <= position <= column.low + weight
+            if column.is_summed and is_near and column.far_at < 0:
+                if position <= column.low:  # as in a column that is mostly 0: |a - b| = b - a
+                    own_sum -= word
+                else:
+                    own_sum += word
+                    _append(program, _PLAIN, weights_at + n_columns * LANES, 2 * word, 0)
                 continue
             if column.is_summed:
                 _append(program, _OFF_TOP, at, 0, 0)
@@ -147,13 +151,12 @@ def _operand(program: np.ndarray, place: int, like: Any) -> Any:
 @inlined
 def _usual_sum(program: np.ndarray, n_columns: int, words: np.ndarray, codes: np.ndarray) -> Any:
     """The weighted distances of one row to one block, over numbers and categories."""
-    # |a - b| = a + b - 2 min(a, b), where nothing is missing or clipped.
-    minima, entry = repeat(0, words), _list(_PLAIN, n_columns)
+    # |a - b| = a + b - min(2a, 2b), where nothing is missing or clipped.
+    top, entry = load(words, TOP) + _operand(program, _OWN_SUM, words), _list(_PLAIN, n_columns)
     while item(program, entry) != _END:
         at = item(program, entry)
-        minima += lesser(load(words, at), _operand(program, entry + 1, words))
+        top -= lesser(load(words, at), _operand(program, entry + 1, words))
         entry += _ENTRY
-    top = load(words, TOP) + _operand(program, _OWN_SUM, words) - (minima + minima)
 
     # Categories start as mismatches. Those of the commonest weight are counted in bytes.
     matches, entry = repeat(0, codes), _list(_BYTES, n_columns)

@@ -297,3 +297,31 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 @intrinsic
 def count_bits(_: Any, bits: Any) -> Any:
     return bits(bits), lambda _context, builder, _signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def mirror_square(_: Any, source: Any, target: Any, top: Any, left: Any) -> Any:
+    """Copy a square with sides of 16 bytes to its mirror place in another square array."""
+    side = 128 // source.dtype.bitwidth
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        vector = ir.VectorType(context.get_value_type(source.dtype), side)
+        stride = builder.extract_value(
+            context.make_array(source)(context, builder, args[0]).shape, 1
+        )
+
+        def line(array: Any, row: Any, column: Any, step: int) -> Any:
+            offset = builder.add(builder.mul(builder.add(row, row.type(step)), stride), column)
+            pointer = _pointer(context, builder, source, array, offset)
+            return builder.bitcast(pointer, vector.as_pointer())
+
+        lines = [builder.load(line(args[0], args[2], args[3], i), align=1) for i in range(side)]
+        zipped = [place // 2 + place % 2 * side for place in range(2 * side)]
+        for _round in range(side.bit_length() - 1):  # interleaving the halves log2(side) times
+            pairs = zip(lines[: side // 2], lines[side // 2 :], strict=True)
+            halves = (zipped[:side], zipped[side:])
+            lines = [_shuffle(builder, a, b, order) for a, b in pairs for order in halves]
+        for i, values in enumerate(lines):
+            builder.store(values, line(args[1], args[3], args[2], i), align=1)
+
+    return types.void(source, source, types.intp, types.intp), emit

@@ -195,7 +195,7 @@ def _describe_columns(
     byte_weight = next((weight for weight, count in coded.most_common(1) if count > 1), None)
     columns = np.zeros(len(axes), packing.COLUMN)
     columns["byte_at"] = columns["far_at"] = -1
-    n_words, n_bytes, n_slots = packing.FIRST_COLUMN + 2 * LANES * len(axes), 0, schema.width
+    n_words, n_bytes, n_slots = packing.FIRST_COLUMN + 3 * LANES * len(axes), 0, schema.width
     for column, (index, axis) in zip(columns, axes.items(), strict=True):
         column["kind"], column["slot"] = axis.kind, schema.offsets[index]
         column["weight"], column["origin"] = units[index], axis.origin

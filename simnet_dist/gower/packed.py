@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from simnet_dist.gower import kernel, packing
 from simnet_dist.gower.lanes import LANES
@@ -28,8 +29,8 @@ class PackedRows:
         n_words, n_bytes = layout.block_sizes
         n_far = packing.survey(rows, columns, layout.reach, np.empty((3, rows.shape[1])))
         self._blocks = (
-            _aligned(n_blocks, n_words, layout.word),
-            _aligned(n_blocks, n_bytes, np.dtype(np.uint8)),
+            aligned(n_blocks, n_words, layout.word),
+            aligned(n_blocks, n_bytes, np.uint8),
             np.empty((n_blocks, n_far)),
         )
         packing.pack(rows, columns, layout.reach, *self._blocks, np.empty(LANES))
@@ -42,7 +43,7 @@ class PackedRows:
         """float32 (len(a), packed rows). `out` may be a rectangle of a larger array."""
         shape = (len(a), self.n_rows)
         if out is None:
-            out = np.empty(shape, np.float32)
+            out = aligned(*shape, np.float32)
         elif out.shape != shape or out.dtype != np.float32 or not out.flags.writeable:
             raise ValueError(f"out must be a writeable float32 array of shape {shape}")
         if not out.size:
@@ -138,9 +139,9 @@ def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return distances, indices
 
 
-def _aligned(n_blocks: int, size: int, dtype: np.dtype) -> np.ndarray:
-    """Blocks that start on a cache line, so that no vector load straddles two."""
-    n_bytes = n_blocks * size * dtype.itemsize
+def aligned(n_rows: int, n_columns: int, dtype: DTypeLike) -> np.ndarray:
+    """An unfilled array that starts on a cache line, so that its vectors do not straddle two."""
+    n_bytes = n_rows * n_columns * np.dtype(dtype).itemsize
     raw = np.empty(n_bytes + 64, np.uint8)
     skip = -raw.ctypes.data % 64
-    return raw[skip : skip + n_bytes].view(dtype).reshape(n_blocks, size)
+    return raw[skip : skip + n_bytes].view(dtype).reshape(n_rows, n_columns)

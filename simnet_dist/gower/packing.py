@@ -1,7 +1,8 @@
 """The compiled loops that pack rows for the kernel: in blocks of 64, column by column.
 
 A block of words starts with two sums that do not depend on the other side, TOP and BOTTOM. Then
-come each column's positions, then each column's weights, which are 0 in a gap.
+come three bands with a place for each column: positions; weights, which are 0 in a gap; and
+positions doubled, for the columns that are summed into TOP.
 """
 
 from typing import Any
@@ -44,7 +45,7 @@ COLUMN = np.dtype(
         ("byte_at", "i8"),  # offset in a block of bytes, or -1
         ("far_at", "i8"),  # offset in a block of float64 positions, or -1
         ("is_summed", "i8"),  # a LINE or PRESENCE without gaps, whose positions are part of TOP
-        ("low", "f8"),  # the positions from `low` to `high` are within a weight of every row
+        ("low", "f8"),  # the lowest and highest position
         ("high", "f8"),
     ],
     align=True,
@@ -102,7 +103,7 @@ def survey(rows: np.ndarray, columns: np.ndarray, reach: float, extents: np.ndar
     for j in range(len(columns)):
         column = columns[j]
         low, high = position_of(lows[column.slot], column), position_of(highs[column.slot], column)
-        column.low, column.high = high - column.weight, low + column.weight
+        column.low, column.high = low, high
         column.is_summed = column.kind <= PRESENCE and gaps[column.slot] == 0
         if high >= BYTE_UNMATCHED:
             column.byte_at = -1
@@ -138,6 +139,7 @@ def pack(
                 top += weights
             elif column.is_summed:
                 top += values
+                store(words, at + FIRST_COLUMN + (2 * len(columns) + j) * LANES, values + values)
             if column.byte_at >= 0:
                 code_at = block * codes.shape[1] + column.byte_at
                 store(codes, code_at, narrow(greater(values, repeat(-1, words))))

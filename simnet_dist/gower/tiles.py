@@ -6,23 +6,25 @@ from functools import partial
 import numpy as np
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
-from simnet_dist.compute.tiling import Tiling, spans, upper_batches
+from simnet_dist.compute.tiling import SIDE_STEP, Tiling, spans, upper_batches
+from simnet_dist.gower.lanes import mirror_square
 from simnet_dist.gower.metric import GowerMetric
-from simnet_dist.gower.packed import PackedRows
+from simnet_dist.gower.packed import PackedRows, aligned
+from simnet_dist.gower.packing import UNCOUNTED
 from simnet_dist.jit import kernel
-from simnet_dist.store import chunks, files, matrix
+from simnet_dist.store import matrix
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 
 _MOST_TILES_PER_TASK = 16
 _TASKS_PER_THREAD = 4
 _CELLS_PER_STRIP = 2**22
 _PACKED_BYTES_PER_SLOT = 16
-_MIRROR_BLOCK = 16
+_ROUNDED_ROWS = 128
 
 
 def dense_matrix(metric: GowerMetric, a: RowArray, b: RowArray, executor: Executor) -> np.ndarray:
     """float32 (rows of a, rows of b) in this process's memory."""
-    out = np.empty((a.shape[0], b.shape[0]), np.float32)
+    out = aligned(a.shape[0], b.shape[0], np.float32)
     fitting = executor.task_memory // (_PACKED_BYTES_PER_SLOT * max(1, metric.width))
     across = spans(b.shape[0], max(256, fitting))
     if isinstance(executor, ThreadExecutor):  # threads write in place, and share the packing
@@ -55,9 +57,7 @@ def write_matrix(
     n_wanted = int(np.count_nonzero(is_wanted))
     per_task = n_wanted // (_TASKS_PER_THREAD * executor.n_threads)
     batches = upper_batches(is_wanted, max(1, min(per_task, _MOST_TILES_PER_TASK)))
-    task = partial(
-        _write_tiles, files.join(url, matrix.ARRAY), metric, executor.share(values), tiling
-    )
+    task = partial(_write_tiles, url, metric, executor.share(values), tiling, dtype)
     done = executor.map(
         task,
         batches,
@@ -81,45 +81,57 @@ def _tile(metric: GowerMetric, a: RowArray, b: RowArray, place: tuple[slice, sli
 
 
 def _write_tiles(
-    url: str, metric: GowerMetric, values: RowArray, tiling: Tiling, batch: tuple[int, list[int]]
+    url: str,
+    metric: GowerMetric,
+    values: RowArray,
+    tiling: Tiling,
+    dtype: str,
+    batch: tuple[int, list[int]],
 ) -> None:
     """This task alone writes these tiles and their mirrors."""
-    array = chunks.open_to_write(url)
     row, columns = batch
-    down = tiling.span(row)
+    side, down = tiling.side, tiling.span(row)
     ours = values.read(down.start, down.stop)
-    # Whole chunks, which zarr stores without reading or padding them. They are reused.
-    distances = np.empty((tiling.side,) * 2, np.float32)
-    tile = distances if array.dtype == np.float32 else np.empty_like(distances, array.dtype)
-    mirror = np.empty_like(tile)
+    tile, mirror = aligned(side, side, dtype), aligned(side, side, dtype)
     for column in columns:
         across = tiling.span(column)
         packed = metric.prepare(values.read(across.start, across.stop))
-        height, width = len(ours), packed.n_rows
-        packed.distances(ours, distances[:height, :width])
+        if min(len(ours), packed.n_rows) < side:  # the padding is stored too
+            tile.fill(matrix.undefined_of(dtype))
+        _compute_tile(packed, ours, tile)
         if row == column:  # a row without values is still at distance 0 from itself
-            np.fill_diagonal(distances, 0)
-        if tile is not distances:
-            _round(distances.ravel(), matrix.steps_of(tile.dtype.name), tile.ravel())
-        array[down, across] = tile[:height, :width]
+            np.fill_diagonal(tile[: len(ours)], 0)
+        matrix.write_tile(url, (row, column), tile)
         if row != column:
             _transpose(tile, mirror)
-            array[across, down] = mirror[:width, :height]
+            matrix.write_tile(url, (column, row), mirror)
+
+
+def _compute_tile(packed: PackedRows, rows: np.ndarray, tile: np.ndarray) -> None:
+    if tile.dtype == np.float32:
+        packed.distances(rows, tile[: len(rows), : packed.n_rows])
+        return
+    strip = aligned(_ROUNDED_ROWS, tile.shape[1], np.float32)  # rounded while it is in cache
+    strip[:, packed.n_rows :] = np.nan
+    for part in spans(len(rows), _ROUNDED_ROWS):
+        distances = strip[: part.stop - part.start]
+        packed.distances(rows[part], distances[:, : packed.n_rows])
+        _round(distances.ravel(), matrix.steps_of(tile.dtype.name), tile[part].ravel())
 
 
 @kernel()
 def _round(distances: np.ndarray, steps: int, out: np.ndarray) -> None:
     for i in range(len(distances)):
-        scaled = np.rint(np.float64(distances[i]) * steps)
-        out[i] = np.int32(scaled if 0 <= scaled <= steps else steps + 1.0)
+        scaled = np.float64(distances[i]) * steps + 0.5
+        out[i] = np.int32(scaled if scaled < steps + 1.0 else steps + 1.0)  # NaN fails the test
 
 
-@kernel()
+@kernel(**UNCOUNTED)
 def _transpose(tile: np.ndarray, out: np.ndarray) -> None:
-    """In small squares that stay in cache. A tile that has a mirror is a whole number of them."""
-    for top in range(0, len(tile), _MIRROR_BLOCK):
-        for left in range(0, len(tile), _MIRROR_BLOCK):
-            for j in range(_MIRROR_BLOCK):
-                for i in range(_MIRROR_BLOCK):
-                    row, column = np.uint64(top + i), np.uint64(left + j)
-                    out[column, row] = tile[row, column]
+    """In squares that stay in cache. A tile that has a mirror is a whole number of them."""
+    step = 16 // tile.itemsize
+    for top in range(0, len(tile), SIDE_STEP):
+        for left in range(0, len(tile), SIDE_STEP):
+            for column in range(left, left + SIDE_STEP, step):
+                for row in range(top, top + SIDE_STEP, step):
+                    mirror_square(tile, out, row, column)

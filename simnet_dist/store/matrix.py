@@ -3,12 +3,15 @@
 Ours is a group with the array `distance`. The group's attribute `complete` is set last.
 """
 
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import numpy as np
 import zarr
 
@@ -28,6 +31,10 @@ def steps_of(dtype: str) -> int:
     return int(np.iinfo(dtype).max) - 1
 
 
+def undefined_of(dtype: str) -> float:
+    return np.nan if dtype == "float32" else steps_of(dtype) + 1
+
+
 def largest_error(dtype: str) -> float:
     """How far rounding to `dtype` moves a float32 distance."""
     return 0.0 if dtype == "float32" else 0.5 / steps_of(dtype)
@@ -37,9 +44,8 @@ def create_matrix(url: str, n_rows: int, tile: int, dtype: str) -> None:
     """An unfinished matrix without chunks. What is not written reads as undefined, never as 0."""
     mark(url, complete=False)
     attributes: dict[str, Any] = {"long_name": "Gower distance", "simnet_dist": __version__}
-    fill: float = np.nan
+    fill = undefined_of(dtype)
     if dtype != "float32":
-        fill = steps_of(dtype) + 1
         attributes |= {"scale_factor": 1 / steps_of(dtype), "_FillValue": fill}
     chunks.create_array(
         files.join(url, ARRAY),
@@ -51,6 +57,28 @@ def create_matrix(url: str, n_rows: int, tile: int, dtype: str) -> None:
         attributes=attributes | {"largest_error": largest_error(dtype)},
         dimension_names=("row", "column"),
     )
+
+
+def write_tile(url: str, position: tuple[int, int], tile: np.ndarray) -> None:
+    """Store a whole chunk as zarr would, its bytes and then their CRC-32C, but without copies.
+
+    A local chunk is not synced: resuming verifies the checksums.
+    """
+    content = tile.reshape(-1).view(np.uint8)
+    parts = (content.data, google_crc32c.value(content).to_bytes(4, "little"))
+    target = chunks.chunk_url(files.join(url, ARRAY), position)
+    if not files.is_local(target):
+        system, path = files.resolve(target)
+        system.pipe_file(path, b"".join(parts))
+        return
+    partial = Path(f"{target}.{uuid.uuid4().hex[:8]}{files.PARTIAL_SUFFIX}")
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with partial.open("wb") as file:
+            file.writelines(parts)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def mark(url: str, *, complete: bool) -> None:

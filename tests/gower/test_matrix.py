@@ -15,6 +15,8 @@ from simnet_dist.compute.executor import DEFAULT_TASK_MEMORY
 from simnet_dist.compute.tiling import Tiling, upper_batches
 from simnet_dist.errors import DamagedDataError
 from simnet_dist.gower.estimator import declared_schema
+from simnet_dist.gower.metric import GowerMetric
+from simnet_dist.gower.tiles import write_matrix
 from simnet_dist.stages.matrix import check_matrix, store_matrix
 from simnet_dist.stages.options.matrix import MatrixOptions
 from simnet_dist.store import files
@@ -118,6 +120,13 @@ def test_on_dask(job, expected, client):
     assert_same_bits(stored(job), expected)
 
 
+def test_on_an_object_store(job, expected, tmp_path):
+    url = f"memory://{tmp_path}/matrix.zarr"
+    arguments = (url, GowerMetric(job.table.schema), job.table.values, "float32", job.executor)
+    assert [write_matrix(*arguments)[1] for _ in range(2)] == [6, 0]
+    assert_same_bits(StoredMatrix.open(url).read(ALL, ALL), expected)
+
+
 def test_auto_says_that_it_is_over_budget(job):
     events = []
     with progress.listening(events.append):
@@ -127,7 +136,7 @@ def test_auto_says_that_it_is_over_budget(job):
 
 
 def test_a_matrix_that_cannot_fit_the_disk(tmp_path):
-    with pytest.raises(InputError, match=r"takes 40 PB|takes 40.0 PB"):
+    with pytest.raises(InputError, match=r"takes 40\.0 PB"):
         check_matrix(10**8, MatrixOptions(mode="always"), str(tmp_path))
     assert check_matrix(10**8, MatrixOptions(budget="100PB"), str(tmp_path)) == 0
     assert check_matrix(100, MatrixOptions(mode="never"), str(tmp_path)) == 0
@@ -142,7 +151,7 @@ def test_written_tiles_count_as_room(job, monkeypatch):
 
 def test_a_million_rows_make_bounded_tiles_and_lazy_batches():
     tiling = Tiling.for_memory(10**6, DEFAULT_TASK_MEMORY)
-    assert tiling.side == 2048
+    assert tiling.side == 1984
     batches = upper_batches(np.ones((tiling.n_across,) * 2, bool), 16)
     assert next(batches) == (0, list(range(16)))
     assert 16 + sum(len(columns) for _, columns in batches) == tiling.n_upper
