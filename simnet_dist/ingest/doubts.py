@@ -6,6 +6,7 @@ import numpy as np
 
 from simnet_dist.errors import quote
 from simnet_dist.table.cells import listed
+from simnet_dist.table.infer import DECLARED
 from simnet_dist.table.schema import Column, Schema
 
 NEARLY_EMPTY = 0.25  # a row with at most this share of its inputs
@@ -26,9 +27,7 @@ def column_doubts(schema: Schema, sample: np.ndarray) -> list[str]:
             doubts.append(f"Column {quote(column.name)} has no values, so it has no effect.")
         elif _is_constant(column, values):
             constant.append(column.name)
-        elif (
-            column.type == "numeric" and column.reason != "declared" and _are_codes(column, values)
-        ):
+        elif column.type == "numeric" and column.reason != DECLARED and _are_codes(column, values):
             coded.append(column.name)
         elif outliers := _outliers(column, values):
             doubts.append(outliers)

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.errors import InputError
 from simnet_dist.ingest.parcels import Parcel
 from simnet_dist.ingest.source import Piece, Source, batch_length
 from simnet_dist.table import cells
@@ -56,15 +55,16 @@ class Scan:
         self._seen[place] = [merged]
         return merged
 
-    def locate(self, place: int, value: str, problem: str) -> InputError:
-        """The error for the first row in which a column has this category."""
+    def locate(self, place: int, value: str, problem: str) -> str:
+        """The problem, with the first row in which a column has this category."""
         rows: dict[str, int] = {}
         for parcel, label in zip(self.parcels, self.labels, strict=True):
             found = cells.places(parcel.open()[place].dictionary_decode(), cells.texts([value]))
             if (found == 0).any():
-                return RowError(rows.get(label, 0) + int(np.argmax(found)), problem).located(label)
+                row = rows.get(label, 0) + int(np.argmax(found))
+                return str(RowError(row, problem).located(label))
             rows[label] = rows.get(label, 0) + parcel.n_rows
-        return InputError(problem)
+        return problem
 
 
 def scan_source(source: Source, parser: Parser, executor: Executor, folder: str | None) -> Scan:

@@ -20,6 +20,7 @@ from simnet_dist.store.table import Table
 from simnet_dist.table import levels, plan
 from simnet_dist.table.declared import check_declared
 from simnet_dist.table.encode import Encoder, Lookups
+from simnet_dist.table.infer import DECLARED
 from simnet_dist.table.parse import Parser
 from simnet_dist.table.reading import SAMPLE_ROWS, Reading, Remarks
 from simnet_dist.table.schema import Column, Schema
@@ -193,10 +194,15 @@ def _settle_levels(
     fields: Sequence[Column] = (*schema.inputs, *filter(None, [schema.target]))
     settled, lookups = {}, {}
     for place, seen in scan.seen():
+        column = fields[place]
         try:
-            settled[fields[place].name], codes = rule(fields[place], seen, remarks)
+            settled[column.name], codes = rule(column, seen, remarks)
         except levels.UnknownLevel as error:
-            raise scan.locate(place, error.value, str(error)) from None
+            if column.type != "binary" or column.reason == DECLARED:
+                raise InputError(scan.locate(place, error.value, str(error))) from None
+            column, problem = levels.widen_binary(column, error.value)
+            remarks.warnings.append(scan.locate(place, error.value, problem))
+            settled[column.name], codes = rule(column, seen, remarks)
         lookups[place] = seen, codes
     columns = tuple(settled.get(column.name, column) for column in schema.columns)
     target = schema.target and settled.get(schema.target.name, schema.target)

@@ -12,6 +12,7 @@ from simnet_dist.errors import quote
 from simnet_dist.table import cells, dates, numbers
 from simnet_dist.table.schema import Column, ColumnType, ValueKind
 
+DECLARED = "declared"
 IDENTIFIER = "an identifier: every value is different"
 FREE_TEXT = "free text"
 EMPTY = "no values"
@@ -98,7 +99,7 @@ class Sample:
 def infer_input(sample: Sample, *, may_leave_out: bool) -> Column:
     column = sample.column
     if column.type == "ignore":
-        return replace(column, reason=column.reason or "declared")
+        return replace(column, reason=column.reason or DECLARED)
     if column.type:
         return _complete_declared(sample)
     found = _infer_text(sample) if sample.is_text and not sample.is_category else _by_dtype(sample)
@@ -140,7 +141,7 @@ def _complete_declared(sample: Sample) -> Column:
     levels = column.levels
     if column.type == "ordinal" and levels is None and sample.is_category:
         levels = _category_order(sample)
-    return replace(column, levels=levels, kind=_kind(sample), reason="declared")
+    return replace(column, levels=levels, kind=_kind(sample), reason=DECLARED)
 
 
 def _category_order(sample: Sample) -> tuple[str, ...] | None:

@@ -170,6 +170,18 @@ def _third_value(column: Column, seen: pa.Array, levels: pa.Array) -> UnknownLev
     )
 
 
+def widen_binary(column: Column, value: str) -> tuple[Column, str]:
+    """A column that only started with yes and no as categories, and what to tell the user."""
+    problem = (
+        f"column {quote(column.name)} holds {quote(value)} after only yes/no values, so it is read "
+        "as categories. If that value marks a gap, list it as missing."
+    )
+    # These were gaps while the column was parsed, so they must be gaps in new rows too.
+    words = (word for word in cells.GAP_WORDS if word not in column.not_missing)
+    missing = tuple(dict.fromkeys((*column.missing, *words)))
+    return replace(column, type="categorical", reason="text", missing=missing), problem
+
+
 def _nearest_ordinals(
     column: Column, unseen: pa.Array, levels: pa.Array, remarks: Remarks
 ) -> np.ndarray:

@@ -7,7 +7,14 @@ from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.table import conventions
 from simnet_dist.table.cells import listed
 from simnet_dist.table.frames import Batch
-from simnet_dist.table.infer import IDENTIFIER, Sample, has_id_name, infer_input, infer_target
+from simnet_dist.table.infer import (
+    DECLARED,
+    IDENTIFIER,
+    Sample,
+    has_id_name,
+    infer_input,
+    infer_target,
+)
 from simnet_dist.table.reading import Reading, Remarks
 from simnet_dist.table.schema import MEASURED_TYPES, Column, Schema
 
@@ -41,7 +48,7 @@ def plan_fit(
         if name in roles and column.type in (None, "ignore"):
             column = replace(column, type="ignore", reason=roles[name])
         if column.type == "ignore":
-            columns[name] = replace(column, reason=column.reason or "declared")
+            columns[name] = replace(column, reason=column.reason or DECLARED)
         else:
             samples[name] = head.sample(column, read)
             columns[name] = infer_input(samples[name], may_leave_out=name not in given)

@@ -144,8 +144,12 @@ def test_a_stray_value_is_reported_with_its_row(cells, small_pieces, n_before):
 
 
 def test_a_late_third_value_is_reported_with_its_row(cells, small_pieces):
+    written = ["yes", "no"] * SAMPLE_ROWS + ["maybe"]
+    table = cells(written)
+    assert (types(table)["x"], values(table)["x"]) == ("categorical", written)
+    assert f"row {2 * SAMPLE_ROWS} " in said(table)
     with pytest.raises(InputError, match=rf"row {2 * SAMPLE_ROWS} .*'maybe'"):
-        cells(["yes", "no"] * SAMPLE_ROWS + ["maybe"])
+        cells(written, Column("x", "binary"))
 
 
 def test_a_real_mixture_is_categorical_with_a_warning(cells):
