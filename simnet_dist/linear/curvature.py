@@ -10,7 +10,7 @@ from simnet_dist.linear.lbfgs import Solve
 from simnet_dist.linear.losses import Loss, log_loss
 
 _CHUNK_ROWS = 2048
-_EXACT_ROWS = 40_000  # over all outputs; the rows beyond count with their mean curvature
+_EXACT_ROWS = 20_000  # over all outputs; the rows beyond count with their mean curvature
 _MOST_CELLS = 2**23  # of all factors together; with more, the outputs share one
 
 
@@ -21,19 +21,21 @@ class Curvature:
         self._features = sample.featurise(sample.values.read(0, sample.n_rows))
         self._classes, self._weights = sample.labels(0, sample.n_rows)
         self._loss = loss
+        self._blocks: list[np.ndarray] = []
+        self._sizes = np.ones(1)
 
-    def inverse(self, ridge: np.ndarray, scale: float, parameters: np.ndarray) -> Solve:
-        """Solves with `scale` times the sample's Hessian at `parameters`, plus `ridge`."""
-        decisions = affine(self._features, parameters[:-1], parameters[-1])
-        curvatures = self._loss(decisions, self._classes)[2] * self._weights[:, None] * scale
-        size, outputs = parameters.shape
-        most_rows = _EXACT_ROWS // outputs
-        sizes = np.ones(outputs)
-        if outputs > 1 and outputs * size**2 > _MOST_CELLS:
-            sizes = np.sqrt(curvatures.sum(axis=0) / curvatures.sum(axis=0).mean()).clip(0.1)
-            factors = [self._factor(curvatures.mean(axis=1), ridge, _EXACT_ROWS)] * outputs
-        else:
-            factors = [self._factor(column, ridge, most_rows) for column in curvatures.T]
+    def inverse(
+        self, ridge: np.ndarray, scale: float, parameters: np.ndarray, may_reuse: bool = False
+    ) -> Solve:
+        """Solves with `scale` times the sample's Hessian at `parameters`, plus `ridge`.
+
+        With `may_reuse`, the Hessian of the last call will do.
+        """
+        if not (may_reuse and self._blocks):
+            self._measure(parameters)
+        outputs, sizes = parameters.shape[1], self._sizes
+        factors = [_cholesky(scale * block + np.pad(ridge, (0, 1))) for block in self._blocks]
+        factors *= outputs // len(factors)
         is_multinomial = outputs > 1 and self._loss is log_loss
 
         def solve(gradient: np.ndarray) -> np.ndarray:
@@ -45,7 +47,19 @@ class Curvature:
 
         return solve
 
-    def _factor(self, curvature: np.ndarray, ridge: np.ndarray, most_rows: int) -> tuple:
+    def _measure(self, parameters: np.ndarray) -> None:
+        decisions = affine(self._features, parameters[:-1], parameters[-1])
+        curvatures = self._loss(decisions, self._classes)[2] * self._weights[:, None]
+        size, outputs = parameters.shape
+        if outputs > 1 and outputs * size**2 > _MOST_CELLS:
+            totals = curvatures.sum(axis=0) + 1e-300
+            self._sizes = np.sqrt(totals / totals.mean()).clip(0.1)
+            self._blocks = [self._block(curvatures.mean(axis=1), _EXACT_ROWS)]
+        else:
+            most_rows = _EXACT_ROWS // outputs
+            self._blocks = [self._block(column, most_rows) for column in curvatures.T]
+
+    def _block(self, curvature: np.ndarray, most_rows: int) -> np.ndarray:
         floor = 0.0
         if len(curvature) > most_rows:
             floor = np.sort(curvature)[:-most_rows].mean()
@@ -54,8 +68,7 @@ class Curvature:
         hessian = weighted_gram(self._features, rows, curvature[rows] - floor)
         if floor:
             hessian += floor * self._plain_gram
-        hessian[:-1, :-1] += ridge
-        return _cholesky(hessian)
+        return hessian
 
     @cached_property
     def _plain_gram(self) -> np.ndarray:

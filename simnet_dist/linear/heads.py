@@ -16,7 +16,7 @@ from scipy.optimize import minimize_scalar
 from simnet_dist.linear import losses
 from simnet_dist.linear.curvature import Curvature, affine
 from simnet_dist.linear.examples import Examples, Sums
-from simnet_dist.linear.lbfgs import minimise
+from simnet_dist.linear.lbfgs import Solve, minimise
 
 LINEAR_HEADS = ("logistic", "lda", "linear_svm")
 _LOSSES = {"logistic": losses.log_loss, "linear_svm": losses.squared_hinge}
@@ -98,7 +98,12 @@ class HeadTrainer:
         tolerance: float,
         label: str | None,
     ) -> LinearHead:
-        numbers = count(1)
+        numbers, refreshes = count(1), count()
+
+        def precondition(parameters: np.ndarray) -> Solve:
+            # A head of this sample at another C had much the same curvature.
+            may_reuse = next(refreshes) == 0 and rows is self._sample and start.passes > 0
+            return self._curvature.inverse(ridge, scale, parameters, may_reuse)
 
         def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
             summand = partial(_loss_and_gradient, _LOSSES[self._kind], parameters)
@@ -111,7 +116,7 @@ class HeadTrainer:
         is_exact = rows is self._sample and len(start.intercept) == 1
         parameters, passes = minimise(
             objective,
-            partial(self._curvature.inverse, ridge, scale),
+            precondition,
             np.vstack([start.coefficients, start.intercept]),
             tolerance=tolerance * scale * self._weights.sum(),
             most_passes=min(max(_ROW_VISITS // rows.n_rows, _FEWEST_PASSES), _MOST_PASSES),

@@ -10,7 +10,6 @@ from sklearn.utils import Tags
 
 from simnet_dist.compute.seeds import resolve_seed
 from simnet_dist.estimator import Estimator
-from simnet_dist.gower.estimator import declared_schema
 from simnet_dist.ingest.sampling import gather
 from simnet_dist.ingest.tables import ingest_like
 from simnet_dist.network.diagnostics import similarity_profile
@@ -73,9 +72,6 @@ class LayerEstimator(Estimator):
             profile = similarity_profile(self._neurons(table).similarity, sample, executor)
         means = pd.DataFrame(profile["class_means"], labels.names, labels.names)
         return {**profile, "class_means": means}
-
-    def _declared(self) -> Schema:
-        return declared_schema(self.metric)
 
     def _fit_layer(self, training: Training, settings: Settings) -> tuple[Layer, Design]:
         layer, design, tried = training.fit_layer(settings)

@@ -11,6 +11,7 @@ import pandas as pd
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.seeds import resolve_seed, stream
 from simnet_dist.errors import InputError
+from simnet_dist.gower.estimator import declared_schema
 from simnet_dist.gower.fitting import refit_schema
 from simnet_dist.linear.losses import predicted_classes
 from simnet_dist.medoids.search import check_count
@@ -98,7 +99,7 @@ def compare_treatments(
     layer = SimilarityLayer(metric, n_jobs=n_jobs, client=client, work_dir=work_dir)
     with layer._executor() as executor:
         X = layer._checked(X, reset=True)
-        table, labels = read_labelled(X, y, layer._declared(), executor)
+        table, labels = read_labelled(X, y, declared_schema(metric, X), executor)
         sample = draw_sample(table, labels, max_rows, seed, executor)
         n_test = max(round(test_size * len(sample)), 1)
         for learner in learners:

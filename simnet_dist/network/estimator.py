@@ -8,6 +8,7 @@ from sklearn.base import ClassifierMixin
 
 from simnet_dist.compute.seeds import resolve_seed
 from simnet_dist.errors import InputError
+from simnet_dist.gower.estimator import declared_schema
 from simnet_dist.ingest.tables import ingest_like
 from simnet_dist.linear import losses
 from simnet_dist.linear.heads import LinearHead
@@ -136,7 +137,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
         settings = self._settings()
         X = self._checked(X, reset=True)
         with self._executor() as executor:
-            table, labels = read_labelled(X, y, self._declared(), executor)
+            table, labels = read_labelled(X, y, declared_schema(self.metric, X), executor)
             check_row_limit(settings.head, int(labels.counts.sum()))
             labels, seed = labels.weighted(self.class_weight), resolve_seed(self.random_state)
             return self._fit(Training.prepare(table, labels, seed, executor))

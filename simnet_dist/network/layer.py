@@ -7,6 +7,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from simnet_dist.compute.seeds import resolve_seed
+from simnet_dist.gower.estimator import declared_schema
 from simnet_dist.gower.fitting import fit_table
 from simnet_dist.network.base import LayerEstimator
 from simnet_dist.network.labels import read_labelled
@@ -89,9 +90,9 @@ class SimilarityLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEs
         with self._executor() as executor:
             labels = None
             if settings.needs_labels or isinstance(y, str):
-                table, labels = read_labelled(X, y, self._declared(), executor)
+                table, labels = read_labelled(X, y, declared_schema(self.metric, X), executor)
             else:
-                table = fit_table(X, self._declared(), executor)
+                table = fit_table(X, declared_schema(self.metric, X), executor)
             seed = resolve_seed(self.random_state)
             self._fit_layer(Training.prepare(table, labels, seed, executor), settings)
         return self

@@ -98,7 +98,9 @@ class ForeignHead:
         if hasattr(self.classifier, "predict_proba"):
             scores = np.log(self.classifier.predict_proba(features).astype(float).clip(1e-300))
         elif hasattr(self.classifier, "decision_function"):
-            return self.classifier.decision_function(features).reshape(len(features), -1)
+            return (
+                self.classifier.decision_function(features).reshape(len(features), -1).astype(float)
+            )
         else:
             scores = np.eye(self.n_classes)[self.classifier.predict(features)]
         return np.diff(scores, axis=1) if self.n_classes == 2 else scores

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 from scipy.spatial.distance import pdist, squareform
 from sklearn.base import clone
 
@@ -25,6 +26,8 @@ _POOL_ROWS = {"spanning": 8_000, "random": 20_000, "pam_rows": 2_000}
 _MATRIX_POOL_ROWS = 4_000
 _TEXTBOOK_PAM_ROWS = 1_500
 _NOTHING_NEW = 1e-5
+_SHORTLIST = 128
+_GOOD_ENOUGH = 0.8  # of what the best row outside the shortlist may offer
 
 
 def pick_prototypes(
@@ -65,7 +68,8 @@ def _is_complete_enough(sample: Sample, similarity: Similarity) -> np.ndarray:
 
 
 def _distinct(values: np.ndarray) -> np.ndarray:
-    return np.sort(np.unique(np.nan_to_num(values, nan=np.inf), axis=0, return_index=True)[1])
+    """The first place of each different row."""
+    return np.array(sorted({values[i].tobytes(): i for i in reversed(range(len(values)))}.values()))
 
 
 def _spanning(pool: Sample, similarity: Similarity, count: int) -> np.ndarray:
@@ -81,18 +85,31 @@ def _spanning(pool: Sample, similarity: Similarity, count: int) -> np.ndarray:
     factors = np.zeros((count, len(rows)), np.float32)
     unexplained = np.ones(len(rows))
     chosen: list[int] = []
-    for step in range(count):
-        pivot = int(unexplained.argmax())
-        if unexplained[pivot] < _NOTHING_NEW:
-            break
-        column = towards_pool(rows[[pivot]])[0] - factors[:step, pivot] @ factors[:step]
+    while len(chosen) < count and unexplained.max() > _NOTHING_NEW:
+        known = factors[: len(chosen)]
+        # Pivots are found among a shortlist, so that the whole pool is visited once per batch.
+        short = np.argsort(-unexplained, kind="stable")[:_SHORTLIST]
+        among = Neurons(similarity, rows[short])(rows[short]) - known[:, short].T @ known[:, short]
+        np.fill_diagonal(among, unexplained[short])
+        least = max(_GOOD_ENOUGH * unexplained[short[-1]], _NOTHING_NEW / 2)
+        places, triangle = _pivots(among.astype(float), least, count - len(chosen))
+        batch = short[places]
+        columns = towards_pool(rows[batch]) - known[:, batch].T @ known
         # The bound holds by itself unless a user's function is no valid kernel.
         bound = np.sqrt(unexplained.clip(0))
-        factors[step] = np.clip(column / np.sqrt(unexplained[pivot]), -bound, bound)
-        unexplained -= factors[step] ** 2
-        unexplained[pivot] = 0
-        chosen.append(pivot)
+        added = np.clip(np.linalg.inv(triangle) @ columns, -bound, bound)
+        factors[len(chosen) : len(chosen) + len(batch)] = added
+        unexplained -= (added**2).sum(axis=0)
+        unexplained[batch] = 0
+        chosen += batch.tolist()
     return candidates[chosen]
+
+
+def _pivots(matrix: np.ndarray, least: float, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Cholesky's pivots above `least`, the largest first, and their lower triangular factor."""
+    factor, order, rank, _ = dpstrf(matrix, tol=least, lower=1)
+    kept = min(max(rank, 1), most)
+    return order[:kept] - 1, np.tril(factor[:kept, :kept])
 
 
 def _without_gaps(values: np.ndarray) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Choose a network's settings on validation folds of the learning sample.
 
 Weights and prototypes are learned anew inside each fold, so that the validation rows judge them
-too. Each combination of scaling and sharpness is one task, which refines its column weights
-and walks C for as long as the validation loss falls.
+too. An additive network and a sharp one are developed as two tasks. Each picks its scaling,
+then refines its column weights and walks C for as long as the validation loss falls.
 """
 
 import math
@@ -33,10 +33,13 @@ from simnet_dist.table.schema import Schema
 
 _N_FOLDS = 5
 _ENOUGH_VALIDATION_ROWS = 3_000
-_SHARPNESSES = (0.0, 0.25, 1.0)
+# Each starting sharpness, and those that are tried with its weights if it wins.
+_SHARPNESSES = {0.0: (0.2,), 1.0: (0.3, 3.0)}
 _MOST_EVIDENCE_STEPS = 4
 _FIRST_C, _C_STEP, _C_RANGE = 10.0, 3.0, (0.01, 1e5)
+_TOLERANCE = 4e-5
 _LEAST_GAIN = 2e-4  # in log loss
+_LEAST_EVIDENCE_GAIN = 0.002  # as a share of the log loss
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,12 +109,17 @@ def choose_design(
     starts = _starting_designs(schema, sample, settings)
     folds = deal_folds(sample.classes, _N_FOLDS, stream(seed, "folds"))
     if not settings.needs_validation or not sample.weights[folds >= 0].any():
-        return starts[0], []
+        return starts[0][0], []
     shared = replace(sample, values=executor.share(sample.values))  # type: ignore[arg-type]
     judge = _Judge(without_levels(schema), shared, folds, settings, n_rows, seed)
     chains = executor.map(judge.refine, starts, label="Tuning the network", unit="settings")
     tried = [design for chain in chains for design in chain]
     best = _simplest_of_the_best(sorted(tried, key=lambda design: design.evidence_steps))
+    if settings.sharpness == "auto":
+        variants = [replace(best, sharpness=value) for value in _SHARPNESSES[best.sharpness]]
+        sharpened = list(executor.map(partial(judge.retry, judge.guide), variants))
+        tried += sharpened
+        best = _simplest_of_the_best([best, *sharpened])
     if settings.n_prototypes == "auto":
         most = min(len(sample) * (_N_FOLDS - 1) // _N_FOLDS, DEFAULT_MOST_PROTOTYPES)
         counts = sorted({max(most >> halvings, 2) for halvings in range(7)})
@@ -127,14 +135,14 @@ def choose_design(
     return best, tried
 
 
-def _starting_designs(schema: Schema, sample: Sample, settings: Settings) -> list[Design]:
-    """In order of preference."""
-    scalings = ["rank", "given"] if settings.scaling == "auto" else [settings.scaling]
+def _starting_designs(schema: Schema, sample: Sample, settings: Settings) -> list[list[Design]]:
+    """For each sharpness, a design for each scaling; the simpler ones first."""
+    scalings = ["given", "rank"] if settings.scaling == "auto" else [settings.scaling]
     if len(scalings) > 1 and with_ranks(schema, sample.values) == schema:
         scalings = ["given"]
     sharpnesses = _SHARPNESSES if settings.sharpness == "auto" else [float(settings.sharpness)]
     C = _FIRST_C if settings.C == "auto" else float(settings.C)
-    return [Design(scaling, sharpness, C) for scaling in scalings for sharpness in sharpnesses]
+    return [[Design(scaling, sharpness, C) for scaling in scalings] for sharpness in sharpnesses]
 
 
 def _simplest_of_the_best(designs: list[Design]) -> Design:
@@ -176,38 +184,53 @@ class _Judge:
             self.settings.head if is_enough and self.settings.head in LINEAR_HEADS else "logistic"
         )
 
-    def refine(self, design: Design) -> list[Design]:
-        """The design, and its steps of evidence up to the first that gains nothing."""
+    def refine(self, starts: list[Design]) -> list[Design]:
+        """The starts, then steps of evidence from the best of them until one gains little."""
         splits = self._splits()
         mode = self.settings.column_weights if self.schema.similarity is None else "given"
-        steps = _MOST_EVIDENCE_STEPS if mode in ("auto", "evidence") else 0
-        factors: list[Any] = [None] * len(splits)
+        unlearned = [None] * len(splits)
         tried: list[Design] = []
-        for step in range(steps + 1):
-            folds = [
-                self._fold(replace(design, factors=own), self.guide, *split)
-                for own, split in zip(factors, splits, strict=True)
-            ]
-            design, heads = self._walk(replace(design, evidence_steps=step), self.guide, folds)
-            learned = np.exp(np.log([fold.layer.factors for fold in folds]).mean(axis=0))
-            tried.append(replace(design, factors=learned, fold_factors=factors))
-            if step == steps or (step and design.loss > tried[-2].loss - _LEAST_GAIN):
-                break
+        for start in starts:
+            C = tried[-1].C if tried else start.C
+            trial = self._try(replace(start, C=C, fold_factors=unlearned), self.guide, splits)
+            if not tried or trial[0].loss < tried[0].loss:
+                design, folds, heads = trial
+            tried.append(trial[0])
+            del trial
+        if mode not in ("auto", "evidence"):
+            return tried
+        for step in range(1, _MOST_EVIDENCE_STEPS + 1):
             factors = [_next_factors(f, h, design.C) for f, h in zip(folds, heads, strict=True)]
-        return tried[1:] if mode == "evidence" else tried
+            before, folds = design.loss, []
+            design = replace(design, evidence_steps=step, fold_factors=factors)
+            design, folds, heads = self._try(design, self.guide, splits)
+            tried.append(design)
+            if design.loss > before * (1 - _LEAST_EVIDENCE_GAIN) - _LEAST_GAIN:
+                break
+        return tried[len(starts) :] if mode == "evidence" else tried
 
     def retry(self, head: Any, design: Design) -> Design:
-        """A design that `refine` gave, with another head or number of prototypes."""
+        """A design that `refine` gave, with another head, sharpness or number of prototypes."""
+        return self._try(design, head, self._splits())[0]
+
+    def _try(
+        self, design: Design, head: Any, splits: list[tuple[Sample, Sample]]
+    ) -> tuple[Design, list[_Fold], list[Any]]:
+        """The design at its best C, with the geometric mean of the folds' column weights."""
         folds = [
             self._fold(replace(design, factors=own), head, *split)
-            for own, split in zip(design.fold_factors, self._splits(), strict=True)
+            for own, split in zip(design.fold_factors, splits, strict=True)
         ]
-        return self._walk(design, head, folds)[0]
+        design, heads = self._walk(design, head, folds)
+        factors = np.exp(np.log([fold.layer.factors for fold in folds]).mean(axis=0))
+        return replace(design, factors=factors), folds, heads
 
     def _splits(self) -> list[tuple[Sample, Sample]]:
         stored: Any = self.sample.values
         sample = replace(self.sample, values=stored.read(0, len(self.sample)))
-        needed = math.ceil(_ENOUGH_VALIDATION_ROWS * _N_FOLDS / len(sample))
+        # With more classes a fit costs more, and a row tells more.
+        enough = _ENOUGH_VALIDATION_ROWS / math.sqrt(sample.n_classes / 2)
+        needed = math.ceil(enough * _N_FOLDS / len(sample))
         used = range(min(needed, self.folds.max() + 1))
         return [(sample[self.folds != fold], sample[self.folds == fold]) for fold in used]
 
@@ -233,7 +256,9 @@ class _Judge:
 
 
 def _score(design: Design, folds: list[_Fold], starts: list[Any]) -> tuple[Design, list[Head]]:
-    heads = [f.readout.fit(design.C, start, 2e-5) for f, start in zip(folds, starts, strict=True)]
+    heads = [
+        f.readout.fit(design.C, start, _TOLERANCE) for f, start in zip(folds, starts, strict=True)
+    ]
     decisions = np.vstack([h.decide(f.held_features) for f, h in zip(folds, heads, strict=True)])
     classes = np.concatenate([fold.held.classes for fold in folds])
     row_weights = np.concatenate([fold.held.weights for fold in folds])

@@ -21,7 +21,12 @@ _PRIOR_DEGREES = 1.0  # a column that uses fewer degrees of freedom keeps its we
 
 
 def information_weights(schema: Schema, sample: Sample) -> np.ndarray:
-    """The root of each column's mutual information with the class, above a floor."""
+    """The root of each column's mutual information with the class, above a floor.
+
+    Classes count by the root of their size, or a column that marks a rare one would be lost.
+    """
+    sizes = np.bincount(sample.classes, sample.weights)
+    sample = replace(sample, weights=sample.weights / np.sqrt(sizes + 1e-300)[sample.classes])
     n_bins = int(np.clip(np.sqrt(len(sample) / sample.n_classes) / 3, 3, 12))
     roots = np.sqrt(
         [
@@ -112,5 +117,5 @@ def _information(bins: np.ndarray, sample: Sample) -> float:
     by_bin, by_class = joint.sum(axis=1), joint.sum(axis=0)
     raw = xlogy(joint, joint).sum() - xlogy(by_bin, by_bin).sum() - xlogy(by_class, by_class).sum()
     freedom = max(np.count_nonzero(by_bin) - 1, 0) * (np.count_nonzero(by_class) - 1)
-    bias = freedom / (2 * len(sample))
-    return float(max(raw - bias, 0) + np.sqrt(min(freedom, sample.n_classes)) / (2 * len(sample)))
+    unit = (sample.weights @ sample.weights) / (2 * sample.weights.sum() ** 2 + 1e-300)
+    return float(max(raw - freedom * unit, 0) + np.sqrt(min(freedom, sample.n_classes)) * unit)
