@@ -56,18 +56,19 @@ class OwnFunction:
         return cells[order[is_new]], which[: len(a)], which[len(a) :]
 
     def _distances(self, cells: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        from simnet_dist.table.decode import decode
+        from simnet_dist.table.decode import decode  # only these metrics need pandas on a worker
 
-        decoded: Any = decode(self.schema, cells)
-        is_present = np.ones(len(cells), bool)
-        if not self.takes_rows:
-            decoded, is_present = decoded.iloc[:, 0], ~np.isnan(cells[:, 0])
+        is_present = ~np.isnan(cells[:, 0]) | self.takes_rows
         wanted = np.flatnonzero(is_present[left] & is_present[right])
+        # Without the gaps, which would turn a column of integers or booleans into another dtype.
+        decoded: Any = decode(self.schema, cells[is_present])
+        decoded = decoded if self.takes_rows else decoded.iloc[:, 0]
+        places = np.cumsum(is_present) - 1
         distances = np.full(len(left), np.nan)
         for start in range(0, len(wanted), _PAIRS_PER_CALL):
             pairs = wanted[start : start + _PAIRS_PER_CALL]
             sides = (order(left[pairs], right[pairs]) for order in (np.minimum, np.maximum))
-            a, b = (decoded.take(rows).reset_index(drop=True) for rows in sides)
+            a, b = (decoded.take(places[rows]).reset_index(drop=True) for rows in sides)
             distances[pairs] = 1 - self._call(a, b)
         return distances
 

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.estimator import Estimator
+from simnet_dist.gower.declaring import inputs_only, overridden, read_schema_file
 from simnet_dist.gower.fitting import fit_table
 from simnet_dist.gower.metric import GowerMetric
 from simnet_dist.gower.neighbors import NeighborSearch
@@ -23,9 +24,8 @@ from simnet_dist.ingest.tables import ingest_like
 from simnet_dist.store import files
 from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.store.table import Table
-from simnet_dist.table import schema_file
 from simnet_dist.table.functions import resolve_function
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.schema import Schema
 
 Function = Callable[..., Any] | str
 
@@ -285,11 +285,15 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 def declared_schema(metric: Gower | None, X: Any = None) -> Schema:
     """What a Gower's parameters declare, for any estimator to fit on its own rows.
 
-    A schema file may name a target. It stays out of the distance if `X` has it.
+    A schema file's target stays out of the distance, and `X` need not have it.
     """
     if metric is None:
         return Schema()
-    schema = Schema() if metric.schema is None else _read_schema(metric.schema, X)
+    schema = Schema()
+    if metric.schema is not None:
+        names = getattr(X, "column_names", getattr(X, "columns", None))
+        names = None if names is None else {str(name).strip() for name in names}
+        schema = inputs_only(read_schema_file(metric.schema), names)
     by_field = {field: _by_column(name, getattr(metric, name)) for name, field in _FIELDS.items()}
     similarity: Any = metric.similarity
     if isinstance(similarity, Mapping):
@@ -300,16 +304,9 @@ def declared_schema(metric: Gower | None, X: Any = None) -> Schema:
                 f"A similarity is a function or its import name, not {quote(function)}."
             )
         resolve_function(function)
-    columns = {column.name: column for column in schema.columns}
-    for field, values in by_field.items():
-        for name, value in values.items():
-            column = columns.get(name, Column(name))
-            if field in ("type", "scale") and value != getattr(column, field):
-                column = replace(column, range=None)  # the file's range was for another treatment
-            columns[name] = replace(column, **{field: value})
     return replace(
         schema,
-        columns=tuple(columns.values()),
+        columns=tuple(overridden(schema.columns, by_field).values()),
         balance_weights=bool(metric.balance_weights) or schema.balance_weights,
         similarity=similarity or schema.similarity,
     )
@@ -321,16 +318,6 @@ def _by_column(parameter: str, values: Any) -> dict[str, Any]:
             f"{parameter} must be a dictionary keyed by column name, not {quote(values)}."
         )
     return {} if values is None else {str(name).strip(): value for name, value in values.items()}
-
-
-def _read_schema(location: str | os.PathLike[str], X: Any) -> Schema:
-    url = files.absolute(location)
-    if not files.is_file(url):
-        raise InputError(f"The schema file {url} does not exist. simnet inspect --out writes one.")
-    schema = schema_file.from_toml(files.read_bytes(url), url)
-    names = map(str, getattr(X, "column_names", getattr(X, "columns", ())))
-    has_target = isinstance(X, str | os.PathLike) or (schema.target and schema.target.name in names)
-    return schema if has_target else replace(schema, target=None)
 
 
 def _is_positions(rows: Any) -> bool:

@@ -16,7 +16,7 @@ from simnet_dist.table.schema import Column, Schema
 
 _CODED_TYPES = ("categorical", "binary")
 # With so many units to a column, rounding moves no distance by more than 1e-6.
-_FEWEST_UNITS = 2**20
+_FEWEST_UNITS = 1_500_000
 # So short a range makes any two different values a full mismatch.
 _CONSTANT_SPAN = 1e-150
 _MOST_BYTES = 255 * LANES  # matches are counted in a byte
@@ -181,7 +181,7 @@ def _whole_units(weights: np.ndarray, is_graded: np.ndarray) -> tuple[np.ndarray
     def scaled(largest: float, total: float) -> np.ndarray:
         return relative * 2.0 ** math.floor(math.log2(min(largest, total / relative.sum())))
 
-    exact = scaled(2**28, 2**31 - 2**16)
+    exact = scaled(2**29, 2**31 - 2**16)
     is_rounded = is_used & (is_graded | (exact != np.rint(exact)))
     if (exact[is_rounded] >= _FEWEST_UNITS).all():
         return np.rint(exact), np.dtype(np.int32)

@@ -122,7 +122,7 @@ def _compute_tile(packed: PackedRows, rows: np.ndarray, tile: np.ndarray) -> Non
 @kernel()
 def _round(distances: np.ndarray, steps: int, out: np.ndarray) -> None:
     for i in range(len(distances)):
-        scaled = np.float64(distances[i]) * steps + 0.5
+        scaled = np.rint(np.float64(distances[i]) * steps)
         out[i] = np.int32(scaled if scaled < steps + 1.0 else steps + 1.0)  # NaN fails the test
 
 

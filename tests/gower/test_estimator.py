@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -42,6 +45,13 @@ def test_a_schema_file_declares_and_parameters_override(tmp_path):
     assert_close(
         Gower(schema=path, ranges={"age": (0, 20)}).fit_transform(PEOPLE)[0], [0, 0.5, 1, 1]
     )
+
+
+def test_a_runs_schema_fits_a_table_without_its_id(tmp_path):
+    path = tmp_path / "schema.toml"
+    path.write_text('id = "key"\n[columns.key]\ntype = "ignore"\n')
+    with_id = PEOPLE.assign(key=[4, 9, 1, 7])
+    assert_same_bits(*(Gower(schema=path).fit_transform(table) for table in (PEOPLE, with_id)))
 
 
 @pytest.mark.parametrize(
@@ -147,3 +157,11 @@ def test_on_dask(client, tmp_path):
     assert_same_bits(remote.transform(frame[:50]), local.transform(frame[:50]))
     np.testing.assert_array_equal(remote.kneighbors(), local.kneighbors())
     assert not list(tmp_path.iterdir())
+
+
+def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "distances.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)), names)
+    assert names["rows"][:, 0].tolist() == [1, 0, 3, 2]

@@ -68,7 +68,10 @@ def test_rounded_matrices_decode_within_the_bound(job, expected, dtype, bound):
     by_xarray = xr.open_zarr(job.url("matrix.zarr"), consolidated=False, chunks=None)["distance"]
     for decoded in (stored(job), by_xarray.values):
         np.testing.assert_allclose(decoded, expected, rtol=0, atol=bound + 1e-7)
-    assert (stored(job)[expected == 1] == 1).all()
+    steps = round(0.5 / bound)  # the medoid search rounds computed distances in just this way
+    assert_same_bits(
+        stored(job), np.rint(expected.astype(float) * steps).astype(np.float32) / steps
+    )
     pick = np.array([5, 0]), np.array([70, 3, 3])
     picked = StoredMatrix.open(job.url("matrix.zarr")).read(slice(64, 128), ALL, pick)
     assert_same_bits(picked, stored(job)[64:128][np.ix_(*pick)])

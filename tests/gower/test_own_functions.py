@@ -26,6 +26,13 @@ def test_a_row_function_replaces_the_mean():
         gower.explain(0, 1)
 
 
+def test_a_columns_dtype_does_not_depend_on_its_gaps():
+    frame = pd.DataFrame({"on": [True, False, None], "empty": np.nan})
+    functions = {"on": lambda a, b: ~(a ^ b), "empty": lambda a, b: a * 0}
+    gower = Gower(similarity=functions, types={"empty": "numeric"})
+    assert_close(gower.fit_transform(frame)[0], [0, 1, np.nan])
+
+
 def test_nan_skips_the_column():
     gower = Gower(similarity={"word": lambda a, b: np.where(a == b, 1, np.nan)})
     assert_close(gower.fit_transform(FRUIT)[0], [0, 0.25, 1, 0.5])
