@@ -121,19 +121,23 @@ class DaskExecutor(Executor):
         try:
             while not futures.wait([fetch], _POLL_SECONDS).done:
                 self._wait_for_workers(1)
-            self._unfinished.discard(future)
-            return fetch.result()
-        except KilledWorker as error:
-            raise ClusterError(
-                "Several workers died on the same task, most often for lack of memory. Give each "
-                f"more, and say how much with --memory. {_RESUME}"
-            ) from error
-        except (OSError, futures.CancelledError) as error:
-            if future.status == "error":  # the task's own exception
-                raise
-            raise self._lost() from error
         finally:
             fetch.cancel()
+        self._unfinished.discard(future)
+        if future.status == "error":
+            raise self._failure(future)
+        if fetch.cancelled() or isinstance(fetch.exception(), OSError | futures.CancelledError):
+            raise self._lost()
+        return fetch.result()
+
+    def _failure(self, future: Any) -> BaseException:
+        error = future.exception()
+        if isinstance(error, KilledWorker):
+            return ClusterError(
+                "Several workers died on the same task, most often for lack of memory. Give each "
+                f"more, and say how much with --memory. {_RESUME}"
+            )
+        return error.with_traceback(future.traceback())
 
     def _cancel(self, futures: list[Any]) -> None:
         self._unfinished.difference_update(futures)
@@ -150,10 +154,10 @@ class DaskExecutor(Executor):
             raise self._lost()
         return asyncio.run_coroutine_threadsafe(answer(), self.client.loop.asyncio_loop)
 
-    def _ask(self, request: Callable[[], Awaitable[Any]], seconds: float | None = None) -> Any:
+    def _ask(self, request: Callable[[], Awaitable[Any]], seconds: float = _LONGEST_SILENCE) -> Any:
         reply = self._start(request)
         try:
-            return reply.result(seconds or min(self._timeout, _LONGEST_SILENCE))
+            return reply.result(seconds)
         except Exception as error:
             raise self._lost() from error
         finally:

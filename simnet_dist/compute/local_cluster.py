@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec
 from multiprocessing import resource_tracker
-from typing import Any
 
 import dask.config
 from dask.system import CPU_COUNT
@@ -19,6 +18,7 @@ from simnet_dist.compute.cluster import connected, scale
 from simnet_dist.errors import ClusterError
 
 _PLANNED_MEMORY = 2**30
+_CLOSE_SECONDS = 20
 _SETTINGS = {
     # Workers hold no data that could be spilled, so a paused one would never resume.
     "distributed.worker.memory.target": False,
@@ -45,7 +45,8 @@ def local_cluster(workers: int | None, memory: int | None) -> Iterator[Client]:
     count = workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // (memory or _PLANNED_MEMORY) - 1))
     with dask.config.set(_SETTINGS), _main_module_hidden(), ExitStack() as stack:
         with _ctrl_c_held_back():
-            cluster = stack.enter_context(_empty_cluster(memory))
+            cluster = _empty_cluster(memory)
+            stack.callback(_close, cluster)
         try:
             scale(cluster, count)
         except Exception as error:
@@ -69,14 +70,17 @@ def _empty_cluster(memory: int | None) -> LocalCluster:
     )
 
 
+def _close(cluster: LocalCluster) -> None:
+    with suppress(TimeoutError):  # the workers end with this process in any case
+        cluster.close(timeout=_CLOSE_SECONDS)
+
+
 class _PromptNanny(Nanny):
     """Stops its worker at once. Dask would wait for a cancelled task to finish."""
 
-    async def kill(self, *args: Any, **kwargs: Any) -> None:
-        if self.process and self.process.process:
-            with suppress(ValueError, AssertionError):  # it has ended, or has not begun
-                await self.process.process.kill()
-        await super().kill(*args, **kwargs)
+    async def kill(self, timeout: float = 5, reason: str = "nanny-kill") -> None:
+        if self.process is not None:
+            await self.process.kill(timeout=timeout, reason=reason, executor_wait=False)
 
 
 @contextmanager
