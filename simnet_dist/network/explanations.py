@@ -1,6 +1,7 @@
 """Why a row got its label: the prototypes that pushed most for it and against it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -14,14 +15,18 @@ from simnet_dist.store.output import free_name
 _AGREEMENT = 0.1  # two cells agree up to this distance
 _MOST_NAMED_COLUMNS = 8
 _CELLS_AT_ONCE = 2**20
+_CLEARANCE = 1e-3  # from a singular matrix
 _ROLES = {"for": 1, "against": -1}
 
 
 @dataclass(frozen=True, eq=False)
 class Explainer:
-    """A contribution is a prototype's coefficient times how unusual the row's similarity to it is.
+    """Splits a decision value exactly into an intercept and one contribution per prototype.
 
-    The intercept is thus the decision value of a row with the usual similarities.
+    Coefficient times similarity would do so too, but prototypes overlap, so those terms are huge,
+    cancel, and are led by the same few for every row. The terms here are those of the same model
+    on centred and whitened similarities. Symmetric (Löwdin) whitening removes the overlap while
+    changing each prototype's feature least, so the large terms are those of nearby prototypes.
     """
 
     neurons: Neurons
@@ -51,7 +56,7 @@ class Explainer:
         taken = [*lines, *known, *self.prototypes]
         clashes = {n: free_name(n, taken) for n in self.prototypes if n in (*lines, *known)}
         cells = self.prototypes.rename(columns=clashes).reset_index(drop=True)
-        about = pd.concat([pd.DataFrame(known), cells], axis=1).convert_dtypes(convert_string=False)
+        about = pd.concat([pd.DataFrame(known), cells], axis=1).convert_dtypes()
         shown = about.reindex(neurons).reset_index(drop=True)
         return pd.concat([lines.drop(columns="rank"), shown], axis=1)
 
@@ -81,6 +86,14 @@ class Explainer:
                 columns |= {f"{role}_{rank + 1}_{name}": part for name, part in parts.items()}
         return columns
 
+    @cached_property
+    def _roots(self) -> tuple[np.ndarray, np.ndarray]:
+        """The square root of the prototypes' own similarity matrix, and its inverse."""
+        kernel = self.neurons(self.neurons.prototypes).astype(float)
+        sizes, axes = np.linalg.eigh(kernel)
+        roots = np.sqrt(np.abs(sizes) + _CLEARANCE * max(1 - kernel.mean(), 0.01))
+        return (axes * roots) @ axes.T, (axes / roots) @ axes.T
+
     def _lines(self, values: np.ndarray, top: int, first_row: int) -> pd.DataFrame:
         features = self.neurons(values)
         decisions = self.head.decide(features)
@@ -90,7 +103,9 @@ class Explainer:
             coefficients, intercepts, decisions = (
                 np.hstack([-part, part]) for part in (coefficients, intercepts, decisions)
             )
-        pushes = (features - self.usual) * coefficients.T[predicted]
+        baselines = intercepts + self.usual @ coefficients
+        root, inverse_root = self._roots
+        pushes = ((features - self.usual) @ inverse_root) * (root @ coefficients).T[predicted]
         others = pushes.sum(axis=1)
         parts = []
         for role, sign in _ROLES.items():
@@ -102,8 +117,7 @@ class Explainer:
             found = {"contribution": pushes[rows, neurons], "similarity": features[rows, neurons]}
             found |= {"agrees": agrees, "differs": differs, "neuron": neurons, "rank": ranks}
             parts.append(pd.DataFrame({"row": rows, "role": role, **found}))
-        baselines = (intercepts + self.usual @ coefficients)[predicted]
-        for role, amounts in (("others", others), ("intercept", baselines)):
+        for role, amounts in (("others", others), ("intercept", baselines[predicted])):
             rest = {"role": role, "contribution": amounts, "neuron": -1, "rank": 0}
             parts.append(pd.DataFrame({"row": np.arange(len(values)), **rest}))
         lines = pd.concat(parts).sort_values("row", kind="stable")

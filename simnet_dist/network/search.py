@@ -150,7 +150,7 @@ def _simplest_of_the_best(designs: list[Design]) -> Design:
     best = min(designs, key=lambda design: design.loss)
 
     def is_as_good(design: Design) -> bool:
-        assert design.row_losses is not None and best.row_losses is not None
+        assert design.row_losses is not None
         excess = design.row_losses - best.row_losses
         return bool(excess.mean() <= excess.std() / math.sqrt(len(excess)) / 2)
 

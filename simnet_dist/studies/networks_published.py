@@ -53,6 +53,8 @@ INTRA_CLASS_NOTE = (
 )
 ERROR_NOTES = {
     "raw": (
+        "LDA differs by one row on Pima: as in scikit-learn, its scatter is divided by the number "
+        "of rows, and in R by two fewer. "
         "The rows behind the paper's Horse Colic-24 are uncertain. The SVM's width comes from "
         "random pairs. Audiology's learning rows are separable, so unpenalised Multinom has no "
         "optimum and its error depends on where the solver stops."

@@ -58,3 +58,17 @@ def test_curves_add_up_to_the_decision_of_complete_rows():
     assert np.ptp(network.decision_function(rows) - summed) < 1e-4
     assert curves["ward"]["mid"].idxmax() == "west"
     assert curves["dose"]["mid"].iloc[-1] > curves["dose"]["mid"].iloc[0] + 3
+
+
+def test_the_largest_contributions_are_modest_and_come_from_nearby_prototypes():
+    (X, y), (new, _) = patients(200), patients(30, seed=1, gaps=0)
+    lines = (
+        Network(random_state=0, n_jobs=1, **UNTUNED)
+        .fit(X, y)
+        .explain(new, None)
+        .dropna(subset="prototype")
+    )
+    lines["nearness"] = lines.groupby("row")["similarity"].rank(pct=True)
+    leading = lines[lines["role"] == "for"].groupby("row").first()
+    assert leading["nearness"].median() > 0.9
+    assert leading["contribution"].median() < leading["decision"].median()

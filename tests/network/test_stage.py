@@ -59,7 +59,8 @@ def test_metrics_hold_what_the_report_shows(trained):
     assert {curve["column"] for curve in found["curves"]} >= {"dose", "seen"}
     assert found["similarities"]["mean_within"] > found["similarities"]["mean_between"]
     assert len(found["comparison"]) == 12
-    assert max(line["error"] for line in found["comparison"]) < 0.45
+    errors = [line["error"] for line in found["comparison"]]
+    assert max(errors) < 1 - found["baselines"]["majority"]["accuracy"]
     assert len(found["explanations"]) == 4
     for shown in found["explanations"]:
         pushes = sum(prototype["contribution"] for prototype in shown["prototypes"])
