@@ -185,9 +185,8 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         X = None if X is None else self._checked(X, reset=False)
         with self._executor() as executor:
             rows = None if X is None else ingest_like(X, self.schema_, executor)
-            search = NeighborSearch(
-                self._metric(rows), MemoryArray(self._values), n_neighbors, rows and rows.values
-            )
+            fitted = Table.in_memory(self.schema_, values=self._values)
+            search = NeighborSearch.of(fitted, n_neighbors, rows)
             shape = (search.n_queries, n_neighbors)
             distances, indices = np.empty(shape, np.float32), np.empty(shape, np.int64)
             for strip, *found in search.run(search.strips(executor.task_memory), executor):
@@ -254,9 +253,6 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         table = ingest_like(self._checked(rows, reset=False), schema, executor)
         return table.values.read(0, table.n_rows), table.schema
 
-    def _metric(self, rows: Table | None) -> GowerMetric:
-        return GowerMetric(self.schema_, rows and rows.schema)
-
     def _matrix(self, rows: Table, executor: Executor) -> np.ndarray:
         n_bytes = 4 * rows.n_rows * self.n_samples_fit_
         if n_bytes > psutil.virtual_memory().total:
@@ -265,7 +261,8 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 f"{files.format_bytes(n_bytes)}, more than this machine's memory. Use kneighbors "
                 "or KMedoids, which need no matrix, or store it with simnet matrix."
             )
-        return dense_matrix(self._metric(rows), rows.values, MemoryArray(self._values), executor)
+        metric = GowerMetric(self.schema_, rows.schema)
+        return dense_matrix(metric, rows.values, MemoryArray(self._values), executor)
 
     def _state(self) -> dict[str, Any]:
         return {"schema": self.schema_, "values": self._values}

@@ -11,9 +11,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+# Callers leave out the first parameter, which numba's own annotation does not say.
+intrinsic: Any = extending.intrinsic
 
 LANES = 64
 _INDEX = ir.IntType(32)
@@ -192,8 +195,8 @@ def widen(_: Any, counts: Any, like: Any) -> Any:
         quads = builder.bitcast(args[0], ir.VectorType(_INDEX, LANES // 4))
         shifts = (0, 8, 16, 24)  # little-endian, like every platform that numba supports
         parts = [builder.and_(builder.lshr(quads, quads.type(s)), quads.type(255)) for s in shifts]
-        halves = [_shuffle(builder, *parts[i : i + 2], range(LANES // 2)) for i in (0, 2)]
-        whole = _shuffle(builder, *halves, range(LANES))
+        halves = [_shuffle(builder, parts[i], parts[i + 1], range(LANES // 2)) for i in (0, 2)]
+        whole = _shuffle(builder, halves[0], halves[1], range(LANES))
         return builder.zext(whole, context.get_value_type(signature.return_type))
 
     return Lanes(like.dtype)(counts, like), emit

@@ -80,7 +80,7 @@ class Layout:
             for slot, axis in self.bent:
                 straight[:, slot] = axis.coordinates(values[:, slot])
             values = straight
-        rows = np.require(values, np.float64, "CAE").view()
+        rows = np.require(values, np.float64, ["C", "A", "E"]).view()
         rows.flags.writeable = False
         return rows
 

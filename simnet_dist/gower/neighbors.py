@@ -13,6 +13,7 @@ from simnet_dist.errors import InputError
 from simnet_dist.gower.metric import GowerMetric
 from simnet_dist.gower.packed import new_keys, split_keys
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
+from simnet_dist.store.table import Table
 
 # A task's keys, and the copies made as they are sent, merged and written out.
 _BYTES_PER_NEIGHBOR = 256
@@ -28,8 +29,12 @@ class NeighborSearch:
     k: int
     queries: RowArray | None = None
 
-    def __post_init__(self) -> None:
-        check_neighbor_count(self.k, self.values.shape[0], is_own=self.queries is None)
+    @classmethod
+    def of(cls, table: Table, k: int, query: Table | None = None) -> "NeighborSearch":
+        _check_count(k, table.n_rows, is_own=query is None)
+        if query is None:
+            return cls(GowerMetric(table.schema), table.values, k)
+        return cls(GowerMetric(table.schema, query.schema), table.values, k, query.values)
 
     @property
     def n_queries(self) -> int:
@@ -38,7 +43,7 @@ class NeighborSearch:
     def strips(self, task_memory: int) -> list[slice]:
         """The runs of query rows that are searched together."""
         fitting = max(1, task_memory // (_BYTES_PER_NEIGHBOR * self.k))
-        return spans(self.n_queries, min(BLOCK_ROWS, 1 << fitting.bit_length() - 1))
+        return spans(self.n_queries, min(BLOCK_ROWS, 2 ** (fitting.bit_length() - 1)))
 
     def run(
         self, strips: list[slice], executor: Executor
@@ -72,7 +77,7 @@ class NeighborSearch:
         next(found, None)  # lets the executor report that all is done
 
 
-def check_neighbor_count(k: object, n_rows: int, *, is_own: bool) -> None:
+def _check_count(k: object, n_rows: int, *, is_own: bool) -> None:
     if not isinstance(k, int | np.integer) or isinstance(k, bool) or k < 1:
         raise InputError(f"The number of neighbours must be an integer from 1 up, not {k!r}.")
     if k > n_rows - is_own:

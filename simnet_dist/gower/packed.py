@@ -11,7 +11,7 @@ from simnet_dist.gower.layout import Layout
 
 _ROWS_PER_SWEEP = 32
 _PANEL_BYTES = 20_000  # of packed rows that stay in the first-level cache during a sweep
-_CELLS_ADDED_AT_ONCE = 2**20
+_CELLS_ADDED_AT_ONCE = 2**18
 _NOT_OWN = -(2**62)
 _NO_CELLS = (np.empty(0, np.float32), 0)
 _NO_KEYS = (np.empty((0, 0), np.int64), 0, 0)

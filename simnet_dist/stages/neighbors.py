@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
-from simnet_dist.gower.metric import GowerMetric
+from simnet_dist.errors import DamagedDataError
 from simnet_dist.gower.neighbors import NeighborSearch
 from simnet_dist.ingest.sampling import gather
 from simnet_dist.stages.job import Job, Metrics
@@ -32,8 +32,7 @@ def find_neighbors(job: Job, options: NeighborOptions, query: Table | None = Non
     `mean_distance`, and `nearest_histogram`: counts in 50 equal bins from 0 to 1.
     """
     table = job.table
-    metric = GowerMetric(table.schema, query and query.schema)
-    search = NeighborSearch(metric, table.values, options.k, query and query.values)
+    search = NeighborSearch.of(table, options.k, query)
     strips = search.strips(job.executor.task_memory)
     folder = files.join(job.work_url, "strips")
     finished = set(files.list_names(folder))
@@ -94,8 +93,14 @@ def _name(strip: slice) -> str:
 
 def _read(folder: str, strips: list[slice]) -> Iterator[pa.Table]:
     for strip in strips:
-        with files.reading(files.join(folder, _name(strip))) as file:
-            yield pq.ParquetFile(file).read(use_threads=False)
+        url = files.join(folder, _name(strip))
+        content = pa.BufferReader(files.read_bytes(url))
+        try:
+            pairs = pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
+        except (OSError, pa.ArrowException) as error:
+            files.remove(url)
+            raise DamagedDataError(f"{url} was damaged. Run the same command again.") from error
+        yield pairs
 
 
 def _long_form(strip: slice, distances: np.ndarray, indices: np.ndarray) -> dict[str, Any]:

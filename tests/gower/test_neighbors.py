@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from simnet_dist import Gower, InputError, SimnetWarning, progress
+from simnet_dist.errors import DamagedDataError
 from simnet_dist.ingest.tables import ingest_like
 from simnet_dist.stages.neighbors import find_neighbors
 from simnet_dist.stages.options.neighbors import NeighborOptions
@@ -91,6 +94,9 @@ def test_an_interrupted_search_keeps_its_finished_strips(job):
     with progress.listening(interrupt), pytest.raises(KeyboardInterrupt):
         find_neighbors(job, options)
     with progress.listening(events.append):
+        Path(job.work_url, "strips", "0-128.parquet").write_bytes(b"PAR1")
+        with pytest.raises(DamagedDataError):
+            find_neighbors(job, options)
         resumed = find_neighbors(job, options), pd.read_parquet(job.url("neighbors.parquet"))
         assert events[0].total == (300 - 256) * 300
         assert find_neighbors(job, options) == resumed[0]
