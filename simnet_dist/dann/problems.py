@@ -80,7 +80,7 @@ def prepare(
 
 
 def _calls_functions(schema: Schema) -> bool:
-    return any(owner.similarity for owner in (schema, *schema.inputs))
+    return bool(schema.similarity) or any(column.similarity for column in schema.inputs)
 
 
 def _check(table: Table, kernels: Sequence[KernelChoice], n_classes: int) -> None:

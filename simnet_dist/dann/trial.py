@@ -107,7 +107,7 @@ class Trial:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        parts = {
+        parts: dict[str, Any] = {
             "setting": Setting(**state["setting"]),
             "network": state["network"] and Network.from_state(state["network"]),
             "svm": state["svm"] and LinearSVM(**state["svm"]),

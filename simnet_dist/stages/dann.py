@@ -27,11 +27,12 @@ from simnet_dist.store import files, output
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.store.table import Table
 
-_SMALL_GRID: dict[str, Any] = {"hidden": "auto", "restarts": 2, "max_strips": 20}
-_FULL_GRID: dict[str, Any] = {"hidden": "grow", "restarts": 8, "max_strips": 120}
-_SHARED_SETTINGS = {
-    *("training", "sampling", "penalty", "solver", "class_weight", "dpca_components", "dpca_pairs")
+# Unweighted, the SVM may predict only the commonest class of a noisy target, and all trials tie.
+_GRIDS: dict[str, dict[str, Any]] = {
+    "small": {"hidden": "auto", "restarts": 2, "max_strips": 20, "class_weight": "balanced"},
+    "full": {"hidden": "grow", "restarts": 8, "max_strips": 120, "class_weight": "none"},
 }
+_SHARED_SETTINGS = {"training", "sampling", "penalty", "solver", "dpca_components", "dpca_pairs"}
 _MOST_LISTED_FAILURES = 20
 _MOST_CONFUSION_CLASSES = 50
 _DISTANCE_CHECK_ROWS = 1000
@@ -81,13 +82,13 @@ def check_embedding(table: Table, options: DannOptions, n_rows: int) -> None:
 
 def _plan(options: DannOptions, table: Table, n_rows: int, seed: int) -> tuple[DANN, Plan]:
     """An estimator with the shared settings, and its plan widened to the whole grid."""
-    is_full = options.grid == "full"
-    grid = (_FULL_GRID if is_full else _SMALL_GRID) | options.model_dump(exclude_none=True)
+    grid = _GRIDS[options.grid] | options.model_dump(exclude_none=True)
     estimator = DANN(
         n_prototypes=options.prototypes,
         n_hidden=grid["hidden"],
         n_restarts=grid["restarts"],
         max_strips=grid["max_strips"],
+        class_weight="balanced" if grid["class_weight"] == "balanced" else None,
         random_state=seed,
         **options.model_dump(include=_SHARED_SETTINGS),
     )
@@ -96,7 +97,7 @@ def _plan(options: DannOptions, table: Table, n_rows: int, seed: int) -> tuple[D
         raise InputError("A matrix of targets needs the kernel 'precomputed'.")
     matrix = open_targets(options.targets, n_rows) if "precomputed" in names else None
     kernels = [KernelChoice(n, options.dpca_components, options.dpca_pairs, matrix) for n in names]
-    sizes = options.components or _default_components(is_full, count_classes(table))
+    sizes = options.components or _default_components(options.grid, count_classes(table))
     return estimator, replace(estimator._plan(), kernels=kernels, components=sizes)
 
 
@@ -110,8 +111,8 @@ def _default_kernels(options: DannOptions, table: Table) -> list[str]:
     return list(ARTICLE_KERNELS) if options.grid == "full" else ["class", "dpca"]
 
 
-def _default_components(is_full: bool, n_classes: int) -> tuple[int | str, ...]:
-    if is_full:
+def _default_components(grid: str, n_classes: int) -> tuple[int | str, ...]:
+    if grid == "full":
         return ("article", "auto", 5)
     return (2, 5, "auto") if n_classes else (2, "auto")
 

@@ -106,3 +106,11 @@ def test_refusals(table):
     assert "needs none" in refusal(*arguments(table, "--kernel", "class"))
     np.save(table.with_name("m.npy"), np.zeros((3, 3)))
     assert "needs shape (500, 500)" in refusal(*arguments(table, settings="targets = 'm.npy'"))
+
+
+def test_a_rare_noisy_class_is_still_predicted(table):
+    frame = mixed(2000)[0].assign(key=range(2000))
+    chances = np.where(frame["colour"] == "red", 0.35, 0.05)
+    frame.assign(label=np.random.default_rng(1).random(2000) < chances).to_csv(table, index=False)
+    metrics, _ = embed(table, "--target", "label", "--kernel", "class", "--components", 2)
+    assert metrics["held_out"]["mean_balanced_accuracy"] > 0.62

@@ -42,7 +42,7 @@ class DannOptions(Options):
     solver: Literal["newton", "liblinear"] = Field(
         "newton", description="Solver of the linear SVM's C sweep."
     )
-    class_weight: Literal["balanced"] | None = Field(
+    class_weight: Literal["balanced", "none"] | None = Field(
         None, description="balanced gives every class the same weight in the linear SVM."
     )
     dpca_components: PositiveInt = Field(10, description="Principal axes of the dpca kernel.")
