@@ -18,7 +18,13 @@ from simnet_dist.errors import ClusterError, InputError, import_extra, quote
 _CONNECT_SECONDS = 15
 _CLOSE_SECONDS = 5
 _SLURM_MEMORY = 2 * 2**30
-_NOISY_LOGGERS = ("distributed", "dask_jobqueue", "tornado.application", "asyncio")
+_NOISY_LOGGERS = (
+    "distributed",
+    "distributed.client",
+    "dask_jobqueue",
+    "tornado.application",
+    "asyncio",
+)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import math
+import os
 import pickle
 import tempfile
 import time
@@ -136,6 +137,11 @@ class DaskExecutor(Executor):
             return ClusterError(
                 "Several workers died on the same task, most often for lack of memory. Give each "
                 f"more, and say how much with --memory. {_RESUME}"
+            )
+        if isinstance(error, FileNotFoundError) and os.path.isfile(error.filename or ""):
+            return ClusterError(
+                f"A worker cannot see {error.filename}, which this machine has. Put the input on "
+                "a shared file system or an object store."
             )
         return error.with_traceback(future.traceback())
 

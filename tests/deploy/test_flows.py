@@ -1,0 +1,94 @@
+"""`simnet run` and `simnet reproduce` as flows on a real Prefect server."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+import s3fs
+
+from tests.deploy.support import (
+    SIMNET,
+    assert_no_credentials,
+    free_port,
+    is_alive,
+    results,
+    wait_for,
+)
+
+pytestmark = pytest.mark.deploy
+
+STAGES = {"ingest", "split", "matrix", "clusters", "network", "dann", "report"}
+
+
+def newest_run(api):
+    return api.find(
+        "flow_runs",
+        sort="START_TIME_DESC",
+        limit=1,
+        flow_runs={"deployment_id": {"is_null_": True}},
+    )[0]
+
+
+def test_each_stage_is_a_task_and_an_outage_is_ridden_out(
+    prefect_server, store, start, settings, undisturbed, tmp_path
+):
+    arguments = ("run", store.table, "--config", settings, "--out", "s3://bucket/flow")
+    driver = start(*SIMNET, *arguments, "--workers", 2, env=prefect_server.env)
+    driver.wait_for_text("Stage: network")
+    with store.outage():
+        driver.wait_for_text("stage failed; trying again")
+    output = driver.finish()
+    s3fs.S3FileSystem().get("s3://bucket/flow", str(tmp_path / "run"), recursive=True)
+    assert results(tmp_path / "run") == undisturbed
+    assert "Flow run" not in output
+
+    run = newest_run(prefect_server)
+    assert run["state_type"] == "COMPLETED"
+    assert run["parameters"]["settings"]["table"] == store.table
+    tasks = prefect_server.tasks_of(run, len(STAGES))
+    assert set(tasks) == STAGES
+    assert tasks["ingest"]["run_count"] == 1 < max(task["run_count"] for task in tasks.values())
+    artifacts = prefect_server.of_run("artifacts", run)
+    bars = {a["description"]: a["data"] for a in artifacts if a["type"] == "progress"}
+    assert bars == dict.fromkeys(STAGES, 100)
+    (summary,) = (a for a in artifacts if a["key"] == "simnet-run-summary")
+    assert "clusters" in summary["data"]
+    logs = prefect_server.of_run("logs", run)
+    assert "Stage: clusters" in {log["message"] for log in logs}
+    assert_no_credentials(output, json.dumps([run, tasks, artifacts, logs]))
+
+
+def test_bad_input_is_one_message_and_is_not_retried(prefect_server, start, tmp_path):
+    driver = start(
+        *SIMNET, "reproduce", "networks", "--data", "absent", "--out", "out", env=prefect_server.env
+    )
+    (message,) = driver.finish(2).splitlines()
+    assert "absent does not exist" in message
+    run = newest_run(prefect_server)
+    assert run["state_type"] == "FAILED"
+    assert prefect_server.tasks_of(run, 1)["networks"]["run_count"] == 1
+
+
+def test_an_api_that_is_down_is_named(start, table):
+    url = f"http://127.0.0.1:{free_port()}/api"
+    driver = start(*SIMNET, "run", table, "--out", "run", env={"PREFECT_API_URL": url})
+    assert f"Cannot reach the Prefect API at {url}" in driver.finish(1)
+
+
+def test_a_temporary_server_records_ctrl_c_and_ends_with_the_command(
+    start, table, settings, tmp_path
+):
+    arguments = ("run", table, "--config", settings, "--out", "run", "--prefect")
+    driver = start(*SIMNET, *arguments, env={"PREFECT_HOME": str(tmp_path / "home")})
+    driver.wait_for_text("Stage: clusters")
+    family = driver.descendants()
+    sockets = [socket for process in family for socket in process.net_connections()]
+    assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+    driver.press_ctrl_c()
+    assert driver.finish(130).splitlines()[-1].startswith("Error: Interrupted.")
+    wait_for(lambda: not any(map(is_alive, family)), "the server and workers to end", seconds=30)
+    with closing(sqlite3.connect(tmp_path / "home" / "prefect.db")) as database:
+        assert database.execute("select state_type from flow_run").fetchall() == [("CRASHED",)]
+        tasks = dict(database.execute("select name, state_type from task_run"))
+    assert tasks["ingest"] == tasks["matrix"] == "COMPLETED"

@@ -1,0 +1,62 @@
+"""The default cluster: quiet, on loopback, and gone when its driver is."""
+
+import psutil
+import pytest
+
+from simnet_dist.errors import ClusterError
+from simnet_dist.stages.executors import open_executor
+from simnet_dist.stages.options.compute import ComputeOptions
+from tests.deploy.support import PYTHON, ROOT, is_alive, wait_for
+from tests.ops import tasks
+
+pytestmark = pytest.mark.deploy
+
+# It has no `__main__` guard: workers must not run it again.
+DRIVER = """
+import time
+from simnet_dist.stages.executors import open_executor
+from simnet_dist.stages.options.compute import ComputeOptions
+from tests.ops.tasks import has_imported, keep_a_semaphore
+
+try:
+    with open_executor(ComputeOptions(workers=2), "work", prefer_threads=False) as executor:
+        assert not any(executor.map(has_imported, ["prefect"]))
+        list(executor.map(keep_a_semaphore, [0]))
+        print("working", flush=True)
+        list(executor.map(time.sleep, [1000] * 4))
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+@pytest.fixture
+def driver(start, tmp_path):
+    (tmp_path / "driver.py").write_text(DRIVER)
+    process = start(PYTHON, "driver.py", env={"PYTHONPATH": str(ROOT)})
+    process.wait_for_text("working")
+    return process
+
+
+def test_it_listens_on_loopback_and_ctrl_c_ends_it_in_silence(driver, tmp_path):
+    family = [psutil.Process(driver.popen.pid), *driver.descendants()]
+    sockets = [socket for process in family for socket in process.net_connections()]
+    assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+    driver.press_ctrl_c()
+    assert driver.finish() == "working\ninterrupted\n"
+    wait_for(lambda: not any(map(is_alive, family)), "the workers to end", seconds=30)
+    assert not list((tmp_path / "work").iterdir())
+
+
+def test_workers_end_when_the_driver_is_killed(driver):
+    family = driver.descendants()
+    assert len(family) >= 2
+    driver.popen.kill()
+    wait_for(lambda: not any(map(is_alive, family)), "the workers to end", seconds=30)
+
+
+def test_a_task_that_kills_every_worker_ends_in_advice(tmp_path, capfd):
+    with open_executor(ComputeOptions(workers=1), str(tmp_path), prefer_threads=False) as executor:
+        with pytest.raises(ClusterError, match="--memory"):
+            list(executor.map(tasks.die, [0]))
+        assert list(executor.map(abs, [-1])) == [1]
+    assert capfd.readouterr().err == ""
