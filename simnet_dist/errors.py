@@ -28,6 +28,12 @@ class SimnetWarning(UserWarning):
     """Something about the data that may change the result."""
 
 
+def is_store_error(error: BaseException) -> bool:
+    """Whether an object store's client raised it. Those errors are not OSErrors."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(error).__mro__}
+    return not packages.isdisjoint(("botocore", "aiobotocore", "aiohttp"))
+
+
 def quote(value: object) -> str:
     """Show a user's value in a message: shortened, with control characters escaped."""
     text = str(value)

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from simnet_dist import __version__
-from simnet_dist.errors import InputError, SimnetError
+from simnet_dist.errors import InputError, SimnetError, is_store_error
 
 _COMMANDS = {
     "run": "pipeline:run",
@@ -42,13 +42,23 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt:
             _fail(f"Interrupted. {_RESUME}", 128 + signal.SIGINT)
-        except (SimnetError, OSError, MemoryError) as error:
-            if os.environ.get("SIMNET_TRACEBACK") or isinstance(error, BrokenPipeError):
+        except Exception as error:
+            if os.environ.get("SIMNET_TRACEBACK") or not _is_expected(error):
                 raise
             _fail(_explain(error), 2 if isinstance(error, InputError) else 1)
 
 
-def _explain(error: BaseException) -> str:
+def _is_expected(error: Exception) -> bool:
+    if isinstance(error, BrokenPipeError):  # click ends quietly when the reader has left
+        return False
+    return isinstance(error, SimnetError | OSError | MemoryError) or is_store_error(error)
+
+
+def _explain(error: Exception) -> str:
+    if is_store_error(error):
+        return (
+            f"Cannot reach the object store: {error}. Check its address and credentials. {_RESUME}"
+        )
     if isinstance(error, MemoryError):
         return f"Out of memory. Use fewer --workers or a smaller --memory. {_RESUME}"
     if not isinstance(error, OSError):
