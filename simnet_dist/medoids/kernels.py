@@ -45,13 +45,38 @@ def _offer(ranks: Ranks, judge: int, medoid: int, distance: float) -> None:
 def replace_medoid(table: np.ndarray, ranks: Ranks, slot: int, distances: np.ndarray) -> None:
     nearest, second, near, far = ranks
     for judge in range(len(distances)):
-        table[slot, judge] = distances[judge]
-        if nearest[judge] == slot or second[judge] == slot:
-            near[judge] = far[judge] = np.inf
-            for medoid in range(table.shape[0]):
-                _offer(ranks, judge, medoid, table[medoid, judge])
+        table[slot, judge] = distance = distances[judge]
+        if nearest[judge] != slot and second[judge] != slot:
+            _offer(ranks, judge, slot, distance)
+        elif distance <= far[judge] and len(table) > 1:  # no third medoid can have moved up
+            if nearest[judge] == slot:
+                nearest[judge], near[judge] = second[judge], far[judge]
+            far[judge] = np.inf
+            _offer(ranks, judge, slot, distance)
         else:
-            _offer(ranks, judge, slot, distances[judge])
+            near[judge] = far[judge] = np.inf
+            for medoid in range(len(table)):
+                _offer(ranks, judge, medoid, table[medoid, judge])
+
+
+@kernel()
+def _list_close(
+    distances: np.ndarray, far: np.ndarray, flags: np.ndarray, close: np.ndarray
+) -> int:
+    """List the judges that are nearer than their second medoid. No others matter to a swap.
+
+    They are about 2 in k, so they are flagged in a vectorised loop and skipped eight at a time.
+    """
+    for judge in range(len(distances)):
+        flags[judge] = distances[judge] < far[judge]
+    words = flags.view(np.uint64)
+    count = np.uint64(0)
+    for word in range(len(words)):
+        if words[word]:
+            for lane in range(8):
+                close[count] = 8 * word + lane
+                count += np.uint64(flags[np.uint64(8 * word + lane)])
+    return int(count)
 
 
 @kernel()
@@ -72,7 +97,8 @@ def scan_swaps(
     nearest, _, near, far = ranks
     k = len(medoids)
     removal, costs = np.empty(k), np.empty(k)
-    close = np.empty(strip.shape[1] + 1, np.uint32)
+    flags = np.zeros((len(weights) + 7) // 8 * 8, np.uint8)
+    close = np.empty(len(flags) + 1, np.uint32)
     best, best_slot, best_gain = -1, 0, 0.0
     is_stale = True
     for candidate in range(len(strip)):
@@ -82,11 +108,7 @@ def scan_swaps(
                 removal[nearest[judge]] += weights[judge] * (np.float64(far[judge]) - near[judge])
             is_stale = False
         distances = strip[candidate]
-        # Only judges nearer than their second medoid matter. Listing them takes no branch.
-        count = np.uint64(0)
-        for judge in range(len(distances)):
-            close[count] = judge
-            count += np.uint64(distances[judge] < far[judge])
+        count = _list_close(distances, far, flags, close)
         for slot in range(k):
             costs[slot] = removal[slot]
         won = 0.0
