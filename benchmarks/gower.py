@@ -207,7 +207,9 @@ def plot(rates, path):
     names = sorted(rates, key=rates.get)
     colours = [COLOURS[0] if name == OURS else GREY for name in names]
     bars = axes.barh(names, [rates[name] for name in names], color=colours)
-    axes.bar_label(bars, fmt=lambda rate: f"{rate:,.0f}" if rate > 20 else f"{rate:.1f}", padding=3)
+    axes.bar_label(
+        bars, fmt=lambda rate: f"{rate:,.0f}" if rate > 100 else f"{rate:.1f}", padding=3
+    )
     axes.set_xlabel("Million Gower distances per second (Adult, one thread)")
     axes.margins(x=0.1)
     Path(path).write_bytes(to_png(figure))

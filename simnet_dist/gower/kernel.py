@@ -74,7 +74,7 @@ def _list(loop: int, n_columns: int) -> int:
 
 
 @inlined
-def _append(program: np.ndarray, loop: int, offset: int, first: int, second: int) -> None:
+def _append(program: np.ndarray, loop: int, offset: int, first: Any, second: int) -> None:
     entry = item(program, loop)
     put(program, entry, offset)
     put(program, entry + 1, first)
