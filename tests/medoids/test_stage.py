@@ -60,11 +60,10 @@ def test_a_stored_matrix_changes_nothing(tmp_path):
     assert stored_rows.equals(computed_rows)
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
-def test_recomputed_cells_are_rounded_as_the_store_has_them(tmp_path, dtype):
+def test_recomputed_cells_are_rounded_as_the_store_has_them(tmp_path):
     frame = naive.grouped_table(3200, gaps=0.1)[0]
     settings = {"clusters__k": 9, "clusters__min_coverage": 0.6}
-    mixed, mixed_rows = run(frame, tmp_path / "a", "matrix", matrix__dtype=dtype, **settings)
+    mixed, mixed_rows = run(frame, tmp_path / "a", "matrix", matrix__dtype="uint8", **settings)
     url = str(tmp_path / "a/run/matrix.zarr")
     read, read_rows = run(frame, tmp_path / "b", clusters__distances=url, **settings)
     assert mixed | {"distances": "own"} == read

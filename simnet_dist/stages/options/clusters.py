@@ -15,7 +15,7 @@ class ClusterOptions(Options):
         "auto", description="How medoids are found. Only auto and clara suit large tables."
     )
     effort: float = Field(
-        1.0, gt=0, le=100, description="Trades time for loss: 2 searches about twice as long."
+        1.0, gt=0, le=100, description="Trades time for loss: higher searches for longer."
     )
     min_coverage: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = Field(
         "auto", description="Share of its inputs that a row needs to be a medoid; 0 lets any row."
