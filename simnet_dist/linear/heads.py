@@ -20,9 +20,9 @@ from simnet_dist.linear.lbfgs import Solve, minimise
 
 LINEAR_HEADS = ("logistic", "lda", "linear_svm")
 _LOSSES = {"logistic": losses.log_loss, "linear_svm": losses.squared_hinge}
-_MOST_PASSES = 400
-_FEWEST_PASSES = 10
-_ROW_VISITS = 8 * 10**7  # the budget of all passes together, where rows are many
+_MOST_STEPS = 400
+_FEWEST_STEPS = 3
+_ROW_VISITS = 16 * 10**6  # the budget of all passes together, where rows are many
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,17 +54,22 @@ class HeadTrainer:
     ) -> LinearHead:
         """Minimise the sample's summed loss plus `w' ridge w / 2`, to `tolerance` per row."""
         if self._kind == "lda":
-            return _discriminant(*self._moments, ridge)
+            return _discriminant(self._moments, ridge)
         start = start or self._constant_head(len(ridge))
         return self._descend(self._sample, ridge, start, 1.0, tolerance, None)
 
     def fit_all(
-        self, rows: Examples, ridge: np.ndarray, label: str, tolerance: float = 1e-6
+        self,
+        rows: Examples,
+        ridge: np.ndarray,
+        label: str,
+        start: LinearHead | None = None,
+        tolerance: float = 1e-6,
     ) -> LinearHead:
         """The same over `rows`, of which the sample is a fair part, in few passes."""
         if self._kind == "lda":
-            return _discriminant(*_moments(rows, self._centre, label), ridge)
-        start = self.fit(ridge, tolerance=1e-5)
+            return _discriminant(_moments(rows, self._centre, label), ridge)
+        start = start or self.fit(ridge, tolerance=1e-5)
         (weight,) = replace(rows, featurise=np.asarray, values=rows.target).total(_total_weight)
         scale = float(weight / self._weights.sum())
         return self._descend(rows, ridge, start, scale, tolerance, label)
@@ -119,7 +124,7 @@ class HeadTrainer:
             precondition,
             np.vstack([start.coefficients, start.intercept]),
             tolerance=tolerance * scale * self._weights.sum(),
-            most_passes=min(max(_ROW_VISITS // rows.n_rows, _FEWEST_PASSES), _MOST_PASSES),
+            most_steps=min(max(_ROW_VISITS // rows.n_rows, _FEWEST_STEPS), _MOST_STEPS),
             refresh=10 if is_exact else 25,
         )
         return LinearHead(parameters[:-1], parameters[-1], passes=passes)
@@ -180,9 +185,8 @@ def _centred_sums(
     return np.bincount(classes, weights, n_classes), members.T @ scaled, scaled.T @ scaled
 
 
-def _discriminant(
-    sizes: np.ndarray, means: np.ndarray, scatter: np.ndarray, ridge: np.ndarray
-) -> LinearHead:
+def _discriminant(moments: Sums, ridge: np.ndarray) -> LinearHead:
+    sizes, means, scatter = moments
     covariance = (scatter + ridge) / sizes.sum()
     spread = np.sqrt(covariance.diagonal().clip(0))
     is_constant = spread <= 1e-7 * np.ptp(means, axis=0) + 1e-12

@@ -22,18 +22,19 @@ def minimise(
     point: np.ndarray,
     *,
     tolerance: float,
-    most_passes: int,
+    most_steps: int,
     refresh: int,
 ) -> tuple[np.ndarray, int]:
     """The minimum of a convex objective, and how often the objective was evaluated.
 
     `precondition(point)` approximates the inverse Hessian there, and is asked again every
     `refresh` steps. The search ends when the next step promises less than `tolerance`.
+    A step takes one pass unless it has to be shortened.
     """
     value, gradient = objective(point)
     passes = 1
     history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
-    for iteration in range(most_passes):
+    for iteration in range(most_steps):
         if iteration % refresh == 0:
             solve = precondition(point)
             history.clear()
@@ -43,7 +44,7 @@ def minimise(
             break
         step = 1.0
         while True:
-            if passes >= most_passes or step < _SHORTEST_STEP:
+            if passes > 2 * most_steps or step < _SHORTEST_STEP:
                 return point, passes
             new_value, new_gradient = objective(point + step * direction)
             passes += 1

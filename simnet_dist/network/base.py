@@ -89,7 +89,8 @@ class LayerEstimator(Estimator):
 
     def _neurons(self, rows: Table | None = None) -> Neurons:
         """For new `rows`, whose unseen labels a user's function has to be shown."""
-        similarity = Similarity.of(self.schema_, self.settings_["gaps"], rows and rows.schema)
+        query_schema = None if rows is None else rows.schema
+        similarity = Similarity.of(self.schema_, self.settings_["gaps"], query_schema)
         return Neurons(similarity.with_rate(self._rate), self._prototype_values)
 
     def _apply(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

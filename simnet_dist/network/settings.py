@@ -108,7 +108,9 @@ def _check_numbers(n_prototypes: Any, sharpness: Any, C: Any) -> None:
             f"The number of prototypes must be 'auto' or from 1 to {MOST_PROTOTYPES:,}, "
             f"not {n_prototypes!r}."
         )
-    if sharpness != "auto" and not (isinstance(sharpness, numbers.Real) and 0 <= sharpness < 1e3):
+    if sharpness != "auto" and not (
+        isinstance(sharpness, numbers.Real) and 0 <= float(sharpness) < 1e3
+    ):
         raise InputError(f"sharpness must be 'auto' or from 0 to below 1000, not {sharpness!r}.")
     if C != "auto" and not (isinstance(C, numbers.Real) and float(C) > 0):
         raise InputError(f"C must be 'auto' or a number above 0, not {C!r}.")

@@ -1,6 +1,7 @@
 """From a table and settings to a fitted layer and head."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError
+from simnet_dist.linear.examples import Examples
 from simnet_dist.linear.heads import LINEAR_HEADS
 from simnet_dist.network.labels import Labels
 from simnet_dist.network.prototypes import Lookup
@@ -18,6 +20,8 @@ from simnet_dist.network.settings import MOST_RBF_ROWS, Settings
 from simnet_dist.store.table import Table
 
 _MOST_FOREIGN_CELLS = 2**25
+_MANY_ROWS = 500_000
+_LARGER_SAMPLE_CELLS = 3_200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +77,25 @@ class Training:
         assert self.labels is not None
         if len(readout.sample) == self.n_rows or readout.kind not in LINEAR_HEADS:
             return readout.fit(C)
-        table = self.executor.share_table(replace(self.table, ids=None, origin=None))
-        rows = self.labels.examples(table, featurise, self.executor)
-        return readout.trainer.fit_all(rows, readout.penalty / C, label)
+        ridge, start = readout.penalty / C, None
+        if self.n_rows > _MANY_ROWS and readout.kind != "lda":
+            part = replace(self._larger_sample, featurise=featurise)
+            start = readout.trainer.fit_all(part, ridge, f"{label} on a sample", tolerance=1e-5)
+        rows = self.labels.examples(self._shared_table, featurise, self.executor)
+        return readout.trainer.fit_all(rows, ridge, label, start)
+
+    @cached_property
+    def _shared_table(self) -> Table:
+        return self.executor.share_table(replace(self.table, ids=None, origin=None))
+
+    @cached_property
+    def _larger_sample(self) -> Examples:
+        """Where passes over all rows are dear, they start from the solution for these."""
+        size = _LARGER_SAMPLE_CELLS // max(self.table.schema.width, 16)
+        sample = draw_sample(self.table, self.labels, size, self.seed, self.executor)
+        arrays = (sample.values, sample.classes, sample.weights)
+        values, classes, weights = map(self.executor.share, arrays)
+        return Examples(values, classes, sample.n_classes, weights, executor=self.executor)
 
     def _rows_for(self, head: Any, n_prototypes: int) -> Sample:
         if head in LINEAR_HEADS or len(self.sample) == self.n_rows:

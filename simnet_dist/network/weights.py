@@ -116,6 +116,6 @@ def _information(bins: np.ndarray, sample: Sample) -> float:
     joint = joint.reshape(-1, sample.n_classes) / max(joint.sum(), 1e-300)
     by_bin, by_class = joint.sum(axis=1), joint.sum(axis=0)
     raw = xlogy(joint, joint).sum() - xlogy(by_bin, by_bin).sum() - xlogy(by_class, by_class).sum()
-    freedom = max(np.count_nonzero(by_bin) - 1, 0) * (np.count_nonzero(by_class) - 1)
+    freedom = max(int((by_bin > 0).sum()) - 1, 0) * (int((by_class > 0).sum()) - 1)
     unit = (sample.weights @ sample.weights) / (2 * sample.weights.sum() ** 2 + 1e-300)
     return float(max(raw - freedom * unit, 0) + np.sqrt(min(freedom, sample.n_classes)) * unit)

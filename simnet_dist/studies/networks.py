@@ -9,7 +9,14 @@ import pandas as pd
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.ingest.tables import ingest
-from simnet_dist.network.comparison import Trial, fitted_on, learn, random_split, run_trials
+from simnet_dist.network.comparison import (
+    Learner,
+    Trial,
+    fitted_on,
+    learn,
+    random_split,
+    run_trials,
+)
 from simnet_dist.network.diagnostics import similarity_profile
 from simnet_dist.network.sample import Sample
 from simnet_dist.network.similarity import Similarity, without_levels
@@ -23,7 +30,7 @@ from simnet_dist.studies.stepwise import stepwise_logistic
 from simnet_dist.table.schema import Column, Schema
 
 N_SPLITS = 30
-_LEARNERS = {
+_LEARNERS: dict[str, Learner] = {
     "LogReg": stepwise_logistic,
     "Multinom": partial(learn, "logistic", np.inf),
     "SVM": partial(learn, "rbf_svm", 1.0),

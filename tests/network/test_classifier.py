@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from simnet_dist import Gower, InputError, SimilarityLayer, SimnetWarning, load
 from simnet_dist import SimilarityNetworkClassifier as Network
-from simnet_dist.network import sample
+from simnet_dist.network import sample, training
 from tests.network.tables import UNTUNED, patients
 
 
@@ -145,6 +145,8 @@ def test_a_rare_class_at_the_end_is_learned_alike_on_dask_and_in_threads(
     client, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(sample, "MOST_SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(training, "_MANY_ROWS", 10_000)
+    monkeypatch.setattr(training, "_LARGER_SAMPLE_CELLS", 64_000)
     X, y = patients(17_000, gaps=0)
     X.loc[16_915:, "noise"] += 8
     y[16_915:] = "rare"
