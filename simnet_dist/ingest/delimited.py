@@ -119,7 +119,8 @@ def _blank_rows_notice(label: str, are_kept: bool) -> str:
 
 def check_cell_lengths(batch: Batch) -> None:
     for name, column in batch.items():
-        if cells.is_text(column.type) and column.nbytes > LONGEST_CELL:
+        chunks = getattr(column, "chunks", [column]) if cells.is_text(column.type) else []
+        if any(chunk.get_total_buffer_size() > LONGEST_CELL for chunk in chunks):
             is_long = cells.mask(pc.greater(pc.binary_length(column), LONGEST_CELL))
             if is_long.any():
                 raise RowError(

@@ -12,7 +12,7 @@ from simnet_dist.ingest.parcels import Parcel
 from simnet_dist.ingest.source import Piece, Source, batch_length
 from simnet_dist.table import cells
 from simnet_dist.table.levels import check_level_count
-from simnet_dist.table.parse import Parser, seen_values
+from simnet_dist.table.parse import Parser, categories, seen_values
 from simnet_dist.table.reading import Remarks, RowError
 
 _FEWEST_TO_MERGE = 100_000
@@ -51,7 +51,8 @@ class Scan:
 
     def _merge(self, place: int) -> pa.Array:
         merged = pa.chunked_array(self._seen[place]).unique()
-        check_level_count(self.parser.fields[place], len(merged))
+        # Gaps and spacing will merge some, so only a clear excess is refused this early.
+        check_level_count(self.parser.fields[place], len(merged) * 2 // 3)
         self._seen[place] = [merged]
         return merged
 
@@ -59,7 +60,9 @@ class Scan:
         """The problem, with the first row in which a column has this category."""
         rows: dict[str, int] = {}
         for parcel, label in zip(self.parcels, self.labels, strict=True):
-            found = cells.places(parcel.open()[place].dictionary_decode(), cells.texts([value]))
+            written = parcel.open()[place].dictionary_decode()
+            meant = categories(written, self.parser.fields[place])
+            found = cells.places(meant, cells.texts([value]))
             if (found == 0).any():
                 row = rows.get(label, 0) + int(np.argmax(found))
                 return str(RowError(row, problem).located(label))

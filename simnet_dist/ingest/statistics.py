@@ -40,7 +40,7 @@ def _sample(values: RowArray, slots: list[int], executor: Executor) -> np.ndarra
     size = min(QUANTILE_ROWS, max(BLOCK_ROWS, _MOST_SAMPLED_CELLS // len(slots)))
     rows = sample_rows(values.shape[0], size, stream(0, "quantiles"))
     if isinstance(values, MemoryArray):
-        return values.data[np.ix_(rows, slots)]
+        return values.data[rows[:, None], slots]
     groups = [rows[places] for _, places in group_by_block(rows)]
     batches = [groups[i : i + _BLOCKS_PER_TASK] for i in range(0, len(groups), _BLOCKS_PER_TASK)]
     return np.concatenate(list(executor.map(partial(_take_slots, values, slots), batches)))

@@ -2,6 +2,7 @@
 
 import bz2
 import codecs
+import errno
 import gzip
 import lzma
 import re
@@ -17,10 +18,13 @@ from simnet_dist.ingest.source_files import SourceFile, reaching, table_names
 from simnet_dist.store import files
 from simnet_dist.table.reading import FREE_UNPACKED_BYTES, MOST_UNPACKED_RATIO, Remarks
 
-BLOCK_BYTES = 6 * 2**20
+BLOCK_BYTES = 7 * 2**20
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ\0": lzma.open}
 _UNPACKERS |= {b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)}
-_DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, lzma.LZMAError)
+_DAMAGE = (
+    *(EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, lzma.LZMAError),
+    *(UnicodeDecodeError, NotImplementedError),  # a zip member's name, or its method
+)
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -48,14 +52,21 @@ def intact(file: SourceFile) -> Iterator[None]:
     try:
         with reaching(file.url):
             yield
-    except (*_DAMAGE, OSError, RuntimeError) as error:
-        is_refusal = "encrypted" in str(error) or isinstance(error, NotImplementedError)
-        if not (isinstance(error, _DAMAGE) or is_refusal or "Invalid data stream" in str(error)):
+    except Exception as error:
+        if not _is_damage(error):
             raise
         raise InputError(
             f"Cannot unpack {file.label}: the archive is truncated, damaged or locked ({error}). "
             "Copy or create it again."
         ) from error
+
+
+def _is_damage(error: Exception) -> bool:
+    """The unpackers also report damage with general errors, which a failing store raises too."""
+    if isinstance(error, OSError) and error.errno == errno.EINVAL:  # a zip's offset is negative
+        return True
+    is_locked = isinstance(error, RuntimeError) and "encrypted" in str(error)
+    return isinstance(error, _DAMAGE) or is_locked or "Invalid data stream" in str(error)
 
 
 def archive_members(file: SourceFile) -> list[SourceFile] | None:

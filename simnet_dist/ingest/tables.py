@@ -18,10 +18,11 @@ from simnet_dist.ingest.writing import write_arrays
 from simnet_dist.store import files
 from simnet_dist.store.table import Table
 from simnet_dist.table import levels, plan
+from simnet_dist.table.cells import distinct, spread
 from simnet_dist.table.declared import check_declared
 from simnet_dist.table.encode import Encoder, Lookups
 from simnet_dist.table.infer import DECLARED
-from simnet_dist.table.parse import Parser
+from simnet_dist.table.parse import Parser, categories
 from simnet_dist.table.reading import SAMPLE_ROWS, Reading, Remarks
 from simnet_dist.table.schema import Column, Schema
 from simnet_dist.table.statistics import Tally, counted_slots
@@ -193,8 +194,9 @@ def _settle_levels(
 ) -> tuple[Schema, Lookups]:
     fields: Sequence[Column] = (*schema.inputs, *filter(None, [schema.target]))
     settled, lookups = {}, {}
-    for place, seen in scan.seen():
+    for place, written in scan.seen():
         column = fields[place]
+        seen, index = distinct(categories(written, column))
         try:
             settled[column.name], codes = rule(column, seen, remarks)
         except levels.UnknownLevel as error:
@@ -203,7 +205,7 @@ def _settle_levels(
             column, problem = levels.widen_binary(column, error.value)
             remarks.warnings.append(scan.locate(place, error.value, problem))
             settled[column.name], codes = rule(column, seen, remarks)
-        lookups[place] = seen, codes
+        lookups[place] = written, spread(codes.astype(np.float64), index, np.nan)
     columns = tuple(settled.get(column.name, column) for column in schema.columns)
     target = schema.target and settled.get(schema.target.name, schema.target)
     return replace(schema, columns=columns, target=target), lookups

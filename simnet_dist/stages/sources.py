@@ -4,13 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.errors import InputError
+from simnet_dist.gower.declaring import overridden, read_schema_file
 from simnet_dist.gower.fitting import fit_table
 from simnet_dist.ingest.tables import ingest_like, ingest_start
 from simnet_dist.stages.options.table import TableOptions
-from simnet_dist.store import files
 from simnet_dist.store.table import Table
-from simnet_dist.table import schema_file
 from simnet_dist.table.cells import value_text
 from simnet_dist.table.declared import UNUSED_TARGET, check_column, check_date_format
 from simnet_dist.table.reading import Reading
@@ -62,8 +60,7 @@ def preview(source: Any, options: TableOptions, target: str | None) -> tuple[Tab
 
 def declared_by(options: TableOptions, target: str | None) -> Schema:
     """The schema file, with the other settings laid over it."""
-    schema = _read_schema_file(options.schema_file) if options.schema_file else Schema()
-    columns = {c.name: c for c in (*schema.columns, *filter(None, [schema.target]))}
+    schema = read_schema_file(options.schema_file) if options.schema_file else Schema()
     settings: dict[str, dict[str, Any]] = {
         "type": {**options.types, **dict.fromkeys(options.ignore, "ignore")},
         "levels": options.levels,
@@ -73,12 +70,7 @@ def declared_by(options: TableOptions, target: str | None) -> Schema:
         "missing": options.missing_in,
         "mapping": options.mappings,
     }
-    for field, by_column in settings.items():
-        for name, value in by_column.items():
-            column = columns.get(name, Column(name))
-            is_rescaled = field == "scale" and value != column.scale
-            span = None if is_rescaled else column.range
-            columns[name] = replace(column, range=span, **{field: value})
+    columns = overridden([*schema.columns, *filter(None, [schema.target])], settings)
     # The schema's own target stays out of the distances even where nothing is predicted.
     if schema.target and target != schema.target.name and schema.target.name not in options.types:
         former = columns[schema.target.name]
@@ -95,16 +87,8 @@ def declared_by(options: TableOptions, target: str | None) -> Schema:
 
 def schema_target(options: TableOptions) -> str | None:
     """The target that the schema file names, if any."""
-    target = _read_schema_file(options.schema_file).target if options.schema_file else None
-    return target and target.name
-
-
-def _read_schema_file(location: str) -> Schema:
-    url = files.absolute(location)
-    label = files.without_secrets(url)
-    if not files.is_file(url):
-        raise InputError(f"The schema {label} does not exist. Write one with `simnet inspect`.")
-    return schema_file.from_toml(files.read_bytes(url), label)
+    target = read_schema_file(options.schema_file).target if options.schema_file else None
+    return target.name if target else None
 
 
 def _reading(options: TableOptions) -> Reading:

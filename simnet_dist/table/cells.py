@@ -141,7 +141,7 @@ def mapped_text(values: pa.Array, column: Column) -> pa.Array:
 
 def find_gaps(text: pa.Array, column: Column, *, words: bool) -> np.ndarray:
     """Which texts are gaps. With `words`, so are NA, None and the like."""
-    usual = GAPS + GAP_WORDS if words else GAPS
+    usual: tuple[str, ...] = GAPS + GAP_WORDS if words else GAPS
     if column.not_missing:
         usual = tuple(gap for gap in usual if gap not in column.not_missing)
     is_gap = mask(pc.is_in(text, value_set=_text_set(usual)))

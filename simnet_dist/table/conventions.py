@@ -117,6 +117,8 @@ def settle_gap_words(typed: Typed, remarks: Remarks) -> Typed:
                 gaps = sorted({*gaps, *sample.gap_words} - kept - set(column.levels or ()))
             column = replace(column, missing=(*column.missing, *gaps))
             remarks.notices += [_decision(column, word, word in gaps) for word in sample.gap_words]
+        elif column.type == "binary" and sample.is_text:
+            remarks.notices += [_decision(column, word, True) for word in sample.gap_words]
         settled.append((column, sample))
     return settled
 

@@ -71,7 +71,7 @@ def _set_labels(column: Column, slots: np.ndarray) -> list[str] | None:
     if np.isnan(slots[0]):
         return None
     bits = slots[1:].astype(np.int64)[:, None] >> np.arange(LABELS_PER_SLOT) & 1
-    return [(column.levels or ())[level] for level in np.flatnonzero(bits)]
+    return [(column.levels or ())[level] for level in np.flatnonzero(bits).tolist()]
 
 
 def _moments(column: Column, seconds: np.ndarray) -> Any:

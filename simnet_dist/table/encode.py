@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from simnet_dist.table import cells
 from simnet_dist.table.schema import LABELS_PER_SLOT, Schema
 
-# For each parsed column of categories: the values seen anywhere in the table, and their codes.
+# For each parsed column of categories: the texts seen anywhere in the table, and their codes.
+# A gap has the code NaN.
 Lookups = dict[int, tuple[pa.Array, np.ndarray]]
 
 
@@ -62,7 +63,7 @@ def _encode_column(
         return
     # One search for all chunks, since the table of a million levels is built for each.
     entries = pa.concat_arrays([chunk.dictionary for chunk in chunks])
-    found = cells.spread(codes.astype(np.float64), cells.places(entries, seen), np.nan)
+    found = cells.spread(codes, cells.places(entries, seen), np.nan)
     row = 0
     for chunk in chunks:
         own, found = np.split(found, [len(chunk.dictionary)])
@@ -73,10 +74,11 @@ def _encode_column(
 def _encode_sets(lists: pa.Array, seen: pa.Array, codes: np.ndarray, out: np.ndarray) -> None:
     """Labels outside the levels have negative codes, and are only counted."""
     rows = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
-    found = cells.places(lists.flatten(), seen)
-    lowest = int(codes.min(initial=0))
-    span = int(codes.max(initial=0)) - lowest + 1
-    pairs = np.unique(rows[found >= 0] * span + codes[found[found >= 0]] - lowest)
+    found = cells.spread(codes, cells.places(lists.flatten(), seen), np.nan)
+    rows, labels = rows[~np.isnan(found)], found[~np.isnan(found)].astype(np.int64)
+    lowest = int(labels.min(initial=0))
+    span = int(labels.max(initial=0)) - lowest + 1
+    pairs = np.unique(rows * span + labels - lowest)
     rows, labels = pairs // span, pairs % span + lowest
     out[:] = 0
     out[0] = np.bincount(rows, minlength=len(lists))

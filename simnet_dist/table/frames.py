@@ -42,7 +42,8 @@ def split_columns(data: Any) -> tuple[list[str] | None, list[Any]]:
             f"with shape {array.shape}. Reshape your data to rows and columns."
         )
     if np.ma.is_masked(data):
-        array = np.where(data.mask, None, array)
+        array = array.astype(object)
+        array[data.mask] = None
     return None, list(array.T)
 
 

@@ -90,7 +90,7 @@ class Sample:
         }
 
     def readable(self, readings: dict[str, np.ndarray]) -> np.ndarray:
-        return ~np.isnan(list(readings.values())).all(axis=0)
+        return ~np.isnan(np.fmax(*readings.values()))
 
     def typed(self, type: ColumnType, reason: str, kind: ValueKind | None = None) -> Column:
         return replace(self.column, type=type, reason=reason, kind=kind)

@@ -176,7 +176,7 @@ def widen_binary(column: Column, value: str) -> tuple[Column, str]:
         f"column {quote(column.name)} holds {quote(value)} after only yes/no values, so it is read "
         "as categories. If that value marks a gap, list it as missing."
     )
-    # These were gaps while the column was parsed, so they must be gaps in new rows too.
+    # These are gaps among yes/no values, and must stay so in new rows.
     words = (word for word in cells.GAP_WORDS if word not in column.not_missing)
     missing = tuple(dict.fromkeys((*column.missing, *words)))
     return replace(column, type="categorical", reason="text", missing=missing), problem

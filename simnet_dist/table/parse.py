@@ -1,8 +1,9 @@
-"""Parse one batch of cells by a schema: numbers become floats, and categories stay text.
+"""Parse one batch of cells by a schema: numbers become floats, and categories stay as written.
 
 Categories get their codes later, in `encode`, once the levels of the whole table are known.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -73,16 +74,20 @@ def parse_column(column_cells: pa.Array, column: Column) -> pa.Array:
     if column.type in MEASURED_TYPES:
         return pa.array(_parse_measured(column_cells, column))
     values, index = cells.distinct(column_cells)
-    text = cells.mapped_text(values, column)
-    is_gap = cells.find_gaps(text, column, words=column.type in ("binary", "asymmetric_binary"))
-    if is_gap.any():
-        text = pc.if_else(is_gap, None, text)
-    # Narrow indices and null entries for gaps keep the parsed rows small and quick to encode.
+    text = values if values.type == pa.string() else cells.as_text(values)
+    # Narrow indices without nulls keep the parsed rows small and quick to encode.
     if index.min(initial=0) < 0:
         index = np.where(index < 0, len(text), index)
         text = pa.concat_arrays([text, pa.nulls(1, pa.string())])
     narrow = index.astype(np.int8 if len(text) < 128 else np.int32, copy=False)
     return pa.DictionaryArray.from_arrays(pa.array(narrow), text, safe=False)
+
+
+def categories(written: pa.Array, column: Column) -> pa.Array:
+    """What each text stands for, or null for a gap. Done once per table, not once per batch."""
+    text = cells.mapped_text(written, column)
+    is_gap = cells.find_gaps(text, column, words=column.type in ("binary", "asymmetric_binary"))
+    return pc.if_else(is_gap, None, text) if is_gap.any() else text
 
 
 def _parse_measured(column_cells: pa.Array, column: Column) -> np.ndarray:
@@ -116,6 +121,10 @@ def _parse_text(column_cells: pa.Array, column: Column) -> np.ndarray:
     else:
         values, index = cells.distinct(column_cells)
     text = cells.mapped_text(values, column)
+    is_plain = column.type != "datetime" and not (column.decimal or column.missing)
+    if is_plain and index is not None:
+        with suppress(pa.ArrowInvalid):
+            return cells.spread(text.cast(pa.float64()).to_numpy(), index, np.nan)
     is_gap = cells.find_gaps(text, column, words=True)
     filled = pc.if_else(is_gap, None, text) if is_gap.any() else text
     if column.type == "datetime":
@@ -169,7 +178,7 @@ def _check_weights(weights: np.ndarray, column: Column) -> None:
 
 
 def _parse_sets(column_cells: pa.Array, column: Column) -> pa.Array:
-    """Lists of labels, in which a null label is to be skipped."""
+    """Lists of labels as written."""
     if not cells.is_list(column_cells.type):
         if pa.types.is_nested(column_cells.type):
             raise InputError(f"Column {quote(column.name)} holds records, not labels. Ignore it.")
@@ -210,5 +219,5 @@ def _parse_ids(column_cells: pa.Array) -> pa.Array:
 def seen_values(parsed: pa.Array) -> pa.Array | None:
     """The categories or labels in a parsed column."""
     if pa.types.is_dictionary(parsed.type):
-        return parsed.dictionary.drop_null()
-    return parsed.flatten().drop_null().unique() if cells.is_list(parsed.type) else None
+        return parsed.dictionary
+    return parsed.flatten().unique() if cells.is_list(parsed.type) else None

@@ -15,6 +15,7 @@ from simnet_dist.store.table import Table
 from simnet_dist.table import schema_file
 from simnet_dist.table.reading import Reading
 from simnet_dist.table.schema import Column, Schema
+from tests.deploy.servers import Store
 from tests.table.support import column, encoded, read, read_new, values
 
 N_ROWS = 20_000
@@ -121,3 +122,14 @@ def test_a_million_levels(write):
     assert len(stored["schema.toml"]) < 2000
     assert schema_file.from_files(stored) == table.schema
     assert encoded(read_new(write("x\nv0000007\nnew\n"), table)).tolist() == [[7], [10**6]]
+
+
+@pytest.mark.deploy
+def test_object_storage(frame, tmp_path, small_pieces):
+    with Store(saved(frame, tmp_path, "csv")) as store:
+        files.write_bytes("s3://bucket/parts/0.parquet", frame[:7000].to_parquet())
+        files.write_bytes("s3://bucket/parts/1.parquet", frame[7000:].to_parquet())
+        for source in (store.table, "s3://bucket/parts", "s3://bucket/parts/*.parquet"):
+            with ThreadExecutor(2) as executor:
+                assert_same(ingest(source, DECLARED, executor, url="s3://bucket/t.zarr"), frame)
+        assert files.list_names("s3://bucket") == ["parts", "t.zarr", "table.csv"]

@@ -1,5 +1,6 @@
 import datetime
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -115,3 +116,9 @@ def test_short_forms():
 def test_mistakes_get_a_suggestion(text, message):
     with pytest.raises(InputError, match=message):
         declared_in(text)
+
+
+def test_the_manuals_example_is_valid():
+    page = (Path(__file__).parents[2] / "docs" / "columns.md").read_text(encoding="utf-8")
+    declared = declared_in(page.partition("```toml\n")[2].partition("```")[0])
+    assert (declared.id_column, declared.columns[2].period) == ("customer", 24)
