@@ -61,13 +61,13 @@ def split_predictions(X, y, learning, test, seed):
 def with_many_classes(quick):
     digits = load_digits(as_frame=True)
     table = []
-    for name, (X, y), n_splits in (
-        ("Audiology", audiology(), 2 if quick else 30),
-        ("Digits", (digits.data, digits.target.to_numpy()), 1 if quick else 8),
+    for name, (X, y), first_seed, n_splits in (
+        ("Audiology", audiology(), 100, 2 if quick else 20),
+        ("Digits", (digits.data, digits.target.to_numpy()), 0, 1 if quick else 8),
     ):
         y = np.unique(y, return_inverse=True)[1]
         scores = []
-        for seed in range(n_splits):
+        for seed in range(first_seed, first_seed + n_splits):
             learning, test = train_test_split(np.arange(len(y)), test_size=0.25, random_state=seed)
             predictions = split_predictions(X, y, learning, test, seed)
             scores.append([[np.mean(p == y[test]), score(y[test], p)] for p in predictions])

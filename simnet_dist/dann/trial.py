@@ -24,6 +24,8 @@ from simnet_dist.linear.sweep import COSTS, Labelled, LinearSVM, choose_svm, fit
 _MOST_EPOCH_PAIRS, _FEWEST_BATCH_EPOCH_PAIRS = 8192, 1024
 _MOST_SVM_ROWS, _FEWEST_SVM_ROWS, _SVM_ROWS_BY_CLASSES = 8192, 2048, 2**17
 _CENTRING_ROWS = 1024
+# With fewer validation rows per class, a half-trained network wins too often by luck.
+_ROWS_TO_JUDGE_A_CLASS, _FIRST_STRIP_WITH_FEW_ROWS = 5, 10
 _LOSS_TOLERANCE = 0.01  # a smaller relative gain does not renew the patience
 
 
@@ -134,9 +136,11 @@ def run_trial(problem: Problem, setting: Setting) -> Trial:
     validation = _Rows.load(problem, problem.validation)
     collapsed_loss = validation.targets.loss(np.zeros((len(validation.sample), 1))) or 1.0
     best = last_gain = Trial(setting)
-    for strip in range(1, problem.recipe.max_strips + 1):
+    has_few_rows = len(validation.sample) < _ROWS_TO_JUDGE_A_CLASS * problem.n_classes
+    first = min(_FIRST_STRIP_WITH_FEW_ROWS if has_few_rows else 1, problem.recipe.max_strips)
+    for strip in range(first, problem.recipe.max_strips + 1):
         with np.errstate(all="ignore"):
-            network = learner.strip()
+            network = learner.train_until(strip)
             outputs = network.forward(validation.features)
             loss = validation.targets.loss(outputs) / collapsed_loss
         if not (np.isfinite(loss) and np.isfinite(network.weights).all()):
@@ -159,8 +163,7 @@ def repeat_trial(problem: Problem, trial: Trial) -> Trial:
     """Train on another problem's pools, for as long and with the same C as `trial` chose."""
     learner = _Learner(problem, trial.setting)
     with np.errstate(all="ignore"):
-        for _ in range(trial.best_strip):
-            network = learner.strip()
+        network = learner.train_until(trial.best_strip)
     if not np.isfinite(network.weights).all():
         return replace(trial, failure="diverged")
     svm = trial.svm and learner.fit_svms(network, (trial.svm.cost,))[0]
@@ -212,7 +215,12 @@ class _Learner:
         step = recipe.learning_rate or adam_step(len(network.bias))
         return BatchTrainer(network, step, recipe.penalty or 0)
 
-    def strip(self) -> Network:
+    def train_until(self, strip: int) -> Network:
+        while self._n_strips < strip - 1:
+            self._strip()
+        return self._strip()
+
+    def _strip(self) -> Network:
         pools = self._problem.pools
         turn = self._n_strips % len(pools)
         self._n_strips += 1

@@ -28,7 +28,12 @@ PUBLISHED = {
     "mushroom": {"linear": 1.0, "rbf": 1.0, "dann": 1.0},
     "gene": {"linear": 0.93, "rbf": 0.94, "dann": 0.86},
 }
-_QUICK_STRIPS = {"thyroid": 20, "mushroom": 6, "gene": 8}  # thyroid is cheap, and slow to learn
+# Output sizes and most strips. Thyroid is cheap, and slow to learn.
+_QUICK_GRIDS: dict[str, tuple[tuple[int | str, ...], int]] = {
+    "thyroid": (("article", 2, 5), 20),
+    "mushroom": ((1, 2, 5, 16, 25, 62, 138), 6),
+    "gene": ((1, 2, 5, 16, 30, 59, 132), 8),
+}
 _SHELL_COLOURS = np.array([[0, 114, 178], [240, 228, 66], [213, 94, 0]]) / 255
 
 
@@ -61,8 +66,8 @@ def _plans(name: str, full: bool) -> dict[str, Plan]:
     kernels = [KernelChoice(kernel) for kernel in (*ARTICLE_KERNELS, "equal-mix")]
     article = Plan(kernels, ("article", 2, 5), "grow", 8, Recipe(training="pairs"))
     if not full:
-        recipe = replace(article.recipe, max_strips=_QUICK_STRIPS[name])
-        article = replace(article, hidden="narrow", restarts=2, recipe=recipe)
+        sizes, max_strips = _QUICK_GRIDS[name]
+        article = Plan(kernels, sizes, "narrow", 2, replace(article.recipe, max_strips=max_strips))
     default = Plan([KernelChoice("class")], (1, 2, 5), restarts=8)
     weighted = replace(default, components=(2, 5), recipe=Recipe(class_weight="balanced"))
     return {"article": article, "default": default, "default, weighted": weighted}

@@ -127,3 +127,8 @@ def test_a_diverged_trial_is_recorded_and_the_sweep_goes_on(tmp_path):
 def test_the_articles_output_sizes():
     assert article_outputs(21) == [1, 4, 6, 9, 11, 14, 16, 19, 21, 24]
     assert article_outputs(120)[-1] == 132
+
+
+def test_a_handful_of_validation_rows_does_not_stop_training_early():
+    best = sweep(Plan(CLASS), validation=numeric_table(*rings(9, seed=1))).best
+    assert best.best_strip >= 10

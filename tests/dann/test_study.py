@@ -19,6 +19,7 @@ def write_fann(path, n_rows, seed):
 
 def test_the_study_on_an_invented_set_resumes_and_writes_its_results(tmp_path, monkeypatch):
     monkeypatch.setattr(proben1, "NAMES", ("gene",))
+    monkeypatch.setitem(dann._QUICK_GRIDS, "gene", ((1, 2), 2))
     write_fann(tmp_path / "gene.train.gz", 150, 0)
     write_fann(tmp_path / "gene.test.gz", 121, 1)
     out = tmp_path / "out"
