@@ -1,6 +1,6 @@
 """Accuracy and ROC AUC of the similarity network beside scikit-learn's usual choices.
 
-python -m benchmarks.classifier [--splits 20] [--tables small adult census]
+python -m benchmarks.classifier [--splits 30] [--tables small adult census]
 """
 
 import argparse
@@ -81,7 +81,7 @@ def official_split(load):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--splits", type=int, default=20)
+    parser.add_argument("--splits", type=int, default=30)
     parser.add_argument("--tables", nargs="+", default=["small", "adult", "census"])
     parser.add_argument("--quick", action="store_true", help="one split of the small problems")
     arguments = parser.parse_args()
