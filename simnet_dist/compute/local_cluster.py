@@ -1,13 +1,10 @@
 """A Dask cluster of single-threaded worker processes on loopback."""
 
 import logging
-import os
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec
-from multiprocessing import resource_tracker
 
 import dask.config
 from dask.system import CPU_COUNT
@@ -15,6 +12,7 @@ from distributed import Client, LocalCluster, Nanny
 from distributed.system import MEMORY_LIMIT
 
 from simnet_dist.compute.cluster import connected, scale
+from simnet_dist.compute.interrupts import ctrl_c_held_back
 from simnet_dist.errors import ClusterError
 
 _PLANNED_MEMORY = 2**30
@@ -44,7 +42,7 @@ def local_cluster(workers: int | None, memory: int | None) -> Iterator[Client]:
     """By default, one worker per core as far as memory allows. They end with this process."""
     count = workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // (memory or _PLANNED_MEMORY) - 1))
     with dask.config.set(_SETTINGS), _main_module_hidden(), ExitStack() as stack:
-        with _ctrl_c_held_back():
+        with ctrl_c_held_back():
             cluster = _empty_cluster(memory)
             stack.callback(_close, cluster)
         try:
@@ -81,23 +79,6 @@ class _PromptNanny(Nanny):
     async def kill(self, timeout: float = 5, reason: str = "nanny-kill") -> None:
         if self.process is not None:
             await self.process.kill(timeout=timeout, reason=reason, executor_wait=False)
-
-
-@contextmanager
-def _ctrl_c_held_back() -> Iterator[None]:
-    """Threads started in this block, and the workers that they start, never see Ctrl-C.
-
-    A terminal signals every process of the job; it is for the driver to stop the others.
-    """
-    if os.name != "posix":
-        yield
-        return
-    resource_tracker.ensure_running()  # starting it later would lift the mask
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager

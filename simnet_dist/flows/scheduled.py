@@ -7,7 +7,7 @@ from typing import Any, Literal
 from prefect import flow
 from prefect.states import Completed, Failed, State
 
-from simnet_dist.errors import InputError, SimnetError
+from simnet_dist.errors import InputError, SimnetError, is_store_error
 from simnet_dist.flows import history, tasks
 from simnet_dist.flows.pipeline import run_stages
 from simnet_dist.ingest.source_files import fingerprint
@@ -80,11 +80,13 @@ def scoring(
 
 
 def _conclude(update: Callable[[], tuple[str, bool]]) -> State[Any]:
-    """Our own errors need no traceback: their message becomes that of the run's state."""
+    """The message of an error that is meant for the user becomes that of the run's state."""
     try:
         with tasks.notices_logged():
             folder, has_worked = update()
-    except (SimnetError, OSError) as error:
+    except Exception as error:
+        if not (isinstance(error, SimnetError | OSError) or is_store_error(error)):
+            raise
         return Failed(message=files.without_secrets(str(error)))
     if has_worked:
         return Completed(message=f"The results are in {folder}")

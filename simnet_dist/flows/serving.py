@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import re
+import signal
 import socket
+import threading
 import zlib
 from contextlib import suppress
 from datetime import timedelta
@@ -11,6 +13,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from simnet_dist import progress
+from simnet_dist.compute.interrupts import ctrl_c_held_back
 from simnet_dist.errors import InputError, quote
 from simnet_dist.flows.history import check_history
 from simnet_dist.flows.server import prefect_api
@@ -50,9 +53,19 @@ def serve(config_file: str, *, cron: str | None, interval: float | None) -> None
             f"Serving {pipeline.name}/{name} {when}, with results in {config.out}.\n"
             f"Prefect is at {api.removesuffix('/api')}. Stop with Ctrl-C."
         )
-        logging.getLogger("prefect.flow_runs.runner").setLevel(logging.WARNING)
-        with suppress(KeyboardInterrupt):
-            asyncio.run(runner.start())
+        for chatty in ("prefect.runner", "prefect.flow_runs.runner"):
+            logging.getLogger(chatty).setLevel(logging.WARNING)
+        asyncio.run(_until_stopped(runner))
+
+
+async def _until_stopped(runner: Any) -> None:
+    """Take Ctrl-C as SIGTERM, on which the runner ends its run and pauses the deployment."""
+    with suppress(NotImplementedError):  # Windows
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, runner.handle_sigterm)
+    # Some thread must be left to receive the signal.
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+    with ctrl_c_held_back():
+        await runner.start()
 
 
 def _schedule(cron: str | None, interval: float | None) -> Any:

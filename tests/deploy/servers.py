@@ -66,8 +66,15 @@ class Api:
             return httpx.get(f"{self.url}/health").is_success
         return False
 
+    def request(self, method, path, body=None):
+        def answer():
+            response = httpx.request(method, f"{self.url}/{path}", json=body, timeout=60)
+            return response.status_code != 503 and response  # SQLite is busy
+
+        return wait_for(answer, "the API", seconds=60)
+
     def post(self, path, body):
-        response = httpx.post(f"{self.url}/{path}", json=body, timeout=60)
+        response = self.request("POST", path, body)
         assert response.is_success, response.text
         return response.json()
 
@@ -78,8 +85,13 @@ class Api:
         by_run = {"flow_run_id": {"any_": [run["id"]]}}
         return self.find(kind, **{kind: by_run})
 
+    def remove_schedules(self, deployment):
+        path = f"deployments/{deployment['id']}/schedules"
+        for schedule in self.request("GET", path).json():
+            self.request("DELETE", f"{path}/{schedule['id']}").raise_for_status()
+
     def refresh(self, run):
-        return httpx.get(f"{self.url}/flow_runs/{run['id']}", timeout=60).json()
+        return self.request("GET", f"flow_runs/{run['id']}").json()
 
     def ended_runs(self, deployment):
         return self.find(

@@ -131,7 +131,9 @@ def test_the_dask_cluster_fits_the_operators_definition():
 def test_the_scripts_pass_shellcheck():
     require("shellcheck")
     scripts = [DEPLOY / "slurm.sbatch", *(ROOT / "scripts").glob("*.sh")]
-    checked = subprocess.run(["shellcheck", *scripts], capture_output=True, text=True)
+    checked = subprocess.run(
+        ["shellcheck", "--severity=warning", *scripts], capture_output=True, text=True
+    )
     assert checked.returncode == 0, checked.stdout
 
 

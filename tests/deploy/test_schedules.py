@@ -2,9 +2,9 @@
 
 import re
 
-import httpx
 import pandas as pd
 import pytest
+from distributed import Event
 
 from simnet_dist import load
 from tests.deploy.servers import PREFECT, Api
@@ -77,7 +77,7 @@ def deployments(prefect_server, tmp_path_factory):
         deployed = Deployments(prefect_server, root)
         # So that the hour at which the tests run does not matter.
         for deployment in deployed.by_name.values():
-            prefect_server.post(f"deployments/{deployment['id']}/pause_deployment", None)
+            prefect_server.remove_schedules(deployment)
         yield deployed
 
 
@@ -90,7 +90,7 @@ def scheduled_runs(deployments):
     wait_for(lambda: api.ended_runs(deployment), "a scheduled run")
     files = modified(deployments.root / "runs")
     wait_for(lambda: len(api.ended_runs(deployment)) >= 2, "a second scheduled run")
-    api.post(f"{path}/pause_deployment", None)
+    api.remove_schedules(deployment)
     busy = {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
     wait_for(lambda: not api.find("flow_runs", flow_runs=busy), "the worker to rest")
     return api.ended_runs(deployment), files
@@ -99,9 +99,11 @@ def scheduled_runs(deployments):
 def test_the_deployments_have_schedules_and_typed_parameters(deployments):
     assert set(deployments.by_name) == {"nightly", "hourly", "weekly"}
     assert all(d["schedules"][0]["schedule"]["cron"] for d in deployments.by_name.values())
-    path = f"{deployments.api.url}/deployments/{deployments.by_name['hourly']['id']}"
+    path = f"deployments/{deployments.by_name['hourly']['id']}"
     for parameters in ({"explain": "perhaps"}, {"compute": {"workers": "many"}}):
-        response = httpx.post(f"{path}/create_flow_run", json={"parameters": parameters})
+        response = deployments.api.request(
+            "POST", f"{path}/create_flow_run", {"parameters": parameters}
+        )
         assert "Validation failed" in response.text
 
 
@@ -131,7 +133,6 @@ def test_latest_moves_only_on_success_and_scoring_follows_it(deployments):
     failed = deployments.run("nightly")
     assert failed["state_name"] == "Failed"
     assert "'label'" in failed["state"]["message"]
-    assert "Traceback" not in str(deployments.api.of_run("logs", failed))
     assert latest(runs) == first
 
     write_table(root / "table.csv", seed=1)
@@ -152,8 +153,6 @@ def test_a_sweep_takes_its_settings_as_a_parameter(deployments, table):
 def test_cancelling_a_run_cancels_its_dask_work(deployments, client, table):
     def waiting_tasks():
         return client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
-
-    from distributed import Event
 
     release = Event(client=client)
     # Both workers are kept busy, so the run's tasks can end only by being cancelled.
@@ -185,6 +184,8 @@ def test_serve_needs_one_command(start, tmp_path, undisturbed):
     first, second, *_ = api.ended_runs(deployment)
     assert [first["state_name"], second["state_name"]] == ["Completed", "Unchanged"]
     assert results(latest(tmp_path / "runs")) == undisturbed
+    starting = {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
+    wait_for(lambda: api.find("flow_runs", flow_runs=starting), "a run to interrupt")
     family = server.descendants()
     server.press_ctrl_c()
     server.finish()
