@@ -46,6 +46,18 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: .venv/bench-installed .venv-peers/installed
+	$(BIN)/python -m benchmarks.gower --plot docs/images/speed.png
+	$(BIN)/python -m benchmarks.medoids --extra-python .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.ingest
+	$(BIN)/python -m benchmarks.dann_speed
+
+bench-scale: .venv/installed
+	$(BIN)/python -m benchmarks.network_scale
+	$(BIN)/python -m benchmarks.scale matrix
+	$(BIN)/python -m benchmarks.scale rows
+
 reference: .venv/installed
 	$(BIN)/python scripts/write_reference.py
 

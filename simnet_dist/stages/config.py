@@ -42,7 +42,8 @@ def load_config(path: str | None, overrides: Mapping[str, Any] | None = None) ->
             section = section.setdefault(part, {})
             if not isinstance(section, dict):
                 raise InputError(f"In {path}, `{part}` must be a section: write [{part}].")
-        section[name] = value
+        is_by_column = isinstance(value, dict) and isinstance(section.get(name), dict)
+        section[name] = section[name] | value if is_by_column else value
     refuse_secret_urls(document)
     _anchor(document, os.getcwd())
     try:
