@@ -10,7 +10,7 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable
 from concurrent import futures
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, Self
 
 import numpy as np
@@ -81,7 +81,7 @@ class DaskExecutor(Executor):
         if self._unfinished:  # a traceback keeps an interrupted `map` from ending
             self._cancel(list(self._unfinished))
         # The store may be what failed, and cancelled tasks may still be writing to it.
-        with suppress(Exception if any(failure) else ()):
+        with suppress(Exception) if any(failure) else nullcontext():
             super().__exit__()
 
     @property
@@ -158,7 +158,8 @@ class DaskExecutor(Executor):
 
         if self.client.status != "running":
             raise self._lost()
-        return asyncio.run_coroutine_threadsafe(answer(), self.client.loop.asyncio_loop)
+        loop: Any = self.client.loop
+        return asyncio.run_coroutine_threadsafe(answer(), loop.asyncio_loop)
 
     def _ask(self, request: Callable[[], Awaitable[Any]], seconds: float = _LONGEST_SILENCE) -> Any:
         reply = self._start(request)
@@ -214,12 +215,12 @@ class DaskExecutor(Executor):
             replies = check.result(max(self._timeout, _LONGEST_SILENCE))
         except OSError as error:
             raise self._lost() from error
-        for address, error in replies.items():
-            if isinstance(error, ClusterError):
-                raise error
-            if isinstance(error, Exception) and not isinstance(error, OSError):  # else it has left
+        for address, reply in replies.items():
+            if isinstance(reply, ClusterError):
+                raise reply
+            if isinstance(reply, Exception) and not isinstance(reply, OSError):  # else it has left
                 raise ClusterError(
-                    f"The worker at {address} cannot run simnet-dist {__version__} ({error}). "
+                    f"The worker at {address} cannot run simnet-dist {__version__} ({reply}). "
                     "Install that version on every worker, and restart them."
                 )
 

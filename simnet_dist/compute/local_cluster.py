@@ -17,7 +17,7 @@ from simnet_dist.errors import ClusterError
 
 _PLANNED_MEMORY = 2**30
 _CLOSE_SECONDS = 20
-_SETTINGS = {
+_SETTINGS: dict[str, object] = {
     # Workers hold no data that could be spilled, so a paused one would never resume.
     "distributed.worker.memory.target": False,
     "distributed.worker.memory.spill": False,

@@ -32,13 +32,14 @@ def run_stage(name: str, thunk: Callable[[], Result]) -> Result:
     retries = len(_RETRY_SECONDS)
     if "default_retries" in settings.model_fields_set:
         retries = settings.default_retries
+    delays: Any = settings.default_retry_delay_seconds or _RETRY_SECONDS
     bar = _ProgressArtifact(name)
 
     @task(
         name=name,
         task_run_name=name,
         retries=retries,
-        retry_delay_seconds=settings.default_retry_delay_seconds or _RETRY_SECONDS,
+        retry_delay_seconds=delays,
         retry_condition_fn=lambda _task, _run, state: _may_pass(state.data),
         cache_policy=NO_CACHE,
         persist_result=False,
