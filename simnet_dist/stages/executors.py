@@ -1,6 +1,7 @@
 """From the compute settings to an executor."""
 
 from contextlib import AbstractContextManager
+from typing import Any
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.memory import task_memory
@@ -21,6 +22,7 @@ def open_executor(
 
     from simnet_dist.compute import cluster, local_cluster  # Dask takes a second to import
 
+    client: AbstractContextManager[Any]
     if options.scheduler:
         client = cluster.running_scheduler(
             options.scheduler,
