@@ -61,8 +61,8 @@ def model_parts(url: str) -> list[str]:
 
 def _function_names(value: Any) -> Iterator[str]:
     if isinstance(value, Schema):
-        owners = (value, *value.columns)
-        yield from (str(owner.similarity) for owner in owners if owner.similarity)
+        functions = (value.similarity, *(column.similarity for column in value.columns))
+        yield from map(str, filter(None, functions))
     elif isinstance(value, dict):
         if "@function" in value:
             yield value["@function"]

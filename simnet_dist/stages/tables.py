@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
 from simnet_dist import progress
 from simnet_dist.errors import InputError, quote
 from simnet_dist.gower.fitting import refit_schema
@@ -86,7 +84,7 @@ def _check_known_labels(test: Table, table: Table, job: Job) -> None:
     assert table.schema.target is not None
     known, labels = table.schema.target.levels or (), test.schema.target.levels or ()
     counts = class_counts(test, job.executor).sum(axis=0)
-    unseen = [labels[code] for code in np.flatnonzero(counts) if len(known) <= code < len(labels)]
+    unseen = [label for code, label in enumerate(labels) if code >= len(known) and counts[code]]
     if unseen:
         raise InputError(
             f"The test table has labels of {quote(table.schema.target.name)} that training never "
