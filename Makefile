@@ -35,7 +35,7 @@ test-deploy: .venv/installed
 
 test-peers: .venv-peers/installed
 	.venv-peers/bin/python -c 'import sklearn_extra.cluster'
-	.venv-peers/bin/python -m pytest tests/peers
+	.venv-peers/bin/python -m pytest tests/peers tests/network/test_layer.py
 
 test-package: .venv/installed
 	scripts/check-package.sh
