@@ -1,8 +1,9 @@
 """What all our estimators share: an executor, input checks, and saving without pickles."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from datetime import date
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +11,10 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
+from simnet_dist.errors import InputError, quote
 from simnet_dist.store import files, model
 from simnet_dist.store.table import Table
-from simnet_dist.table.functions import import_name
+from simnet_dist.table.functions import import_name, resolve_function
 
 # These say where an estimator runs, not what it computes, so they are never saved.
 _PLACEMENT = ("client", "work_dir", "n_jobs")
@@ -119,10 +121,26 @@ def _describe_param(value: Any) -> Any:
         return None
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if isinstance(value, dict):
-        return {key: _describe_param(item) for key, item in value.items()}
-    if isinstance(value, range):
-        return list(value)
-    if callable(value) and not isinstance(value, BaseEstimator):
-        return {"@function": import_name(value)}
+    if isinstance(value, date | np.datetime64):
+        return str(value)
+    if isinstance(value, BaseEstimator | str | bytes):
+        return value
+    if callable(value):
+        return {"@function": _name_to_save(value)}
+    if hasattr(value, "items"):  # a mapping or a pandas Series
+        return {_describe_param(key): _describe_param(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_describe_param, value))
+    if isinstance(value, Iterable) and not isinstance(value, np.ndarray):
+        return list(map(_describe_param, value))
     return value
+
+
+def _name_to_save(function: Callable[..., Any]) -> str:
+    name = import_name(function)
+    if resolve_function(name) != function:  # a wrapper or a bound method borrows another's name
+        raise InputError(
+            f"Cannot save the function {quote(name)}, because importing that name gives another "
+            "one. Call it from a plain function at the top level of a module, and pass that."
+        )
+    return name

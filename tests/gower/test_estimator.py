@@ -5,6 +5,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.cluster import DBSCAN
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -165,3 +166,20 @@ def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
     names = {}
     exec("\n".join(re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)), names)
     assert names["rows"][:, 0].tolist() == [1, 0, 3, 2]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"weights": pd.Series({"age": 2.0})},
+        {"levels": {"town": pd.Index(["Rye", "Ely", "ELY"])}},
+        {"missing": {"age": {0}}},
+        {"ranges": {"seen": (pd.Timestamp("2019-01-01"), pd.Timestamp("2021-01-01"))}},
+        {"ranges": {"seen": (np.datetime64("2019-01-01", "ns"), np.datetime64("2021-01-01"))}},
+    ],
+)
+def test_settings_in_pandas_and_numpy_types_are_saved(settings, tmp_path):
+    rows = PEOPLE.assign(seen=pd.date_range("2020-01-01", periods=4, freq="30D"))
+    gower = Gower(**settings).fit(rows)
+    gower.save(tmp_path)
+    assert_same_bits(clone(load(tmp_path)).fit(rows).transform(rows), gower.transform(rows))

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,3 +75,12 @@ def test_saved_by_import_name_and_loaded_with_consent(similarity, tmp_path):
 def test_a_lambda_cannot_be_saved(tmp_path):
     with pytest.raises(InputError, match="no import name"):
         Gower(similarity={"word": lambda a, b: a == b}).fit(FRUIT).save(tmp_path)
+
+
+def test_a_wrapper_is_not_saved_as_the_function_whose_name_it_took(tmp_path):
+    @functools.wraps(functions.same_initial)
+    def milder(a, b):
+        return (1 + functions.same_initial(a, b)) / 2
+
+    with pytest.raises(InputError, match="gives another"):
+        Gower(similarity={"word": milder}).fit(FRUIT).save(tmp_path)
