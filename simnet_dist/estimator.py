@@ -59,8 +59,11 @@ class Estimator(BaseEstimator):
     def _executor(self) -> AbstractContextManager[Executor]:
         return executor_for(self.client, self.n_jobs, self.work_dir)
 
-    def _checked(self, X: Any, *, reset: bool) -> Any:
-        """Check arrays as scikit-learn does. Frames and paths pass: ingest matches their names."""
+    def _checked(self, X: Any, *, reset: bool, y: Any = None) -> Any:
+        """Check arrays as scikit-learn does. Frames and paths pass: ingest matches their names.
+
+        A column that `y` names is no feature.
+        """
         if reset:
             for name in ("n_features_in_", "feature_names_in_"):
                 self.__dict__.pop(name, None)
@@ -69,9 +72,10 @@ class Estimator(BaseEstimator):
         names = getattr(X, "column_names", getattr(X, "columns", None))
         if names is not None:
             if reset:
+                names = [name for name in names if not (isinstance(y, str) and name == y)]
                 self.n_features_in_ = len(names)
                 if all(isinstance(name, str) for name in names):
-                    self.feature_names_in_ = np.array(list(names), dtype=object)
+                    self.feature_names_in_ = np.array(names, dtype=object)
             return X
         if isinstance(X, Table) or _is_location(X):
             return X

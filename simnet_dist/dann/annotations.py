@@ -9,6 +9,7 @@ import pandas as pd
 from simnet_dist.compute.executor import Executor
 from simnet_dist.dann.problems import MOST_CLASSES
 from simnet_dist.errors import InputError
+from simnet_dist.gower.declaring import with_target
 from simnet_dist.gower.fitting import fit_table
 from simnet_dist.ingest.tables import ingest_like
 from simnet_dist.store.arrays import MemoryArray
@@ -32,15 +33,13 @@ def read_training(
     """The table, and the label of each class code. `y` may name a column of `X`."""
     X, y = _joined(X, y)
     if isinstance(y, str):
-        others = tuple(column for column in declared.columns if column.name != y)
-        target = Column(y, _COLUMN_TYPES.get(target_type))
-        declared, y = replace(declared, columns=others, target=target), None
+        declared, y = with_target(declared, y, _COLUMN_TYPES.get(target_type)), None
     table = fit_table(X, declared, executor)
     if y is None:
         return table, class_names(table.schema)
     cells = _cells(y, table.n_rows)
     names = _find_classes(cells, target_type)
-    return _with_target(table, cells, names), names
+    return _attach_target(table, cells, names), names
 
 
 def read_validation(
@@ -56,7 +55,7 @@ def read_validation(
     cells = _cells(y, table.n_rows)
     if names is not None:
         names = pd.Index(names).append(pd.Index(cells).dropna()).unique().to_numpy()
-    return _with_target(table, cells, names)
+    return _attach_target(table, cells, names)
 
 
 def _joined(X: Any, y: Any) -> tuple[Any, Any]:
@@ -92,7 +91,7 @@ def _find_classes(cells: np.ndarray, target_type: str) -> np.ndarray | None:
     return names
 
 
-def _with_target(table: Table, cells: np.ndarray, names: np.ndarray | None) -> Table:
+def _attach_target(table: Table, cells: np.ndarray, names: np.ndarray | None) -> Table:
     if names is None:
         column = Column(_TARGET, "numeric")
         try:

@@ -189,9 +189,9 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         if self.kernel == "precomputed" and targets is None and not _is_labels(y):
             y, targets = None, y
         self._check_arguments(targets, X_val)
-        plan, X = self._plan(takes_frames=not _is_array(X)), self._checked(X, reset=True)
+        plan, X = self._plan(takes_frames=not _is_array(X)), self._checked(X, reset=True, y=y)
         declared = declared_schema(self.metric, X)
-        has_target = y is not None or declared.target is not None or isinstance(X, Table)
+        has_target = y is not None or isinstance(X, Table)
         plan.kernels[0].check(has_target=has_target, has_classes=True)  # before reading any row
         with self._executor() as executor:
             table, names = read_training(X, y, declared, self.target_type, executor)

@@ -9,7 +9,7 @@ from simnet_dist.errors import InputError
 from simnet_dist.store import files
 from simnet_dist.table import schema_file
 from simnet_dist.table.declared import UNUSED_TARGET
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.schema import Column, ColumnType, Schema
 
 
 def read_schema_file(location: str | os.PathLike[str]) -> Schema:
@@ -37,6 +37,14 @@ def inputs_only(schema: Schema, names: Collection[str] | None) -> Schema:
         id_column=schema.id_column if schema.id_column in names else None,
         weight_column=schema.weight_column if schema.weight_column in names else None,
     )
+
+
+def with_target(declared: Schema, name: str, column_type: ColumnType | None = None) -> Schema:
+    """Make a column the target. What was declared of it, such as its gaps and mappings, stays."""
+    others = {column.name: column for column in declared.columns}
+    target = others.pop(name.strip(), Column(name))
+    target = replace(target, type=column_type or target.type)
+    return replace(declared, columns=tuple(others.values()), target=target)
 
 
 def overridden(

@@ -135,7 +135,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
         `y` holds the labels, or is the name of their column in `X`. Rows without one are left out.
         """
         settings = self._settings()
-        X = self._checked(X, reset=True)
+        X = self._checked(X, reset=True, y=y)
         with self._executor() as executor:
             table, labels = read_labelled(X, y, declared_schema(self.metric, X), executor)
             check_row_limit(settings.head, int(labels.counts.sum()))

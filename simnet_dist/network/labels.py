@@ -12,6 +12,7 @@ from sklearn.utils.validation import assert_all_finite, column_or_1d
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError, quote, suggest
+from simnet_dist.gower.declaring import with_target
 from simnet_dist.gower.fitting import fit_table
 from simnet_dist.ingest.sampling import class_counts
 from simnet_dist.ingest.tables import ingest_like
@@ -88,12 +89,12 @@ def read_labelled(
     if hasattr(y, "dask") and hasattr(X, "dask"):
         X, y = X.assign(**{_TARGET: y}), _TARGET
     if isinstance(y, str):
-        others = tuple(column for column in declared.columns if column.name != y)
         if is_fitted:
-            declared = replace(declared, target=Column(y, "categorical", levels=()))
+            if declared.target is None or declared.target.name != y:
+                declared = replace(declared, target=Column(y, "categorical", levels=()))
             table = ingest_like(X, declared, executor, with_target=True)
         else:
-            table = fit_table(X, replace(declared, columns=others, target=Column(y)), executor)
+            table = fit_table(X, with_target(declared, y), executor)
         return table, find_labels(table, executor)
     names, codes = _encode(y)
     table = (ingest_like if is_fitted else fit_table)(X, declared, executor)

@@ -86,7 +86,7 @@ class SimilarityLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEs
     def fit(self, X: Any, y: Any = None) -> Self:
         """Pick the prototypes among the rows of a frame, an array, a Dask frame or a file."""
         settings = self._settings()
-        X = self._checked(X, reset=True)
+        X = self._checked(X, reset=True, y=y)
         with self._executor() as executor:
             labels = None
             if settings.needs_labels or isinstance(y, str):

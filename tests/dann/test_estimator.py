@@ -205,3 +205,11 @@ def test_a_users_gower_similarity_is_tabulated_once():
     ant, ape, bee = quick(2, kernel="gower", metric=metric).fit_transform(frame)[:3]
     assert np.linalg.norm([ant - ape, ant - bee], axis=1) == pytest.approx([0, 1], abs=0.1)
     assert len(calls) < 10
+
+
+def test_a_target_given_by_name_keeps_its_declared_gaps_and_mappings():
+    rows = pd.DataFrame({"dose": np.arange(40.0), "risk": ["low", "high", "severe", "unsure"] * 10})
+    metric = Gower(mappings={"risk": {"severe": "high"}}, missing={"risk": ["unsure"]})
+    model = quick(metric=metric, max_strips=1).fit(rows, "risk")
+    assert model.classes_.tolist() == ["high", "low"]
+    assert model.n_features_in_ == 1
