@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import has_fit_parameter
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
@@ -67,6 +68,7 @@ class Training:
     def fit_head(self, settings: Settings, layer: Layer, design: Design) -> tuple[Head, np.ndarray]:
         """The head, and the mean similarity to each prototype."""
         sample = self._rows_for(settings.head, len(layer.prototypes))
+        _warn_of_lost_weights(settings.head, sample)
         readout = Readout.on_layer(settings.head, layer.neurons, sample, settings, self.seed)
         head = self.fit_on_all_rows(readout, design.C, layer.neurons, "Training the network")
         means = np.einsum("i,ij->j", sample.weights / sample.weights.sum(), readout.features)
@@ -115,4 +117,13 @@ def check_row_limit(head: Any, n_rows: int) -> None:
         raise InputError(
             f"The RBF SVM takes at most {MOST_RBF_ROWS:,} learning rows, because its cost grows "
             f"with their square; there are {n_rows:,}. Use the head 'linear_svm' or 'logistic'."
+        )
+
+
+def _warn_of_lost_weights(head: Any, sample: Sample) -> None:
+    is_weighable = isinstance(head, str) or has_fit_parameter(head, "sample_weight")
+    if not is_weighable and np.ptp(sample.weights) > 0:
+        progress.warn(
+            f"The {type(head).__name__} takes no sample_weight, so it learns without the weights "
+            "of classes and rows, or those that undo a stratified sample. Use a head that does."
         )

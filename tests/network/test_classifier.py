@@ -6,6 +6,7 @@ from sklearn.datasets import make_blobs
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -200,3 +201,19 @@ def test_bad_input_is_named(settings, labels, message):
 def test_rbf_head_refuses_too_many_rows():
     with pytest.raises(InputError, match="at most 20,000 learning rows"):
         Network(head="rbf_svm").fit(*patients(20_001))
+
+
+def test_a_target_given_by_name_keeps_its_declared_gaps_and_mappings():
+    rows = pd.DataFrame({"dose": np.arange(40.0), "risk": ["low", "high", "severe", "unsure"] * 10})
+    metric = Gower(mappings={"risk": {"severe": "high"}}, missing={"risk": ["unsure"]})
+    network = Network(metric, "paper", random_state=0, n_jobs=1).fit(rows, "risk")
+    assert network.classes_.tolist() == ["high", "low"]
+    assert network.feature_names_in_.tolist() == ["dose"]
+    profile = network.similarity_profile(rows, "risk")
+    assert (profile["rows"], profile["class_means"].index.tolist()) == (30, ["high", "low"])
+
+
+def test_a_head_that_cannot_take_class_weights_is_warned_of():
+    network = Network(preset="paper", head=KNeighborsClassifier(), class_weight={0: 5}, n_jobs=1)
+    with pytest.warns(SimnetWarning, match="KNeighborsClassifier takes no sample_weight"):
+        network.fit(*make_blobs(40, centers=2, random_state=0))
