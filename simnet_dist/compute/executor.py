@@ -125,12 +125,6 @@ class Executor(ABC):
         ):
             yield from results
 
-    def run_blocks(
-        self, function: Callable[[int, int], object], n_rows: int, *, label: str | None = None
-    ) -> None:
-        """`map_blocks` for tasks that only write."""
-        deque(self.map_blocks(function, n_rows, label=label), maxlen=0)
-
     def scratch_url(self) -> str | None:
         """A new temporary location that tasks can reach; None where all stays in memory."""
         return self._scratch and files.join(self._scratch, uuid.uuid4().hex[:12])

@@ -7,14 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from simnet_dist.compute.executor import Executor
-from simnet_dist.compute.seeds import stream
-from simnet_dist.ingest.sampling import gather, sample_rows
-from simnet_dist.store.table import Table
 from simnet_dist.table.schema import LABELS_PER_SLOT, Column, Schema
 
-_MOST_SAMPLE_ROWS = 65_536
-_MOST_SAMPLE_CELLS = 2**22
 _MOST_LEVELS, _FEWEST_LEVELS = 64, 8
 _MOST_INDICATORS = 1024  # shared among the columns, down to _FEWEST_LEVELS each
 _LARGEST_FEATURE = 1e6  # keeps sums of squares finite in single precision
@@ -48,13 +42,6 @@ class Encoding:
     parameters: np.ndarray
     means: np.ndarray
     scales: np.ndarray
-
-    @classmethod
-    def fit(cls, table: Table, executor: Executor) -> Self:
-        """Fit on all rows, or on a fixed uniform sample of a large table."""
-        size = min(_MOST_SAMPLE_ROWS, _MOST_SAMPLE_CELLS // max(1, table.schema.width))
-        rows = sample_rows(table.n_rows, size, stream(0, "encoding"))
-        return cls.from_values(table.schema, gather(table.values, rows, executor))
 
     @classmethod
     def from_values(cls, schema: Schema, values: np.ndarray) -> Self:

@@ -9,10 +9,6 @@ from scipy.special import expit, softmax
 Loss = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 
-def n_outputs(n_classes: int) -> int:
-    return 1 if n_classes == 2 else n_classes
-
-
 def probabilities(decisions: np.ndarray) -> np.ndarray:
     if decisions.shape[1] == 1:
         return expit(np.hstack([-decisions, decisions]))

@@ -1,8 +1,6 @@
 import numpy as np
 
-from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.linear.encoding import Encoding
-from simnet_dist.store.table import Table
 from simnet_dist.table.schema import Column, Schema
 
 NAN = np.nan
@@ -10,8 +8,7 @@ NAN = np.nan
 
 def encode(column, fitted, new=None):
     fitted = np.array(fitted, float).reshape(len(fitted), -1)
-    table = Table.in_memory(Schema((column,)), values=fitted)
-    encoding = Encoding.from_state(Encoding.fit(table, ThreadExecutor(1)).state())
+    encoding = Encoding.from_state(Encoding.from_values(Schema((column,)), fitted).state())
     return encoding.transform(fitted if new is None else np.array(new, float).reshape(len(new), -1))
 
 
