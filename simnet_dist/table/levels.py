@@ -71,12 +71,22 @@ def match_levels(column: Column, seen: pa.Array, remarks: Remarks) -> tuple[Colu
         codes[codes < 0] = _nearest_ordinals(column, unseen, levels, remarks)
         return column, codes
     extended, codes = _extend(levels, seen, codes)
-    remarks.notices.append(
-        f"Column {quote(column.name)} has values that were not seen in fitting, and match no "
-        f"fitted row: {cells.listed(extended[len(levels) :].to_pylist())}."
-    )
-    remarks.warnings += _near_duplicates(column, extended, first_new=len(levels))
     added = extended[len(levels) :].to_pylist()
+    respelt = _near_duplicates(column, extended, first_new=len(levels))
+    remarks.warnings += respelt
+    # A column of many levels meets new ones all the time; a short list is rarely all replaced.
+    is_recoded = len(unseen) == len(seen) and len(added) > max(1, len(levels) / 2) and len(levels)
+    if is_recoded and not respelt:
+        remarks.warnings.append(
+            f"Column {quote(column.name)} has none of its fitted values "
+            f"({cells.listed(list(column.levels or ()))}), but {cells.listed(added)}. "
+            "If they are the same categories in another form, map them back."
+        )
+    else:
+        remarks.notices.append(
+            f"Column {quote(column.name)} has values that were not seen in fitting, and match no "
+            f"fitted row: {cells.listed(added)}."
+        )
     return replace(column, levels=(*(column.levels or ()), *added)), codes
 
 

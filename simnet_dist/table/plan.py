@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
+
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.table import conventions
 from simnet_dist.table.cells import listed
@@ -144,6 +146,8 @@ def plan_like(head: Head, schema: Schema, read: Reading) -> Schema:
     columns = [*schema.inputs, *filter(None, [schema.target])]
     samples = [head.sample(column, read) for column in columns]
     typed = [(s.column, s) for s in samples if s.column.type in MEASURED_TYPES]
+    for _, sample in typed:
+        _check_same_quantity(sample, head.label)
     adapted = {c.name: c for c in (*schema.columns, *(sample.column for sample in samples))}
     typed = _settle_decimals(typed, head, schema, adapted, read, is_new=True)
     typed = conventions.settle_date_orders(typed, read, is_new=True)
@@ -152,4 +156,23 @@ def plan_like(head: Head, schema: Schema, read: Reading) -> Schema:
         schema,
         columns=tuple(adapted[column.name] for column in schema.columns),
         target=schema.target and adapted[schema.target.name],
+    )
+
+
+def _check_same_quantity(sample: Sample, label: str) -> None:
+    """Dates and durations are both parsed to seconds, so a mix-up would pass as a number."""
+    column, dtype = sample.column, sample.dtype
+    if not pa.types.is_temporal(dtype) or sample.cells.null_count == len(sample.cells):
+        return
+    has_dates = pa.types.is_timestamp(dtype) or pa.types.is_date(dtype)
+    had_dates = column.type == "datetime" or column.kind in (None, "date", "utc")
+    if has_dates and not had_dates:
+        found, fitted = "dates", "numbers"
+    elif not has_dates and column.type == "datetime":
+        found, fitted = "durations or times of day", "dates"
+    else:
+        return
+    raise InputError(
+        f"Column {quote(column.name)} of {label} holds {found}, but it was fitted on {fitted}. "
+        "Convert it, or check that it is the right column."
     )

@@ -4,7 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from simnet_dist import progress
+from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import InputError
+from simnet_dist.ingest.tables import ingest_like
 from simnet_dist.table.schema import Column
 from tests.table.support import column, encoded, read, read_new, values
 
@@ -93,3 +96,26 @@ def test_target_and_ids_are_optional(write):
     assert full.schema.target.levels == ("a", "b", "c")
     with pytest.raises(InputError, match="'y'"):
         read_new(write("x\n3\n"), fitted, with_target=True)
+
+
+def test_dates_and_numbers_are_not_taken_for_each_other():
+    days = pd.to_datetime(["2024-01-01", "2024-03-01"])
+    frame = pd.DataFrame({"n": [1.5, 2], "day": days, "wait": days - days[0], "epoch": days})
+    fitted = read(frame, Column("epoch", "numeric"))
+    np.testing.assert_array_equal(encoded(read_new(frame, fitted)), encoded(fitted))
+    assert values(read_new(frame.assign(n=pd.NaT), fitted))["n"] == [None, None]
+    for name, wrong in (("n", days), ("wait", days), ("day", frame["wait"])):
+        with pytest.raises(InputError, match=f"'{name}' of the frame holds .* fitted on"):
+            read_new(frame.assign(**{name: wrong}), fitted)
+
+
+@pytest.mark.parametrize(
+    ("airports", "is_warned"), [([0, 1, 2], True), (["SFO"], False), (["JFK", "SFO", "LAX"], False)]
+)
+def test_a_recoded_column_is_a_warning_and_a_new_category_is_not(airports, is_warned):
+    fitted = read(pd.DataFrame({"origin": ["EWR", "JFK", "LGA"]}))
+    told = []
+    with progress.listening(told.append):
+        ingest_like(pd.DataFrame({"origin": airports}), fitted.schema, ThreadExecutor(1))
+    remarks = [event for event in told if not isinstance(event, progress.Progress)]
+    assert [event.is_warning for event in remarks] == [is_warned]
