@@ -16,6 +16,8 @@ _CODE_NAME = re.compile(
     r"(?i:(^|[\W_])(id|code|zip|zipcode|postcode|type|category|class|group|region|status|no|nr)$"
     r"|[\W_]number$|^(zip|postal))|[a-z](Id|ID|Code|Type)$"
 )
+_COUNT_NAME = re.compile(r"(?i)^(n|num|number|no)[\W_]|count$|[^isu]s$")
+_MOST_NUMBERED_CLASSES = 20
 _SENTINELS = (-9999, -999, -99, -9, 99, 999, 9999, 99999, 999999)
 
 
@@ -42,6 +44,19 @@ def column_doubts(schema: Schema, sample: np.ndarray) -> list[str]:
             f"{listed(coded, 12)}. If they are codes, pass --type COLUMNS=categorical."
         )
     return doubts
+
+
+def target_doubts(target: Column | None) -> list[str]:
+    if target is None or target.reason == DECLARED or target.kind not in ("integer", "float"):
+        return []
+    n_classes = len(target.levels or ())
+    if n_classes <= _MOST_NUMBERED_CLASSES:
+        return []
+    return [
+        f"The target {quote(target.name)} is read as {n_classes:,} classes without an order, one "
+        "for each number. If the numbers are amounts, cut them into a few classes. If they are "
+        "labels, declare the target categorical (--type)."
+    ]
 
 
 def looks_like_totals(schema: Schema, last_row: np.ndarray, sums: np.ndarray) -> bool:
@@ -73,7 +88,8 @@ def _are_codes(column: Column, values: np.ndarray) -> bool:
         return True
     if len(values) < 5 * len(distinct):
         return False
-    is_numbered = distinct[0] == 1 and distinct[-1] == len(distinct) <= 9
+    is_count = bool(_COUNT_NAME.search(column.name))
+    is_numbered = not is_count and distinct[0] == 1 and distinct[-1] == len(distinct) <= 9
     is_year = distinct[0] >= 1800 and distinct[-1] <= 2200
     is_same_length = distinct[0] >= 100 and len(f"{distinct[0]:.0f}") == len(f"{distinct[-1]:.0f}")
     return is_numbered or (is_same_length and len(distinct) <= 20 and not is_year)

@@ -16,6 +16,7 @@ from simnet_dist.ingest.doubts import (
     column_doubts,
     count_nearly_empty,
     looks_like_totals,
+    target_doubts,
 )
 from simnet_dist.ingest.sampling import gather, sample_rows
 from simnet_dist.stages.executors import open_executor
@@ -51,7 +52,7 @@ def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
     n_empty, n_unlabelled = int(totals[0]), int(totals[1])
     size = min(_MOST_SAMPLE_ROWS, max(500, _SAMPLE_CELLS // schema.width))
     sample = gather(table.values, sample_rows(table.n_rows, size, stream(0, "describe")), executor)
-    doubts = column_doubts(schema, sample)
+    doubts = [*target_doubts(schema.target), *column_doubts(schema, sample)]
     if n_empty:
         doubts.append(
             f"Nearly empty rows, with at most {NEARLY_EMPTY:.0%} of their values: {n_empty:,} of "

@@ -142,3 +142,16 @@ def test_adult_agrees_with_pandas(data_dir):
         ("<=50K", ">50K"),
         3846,
     )
+
+
+def test_small_counts_are_not_taken_for_codes(write):
+    rows = "".join(f"{n % 4 + 1},{n % 3 + 1},{n % 5 + 1}\n" for n in range(60))
+    [warning] = described(write("engines,n_doors,pclass\n" + rows))[0]["warnings"]
+    assert "amounts: 'pclass'." in warning
+
+
+def test_amounts_that_become_classes_are_warned_of(write):
+    table = write("x,mass\n" + "".join(f"{n / 2},{n % 30 * 25}\n" for n in range(90)))
+    [warning] = described(table, "--target", "mass")[0]["warnings"]
+    assert "30 classes" in warning
+    assert described(table, "--target", "mass", "--type", "mass=categorical")[0]["warnings"] == []
