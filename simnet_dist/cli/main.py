@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from simnet_dist import __version__
-from simnet_dist.errors import InputError, SimnetError, is_store_error
+from simnet_dist.errors import InputError, SimnetError, is_store_error, quote, suggest
 
 _COMMANDS = {
     "run": "pipeline:run",
@@ -36,6 +36,11 @@ class _Commands(click.Group):
             return None
         module, _, name = _COMMANDS[cmd_name].partition(":")
         return getattr(import_module(f"simnet_dist.cli.{module}"), name)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in _COMMANDS and not (args[0].startswith("-") or ctx.resilient_parsing):
+            ctx.fail(f"No such command {quote(args[0])}. {suggest(args[0], _COMMANDS)}")
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -94,6 +94,7 @@ def _run(name: str, config: Any, force: bool, prefect: bool) -> Any:
 
 
 def _show_estimate(name: str, config: Any, as_json: bool) -> None:
+    from simnet_dist.report.findings import count
     from simnet_dist.stages.estimate import estimate_run
     from simnet_dist.store.files import format_bytes
 
@@ -101,7 +102,8 @@ def _show_estimate(name: str, config: Any, as_json: bool) -> None:
     if as_json:
         display.show_json(estimate)
         return
-    display.show(f"About {estimate['rows']:,} rows on {estimate['workers']} workers.\n")
+    workers = count(estimate["workers"], "worker")
+    display.show(f"About {count(estimate['rows'], 'row')} on {workers}.\n")
     lines = [
         (
             stage,

@@ -2,7 +2,19 @@
 
 import click
 
+from simnet_dist import progress
 from simnet_dist.cli import display, flags, table_flags
+
+# Taken, so that the flags of a run can be passed again as they are.
+_FITTING_FLAGS = {
+    "read.types": "--type",
+    "read.levels": "--levels",
+    "read.periods": "--period",
+    "read.scales": "--scale",
+    "read.weights": "--weight",
+    "read.balance_weights": "--balance-weights",
+    "read.ignore": "--ignore",
+}
 
 
 @click.command("predict")
@@ -33,6 +45,11 @@ def command(
     source = table[0] if len(table) == 1 else list(table)
     config = load_config(config_file, flags.settings() | {"table": source, "out": out})
     with display.showing_progress(quiet):
+        if idle := [flag for key, flag in _FITTING_FLAGS.items() if key in flags.settings()]:
+            progress.warn(
+                f"The model compares columns as it was fitted to, whatever {' and '.join(idle)} "
+                "may say. To change that, fit it again."
+            )
         result = predict_table(
             model,
             config.table,
@@ -45,4 +62,5 @@ def command(
     if as_json:
         display.show_json(result)
     elif not quiet:
-        display.show(f"Wrote {result['rows']:,} rows to {result['out']}")
+        rows = "1 row" if result["rows"] == 1 else f"{result['rows']:,} rows"
+        display.show(f"Wrote {rows} to {result['out']}")

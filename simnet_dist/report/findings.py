@@ -89,7 +89,7 @@ def _dann(dann: Section) -> Iterator[str]:
     if scores := dann.get("held_out"):
         yield (
             f"A linear SVM on them is right for {scores['accuracy']:.1%} of unseen rows "
-            f"(mean balanced accuracy {scores['mean_balanced_accuracy']:.3f})."
+            f"(mean balanced accuracy {scores['mean_balanced_accuracy']:.3f}; chance is 0.5)."
         )
     if errors := dann.get("gower"):
         yield (

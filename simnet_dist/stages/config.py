@@ -31,6 +31,8 @@ def load_config(path: str | None, overrides: Mapping[str, Any] | None = None) ->
     if path is not None:
         url = files.absolute(path)
         document = _read_toml(url)
+        if "columns" in document:
+            raise InputError(f"{path} is a schema, not a configuration. Pass it as --schema.")
         _anchor(document, url.rpartition("/")[0])
     overrides = overrides or {}
     if "compute.scheduler" in overrides and isinstance(compute := document.get("compute"), dict):

@@ -9,6 +9,7 @@ import pandas as pd
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.errors import InputError, quote
 from simnet_dist.gower.metric import GowerMetric
 from simnet_dist.ingest.sampling import gather, gather_table, stratified_rows
 from simnet_dist.linear.heads import LINEAR_HEADS
@@ -34,15 +35,23 @@ _MOST_CURVES = 12
 _MOST_SHOWN_COLUMNS = 20
 _MOST_CURVED_CLASSES = 20
 _EXPLAINED_ROWS = 4
+_MOST_LONE_CLASSES = 100
 
 
 def check_network(
     table: Table, options: NetworkOptions, executor: Executor, held_share: float = 0.0
 ) -> None:
-    """Refuse one class, a continuous target, unusable settings or too many rows for the head."""
+    """Refuse a target that is not classes, unusable settings or too many rows for the head."""
     _estimator(options)._settings()
     labels = find_labels(table, executor).weighted(options.class_weight)
-    check_row_limit(options.head, int(labels.counts.sum() * (1 - held_share)))
+    n_classes, n_rows = len(labels.counts), int(labels.counts.sum())
+    if n_classes > max(_MOST_LONE_CLASSES, n_rows / 2):
+        raise InputError(
+            f"The target {quote(table.schema.target and table.schema.target.name)} has "
+            f"{n_classes:,} different values in {n_rows:,} rows, like an identifier. A classifier "
+            "needs several rows of each class: group the values, or choose another target."
+        )
+    check_row_limit(options.head, int(n_rows * (1 - held_share)))
 
 
 def train(job: Job, options: NetworkOptions) -> Metrics:

@@ -38,6 +38,11 @@ def split_rows(job: Job, config: RunConfig, test_content: str | None) -> Metrics
             test = read_like(
                 config.test, table.schema, config.read, executor, None, with_target=True
             )
+        if test.n_rows == table.n_rows and test_content == fingerprint(config.table):
+            progress.warn(
+                "The test table is the training table, so its rows are not unseen and the scores "
+                "will be too high. Drop --test to score on held-out rows."
+            )
         _count_labelled(test, job, config.test)
         _check_known_labels(test, table, job)
         held_out, _ = split_table(test, 0, job.seed, executor, (urls[1], None))

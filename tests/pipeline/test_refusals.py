@@ -19,6 +19,12 @@ from tests.pipeline.commands import digests, refusal, simnet
         ("size,colour\n1,red\n2,blue\n", ["--target", "color"], "Did you mean 'colour'"),
         ("size,colour\n1,red\n2,blue\n1,red\n2,blue\n", ["-k", 3], "2 distinct rows"),
         ("size,colour\n1,red\n2,red\n3,red\n", ["--target", "colour"], "one class"),
+        pytest.param(
+            "size,name\n" + "".join(f"{n},N{n}\n" for n in range(150)),
+            ["--target", "name"],
+            "like an identifier",
+            id="identifier",
+        ),
     ],
 )
 def test_bad_input_leaves_a_finished_run_alone_even_with_force(
@@ -84,3 +90,12 @@ def test_predict_names_absent_columns_and_leaves_nothing(finished, tmp_path):
     (tmp_path / "new.csv").write_text("x0,x1\n1,2\n")
     assert "'x2'" in refusal("predict", finished, tmp_path / "new.csv", "--out", tmp_path / "o.csv")
     assert [path.name for path in tmp_path.iterdir()] == ["new.csv"]
+
+
+def test_a_misspelt_command_gets_a_suggestion():
+    assert "Did you mean 'neighbors'?" in refusal("neighbours", "table.csv")
+
+
+def test_a_schema_given_as_the_configuration(finished, table, tmp_path):
+    flags = ["--config", finished / "schema.toml", "--out", tmp_path / "run"]
+    assert "Pass it as --schema" in refusal("cluster", table, *flags)
