@@ -286,6 +286,8 @@ def declared_schema(metric: Gower | None, X: Any = None) -> Schema:
     """
     if metric is None:
         return Schema()
+    if not isinstance(metric, Gower):
+        raise InputError(f"metric must be None or an object such as Gower(), not {quote(metric)}.")
     schema = Schema()
     if metric.schema is not None:
         names = getattr(X, "column_names", getattr(X, "columns", None))

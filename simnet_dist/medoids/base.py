@@ -170,6 +170,7 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
             source = inputs.matrix_distances(X, executor)
             self.n_features_in_ = source.n_rows
             return source, None
+        inputs.warn_if_matrix(X)
         if self._is_gower:
             declared = declared_schema(self.metric if isinstance(self.metric, Gower) else None, X)
             table = fit_table(X, declared, executor)

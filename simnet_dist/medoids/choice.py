@@ -55,7 +55,7 @@ def choose_k(
     edge = " It is the largest tried, so more clusters may do better." * (
         best["k"] == K_CHOICES[-1]
     )
-    progress.notify(f"Chose k = {best['k']} by silhouette ({best['silhouette']:.2f}).{edge}")
+    progress.notify(f"Chose k = {best['k']} by silhouette.{edge}")
     return int(best["k"]), curve
 
 

@@ -4,8 +4,10 @@ import os
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import check_array
 
+from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError
 from simnet_dist.gower.metric import GowerMetric
@@ -15,6 +17,9 @@ from simnet_dist.medoids.vector_metric import allows_gaps
 from simnet_dist.store import files
 from simnet_dist.store.table import Table
 from simnet_dist.table.schema import Schema
+
+_PROBED_ROWS = 64
+_FEWEST_MATRIX_ROWS = 5
 
 
 def is_path(X: Any) -> bool:
@@ -27,7 +32,27 @@ def gower_distances(rows: Table, fitted: Schema) -> TableDistances:
 
 def matrix_array(X: Any) -> np.ndarray:
     """Distances in memory, where NaN marks a pair with nothing comparable."""
-    return check_array(X, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan")
+    try:
+        return check_array(X, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan")
+    except ValueError as error:
+        raise InputError(
+            f"{_reason(error)}. The metric 'precomputed' needs a matrix of distances; for a table, "
+            "leave the metric at its default."
+        ) from error
+
+
+def warn_if_matrix(X: Any) -> None:
+    """A distance matrix passes for a table with as many columns as rows."""
+    is_square = isinstance(X, np.ndarray | pd.DataFrame) and X.shape == (len(X), len(X))
+    if not is_square or len(X) < _FEWEST_MATRIX_ROWS:
+        return
+    corner = np.asarray(getattr(X, "iloc", X)[:_PROBED_ROWS, :_PROBED_ROWS])
+    is_hollow = corner.dtype.kind in "iuf" and corner.any() and not corner.diagonal().any()
+    if is_hollow and np.allclose(corner, corner.T, equal_nan=True):
+        progress.warn(
+            f"X looks like a distance matrix, but is read as a table of {len(X):,} columns. To "
+            "cluster by its distances, pass metric='precomputed'."
+        )
 
 
 def matrix_distances(X: Any, executor: Executor) -> Distances:
@@ -46,9 +71,9 @@ def vectors(X: Any, metric: Any) -> np.ndarray:
     try:
         return check_array(X, dtype=np.float64, order="C", ensure_all_finite=finite)
     except ValueError as error:
-        reason = str(error).splitlines()[0].rstrip(".")
         raise InputError(
-            f"{reason}. This metric needs numbers; the default metric takes text and gaps too."
+            f"{_reason(error)}. This metric needs numbers; the default metric takes text and "
+            "gaps too."
         ) from error
 
 
@@ -66,3 +91,7 @@ def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if not weights.any():
         raise InputError("Every sample_weight is zero. Give some rows a positive weight.")
     return weights
+
+
+def _reason(error: ValueError) -> str:
+    return str(error).splitlines()[0].rstrip(".")

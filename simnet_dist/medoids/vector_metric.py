@@ -76,6 +76,8 @@ class _Prepared:
 
 
 def check_metric_name(metric: Any) -> None:
+    if isinstance(metric, type):
+        raise InputError(f"metric is a class. Pass an object of it: {metric.__name__}().")
     if not callable(metric) and not (isinstance(metric, str) and metric in NAMES):
         choices = ("gower", "precomputed", *NAMES)
         raise InputError(f"Unknown metric {quote(metric)}. {suggest(metric, choices)}")

@@ -140,3 +140,13 @@ def test_gaps_in_a_matrix_on_another_scale_get_a_warning():
 def test_bad_weights_are_explained(weights, message):
     with pytest.raises(InputError, match=message):
         KMedoids(1).fit([[1.5], [2.5], [4.5]], sample_weight=weights)
+
+
+def test_a_matrix_and_a_table_are_not_mistaken_for_each_other():
+    frame = naive.grouped_table(30)[0]
+    with pytest.warns(SimnetWarning, match="metric='precomputed'"):
+        KMedoids(2, n_jobs=1).fit(Gower().fit_transform(frame))
+    with pytest.raises(InputError, match="needs a matrix of distances"):
+        KMedoids(2, metric="precomputed").fit(frame)
+    with pytest.raises(InputError, match=r"Gower\(\)"):
+        KMedoids(2, metric=Gower).fit(frame)
