@@ -10,7 +10,7 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.dann.problems import MOST_CLASSES
 from simnet_dist.errors import InputError
 from simnet_dist.gower.declaring import with_target
-from simnet_dist.gower.fitting import fit_table
+from simnet_dist.gower.fitting import fit_table, warn_if_target_is_input
 from simnet_dist.ingest.tables import ingest_like
 from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.store.table import Table
@@ -38,6 +38,7 @@ def read_training(
     if y is None:
         return table, class_names(table.schema)
     cells = _cells(y, table.n_rows)
+    warn_if_target_is_input(X, y, table.schema)
     names = _find_classes(cells, target_type)
     return _attach_target(table, cells, names), names
 

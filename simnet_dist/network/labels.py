@@ -13,7 +13,7 @@ from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.gower.declaring import with_target
-from simnet_dist.gower.fitting import fit_table
+from simnet_dist.gower.fitting import fit_table, warn_if_target_is_input
 from simnet_dist.ingest.sampling import class_counts
 from simnet_dist.ingest.tables import ingest_like
 from simnet_dist.linear.examples import Examples
@@ -24,6 +24,7 @@ from simnet_dist.table.decode import decode_target
 from simnet_dist.table.schema import Column, Schema
 
 _TARGET = "(target)"
+_USUAL_CLASSES = 50  # more whole numbers than this are more likely a measurement
 _BIN_IT = "A classifier needs labels: cut the numbers into classes, or choose another target."
 
 
@@ -98,6 +99,7 @@ def read_labelled(
         return table, find_labels(table, executor)
     names, codes = _encode(y)
     table = (ingest_like if is_fitted else fit_table)(X, declared, executor)
+    warn_if_target_is_input(X, y, table.schema)
     if len(codes) != table.n_rows:
         raise InputError(f"X has {table.n_rows:,} rows but y has {len(codes):,}. Give one each.")
     target = Column(_TARGET, "categorical", levels=tuple(map(str, names)))
@@ -139,6 +141,11 @@ def _encode(y: Any) -> tuple[np.ndarray, np.ndarray]:
         raise InputError("y mixes text and numbers. Give labels of one type.") from error
     if kind not in ("binary", "multiclass"):
         raise InputError(f"Unknown label type: y is {kind}. {_BIN_IT}")
+    if names.dtype.kind in "iuf" and _USUAL_CLASSES < len(names) <= MOST_CLASSES:
+        progress.warn(
+            f"y has {len(names):,} different numbers, and each becomes a class. If they are "
+            "measurements, cut them into a few classes first."
+        )
     if not is_known.all():
         progress.warn(f"{(~is_known).sum():,} rows have no label and are left out of training.")
     codes = np.full(len(cells), np.nan)

@@ -217,3 +217,13 @@ def test_a_head_that_cannot_take_class_weights_is_warned_of():
     network = Network(preset="paper", head=KNeighborsClassifier(), class_weight={0: 5}, n_jobs=1)
     with pytest.warns(SimnetWarning, match="KNeighborsClassifier takes no sample_weight"):
         network.fit(*make_blobs(40, centers=2, random_state=0))
+
+
+def test_doubtful_targets_are_warned_of():
+    rows = pd.DataFrame({"dose": np.arange(180.0), "grams": np.arange(180) // 3 * 25})
+    network = Network(preset="paper", head="lda", n_jobs=1)
+    with pytest.warns(SimnetWarning, match="60 different numbers"):
+        network.fit(rows[["dose"]], rows["grams"])
+    rows["risk"] = rows["dose"] > 90
+    with pytest.warns(SimnetWarning, match="also the column 'risk'"):
+        network.fit(rows, rows["risk"])
