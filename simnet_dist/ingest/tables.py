@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.errors import InputError
+from simnet_dist.ingest.doubts import unit_doubts
 from simnet_dist.ingest.scanning import BadSplit, Scan, scan_source
 from simnet_dist.ingest.source import MemorySource, Source
 from simnet_dist.ingest.statistics import fit_statistics
@@ -81,7 +82,8 @@ def ingest_like(
     schema = survey(
         opened, Parser.of(wanted).names, lambda head: plan.plan_like(head, wanted, read)
     )
-    table, _ = _encode(opened, schema, levels.match_levels, executor, url)
+    table, tally = _encode(opened, schema, levels.match_levels, executor, url)
+    opened.remarks.warnings += unit_doubts(fitted, tally)
     opened.remarks.tell()
     return table.with_schema(_with_levels_of(fitted, table.schema))
 

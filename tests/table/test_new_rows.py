@@ -19,6 +19,13 @@ def fitted():
     return read(FRAME, Column("kind", "categorical"))
 
 
+def remarks(columns, fitted):
+    told = []
+    with progress.listening(told.append):
+        ingest_like(pd.DataFrame(columns), fitted.schema, ThreadExecutor(1))
+    return [event for event in told if not isinstance(event, progress.Progress)]
+
+
 def test_columns_match_by_name_and_extras_are_ignored(fitted):
     new = read_new(FRAME[["open", "kind", "size"]].assign(extra=1j), fitted)
     np.testing.assert_array_equal(encoded(new), encoded(fitted))
@@ -114,8 +121,13 @@ def test_dates_and_numbers_are_not_taken_for_each_other():
 )
 def test_a_recoded_column_is_a_warning_and_a_new_category_is_not(airports, is_warned):
     fitted = read(pd.DataFrame({"origin": ["EWR", "JFK", "LGA"]}))
-    told = []
-    with progress.listening(told.append):
-        ingest_like(pd.DataFrame({"origin": airports}), fitted.schema, ThreadExecutor(1))
-    remarks = [event for event in told if not isinstance(event, progress.Progress)]
-    assert [event.is_warning for event in remarks] == [is_warned]
+    assert [event.is_warning for event in remarks({"origin": airports}, fitted)] == [is_warned]
+
+
+@pytest.mark.parametrize(
+    ("masses", "is_warned"),
+    [([2.9, 5.1], True), ([3e6], True), ([3, 4000], False), ([9000], False), ([np.nan], False)],
+)
+def test_amounts_in_another_unit_are_warned_of(masses, is_warned):
+    fitted = read(pd.DataFrame({"mass": [2700, 6300]}))
+    assert any("same unit" in told.text for told in remarks({"mass": masses}, fitted)) == is_warned
