@@ -78,6 +78,9 @@ def row_map(overview: dict[str, Any]) -> Figure:
             ring = {"boxstyle": "circle,pad=0.25", "fc": "white", "linewidth": 2}
             ring["ec"] = cluster_colour(medoid["cluster"])
             axes.text(*medoid["point"], medoid["cluster"], bbox=ring, ha="center", va="center")
+            # Text does not widen the axes, and a rare group may have no row in the sample.
+            axes.update_datalim([medoid["point"]])
+        axes.autoscale_view()
     axes.set(xlabel="First principal coordinate", ylabel="Second principal coordinate")
     return figure
 
