@@ -7,6 +7,7 @@ from datetime import date
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -79,6 +80,11 @@ class Estimator(BaseEstimator):
             return X
         if isinstance(X, Table) or _is_location(X):
             return X
+        if _is_records(X):
+            raise InputError(
+                f"X is a {type(X).__name__}, but must be a table. Pass a frame, such as "
+                "df.iloc[[3]] for one row, or pd.DataFrame(records)."
+            )
         if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
             X = np.array(X, dtype=object)  # NumPy would turn the numbers into text
         return validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
@@ -111,6 +117,11 @@ def executor_for(client: Any, n_jobs: int | None, work_dir: Any) -> Iterator[Exe
         executor = DaskExecutor(client, work_dir)
     with executor:
         yield executor
+
+
+def _is_records(X: Any) -> bool:
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    return type(first) is dict or isinstance(X, pd.Series)
 
 
 def _is_location(X: Any) -> bool:

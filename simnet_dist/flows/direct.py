@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from simnet_dist.flows.server import prefect_api
+from simnet_dist.flows.server import prefect_api, send_what_is_queued
 from simnet_dist.flows.settings import unless_set
 from simnet_dist.stages.options.secrets import refuse_secret_urls
 
@@ -25,7 +25,10 @@ def call_as_flow(name: str, settings: dict[str, Any], body: Callable[[], Result]
             with notices_logged():
                 return body()
 
-        return recorded(settings)
+        try:
+            return recorded(settings)
+        finally:
+            send_what_is_queued()  # at exit, Prefect would log on the console while it waits
 
 
 @contextmanager

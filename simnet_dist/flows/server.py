@@ -43,7 +43,7 @@ def prefect_api(*, scheduling: bool = False) -> Iterator[str]:
             try:
                 yield url
             finally:
-                _send_what_is_queued()
+                send_what_is_queued()
 
 
 def _reachable_api() -> str:
@@ -59,7 +59,7 @@ def _reachable_api() -> str:
     return url
 
 
-def _send_what_is_queued() -> None:
+def send_what_is_queued() -> None:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 

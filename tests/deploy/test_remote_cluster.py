@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import pytest
 from distributed import Security
 
+from benchmarks.synthetic import write_table
 from tests.deploy import network
 from tests.deploy.network import address, on
 from tests.deploy.support import PYTHON, SIMNET, Processes, require, results, wait_for
@@ -152,9 +153,8 @@ def test_a_folder_that_workers_cannot_see_is_refused_before_any_work(site):
     assert "Stage:" not in output
 
 
-def test_a_table_that_workers_cannot_see_is_explained(site, table):
-    private = site.drivers_disk / "private.csv"
-    private.write_bytes(table.read_bytes())
+def test_a_table_that_workers_cannot_see_is_explained(site):
+    private = write_table(site.drivers_disk / "private.csv", 200_000)  # the driver reads small ones
     output = site.simnet("cluster", private, "--out", "s3://bucket/private").finish(1)
     assert f"A worker cannot see {private}" in output
 

@@ -127,9 +127,10 @@ def test_a_million_levels(write):
 @pytest.mark.deploy
 def test_object_storage(frame, tmp_path, small_pieces):
     with Store(saved(frame, tmp_path, "csv")) as store:
+        before = set(files.list_names("s3://bucket"))  # moto keeps other tests' objects
         files.write_bytes("s3://bucket/parts/0.parquet", frame[:7000].to_parquet())
         files.write_bytes("s3://bucket/parts/1.parquet", frame[7000:].to_parquet())
         for source in (store.table, "s3://bucket/parts", "s3://bucket/parts/*.parquet"):
             with ThreadExecutor(2) as executor:
                 assert_same(ingest(source, DECLARED, executor, url="s3://bucket/t.zarr"), frame)
-        assert files.list_names("s3://bucket") == ["parts", "t.zarr", "table.csv"]
+        assert set(files.list_names("s3://bucket")) - before == {"parts", "t.zarr"}
