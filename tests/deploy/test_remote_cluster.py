@@ -155,8 +155,9 @@ def test_a_folder_that_workers_cannot_see_is_refused_before_any_work(site):
 
 def test_a_table_that_workers_cannot_see_is_explained(site):
     private = write_table(site.drivers_disk / "private.csv", 200_000)  # the driver reads small ones
-    output = site.simnet("cluster", private, "--out", "s3://bucket/private").finish(1)
-    assert f"A worker cannot see {private}" in output
+    output = site.simnet("cluster", private, "--out", "s3://bucket/private").finish(2)
+    assert str(private) in output
+    assert "every worker can reach it" in output
 
 
 def test_a_certificate_from_another_authority_is_turned_away(site, tmp_path):
