@@ -18,8 +18,9 @@ EXTRAS := --extra cluster --extra excel --extra s3
 	$(INSTALL) --python .venv-peers/bin/python -r requirements/peers.txt -e '.[sklearn-extra]'
 	touch $@
 
+# PyTorch comes through pip, whose settings can point to a CPU build. Groups need pip 25.1.
 .venv/bench-installed: .venv/installed requirements/bench.txt
-	$(INSTALL) --python $(BIN)/python -r requirements/bench.txt
+	$(INSTALL) --python $(BIN)/python -r requirements/bench.txt 'pip>=25.1'
 	$(BIN)/python -m pip install --quiet --group torch
 	touch $@
 
