@@ -21,7 +21,7 @@ from simnet_dist.linear.lbfgs import Solve, minimise
 LINEAR_HEADS = ("logistic", "lda", "linear_svm")
 _LOSSES = {"logistic": losses.log_loss, "linear_svm": losses.squared_hinge}
 _MOST_STEPS = 400
-_FEWEST_STEPS = 3
+_FEWEST_STEPS = 8
 _ROW_VISITS = 16 * 10**6  # the budget of all passes together, where rows are many
 
 
