@@ -39,8 +39,8 @@ def main():
                 run := watch([SIMNET, "run", whole, *flags, "--out", folder / "run"])
             ),
         }
-    rows = [[name, f"{use.seconds:.1f}", f"{use.peak_mib:.0f}"] for name, use in usages.items()]
-    print_table(["Command", "Seconds", "Largest process, MiB"], rows)
+    print_table(["Command", "Seconds"], [[n, f"{use.seconds:.1f}"] for n, use in usages.items()])
+    print(f"Largest process of that run: {run.peak_mib:.0f} MiB")
     metrics = json.loads(run.output)
     network, dann = metrics["network"]["accuracy"], metrics["dann"]["held_out"]["accuracy"]
     print(f"Held-out accuracy of that run: network {network:.3f}, DANN {dann:.3f}")

@@ -11,9 +11,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pandas as pd
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
+from sklearn.metrics import log_loss
 
 from benchmarks.harness import print_table, watch
 from benchmarks.synthetic import planted_rows, write_table
@@ -56,6 +58,8 @@ def measure_rows(folder, n_rows, fresh):
     watch([*SIMNET, "predict", out, fresh, "--out", folder / "fresh.parquet", *FLAGS])
     predicted = pq.read_table(folder / "fresh.parquet")["prediction"].cast("string")
     truth = pyarrow.csv.read_csv(fresh)["label"]
+    labels = ["no", "rare", "yes"]
+    odds = pd.read_parquet(folder / "fresh.parquet", columns=[f"probability_{c}" for c in labels])
     result = {
         "run, s": f"{run.seconds:.0f}",
         "stages, s": stage_seconds(out),
@@ -63,6 +67,7 @@ def measure_rows(folder, n_rows, fresh):
         "predict, s": f"{predict.seconds:.0f}",
         "largest process, MiB": f"{max(run.peak_mib, predict.peak_mib):.0f}",
         "accuracy on the same new rows": f"{pc.mean(pc.equal(predicted, truth)).as_py():.4f}",
+        "log loss": f"{log_loss(truth.to_pylist(), odds, labels=labels):.4f}",
         "recall of the rare class": f"{rare_recall(folder / 'fresh.parquet', len(truth)):.3f}",
         "planted rows in their own clusters": f"{cluster_found(out, n_rows):.3f}",
     }
@@ -74,16 +79,19 @@ def measure_matrix(folder, n_rows):
     table, out = write_table(folder / "table.csv", n_rows), folder / "run"
     shared = [table, "--target", "label", "--out", out, *FLAGS]
     result = {}
-    for name, *flags in (
-        ("matrix", "--dtype", "uint8"),
-        ("cluster", "-k", "100", "--method", "clara"),
-    ):
-        command = [*SIMNET, name, *shared, *flags]
+    stored, clara = out / "matrix.zarr", ["cluster", "-k", "100", "--method", "clara"]
+    steps = {
+        "matrix": ["matrix", "--dtype", "uint8"],
+        "CLARA": clara,
+        "CLARA, all from the store": [*clara, "--distances", stored, "--out", folder / "given"],
+    }
+    for name, (word, *flags) in steps.items():
+        command = [*SIMNET, word, *shared, *flags]
         estimate, usage = estimated_seconds(command), watch(command)
         result[f"{name}, s"] = f"{usage.seconds:.0f}"
         result[f"{name}: dry run's estimate, s"] = f"{estimate:.0f}"
         result[f"{name}: largest process, MiB"] = f"{usage.peak_mib:.0f}"
-    size = sum(path.stat().st_size for path in (out / "matrix.zarr").rglob("*") if path.is_file())
+    size = sum(path.stat().st_size for path in stored.rglob("*") if path.is_file())
     shutil.rmtree(out)
     return result | {"matrix, GB": f"{size / 1e9:.1f}"}
 

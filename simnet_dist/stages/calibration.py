@@ -57,7 +57,7 @@ def calibrate(config: RunConfig, first_rows: Table) -> Costs:
             matrix_byte_read=_seconds(lambda: store.read(whole, whole)) / tile.nbytes,
             multiplication=_seconds(lambda: square @ square) / len(square) ** 3,
             first_call=first_call,
-            row_bytes=files.resolve(stored.url)[0].du(stored.url) / BLOCK_ROWS,
+            row_bytes=files.size(stored.url) / BLOCK_ROWS,
         )
 
 

@@ -17,9 +17,12 @@ from simnet_dist.stages.matrix import check_matrix
 from simnet_dist.stages.options.run import RunConfig
 from simnet_dist.stages.plan import for_command, stage_names
 from simnet_dist.stages.sources import preview
+from simnet_dist.store import files
 from simnet_dist.store.arrays import BLOCK_ROWS
+from simnet_dist.store.run_folder import RunFolder
 
 _ROWS_PER_TASK = 8 * BLOCK_ROWS
+_PASSES_OVER_A_GIVEN_MATRIX = 7
 _WORKER_BYTES = 150 * 2**20  # what Dask and the compiled kernels add to this process's size
 
 
@@ -41,7 +44,8 @@ def estimate_run(config: RunConfig, command: str) -> dict[str, Any]:
     n_classes = len(target.levels or ()) if target else 0
     workers = config.compute.workers or thread_count(None)
     stored = check_matrix(n_rows, config.matrix, config.out) if "matrix" in names else 0
-    planner = _Planner(config, n_rows, n_classes, stored, calibrate(config, first_rows))
+    read = _matrix_bytes_read(config, command, stored)
+    planner = _Planner(config, n_rows, n_classes, stored, read, calibrate(config, first_rows))
     idle_bytes = psutil.Process().memory_info().rss + _WORKER_BYTES
     stages = {}
     for name in names:
@@ -57,12 +61,23 @@ def estimate_run(config: RunConfig, command: str) -> dict[str, Any]:
     return {"rows": n_rows, "workers": workers, "stages": stages, "total": total}
 
 
+def _matrix_bytes_read(config: RunConfig, command: str, stored: int) -> int:
+    """Clustering reads the run's matrix once, and a later command verifies it first."""
+    if own := config.clusters.distances:
+        return _PASSES_OVER_A_GIVEN_MATRIX * files.size(own)
+    folder = RunFolder.read(config.out)
+    if command == "run" or config.matrix.mode == "never" or not folder.is_done("matrix"):
+        return stored
+    return 2 * files.size(folder.path("matrix.zarr")) if folder.stages["matrix"].arrays else 0
+
+
 @dataclass(frozen=True)
 class _Planner:
     config: RunConfig
     n_rows: int
     n_classes: int
     matrix_bytes: int
+    matrix_bytes_read: int
     costs: Costs
 
     @property
@@ -101,7 +116,7 @@ class _Planner:
             swaps = (k if options.method == "pam" else 5) * n_rows**2 * costs.distance
         else:
             swaps = 30 * judges * (4 * k + 400) * costs.distance
-        reading = 2 * self.matrix_bytes * costs.matrix_byte_read
+        reading = 3 * self.matrix_bytes_read * costs.matrix_byte_read
         shared = passes + screening * options.effort**0.5 + reading
         return _Work(self._tasks(8), 12 * n_rows, shared, swaps + 3 * costs.first_call, 2)
 

@@ -99,5 +99,4 @@ def _room(url: str, wanted: int) -> float:
         return np.inf
     if wanted <= _AUTO_SHARE_OF_FREE_SPACE * free or not files.exists(url):
         return free
-    system, path = files.resolve(url)
-    return free + system.du(path)
+    return free + files.size(url)

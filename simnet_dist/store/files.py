@@ -164,6 +164,12 @@ def digest(url: str) -> str:
     return hasher.hexdigest()
 
 
+def size(url: str) -> int:
+    """The bytes of a file, or of all below a folder."""
+    system, path = resolve(url)
+    return system.du(path)
+
+
 def free_bytes(url: str) -> int | None:
     """Free space where `url` is or would be; None on an object store."""
     if not is_local(url):
@@ -172,9 +178,9 @@ def free_bytes(url: str) -> int | None:
     return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
 
 
-def format_bytes(size: float) -> str:
+def format_bytes(amount: float) -> str:
     for unit in ("bytes", "kB", "MB", "GB", "TB"):
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:,.1f} PB"
+        if amount < 999.5:
+            return f"{amount:.3g} {unit}"
+        amount /= 1000
+    return f"{amount:,.1f} PB"
