@@ -7,12 +7,16 @@ arrays over the judges: nearest medoid, second nearest, and the distances to the
 Swaps are judged as in Schubert and Rousseeuw, "Fast and Eager k-Medoids Clustering".
 """
 
+from typing import Any
+
 import numpy as np
 
 from simnet_dist.jit import kernel
 
 Ranks = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+_Rank = tuple[Any, Any, Any, Any]  # those of one judge
 
+_INFINITY = np.float32(np.inf)
 # A swap must gain more than the rounding error of its sums, or equal sets could cycle.
 _TOLERANCE = 1e-10
 _MIXERS = (np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9))
@@ -27,18 +31,21 @@ def rank_judges(table: np.ndarray, ranks: Ranks) -> None:
         near[judge] = far[judge] = np.inf
     for medoid in range(table.shape[0]):
         for judge in range(table.shape[1]):
-            _offer(ranks, judge, medoid, table[medoid, judge])
+            if table[medoid, judge] < far[judge]:
+                rank = nearest[judge], second[judge], near[judge], far[judge]
+                rank = _offer(rank, medoid, table[medoid, judge])
+                nearest[judge], second[judge], near[judge], far[judge] = rank
 
 
-@kernel(inline="always")
-def _offer(ranks: Ranks, judge: int, medoid: int, distance: float) -> None:
-    nearest, second, near, far = ranks
-    if distance < far[judge]:
-        if distance < near[judge]:
-            second[judge], far[judge] = nearest[judge], near[judge]
-            nearest[judge], near[judge] = medoid, distance
-        else:
-            second[judge], far[judge] = medoid, distance
+@kernel()
+def _offer(rank: _Rank, medoid: int, distance: float) -> _Rank:
+    """It takes scalars, because counting references to arrays would cost more than the work."""
+    nearest, _, near, far = rank
+    if distance < near:
+        return np.int32(medoid), nearest, distance, near
+    if distance < far:
+        return nearest, np.int32(medoid), near, distance
+    return rank
 
 
 @kernel()
@@ -46,17 +53,20 @@ def replace_medoid(table: np.ndarray, ranks: Ranks, slot: int, distances: np.nda
     nearest, second, near, far = ranks
     for judge in range(len(distances)):
         table[slot, judge] = distance = distances[judge]
+        rank = nearest[judge], second[judge], near[judge], far[judge]
         if nearest[judge] != slot and second[judge] != slot:
-            _offer(ranks, judge, slot, distance)
+            if distance >= far[judge]:
+                continue
+            rank = _offer(rank, slot, distance)
         elif distance <= far[judge] and len(table) > 1:  # no third medoid can have moved up
             if nearest[judge] == slot:
-                nearest[judge], near[judge] = second[judge], far[judge]
-            far[judge] = np.inf
-            _offer(ranks, judge, slot, distance)
+                rank = second[judge], second[judge], far[judge], far[judge]
+            rank = _offer((rank[0], rank[1], rank[2], _INFINITY), slot, distance)
         else:
-            near[judge] = far[judge] = np.inf
+            rank = nearest[judge], second[judge], _INFINITY, _INFINITY
             for medoid in range(len(table)):
-                _offer(ranks, judge, medoid, table[medoid, judge])
+                rank = _offer(rank, medoid, table[medoid, judge])
+        nearest[judge], second[judge], near[judge], far[judge] = rank
 
 
 @kernel()
@@ -118,11 +128,11 @@ def scan_swaps(
             fallback = np.float64(far[judge]) if k > 1 else own
             won += weights[judge] * max(own - distance, 0.0)
             costs[np.uint32(nearest[judge])] += weights[judge] * (max(distance, own) - fallback)
-        slot = 0
+        slot, least = 0, costs[0]
         for other in range(1, k):
-            if costs[other] < costs[slot]:
-                slot = other
-        gain = won - costs[slot]
+            if costs[other] < least:
+                slot, least = other, costs[other]
+        gain = won - least
         margin = _TOLERANCE * (won + removal[slot])
         if gain > margin + (0.0 if is_eager else best_gain):
             best, best_slot, best_gain = candidate, slot, gain
