@@ -34,7 +34,8 @@ _PROFILED_ROWS = 3_000
 _MOST_CURVES = 12
 _MOST_SHOWN_COLUMNS = 20
 _MOST_CURVED_CLASSES = 20
-_EXPLAINED_ROWS = 4
+_EXPLAINED_ROWS = 3
+_ROWS_TO_EXPLAIN_FROM = 40
 _MOST_LONE_CLASSES = 100
 
 
@@ -185,14 +186,13 @@ def _profile(training: Training) -> dict[str, Any]:
 def _explain_some(
     network: SimilarityNetworkClassifier, job: Job, labels: Labels
 ) -> list[dict[str, Any]]:
-    """Random scored rows, spread over the classes."""
+    """Random scored rows: right predictions of different classes, then one mistake."""
     held_out, generator = job.held_out, stream(job.seed, "explained")
     assert held_out.schema.target is not None
-    each = np.full(
-        len(held_out.schema.target.levels or ()), -(-_EXPLAINED_ROWS // len(labels.names))
-    )
+    per_class = -(-_ROWS_TO_EXPLAIN_FROM // len(labels.names))
+    each = np.full(len(held_out.schema.target.levels or ()), per_class)
     picked = generator.permutation(stratified_rows(held_out, each, generator, job.executor))
-    rows = gather_table(held_out, np.sort(picked[:_EXPLAINED_ROWS]), job.executor)
+    rows = gather_table(held_out, np.sort(picked[:_ROWS_TO_EXPLAIN_FROM]), job.executor)
     values, codes, origin = (
         rows.arrays[n].read(0, rows.n_rows) for n in ("values", "target", "origin")
     )
@@ -200,13 +200,15 @@ def _explain_some(
     cells = decode(rows.schema, values)[shown].to_dict("records")
     prototypes = network.prototypes_[shown].to_dict("records")
     explainer = network._explainer(rows)
-    probabilities = network._head.probabilities(explainer.neurons(values)).max(axis=1)
+    probabilities = network._head.probabilities(explainer.neurons(values))
+    classes = labels.class_of_code[codes.astype(np.intp)]
+    chosen = _varied(classes, probabilities.argmax(axis=1), generator)
     return [
         {
             "row": origin[row],
-            "label": labels.names[labels.class_of_code[int(codes[row])]],
+            "label": labels.names[classes[row]],
             "prediction": lines["prediction"].iloc[0],
-            "probability": probabilities[row],
+            "probability": probabilities[row].max(),
             "values": cells[row],
             "decision": lines["decision"].iloc[0],
             **lines[lines["neuron"] < 0].set_index("role")["contribution"].to_dict(),
@@ -223,8 +225,21 @@ def _explain_some(
                 for line in lines[lines["neuron"] >= 0].to_dict("records")
             ],
         }
-        for row, lines in explainer.lines(values, 2).groupby("row")
+        for row, (_, lines) in zip(
+            chosen, explainer.lines(values[chosen], 2).groupby("row"), strict=True
+        )
     ]
+
+
+def _varied(
+    classes: np.ndarray, predicted: np.ndarray, generator: np.random.Generator
+) -> list[int]:
+    order = generator.permutation(len(classes))
+    is_right = (classes == predicted)[order]
+    right, mistake = order[is_right], order[~is_right][:1]
+    repeats = pd.Series(classes[right]).groupby(classes[right]).cumcount().to_numpy()
+    right = right[np.argsort(repeats, kind="stable")]
+    return [*right[: _EXPLAINED_ROWS - len(mistake)], *mistake]
 
 
 def _as_json(value: Any) -> Any:

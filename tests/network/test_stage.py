@@ -61,7 +61,9 @@ def test_metrics_hold_what_the_report_shows(trained):
     assert len(found["comparison"]) == 12
     errors = [line["error"] for line in found["comparison"]]
     assert max(errors) < 1 - found["baselines"]["majority"]["accuracy"]
-    assert len(found["explanations"]) == 4
+    first, second, mistake = found["explanations"]
+    assert first["prediction"] == first["label"] != second["label"] == second["prediction"]
+    assert mistake["prediction"] != mistake["label"]
     for shown in found["explanations"]:
         pushes = sum(prototype["contribution"] for prototype in shown["prototypes"])
         assert pushes + shown["others"] + shown["intercept"] == pytest.approx(shown["decision"])
