@@ -140,7 +140,7 @@ def against_one_worker(quick):
             model = DANN(5, random_state=0, client=client)
             model.set_params(n_restarts=4, max_strips=1).fit(*rows)  # the workers import us
             model.set_params(n_restarts=4 if quick else 40, max_strips=120)
-            seconds[n_workers] = best_time(lambda m=model: m.fit(*rows), 1, time.perf_counter)[0]
+            seconds[n_workers] = best_time(lambda m=model: m.fit(*rows), 2, time.perf_counter)[0]
     table = [[n, f"{s:.1f}", f"{seconds[1] / s:.2f}"] for n, s in seconds.items()]
     print_table([f"Workers for {model.n_restarts} restarts", "Seconds", "Speed-up"], table)
 

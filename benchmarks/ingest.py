@@ -4,6 +4,7 @@
 
 Ingest does more than the parser: it infers types, finds levels, encodes, fits ranges and writes a
 checksummed zarr table. Each figure is CPU time on one thread, in a process of its own.
+The three measurements take turns and medians are reported, because a shared machine's speed drifts.
 """
 
 import argparse
@@ -13,8 +14,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.datasets import CENSUS_COLUMNS
 from benchmarks.harness import best_time, data_dir, print_table, watch
+
+ROUNDS = 7
 
 
 def write_census(path, copies, most_rows):
@@ -27,11 +32,11 @@ def write_census(path, copies, most_rows):
     return copies * len(lines)
 
 
-def time_arrow(path):
+def time_arrow(path, repeats):
     import pyarrow.csv
 
     options = pyarrow.csv.ReadOptions(use_threads=False)
-    return best_time(lambda: pyarrow.csv.read_csv(path, options).num_rows)
+    return best_time(lambda: pyarrow.csv.read_csv(path, options).num_rows, repeats)
 
 
 def time_ingest(path, repeats):
@@ -50,7 +55,7 @@ def time_ingest(path, repeats):
         return best_time(work, repeats, time.process_time)
 
 
-def measure(reader, path, n_rows, repeats=3):
+def measure(reader, path, n_rows, repeats=2):
     usage = watch([sys.executable, "-m", "benchmarks.ingest", "--one", reader, path, repeats])
     seconds, n_read = usage.output.split()
     if int(n_read) != n_rows:
@@ -65,14 +70,19 @@ def main():
     arguments = parser.parse_args()
     if arguments.one:
         reader, path, repeats = arguments.one
-        print(*(time_arrow(path) if reader == "arrow" else time_ingest(path, int(repeats))))
+        print(*(time_arrow if reader == "arrow" else time_ingest)(path, int(repeats)))
         return
     most_rows = 50_000 if arguments.quick else None
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "census.csv"
+        path, long_path = Path(folder) / "census.csv", Path(folder) / "long.csv"
         n_rows = write_census(path, 1, most_rows)
-        arrow, ours = (measure(reader, path, n_rows) for reader in ("arrow", "ingest"))
-        tenfold = measure("ingest", path, write_census(path, 10, most_rows), repeats=2)
+        turns = [
+            ("arrow", path, n_rows),
+            ("ingest", path, n_rows),
+            ("ingest", long_path, write_census(long_path, 10, most_rows)),
+        ]
+        rounds = [[measure(*turn) for turn in turns] for _ in range(ROUNDS)]
+    arrow, ours, tenfold = np.median(rounds, axis=0)
     results = [
         ("`pyarrow.csv.read_csv`", n_rows, arrow),
         ("Ingest", n_rows, ours),

@@ -171,7 +171,7 @@ def workers(options):
             ):
                 client.run(warm_up)
                 for name, job in jobs.items():
-                    runs[name].append(best_time(partial(job, executor), 1, time.perf_counter))
+                    runs[name].append(best_time(partial(job, executor), 3, time.perf_counter))
     table = []
     for name, ((one, alone), (two, spread)) in runs.items():
         assert alone == spread, name
