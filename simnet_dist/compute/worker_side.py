@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 import simnet_dist
+from simnet_dist.compute.memory import keep_freed_memory
 from simnet_dist.errors import ClusterError
 from simnet_dist.store import files
 
@@ -77,6 +78,7 @@ class SealedTask:
 
 def _run(requirements: Requirements, call: bytes) -> Any:
     check_worker(requirements)  # for workers that joined late
+    keep_freed_memory()
     try:
         function, item = pickle.loads(call)
     except ImportError as error:

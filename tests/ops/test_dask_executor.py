@@ -1,8 +1,10 @@
 import concurrent.futures
 import os
+import platform
 import sys
 import time
 
+import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
@@ -154,3 +156,18 @@ def test_any_cluster_class_can_be_named(tmp_path):
         assert list(executor.map(abs, [-1, -2])) == [1, 2]
         wait_for(lambda: executor.n_threads == 2, "both workers", seconds=30)
     assert executor.client.status == "closed"
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the threshold is glibc's")
+def test_workers_with_dasks_defaults_reuse_freed_memory(client, tmp_path):
+    def page_faults(n_arrays):
+        import resource
+
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        for _ in range(n_arrays):
+            np.ones(2**21, np.uint8)
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    with DaskExecutor(client, str(tmp_path)) as executor:
+        [faults] = executor.map(page_faults, [200])
+    assert faults < 20 * 2**21 / 4096
