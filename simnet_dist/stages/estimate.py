@@ -22,7 +22,7 @@ from simnet_dist.store.arrays import BLOCK_ROWS
 from simnet_dist.store.run_folder import RunFolder
 
 _ROWS_PER_TASK = 8 * BLOCK_ROWS
-_PASSES_OVER_A_GIVEN_MATRIX = 7
+_PASSES_OVER_A_GIVEN_MATRIX = 5
 _WORKER_BYTES = 150 * 2**20  # what Dask and the compiled kernels add to this process's size
 
 
@@ -116,7 +116,7 @@ class _Planner:
             swaps = (k if options.method == "pam" else 5) * n_rows**2 * costs.distance
         else:
             swaps = 30 * judges * (4 * k + 400) * costs.distance
-        reading = 3 * self.matrix_bytes_read * costs.matrix_byte_read
+        reading = 2 * self.matrix_bytes_read * costs.matrix_byte_read
         shared = passes + screening * options.effort**0.5 + reading
         return _Work(self._tasks(8), 12 * n_rows, shared, swaps + 3 * costs.first_call, 2)
 
