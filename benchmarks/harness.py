@@ -31,15 +31,17 @@ def best_time(work, repeats=3, clock=time.process_time):
 class Usage:
     seconds: float
     peak_mib: float  # of the largest single process
+    driver_seconds: float  # CPU time of the first process alone
     output: str
 
 
 def watch(command):
     """Run a command, sampling the resident memory of each of its processes."""
-    start, peak = time.perf_counter(), 0
+    start, peak, driver = time.perf_counter(), 0, 0
     process = psutil.Popen([str(word) for word in command], stdout=subprocess.PIPE, text=True)
     while True:
         with suppress(psutil.Error):
+            driver = sum(process.cpu_times()[:2])
             for member in (process, *process.children(recursive=True)):
                 peak = max(peak, _peak_bytes(member))
         with suppress(subprocess.TimeoutExpired):
@@ -47,7 +49,7 @@ def watch(command):
             break
     if process.returncode:
         sys.exit(f"{command} exited with {process.returncode}")
-    return Usage(time.perf_counter() - start, peak / 2**20, output)
+    return Usage(time.perf_counter() - start, peak / 2**20, driver, output)
 
 
 def _peak_bytes(process):

@@ -33,6 +33,10 @@ def stage_seconds(out):
     return ", ".join(f"{name} {stage['seconds']:.0f}" for name, stage in stages.items())
 
 
+def gigabytes(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e9
+
+
 def cluster_found(out, n_rows):
     """The share of the planted cluster's rows that lie in clusters of their own."""
     planted = planted_rows(n_rows)[0]
@@ -62,6 +66,8 @@ def measure_rows(folder, n_rows, fresh):
     odds = pd.read_parquet(folder / "fresh.parquet", columns=[f"probability_{c}" for c in labels])
     result = {
         "run, s": f"{run.seconds:.0f}",
+        "CPU time of the driver and scheduler, s": f"{run.driver_seconds:.0f}",
+        "run folder, GB": f"{gigabytes(out):.2f}",
         "stages, s": stage_seconds(out),
         "dry run's estimate, s": f"{estimate:.0f}",
         "predict, s": f"{predict.seconds:.0f}",
@@ -91,9 +97,9 @@ def measure_matrix(folder, n_rows):
         result[f"{name}, s"] = f"{usage.seconds:.0f}"
         result[f"{name}: dry run's estimate, s"] = f"{estimate:.0f}"
         result[f"{name}: largest process, MiB"] = f"{usage.peak_mib:.0f}"
-    size = sum(path.stat().st_size for path in stored.rglob("*") if path.is_file())
+    size = gigabytes(stored)
     shutil.rmtree(out)
-    return result | {"matrix, GB": f"{size / 1e9:.1f}"}
+    return result | {"matrix, GB": f"{size:.1f}"}
 
 
 def main():
