@@ -124,7 +124,8 @@ def _outliers(column: Column, values: np.ndarray) -> str | None:
         return None
     sentinel = next((end for end in column.range if end in _SENTINELS), None)
     hint = f" If {sentinel:g} marks a gap, list it as missing." if sentinel else ""
+    spread = f"lie within {max(share, 0.001):.1%} of its range" if share else "are the same"
     return (
-        f"Outliers flatten column {quote(column.name)}: 90% of its values lie within {share:.1%} "
-        f"of its range. Give it the scale 'rank' or 'quantile' (--scale), or a range.{hint}"
+        f"Outliers flatten column {quote(column.name)}: 90% of its values {spread}. "
+        f"Compare it by rank (--scale COLUMNS=rank), or give it a range.{hint}"
     )

@@ -65,6 +65,8 @@ def _network(network: Section) -> Iterator[str]:
 def _clusters(clusters: Section) -> Iterator[str]:
     chosen = ", the number with the best silhouette" if clusters["curve"] else ""
     yield f"The rows fall into {count(clusters['k'], 'cluster')}{chosen}."
+    if clusters["curve"] and clusters["k"] == clusters["curve"][-1]["k"]:
+        yield "No larger number was tried."
     silhouette = clusters["silhouette"]["mean"]
     if clusters["k"] > 1 and silhouette is not None:
         verdict = next(words for least, words in _SEPARATION if silhouette > least)

@@ -87,6 +87,13 @@ def test_markup_stays_text_in_the_markdown_summary(run):
     assert "<" not in markdown.replace("\\<", "")
 
 
+@pytest.mark.parametrize(("tried", "is_told"), [((2, 3), True), ((2, 3, 4), False)])
+def test_the_summary_says_when_the_best_k_is_the_largest_tried(run, tried, is_told):
+    summary = Summary.read(str(run))
+    summary.metrics["clusters"] |= {"k": 3, "curve": [{"k": k} for k in tried]}
+    assert ("No larger number" in " ".join(summary.findings)) == is_told
+
+
 def test_the_page_stays_small_for_a_huge_run(run):
     summary = Summary.read(str(run))
     metrics = summary.metrics = copy.deepcopy(summary.metrics)

@@ -45,6 +45,14 @@ def test_columns_and_warnings(shops):
     assert all(part in told for part, told in zip(expected, description["warnings"], strict=True))
 
 
+def test_the_advice_on_outliers_ends_the_warning(write):
+    table = write("engines,kind\n" + "2,a\n2,b\n" * 30 + "1,a\n40,b\n")
+    (warning,) = described(table)[0]["warnings"]
+    assert "values are the same" in warning
+    assert "--scale COLUMNS=rank" in warning
+    assert described(table, "--scale", "engines=rank")[0]["warnings"] == []
+
+
 def test_a_plain_table_gets_no_warning_and_a_totals_row_does(write):
     rows = "a,b,c\n" + "".join(f"{n},{n * n},k{n % 2}\n" for n in range(10, 20))
     assert described(write(rows))[0]["warnings"] == []
