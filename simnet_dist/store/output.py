@@ -83,7 +83,11 @@ def _to_arrow(batch: Any) -> pa.Table:
 
 def _write_parquet(file: IO[bytes], tables: Iterator[pa.Table]) -> None:
     first = next(tables)
-    with pyarrow.parquet.ParquetWriter(file, first.schema, write_page_checksum=True) as writer:
+    # Floats rarely repeat, so a dictionary only makes them larger and slower to write.
+    repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
+    with pyarrow.parquet.ParquetWriter(
+        file, first.schema, use_dictionary=repeating, write_page_checksum=True
+    ) as writer:
         for table in chain([first], tables):
             writer.write_table(table.cast(first.schema))
 
