@@ -78,7 +78,9 @@ def open_to_read(url: str) -> zarr.Array:
 def open_to_write(url: str) -> zarr.Array:
     with checked_read(url):
         array = zarr.open_array(_store(url, read_only=False), mode="r+", zarr_format=3)
-    return array.with_config({"write_empty_chunks": True})
+    # `with_config` is missing from zarr 3.1.5, the last release for NumPy 1.
+    config: Any = {"write_empty_chunks": True}
+    return zarr.Array(zarr.AsyncArray(array.metadata, array.store_path, config))
 
 
 def written_chunks(url: str) -> set[tuple[int, ...]]:
