@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from simnet_dist import __version__
+from simnet_dist.compute.interrupts import ctrl_c_never_lost
 from simnet_dist.errors import InputError, SimnetError, is_store_error, quote, suggest
 
 _COMMANDS = {
@@ -44,7 +45,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with ctrl_c_never_lost():
+                return super().invoke(ctx)
         except KeyboardInterrupt:
             _fail(f"Interrupted. {_RESUME}", 128 + signal.SIGINT)
         except Exception as error:

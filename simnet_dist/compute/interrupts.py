@@ -1,10 +1,15 @@
-"""Keep Ctrl-C from child processes."""
+"""Make Ctrl-C reach this process, and none of its children."""
 
+import _thread
 import os
 import signal
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing import resource_tracker
+
+_RESEND_SECONDS = 0.05
 
 
 @contextmanager
@@ -22,3 +27,36 @@ def ctrl_c_held_back() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def ctrl_c_never_lost() -> Iterator[None]:
+    """Send Ctrl-C again when it lands in a finaliser or a callback, where Python drops it.
+
+    Dask's scheduler has a callback on every garbage collection.
+    """
+    before = sys.unraisablehook
+    interrupted = False
+
+    def hook(dropped: "sys.UnraisableHookArgs") -> None:
+        nonlocal interrupted
+        if dropped.exc_type is KeyboardInterrupt:
+            interrupted = True
+            # `Thread.start` takes locks that the interrupted code may hold.
+            _thread.start_new_thread(_resend_ctrl_c, (_thread.get_ident(),))
+        elif not interrupted:  # a callback that was cut short may fail on its next call
+            before(dropped)
+
+    sys.unraisablehook = hook
+    try:
+        yield
+    finally:
+        sys.unraisablehook = before
+
+
+def _resend_ctrl_c(thread: int) -> None:
+    time.sleep(_RESEND_SECONDS)  # for the main thread to leave the hook
+    if os.name == "posix":  # only a real signal ends a wait
+        signal.pthread_kill(thread, signal.SIGINT)
+    else:
+        _thread.interrupt_main()
