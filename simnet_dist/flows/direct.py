@@ -35,10 +35,17 @@ def call_as_flow(name: str, settings: dict[str, Any], body: Callable[[], Result]
 def _quiet_console() -> Iterator[None]:
     """The API still gets the whole log. Setting PREFECT_LOGGING_LEVEL shows it here too."""
     logger = logging.getLogger("prefect")
+    events = logging.getLogger("EventsWorker")  # Prefect's too, but not a child of its logger
     before = logger.handlers, logger.propagate
     if unless_set({"PREFECT_LOGGING_LEVEL": ""}):
         logger.handlers, logger.propagate = [logging.NullHandler()], False
+        events.addFilter(_is_not_a_backlog_notice)
     try:
         yield
     finally:
         logger.handlers, logger.propagate = before
+        events.removeFilter(_is_not_a_backlog_notice)
+
+
+def _is_not_a_backlog_notice(record: logging.LogRecord) -> bool:
+    return not record.getMessage().startswith("Still processing")

@@ -8,6 +8,7 @@ import pytest
 import s3fs
 
 from tests.deploy.support import (
+    PYTHON,
     SIMNET,
     assert_no_credentials,
     free_port,
@@ -68,6 +69,20 @@ def test_bad_input_is_one_message_and_is_not_retried(prefect_server, start, tmp_
     run = newest_run(prefect_server)
     assert run["state_type"] == "FAILED"
     assert prefect_server.tasks_of(run, 1)["networks"]["run_count"] == 1
+
+
+def test_a_backlog_of_events_is_sent_in_silence(prefect_server, start):
+    code = """
+from simnet_dist.flows.direct import call_as_flow
+
+def body():
+    from prefect.events import emit_event
+    for _ in range(200):
+        emit_event("backlog", {"prefect.resource.id": "test"})
+
+call_as_flow("backlog", {}, body)
+"""
+    assert start(PYTHON, "-c", code, env=prefect_server.env).finish() == ""
 
 
 def test_an_api_that_is_down_is_named(start, table):
