@@ -58,6 +58,12 @@ table_flags = combine(
         help="Weight columns so that each counts equally.",
     ),
     setting(
+        "--gaps",
+        "read.gaps",
+        type=click.Choice(["skip", "expected"]),
+        help="Skip a column that either row lacks (the default), or count it at its mean distance.",
+    ),
+    setting(
         "--ignore",
         "read.ignore",
         convert=lambda given: [name for text in given for name in _names(text)],

@@ -18,12 +18,13 @@ from simnet_dist.estimator import Estimator
 from simnet_dist.gower.declaring import inputs_only, overridden, read_schema_file
 from simnet_dist.gower.fitting import fit_table
 from simnet_dist.gower.metric import GowerMetric
-from simnet_dist.gower.neighbors import NeighborSearch
+from simnet_dist.gower.neighbors import JUDGED_RANKS, NeighborSearch
 from simnet_dist.gower.tiles import dense_matrix
 from simnet_dist.ingest.tables import ingest_like
 from simnet_dist.store import files
 from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.store.table import Table
+from simnet_dist.table.declared import check_gaps
 from simnet_dist.table.functions import resolve_function
 from simnet_dist.table.schema import Schema
 
@@ -41,6 +42,8 @@ _FIELDS = {
     "mappings": "mapping",
 }
 _GRAPH_MODES = ("distance", "connectivity")
+# A float32 distance and an int64 row number; a graph copies both, and narrows the numbers.
+_NEIGHBOR_BYTES, _GRAPH_ENTRY_BYTES = 12, 29
 
 
 class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -74,6 +77,10 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Values to replace as a column is read, such as ``{"smoker": {"n": "no"}}``.
     balance_weights : bool, default=False
         Choose the weights so that each column adds as much to the mean distance.
+    gaps : {"skip", "expected"}, default="skip"
+        A column that either row lacks is skipped, as Gower defined it, or counts at its mean
+        distance, so that a row with gaps is not closer to all others. "expected" in a `schema`
+        holds either way.
     similarity : callable, str or dict, optional
         Your own similarity for whole rows or, in a dictionary, for single columns.
         ``function(a, b)`` gets two DataFrames (for a column, two Series without gaps) of equal
@@ -121,6 +128,7 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         missing: Mapping[Any, Sequence[Any]] | None = None,
         mappings: Mapping[Any, Mapping[Any, Any]] | None = None,
         balance_weights: bool = False,
+        gaps: str = "skip",
         similarity: Function | Mapping[Any, Function] | None = None,
         schema: str | os.PathLike[str] | None = None,
         n_jobs: int | None = None,
@@ -136,6 +144,7 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.missing = missing
         self.mappings = mappings
         self.balance_weights = balance_weights
+        self.gaps = gaps
         self.similarity = similarity
         self.schema = schema
         self.n_jobs = n_jobs
@@ -167,6 +176,8 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def kneighbors(self, X: Any = None, n_neighbors: int = 5, return_distance: bool = True) -> Any:
         """Find the exact nearest fitted rows, without a matrix.
 
+        Where gaps are skipped, it warns if rows with few values are the nearest of many queries.
+
         Parameters
         ----------
         X : table, optional
@@ -181,16 +192,7 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         indices : int64 ndarray of shape (rows, n_neighbors)
             Positions in the fitted table, the lower first in a tie; -1 beside NaN.
         """
-        check_is_fitted(self)
-        X = None if X is None else self._checked(X, reset=False)
-        with self._executor() as executor:
-            rows = None if X is None else ingest_like(X, self.schema_, executor)
-            fitted = Table.in_memory(self.schema_, values=self._values)
-            search = NeighborSearch.of(fitted, n_neighbors, rows)
-            shape = (search.n_queries, n_neighbors)
-            distances, indices = np.empty(shape, np.float32), np.empty(shape, np.int64)
-            for strip, *found in search.run(search.strips(executor.task_memory), executor):
-                distances[strip], indices[strip] = found
+        distances, indices = self._neighbors(X, n_neighbors, _NEIGHBOR_BYTES)
         return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(
@@ -202,7 +204,7 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """
         if mode not in _GRAPH_MODES:
             raise InputError(f"Unknown mode {quote(mode)}. {suggest(mode, _GRAPH_MODES)}")
-        distances, indices = self.kneighbors(X, n_neighbors)
+        distances, indices = self._neighbors(X, n_neighbors, _GRAPH_ENTRY_BYTES)
         is_found = indices >= 0
         entries = distances[is_found] if mode == "distance" else np.ones(is_found.sum(), np.float32)
         starts = np.append(0, is_found.sum(axis=1).cumsum())
@@ -221,7 +223,8 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Returns
         -------
         DataFrame of shape (pairs, columns)
-            Each row sums to the pair's distance. A column that was skipped is NaN.
+            Each row sums to the pair's distance. A column that was skipped is NaN; an expected
+            gap has its part.
         """
         check_is_fitted(self)
         if self.schema_.similarity is not None:
@@ -253,14 +256,33 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         table = ingest_like(self._checked(rows, reset=False), schema, executor)
         return table.values.read(0, table.n_rows), table.schema
 
-    def _matrix(self, rows: Table, executor: Executor) -> np.ndarray:
-        n_bytes = 4 * rows.n_rows * self.n_samples_fit_
-        if n_bytes > psutil.virtual_memory().total:
-            raise InputError(
-                f"{rows.n_rows:,} × {self.n_samples_fit_:,} distances take "
-                f"{files.format_bytes(n_bytes)}, more than this machine's memory. Use kneighbors "
-                "or KMedoids, which need no matrix, or store it with simnet matrix."
+    def _neighbors(self, X: Any, k: int, bytes_each: int) -> tuple[np.ndarray, np.ndarray]:
+        check_is_fitted(self)
+        X = None if X is None else self._checked(X, reset=False)
+        with self._executor() as executor:
+            rows = None if X is None else ingest_like(X, self.schema_, executor)
+            search = NeighborSearch.of(Table.in_memory(self.schema_, values=self._values), k, rows)
+            shape, n_thin = (search.n_queries, int(k)), 0
+            _check_memory(
+                f"{shape[0]:,} × {k:,} neighbours",
+                bytes_each * shape[0] * shape[1],
+                "Lower n_neighbors, pass the rows in batches, or write the neighbours to a file "
+                "with simnet neighbors.",
             )
+            distances, indices = np.empty(shape, np.float32), np.empty(shape, np.int64)
+            for strip, *found in search.run(search.strips(executor.task_memory), executor):
+                distances[strip], indices[strip], overlaps = found
+                judged = overlaps[:, :JUDGED_RANKS]
+                n_thin += search.count_thin(strip, np.indices(judged.shape)[0], judged)
+        search.warn_of_thin(n_thin, 'gaps="expected" to Gower')
+        return distances, indices
+
+    def _matrix(self, rows: Table, executor: Executor) -> np.ndarray:
+        _check_memory(
+            f"{rows.n_rows:,} × {self.n_samples_fit_:,} distances",
+            4 * rows.n_rows * self.n_samples_fit_,
+            "Use kneighbors or KMedoids, which need no matrix, or store it with simnet matrix.",
+        )
         metric = GowerMetric(self.schema_, rows.schema)
         return dense_matrix(metric, rows.values, MemoryArray(self._values), executor)
 
@@ -307,8 +329,17 @@ def declared_schema(metric: Gower | None, X: Any = None) -> Schema:
         schema,
         columns=tuple(overridden(schema.columns, by_field).values()),
         balance_weights=bool(metric.balance_weights) or schema.balance_weights,
+        gaps="expected" if check_gaps(metric.gaps, "gaps") == "expected" else schema.gaps,
         similarity=similarity or schema.similarity,
     )
+
+
+def _check_memory(result: str, n_bytes: int, remedy: str) -> None:
+    if n_bytes > (total := psutil.virtual_memory().total):
+        raise InputError(
+            f"{result} take {files.format_bytes(n_bytes)}, more than this machine's memory of "
+            f"{files.format_bytes(total)}. {remedy}"
+        )
 
 
 def _by_column(parameter: str, values: Any) -> dict[str, Any]:

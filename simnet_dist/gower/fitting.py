@@ -1,4 +1,4 @@
-"""Fit a table for Gower's distance: ingest it, then balance its weights if that was asked."""
+"""Fit a table for Gower's distance: ingest it, then fit the weights and gaps that were asked for."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,6 +11,7 @@ from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.errors import InputError, quote
+from simnet_dist.gower.expected import with_expected
 from simnet_dist.gower.metric import GowerMetric
 from simnet_dist.ingest.sampling import gather, sample_rows
 from simnet_dist.ingest.tables import ingest, refit
@@ -21,6 +22,8 @@ _SAMPLED_ROWS = 4096
 _SAMPLED_PAIRS = 2**15
 _MOST_SAMPLED_CELLS = 2**23
 _CELLS_AT_ONCE = 2**19
+_MOST_ROWS_FOR_MEANS = 2**16
+_MOST_CELLS_FOR_MEANS = 2**22
 # A column that hardly ever differs would otherwise decide alone the few pairs in which it does.
 _LEAST_MEAN_DISTANCE = 1e-3
 
@@ -31,20 +34,23 @@ def fit_table(
     """A Table passes through as it is."""
     if isinstance(source, Table):
         return source
+    if declared.gaps == "expected" and declared.similarity is not None:
+        raise InputError(
+            "Expected gaps count column by column, but a similarity function of whole rows "
+            "replaces the columns. Handle gaps in that function, and leave gaps at 'skip'."
+        )
     table = ingest(source, declared, executor, url=url, read=read)
     if not any(column.weight for column in table.schema.inputs):
         raise InputError("Every column has weight 0 or is ignored. Give one a weight above 0.")
-    if not table.schema.balance_weights:
-        return table
-    balanced = _balanced(table, executor)
-    for given, used in zip(table.schema.inputs, balanced.inputs, strict=True):
+    fitted = _fit_on_pairs(table, executor)
+    for given, used in zip(table.schema.inputs, fitted.inputs, strict=True):
         if given.weight not in (1, used.weight):
             progress.warn(
                 f"Balanced weights replace the given ones, such as that of {quote(given.name)}. "
                 "Turn balance_weights off to keep them."
             )
             break
-    return table.with_schema(balanced)
+    return table.with_schema(fitted)
 
 
 def warn_if_target_is_input(X: Any, y: Any, schema: Schema) -> None:
@@ -59,9 +65,10 @@ def warn_if_target_is_input(X: Any, y: Any, schema: Schema) -> None:
 
 
 def refit_schema(table: Table, executor: Executor) -> Schema:
-    """Ranges and balanced weights from these rows alone."""
+    """Ranges, balanced weights and mean distances from these rows alone."""
     schema = refit(table, executor)
-    return _balanced(table.with_schema(schema), executor) if schema.balance_weights else schema
+    columns = tuple(replace(column, expected=None) for column in schema.columns)
+    return _fit_on_pairs(table.with_schema(replace(schema, columns=columns)), executor)
 
 
 def column_shares(table: Table, executor: Executor) -> np.ndarray:
@@ -71,6 +78,21 @@ def column_shares(table: Table, executor: Executor) -> np.ndarray:
         pair_weights = weights.sum(axis=1, keepdims=True)
         totals += (distances * weights / np.where(pair_weights > 0, pair_weights, 1)).sum(axis=0)
     return totals / (totals.sum() or 1)
+
+
+def _fit_on_pairs(table: Table, executor: Executor) -> Schema:
+    """What can be fitted only once the ranges define each column's distance."""
+    schema = _balanced(table, executor) if table.schema.balance_weights else table.schema
+    if schema.gaps == "skip":
+        return schema
+    size = min(_MOST_ROWS_FOR_MEANS, max(500, _MOST_CELLS_FOR_MEANS // schema.width))
+    rows = sample_rows(table.n_rows, size, stream(0, "mean distances"))
+    values = gather(table.values, rows, executor)
+    fitted = {
+        column.name: with_expected(column, values[:, slot : slot + column.width])
+        for column, slot in zip(schema.inputs, schema.offsets, strict=False)
+    }
+    return replace(schema, columns=tuple(fitted.get(c.name, c) for c in schema.columns))
 
 
 def _balanced(table: Table, executor: Executor) -> Schema:

@@ -51,8 +51,9 @@ from simnet_dist.jit import kernel
 
 # A program is a header, then one list per loop. An entry is an offset in a block and up to three
 # operands. Lists end in a marker, not at a count, or LLVM would unroll them and spill the sums.
-_PLAIN, _BYTES, _CLIPPED, _WORDS, _OFF_TOP, _OFF_BOTTOM, _ROUND, _SPAN, _FAR = range(9)
-_N_LOOPS, _ENTRY, _END = 9, 4, -1
+_PLAIN, _BYTES, _CLIPPED, _WORDS, _OFF_TOP, _OFF_BOTTOM = range(6)
+_ROUND, _SPAN, _FAR, _GAP_TOP, _GAP_BOTTOM = range(6, 11)  # the rare ones
+_N_LOOPS, _ENTRY, _END = 11, 4, -1
 # The header holds the end of each list, and then these.
 _OWN_SUM, _HAS_RARE, _IS_DEFINED, _HEADER = range(_N_LOOPS, _N_LOOPS + 4)
 
@@ -101,7 +102,12 @@ def _plan(
         kind, weight, weights_at = column.kind, column.weight, at + n_columns * LANES
         value = item(row, column.slot)
         if value != value:
-            _append(program, _OFF_BOTTOM, weights_at, 0, 0)
+            if column.gap_weight:
+                _append(program, _GAP_TOP, weights_at, column.gap_units, 0)
+                if column.gap_weight < weight:
+                    _append(program, _GAP_BOTTOM, weights_at, weight - column.gap_weight, 0)
+            else:
+                _append(program, _OFF_BOTTOM, weights_at, 0, 0)
             if column.is_summed or kind == CODE:
                 _append(program, _OFF_TOP, at if column.is_summed else weights_at, 0, 0)
         elif column.byte_at >= 0:
@@ -192,6 +198,15 @@ def _subtract_listed(total: Any, program: np.ndarray, entry: int, words: np.ndar
 
 
 @inlined
+def _add_capped(total: Any, program: np.ndarray, entry: int, words: np.ndarray) -> Any:
+    """Each entry's operand, in the lanes that have a value: a weight is 0 or at least as large."""
+    while item(program, entry) != _END:
+        total += lesser(load(words, item(program, entry)), _operand(program, entry + 1, words))
+        entry += _ENTRY
+    return total
+
+
+@inlined
 def _add_rare(
     top: Any,
     program: np.ndarray,
@@ -200,7 +215,7 @@ def _add_rare(
     words: np.ndarray,
     far: np.ndarray,
 ) -> Any:
-    """Circles, Podani's intervals, and values too far from their range for a word."""
+    """Circles, Podani's intervals, values too far from their range for a word, and gaps."""
     n_columns = len(far_row)
     to_weights, entry = n_columns * LANES, _list(_ROUND, n_columns)
     while item(program, entry) != _END:
@@ -225,7 +240,7 @@ def _add_rare(
         gap = lesser(apart(load(far, item(program, entry + 2)), own), repeat(reach, far))
         top += lesser(truncate(gap, words), load(words, at + to_weights))
         entry += _ENTRY
-    return top
+    return _add_capped(top, program, _list(_GAP_TOP, n_columns), words)
 
 
 @inlined
@@ -303,6 +318,9 @@ def compare(
                     bottom = _subtract_listed(
                         load(words[block], BOTTOM), program, skipped, words[block]
                     )
+                    lighter = _list(_GAP_BOTTOM, n_columns)
+                    if item(program, _GAP_BOTTOM) != lighter:
+                        bottom -= _add_capped(repeat(0, words), program, lighter, words[block])
                     if len(added):
                         top += load(added, (2 * i * n_blocks + b) * LANES)
                         bottom += load(added, ((2 * i + 1) * n_blocks + b) * LANES)
@@ -334,3 +352,15 @@ def add_column(distances: np.ndarray, weight: float, added: np.ndarray) -> None:
             is_compared = row[j] == row[j]
             top[j] += added.dtype.type(np.rint(row[j] * weight) if is_compared else 0.0)
             bottom[j] += added.dtype.type(weight if is_compared else 0.0)
+
+
+@kernel()
+def add_gaps(
+    ours: np.ndarray, theirs: np.ndarray, units: int, weight: int, added: np.ndarray
+) -> None:
+    """Add what such a column counts for where `ours[i]` or `theirs[j]` marks a gap."""
+    for i in range(len(ours)):
+        lacks, top, bottom = ours[i], added[i, 0], added[i, 1]
+        for j in range(len(theirs)):
+            top[j] += added.dtype.type(units if lacks | theirs[j] else 0)
+            bottom[j] += added.dtype.type(weight if lacks | theirs[j] else 0)

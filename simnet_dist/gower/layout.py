@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -55,6 +55,14 @@ class Axis:
         return values if self.knots is None else np.interp(values, self.knots[0], self.knots[curve])
 
 
+class Gap(NamedTuple):
+    """What a pair adds to the two sums if either row has NaN in `slot`."""
+
+    slot: int
+    units: int
+    weight: int
+
+
 @dataclass(eq=False)
 class Layout:
     """`columns` describes the inputs `in_kernel`; `elsewhere` has the others' comparers."""
@@ -66,6 +74,7 @@ class Layout:
     block_sizes: tuple[int, int]  # words and bytes in a packed block
     bent: list[tuple[int, Axis]] = field(default_factory=list)
     elsewhere: dict[int, Comparer] = field(default_factory=dict)
+    gaps: dict[int, Gap] = field(default_factory=dict)  # by input; the others' are skipped
 
     @property
     def reach(self) -> float:
@@ -84,15 +93,19 @@ class Layout:
         rows.flags.writeable = False
         return rows
 
-    def units(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """(inputs, rows): each column's distance between aligned rows, in units; NaN is a skip."""
+    def units(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(inputs, rows): each column's weighted distance and weight for aligned rows, or 0."""
         units = np.full((len(self.weights), len(a)), np.nan)
         rows_a, rows_b = self.coordinates(a), self.coordinates(b)
         for index, column in zip(self.in_kernel, self.columns, strict=True):
             units[index] = _column_units(column, rows_a, rows_b)
         for index, comparer in self.elsewhere.items():
             units[index] = np.rint(comparer.paired(a, b) * self.weights[index])
-        return units
+        weights = (units == units) * self.weights[:, None]
+        for index, gap in self.gaps.items():
+            lacks = np.isnan(a[:, gap.slot]) | np.isnan(b[:, gap.slot])
+            units[index, lacks], weights[index, lacks] = gap.units, gap.weight
+        return np.fmax(units, 0, out=units), weights
 
 
 def lay_out(schema: Schema, decoding: Schema) -> Layout:
@@ -121,7 +134,11 @@ def lay_out(schema: Schema, decoding: Schema) -> Layout:
     units, word = _whole_units(weights.astype(float), is_graded)
     columns, block_sizes = _describe_columns(schema, axes, units)
     bent = [(schema.offsets[index], axis) for index, axis in axes.items() if not axis.is_straight]
-    return Layout(units, word, columns, list(axes), block_sizes, bent, elsewhere)
+    gaps = _gaps(schema, units)
+    for described, index in zip(columns, axes, strict=True):
+        if gap := gaps.get(index):
+            described["gap_units"], described["gap_weight"] = gap.units, gap.weight
+    return Layout(units, word, columns, list(axes), block_sizes, bent, elsewhere, gaps)
 
 
 def lay_out_rows(comparer: Comparer) -> Layout:
@@ -129,6 +146,15 @@ def lay_out_rows(comparer: Comparer) -> Layout:
     columns, block_sizes = _describe_columns(Schema(), {}, np.empty(0))
     weights = np.array([2.0**30])
     return Layout(weights, np.dtype(np.int32), columns, [], block_sizes, elsewhere={0: comparer})
+
+
+def _gaps(schema: Schema, units: np.ndarray) -> dict[int, Gap]:
+    gaps = {}
+    for index, column in enumerate(schema.inputs):
+        mean, share = column.expected or (0, 0)
+        if weight := round(share * units[index]):
+            gaps[index] = Gap(schema.offsets[index], round(mean * weight), weight)
+    return gaps
 
 
 def _axis(column: Column) -> Axis | None:

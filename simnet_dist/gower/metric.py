@@ -22,6 +22,7 @@ class GowerMetric:
         self.width = schema.width
         # False when a user's function of whole rows replaces the mean of the columns.
         self.is_additive = schema.similarity is None
+        self.skips_gaps = self.is_additive and schema.gaps == "skip"
         self._first_slots = np.array(schema.offsets[:-1], np.int64)
         self._weights = np.array([column.weight for column in schema.inputs], np.float64)
         self._by_column = self._whole = lay_out(schema, decoding)
@@ -42,8 +43,7 @@ class GowerMetric:
         distances = np.empty(len(a), np.float32)
         for start in range(0, len(a), _PAIRS_AT_ONCE):
             part = slice(start, start + _PAIRS_AT_ONCE)
-            units = self._whole.units(a[part], b[part])
-            top, bottom = np.fmax(units, 0).sum(axis=0), self._whole.weights @ (units == units)
+            top, bottom = (units.sum(axis=0) for units in self._whole.units(a[part], b[part]))
             with np.errstate(invalid="ignore"):
                 distances[part] = top.astype(np.float32) / bottom.astype(np.float32)
         return distances
@@ -53,15 +53,28 @@ class GowerMetric:
 
         Unless `is_additive`, they describe the columns but do not add up to the distance.
         """
-        units = self._by_column.units(*np.broadcast_arrays(self._rows(a), self._rows(b))).T
-        distances = np.fmax(units, 0) / np.maximum(self._by_column.weights, 1)
-        return distances, (units == units) * self._weights
+        units, used = self._by_column.units(*np.broadcast_arrays(self._rows(a), self._rows(b)))
+        shares = used.T / np.maximum(self._by_column.weights, 1)
+        return units.T / np.maximum(used.T, 1), shares * self._weights
 
     def coverage(self, a: np.ndarray) -> np.ndarray:
         """The share of the column weight that each row has values for."""
+        return self.weight_share(self.presence(a))
+
+    def presence(self, a: np.ndarray) -> np.ndarray:
+        """(rows, inputs): where there is a value. Absence and an empty set are values."""
+        return ~np.isnan(self._rows(a)[:, self._first_slots])
+
+    def weight_share(self, is_counted: np.ndarray) -> np.ndarray:
+        """The share of the column weight that each row of a (rows, inputs) mask marks."""
         weights = self._by_column.weights
-        is_present = ~np.isnan(self._rows(a)[:, self._first_slots])
-        return is_present @ weights / max(weights.sum(), 1)
+        return is_counted @ weights / max(weights.sum(), 1)
+
+    def slot_weights(self) -> np.ndarray:
+        """For each slot of an encoded row, the weight of the input that starts there, or else 0."""
+        weights = np.zeros(self.width)
+        weights[self._first_slots] = self._by_column.weights
+        return weights
 
     def _rows(self, values: np.ndarray) -> np.ndarray:
         rows = np.asarray(values, np.float64)

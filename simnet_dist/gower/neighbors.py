@@ -1,23 +1,29 @@
 """Exact nearest neighbours, reduced inside the kernel so that no matrix is ever held."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
+from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tiling import spans
 from simnet_dist.errors import InputError
 from simnet_dist.gower.metric import GowerMetric
 from simnet_dist.gower.packed import new_keys, split_keys
-from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
+from simnet_dist.store.arrays import BLOCK_ROWS, RowArray, group_by_block
 from simnet_dist.store.table import Table
 
 # A task's keys, and the copies made as they are sent, merged and written out.
 _BYTES_PER_NEIGHBOR = 256
 _MOST_BLOCKS_PER_TASK = 256
+_CELLS_AT_ONCE = 2**18
+# A neighbour is thin if it has at most this share of the weight that the query has values for.
+_THIN = 2 / 3 + 1e-6
+# Two ranks are judged, because the first may be the query itself.
+JUDGED_RANKS = 2
+_HARMLESS_THIN_QUERIES = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +34,14 @@ class NeighborSearch:
     values: RowArray
     k: int
     queries: RowArray | None = None
+    has_gaps: bool = True  # in `values`
 
     @classmethod
     def of(cls, table: Table, k: int, query: Table | None = None) -> "NeighborSearch":
         _check_count(k, table.n_rows, is_own=query is None)
-        if query is None:
-            return cls(GowerMetric(table.schema), table.values, k)
-        return cls(GowerMetric(table.schema, query.schema), table.values, k, query.values)
+        metric = GowerMetric(table.schema, query and query.schema)
+        has_gaps = any(column.missing_share for column in table.schema.inputs)
+        return cls(metric, table.values, k, query and query.values, has_gaps)
 
     @property
     def n_queries(self) -> int:
@@ -47,8 +54,8 @@ class NeighborSearch:
 
     def run(
         self, strips: list[slice], executor: Executor
-    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """Each strip's distances and row numbers, nearest first, and ties by row number.
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
+        """Each strip's distances, row numbers and overlaps; nearest first, and ties by row number.
 
         Where fewer than k rows are comparable, NaN and -1 fill the rest.
         """
@@ -62,7 +69,7 @@ class NeighborSearch:
         values = executor.share(self.values)
         queries = self.queries and executor.share(self.queries)
         found = executor.map(
-            partial(_search, self.metric, values, queries, self.k),
+            replace(self, values=values, queries=queries)._search,
             ((strip, share) for strip in strips for share in shares),
             label="Neighbours",
             unit="pairs",
@@ -70,11 +77,61 @@ class NeighborSearch:
             total=sum(strip.stop - strip.start for strip in strips) * n_rows,
         )
         for strip in strips:
-            keys = next(found)
+            keys, overlaps = next(found)
             for more in islice(found, len(shares) - 1):
-                keys = np.sort(np.hstack([keys, more]), axis=1)[:, : self.k]
-            yield strip, *split_keys(keys)
+                keys, overlaps = map(np.hstack, zip((keys, overlaps), more, strict=True))
+                order = np.argsort(keys, axis=1, kind="stable")[:, : self.k]
+                keys, overlaps = (np.take_along_axis(x, order, axis=1) for x in (keys, overlaps))
+            yield strip, *split_keys(keys), overlaps
         next(found, None)  # lets the executor report that all is done
+
+    def overlaps(self, queries: np.ndarray, rows: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
+        """The share of the weight that both `queries[rows]` and `neighbors` have values for."""
+        metric = self.metric
+        if not self.has_gaps:
+            return metric.coverage(queries).astype(np.float32)[rows]
+        ours, overlaps = metric.presence(queries), np.empty(len(rows), np.float32)
+        for start, places in group_by_block(neighbors):
+            theirs = metric.presence(self.values.read(start, start + BLOCK_ROWS))
+            for part in spans(len(places), max(1, _CELLS_AT_ONCE // metric.width)):
+                at = places[part]
+                overlaps[at] = metric.weight_share(ours[rows[at]] & theirs[neighbors[at] - start])
+        return overlaps
+
+    def read_queries(self, strip: slice) -> np.ndarray:
+        return (self.queries or self.values).read(strip.start, strip.stop)
+
+    def count_thin(self, strip: slice, rows: np.ndarray, overlaps: np.ndarray) -> int:
+        """How many of the strip's `rows` have a neighbour that lacks much of what they have.
+
+        A query's own gaps do not count: they make no row nearer to it than another.
+        """
+        if not (self.metric.skips_gaps and self.has_gaps and (overlaps <= _THIN).any()):
+            return 0
+        coverages = self.metric.coverage(self.read_queries(strip))
+        return len(np.unique(rows[overlaps <= _THIN * coverages[rows]]))
+
+    def warn_of_thin(self, n_thin: int, remedy: str) -> None:
+        if n_thin > _HARMLESS_THIN_QUERIES * self.n_queries:
+            progress.warn(
+                f"Thin overlaps decide the nearest neighbours of {n_thin:,} of {self.n_queries:,} "
+                "rows: a neighbour lacks a third or more of what the row has, and skipped columns "
+                f"add no distance. Pass {remedy} to count a missing value at its column's mean "
+                "distance."
+            )
+
+    def _search(self, item: tuple[slice, slice]) -> tuple[np.ndarray, np.ndarray]:
+        strip, share = item
+        queries = self.read_queries(strip)
+        keys, first_own = new_keys(len(queries), self.k), None if self.queries else strip.start
+        for start in range(share.start, share.stop, BLOCK_ROWS):
+            block = self.values.read(start, min(start + BLOCK_ROWS, share.stop))
+            self.metric.prepare(block).offer_neighbors(queries, keys, start, first_own)
+        keys.sort(axis=1)
+        indices, overlaps = split_keys(keys)[1], np.full(keys.shape, np.nan, np.float32)
+        is_found = indices >= 0
+        overlaps[is_found] = self.overlaps(queries, is_found.nonzero()[0], indices[is_found])
+        return keys, overlaps
 
 
 def _check_count(k: object, n_rows: int, *, is_own: bool) -> None:
@@ -85,20 +142,3 @@ def _check_count(k: object, n_rows: int, *, is_own: bool) -> None:
             f"Cannot find {k:,} neighbours among {n_rows - is_own:,} {'other ' * is_own}rows. "
             "Ask for fewer."
         )
-
-
-def _search(
-    metric: GowerMetric,
-    values: RowArray,
-    queries: RowArray | None,
-    k: int,
-    item: tuple[slice, slice],
-) -> np.ndarray:
-    strip, share = item
-    rows = (queries or values).read(strip.start, strip.stop)
-    keys = new_keys(len(rows), k)
-    for start in range(share.start, share.stop, BLOCK_ROWS):
-        packed = metric.prepare(values.read(start, min(start + BLOCK_ROWS, share.stop)))
-        packed.offer_neighbors(rows, keys, start, strip.start if queries is None else None)
-    keys.sort(axis=1)
-    return keys

@@ -91,6 +91,9 @@ class PackedRows:
             for index, comparer in layout.elsewhere.items():
                 distances = np.ascontiguousarray(comparer.pairwise(rows, self._values))
                 kernel.add_column(distances, layout.weights[index], added)
+                if gap := layout.gaps.get(index):
+                    ours, theirs = (np.isnan(side[:, gap.slot]) for side in (rows, self._values))
+                    kernel.add_gaps(ours, theirs, gap.units, gap.weight, added)
             yield slice(start, start + step), added
 
     def _compare(

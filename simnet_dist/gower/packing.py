@@ -2,7 +2,8 @@
 
 A block of words starts with two sums that do not depend on the other side, TOP and BOTTOM. Then
 come three bands with a place for each column: positions; weights, which are 0 in a gap; and
-positions doubled, for the columns that are summed into TOP.
+positions doubled, for the columns that are summed into TOP. Where gaps count, the two sums
+include those of the packed rows, so the other side adds its own only where a weight is not 0.
 """
 
 from typing import Any
@@ -39,6 +40,8 @@ COLUMN = np.dtype(
         ("slot", "i8"),  # in a row of coordinates; an INTERVAL has its end in `end_slot`
         ("end_slot", "i8"),
         ("weight", "i8"),
+        ("gap_units", "i8"),  # the distance and the weight of a pair with a gap; 0 to skip it
+        ("gap_weight", "i8"),
         ("origin", "f8"),
         ("scale", "f8"),
         ("extra_at", "i8"),  # offset in a block of words: an INTERVAL's end, a PRESENCE's absence
@@ -135,6 +138,9 @@ def pack(
             store(words, at + FIRST_COLUMN + j * LANES, values)
             store(words, at + FIRST_COLUMN + (len(columns) + j) * LANES, weights)
             bottom += weights
+            if column.gap_weight:
+                top += where_equal(weights, zero, column.gap_units)
+                bottom += where_equal(weights, zero, column.gap_weight)
             if column.kind == CODE:
                 top += weights
             elif column.is_summed:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from simnet_dist.gower.expected import with_expected
 from simnet_dist.gower.metric import GowerMetric
 from simnet_dist.gower.packed import PackedRows
 from simnet_dist.table.schema import Column, Schema
@@ -121,7 +122,7 @@ def without_levels(schema: Schema) -> Schema:
         replace(c, levels=None) if c.type in _CODED_TYPES and _is_ours(c, schema) else c
         for c in schema.inputs
     ]
-    return Schema(tuple(inputs), similarity=schema.similarity)
+    return Schema(tuple(inputs), similarity=schema.similarity, gaps=schema.gaps)
 
 
 def has_own_function(schema: Schema) -> bool:
@@ -152,4 +153,5 @@ def _ranked(column: Column, cells: np.ndarray) -> Column:
         after = np.searchsorted(places, np.linspace(0, 1, _MOST_KNOTS // 2)).clip(1, kept[-1])
         kept = np.union1d(after - 1, after)  # both sides of a jump, so that it stays sharp
     knots = tuple(distinct[kept].tolist()), tuple(places[kept].tolist())
-    return replace(column, scale="rank", knots=knots)
+    ranked = replace(column, scale="rank", knots=knots)
+    return with_expected(ranked, cells[:, None]) if column.expected else ranked

@@ -1,6 +1,5 @@
 """The neighbours stage: `neighbors.parquet`."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pyarrow.parquet as pq
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import DamagedDataError
-from simnet_dist.gower.neighbors import NeighborSearch
+from simnet_dist.gower.neighbors import JUDGED_RANKS, NeighborSearch
 from simnet_dist.ingest.sampling import gather
 from simnet_dist.stages.job import Job, Metrics
 from simnet_dist.stages.options.neighbors import NeighborOptions
@@ -24,12 +23,14 @@ _BINS = 50
 def find_neighbors(job: Job, options: NeighborOptions, query: Table | None = None) -> Metrics:
     """Write each query row's k nearest rows of the table; without a query, each row's others.
 
-    `rank` counts from 1. An id column `x` adds `x` for the row and `neighbor_x`. Finished strips
-    of rows are kept in the work folder, so that an interrupted search resumes.
+    `rank` counts from 1. An id column `x` adds `x` for the row and `neighbor_x`. `overlap` is
+    the share of the column weight that both rows have values for. Finished strips of rows are kept
+    in the work folder, so that an interrupted search resumes.
 
     The metrics are `k`, the table's `rows`, the number of `queries`, `has_query`, the `pairs`
-    written, the `short_rows` that are comparable with fewer than k rows, `mean_nearest`,
-    `mean_distance`, and `nearest_histogram`: counts in 50 equal bins from 0 to 1.
+    written, the `short_rows` that are comparable with fewer than k rows, the `thin_rows` whose
+    nearest lack much of what they have, `mean_nearest`, `mean_distance`, and `nearest_histogram`:
+    counts in 50 equal bins from 0 to 1.
     """
     table = job.table
     search = NeighborSearch.of(table, options.k, query)
@@ -37,14 +38,17 @@ def find_neighbors(job: Job, options: NeighborOptions, query: Table | None = Non
     folder = files.join(job.work_url, "strips")
     finished = set(files.list_names(folder))
     waiting = [strip for strip in strips if _name(strip) not in finished]
-    for strip, distances, indices in search.run(waiting, job.executor):
+    for strip, distances, indices, overlaps in search.run(waiting, job.executor):
         columns = _long_form(strip, distances, indices)
         columns |= _ids(columns, table, query or table, job.executor)
+        columns[output.free_name("overlap", columns)] = overlaps[indices >= 0]
         output.write_rows(files.join(folder, _name(strip)), [columns])
 
-    summary = _Summary(options.k)
-    output.write_rows(job.url("neighbors.parquet"), map(summary.add, _read(folder, strips)))
+    summary = _Summary(search)
+    parts = (summary.add(strip, _read(folder, strip, search)) for strip in strips)
+    output.write_rows(job.url("neighbors.parquet"), parts)
     files.remove(folder)
+    search.warn_of_thin(summary.n_thin, "--gaps expected")
     if n_short := search.n_queries - summary.n_full:
         progress.warn(
             f"{n_short:,} rows have fewer than {options.k} neighbours, because they share no "
@@ -56,21 +60,25 @@ def find_neighbors(job: Job, options: NeighborOptions, query: Table | None = Non
         "queries": search.n_queries,
         "has_query": query is not None,
         "short_rows": n_short,
+        "thin_rows": summary.n_thin,
         **summary.metrics(),
     }
 
 
 class _Summary:
-    def __init__(self, k: int) -> None:
-        self.k, self.n_pairs, self.n_full = k, 0, 0
+    def __init__(self, search: NeighborSearch) -> None:
+        self.search, self.n_pairs, self.n_full, self.n_thin = search, 0, 0, 0
         self._sums = [0, 0]  # in units of 2**-30, so that they do not depend on the strips
         self._histogram = np.zeros(_BINS, np.int64)
 
-    def add(self, pairs: pa.Table) -> pa.Table:
+    def add(self, strip: slice, pairs: pa.Table) -> pa.Table:
         ranks, distances = pairs["rank"].to_numpy(), pairs["distance"].to_numpy()
         nearest = distances[ranks == 1]
         self.n_pairs += len(ranks)
-        self.n_full += int(np.count_nonzero(ranks == self.k))
+        self.n_full += int(np.count_nonzero(ranks == self.search.k))
+        judged = ranks <= JUDGED_RANKS
+        rows, overlaps = (pairs.column(place).to_numpy()[judged] for place in (0, -1))
+        self.n_thin += self.search.count_thin(strip, rows - strip.start, overlaps)
         for place, values in enumerate((nearest, distances)):
             self._sums[place] += int((values * 2**30).astype(np.int64).sum())
         self._histogram += np.histogram(nearest, _BINS, (0, 1))[0]
@@ -91,16 +99,21 @@ def _name(strip: slice) -> str:
     return f"{strip.start}-{strip.stop}.parquet"
 
 
-def _read(folder: str, strips: list[slice]) -> Iterator[pa.Table]:
-    for strip in strips:
-        url = files.join(folder, _name(strip))
-        content = pa.BufferReader(files.read_bytes(url))
-        try:
-            pairs = pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
-        except (OSError, pa.ArrowException) as error:
-            files.remove(url)
-            raise DamagedDataError(f"{url} was damaged. Run the same command again.") from error
-        yield pairs
+def _read(folder: str, strip: slice, search: NeighborSearch) -> pa.Table:
+    """The last column is the overlap."""
+    url = files.join(folder, _name(strip))
+    content = pa.BufferReader(files.read_bytes(url))
+    try:
+        pairs = pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
+    except (OSError, pa.ArrowException) as error:
+        files.remove(url)
+        raise DamagedDataError(f"{url} was damaged. Run the same command again.") from error
+    if pairs.column_names[-1].startswith("overlap"):
+        return pairs
+    # The first release's strips have none.
+    rows, neighbors = pairs["row"].to_numpy() - strip.start, pairs["neighbor"].to_numpy()
+    overlaps = search.overlaps(search.read_queries(strip), rows, neighbors)
+    return pairs.append_column(output.free_name("overlap", pairs.column_names), [overlaps])
 
 
 def _long_form(strip: slice, distances: np.ndarray, indices: np.ndarray) -> dict[str, Any]:

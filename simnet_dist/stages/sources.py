@@ -82,6 +82,7 @@ def declared_by(options: TableOptions, target: str | None) -> Schema:
         id_column=options.id or schema.id_column,
         weight_column=options.row_weight or schema.weight_column,
         balance_weights=options.balance_weights or schema.balance_weights,
+        gaps=options.gaps or schema.gaps,
     )
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.table import cells
 from simnet_dist.table.dates import DATE_ORDERS
 from simnet_dist.table.numbers import parse_numbers
-from simnet_dist.table.schema import LEVELLED_TYPES, Column, ColumnType, Scale, Schema
+from simnet_dist.table.schema import LEVELLED_TYPES, Column, ColumnType, Gaps, Scale, Schema
 
 FROM_FILE = "declared in the schema"
 UNUSED_TARGET = "the schema's target"
@@ -91,11 +91,18 @@ def check_column(column: Column) -> Column:
         range_supplied=span is not None,
         knots=None,
         counts=None,
+        expected=None,
         period=float(column.period or 0) if column.type == "circular" else None,
         missing=missing,
         not_missing=tuple(dict.fromkeys((*_texts(column.not_missing), *kept))),
         mapping=mapping,
     )
+
+
+def check_gaps(gaps: Any, where: str) -> Gaps:
+    if not isinstance(gaps, str) or gaps not in get_args(Gaps):
+        raise InputError(f"{where} must be 'skip' or 'expected', not {quote(gaps)}.")
+    return cast(Gaps, gaps)
 
 
 def check_date_format(date_format: str | None) -> None:

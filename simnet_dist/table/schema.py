@@ -30,6 +30,7 @@ ColumnType = Literal[
     "ignore",
 ]
 Scale = Literal["range", "quantile", "rank", "podani"]
+Gaps = Literal["skip", "expected"]
 ValueKind = Literal["text", "integer", "float", "boolean", "date", "utc"]
 LABELS_PER_SLOT = 32
 MEASURED_TYPES = ("numeric", "logratio", "circular", "datetime")
@@ -70,6 +71,9 @@ class Column:
     range_supplied: bool = False
     # Why the column has its type.
     reason: str = field(default="", compare=False)
+    # With expected gaps, how a pair that lacks this column counts: at the mean distance, with the
+    # share of the weight that a pair with both values has on average (less where both are absent).
+    expected: tuple[float, float] | None = None
 
     @property
     def width(self) -> int:
@@ -97,6 +101,8 @@ class Schema:
     # What was decided, and what looked doubtful, when the table was read.
     notices: tuple[str, ...] = field(default=(), compare=False)
     warnings: tuple[str, ...] = field(default=(), compare=False)
+    # "expected" has fitting give each column its `expected`, which is all that a metric reads.
+    gaps: Gaps = "skip"
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:

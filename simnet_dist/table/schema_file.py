@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simnet_dist.errors import DamagedDataError, InputError, quote, suggest
-from simnet_dist.table.declared import FROM_FILE, check_column
+from simnet_dist.table.declared import FROM_FILE, check_column, check_gaps
 from simnet_dist.table.functions import import_name
 from simnet_dist.table.schema import Column, Schema
 
@@ -31,6 +31,7 @@ _TABLE_KEYS = {
     "id": str,
     "row_weight": str,
     "balance_weights": bool,
+    "gaps": str,
     "similarity": str,
     "columns": dict,
 }
@@ -102,6 +103,7 @@ def to_toml(schema: Schema) -> str:
         "id": schema.id_column,
         "row_weight": schema.weight_column,
         "balance_weights": schema.balance_weights,
+        "gaps": schema.gaps if schema.gaps != "skip" else None,
         "similarity": schema.similarity and import_name(schema.similarity),
     }
     lines = [_INTRODUCTION, *_lines(entries)]
@@ -120,6 +122,7 @@ def from_toml(content: bytes, label: str) -> Schema:
         raise InputError(f"The schema {label} is not valid TOML in UTF-8: {error}.") from error
     _check_version(document, label)
     _check_keys(document, _TABLE_KEYS, f"The schema {label}")
+    check_gaps(document.get("gaps", "skip"), f"In {label}, gaps")
     columns = []
     for name, entries in document.get("columns", {}).items():
         entries = entries if isinstance(entries, dict) else {"type": entries}
@@ -168,6 +171,7 @@ def _schema(document: dict[str, Any], columns: list[Column]) -> Schema:
         weight_column=document.get("row_weight"),
         balance_weights=document.get("balance_weights", False),
         similarity=document.get("similarity"),
+        gaps=document.get("gaps", "skip"),
     )
 
 
@@ -212,7 +216,7 @@ def _editable_entries(column: Column, *, is_target: bool) -> dict[str, Any]:
 
 def _fitted_entries(column: Column) -> dict[str, Any]:
     names = ("range", "range_supplied", "knots", "counts", "missing_share", "kind", "reason")
-    entries = {name: getattr(column, name) for name in names}
+    entries = {name: getattr(column, name) for name in (*names, "expected")}
     return {**entries, "long_levels": not _lists_levels(column) or None}
 
 
@@ -228,6 +232,8 @@ def _comment(column: Column) -> list[str]:
     facts = [column.reason] if column.reason else []
     if column.missing_share:
         facts.append(f"{column.missing_share:.1%} missing")
+    if column.expected:
+        facts.append(f"a gap counts as {column.expected[0]:.3g}")
     if not _lists_levels(column):
         facts.append(f"{len(column.levels or ()):,} levels, too many to list")
     return [f"# {'; '.join(facts)}"] if facts else []

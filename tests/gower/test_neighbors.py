@@ -65,7 +65,15 @@ def test_the_stage_writes_pairs_with_ids(job):
         metrics = find_neighbors(job, NeighborOptions(k=4))
     pairs = pd.read_parquet(job.url("neighbors.parquet"))
     distances, indices = Gower().fit(tied_table(300)).kneighbors(n_neighbors=4)
-    assert list(pairs) == ["row", "rank", "neighbor", "distance", "name", "neighbor_name"]
+    assert list(pairs) == [
+        "row",
+        "rank",
+        "neighbor",
+        "distance",
+        "name",
+        "neighbor_name",
+        "overlap",
+    ]
     assert len(pairs) == metrics["pairs"] == np.count_nonzero(indices >= 0)
     assert (pairs["neighbor"] == indices[pairs["row"], pairs["rank"] - 1]).all()
     assert (pairs["name"] == "=r" + pairs["row"].astype(str)).all()

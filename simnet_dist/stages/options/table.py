@@ -1,8 +1,8 @@
 """Settings for reading a table."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from simnet_dist.stages.options.base import Options
 
@@ -24,6 +24,11 @@ class TableOptions(Options):
     scales: dict[str, str] = Field({}, description="Scales by column: quantile, rank or podani.")
     weights: dict[str, float] = Field({}, description="Column weights, by column name.")
     balance_weights: bool = Field(False, description="Weight columns so that each counts equally.")
+    gaps: Literal["skip", "expected"] | None = Field(
+        None,
+        description="Skip a column that either row lacks (the default), or count it at its "
+        "expected distance.",
+    )
     ignore: list[str] = Field([], description="Columns to leave out.")
     missing: list[Value] = Field([], description="More values that are gaps in every column.")
     missing_in: dict[str, list[Value]] = Field(
@@ -55,3 +60,9 @@ class TableOptions(Options):
     keep_blank_rows: bool | None = Field(
         None, description="Whether a row of nothing but delimiters counts. Detected by default."
     )
+
+    @field_validator("gaps")
+    @classmethod
+    def _default_is_no_choice(cls, gaps: Any, info: ValidationInfo) -> Any:
+        """Saying "skip" outdates no run, unless there is a schema for it to override."""
+        return None if gaps == "skip" and not info.data.get("schema_file") else gaps
