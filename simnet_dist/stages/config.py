@@ -33,7 +33,7 @@ def load_config(path: str | None, overrides: Mapping[str, Any] | None = None) ->
         document = _read_toml(url)
         if "columns" in document:
             raise InputError(f"{path} is a schema, not a configuration. Pass it as --schema.")
-        _anchor(document, url.rpartition("/")[0])
+        _anchor(document, url.rpartition("/")[0] + "/")
     overrides = overrides or {}
     if "compute.scheduler" in overrides and isinstance(compute := document.get("compute"), dict):
         document["compute"] = {k: v for k, v in compute.items() if not k.startswith("cluster")}

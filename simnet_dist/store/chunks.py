@@ -1,5 +1,6 @@
 """zarr arrays whose chunks are all written, checksummed and never silently absent."""
 
+import asyncio
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,11 +28,25 @@ class _CompleteStore(WrapperStore[Any]):
         return content
 
 
+class _WholeFileStore(FsspecStore):
+    """Outside object stores, zarr writes in place and makes no folders."""
+
+    url: str
+
+    async def set(self, key: str, value: Any, byte_range: Any = None) -> None:
+        self._check_writable()
+        await asyncio.to_thread(files.write_bytes, files.join(self.url, key), value.to_bytes())
+
+
 def _store(url: str, *, read_only: bool) -> Any:
     if files.is_local(url):
         return LocalStore(url, read_only=read_only)
-    files.resolve(url)  # names a missing extra
-    return FsspecStore.from_url(url, read_only=read_only)
+    (files.resolve if read_only else files.resolve_to_change)(url)  # explains a bad URL
+    if read_only or files.is_object_store(url):
+        return FsspecStore.from_url(url, read_only=read_only)
+    store: Any = _WholeFileStore.from_url(url)
+    store.url = url
+    return store
 
 
 @contextmanager
@@ -58,13 +73,13 @@ def create_array(
 ) -> None:
     is_text = np.dtype(dtype).kind in "OUT"
     blosc = [BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")] if compress else []
+    files.remove(url)  # zarr's `overwrite` takes a remote path for a pattern
     zarr.create_array(
         _store(url, read_only=False),
         shape=shape,
         chunks=tuple(max(1, size) for size in chunks),
         dtype=str if is_text else dtype,
         compressors=[*blosc, Crc32cCodec()],
-        overwrite=True,
         **options,
     )
 

@@ -1,5 +1,6 @@
-"""Files and folders named by a path or an fsspec URL."""
+"""Files and folders named by a path or an fsspec URL. A name is never taken for a pattern."""
 
+import glob
 import hashlib
 import json
 import math
@@ -17,6 +18,11 @@ import fsspec
 from simnet_dist.errors import DamagedDataError, InputError, import_extra
 
 PARTIAL_SUFFIX = ".partial"
+S3_SCHEMES = ("s3", "s3a")
+# These can hold an upload back until `commit`. Azure's files commit whenever they are closed.
+_COMMITTING_SCHEMES = (*S3_SCHEMES, "gs", "gcs")
+# These have no real folders, and an object that is sent in one call appears whole.
+_OBJECT_SCHEMES = (*_COMMITTING_SCHEMES, "az", "abfs", "abfss")
 _SECRETS = re.compile(r"(?<=://)[^/@\s]+:[^/\s]*@|\?[^/\s]*=[^\s'\"]*")
 
 
@@ -24,10 +30,28 @@ def is_local(url: str) -> bool:
     return "://" not in url
 
 
+def scheme(url: str) -> str:
+    return "file" if is_local(url) else url.partition("://")[0].rpartition("::")[2]
+
+
+def is_object_store(url: str) -> bool:
+    return scheme(url) in _OBJECT_SCHEMES
+
+
 def absolute(location: str | os.PathLike[str]) -> str:
-    """The form of a location that means the same in every process."""
+    """The form of a location that means the same in every process, with `/` as its separator."""
     url = os.fspath(location).removeprefix("file://")
-    return os.path.abspath(os.path.expanduser(url)) if is_local(url) else url.rstrip("/")
+    if not is_local(url):
+        return url.rstrip("/")
+    return os.path.abspath(os.path.expanduser(url)).replace(os.path.sep, "/")
+
+
+def is_within(url: str, outer: str) -> bool:
+    """Whether one absolute location is another, or lies below it. Windows ignores case."""
+    inner, outer = join(url, ""), join(outer, "")
+    if is_local(url):
+        inner, outer = os.path.normcase(inner), os.path.normcase(outer)
+    return inner.startswith(outer)
 
 
 def without_secrets(text: str) -> str:
@@ -41,7 +65,7 @@ def join(url: str, *names: str) -> str:
 
 def resolve(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """The file system and path of a URL. Credentials come from the environment."""
-    if url.startswith(("s3://", "s3a://")):
+    if scheme(url) in S3_SCHEMES:
         import_extra("s3fs", "s3", "An s3:// location")
     try:
         system, path = fsspec.core.url_to_fs(url)
@@ -49,6 +73,23 @@ def resolve(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
         raise InputError(f"Cannot open {without_secrets(url)}: {error}") from error
     system.invalidate_cache()  # other processes write here too
     return system, path
+
+
+def resolve_to_change(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """As `resolve`, but refuses a URL that its file system cuts short, as HDFS does at `?`."""
+    system, path = resolve(url)
+    if (tail := re.search(r"[?#].*", url)) and tail[0].rstrip("/") not in path:
+        raise InputError(
+            f"Cannot write to {without_secrets(url)}: its file system takes that for {path}. "
+            f"Choose a name without {tail[0][0]} in it."
+        )
+    return system, path
+
+
+def make_parent(url: str) -> None:
+    if not is_object_store(url):
+        system, path = resolve_to_change(url)
+        system.makedirs(path.rpartition("/")[0] or "/", exist_ok=True)
 
 
 def exists(url: str) -> bool:
@@ -80,9 +121,8 @@ def list_files(url: str) -> list[str]:
 def remove(url: str) -> None:
     """Remove a file or a whole folder, if it exists. A link is removed, not followed."""
     if not is_local(url):
-        system, path = resolve(url)
-        with suppress(FileNotFoundError):
-            system.rm(path, recursive=True)
+        with deleting(url):
+            _remove_remote(url)
     elif os.path.isdir(url) and not os.path.islink(url):
         shutil.rmtree(url)
     else:
@@ -90,20 +130,79 @@ def remove(url: str) -> None:
 
 
 @contextmanager
+def deleting(url: str) -> Iterator[None]:
+    """Name the permission that a refused deletion lacks."""
+    try:
+        yield
+    except PermissionError as error:
+        permission = "s3:DeleteObject" if scheme(url) in S3_SCHEMES else "delete"
+        raise PermissionError(
+            f"deleting {without_secrets(url)} needs the {permission} permission ({error})"
+        ) from error
+
+
+def _remove_remote(url: str) -> None:
+    system, path = resolve_to_change(url)
+    remaining = system.find(path, withdirs=True)
+    # `rm` deletes in bulk, but it expands patterns, and on S3 it hides refusals.
+    if remaining and not glob.has_magic(path):
+        with suppress(FileNotFoundError):
+            system.rm(path, recursive=True)
+        system.invalidate_cache()
+        remaining = system.find(path, withdirs=True)
+    for name in sorted(remaining, reverse=True):
+        is_folder = not is_object_store(url) and system.isdir(name)
+        with suppress(FileNotFoundError):
+            (system.rmdir if is_folder else system.rm_file)(name)
+
+
+@contextmanager
 def writing(url: str) -> Iterator[IO[bytes]]:
     """Open a file that appears, whole, only if the block succeeds."""
-    if not is_local(url):
-        system, path = resolve(url)
-        remote = system.open(path, "wb", autocommit=False)
-        try:
-            with remote:
-                yield remote
-        except BaseException:
-            remote.discard()
-            raise
-        remote.commit()
-        return
-    partial = Path(f"{url}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    if is_local(url):
+        opened = _writing_locally
+    else:
+        opened = _committing if scheme(url) in _COMMITTING_SCHEMES else _moving_into_place
+    with opened(url) as file:
+        yield file
+
+
+def partial_name(path: str) -> str:
+    return f"{path}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
+
+
+@contextmanager
+def _committing(url: str) -> Iterator[IO[bytes]]:
+    system, path = resolve_to_change(url)
+    file = system.open(path, "wb", autocommit=False)
+    try:
+        with file:
+            yield file
+    except BaseException:
+        file.discard()
+        raise
+    file.commit()
+
+
+@contextmanager
+def _moving_into_place(url: str) -> Iterator[IO[bytes]]:
+    system, path = resolve_to_change(url)
+    make_parent(url)
+    partial = partial_name(path)
+    # Without a rename of its own, a file system has fsspec's `mv`, which expands patterns.
+    can_rename = type(system).mv is not fsspec.AbstractFileSystem.mv
+    try:
+        with system.open(partial, "wb") as file:
+            yield file
+        (system.mv if can_rename else system.cp_file)(partial, path)
+    finally:
+        with deleting(url), suppress(FileNotFoundError):
+            system.rm_file(partial)
+
+
+@contextmanager
+def _writing_locally(url: str) -> Iterator[IO[bytes]]:
+    partial = Path(partial_name(url))
     partial.parent.mkdir(parents=True, exist_ok=True)
     try:
         with partial.open("wb") as file:
@@ -121,6 +220,10 @@ def reading(url: str) -> IO[bytes]:
 
 
 def write_bytes(url: str, content: bytes) -> None:
+    if is_object_store(url):
+        system, path = resolve_to_change(url)
+        system.pipe_file(path, content)
+        return
     with writing(url) as file:
         file.write(content)
 

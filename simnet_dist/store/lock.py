@@ -20,6 +20,8 @@ LOCK_NAME = ".lock"
 _RENEW_SECONDS = 15
 _LEASE_SECONDS = 120
 
+_Lease = dict[str, Any]
+
 
 @contextmanager
 def locked(folder: str) -> Iterator[Callable[[], None]]:
@@ -57,51 +59,97 @@ def is_locked(folder: str) -> bool:
 @contextmanager
 def _leased(url: str, folder: str) -> Iterator[Callable[[], None]]:
     token = uuid.uuid4().hex
-    system, path = files.resolve(url)
 
-    def lease() -> bytes:
-        holder = {"token": token, "host": socket.gethostname(), "pid": os.getpid()}
-        return json.dumps(holder | {"renewed": time.time()}).encode()
+    def own_lease() -> _Lease:
+        lease = _read_lease(url)
+        if lease.get("token") != token:
+            raise SimnetError(f"Another run has taken over {folder}. Let it finish.")
+        return lease
 
     def check() -> None:
-        if _read_lease(url).get("token") != token:
-            raise SimnetError(f"Another run has taken over {folder}. Let it finish.")
+        own_lease()
 
     def renew() -> None:
         while not released.wait(_RENEW_SECONDS):
             with suppress(Exception):  # an outage; the run itself reports it
-                check()
-                system.pipe_file(path, lease())
+                _write_lease(url, token, over=own_lease())
 
-    if earlier := _read_lease(url):
-        if _is_live(earlier):
-            raise _busy(folder, f" A run that died frees it within {_LEASE_SECONDS} s.")
-        files.remove(url)
-    try:
-        system.pipe_file(path, lease(), mode="create")
-    except FileExistsError:
-        raise _busy(folder) from None
+    def release() -> None:
+        released.set()
+        renewer.join(_RENEW_SECONDS)
+        _delete_lease(url, own_lease())
+
+    _acquire(url, token, folder)
     released = threading.Event()
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
         yield check
-    finally:
-        released.set()
-        renewer.join(_RENEW_SECONDS)
-        with suppress(Exception):  # an unreleased lease expires
-            check()
-            files.remove(url)
-
-
-def _read_lease(url: str) -> dict[str, Any]:
+    except BaseException:
+        with suppress(Exception):
+            release()
+        raise
     try:
-        return json.loads(files.read_bytes(url))
+        release()
+    except Exception as error:  # an unreleased lease expires, but a refusal would come every time
+        if isinstance(error, PermissionError):
+            raise
+
+
+def _acquire(url: str, token: str, folder: str) -> None:
+    earlier = _read_lease(url)
+    if _is_live(earlier):
+        raise _busy(folder, f" A run that died frees it within {_LEASE_SECONDS} s.")
+    try:
+        if earlier and "etag" not in earlier:  # only creating is conditional here
+            files.remove(url)
+            earlier = {}
+        _write_lease(url, token, over=earlier)
+    except OSError as error:
+        # A lost race has several error codes, and so has a request that succeeded and was resent.
+        current = _read_lease(url)
+        if current.get("token") == token:
+            return
+        if current == earlier and not isinstance(error, FileExistsError):
+            raise
+        raise _busy(folder) from None
+
+
+def _read_lease(url: str) -> _Lease:
+    """Empty if there is none. On S3 it has an `etag`, which is never newer than its content."""
+    system, path = files.resolve(url)
+    try:
+        is_s3 = files.scheme(url) in files.S3_SCHEMES
+        version = {"etag": system.info(path, refresh=True)["ETag"]} if is_s3 else {}
+        return json.loads(system.cat_file(path)) | version
     except FileNotFoundError:
         return {}
 
 
-def _is_live(lease: dict[str, Any]) -> bool:
+def _write_lease(url: str, token: str, *, over: _Lease) -> None:
+    holder = {"token": token, "host": socket.gethostname(), "pid": os.getpid()}
+    content = json.dumps(holder | {"renewed": time.time()}).encode()
+    system, path = files.resolve_to_change(url)
+    if not over:
+        files.make_parent(url)
+        system.pipe_file(path, content, mode="create")
+    elif "etag" in over:
+        system.pipe_file(path, content, IfMatch=over["etag"])
+    else:
+        files.write_bytes(url, content)
+
+
+def _delete_lease(url: str, lease: _Lease) -> None:
+    if "etag" not in lease:
+        files.remove(url)
+        return
+    system, path = files.resolve(url)
+    bucket, key, _ = system.split_path(path)
+    with files.deleting(url):
+        system.call_s3("delete_object", Bucket=bucket, Key=key, IfMatch=lease["etag"])
+
+
+def _is_live(lease: _Lease) -> bool:
     if not lease or time.time() - lease["renewed"] > _LEASE_SECONDS:
         return False
     return lease["host"] != socket.gethostname() or psutil.pid_exists(lease["pid"])

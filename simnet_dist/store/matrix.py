@@ -3,7 +3,6 @@
 Ours is a group with the array `distance`. The group's attribute `complete` is set last.
 """
 
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -68,10 +67,9 @@ def write_tile(url: str, position: tuple[int, int], tile: np.ndarray) -> None:
     parts = (content.data, google_crc32c.value(content).to_bytes(4, "little"))
     target = chunks.chunk_url(files.join(url, ARRAY), position)
     if not files.is_local(target):
-        system, path = files.resolve(target)
-        system.pipe_file(path, b"".join(parts))
+        files.write_bytes(target, b"".join(parts))
         return
-    partial = Path(f"{target}.{uuid.uuid4().hex[:8]}{files.PARTIAL_SUFFIX}")
+    partial = Path(files.partial_name(target))
     partial.parent.mkdir(parents=True, exist_ok=True)
     try:
         with partial.open("wb") as file:
