@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
@@ -90,11 +90,10 @@ class Estimator(BaseEstimator):
         return validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
 
     def __sklearn_clone__(self) -> Self:
-        params = self.get_params(deep=False)
-        client = params.pop("client")  # a connection cannot be copied
-        twin = type(self)(client=client, **{k: clone(v, safe=False) for k, v in params.items()})
-        if hasattr(self, "_sklearn_output_config"):
-            twin._sklearn_output_config = dict(self._sklearn_output_config)
+        detached = object.__new__(type(self))
+        vars(detached).update(vars(self), client=None)  # a connection cannot be copied
+        twin = BaseEstimator.__sklearn_clone__(detached)
+        twin.client = self.client
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
