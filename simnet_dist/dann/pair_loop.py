@@ -5,8 +5,7 @@ import numpy as np
 from simnet_dist.jit import kernel
 
 
-# Sums may be reordered, so that they vectorise. NaN and infinity still show a divergence.
-@kernel(fastmath={"reassoc", "contract"})
+@kernel()
 def descend_pairs(
     first: np.ndarray,
     bias: np.ndarray,
@@ -16,10 +15,15 @@ def descend_pairs(
     targets: np.ndarray,
     step: float,
 ) -> None:
-    """Update the weights in place, once for each row of `left` and `right`, in order."""
+    """Update the weights in place, once for each row of `left` and `right`, in order.
+
+    Inner loops run across separate sums, so they vectorise without reordering any. That takes
+    `second` in both layouts.
+    """
     n_inputs, n_hidden = first.shape
     n_outputs = second.shape[1]
-    a, b = np.empty_like(bias), np.empty_like(bias)
+    a, b, pull = np.empty_like(bias), np.empty_like(bias), np.empty_like(bias)
+    transposed = second.T.copy()
     gap = np.empty(n_outputs, bias.dtype)
     one, zero = bias.dtype.type(1), bias.dtype.type(0)
     for pair in range(len(targets)):
@@ -40,13 +44,18 @@ def descend_pairs(
         for o in range(n_outputs):
             residual += gap[o] * gap[o]
         rate = bias.dtype.type(2 * step * residual)
+        pull[:] = zero
+        for o in range(n_outputs):
+            output_gap = gap[o]
+            for h in range(n_hidden):
+                pull[h] += transposed[o, h] * output_gap
+                transposed[o, h] -= rate * (a[h] - b[h]) * output_gap
         for h in range(n_hidden):  # from here on, a and b hold the steps of the hidden sums
-            pull, change = zero, rate * (a[h] - b[h])
+            change = rate * (a[h] - b[h])
             for o in range(n_outputs):
-                pull += second[h, o] * gap[o]
                 second[h, o] -= change * gap[o]
-            a[h] = rate * pull * (one - a[h] * a[h])
-            b[h] = rate * pull * (one - b[h] * b[h])
+            a[h] = rate * pull[h] * (one - a[h] * a[h])
+            b[h] = rate * pull[h] * (one - b[h] * b[h])
             bias[h] -= a[h] - b[h]
         for i in range(n_inputs):
             x_a, x_b = left[pair, i], right[pair, i]
