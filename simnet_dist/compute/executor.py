@@ -80,7 +80,7 @@ class Executor(ABC):
         if label and total is None:
             items = list(items)
             total = sum(map(size, items))
-        task = partial(_run_pinned, function)
+        task = partial(progress.defer_warnings, partial(_run_pinned, function))
         waiting = iter(items)
         running: deque[tuple[Any, float]] = deque()
         done = 0.0
@@ -93,7 +93,9 @@ class Executor(ABC):
                     running.append((self._submit(task, item), size(item)))
                 if not running:
                     return
-                result = self._result(running[0][0])
+                result, warnings = self._result(running[0][0])
+                for text in warnings:
+                    progress.warn(text)
                 done += running.popleft()[1]
                 yield result
         finally:
