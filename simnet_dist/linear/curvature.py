@@ -10,8 +10,8 @@ from simnet_dist.linear.lbfgs import Solve
 from simnet_dist.linear.losses import Loss, log_loss
 
 _CHUNK_ROWS = 2048
-_EXACT_ROWS = 20_000  # over all outputs; the rows beyond count with their mean curvature
-_MOST_CELLS = 2**23  # of all factors together; with more, the outputs share one
+EXACT_ROWS = 20_000  # over all outputs; the rows beyond count with their mean curvature
+MOST_FACTOR_CELLS = 2**23  # of all factors together; with more, the outputs share one
 
 
 class Curvature:
@@ -35,12 +35,14 @@ class Curvature:
             self._measure(parameters)
         outputs, sizes = parameters.shape[1], self._sizes
         factors = [_cholesky(scale * block + np.pad(ridge, (0, 1))) for block in self._blocks]
-        factors *= outputs // len(factors)
         is_multinomial = outputs > 1 and self._loss is log_loss
 
         def solve(gradient: np.ndarray) -> np.ndarray:
-            pairs = zip(factors, gradient.T, strict=True)
-            step = np.array([cho_solve(*pair, check_finite=False) for pair in pairs]).T / sizes
+            if len(factors) < outputs:
+                step = cho_solve(factors[0], gradient, check_finite=False) / sizes
+            else:
+                pairs = zip(factors, gradient.T, strict=True)
+                step = np.array([cho_solve(*pair, check_finite=False) for pair in pairs]).T / sizes
             if is_multinomial:  # a shift common to all classes changes no probability
                 step = (step - step.mean(axis=1, keepdims=True)) * (1 - 1 / outputs)
             return step
@@ -48,15 +50,18 @@ class Curvature:
         return solve
 
     def _measure(self, parameters: np.ndarray) -> None:
-        decisions = affine(self._features, parameters[:-1], parameters[-1])
-        curvatures = self._loss(decisions, self._classes)[2] * self._weights[:, None]
+        curvatures = affine(self._features, parameters[:-1], parameters[-1])
+        for first in range(0, len(curvatures), _CHUNK_ROWS):  # the decisions are overwritten
+            rows = slice(first, first + _CHUNK_ROWS)
+            curvatures[rows] = self._loss(curvatures[rows], self._classes[rows])[2]
+        curvatures *= self._weights[:, None]
         size, outputs = parameters.shape
-        if outputs > 1 and outputs * size**2 > _MOST_CELLS:
+        if outputs > 1 and outputs * size**2 > MOST_FACTOR_CELLS:
             totals = curvatures.sum(axis=0) + 1e-300
             self._sizes = np.sqrt(totals / totals.mean()).clip(0.1)
-            self._blocks = [self._block(curvatures.mean(axis=1), _EXACT_ROWS)]
+            self._blocks = [self._block(curvatures.mean(axis=1), EXACT_ROWS)]
         else:
-            most_rows = _EXACT_ROWS // outputs
+            most_rows = EXACT_ROWS // outputs
             self._blocks = [self._block(column, most_rows) for column in curvatures.T]
 
     def _block(self, curvature: np.ndarray, most_rows: int) -> np.ndarray:

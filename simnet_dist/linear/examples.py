@@ -75,11 +75,11 @@ class Examples:
 
     def _chunks(self, start: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         stop = min(start + BLOCK_ROWS, self.n_rows)
-        features = self.featurise(self.values.read(start, stop))
+        values = self.values.read(start, stop)
         classes, weights = self.labels(start, stop)
         for first in range(0, stop - start, _CHUNK_ROWS):
             rows = slice(first, first + _CHUNK_ROWS)
-            yield np.asarray(features[rows], dtype=float), classes[rows], weights[rows]
+            yield np.asarray(self.featurise(values[rows]), float), classes[rows], weights[rows]
 
 
 def _add_up(terms: Iterator[Sums]) -> Sums:

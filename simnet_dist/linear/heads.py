@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 
 from simnet_dist.linear import losses
 from simnet_dist.linear.curvature import Curvature, affine
@@ -22,6 +22,7 @@ LINEAR_HEADS = ("logistic", "lda", "linear_svm")
 _LOSSES = {"logistic": losses.log_loss, "linear_svm": losses.squared_hinge}
 _MOST_STEPS = 400
 _FEWEST_STEPS = 8
+MOST_WIDE_PASSES = 100
 _ROW_VISITS = 16 * 10**6  # the budget of all passes together, where rows are many
 
 
@@ -124,10 +125,34 @@ class HeadTrainer:
             precondition,
             np.vstack([start.coefficients, start.intercept]),
             tolerance=tolerance * scale * self._weights.sum(),
-            most_steps=min(max(_ROW_VISITS // rows.n_rows, _FEWEST_STEPS), _MOST_STEPS),
+            most_steps=most_steps(rows.n_rows),
             refresh=10 if is_exact else 25,
         )
         return LinearHead(parameters[:-1], parameters[-1], passes=passes)
+
+
+def fit_wide_logistic(rows: Examples, n_features: int, label: str) -> LinearHead:
+    """With `ridge = I`, for standardised features that are too many to have their Hessian kept."""
+    shape = (n_features + 1, rows.n_classes if rows.n_classes > 2 else 1)
+    numbers = count(1)
+
+    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        parameters = flat.reshape(shape)
+        summand = partial(_loss_and_gradient, losses.log_loss, parameters)
+        loss, gradient = rows.total(summand, f"{label}, pass {next(numbers)}")
+        gradient[:-1] += parameters[:-1]
+        return float(loss + np.square(parameters[:-1]).sum() / 2), gradient.ravel()
+
+    options = {"maxfun": MOST_WIDE_PASSES, "ftol": 1e-6}
+    found = minimize(
+        objective, np.zeros(shape).ravel(), method="L-BFGS-B", jac=True, options=options
+    )
+    parameters = found.x.reshape(shape)
+    return LinearHead(parameters[:-1], parameters[-1], passes=found.nfev)
+
+
+def most_steps(n_rows: int) -> int:
+    return min(max(_ROW_VISITS // n_rows, _FEWEST_STEPS), _MOST_STEPS)
 
 
 def calibrate(decisions: np.ndarray, classes: np.ndarray, weights: np.ndarray) -> float:

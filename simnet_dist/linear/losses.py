@@ -31,12 +31,14 @@ def log_loss(
         return np.logaddexp(0, -signs * decisions)[:, 0], -signs * wrong, wrong * (1 - wrong)
     own = np.arange(len(classes)), classes
     shifted = decisions - decisions.max(axis=1, keepdims=True)
-    slopes = np.exp(shifted)
+    own_shifted = shifted[own]
+    slopes = np.exp(shifted, out=shifted)
     sums = slopes.sum(axis=1)
     slopes /= sums[:, None]
-    curvatures = slopes * (1 - slopes)
+    curvatures = 1 - slopes
+    curvatures *= slopes
     slopes[own] -= 1
-    return np.log(sums) - shifted[own], slopes, curvatures
+    return np.log(sums) - own_shifted, slopes, curvatures
 
 
 def squared_hinge(

@@ -1,10 +1,13 @@
 """What each column does in a fitted network: its importance and, if additive, its curve."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
 from simnet_dist.compute.seeds import stream
 from simnet_dist.linear.heads import LinearHead
+from simnet_dist.network.columns import SKIPPED_BY_VALUE, with_each_replaced
 from simnet_dist.network.readout import Head
 from simnet_dist.network.sample import Sample
 from simnet_dist.network.similarity import Neurons, has_own_function
@@ -14,8 +17,7 @@ from simnet_dist.table.schema import MEASURED_TYPES, Column, Schema
 _MOST_ROWS, _FEWEST_ROWS = 600, 40
 _COMPARISONS = 2 * 10**9  # of single cells, for all columns together
 _CURVE_POINTS = 40
-# These skip a pair by its values, which changes the weight of every other column.
-_NOT_ADDITIVE = ("asymmetric_binary", "set")
+_WIDE = 256  # with more inputs, a changed row is not compared anew on all of them
 
 # A column's encoded values, and its part of each decision value there.
 Curve = tuple[np.ndarray, np.ndarray]
@@ -32,12 +34,10 @@ def importances(
     rows = sample.thinned(min(max(size, _FEWEST_ROWS), _MOST_ROWS), generator)
     before = head.probabilities(neurons(rows.values))
     donors = generator.choice(len(sample), len(rows), p=sample.weights / sample.weights.sum())
-    moves = np.zeros(len(schema.inputs))
-    for index, slots in enumerate(map(slice, schema.offsets, schema.offsets[1:])):
-        shuffled = rows.values.copy()
-        shuffled[:, slots] = sample.values[donors, slots]
-        after = head.probabilities(neurons(shuffled))
-        moves[index] = rows.weights @ np.abs(after - before).sum(axis=1)
+    shuffled = _replaced(schema, neurons, rows.values, sample.values[donors])
+    moves = np.array(
+        [rows.weights @ np.abs(head.probabilities(f) - before).sum(axis=1) for f in shuffled]
+    )
     return moves / moves.sum() if moves.any() else moves
 
 
@@ -46,18 +46,34 @@ def curves(schema: Schema, neurons: Neurons, head: Head, sample: Sample) -> list
     is_additive = not neurons.similarity.rate and schema.similarity is None
     if not is_additive or not isinstance(head, LinearHead):
         return None
-    if any(column.type in _NOT_ADDITIVE and column.weight for column in schema.inputs):
+    # A skipped column changes the weight of every other one.
+    if any(column.type in SKIPPED_BY_VALUE and column.weight for column in schema.inputs):
         return None
     first_present = np.isnan(sample.values).argmin(axis=0)
     complete = sample.values[first_present, np.arange(schema.width)]
-    found = []
+    donors, grids = np.tile(complete, (_CURVE_POINTS, 1)), []
     for column, slot in zip(schema.inputs, schema.offsets, strict=False):
         grid, shares = _grid(column, sample.values[:, slot], sample.weights)
-        rows = np.tile(complete, (len(grid), 1))
-        rows[:, slot] = grid
-        effects = head.decide(neurons(rows))
+        donors[: len(grid), slot] = grid
+        grids.append((grid, shares))
+    found, varied = [], _replaced(schema, neurons, complete[None], donors)
+    for (grid, shares), features in zip(grids, varied, strict=True):
+        effects = head.decide(features[: len(grid)])
         found.append((grid, effects - shares @ effects))
     return found
+
+
+def _replaced(
+    schema: Schema, neurons: Neurons, rows: np.ndarray, donors: np.ndarray
+) -> Iterator[np.ndarray]:
+    """For each input, the similarities of `rows` with that input's cells taken from `donors`."""
+    if len(schema.inputs) > _WIDE and schema.similarity is None:
+        yield from with_each_replaced(schema, neurons, rows, donors)
+        return
+    for slots in map(slice, schema.offsets, schema.offsets[1:]):
+        changed = np.broadcast_to(rows, donors.shape).copy()
+        changed[:, slots] = donors[:, slots]
+        yield neurons(changed)
 
 
 def curve_frames(

@@ -21,6 +21,7 @@ from simnet_dist.network.other_heads import RbfHead
 from simnet_dist.network.readout import Head
 from simnet_dist.network.settings import Settings
 from simnet_dist.network.training import Training, check_row_limit
+from simnet_dist.network.work import warn_if_long
 from simnet_dist.store.table import Table
 
 _EXPLAINED_IN_FILES = 2  # prototypes for, and as many against
@@ -213,6 +214,8 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
     def _fit(self, training: Training) -> Self:
         assert training.labels is not None
         settings = self._settings()
+        width, n_classes = training.table.schema.width, len(training.labels.names)
+        warn_if_long(settings, training.n_rows, width, n_classes)
         layer, design = self._fit_layer(training, settings)
         self.classes_ = training.labels.names
         self._head, self._usual_similarities = training.fit_head(settings, layer, design)

@@ -18,6 +18,7 @@ from simnet_dist.store.arrays import RowArray
 from simnet_dist.store.table import Table
 
 _MOST_AUC_CELLS = 10**6  # probabilities kept per model; beyond them, the AUC is a sample's
+_CELLS_AT_ONCE = 2**20  # each may become several features
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,8 @@ class Classifier:
     head: Head
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        return self.head.probabilities(self.featurise(values))
+        parts = np.array_split(values, values.size // _CELLS_AT_ONCE + 1)
+        return np.vstack([self.head.probabilities(self.featurise(part)) for part in parts])
 
 
 def evaluate(

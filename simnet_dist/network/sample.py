@@ -13,7 +13,7 @@ from simnet_dist.store.table import Table
 
 MOST_SAMPLE_ROWS = 20_000
 _MOST_SAMPLE_CELLS = 2**22
-_FEWEST_SAMPLE_ROWS = 2_000
+_FEWEST_SAMPLE_ROWS = 500
 _SHARE_FOR_RARE_CLASSES = 0.3
 
 
@@ -36,6 +36,16 @@ class Sample:
     def examples(self, features: np.ndarray) -> Examples:
         return Examples.in_memory(features, self.classes, self.n_classes, self.weights)
 
+    def of_classes(self, kept: np.ndarray) -> "Sample":
+        """The rows of the sorted classes `kept`, which are numbered anew."""
+        if len(kept) == self.n_classes:
+            return self
+        part = self[np.isin(self.classes, kept)]
+        return replace(part, classes=np.searchsorted(kept, part.classes), n_classes=len(kept))
+
+    def without_values(self) -> "Sample":
+        return replace(self, values=np.empty((len(self), 0)))
+
     def thinned(self, size: int, generator: np.random.Generator) -> "Sample":
         """At most about `size` rows, with every class among them."""
         if len(self) <= size:
@@ -48,8 +58,8 @@ class Sample:
         return replace(part, weights=part.weights * _importance(counts, kept)[part.classes])
 
 
-def sample_size(table: Table) -> int:
-    fitting = _MOST_SAMPLE_CELLS // max(table.schema.width, 1)
+def sample_size(width: int) -> int:
+    fitting = _MOST_SAMPLE_CELLS // max(width, 1)
     return min(max(fitting, _FEWEST_SAMPLE_ROWS), MOST_SAMPLE_ROWS)
 
 

@@ -3,6 +3,7 @@
 Weights and prototypes are learned anew inside each fold, so that the validation rows judge them
 too. An additive network and a sharp one are developed as two tasks. Each picks its scaling,
 then refines its column weights and walks C for as long as the validation loss falls.
+Of many classes, the heads on the folds learn only some, because their cost grows fastest.
 """
 
 import math
@@ -21,7 +22,7 @@ from simnet_dist.network import weights
 from simnet_dist.network.prototypes import Lookup, pick_prototypes
 from simnet_dist.network.readout import Head, Readout
 from simnet_dist.network.sample import Sample, deal_folds
-from simnet_dist.network.settings import DEFAULT_MOST_PROTOTYPES, Settings
+from simnet_dist.network.settings import DEFAULT_MOST_PROTOTYPES, MOST_TUNED_CLASSES, Settings
 from simnet_dist.network.similarity import (
     Neurons,
     Similarity,
@@ -110,8 +111,9 @@ def choose_design(
     folds = deal_folds(sample.classes, _N_FOLDS, stream(seed, "folds"))
     if not settings.needs_validation or not sample.weights[folds >= 0].any():
         return starts[0][0], []
+    tuned = _tuned_classes(sample, folds, seed)
     shared = replace(sample, values=executor.share(sample.values))  # type: ignore[arg-type]
-    judge = _Judge(without_levels(schema), shared, folds, settings, n_rows, seed)
+    judge = _Judge(without_levels(schema), shared, folds, tuned, settings, n_rows, seed)
     chains = executor.map(judge.refine, starts, label="Tuning the network", unit="settings")
     tried = [design for chain in chains for design in chain]
     best = _simplest_of_the_best(sorted(tried, key=lambda design: design.evidence_steps))
@@ -132,7 +134,24 @@ def choose_design(
         tried.append(best)
     elif settings.head != judge.guide:
         best = replace(best, C=float(settings.C), confidence=None)
+    if len(tuned) < sample.n_classes:  # a scale of log-odds does not carry over to more classes
+        best = replace(best, confidence=None)
     return best, tried
+
+
+def count_folds(n_rows: int, n_classes: int) -> int:
+    """The folds to use. With more classes a fit costs more, and a row tells more."""
+    enough = _ENOUGH_VALIDATION_ROWS / math.sqrt(n_classes / 2)
+    return min(math.ceil(enough * _N_FOLDS / n_rows), _N_FOLDS)
+
+
+def _tuned_classes(sample: Sample, folds: np.ndarray, seed: int) -> np.ndarray:
+    """All if they are few, or else a draw in which each counts by its validation rows."""
+    if sample.n_classes <= MOST_TUNED_CLASSES:
+        return np.arange(sample.n_classes)
+    sizes = np.bincount(sample.classes, sample.weights * (folds >= 0), sample.n_classes)
+    keys = sizes / stream(seed, "tuned classes").exponential(size=len(sizes))
+    return np.sort(np.argsort(-keys, kind="stable")[:MOST_TUNED_CLASSES])
 
 
 def _starting_designs(schema: Schema, sample: Sample, settings: Settings) -> list[list[Design]]:
@@ -159,7 +178,12 @@ def _simplest_of_the_best(designs: list[Design]) -> Design:
 
 @dataclass(frozen=True, eq=False)
 class _Fold:
-    layer: Layer
+    """It holds no rows' values, of which a wide table's folds would have too many."""
+
+    schema: Schema
+    similarity: Similarity
+    factors: np.ndarray
+    prototype_rows: np.ndarray
     readout: Readout
     held: Sample
     held_features: np.ndarray
@@ -172,6 +196,7 @@ class _Judge:
     schema: Schema
     sample: Sample
     folds: np.ndarray
+    tuned_classes: np.ndarray
     settings: Settings
     n_rows: int
     seed: int
@@ -186,13 +211,13 @@ class _Judge:
 
     def refine(self, starts: list[Design]) -> list[Design]:
         """The starts, then steps of evidence from the best of them until one gains little."""
-        splits = self._splits()
+        sample = self._read()
         mode = self.settings.column_weights if self.schema.similarity is None else "given"
-        unlearned = [None] * len(splits)
+        unlearned = [None] * len(self._used_folds)
         tried: list[Design] = []
         for start in starts:
             C = tried[-1].C if tried else start.C
-            trial = self._try(replace(start, C=C, fold_factors=unlearned), self.guide, splits)
+            trial = self._try(replace(start, C=C, fold_factors=unlearned), self.guide, sample)
             if not tried or trial[0].loss < tried[0].loss:
                 design, folds, heads = trial
             tried.append(trial[0])
@@ -200,10 +225,12 @@ class _Judge:
         if mode not in ("auto", "evidence"):
             return tried
         for step in range(1, _MOST_EVIDENCE_STEPS + 1):
-            factors = [_next_factors(f, h, design.C) for f, h in zip(folds, heads, strict=True)]
+            factors = [
+                _next_factors(f, h, design.C, sample) for f, h in zip(folds, heads, strict=True)
+            ]
             before, folds = design.loss, []
             design = replace(design, evidence_steps=step, fold_factors=factors)
-            design, folds, heads = self._try(design, self.guide, splits)
+            design, folds, heads = self._try(design, self.guide, sample)
             tried.append(design)
             if design.loss > before * (1 - _LEAST_EVIDENCE_GAIN) - _LEAST_GAIN:
                 break
@@ -211,33 +238,45 @@ class _Judge:
 
     def retry(self, head: Any, design: Design) -> Design:
         """A design that `refine` gave, with another head, sharpness or number of prototypes."""
-        return self._try(design, head, self._splits())[0]
+        return self._try(design, head, self._read())[0]
 
     def _try(
-        self, design: Design, head: Any, splits: list[tuple[Sample, Sample]]
+        self, design: Design, head: Any, sample: Sample
     ) -> tuple[Design, list[_Fold], list[Any]]:
         """The design at its best C, with the geometric mean of the folds' column weights."""
         folds = [
-            self._fold(replace(design, factors=own), head, *split)
-            for own, split in zip(design.fold_factors, splits, strict=True)
+            self._fold(replace(design, factors=own), head, sample, self.folds == number)
+            for own, number in zip(design.fold_factors, self._used_folds, strict=True)
         ]
         design, heads = self._walk(design, head, folds)
-        factors = np.exp(np.log([fold.layer.factors for fold in folds]).mean(axis=0))
+        factors = np.exp(np.log([fold.factors for fold in folds]).mean(axis=0))
         return replace(design, factors=factors), folds, heads
 
-    def _splits(self) -> list[tuple[Sample, Sample]]:
-        stored: Any = self.sample.values
-        sample = replace(self.sample, values=stored.read(0, len(self.sample)))
-        # With more classes a fit costs more, and a row tells more.
-        enough = _ENOUGH_VALIDATION_ROWS / math.sqrt(sample.n_classes / 2)
-        needed = math.ceil(enough * _N_FOLDS / len(sample))
-        used = range(min(needed, self.folds.max() + 1))
-        return [(sample[self.folds != fold], sample[self.folds == fold]) for fold in used]
+    @property
+    def _used_folds(self) -> np.ndarray:
+        is_tuned = np.isin(self.sample.classes, self.tuned_classes)
+        count = count_folds(int(is_tuned.sum()), self.sample.n_classes)
+        return np.unique(self.folds[is_tuned & (self.folds >= 0)])[:count]
 
-    def _fold(self, design: Design, head: Any, learning: Sample, held: Sample) -> _Fold:
+    def _read(self) -> Sample:
+        stored: Any = self.sample.values
+        return replace(self.sample, values=stored.read(0, len(self.sample)))
+
+    def _fold(self, design: Design, head: Any, sample: Sample, is_held: np.ndarray) -> _Fold:
+        """The layer is that of all classes."""
+        learning = sample[~is_held]
         layer = build_layer(design, self.schema, learning, self.settings, self.n_rows, self.seed)
+        learning, held = (s.of_classes(self.tuned_classes) for s in (learning, sample[is_held]))
         readout = Readout.on_layer(head, layer.neurons, learning, self.settings, self.seed)
-        return _Fold(layer, readout, held, layer.neurons(held.values))
+        return _Fold(
+            layer.schema,
+            layer.neurons.similarity,
+            layer.factors,
+            layer.prototypes.rows,
+            replace(readout, sample=learning.without_values()),
+            held.without_values(),
+            layer.neurons(held.values),
+        )
 
     def _walk(self, design: Design, head: Any, folds: list[_Fold]) -> tuple[Design, list[Any]]:
         """Step C up, or else down, for as long as that pays."""
@@ -270,9 +309,10 @@ def _score(design: Design, folds: list[_Fold], starts: list[Any]) -> tuple[Desig
     return replace(design, confidence=confidence, row_losses=row_losses), heads
 
 
-def _next_factors(fold: _Fold, head: LinearHead, C: float) -> np.ndarray:
-    layer, readout = fold.layer, fold.readout
+def _next_factors(fold: _Fold, head: LinearHead, C: float, sample: Sample) -> np.ndarray:
+    readout = fold.readout
+    neurons = Neurons(fold.similarity, sample.values[np.isin(sample.rows, fold.prototype_rows)])
     ridge = readout.penalty / min(C, _C_RANGE[1])
     return weights.evidence_step(
-        layer.factors, layer.schema, layer.neurons, readout.sample, readout.features, head, ridge
+        fold.factors, fold.schema, neurons, readout.sample, readout.features, head, ridge
     )

@@ -12,6 +12,7 @@ DEFAULT_MOST_PROTOTYPES = 600
 MOST_PROTOTYPES = 2_000
 MOST_RBF_ROWS = 20_000
 MOST_CLASSES = 500
+MOST_TUNED_CLASSES = 40
 
 _CHOICES = {
     "selector": ("spanning", "pam", "pam_rows", "per_class", "glvq", "random"),

@@ -17,11 +17,12 @@ from simnet_dist.network.prototypes import Lookup
 from simnet_dist.network.readout import Head, Readout
 from simnet_dist.network.sample import Sample, draw_sample, sample_size
 from simnet_dist.network.search import Design, Layer, build_layer, choose_design
-from simnet_dist.network.settings import MOST_RBF_ROWS, Settings
+from simnet_dist.network.settings import MOST_RBF_ROWS, MOST_TUNED_CLASSES, Settings
 from simnet_dist.store.table import Table
 
 _MOST_FOREIGN_CELLS = 2**25
 _MANY_ROWS = 500_000
+_ROUGH_TOLERANCE = 1e-3  # with many classes, each further digit takes dozens of dear passes
 _LARGER_SAMPLE_CELLS = 3_200_000
 
 
@@ -45,7 +46,7 @@ class Training:
         executor: Executor,
         lookup: Lookup | None = None,
     ) -> "Training":
-        sample = draw_sample(table, labels, sample_size(table), seed, executor)
+        sample = draw_sample(table, labels, sample_size(table.schema.width), seed, executor)
         return cls(table, labels, sample, seed, executor, lookup)
 
     @property
@@ -76,15 +77,20 @@ class Training:
 
     def fit_on_all_rows(self, readout: Readout, C: float, featurise: Any, label: str) -> Head:
         """`readout` has the sample's features. A linear head goes on from there, block by block."""
-        assert self.labels is not None
+        rough = _ROUGH_TOLERANCE if self.sample.n_classes > MOST_TUNED_CLASSES else None
         if len(readout.sample) == self.n_rows or readout.kind not in LINEAR_HEADS:
-            return readout.fit(C)
-        ridge, start = readout.penalty / C, None
+            return readout.fit(C, tolerance=rough or 1e-8)
+        ridge, trainer = readout.penalty / C, readout.trainer
+        start = trainer.fit(ridge, tolerance=rough or 1e-5) if readout.kind != "lda" else None
         if self.n_rows > _MANY_ROWS and readout.kind != "lda":
             part = replace(self._larger_sample, featurise=featurise)
-            start = readout.trainer.fit_all(part, ridge, f"{label} on a sample", tolerance=1e-5)
-        rows = self.labels.examples(self._shared_table, featurise, self.executor)
-        return readout.trainer.fit_all(rows, ridge, label, start)
+            start = trainer.fit_all(part, ridge, f"{label} on a sample", start, rough or 1e-5)
+        return trainer.fit_all(self.examples(featurise), ridge, label, start, rough or 1e-6)
+
+    def examples(self, featurise: Any) -> Examples:
+        """All learning rows, for passes on the workers."""
+        assert self.labels is not None
+        return self.labels.examples(self._shared_table, featurise, self.executor)
 
     @cached_property
     def _shared_table(self) -> Table:

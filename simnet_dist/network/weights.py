@@ -1,15 +1,14 @@
 """Column weights learned from the labels. Both kinds are factors with mean 1."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import xlogy
 
-from simnet_dist.gower.metric import GowerMetric
 from simnet_dist.linear import losses
 from simnet_dist.linear.curvature import weighted_gram
 from simnet_dist.linear.heads import LinearHead
+from simnet_dist.network.columns import each_column, shared_weight
 from simnet_dist.network.sample import Sample
 from simnet_dist.network.similarity import Neurons
 from simnet_dist.table.schema import LABELS_PER_SLOT, Column, Schema
@@ -62,10 +61,10 @@ def evidence_step(
     taken = free * (np.linalg.inv(ridge) - np.linalg.inv(hessian + ridge))
     kernel = neurons(neurons.prototypes) if neurons.similarity.rate else 1
     rows = neurons.similarity.rows(neurons.prototypes)
-    shared = sum(weight * (d == d) for weight, d in _column_distances(schema, rows))
+    shared = shared_weight(schema, rows)
     forms = np.array([-_centred(m) * kernel / np.maximum(shared, 1e-300) for m in (spent, taken)])
     forms = forms.reshape(2, -1)
-    shares = [w * forms @ np.nan_to_num(d).ravel() for w, d in _column_distances(schema, rows)]
+    shares = [w * (forms @ np.fmax(d, 0).ravel()) for w, d in each_column(schema, rows, rows)]
     spent_on, taken_on = np.clip(shares, 0, None).T
     if not (spent_on.sum() > 0 and taken_on.sum() > 0):
         return factors
@@ -74,15 +73,6 @@ def evidence_step(
         taken_on / taken_on.sum() * degrees + _PRIOR_DEGREES
     )
     return _normalised(np.maximum(_normalised(factors * gains), _LEAST_FACTOR))
-
-
-def _column_distances(schema: Schema, rows: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
-    for column, slot in zip(schema.inputs, schema.offsets, strict=False):
-        cells = rows[:, slot : slot + column.width]
-        yield (
-            column.weight,
-            GowerMetric(Schema((replace(column, weight=1),))).pairwise(cells, cells),
-        )
 
 
 def _centred(matrix: np.ndarray) -> np.ndarray:

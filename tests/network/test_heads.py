@@ -78,7 +78,7 @@ def test_weights_agree_with_scikit_learn(kind):
     assert_same_model(head, reference(kind).fit(X, y, sample_weight=weights), X, atol=1e-3)
 
 
-@pytest.mark.parametrize("limit", ["_EXACT_ROWS", "_MOST_CELLS"])
+@pytest.mark.parametrize("limit", ["EXACT_ROWS", "MOST_FACTOR_CELLS"])
 def test_cheaper_curvature_reaches_the_same_minimum(limit, monkeypatch):
     monkeypatch.setattr(curvature, limit, 500)
     X, y = problem(1500, 8)

@@ -1,0 +1,58 @@
+"""Gower's distance taken apart by column."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from simnet_dist.gower.metric import GowerMetric
+from simnet_dist.network.similarity import Neurons
+from simnet_dist.table.schema import Column, Schema
+
+SKIPPED_BY_VALUE = ("asymmetric_binary", "set")
+
+
+def each_column(schema: Schema, a: np.ndarray, b: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
+    """Each input's weight, and its own distances between all rows of `a` and `b`; NaN is a skip."""
+    for column, slot in zip(schema.inputs, schema.offsets, strict=False):
+        slots = slice(slot, slot + column.width)
+        yield column.weight, _alone(schema, column).pairwise(a[:, slots], b[:, slots])
+
+
+def shared_weight(schema: Schema, rows: np.ndarray) -> np.ndarray:
+    """For each pair of `rows`, the weight of the columns that are not skipped."""
+    always, total = 0.0, np.zeros((len(rows), len(rows)))
+    for column, slot in zip(schema.inputs, schema.offsets, strict=False):
+        cells = rows[:, slot : slot + column.width]
+        if column.type in SKIPPED_BY_VALUE or column.similarity or np.isnan(cells).any():
+            total += column.weight * ~np.isnan(_alone(schema, column).pairwise(cells, cells))
+        else:
+            always += column.weight
+    return total + always
+
+
+def with_each_replaced(
+    schema: Schema, neurons: Neurons, rows: np.ndarray, donors: np.ndarray
+) -> Iterator[np.ndarray]:
+    """For each input, the similarities of `rows` with that input's cells taken from `donors`.
+
+    Only the column's own term of the distance is computed again, so the cost is linear in the
+    number of columns. A single row serves for all donors.
+    """
+    similarity = neurons.similarity
+    rows, donors, prototypes = map(similarity.rows, (rows, donors, neurons.prototypes))
+
+    def terms(values: np.ndarray) -> Iterator[np.ndarray]:
+        for weight, distances in each_column(schema, values, prototypes):
+            yield weight * np.array([np.fmax(distances, 0), distances == distances], float)
+
+    sums = sum(terms(rows))
+    least = min((column.weight for column in schema.inputs if column.weight), default=1) / 2
+    for term in terms(np.vstack([rows, donors])):
+        top, bottom = sums - term[:, : len(rows)] + term[:, len(rows) :]
+        distances = np.divide(top, bottom, out=np.ones_like(top), where=bottom > least)
+        yield similarity.activate(distances)
+
+
+def _alone(schema: Schema, column: Column) -> GowerMetric:
+    return GowerMetric(replace(schema, columns=(replace(column, weight=1),), similarity=None))

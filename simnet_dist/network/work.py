@@ -1,0 +1,108 @@
+"""What training a network takes, counted from the budgets that the training itself uses."""
+
+import math
+from dataclasses import dataclass
+
+from simnet_dist import progress
+from simnet_dist.linear.curvature import EXACT_ROWS, MOST_FACTOR_CELLS
+from simnet_dist.linear.heads import most_steps
+from simnet_dist.network.sample import sample_size
+from simnet_dist.network.search import count_folds
+from simnet_dist.network.settings import MOST_TUNED_CLASSES, Settings
+from simnet_dist.store.arrays import BLOCK_ROWS
+
+# Seconds on one ordinary core: for a cell of a distance, and for a multiplication in a product.
+_CELL, _MULTIPLICATION = 2e-10, 6e-11
+_LONG_SECONDS = 300
+# How often the search usually does each thing on a fold.
+_LAYERS, _EVIDENCE_STEPS, _FITS_PER_LAYER = 10, 4, 3.5
+# Other work, as so many multiplications.
+_READ_FEATURE, _EXPONENTIAL, _COLUMN_CALL = 25, 300, 5e6
+
+
+@dataclass(frozen=True)
+class Work:
+    distances: float = 0  # between two rows
+    multiplications: float = 0  # in products of float64 matrices, or other work as long
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(self.distances + other.distances, self.multiplications + other.multiplications)
+
+    def __rmul__(self, times: float) -> "Work":
+        return Work(times * self.distances, times * self.multiplications)
+
+    def seconds(self, distance: float, multiplication: float) -> float:
+        return self.distances * distance + self.multiplications * multiplication
+
+
+@dataclass(frozen=True)
+class TrainingWork:
+    tuning: Work  # two tasks share it
+    on_sample: Work  # in the calling process
+    on_all_rows: Work  # the workers share it
+    passes: int  # over all rows
+    peak_bytes: int  # of arrays, in one task or in the calling process
+
+
+def count_work(settings: Settings, n_rows: int, width: int, n_classes: int) -> TrainingWork:
+    """For `n_rows` learning rows of `width` slots, with the column effects and the baselines."""
+    rows = min(n_rows, sample_size(width))
+    count = min(settings.count_prototypes(n_rows), rows)
+    outputs = n_classes if n_classes > 2 else 1
+    layer = Work(min(rows, 8000) * count * 2, rows * count**2 / 2 + 8 * count**3)
+    layer += Work(0, width * (_COLUMN_CALL + 3000 * rows))
+    tuning, folds, tuned_rows = Work(), 0, 0
+    if settings.needs_validation:
+        tuned = min(n_classes, MOST_TUNED_CLASSES)
+        tuned_rows = math.ceil(rows * tuned / n_classes)
+        folds = count_folds(tuned_rows, n_classes)
+        fit = _fit(0.8 * tuned_rows, count, min(outputs, tuned), 14 if outputs > 1 else 5)
+        tuning = folds * (layer + _FITS_PER_LAYER * fit)
+        tuning = (_LAYERS if settings.preset == "auto" else 2) * tuning
+    if settings.column_weights in ("auto", "evidence"):
+        step = Work(0, width * (_COLUMN_CALL + 60 * count**2) + 20 * count**3)
+        tuning += _EVIDENCE_STEPS * folds * step
+    steps = min(10 + 6 * math.sqrt(outputs), most_steps(rows))
+    effects = Work(0, width * (3 * _COLUMN_CALL + 200 * count * (outputs + _EXPONENTIAL)))
+    on_sample = layer + _fit(rows, count, outputs, steps) + _fit(rows, width, outputs, steps, 0)
+    passes = 0 if rows == n_rows else round(min(steps / 2, most_steps(n_rows)))
+    one_pass = Work(n_rows * count) + _fit(n_rows, count, outputs, 1, 0)
+    one_pass += _fit(n_rows, 10 * width, 1, 1, 0) + _fit(n_rows, width, outputs, 1, 0)
+    sample_bytes = 50 * rows * width  # its copies, and the packed pool of prototypes
+    fold_bytes = 2 * folds * (4 * tuned_rows * count + 24 * count**2 + 3000 * width)
+    head_bytes = 4 * rows * count + 8 * outputs * (2 * rows + 60 * count)
+    head_bytes += 16 * min(outputs * count**2, MOST_FACTOR_CELLS)
+    block_bytes = 16 * min(n_rows, BLOCK_ROWS) * width
+    peak = max(sample_bytes + max(fold_bytes, head_bytes), block_bytes)
+    return TrainingWork(tuning, on_sample + effects, passes * one_pass, passes, peak)
+
+
+def warn_if_long(settings: Settings, n_rows: int, width: int, n_classes: int) -> None:
+    """Name the count whose reduction would save most."""
+
+    def seconds(n_rows: int, width: int, n_classes: int) -> float:
+        work = count_work(settings, n_rows, width, n_classes)
+        total = work.tuning + work.on_sample + work.on_all_rows
+        return total.seconds((width + 5) * _CELL, _MULTIPLICATION)
+
+    whole = seconds(n_rows, width, n_classes)
+    if whole < _LONG_SECONDS:
+        return
+    causes = {
+        f"{n_classes:,} classes. Merge rare classes": (n_rows, width, min(n_classes, 10)),
+        f"{width:,} columns. Drop columns": (n_rows, min(width, 100), n_classes),
+        f"{n_rows:,} rows. Add workers": (min(n_rows, 100_000), width, n_classes),
+    }
+    cause = min(causes, key=lambda name: seconds(*causes[name]))
+    progress.warn(
+        f"Training will take roughly {whole / 60:,.0f} minutes of processor time, mostly because "
+        f"of the {cause}, ask for fewer prototypes, or learn from fewer rows."
+    )
+
+
+def _fit(rows: float, features: int, outputs: int, passes: float, hessians: float = 1) -> Work:
+    blocks = outputs if outputs * features**2 <= MOST_FACTOR_CELLS else 1
+    one_pass = rows * (features * (_READ_FEATURE + 2 * outputs) + _EXPONENTIAL * outputs)
+    gram = min(rows * blocks, EXACT_ROWS) * features**2 / 2 + blocks * features**3 / 2
+    solve = features**2 * (_READ_FEATURE * blocks + outputs) + 1000 * features * outputs
+    return Work(0, passes * one_pass + hessians * (gram + passes * solve))
