@@ -7,6 +7,7 @@ import click
 
 from simnet_dist.cli import display, flags
 from simnet_dist.cli.table_flags import table_flags
+from simnet_dist.errors import shorten
 
 _WIDEST_VALUES = 44
 
@@ -52,7 +53,7 @@ def _show(description: dict[str, Any]) -> None:
     display.show(f"{description['rows']:,} rows; {n_used} of {len(rows)} columns are compared.\n")
     display.show_table(("column", "type", "why", "missing", "range or levels", "of distance"), rows)
     if description["id"]:
-        display.show(f"\nThe outputs carry {description['id']} as each row's id.")
+        display.show(f"\nThe outputs carry {shorten(description['id'])} as each row's id.")
     if n_unlabelled := description["rows_without_target"]:
         display.show(f"\nRows without a target, which training leaves out: {n_unlabelled:,}.")
 

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from simnet_dist.cli.flags import Decorator, combine, setting
+from simnet_dist.errors import quote
 
 
 def _split(text: str) -> list[str]:
@@ -15,7 +16,7 @@ def _split(text: str) -> list[str]:
 def _pair(text: str, form: str, separator: str = "=") -> tuple[str, str]:
     left, found, right = text.partition(separator)
     if not found:
-        raise click.BadParameter(f"{text!r} is not of the form {form}.")
+        raise click.BadParameter(f"{quote(text)} is not of the form {form}.")
     return left.strip(), right.strip()
 
 

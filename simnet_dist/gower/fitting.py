@@ -1,4 +1,4 @@
-"""Fit a table for Gower's distance: ingest it, then fit the weights and gaps that were asked for."""
+"""Fit a table for Gower's distance: ingest it, then fit weights and gaps as asked."""
 
 from collections.abc import Iterator
 from dataclasses import replace

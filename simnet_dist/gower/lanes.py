@@ -2,8 +2,7 @@
 
 These are LLVM's generic vectors, so each processor gets its own instructions. Left to its
 auto-vectoriser, LLVM cannot keep sums in registers across a loop over a table's columns.
-Offsets are flat and unchecked. numba's disk cache watches only the file of a compiled function,
-so touch the files that use this one after editing it.
+Offsets are flat and unchecked.
 """
 
 import operator

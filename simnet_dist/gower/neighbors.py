@@ -47,9 +47,9 @@ class NeighborSearch:
     def n_queries(self) -> int:
         return (self.queries or self.values).shape[0]
 
-    def strips(self, task_memory: int) -> list[slice]:
-        """The runs of query rows that are searched together."""
-        fitting = max(1, task_memory // (_BYTES_PER_NEIGHBOR * self.k))
+    def strips(self, task_memory: int, more_bytes: int = 0) -> list[slice]:
+        """The runs of query rows searched together. The caller adds `more_bytes` to each pair."""
+        fitting = max(1, task_memory // ((_BYTES_PER_NEIGHBOR + more_bytes) * self.k))
         return spans(self.n_queries, min(BLOCK_ROWS, 2 ** (fitting.bit_length() - 1)))
 
     def run(

@@ -15,7 +15,8 @@ from simnet_dist.table.schema import Column, Schema
 GAP_LEVEL = -1.0
 _CODED_TYPES = ("categorical", "binary")
 _RANKED_TYPES = ("numeric", "logratio", "datetime")
-_MOST_KNOTS = 256
+_MOST_KNOTS, _FEWEST_KNOTS = 256, 16
+_KNOTS_IN_ALL = 2**16  # shared among the columns of a wide table
 _ROWS_FOR_MEAN = 300
 _CELLS_AT_ONCE = 2**20
 
@@ -107,10 +108,11 @@ def with_weights(schema: Schema, factors: np.ndarray) -> Schema:
 
 def with_ranks(schema: Schema, values: np.ndarray) -> Schema:
     """Numbers compare by rank, except where the user chose a scale, a range or a function."""
+    most = min(max(_KNOTS_IN_ALL // len(schema.inputs), _FEWEST_KNOTS), _MOST_KNOTS)
     return with_inputs(
         schema,
         [
-            _ranked(column, values[:, slot]) if _may_be_ranked(column, schema) else column
+            _ranked(column, values[:, slot], most) if _may_be_ranked(column, schema) else column
             for column, slot in zip(schema.inputs, schema.offsets, strict=False)
         ],
     )
@@ -138,7 +140,7 @@ def _may_be_ranked(column: Column, schema: Schema) -> bool:
     return column.type in _RANKED_TYPES and not is_chosen
 
 
-def _ranked(column: Column, cells: np.ndarray) -> Column:
+def _ranked(column: Column, cells: np.ndarray, most_knots: int) -> Column:
     """Half the mid-rank and half the rank among distinct values.
 
     By mid-ranks alone, a column that is mostly zero would have no room for its other values.
@@ -149,8 +151,8 @@ def _ranked(column: Column, cells: np.ndarray) -> Column:
     middles = counts.cumsum() - counts / 2
     places = ((middles - middles[0]) / np.ptp(middles) + np.linspace(0, 1, len(distinct))) / 2
     kept = np.arange(len(distinct))
-    if len(distinct) > _MOST_KNOTS:
-        after = np.searchsorted(places, np.linspace(0, 1, _MOST_KNOTS // 2)).clip(1, kept[-1])
+    if len(distinct) > most_knots:
+        after = np.searchsorted(places, np.linspace(0, 1, most_knots // 2)).clip(1, kept[-1])
         kept = np.union1d(after - 1, after)  # both sides of a jump, so that it stays sharp
     knots = tuple(distinct[kept].tolist()), tuple(places[kept].tolist())
     ranked = replace(column, scale="rank", knots=knots)

@@ -14,10 +14,12 @@ from simnet_dist.ingest.sampling import gather
 from simnet_dist.stages.job import Job, Metrics
 from simnet_dist.stages.options.neighbors import NeighborOptions
 from simnet_dist.store import files, output
-from simnet_dist.store.arrays import RowArray
+from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 from simnet_dist.store.table import Table
 
 _BINS = 50
+_COPIES_OF_AN_ID = 8  # as Arrow builds, encodes and reads it
+_SHORT_ID_BYTES = 16  # the search leaves room for these
 
 
 def find_neighbors(job: Job, options: NeighborOptions, query: Table | None = None) -> Metrics:
@@ -34,7 +36,7 @@ def find_neighbors(job: Job, options: NeighborOptions, query: Table | None = Non
     """
     table = job.table
     search = NeighborSearch.of(table, options.k, query)
-    strips = search.strips(job.executor.task_memory)
+    strips = search.strips(job.executor.task_memory, _id_bytes(table) + _id_bytes(query or table))
     folder = files.join(job.work_url, "strips")
     finished = set(files.list_names(folder))
     waiting = [strip for strip in strips if _name(strip) not in finished]
@@ -124,6 +126,14 @@ def _long_form(strip: slice, distances: np.ndarray, indices: np.ndarray) -> dict
         "neighbor": indices[rows, places],
         "distance": distances[rows, places],
     }
+
+
+def _id_bytes(table: Table) -> int:
+    """The memory that a long id adds to each pair, judged by the first rows."""
+    if table.ids is None or table.ids.dtype != object:
+        return 0
+    first = pa.array(table.ids.read(0, BLOCK_ROWS), pa.string())
+    return _COPIES_OF_AN_ID * max(first.nbytes // max(len(first), 1) - _SHORT_ID_BYTES, 0)
 
 
 def _ids(pairs: dict[str, Any], table: Table, query: Table, executor: Executor) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from simnet_dist import progress
 from simnet_dist.errors import InputError, quote
 from simnet_dist.gower.fitting import refit_schema
+from simnet_dist.ingest.overlap import warn_of_overlap
 from simnet_dist.ingest.sampling import class_counts, split_table
 from simnet_dist.ingest.source_files import fingerprint
 from simnet_dist.stages.inspect import describe_table
@@ -31,6 +32,7 @@ def split_rows(job: Job, config: RunConfig, test_content: str | None) -> Metrics
     learning_url, held_url = (files.join(job.work_url, name) for name in ("learning", "held-out"))
     n_unlabelled = table.n_rows - _count_labelled(table, job, config.table)
     urls = (f"{learning_url}.zarr", f"{held_url}.zarr")
+    overlap = 0.0
     if config.test is None:
         learning, held_out = split_table(table, config.holdout, job.seed, executor, urls)
     else:
@@ -38,11 +40,7 @@ def split_rows(job: Job, config: RunConfig, test_content: str | None) -> Metrics
             test = read_like(
                 config.test, table.schema, config.read, executor, None, with_target=True
             )
-        if test.n_rows == table.n_rows and test_content == fingerprint(config.table):
-            progress.warn(
-                "The test table is the training table, so its rows are not unseen and the scores "
-                "will be too high. Drop --test to score on held-out rows."
-            )
+        overlap = warn_of_overlap(table, test, executor)
         _count_labelled(test, job, config.test)
         _check_known_labels(test, table, job)
         held_out, _ = split_table(test, 0, job.seed, executor, (urls[1], None))
@@ -61,6 +59,7 @@ def split_rows(job: Job, config: RunConfig, test_content: str | None) -> Metrics
         "held_out_rows": held_out.n_rows,
         "rows_without_target": n_unlabelled,
         "scored_on": "held-out rows" if config.test is None else "test table",
+        "test_overlap": overlap,
     }
 
 

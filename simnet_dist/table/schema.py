@@ -74,6 +74,8 @@ class Column:
     # With expected gaps, how a pair that lacks this column counts: at the mean distance, with the
     # share of the weight that a pair with both values has on average (less where both are absent).
     expected: tuple[float, float] | None = None
+    # The fitted values in brief, to judge new rows by: the fields of `statistics.Seen`.
+    seen: tuple[float, ...] | None = field(default=None, compare=False, repr=False)
 
     @property
     def width(self) -> int:

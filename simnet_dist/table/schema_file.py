@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from simnet_dist.errors import DamagedDataError, InputError, quote, suggest
 from simnet_dist.table.declared import FROM_FILE, check_column, check_gaps
 from simnet_dist.table.functions import import_name
+from simnet_dist.table.level_index import Levels
 from simnet_dist.table.schema import Column, Schema
 
 FORMAT_VERSION = 1
@@ -65,7 +66,7 @@ def to_files(schema: Schema) -> dict[str, bytes]:
     for column in columns:
         lines += ["", f"[columns.{_key(column.name)}]", *_lines(_fitted_entries(column))]
     named = {SCHEMA: to_toml(schema).encode(), _FITTED: "\n".join([*lines, ""]).encode()}
-    if long := {c.name: [c.levels] for c in columns if c.levels and not _lists_levels(c)}:
+    if long := {c.name: [tuple(c.levels)] for c in columns if c.levels and not _lists_levels(c)}:
         buffer = io.BytesIO()
         table = pa.table({name: pa.array(v, pa.list_(pa.string())) for name, v in long.items()})
         pq.write_table(table, buffer, compression="zstd", write_statistics=False)
@@ -83,7 +84,7 @@ def from_files(named: Mapping[str, bytes]) -> Schema:
         for name, entries in document.get("columns", {}).items():
             state = {key: _frozen(value) for key, value in fitted["columns"][name].items()}
             if state.pop("long_levels", False):
-                state["levels"] = tuple(long[name][0].values.to_pylist())  # type: ignore[index]
+                state["levels"] = Levels(long[name][0].values.to_pylist())  # type: ignore[index]
             columns.append(replace(_column(name, entries), **state))
         remarks = {key: tuple(fitted[key]) for key in ("notices", "warnings")}
     except InputError:
@@ -216,7 +217,7 @@ def _editable_entries(column: Column, *, is_target: bool) -> dict[str, Any]:
 
 def _fitted_entries(column: Column) -> dict[str, Any]:
     names = ("range", "range_supplied", "knots", "counts", "missing_share", "kind", "reason")
-    entries = {name: getattr(column, name) for name in (*names, "expected")}
+    entries = {name: getattr(column, name) for name in (*names, "expected", "seen")}
     return {**entries, "long_levels": not _lists_levels(column) or None}
 
 

@@ -1,6 +1,7 @@
 """Gower's distance as obvious float64 loops over raw values. It shares no code with the package."""
 
 import math
+from itertools import combinations
 
 import numpy as np
 from scipy.stats import rankdata
@@ -44,14 +45,26 @@ def _podani(placed, place):
     return lambda a, b: 0 if a == b else corrected(place(a), place(b)) / widest
 
 
-def matrix(queries, fitted, rules, weights):
+def mean_terms(fitted, rule):
+    """What a pair of different rows with values adds on average: its distance, and its weight."""
+    parts = [rule(a, b) for a, b in combinations([v for v in fitted if not is_gap(v)], 2)]
+    compared = [part for part in parts if part is not None]
+    return (sum(compared) / len(parts), len(compared) / len(parts)) if parts else (0, 0)
+
+
+def matrix(queries, fitted, rules, weights, gaps="skip"):
     """Rows are sequences with a value for each rule."""
+    means = [(0, 0)] * len(rules)
+    if gaps == "expected":
+        means = [mean_terms([row[j] for row in fitted], rule) for j, rule in enumerate(rules)]
     distances = np.full((len(queries), len(fitted)), np.nan)
     for i, query in enumerate(queries):
         for j, row in enumerate(fitted):
             top = bottom = 0
-            for a, b, rule, weight in zip(query, row, rules, weights, strict=True):
-                if not is_gap(a) and not is_gap(b) and (part := rule(a, b)) is not None:
+            for a, b, rule, weight, mean in zip(query, row, rules, weights, means, strict=True):
+                if is_gap(a) or is_gap(b):
+                    top, bottom = top + weight * mean[0], bottom + weight * mean[1]
+                elif (part := rule(a, b)) is not None:
                     top, bottom = top + weight * part, bottom + weight
             if bottom:
                 distances[i, j] = top / bottom

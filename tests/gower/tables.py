@@ -57,10 +57,10 @@ class Sample:
             **{"n_jobs": 1, **options},
         )
 
-    def expected(self, queries=None):
+    def expected(self, queries=None, gaps="skip"):
         rules = [naive.column_rule(self.frame[name], **KINDS[name][0]) for name in self.frame]
         rows = [(self.frame if side is None else side).to_numpy() for side in (queries, None)]
-        return naive.matrix(*rows, rules, [self.weights.get(name, 1) for name in self.frame])
+        return naive.matrix(*rows, rules, [self.weights.get(name, 1) for name in self.frame], gaps)
 
 
 def mixed(n_rows, seed=0, names=tuple(KINDS), gaps=0.1, weights=None):

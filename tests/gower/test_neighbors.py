@@ -12,6 +12,8 @@ from simnet_dist.stages.options.neighbors import NeighborOptions
 from simnet_dist.table.schema import Schema
 from tests.gower.tables import assert_same_bits
 
+pytestmark = pytest.mark.filterwarnings("ignore:Thin overlaps")
+
 
 def tied_table(n_rows, seed=0):
     """Few distinct rows, and gaps that leave some pairs nothing to compare."""
