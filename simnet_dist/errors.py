@@ -34,10 +34,15 @@ def is_store_error(error: BaseException) -> bool:
     return not packages.isdisjoint(("botocore", "aiobotocore", "aiohttp"))
 
 
+def shorten(value: object, longest: int = _LONGEST_QUOTE) -> str:
+    """A user's value for display. Data outputs hold it whole."""
+    text = str(value)
+    return text if len(text) <= longest else text[:longest] + "…"
+
+
 def quote(value: object) -> str:
     """Show a user's value in a message: shortened, with control characters escaped."""
-    text = str(value)
-    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "…")
+    return repr(shorten(value))
 
 
 def suggest(word: object, choices: Iterable[object]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
 from simnet_dist.errors import SimnetWarning
 
@@ -27,6 +28,8 @@ Event = Progress | Notice
 Listener = Callable[[Event], None]
 
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
+_kept: ContextVar[tuple[list[str], ...]] = ContextVar("kept", default=())
+_deferred: ContextVar[list[str] | None] = ContextVar("deferred", default=None)
 
 
 @contextmanager
@@ -37,6 +40,27 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listeners.reset(token)
+
+
+@contextmanager
+def keeping_warnings() -> Iterator[list[str]]:
+    """Also note the block's warnings, each once, so that they can stay with its result."""
+    kept: list[str] = []
+    token = _kept.set((*_kept.get(), kept))
+    try:
+        yield kept
+    finally:
+        _kept.reset(token)
+
+
+def defer_warnings(task: Callable[[Any], Any], item: Any) -> tuple[Any, list[str]]:
+    """A task's result and its warnings, which nobody would hear on a worker."""
+    deferred: list[str] = []
+    token = _deferred.set(deferred)
+    try:
+        return task(item), deferred
+    finally:
+        _deferred.reset(token)
 
 
 def emit(event: Event) -> None:
@@ -51,6 +75,12 @@ def notify(text: str) -> None:
 
 def warn(text: str) -> None:
     """Warn the user: through the display where there is one, else as a Python warning."""
+    if (deferred := _deferred.get()) is not None:
+        deferred.append(text)
+        return
+    for kept in _kept.get():
+        if text not in kept:
+            kept.append(text)
     if _listeners.get():
         emit(Notice(text, is_warning=True))
     else:

@@ -11,8 +11,10 @@ from typing import Any
 import click
 
 from simnet_dist import progress
+from simnet_dist.errors import shorten
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_WIDEST_CELL = 100
 _SECONDS_BEFORE_A_BAR = 0.5
 _SECONDS_BETWEEN_LOG_LINES = 5.0
 
@@ -33,7 +35,10 @@ def show_json(document: Any) -> None:
 
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    cells = [[printable(str(cell)).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
+    cells = [
+        [printable(shorten(cell, _WIDEST_CELL)).replace("\n", "\\n") for cell in row]
+        for row in (header, *rows)
+    ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())

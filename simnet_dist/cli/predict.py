@@ -13,6 +13,7 @@ _FITTING_FLAGS = {
     "read.scales": "--scale",
     "read.weights": "--weight",
     "read.balance_weights": "--balance-weights",
+    "read.gaps": "--gaps",
     "read.ignore": "--ignore",
 }
 
@@ -44,7 +45,7 @@ def command(
 
     source = table[0] if len(table) == 1 else list(table)
     config = load_config(config_file, flags.settings() | {"table": source, "out": out})
-    with display.showing_progress(quiet):
+    with display.showing_progress(quiet), progress.keeping_warnings() as warnings:
         if idle := [flag for key, flag in _FITTING_FLAGS.items() if key in flags.settings()]:
             progress.warn(
                 f"The model compares columns as it was fitted to, whatever {' and '.join(idle)} "
@@ -60,7 +61,7 @@ def command(
             **choices,
         )
     if as_json:
-        display.show_json(result)
+        display.show_json(result | {"warnings": warnings})
     elif not quiet:
         rows = "1 row" if result["rows"] == 1 else f"{result['rows']:,} rows"
         display.show(f"Wrote {rows} to {result['out']}")

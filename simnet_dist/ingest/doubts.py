@@ -8,7 +8,6 @@ from simnet_dist.errors import quote
 from simnet_dist.table.cells import listed
 from simnet_dist.table.infer import DECLARED
 from simnet_dist.table.schema import Column, Schema
-from simnet_dist.table.statistics import Tally
 
 NEARLY_EMPTY = 0.25  # a row with at most this share of its inputs
 _FLAT = 0.1  # the share of the range that the middle 90% of the values must span
@@ -19,7 +18,6 @@ _CODE_NAME = re.compile(
 )
 _COUNT_NAME = re.compile(r"(?i)^(n|num|number|no)[\W_]|count$|[^isu]s$")
 _MOST_NUMBERED_CLASSES = 20
-_OTHER_UNIT = 10
 _SENTINELS = (-9999, -999, -99, -9, 99, 999, 9999, 99999, 999999)
 
 
@@ -59,22 +57,6 @@ def target_doubts(target: Column | None) -> list[str]:
         "for each number. If the numbers are amounts, cut them into a few classes. If they are "
         "labels, declare the target categorical (--type)."
     ]
-
-
-def unit_doubts(fitted: Schema, new: Tally) -> list[str]:
-    """Columns whose new values are all an order of magnitude away from every fitted one."""
-    doubts = []
-    for column, slot in zip(fitted.inputs, fitted.offsets, strict=False):
-        is_amount = column.type in ("numeric", "logratio") and column.scale != "quantile"
-        if not is_amount or column.range is None or new.n_missing[slot] == new.n_rows:
-            continue
-        (low, high), new_low, new_high = column.range, new.low[slot], new.high[slot]
-        if 0 < _OTHER_UNIT * high <= new_low or 0 < _OTHER_UNIT * new_high <= low:
-            doubts.append(
-                f"Column {quote(column.name)} was fitted on {low:g} to {high:g}, but the new rows "
-                f"hold {new_low:g} to {new_high:g}. Check that they are in the same unit."
-            )
-    return doubts
 
 
 def looks_like_totals(schema: Schema, last_row: np.ndarray, sums: np.ndarray) -> bool:

@@ -26,8 +26,7 @@ class Parcel:
         # A fresh name each time, so a task that runs twice never writes over a file in use.
         url = files.join(folder, f"{uuid.uuid4().hex}.arrow")
         system, path = files.resolve(url)
-        if files.is_local(url):
-            system.makedirs(folder, exist_ok=True)
+        files.make_parent(url)
         with system.open(path, "wb") as file:
             file.write(sink.getvalue())
         return cls(batch.num_rows, url)

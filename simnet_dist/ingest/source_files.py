@@ -1,5 +1,6 @@
 """The files that a path, glob, folder, URL or list of them stands for."""
 
+import glob
 import hashlib
 import os
 import re
@@ -100,10 +101,12 @@ def _expand(url: str) -> list[SourceFile]:
     if system.isdir(path):
         root, entries = path.rstrip("/"), system.find(path, detail=True)
         base = url
-    elif magic := re.search(r"[*?\[]", path):
-        root = path[: magic.start()].rpartition("/")[0]
+    elif glob.has_magic(path):
+        root = path.rpartition("/")[0]
+        while glob.has_magic(root) and not system.isdir(root):  # a folder that exists is no pattern
+            root = root.rpartition("/")[0]
         base = url[: len(url) - len(path) + len(root)]
-        entries = system.glob(path, detail=True)
+        entries = system.glob(glob.escape(root) + path[len(root) :], detail=True)
         for folder in [name for name, entry in entries.items() if entry["type"] == "directory"]:
             entries |= system.find(folder, detail=True)
     elif files.is_local(url) and os.path.exists(url):

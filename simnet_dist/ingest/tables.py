@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.errors import InputError
-from simnet_dist.ingest.doubts import unit_doubts
+from simnet_dist.ingest.novelty import judge_new_rows
 from simnet_dist.ingest.scanning import BadSplit, Scan, scan_source
 from simnet_dist.ingest.source import MemorySource, Source
 from simnet_dist.ingest.statistics import fit_statistics
@@ -83,7 +83,7 @@ def ingest_like(
         opened, Parser.of(wanted).names, lambda head: plan.plan_like(head, wanted, read)
     )
     table, tally = _encode(opened, schema, levels.match_levels, executor, url)
-    opened.remarks.warnings += unit_doubts(fitted, tally)
+    judge_new_rows(fitted, table, tally, executor, opened.remarks)
     opened.remarks.tell()
     return table.with_schema(_with_levels_of(fitted, table.schema))
 

@@ -1,13 +1,17 @@
 """What a run found, in plain sentences."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from simnet_dist.errors import quote
 from simnet_dist.store.files import format_bytes
 
 Section = dict[str, Any]
+
+# The stages whose scores rest on the split.
+SCORED_STAGES = ("network", "dann")
 
 # Kaufman and Rousseeuw's reading of the mean silhouette.
 _SEPARATION = (
@@ -19,15 +23,33 @@ _SEPARATION = (
 
 
 def findings(metrics: dict[str, Section]) -> list[str]:
-    tellers = {
+    scored = "test row" if is_test_seen(metrics) else "unseen row"
+    tellers: dict[str, Callable[[Section], Iterator[str]]] = {
         "ingest": _table,
-        "network": _network,
+        "network": partial(_network, scored),
         "clusters": _clusters,
         "neighbors": _neighbors,
-        "dann": _dann,
+        "dann": partial(_dann, scored),
         "matrix": _matrix,
     }
-    return [" ".join(tell(metrics[name])) for name, tell in tellers.items() if name in metrics]
+    return [
+        " ".join([*tell(metrics[name]), *_caveats(name, metrics)])
+        for name, tell in tellers.items()
+        if name in metrics
+    ]
+
+
+def is_test_seen(metrics: dict[str, Section]) -> bool:
+    return bool(metrics.get("split", {}).get("test_overlap"))
+
+
+def _caveats(name: str, metrics: dict[str, Section]) -> Iterator[str]:
+    if name in SCORED_STAGES and is_test_seen(metrics):
+        share = metrics["split"]["test_overlap"]
+        yield f"{share:.0%} of the test rows are training rows, so these scores are too high."
+    if warnings := metrics[name].get("warnings"):
+        subject = "Reading it gave" if name == "ingest" else "This result comes with"
+        yield f"{subject} {count(len(warnings), 'warning')}."
 
 
 def count(number: int, noun: str) -> str:
@@ -42,16 +64,14 @@ def _listed(names: list[str]) -> str:
 def _table(table: Section) -> Iterator[str]:
     n_inputs = sum(column["type"] != "ignore" for column in table["columns"])
     yield f"The table has {count(table['rows'], 'row')}, compared on {count(n_inputs, 'column')}."
-    if table["warnings"]:
-        yield f"Reading it gave {count(len(table['warnings']), 'warning')}."
 
 
-def _network(network: Section) -> Iterator[str]:
+def _network(scored: str, network: Section) -> Iterator[str]:
     majority, one_hot = (network["baselines"][name] for name in ("majority", "one_hot"))
     auc = "" if network["auc"] is None else f" (AUC {network['auc']:.3f})"
     yield (
         f"The similarity network predicts {quote(network['target'])} correctly for "
-        f"{network['accuracy']:.1%} of {count(network['scored_rows'], 'unseen row')}{auc}."
+        f"{network['accuracy']:.1%} of {count(network['scored_rows'], scored)}{auc}."
     )
     auc = "" if one_hot["auc"] is None else f" (AUC {one_hot['auc']:.3f})"
     yield (
@@ -71,7 +91,8 @@ def _clusters(clusters: Section) -> Iterator[str]:
     if clusters["k"] > 1 and silhouette is not None:
         verdict = next(words for least, words in _SEPARATION if silhouette > least)
         largest = max(card["share"] for card in clusters["clusters"])
-        yield f"The largest holds {largest:.0%} of them."
+        whole = "their weight" if clusters.get("weighted") else "them"
+        yield f"The largest holds {largest:.0%} of {whole}."
         yield f"With a silhouette of {silhouette:.2f}, the clusters {verdict}."
 
 
@@ -82,7 +103,7 @@ def _neighbors(neighbors: Section) -> Iterator[str]:
         yield f"The nearest lies at a distance of {neighbors['mean_nearest']:.3f} on average."
 
 
-def _dann(dann: Section) -> Iterator[str]:
+def _dann(scored: str, dann: Section) -> Iterator[str]:
     chosen = dann["chosen"]
     yield (
         f"The best of {count(dann['trials'], 'DANN trial')} maps each row to "
@@ -90,7 +111,7 @@ def _dann(dann: Section) -> Iterator[str]:
     )
     if scores := dann.get("held_out"):
         yield (
-            f"A linear SVM on them is right for {scores['accuracy']:.1%} of unseen rows "
+            f"A linear SVM on them is right for {scores['accuracy']:.1%} of {scored}s "
             f"(mean balanced accuracy {scores['mean_balanced_accuracy']:.3f}; chance is 0.5)."
         )
     if errors := dann.get("gower"):

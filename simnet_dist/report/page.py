@@ -6,7 +6,8 @@ from typing import Any
 import jinja2
 
 from simnet_dist import __version__
-from simnet_dist.report.findings import count
+from simnet_dist.errors import shorten
+from simnet_dist.report.findings import count, is_test_seen
 from simnet_dist.report.plots import draw
 from simnet_dist.report.row_plots import cluster_colour
 from simnet_dist.report.style import to_svg
@@ -31,7 +32,10 @@ def render_report(summary: Summary) -> str:
     }
     environment.globals |= {"images": images, "cluster_colour": cluster_colour}
     page = environment.get_template("report.html")
-    return page.render(summary=summary, metrics=summary.metrics, version=__version__)
+    metrics = summary.metrics
+    return page.render(
+        summary=summary, metrics=metrics, is_test_seen=is_test_seen(metrics), version=__version__
+    )
 
 
 def _cell(value: Any) -> str:
@@ -40,7 +44,7 @@ def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.10g}"
     text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
-    return text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "…"
+    return shorten(text, _LONGEST_CELL)
 
 
 def _number(value: float | None, spec: str = ".3f") -> str:

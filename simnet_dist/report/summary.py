@@ -37,7 +37,12 @@ class Summary:
             raise InputError(
                 f"{folder.url} has no metrics.json. Give the folder of a finished run."
             )
-        return cls(folder, files.read_json(folder.path("metrics.json")))
+        metrics = files.read_json(folder.path("metrics.json"))
+        if "split" in metrics and folder.is_done("split") and folder.is_done("ingest"):
+            test = folder.stages["split"].parameters.get("test")
+            is_same_file = test == folder.stages["ingest"].parameters["table"]
+            metrics["split"].setdefault("test_overlap", float(is_same_file))  # if never measured
+        return cls(folder, metrics)
 
     @cached_property
     def overview(self) -> dict[str, Any]:

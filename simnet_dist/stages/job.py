@@ -13,13 +13,15 @@ from simnet_dist.table.schema import Schema
 
 Metrics = dict[str, Any]
 
+_MOST_WARNINGS = 100
+
 
 @dataclass
 class Job:
     """One stage's view of a run folder.
 
     A stage is a function of a job and its options. It writes its outputs, may be run again
-    after a crash, and returns its section of `metrics.json`.
+    after a crash, and returns its section of `metrics.json`. What it warns of is added to that.
     """
 
     folder: str
@@ -62,6 +64,11 @@ class Job:
     def save_model(self, estimator: Estimator) -> None:
         """Hand in the stage's part of `model/`, which is replaced when the whole run is done."""
         model.save_parts(files.join(self.work_url, "model"), {self.stage: estimator._describe()})
+
+
+def with_warnings(metrics: Metrics, warnings: list[str]) -> Metrics:
+    told = dict.fromkeys(map(files.without_secrets, [*metrics.get("warnings", ()), *warnings]))
+    return metrics | {"warnings": list(told)[:_MOST_WARNINGS]}
 
 
 def write_schema(folder: str, schema: Schema) -> None:

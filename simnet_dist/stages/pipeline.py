@@ -9,19 +9,15 @@ from functools import partial
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import ClusterError, InputError
-from simnet_dist.ingest.source_files import source_bytes
 from simnet_dist.stages import checks, integrity
-from simnet_dist.stages.executors import open_executor
-from simnet_dist.stages.job import Job, Metrics
+from simnet_dist.stages.executors import open_executor, runs_on_threads
+from simnet_dist.stages.job import Job, Metrics, with_warnings
 from simnet_dist.stages.options.run import RunConfig
 from simnet_dist.stages.plan import OUTPUTS, Step, digest, for_command, plan_steps
 from simnet_dist.stages.publish import publish
 from simnet_dist.store import files
 from simnet_dist.store.lock import locked
 from simnet_dist.store.run_folder import RunFolder, StageRecord
-
-# Below this size of input, threads finish a single stage before Dask workers would have started.
-_SMALL_INPUT_BYTES = 20 * 2**20
 
 _MATRIX_READERS = ("clusters", "network", "dann")
 
@@ -84,6 +80,7 @@ class _Run:
         self.folder, self.config, self.command, self.steps = folder, config, command, steps
         self.resources, self.check_lock = resources, check_lock
         self.stages_run: list[str] = []
+        self._check_warnings: dict[str, list[str]] = {}
         self._open_executor: Executor | None = None
 
     def all_stages(self, run_stage: StageRunner) -> None:
@@ -109,11 +106,10 @@ class _Run:
     @property
     def _executor(self) -> Executor:
         if self._open_executor is None:
-            is_small = source_bytes(self.config.table) < _SMALL_INPUT_BYTES
             opened = open_executor(
                 self.config.compute,
                 self.folder.path("work", "scratch"),
-                prefer_threads=is_small and self.command != "run",
+                prefer_threads=runs_on_threads(self.config, is_whole_run=self.command == "run"),
             )
             self._open_executor = self.resources.enter_context(opened)
         return self._open_executor
@@ -156,6 +152,9 @@ class _Run:
         if not damaged:
             if name != "report":
                 progress.notify(f"Keeping the finished {name} stage.")
+                metrics = files.read_json(self.folder.path("work", name, "metrics.json"))
+                for text in metrics.get("warnings", ()):
+                    progress.warn(text)
             return False
         progress.warn(f"{self.folder.path(damaged[0])} is damaged or missing. Rebuilding it.")
         if name != "matrix" or not all("/c/" in path for path in damaged):
@@ -163,14 +162,17 @@ class _Run:
         return True
 
     def _discard(self, name: str) -> None:
-        """Remove a stage's results, after the record that vouches for them. `model/` stays."""
-        if self.folder.stages.pop(name, None) is None:
+        """Remove a stage's results, once no record vouches for them. `model/` stays."""
+        if name not in self.folder.stages:
             return
+        # Until the results are gone, this keeps a later run from resuming them.
+        self.folder.stages[name].state = "refused"
         if name != "report":
             self._discard("report")
         self._save()
         self.folder.discard(OUTPUTS[name])
         files.remove(self.folder.path("work", name))
+        del self.folder.stages[name]
 
     def _execute(self, step: Step) -> None:
         folder, name = self.folder, step.name
@@ -184,7 +186,9 @@ class _Run:
         try:
             if name != "report":
                 progress.notify(f"Stage: {name}")
-            metrics = step.run(job)
+            with progress.keeping_warnings() as warnings:
+                metrics = step.run(job)
+            metrics = with_warnings(metrics, self._check_warnings.get(name, []) + warnings)
             if name == "matrix" and not metrics["stored"]:
                 folder.discard(OUTPUTS[name])  # what an interrupted run began
             files.write_json(files.join(job.work_url, "metrics.json"), metrics)
@@ -219,7 +223,9 @@ class _Run:
         """With the whole table read: finish the checks, and only then drop outdated results."""
         job = self._job("ingest")
         checks.check_size(job.table.n_rows, self.config, self.steps, self.folder)
-        checks.check_table(job.table, self.config, self.steps, job.executor)
+        self._check_warnings = (
+            checks.check_table(job.table, self.config, self.steps, job.executor) or {}
+        )
         for name in checks.outdated_stages(self.folder, self.steps):
             self._discard(name)
         if not checks.uses_own_schema(self.folder, self.config):

@@ -1,13 +1,15 @@
 """Apply a saved model to any number of new rows."""
 
+import os
 import uuid
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
+from simnet_dist import progress
 from simnet_dist.errors import InputError, SimnetError
-from simnet_dist.ingest.source_files import source_bytes
+from simnet_dist.ingest.source_files import list_source, source_bytes
 from simnet_dist.loading import find_model, load, model_parts
 from simnet_dist.stages.executors import open_executor
 from simnet_dist.stages.job import read_schema, write_schema
@@ -45,8 +47,9 @@ def predict_table(
     # Beside the output, because that is a place which the workers can reach too.
     work_url = files.join(out.rpartition("/")[0], f".simnet-{uuid.uuid4().hex[:12]}")
     is_small = source_bytes(table) < _SMALL_INPUT_BYTES
+    executor = open_executor(compute or ComputeOptions(), work_url, prefer_threads=is_small)
     try:
-        with open_executor(compute or ComputeOptions(), work_url, prefer_threads=is_small) as pool:
+        with progress.keeping_warnings() as warnings, executor as pool:
             rows = read_like(table, schema, read or TableOptions(), pool, None)
             write_schema(schema_url := files.join(work_url, "rows"), rows.schema)
             task = partial(_predict_block, (url, version, trust), schema_url, rows.arrays, explain)
@@ -54,8 +57,9 @@ def predict_table(
             n_rows = output.write_rows(out, blocks, exact_csv=exact_csv)
     finally:
         _load_parts.cache_clear()
+        _read_schema_once.cache_clear()
         files.remove(work_url)
-    return {"rows": n_rows, "out": out, "model": url}
+    return {"rows": n_rows, "out": out, "model": url, "warnings": warnings}
 
 
 def _input_schema(estimators: list[Any], url: str, explain: bool) -> Schema:
@@ -72,12 +76,17 @@ def _input_schema(estimators: list[Any], url: str, explain: bool) -> Schema:
 
 def _check_destination(out: str, table: Source, force: bool) -> None:
     output.output_format(out)
-    if out in map(files.absolute, [table] if isinstance(table, str) else table):
+    inputs = (_followed(file.url) for file in list_source(table))
+    if files.is_file(out) and any(files.is_within(url, _followed(out)) for url in inputs):
         raise InputError(f"{out} is the input. Choose another --out.")
     if files.exists(out) and not files.is_file(out):
         raise InputError(f"{out} is a folder. Give --out the name of a file.")
     if files.exists(out) and not force and output.first_column(out) != "row":
         raise InputError(f"{out} holds something else. Choose another --out, or pass --force.")
+
+
+def _followed(url: str) -> str:
+    return files.absolute(os.path.realpath(url)) if files.is_local(url) else url
 
 
 @lru_cache(maxsize=1)

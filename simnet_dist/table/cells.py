@@ -3,7 +3,7 @@
 Most columns have few distinct values, so rules are applied to those and not to every cell.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -157,6 +157,6 @@ def _text_set(values: tuple[str, ...]) -> pa.Array:
 
 def listed(values: Iterable[object], most: int = 5) -> str:
     """A few of the user's values, for a message."""
-    items = list(values)
+    items = values if isinstance(values, Sequence) else list(values)
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(map(quote, items[:most])) + more

@@ -1,8 +1,8 @@
 """Give the categories seen in a table their levels and codes."""
 
-import re
-import unicodedata
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.table import cells
+from simnet_dist.table.level_index import Levels, loose_spelling, plain_numbers
 from simnet_dist.table.numbers import parse_numbers
 from simnet_dist.table.reading import MOST_LEVELS, MOST_SET_LABELS, Remarks
 from simnet_dist.table.schema import Column
@@ -41,9 +42,10 @@ def fit_levels(column: Column, seen: pa.Array, remarks: Remarks) -> tuple[Column
         column = replace(column, levels=_absence_and_presence(seen))
     is_open = column.type not in ("ordinal", "asymmetric_binary") or column.levels is None
     levels = cells.texts(column.levels or ())
-    codes = _match(seen, levels, column)
+    codes = _match(seen, Levels.of(column.levels), column)
     if is_open:
-        levels, codes = _extend(levels, seen, codes)
+        added, codes = _extend(len(levels), seen, codes)
+        levels = pa.concat_arrays([levels, added])
     elif (codes < 0).any():
         raise _unknown(column, seen.filter(codes < 0)[0].as_py())
     if column.type == "ordinal" and column.levels is None:
@@ -52,13 +54,14 @@ def fit_levels(column: Column, seen: pa.Array, remarks: Remarks) -> tuple[Column
         raise _third_value(column, seen, levels)
     if column.kind in ("integer", "float", "boolean") and not _are_of_kind(levels, column.kind):
         column = replace(column, kind="text")
-    remarks.warnings += _near_duplicates(column, levels)
-    return replace(column, levels=tuple(levels.to_pylist())), codes
+    fitted = Levels(levels.to_pylist())
+    remarks.warnings += _near_duplicates(column, Levels(), fitted)
+    return replace(column, levels=fitted), codes
 
 
 def match_levels(column: Column, seen: pa.Array, remarks: Remarks) -> tuple[Column, np.ndarray]:
     """Codes for the values of new rows. Unseen categories are appended to the levels."""
-    levels = cells.texts(column.levels or ())
+    levels = Levels.of(column.levels)
     codes = _match(seen, levels, column)
     if (codes >= 0).all():
         return column, codes
@@ -68,38 +71,30 @@ def match_levels(column: Column, seen: pa.Array, remarks: Remarks) -> tuple[Colu
         codes[codes < 0] = -1 - cells.places(keys, keys)
         return column, codes
     if column.type in ("ordinal", "asymmetric_binary"):
-        codes[codes < 0] = _nearest_ordinals(column, unseen, levels, remarks)
+        codes[codes < 0] = _nearest_ordinals(column, unseen, cells.texts(levels), remarks)
         return column, codes
-    extended, codes = _extend(levels, seen, codes)
-    added = extended[len(levels) :].to_pylist()
-    respelt = _near_duplicates(column, extended, first_new=len(levels))
-    remarks.warnings += respelt
-    # A column of many levels meets new ones all the time; a short list is rarely all replaced.
-    is_recoded = len(unseen) == len(seen) and len(added) > max(1, len(levels) / 2) and len(levels)
-    if is_recoded and not respelt:
-        remarks.warnings.append(
-            f"Column {quote(column.name)} has none of its fitted values "
-            f"({cells.listed(list(column.levels or ()))}), but {cells.listed(added)}. "
-            "If they are the same categories in another form, map them back."
-        )
-    else:
-        remarks.notices.append(
-            f"Column {quote(column.name)} has values that were not seen in fitting, and match no "
-            f"fitted row: {cells.listed(added)}."
-        )
-    return replace(column, levels=(*(column.levels or ()), *added)), codes
+    new, codes = _extend(len(levels), seen, codes)
+    added = new.to_pylist()
+    remarks.warnings += _near_duplicates(column, levels, added)
+    return replace(column, levels=levels.followed_by(added)), codes
 
 
-def _match(seen: pa.Array, levels: pa.Array, column: Column) -> np.ndarray:
+def _match(seen: pa.Array, levels: Levels, column: Column) -> np.ndarray:
     """Each value's level, by text, then as a number, then as a truth value; or -1."""
-    codes = np.array(cells.places(seen, levels))
-    if not len(levels) or (codes >= 0).all():
+    if not levels:
+        return np.full(len(seen), -1)
+    codes = _look_up(seen.to_pylist(), levels.by_text)
+    if (codes >= 0).all():
         return codes
-    codes = np.where(codes < 0, cells.places(cells.keys(seen), cells.keys(levels)), codes)
-    if (codes < 0).any():
-        codes = np.where(codes < 0, _match_numbers(seen, levels), codes)
-    truths = cells.truths(levels) if len(levels) <= 2 else np.array([-1])
-    is_boolean = cells.are_boolean(levels) or column.kind != "text"
+    codes[codes < 0] = _look_up(cells.keys(seen.filter(codes < 0)).to_pylist(), levels.by_key)
+    # 2.50 is the level 2.5, and 1234 the level 01234 that a frame has stripped of its zero.
+    numbers = plain_numbers(seen)
+    if (is_number := (codes < 0) & ~np.isnan(numbers) & ~cells.matches(seen, r"^0\d")).any():
+        codes[is_number] = _look_up(numbers[is_number].tolist(), levels.by_number)
+    if len(levels) > 2:
+        return codes
+    truths = cells.truths(text := cells.texts(levels))
+    is_boolean = cells.are_boolean(text) or column.kind != "text"
     if truths.min() >= 0 and len(set(truths)) == len(truths) and is_boolean:
         by_truth = np.full(3, -1)
         by_truth[truths] = np.arange(len(truths))
@@ -107,19 +102,12 @@ def _match(seen: pa.Array, levels: pa.Array, column: Column) -> np.ndarray:
     return codes
 
 
-def _match_numbers(seen: pa.Array, levels: pa.Array) -> np.ndarray:
-    """2.50 is the level 2.5, and 1234 the level 01234 that a frame has stripped of its zero."""
-    plain = r"^-?\d{1,15}(\.\d+)?$"
-    values, known = (
-        parse_numbers(pc.if_else(cells.matches(text, plain), text, None)) for text in (seen, levels)
-    )
-    values[cells.matches(seen, r"^0\d")] = np.nan
-    codes = cells.places(pa.array(values), pa.array(known))
-    return np.where(np.isnan(values), -1, codes)
+def _look_up(forms: list[Any], codes: Mapping[Any, int]) -> np.ndarray:
+    return np.array([codes.get(form, -1) for form in forms], np.int64)
 
 
-def _extend(levels: pa.Array, seen: pa.Array, codes: np.ndarray) -> tuple[pa.Array, np.ndarray]:
-    """Append the unmatched values in sorted order, one spelling for each."""
+def _extend(n_levels: int, seen: pa.Array, codes: np.ndarray) -> tuple[pa.Array, np.ndarray]:
+    """The unmatched values as further levels, in sorted order and with one spelling for each."""
     is_new = codes < 0
     new = seen.filter(is_new)
     order = pc.sort_indices(new).to_numpy()
@@ -138,8 +126,8 @@ def _extend(levels: pa.Array, seen: pa.Array, codes: np.ndarray) -> tuple[pa.Arr
     position = np.empty(len(new), np.int64)
     position[chosen] = np.arange(len(chosen))
     codes = codes.copy()
-    codes[np.flatnonzero(is_new)[order]] = len(levels) + position[first]
-    return pa.concat_arrays([levels, new.take(chosen)]), codes
+    codes[np.flatnonzero(is_new)[order]] = n_levels + position[first]
+    return new.take(chosen), codes
 
 
 def _absence_and_presence(seen: pa.Array) -> tuple[str, str]:
@@ -214,15 +202,16 @@ def _are_of_kind(levels: pa.Array, kind: str) -> bool:
     return bool(cells.matches(levels, pattern).all())
 
 
-def _near_duplicates(column: Column, levels: pa.Array, first_new: int = 0) -> list[str]:
-    if len(levels) > _MOST_TO_COMPARE:
+def _near_duplicates(column: Column, known: Levels, added: Sequence[str]) -> list[str]:
+    if len(known) + len(added) > _MOST_TO_COMPARE:
         return []
     spellings: dict[str, str] = {}
     pairs = []
-    for place, level in enumerate(levels.to_pylist()):
-        plain = re.sub(r"[\s\u200b\ufeff]+|\.$", "", unicodedata.normalize("NFKC", level))
-        earlier = spellings.setdefault(plain.casefold(), level)
-        if earlier != level and place >= first_new:
+    for level in added:
+        loose = loose_spelling(level)
+        code = known.by_loose_spelling.get(loose)
+        earlier = spellings.setdefault(loose, level) if code is None else known[code]
+        if earlier != level:
             pairs.append(f"{quote(earlier)} and {quote(level)}")
     if not pairs:
         return []

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from simnet_dist import progress
-from simnet_dist.errors import InputError
+from simnet_dist.errors import InputError, quote
 
 SAMPLE_ROWS = 10_000  # types are inferred from these first rows
 MOST_COLUMNS = 10_000
@@ -84,5 +84,7 @@ def unique_names(written: list[str], remarks: Remarks) -> list[str]:
             seen[name] += 1
             names[place] = f"{name}_{seen[name]}"
         taken.add(names[place])
-        remarks.notices.append(f"A repeated column name {name!r} is read as {names[place]!r}.")
+        remarks.notices.append(
+            f"A repeated column name {quote(name)} is read as {quote(names[place])}."
+        )
     return names

@@ -1,6 +1,7 @@
 """What is fitted from encoded rows: ranges, knots, level counts and missing shares."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,6 +41,34 @@ class Tally:
             self.n_missing + other.n_missing,
             {slot: n + other.level_counts[slot] for slot, n in self.level_counts.items()},
         )
+
+
+class Seen(NamedTuple):
+    """A column's fitted values in brief, whatever its scale or supplied range."""
+
+    n_values: float
+    low: float
+    high: float
+    # Estimated from a sample: the values other than 0, and the median of their sizes.
+    n_nonzero: float
+    magnitude: float
+
+
+def with_seen(schema: Schema, tally: Tally, sample: np.ndarray) -> Schema:
+    def seen(slot: int) -> tuple[float, ...]:
+        n_values = int(tally.n_rows - tally.n_missing[slot])
+        span = (tally.low[slot], tally.high[slot]) if n_values else (0, 0)
+        sizes = np.abs(sample[:, slot])
+        sizes = sizes[sizes > 0]
+        n_nonzero = len(sizes) * tally.n_rows // max(len(sample), 1)
+        magnitude = np.median(sizes) if len(sizes) else 0
+        return tuple(map(float, Seen(n_values, *span, n_nonzero, magnitude)))
+
+    slots = dict(zip((column.name for column in schema.inputs), schema.offsets, strict=False))
+    columns = (
+        replace(c, seen=seen(slots[c.name])) if c.name in slots else c for c in schema.columns
+    )
+    return replace(schema, columns=tuple(columns))
 
 
 def counted_slots(schema: Schema) -> dict[int, int]:

@@ -1,0 +1,76 @@
+"""Whether a test table repeats the training rows, found without gathering either."""
+
+import math
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+
+from simnet_dist import progress
+from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.seeds import stream
+from simnet_dist.ingest.sampling import sample_rows
+from simnet_dist.store.arrays import RowArray
+from simnet_dist.store.table import Table
+
+_SAMPLED_ROWS = 5000
+_LEAST_EXCESS = 0.02
+_STANDARD_ERRORS = 4
+_IGNORED_BITS = 12  # what a number may lose on its way through text
+
+
+def warn_of_overlap(training: Table, test: Table, executor: Executor) -> float:
+    """The share of the test rows that are training rows; 0 if chance explains it.
+
+    A table of a few categories repeats itself, so fresh rows find a twin among the training rows
+    as often as those do among each other.
+    """
+    training, test = executor.share_table(training), executor.share_table(test)
+    (own, own_sum), (theirs, their_sum) = (_sample_hashes(t, executor) for t in (training, test))
+    wanted = np.union1d(own, theirs)
+    task = partial(_count_hashes, training.values, wanted)
+    counts = reduce(add, executor.map_blocks(task, training.n_rows))
+    is_shared = counts[np.searchsorted(wanted, theirs)] > 0
+    has_twin = counts[np.searchsorted(wanted, own)] > 1
+    share, pooled = float(is_shared.mean()), np.append(is_shared, has_twin).mean()
+    error = math.sqrt(pooled * (1 - pooled) * (1 / len(own) + 1 / len(theirs)))
+    if own_sum == their_sum:
+        finding = "The test table is the training table, so its rows are"
+    elif share - has_twin.mean() > _LEAST_EXCESS + _STANDARD_ERRORS * error:
+        finding = f"{share:.0%} of the test rows are also training rows, so they are"
+    else:
+        return 0.0
+    progress.warn(
+        f"{finding} not unseen and the scores will be too high. Drop --test to score on held-out "
+        "rows."
+    )
+    return share
+
+
+def _sample_hashes(table: Table, executor: Executor) -> tuple[np.ndarray, int]:
+    """The hashes of some rows, and the sum of all, which does not depend on their order."""
+    rows = sample_rows(table.n_rows, _SAMPLED_ROWS, stream(0, "overlap"))
+    parts = list(executor.map_blocks(partial(_pick_hashes, table.values, rows), table.n_rows))
+    return np.concatenate([picked for picked, _ in parts]), sum(s for _, s in parts) % 2**64
+
+
+def _pick_hashes(
+    values: RowArray, rows: np.ndarray, start: int, stop: int
+) -> tuple[np.ndarray, int]:
+    hashes = _hashes(values.read(start, stop))
+    return hashes[rows[(rows >= start) & (rows < stop)] - start], int(hashes.sum())
+
+
+def _count_hashes(values: RowArray, wanted: np.ndarray, start: int, stop: int) -> np.ndarray:
+    hashes = np.sort(_hashes(values.read(start, stop)))
+    return np.searchsorted(hashes, wanted, "right") - np.searchsorted(hashes, wanted)
+
+
+def _hashes(block: np.ndarray) -> np.ndarray:
+    hashes = np.ones(len(block), np.uint64)
+    for slot in block.T:
+        bits = np.where(np.isnan(slot), np.inf, slot + 0.0).view(np.uint64)
+        hashes += (bits + 2 ** (_IGNORED_BITS - 1)) >> _IGNORED_BITS
+        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's
+            hashes = (hashes ^ hashes >> 30) * np.uint64(multiplier)
+    return hashes
