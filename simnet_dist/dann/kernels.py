@@ -28,6 +28,7 @@ DISTANCE_KERNELS = ("gower", "precomputed", "function")
 KERNELS = (*ARTICLE_KERNELS, "equal-mix", "gower", "precomputed")
 _DISTANCE_OUTPUTS = 8
 _MOST_AUTO_OUTPUTS = 64
+_MOST_DIRECT_FEATURES = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,6 +178,10 @@ def _difference_axes(
 ) -> np.ndarray:
     """The leading principal axes of the differences between rows of unlike class."""
     assert pool.labels is not None
+    if features.shape[1] > max(len(pool), _MOST_DIRECT_FEATURES):
+        # The differences lie in the span of the rows, so no columns × columns array is needed.
+        basis, triangle = np.linalg.qr(features.T)
+        return basis @ _difference_axes(triangle.T, pool, choice, seed)
     if choice.dpca_pairs is None:
         moment = _pair_moment(features, pool.weights)
         for label in np.unique(pool.labels):

@@ -50,7 +50,8 @@ class PointTargets(Targets):
         n = len(outputs)
         y, z = _centred(outputs.astype(np.float64)), _centred(self.points.astype(np.float64))
         excess = _squared_norms(y) - _squared_norms(z)
-        cross = np.sum((y.T @ y) ** 2) - 2 * np.sum((z.T @ y) ** 2) + np.sum((z.T @ z) ** 2)
+        gram = z.T @ z if z.shape[1] <= n else z @ z.T  # their squares have the same sum
+        cross = np.sum((y.T @ y) ** 2) - 2 * np.sum((z.T @ y) ** 2) + np.sum(gram**2)
         total = n * excess @ excess + excess.sum() ** 2 + 2 * cross
         return float(np.maximum(total, 0) / (n * (n - 1)))
 

@@ -139,3 +139,15 @@ def test_the_penalty_shrinks_the_first_layer():
     drawn = np.random.default_rng(0).integers(N_ROWS, size=256 * 100)
     trained = [BatchTrainer(new_network(), 0.02, p).strip(X, targets, drawn) for p in (0, 0.1)]
     assert np.abs(trained[1].first).sum() < np.abs(trained[0].first).sum() / 2
+
+
+@pytest.mark.parametrize("name", ["dpca", "original"])
+def test_more_columns_than_rows_give_the_same_targets_and_loss(name):
+    turned = X @ np.linalg.qr(np.random.default_rng(2).normal(size=(600, 4)))[0].T
+    sample = Sample(np.arange(N_ROWS), turned, np.ones(N_ROWS), LABELS)
+    choice = KernelChoice(name, dpca_components=2)
+    kernel = fit_kernel(choice, numeric_table(X).schema, 3, sample, turned, 0)
+    targets, (narrow, wanted) = kernel.targets(sample, turned), fitted(name)
+    left, right = np.divmod(np.arange(N_ROWS**2), N_ROWS)
+    np.testing.assert_allclose(targets.pairs(left, right), wanted.ravel(), atol=1e-5)
+    assert targets.loss(NUMBERS) == pytest.approx(narrow.loss(NUMBERS))
