@@ -57,3 +57,18 @@ def _block(rows, n_rows, random):
         names = pa.array([f"{'abcdefgh'[i]}{level}" for level in range(n_levels + 1)])
         columns[f"c{i}"] = names.take(codes[:, i])
     return pa.table(columns | {"label": pa.array(["no", "yes", "rare"]).take(label)})
+
+
+def write_shape(path, n_rows, n_numeric, n_categorical=0, n_classes=2, seed=0):
+    """A table of any width and number of classes, which its first columns tell apart."""
+    random = np.random.default_rng(seed)
+    label = random.permutation(n_rows) % n_classes
+    numbers = random.normal(size=(n_numeric, n_rows))
+    numbers[:8] += random.normal(size=(len(numbers[:8]), n_classes))[:, label]
+    columns = {f"x{i}": values.round(3) for i, values in enumerate(numbers)}
+    names = pa.array([f"v{code}" for code in range(max(n_classes, 6))])
+    for i in range(n_categorical):
+        codes = np.where(random.random(n_rows) < 0.3, label + i, random.integers(6, size=n_rows))
+        columns[f"c{i}"] = names.take(codes % 6)
+    pyarrow.csv.write_csv(pa.table(columns | {"label": names.take(label)}), path)
+    return path

@@ -120,11 +120,15 @@ def _inputs(
     return inputs
 
 
+def pool_rows(width: int) -> int:
+    return min(_MOST_POOL_ROWS, max(_FEWEST_POOL_ROWS, _POOL_CELLS // max(1, width)))
+
+
 def _sizes(table: Table, tabulated: KernelChoice | None, recipe: Recipe) -> Sizes:
     if tabulated:
         rows = _TABULATED_ROWS[tabulated.name]
         return Sizes(rows, rows, min(recipe.max_strips, _MOST_TABULATED_POOLS))
-    rows = min(_MOST_POOL_ROWS, max(_FEWEST_POOL_ROWS, _POOL_CELLS // max(1, table.schema.width)))
+    rows = pool_rows(table.schema.width)
     return Sizes(rows, max(_FEWEST_POOL_ROWS, rows // 2), recipe.max_strips)
 
 

@@ -117,7 +117,7 @@ def _output_sizes(plan: Plan, problem: Problem) -> list[int]:
     return sorted({size for group in sizes for size in group})
 
 
-def _hidden_sizes(hidden: int | str, n_components: int) -> list[int]:
+def hidden_sizes(hidden: int | str, n_components: int) -> list[int]:
     if hidden == "grow":
         return [max(8, n_components) * 2**step for step in range(_MOST_HIDDEN_SIZES)]
     named: dict[int | str, int] = {
@@ -138,7 +138,7 @@ class _Runner:
 
     def grow(self, cells: list[Cell]) -> None:
         """Each round tries the next hidden size of every cell that gained in the last."""
-        for step in range(len(_hidden_sizes(self.plan.hidden, 1))):
+        for step in range(len(hidden_sizes(self.plan.hidden, 1))):
             results = self._round(cells, step)
             growing = []
             for cell in cells:
@@ -157,7 +157,7 @@ class _Runner:
     def _round(self, cells: list[Cell], step: int) -> Iterator[Trial]:
         items = []
         for cell in cells:
-            n_hidden = _hidden_sizes(self.plan.hidden, cell.n_components)[step]
+            n_hidden = hidden_sizes(self.plan.hidden, cell.n_components)[step]
             for restart in range(self.plan.restarts):
                 setting = Setting(cell.problem.name, cell.n_components, n_hidden, restart)
                 items.append((cell.problem, setting, self._url(cell.problem, setting)))

@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -11,54 +12,79 @@ from simnet_dist.compute.blas import single_threaded_blas
 from simnet_dist.gower.metric import GowerMetric
 from simnet_dist.stages.options.run import RunConfig
 from simnet_dist.stages.sources import preview
-from simnet_dist.store import files, matrix
+from simnet_dist.store import files, matrix, output
 from simnet_dist.store.arrays import BLOCK_ROWS, StoredArray
 from simnet_dist.store.table import Table
+from simnet_dist.table.reading import SAMPLE_ROWS
 
 _SIDE = 1024
+_MOST_CELLS = 2**20
+_USUAL_SECONDS = 0.01  # of `_usual_work`, on the machine where the constants of `work` were set
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Seconds for one unit of each kind of work."""
+    """Seconds, or else bytes, for one unit of each kind of work."""
 
     parsed_row: float
     distance: float
     row_read: float
     row_written: float
-    matrix_byte_written: float
-    matrix_byte_read: float
-    multiplication: float  # in a product of large float64 matrices
-    first_call: float  # loading the kernel, or compiling it where that has not been done
-    row_bytes: float  # not seconds: an encoded row on disk
+    row_bytes: float  # of an encoded row on disk
+    neighbor_bytes: float = 8  # of its distance and overlap on disk
+    matrix_byte_written: float = 6e-10
+    matrix_byte_read: float = 1e-9
+    multiplication: float = 5e-11  # in a product of large float64 matrices
+    first_call: float = 0.3  # loading the kernel, or compiling it where that has not been done
+    second: float = 1  # what takes one second on the machine where the constants were set
+
+    @classmethod
+    def guess(cls, width: int) -> Self:
+        """Without measuring, and with sizes at their largest."""
+        return cls(width * 1e-6, width * 1e-10, width * 2e-8, width * 4e-8, 8 * (width + 2))
 
 
-def calibrate(config: RunConfig, first_rows: Table) -> Costs:
-    """Storage is timed on the local disk, which flatters an object store."""
-    known = first_rows.values.read(0, first_rows.n_rows)
-    block = known[np.random.default_rng(0).integers(len(known), size=BLOCK_ROWS)]
-    metric, square = GowerMetric(first_rows.schema), np.ones((_SIDE // 2, _SIDE // 2))
+def calibrate(config: RunConfig, table: Table) -> Costs:
+    """In CPU time, which other programs hardly change.
+
+    Storage is timed on the local disk, which flatters an object store.
+    """
+    n_rows = min(table.n_rows, BLOCK_ROWS, max(256, _MOST_CELLS // table.schema.width))
+    block = table.values.read(0, n_rows)[:n_rows]
+    rows = block[np.arange(_SIDE) % n_rows]
+    metric, square = GowerMetric(table.schema), np.ones((_SIDE // 2, _SIDE // 2))
     with single_threaded_blas(), tempfile.TemporaryDirectory() as folder:
-        first_call = _seconds(lambda: metric.pairwise(block[:2], block[:2]), repeats=1)
-        prepared = metric.prepare(block[: _SIDE // 2])
+        first_call = _seconds(lambda: metric.pairwise(rows[:2], rows[:2]), repeats=1)
+        prepared = metric.prepare(rows)
         stored = StoredArray.create(files.join(folder, "rows"), block.shape, block.dtype)
-        tile, url = metric.pairwise(block[:_SIDE], block[:_SIDE]), files.join(folder, "matrix")
+        tile, url = prepared.distances(rows), files.join(folder, "matrix")
         matrix.create_matrix(url, _SIDE, _SIDE, "float32")
         matrix.mark(url, complete=True)
         whole, store = slice(0, _SIDE), matrix.StoredMatrix(url)
+        nearest = np.sort(tile[:64, :n_rows]).ravel()
+        output.write_rows(pairs := files.join(folder, "pairs.parquet"), [{"distance": nearest}])
         return Costs(
             parsed_row=_seconds(lambda: preview(config.table, config.read, config.target), 1)
-            / first_rows.n_rows,
-            distance=_seconds(lambda: prepared.distances(block[:_SIDE])) / (_SIDE**2 / 2),
-            row_written=_seconds(lambda: stored.write(0, block)) / BLOCK_ROWS,
-            row_read=_seconds(lambda: stored.read(0, BLOCK_ROWS)) / BLOCK_ROWS,
+            / min(table.n_rows, SAMPLE_ROWS),
+            distance=_seconds(lambda: prepared.distances(rows[: _SIDE // 2])) / (_SIDE**2 / 2),
+            row_written=_seconds(lambda: stored.write(0, block)) / n_rows,
+            row_read=_seconds(lambda: stored.read(0, n_rows)) / n_rows,
+            row_bytes=files.size(stored.url) / n_rows,
+            neighbor_bytes=files.size(pairs) / len(nearest),
             matrix_byte_written=_seconds(lambda: matrix.write_tile(url, (0, 0), tile))
             / tile.nbytes,
             matrix_byte_read=_seconds(lambda: store.read(whole, whole)) / tile.nbytes,
             multiplication=_seconds(lambda: square @ square) / len(square) ** 3,
             first_call=first_call,
-            row_bytes=files.size(stored.url) / BLOCK_ROWS,
+            second=_seconds(_usual_work) / _USUAL_SECONDS,
         )
+
+
+def _usual_work() -> None:
+    """Python, and NumPy on small arrays."""
+    numbers = np.linspace(0, 1, 2048)
+    for _ in range(1000):
+        np.sqrt(numbers * numbers + 1).sum()
 
 
 def _seconds(work: Callable[[], object], repeats: int = 5) -> float:

@@ -1,7 +1,10 @@
 """What can be refused before any heavy work, and before anything is overwritten."""
 
+from simnet_dist import progress
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.errors import InputError
+from simnet_dist.stages.estimate import check_limits
+from simnet_dist.stages.matrix import check_matrix
 from simnet_dist.stages.options.run import RunConfig
 from simnet_dist.stages.plan import OUTPUTS, Step
 from simnet_dist.stages.sources import preview
@@ -52,21 +55,37 @@ def check_folder(
 def check_input(config: RunConfig, steps: dict[str, Step], folder: RunFolder) -> int:
     """Check the first rows of the input, and estimate how many there are."""
     first_rows, n_rows = preview(config.table, config.read, config.target)
-    check_size(n_rows, config, steps, folder)
     if first_rows.n_rows == n_rows:
         with ThreadExecutor(1) as executor:
-            check_table(first_rows, config, steps, executor)
+            _check_settings(first_rows, config, steps, executor)
+    check_limits(config, list(steps), _finished(folder, steps), first_rows, n_rows, warn=True)
     return n_rows
 
 
 def check_size(n_rows: int, config: RunConfig, steps: dict[str, Step], folder: RunFolder) -> None:
     if "matrix" in steps:
-        from simnet_dist.stages.matrix import check_matrix
-
         check_matrix(n_rows, config.matrix, folder.url)
 
 
 def check_table(
+    table: Table, config: RunConfig, steps: dict[str, Step], executor: Executor
+) -> dict[str, list[str]]:
+    """With all rows read, their number and classes are certain. Returns each stage's warnings."""
+    warnings: dict[str, list[str]] = {}
+    for name, step in steps.items():
+        with progress.keeping_warnings() as warnings[name]:
+            _check_settings(table, config, {name: step}, executor)
+    finished = _finished(RunFolder.read(config.out), steps)
+    check_limits(config, list(steps), finished, table, table.n_rows)
+    return warnings
+
+
+def _finished(folder: RunFolder, steps: dict[str, Step]) -> list[str]:
+    done = filter(folder.is_done, steps)
+    return [name for name in done if folder.stages[name].fingerprints == steps[name].fingerprints]
+
+
+def _check_settings(
     table: Table, config: RunConfig, steps: dict[str, Step], executor: Executor
 ) -> None:
     if "clusters" in steps:
@@ -106,7 +125,7 @@ def _difference(name: str, folder: RunFolder, steps: dict[str, Step]) -> str:
 def _check_inputs_are_safe(folder: RunFolder, config: RunConfig) -> None:
     for source in (config.table, config.test, config.query):
         for url in [source] if isinstance(source, str) else source or []:
-            if any(f"{url}/".startswith(f"{folder.path(name)}/") for name in folder.entries):
+            if any(files.is_within(url, folder.path(name)) for name in folder.entries):
                 raise InputError(
                     f"{url} is a result in {folder.url}, which this run may replace. "
                     "Choose another --out."

@@ -1,6 +1,6 @@
 """The DANN stage: sweep, choose on validation, score once, and embed every row."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,8 @@ from simnet_dist.dann.embedding import Embedding, as_columns
 from simnet_dist.dann.estimator import DANN
 from simnet_dist.dann.inputs import for_new_rows
 from simnet_dist.dann.kernels import ARTICLE_KERNELS, KernelChoice
-from simnet_dist.dann.protocol import Cell, Plan, Sweep, run_protocol
+from simnet_dist.dann.problems import pool_rows
+from simnet_dist.dann.protocol import Cell, Plan, Sweep, article_outputs, hidden_sizes, run_protocol
 from simnet_dist.dann.sampling import count_classes
 from simnet_dist.dann.tabulate import open_targets
 from simnet_dist.errors import InputError
@@ -80,9 +81,38 @@ def check_embedding(table: Table, options: DannOptions, n_rows: int) -> None:
         choice.check(has_target=table.target is not None, has_classes=count_classes(table) > 0)
 
 
+@dataclass(frozen=True)
+class TrialSizes:
+    settings: list[tuple[str, int, int]]  # kernel, outputs and hidden units
+    restarts: int
+    max_strips: int
+    n_inputs: int
+    pool_rows: int
+
+
+def trial_sizes(options: DannOptions, table: Table) -> TrialSizes:
+    """About what the sweep will train, without drawing a row. A hidden layer grows twice."""
+    grid, n_classes = _grid(options), count_classes(table)
+    levels = (min(len(c.levels), 64) if c.levels else 1 for c in table.schema.inputs)
+    n_inputs = options.prototypes or min(sum(levels), 1024 + 8 * table.schema.width)
+    own_sizes = {"class": min(max(2, n_classes - 1), 64), "dpca": options.dpca_components}
+    settings = []
+    for kernel in dict.fromkeys(options.kernels or _default_kernels(options, table)):
+        named = {"auto": [own_sizes.get(kernel, 8)], "article": article_outputs(n_inputs)}
+        asked = options.components or _default_components(options.grid, n_classes)
+        for size in {n for s in asked for n in (named[s] if isinstance(s, str) else [s])}:
+            settings += [(kernel, size, n) for n in hidden_sizes(grid["hidden"], size)[:3]]
+    rows = pool_rows(table.schema.width)
+    return TrialSizes(settings, grid["restarts"], grid["max_strips"], n_inputs, rows)
+
+
+def _grid(options: DannOptions) -> dict[str, Any]:
+    return _GRIDS[options.grid] | options.model_dump(exclude_none=True)
+
+
 def _plan(options: DannOptions, table: Table, n_rows: int, seed: int) -> tuple[DANN, Plan]:
     """An estimator with the shared settings, and its plan widened to the whole grid."""
-    grid = _GRIDS[options.grid] | options.model_dump(exclude_none=True)
+    grid = _grid(options)
     estimator = DANN(
         n_prototypes=options.prototypes,
         n_hidden=grid["hidden"],

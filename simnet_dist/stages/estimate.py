@@ -1,154 +1,184 @@
-"""What a run would take: counts of each stage's work, priced by a calibration.
-
-The counts follow the algorithms' default budgets, and are checked by `benchmarks/scale.py`.
-"""
+"""What a run would take in time, memory and disk, and whether it fits."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import psutil
 
+from simnet_dist import progress
 from simnet_dist.compute.executor import thread_count
-from simnet_dist.compute.memory import task_memory
-from simnet_dist.compute.tiling import Tiling
+from simnet_dist.errors import InputError
 from simnet_dist.stages.calibration import Costs, calibrate
+from simnet_dist.stages.executors import runs_on_threads, task_memory_for
 from simnet_dist.stages.matrix import check_matrix
 from simnet_dist.stages.options.run import RunConfig
-from simnet_dist.stages.plan import for_command, stage_names
+from simnet_dist.stages.plan import OUTPUTS, for_command, stage_names
 from simnet_dist.stages.sources import preview
+from simnet_dist.stages.work import WORK_OF, Shape, Work
 from simnet_dist.store import files
-from simnet_dist.store.arrays import BLOCK_ROWS
+from simnet_dist.store.files import format_bytes
 from simnet_dist.store.run_folder import RunFolder
+from simnet_dist.store.table import Table
 
-_ROWS_PER_TASK = 8 * BLOCK_ROWS
 _PASSES_OVER_A_GIVEN_MATRIX = 5
-_WORKER_BYTES = 150 * 2**20  # what Dask and the compiled kernels add to this process's size
-
-
-@dataclass(frozen=True)
-class _Work:
-    tasks: float
-    disk_bytes: float = 0
-    shared_seconds: float = 0  # which the workers divide among them
-    serial_seconds: float = 0
-    task_memories: float = 1
+_IDLE_BYTES, _DASK_BYTES = 300 * 2**20, 50 * 2**20  # the libraries and compiled kernels
+_START_SECONDS, _DASK_START_SECONDS = 2.5, 5
+# The counts are rough, and a wrong refusal is worse than a late one.
+_SURE_SHARE = 0.75
+_LONG_SECONDS = 120
+_WORST_GUESS = 3  # how many times slower than `Costs.guess` a machine may be
 
 
 def estimate_run(config: RunConfig, command: str) -> dict[str, Any]:
-    """Tasks, disk, memory per process and time of each stage, as if nothing were finished."""
+    """Tasks, disk, memory per process and time of each stage, as if nothing were finished.
+
+    `refusal` says why the run would not start, or is None.
+    """
     config = for_command(config, command)
-    names = [*stage_names(config, command), "report"]
+    names = stage_names(config, command)
     first_rows, n_rows = preview(config.table, config.read, config.target)
-    target = first_rows.schema.target
-    n_classes = len(target.levels or ()) if target else 0
-    workers = config.compute.workers or thread_count(None)
-    stored = check_matrix(n_rows, config.matrix, config.out) if "matrix" in names else 0
-    read = _matrix_bytes_read(config, command, stored)
-    planner = _Planner(config, n_rows, n_classes, stored, read, calibrate(config, first_rows))
-    idle_bytes = psutil.Process().memory_info().rss + _WORKER_BYTES
-    stages = {}
-    for name in names:
-        work = getattr(planner, name)()
-        stages[name] = {
+    run = _Estimate.of(config, names, first_rows, n_rows).calibrated()
+    stages = {
+        name: {
             "tasks": math.ceil(work.tasks),
             "disk_bytes": round(work.disk_bytes),
-            "memory_bytes": round(idle_bytes + work.task_memories * planner.task_memory),
-            "seconds": work.serial_seconds + work.shared_seconds / workers,
+            "memory_bytes": round(run.memory(work)),
+            "seconds": run.seconds(name),
         }
+        for name, work in run.work.items()
+    }
     total = {key: sum(stage[key] for stage in stages.values()) for key in stages["ingest"]}
     total["memory_bytes"] = max(stage["memory_bytes"] for stage in stages.values())
-    return {"rows": n_rows, "workers": workers, "stages": stages, "total": total}
+    estimate = {"rows": n_rows, "workers": run.shape.workers, "stages": stages, "total": total}
+    return estimate | {"refusal": run.memory_refusal() or run.disk_refusal()}
 
 
-def _matrix_bytes_read(config: RunConfig, command: str, stored: int) -> int:
+def check_limits(
+    config: RunConfig,
+    names: Sequence[str],
+    finished: Sequence[str],
+    table: Table,
+    n_rows: int,
+    *,
+    warn: bool = False,
+) -> None:
+    """Refuse a run whose unfinished stages cannot fit, and `warn` of one that will be long.
+
+    The machine is timed only where a guess leaves either in doubt.
+    """
+    if set(names) <= set(finished):
+        return
+    run = replace(_Estimate.of(config, names, table, n_rows), finished=finished)
+    if refusal := run.memory_refusal():
+        raise InputError(refusal)
+    may_be_long = warn and sum(map(run.seconds, run.work)) > _LONG_SECONDS / _WORST_GUESS
+    if not (may_be_long or run.disk_refusal()):
+        return
+    run = run.calibrated()
+    if refusal := run.disk_refusal():
+        raise InputError(refusal)
+    if warn and (seconds := sum(map(run.seconds, run.work))) > _LONG_SECONDS:
+        slowest = max(run.work, key=run.seconds)
+        amount = f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
+        progress.warn(
+            f"This run will take about {amount}, and its {slowest} stage the longest. "
+            f"To shorten that, {run.work[slowest].remedy}."
+        )
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    config: RunConfig
+    names: Sequence[str]
+    shape: Shape
+    costs: Costs
+    on_threads: bool
+    finished: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, config: RunConfig, names: Sequence[str], table: Table, n_rows: int) -> Self:
+        is_whole_run = "clusters" in names and "dann" in names
+        on_threads = runs_on_threads(config, is_whole_run=is_whole_run)
+        stored = check_matrix(n_rows, config.matrix, config.out) if "matrix" in names else 0
+        read = _matrix_bytes_read(config, stored) if "clusters" in names else 0
+        has_query = "neighbors" in names and config.query is not None
+        n_queries = preview(config.query, config.read, None)[1] if has_query else n_rows
+        task_memory = task_memory_for(config.compute, on_threads=on_threads)
+        workers = config.compute.workers or thread_count(None)
+        shape = Shape(table, n_rows, n_queries, stored, read, task_memory, workers)
+        return cls(config, names, shape, Costs.guess(shape.width), on_threads)
+
+    def calibrated(self) -> Self:
+        return replace(self, costs=calibrate(self.config, self.shape.table))
+
+    @property
+    def work(self) -> dict[str, Work]:
+        waiting = [name for name in (*self.names, "report") if name not in self.finished]
+        return {name: WORK_OF[name](self.shape, self.config, self.costs) for name in waiting}
+
+    @property
+    def is_local(self) -> bool:
+        compute = self.config.compute
+        return not compute.scheduler and compute.cluster in ("auto", "threads", "local")
+
+    def seconds(self, name: str) -> float:
+        work, workers = self.work[name], self.shape.workers
+        cores = min(workers, thread_count(None)) if self.is_local else workers
+        if name == "dann" and self.on_threads:  # its small steps mostly hold Python's lock
+            cores = min(cores, 2) ** 0.5
+        start = _START_SECONDS + _DASK_START_SECONDS * (not self.on_threads)
+        seconds = work.serial_seconds + work.shared_seconds / max(1, min(cores, work.tasks))
+        return seconds + (name == "ingest") * start * self.costs.second
+
+    def memory(self, work: Work, share: float = 1) -> float:
+        """Of the largest process, with this share of the stage's own part."""
+        n_tasks = min(self.shape.workers, max(work.tasks, 1)) if self.on_threads else 1
+        idle = _IDLE_BYTES + _DASK_BYTES * (not self.on_threads)
+        return idle + share * max(work.held_bytes, n_tasks * work.task_bytes)
+
+    def memory_refusal(self) -> str | None:
+        allowed, machine = self.config.compute.memory or math.inf, psutil.virtual_memory().total
+        # With workers elsewhere, what fits either them or this machine may run.
+        limit = min(allowed, machine) if self.is_local else max(allowed, machine)
+        name, work = max(self.work.items(), key=lambda item: item[1].held_bytes)
+        if self.memory(replace(work, task_bytes=0), _SURE_SHARE) <= limit:
+            return None
+        owner = "--memory allows" if limit == allowed else "this machine has"
+        more = "Raise --memory" if limit == allowed else "Use a larger machine"
+        return (
+            f"The {name} stage needs about {format_bytes(self.memory(work))} of memory in one "
+            f"process, and {owner} {format_bytes(limit)}. {more}, or {work.remedy}."
+        )
+
+    def disk_refusal(self) -> str | None:
+        """The matrix has a check of its own, and gives way unless it was demanded."""
+        stages = {name: work for name, work in self.work.items() if name != "matrix"}
+        needed = sum(work.disk_bytes for work in stages.values())
+        needed += max(work.scratch_bytes for work in stages.values())
+        room = files.free_bytes(self.config.out)
+        if room is None or _SURE_SHARE * needed <= room:
+            return None
+        begun = [entry for name in stages for entry in (*OUTPUTS[name], f"work/{name}")]
+        urls = [files.join(self.config.out, entry) for entry in begun]
+        room += sum(files.size(url) for url in urls if files.exists(url))  # resumed or replaced
+        if _SURE_SHARE * needed <= room:
+            return None
+        name, work = max(stages.items(), key=lambda item: item[1].disk_bytes)
+        return (
+            f"This run needs about {format_bytes(needed)} of disk, of which its {name} stage keeps "
+            f"{format_bytes(work.disk_bytes)}, and the disk of {self.config.out} has room for "
+            f"{format_bytes(room)}. Free some space, choose another --out, or {work.remedy}."
+        )
+
+
+def _matrix_bytes_read(config: RunConfig, stored: int) -> int:
     """Clustering reads the run's matrix once, and a later command verifies it first."""
     if own := config.clusters.distances:
         return _PASSES_OVER_A_GIVEN_MATRIX * files.size(own)
     folder = RunFolder.read(config.out)
-    if command == "run" or config.matrix.mode == "never" or not folder.is_done("matrix"):
+    if stored or config.matrix.mode == "never" or not folder.is_done("matrix"):
         return stored
-    return 2 * files.size(folder.path("matrix.zarr")) if folder.stages["matrix"].arrays else 0
-
-
-@dataclass(frozen=True)
-class _Planner:
-    config: RunConfig
-    n_rows: int
-    n_classes: int
-    matrix_bytes: int
-    matrix_bytes_read: int
-    costs: Costs
-
-    @property
-    def task_memory(self) -> int:
-        return task_memory(self.config.compute.memory)
-
-    def _tasks(self, passes: float) -> float:
-        return passes * math.ceil(self.n_rows / _ROWS_PER_TASK)
-
-    def ingest(self) -> _Work:
-        n_rows, costs = self.n_rows, self.costs
-        seconds = n_rows * (costs.parsed_row + costs.row_written + 2 * costs.row_read)
-        start_up = 5 + 2 * costs.first_call
-        return _Work(self._tasks(4), n_rows * costs.row_bytes, seconds, start_up)
-
-    def split(self) -> _Work:
-        n_rows, costs = self.n_rows, self.costs
-        seconds = n_rows * (2 * costs.row_written + 10 * costs.row_read)
-        return _Work(self._tasks(6), n_rows * costs.row_bytes, seconds, task_memories=0.5)
-
-    def matrix(self) -> _Work:
-        if not self.matrix_bytes:
-            return _Work(0, task_memories=0)
-        tiles = Tiling.for_memory(self.n_rows, self.task_memory).n_upper
-        seconds = self.n_rows**2 * self.costs.distance
-        seconds += 2 * self.matrix_bytes * self.costs.matrix_byte_written
-        return _Work(max(min(tiles, 8), tiles / 16), self.matrix_bytes, seconds)
-
-    def clusters(self) -> _Work:
-        n_rows, costs, options = self.n_rows, self.costs, self.config.clusters
-        k = 10 if options.k == "auto" else options.k
-        judges = min(n_rows, max(10_000, 200 * k))
-        passes = 6 * n_rows * (k * costs.distance + 3 * costs.row_read)
-        screening = 2 * min(6 * n_rows, 3e6) * 400 * costs.distance
-        if options.method in ("pam", "fasterpam") or n_rows <= 25_000:
-            swaps = (k if options.method == "pam" else 5) * n_rows**2 * costs.distance
-        else:
-            swaps = 30 * judges * (4 * k + 400) * costs.distance
-        reading = 2 * self.matrix_bytes_read * costs.matrix_byte_read
-        shared = passes + screening * options.effort**0.5 + reading
-        return _Work(self._tasks(8), 12 * n_rows, shared, swaps + 3 * costs.first_call, 2)
-
-    def neighbors(self) -> _Work:
-        config, n_queries = self.config, self.n_rows
-        if config.query is not None:
-            n_queries = preview(config.query, config.read, None)[1]
-        seconds = 1.2 * n_queries * self.n_rows * self.costs.distance
-        tasks = math.ceil(n_queries / BLOCK_ROWS) * math.ceil(self.n_rows / 256 / BLOCK_ROWS)
-        return _Work(tasks, 16 * config.neighbors.k * n_queries, seconds)
-
-    def network(self) -> _Work:
-        n_rows, costs, options = self.n_rows, self.costs, self.config.network
-        count = options.prototypes if isinstance(options.prototypes, int) else min(600, n_rows)
-        outputs = self.n_classes if self.n_classes > 2 else 1
-        fits = 150 if options.preset == "auto" else 10
-        tuning = fits * outputs * min(n_rows, 20_000) * count**2 * costs.multiplication
-        passes = min(max(8e7 / n_rows, 10), 15) * (n_rows > 20_000)
-        feature = costs.distance + (20 + 8 * outputs) * costs.multiplication
-        seconds = passes * n_rows * (count * feature + 4 * costs.row_read)
-        return _Work(8 + self._tasks(2 * passes), 0, seconds, tuning / 2, 3)
-
-    def dann(self) -> _Work:
-        n_rows, costs, options = self.n_rows, self.costs, self.config.dann
-        is_full = options.grid == "full"
-        trials = (len(options.kernels) or (4 if is_full else 2)) * (3 if is_full else 1)
-        trials *= len(options.components) or (12 if is_full else 2)
-        trials *= options.restarts or (8 if is_full else 2)
-        strips = min(options.max_strips or 10, 10)
-        training = trials * strips * 20 * min(n_rows, 8192) * 20_000 * costs.multiplication
-        seconds = training + 12 * n_rows * costs.row_read
-        return _Work(trials + self._tasks(4), 30 * n_rows, seconds, costs.first_call, 2)
-
-    def report(self) -> _Work:
-        return _Work(self._tasks(0.5), 2**20, self.n_rows * self.costs.row_read, 2)
+    url = folder.path("matrix.zarr")
+    return 2 * files.size(url) if files.exists(url) else 0
