@@ -78,11 +78,11 @@ class Neurons:
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         features = np.empty((len(values), len(self.prototypes)), np.float32)
-        rows = self.similarity.rows(values)
-        step = _CELLS_AT_ONCE // len(self.prototypes)
-        for first in range(0, len(rows), step):
+        step = max(_CELLS_AT_ONCE // max(self.prototypes.shape), 1)
+        for first in range(0, len(values), step):
             part = slice(first, first + step)
-            self._packed.distances(rows[part], out=features[part], undefined=1.0)
+            rows = self.similarity.rows(values[part])
+            self._packed.distances(rows, out=features[part], undefined=1.0)
             self.similarity.activate(features[part])
         return features
 

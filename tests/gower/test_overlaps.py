@@ -70,7 +70,7 @@ def test_harmless_gaps_give_no_warning():
     short_queries = blanked(50, 0, seed=1).assign(a=np.nan, b=np.nan, c=np.nan)
     Gower().fit(blanked(1000, 0).assign(a=blanked(1000, 0.1)["a"])).kneighbors(short_queries)
     mostly_empty = blanked(1000, 0).assign(g=np.nan, h=np.nan, i=np.nan, j=np.nan)
-    mostly_empty.iloc[:3, 6:] = np.arange(3)[:, None]
+    mostly_empty.iloc[:3, 6:] = np.arange(12).reshape(3, 4)
     Gower().fit(mostly_empty).kneighbors()
     symptoms = (blanked(1000, 0) < 0.1).assign(age=blanked(1000, 0.002)["a"])
     Gower(types=dict.fromkeys("abcdef", "asymmetric_binary")).fit(symptoms).kneighbors()
