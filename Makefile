@@ -4,7 +4,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 EXTRAS := --extra cluster --extra excel --extra s3
 
-.PHONY: demo test test-deploy test-peers test-package lint bench bench-scale pins reference
+.PHONY: demo test test-deploy test-peers test-package test-lowest lint bench bench-scale pins reference
 
 .venv/installed: pyproject.toml requirements/dev.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -41,6 +41,9 @@ test-peers: .venv-peers/installed
 test-package: .venv/installed
 	scripts/check-package.sh
 
+test-lowest: .venv/installed
+	scripts/check-lowest.sh
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -53,6 +56,7 @@ bench: .venv/bench-installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.ingest
 	$(BIN)/python -m benchmarks.dann_speed
+	$(BIN)/python -m benchmarks.dry_run
 
 bench-scale: .venv/installed
 	$(BIN)/python -m benchmarks.network_scale
