@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from simnet_dist import __version__
-from simnet_dist.compute.interrupts import ctrl_c_never_lost
+from simnet_dist.compute.interrupts import Terminated, signals_unwind
 from simnet_dist.errors import InputError, SimnetError, is_store_error, quote, suggest
 
 _COMMANDS = {
@@ -45,8 +45,10 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with ctrl_c_never_lost():
+            with signals_unwind():
                 return super().invoke(ctx)
+        except Terminated:
+            _fail(f"Terminated. {_RESUME}", 128 + signal.SIGTERM)
         except KeyboardInterrupt:
             _fail(f"Interrupted. {_RESUME}", 128 + signal.SIGINT)
         except Exception as error:

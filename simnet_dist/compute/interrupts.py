@@ -1,15 +1,22 @@
-"""Make Ctrl-C reach this process, and none of its children."""
+"""Make Ctrl-C and SIGTERM unwind this process, which then stops its children."""
 
 import _thread
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 
 _RESEND_SECONDS = 0.05
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM. Whatever cleans up after Ctrl-C does so after this too."""
+
+    signal = signal.SIGTERM
 
 
 @contextmanager
@@ -30,33 +37,46 @@ def ctrl_c_held_back() -> Iterator[None]:
 
 
 @contextmanager
-def ctrl_c_never_lost() -> Iterator[None]:
-    """Send Ctrl-C again when it lands in a finaliser or a callback, where Python drops it.
+def signals_unwind() -> Iterator[None]:
+    """Raise `Terminated` on SIGTERM, and never lose it or Ctrl-C.
 
-    Dask's scheduler has a callback on every garbage collection.
+    Python drops an exception that is raised in a finaliser or a callback, so the signal is then
+    sent again. Dask's scheduler has a callback on every garbage collection.
     """
     before = sys.unraisablehook
-    interrupted = False
+    is_unwinding = was_dropped = False
+
+    def terminate(*_: object) -> None:
+        nonlocal is_unwinding
+        if not is_unwinding:  # `timeout` signals twice, and the second must not end the clean-up
+            is_unwinding = True
+            raise Terminated
 
     def hook(dropped: "sys.UnraisableHookArgs") -> None:
-        nonlocal interrupted
-        if dropped.exc_type is KeyboardInterrupt:
-            interrupted = True
+        nonlocal is_unwinding, was_dropped
+        # In a flow, SIGTERM raises an exception of Prefect's, which has this attribute too.
+        is_sigterm = getattr(dropped.exc_value, "signal", None) == signal.SIGTERM
+        if is_sigterm or dropped.exc_type is KeyboardInterrupt:
+            is_unwinding, was_dropped = False, True
+            number = signal.SIGTERM if is_sigterm else signal.SIGINT
             # `Thread.start` takes locks that the interrupted code may hold.
-            _thread.start_new_thread(_resend_ctrl_c, (_thread.get_ident(),))
-        elif not interrupted:  # a callback that was cut short may fail on its next call
+            _thread.start_new_thread(_resend, (_thread.get_ident(), number))
+        elif not was_dropped:  # a callback that was cut short may fail on its next call
             before(dropped)
 
-    sys.unraisablehook = hook
-    try:
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():  # no other may set a handler
+            restore.callback(
+                signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, terminate)
+            )
+        sys.unraisablehook = hook
+        restore.callback(setattr, sys, "unraisablehook", before)
         yield
-    finally:
-        sys.unraisablehook = before
 
 
-def _resend_ctrl_c(thread: int) -> None:
+def _resend(thread: int, number: signal.Signals) -> None:
     time.sleep(_RESEND_SECONDS)  # for the main thread to leave the hook
     if os.name == "posix":  # only a real signal ends a wait
-        signal.pthread_kill(thread, signal.SIGINT)
+        signal.pthread_kill(thread, number)
     else:
-        _thread.interrupt_main()
+        _thread.interrupt_main(number)

@@ -13,7 +13,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from simnet_dist import progress
-from simnet_dist.compute.interrupts import ctrl_c_held_back
+from simnet_dist.compute.interrupts import Terminated, ctrl_c_held_back
 from simnet_dist.errors import InputError, quote
 from simnet_dist.flows.history import check_history
 from simnet_dist.flows.server import prefect_api
@@ -55,17 +55,28 @@ def serve(config_file: str, *, cron: str | None, interval: float | None) -> None
         )
         for chatty in ("prefect.runner", "prefect.flow_runs.runner"):
             logging.getLogger(chatty).setLevel(logging.WARNING)
-        asyncio.run(_until_stopped(runner))
+        if asyncio.run(_until_stopped(runner)):
+            raise Terminated
 
 
-async def _until_stopped(runner: Any) -> None:
-    """Take Ctrl-C as SIGTERM, on which the runner ends its run and pauses the deployment."""
+async def _until_stopped(runner: Any) -> bool:
+    """On either signal the runner ends its run and pauses the deployment. True for SIGTERM."""
+    stop, was_terminated = runner.handle_sigterm, False
+
+    def terminate(*_: object) -> None:
+        nonlocal was_terminated
+        if not was_terminated:
+            was_terminated = True
+            stop()
+
+    runner.handle_sigterm = terminate  # which `start` installs
     with suppress(NotImplementedError):  # Windows
-        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, runner.handle_sigterm)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, stop)
     # Some thread must be left to receive the signal.
     threading.Thread(target=threading.Event().wait, daemon=True).start()
     with ctrl_c_held_back():
         await runner.start()
+    return was_terminated
 
 
 def _schedule(cron: str | None, interval: float | None) -> Any:

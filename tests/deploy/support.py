@@ -1,5 +1,6 @@
 """Processes, waiting and tiny tables for tests that run the real thing."""
 
+import json
 import os
 import shutil
 import signal
@@ -67,6 +68,11 @@ def assert_no_credentials(*contents):
     for content in contents:
         text = content if isinstance(content, str) else content.decode("latin-1")
         assert not [value for value in CREDENTIALS.values() if value in text]
+
+
+def assert_stopped_cleanly(folder):
+    assert json.loads((folder / "run.json").read_text())["state"] == "failed"
+    assert not [*folder.glob("work/scratch/*"), *folder.rglob("*.partial")]
 
 
 def is_alive(process):

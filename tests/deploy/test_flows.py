@@ -1,6 +1,8 @@
 """`simnet run` and `simnet reproduce` as flows on a real Prefect server."""
 
 import json
+import os
+import signal
 import sqlite3
 from contextlib import closing
 
@@ -11,6 +13,7 @@ from tests.deploy.support import (
     PYTHON,
     SIMNET,
     assert_no_credentials,
+    assert_stopped_cleanly,
     free_port,
     is_alive,
     results,
@@ -91,8 +94,11 @@ def test_an_api_that_is_down_is_named(start, table):
     assert f"Cannot reach the Prefect API at {url}" in driver.finish(1)
 
 
-def test_a_temporary_server_records_ctrl_c_and_ends_with_the_command(
-    start, table, settings, tmp_path
+@pytest.mark.parametrize(
+    ("number", "word"), [(signal.SIGINT, "Interrupted"), (signal.SIGTERM, "Terminated")]
+)
+def test_a_temporary_server_records_a_signal_and_ends_with_the_command(
+    start, table, settings, tmp_path, number, word
 ):
     arguments = ("run", table, "--config", settings, "--out", "run", "--prefect")
     driver = start(*SIMNET, *arguments, env={"PREFECT_HOME": str(tmp_path / "home")})
@@ -100,8 +106,9 @@ def test_a_temporary_server_records_ctrl_c_and_ends_with_the_command(
     family = driver.descendants()
     sockets = [socket for process in family for socket in process.net_connections()]
     assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
-    driver.press_ctrl_c()
-    assert driver.finish(130).splitlines()[-1].startswith("Error: Interrupted.")
+    os.killpg(driver.popen.pid, number)
+    assert f"\nError: {word}." in driver.finish(128 + number)
+    assert_stopped_cleanly(tmp_path / "run")
     wait_for(lambda: not any(map(is_alive, family)), "the server and workers to end", seconds=30)
     with closing(sqlite3.connect(tmp_path / "home" / "prefect.db")) as database:
         assert database.execute("select state_type from flow_run").fetchall() == [("CRASHED",)]

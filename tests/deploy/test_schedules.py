@@ -13,6 +13,7 @@ from tests.deploy.support import (
     ROOT,
     SIMNET,
     Processes,
+    assert_stopped_cleanly,
     is_alive,
     results,
     wait_for,
@@ -190,6 +191,19 @@ def test_serve_needs_one_command(start, tmp_path, undisturbed):
     server.press_ctrl_c()
     server.finish()
     wait_for(lambda: not any(map(is_alive, family)), "its server to end", seconds=30)
+
+
+def test_sigterm_ends_serve_and_its_run(start, tmp_path):
+    write_table(tmp_path / "table.csv", n_rows=20_000)
+    config = write_config(tmp_path / "run.toml", "runs")
+    env = {"PREFECT_HOME": str(tmp_path / "home"), "PREFECT_RUNNER_POLL_FREQUENCY": "1"}
+    server = start(*SIMNET, "serve", config, "--interval", 1000, env=env)
+    (ingest,) = wait_for(lambda: list(tmp_path.glob("runs/*/work/ingest")), "a run to begin")
+    family = server.descendants()
+    server.popen.terminate()
+    assert server.popen.wait(120) == 143, server.output
+    wait_for(lambda: not any(map(is_alive, family)), "its server and run to end", seconds=30)
+    assert_stopped_cleanly(ingest.parents[1])
 
 
 @pytest.mark.parametrize(

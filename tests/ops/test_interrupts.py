@@ -1,7 +1,10 @@
-"""Each case is a new process, which may be sent a real Ctrl-C."""
+"""Each case is a new process, which may be sent a real signal."""
 
+import os
 import subprocess
 import sys
+
+import pytest
 
 COMMAND = """
 import gc, signal, threading
@@ -19,6 +22,20 @@ def work(**flags):
 status.command.callback = work
 main(["status", "run"])
 """
+TWO_SIGTERMS = """
+import os, signal
+from simnet_dist.cli import inspect, main
+
+remove_folder = os.rmdir
+
+def signal_and_remove(*arguments, **options):
+    signal.raise_signal(signal.SIGTERM)
+    remove_folder(*arguments, **options)
+
+os.rmdir = signal_and_remove
+inspect.display.showing_progress = lambda quiet: signal.raise_signal(signal.SIGTERM)
+main()
+"""
 
 
 def run_with_fault_in_a_collection(fault, seconds):
@@ -26,14 +43,26 @@ def run_with_fault_in_a_collection(fault, seconds):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
 
 
-def test_ctrl_c_during_a_garbage_collection_stops_the_command():
-    ended = run_with_fault_in_a_collection("signal.raise_signal(signal.SIGINT)", seconds=20)
-    assert ended.returncode == 130
+@pytest.mark.parametrize(
+    ("name", "code", "word"), [("SIGINT", 130, "Interrupted"), ("SIGTERM", 143, "Terminated")]
+)
+def test_a_signal_during_a_garbage_collection_stops_the_command(name, code, word):
+    ended = run_with_fault_in_a_collection(f"signal.raise_signal(signal.{name})", seconds=20)
+    assert ended.returncode == code
     (message,) = ended.stderr.splitlines()
-    assert message.startswith("Error: Interrupted.")
+    assert message.startswith(f"Error: {word}.")
 
 
 def test_other_errors_in_a_collection_are_still_shown():
     ended = run_with_fault_in_a_collection("1 / 0", seconds=0)
     assert ended.returncode == 0
     assert "ZeroDivisionError" in ended.stderr
+
+
+def test_sigterm_leaves_no_temporary_folder_even_if_it_comes_twice(tmp_path):
+    (tmp_path / "table.csv").write_text("a\n1\n2\n")
+    command = [sys.executable, "-c", TWO_SIGTERMS, "inspect", tmp_path / "table.csv"]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    ended = subprocess.run(command, env=environment, check=False)
+    assert ended.returncode == 143
+    assert os.listdir(tmp_path) == ["table.csv"]
