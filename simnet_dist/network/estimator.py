@@ -232,7 +232,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
             )
         model = (self._neurons(rows), self._head, self._usual_similarities, self.classes_)
         labels = self.classes_[self._prototype_classes]
-        return Explainer(*model, self.prototypes_, labels, self._prototype_ids)
+        return Explainer(*model, self.prototypes_, labels, self._prototype_ids, self._importances)
 
     def _output_columns(self, rows: Table) -> dict[str, Any]:
         features = self._neurons(rows)(rows.values.read(0, rows.n_rows))

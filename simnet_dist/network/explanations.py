@@ -14,6 +14,7 @@ from simnet_dist.store.output import free_name
 
 _AGREEMENT = 0.1  # two cells agree up to this distance
 _MOST_NAMED_COLUMNS = 8
+_MOST_SPELLED_COLUMNS = 100
 _CELLS_AT_ONCE = 2**20
 _CLEARANCE = 1e-3  # from a singular matrix
 _ROLES = {"for": 1, "against": -1}
@@ -36,6 +37,7 @@ class Explainer:
     prototypes: pd.DataFrame  # in the user's values, indexed by row number
     prototype_labels: np.ndarray
     prototype_ids: np.ndarray | None
+    importances: np.ndarray  # of the columns
 
     def lines(self, values: np.ndarray, top: int | None) -> pd.DataFrame:
         """For each row: its prototypes for and against, the rest, and the intercept."""
@@ -70,7 +72,7 @@ class Explainer:
             "row": pa.array(self.prototypes.index),
             **({} if self.prototype_ids is None else {"id": pa.array(self.prototype_ids)}),
             "label": pa.array(self.prototype_labels),
-            "values": pa.array(_spelled_out(self.prototypes)),
+            "values": pa.array(_spelled_out(self.prototypes, self.importances)),
         }
         for role in _ROLES:
             for rank in range(top):
@@ -141,6 +143,9 @@ class Explainer:
         return pd.Series([row[:n] for row, n in zip(names, counts, strict=True)], dtype=object)
 
 
-def _spelled_out(frame: pd.DataFrame) -> list[str]:
+def _spelled_out(frame: pd.DataFrame, importances: np.ndarray) -> list[str]:
+    """Of a wide table, the most important columns: the text is repeated for every row."""
+    kept = np.sort(np.argsort(-importances, kind="stable")[:_MOST_SPELLED_COLUMNS])
+    frame, more = frame.iloc[:, kept], "; …" * (len(kept) < len(importances))
     cells = frame.astype(object).where(frame.notna(), "").to_numpy()
-    return ["; ".join(map("{}={}".format, frame.columns, row)) for row in cells]
+    return ["; ".join(map("{}={}".format, frame.columns, row)) + more for row in cells]
