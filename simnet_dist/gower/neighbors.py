@@ -39,9 +39,9 @@ class NeighborSearch:
     @classmethod
     def of(cls, table: Table, k: int, query: Table | None = None) -> "NeighborSearch":
         _check_count(k, table.n_rows, is_own=query is None)
-        metric = GowerMetric(table.schema, query and query.schema)
+        metric = GowerMetric(table.schema, query.schema if query else None)
         has_gaps = any(column.missing_share for column in table.schema.inputs)
-        return cls(metric, table.values, k, query and query.values, has_gaps)
+        return cls(metric, table.values, k, query.values if query else None, has_gaps)
 
     @property
     def n_queries(self) -> int:
