@@ -22,6 +22,12 @@ _clusters = flags.combine(
     setting("-k", "clusters.k", metavar="K|auto", help=_K_HELP),
     setting("--method", "clusters.method", metavar="NAME", help="The medoid search [auto]."),
     setting("--effort", "clusters.effort", type=float, help="More time for a lower loss [1]."),
+    setting(
+        "--min-coverage",
+        "clusters.min_coverage",
+        metavar="N|auto",
+        help="Share of its inputs that a medoid needs; auto counts blanks against a row [auto].",
+    ),
     flags.exact_csv,
 )
 _network = flags.combine(
@@ -115,6 +121,8 @@ def _show_estimate(name: str, config: Any, as_json: bool) -> None:
         for stage, cost in (estimate["stages"] | {"total": estimate["total"]}).items()
     ]
     display.show_table(("stage", "tasks", "disk", "memory per process", "time"), lines)
+    if refusal := estimate.get("refusal"):
+        display.show(f"\nThe run would be refused. {refusal}")
 
 
 run = _pipeline_command(

@@ -108,6 +108,8 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
 
         The columns are `row` (the medoid's), `size`, `share`, `mean_distance`, `max_distance`
         and, with the Gower metric, `columns`: those that set the cluster apart, in words.
+        All but `size` and `max_distance` are weighted, by `sample_weight` or else by the fitted
+        weight column if `X` has it.
         """
         with self._partition(X, sample_weight) as (partition, rows, executor):
             frame = profiles.measure_clusters(partition).set_index("cluster")
@@ -117,8 +119,11 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
             seed = resolve_seed(self.random_state)
             members = partition.sample(seed, executor)
         metric = GowerMetric(self.schema_, query_schema=rows.schema)
+        is_weighted = partition.problem.is_weighted
         found = (
-            profiles.distinctive_columns(self.schema_, metric, medoid, members, cluster, seed)
+            profiles.distinctive_columns(
+                self.schema_, metric, medoid, members, cluster, seed, is_weighted=is_weighted
+            )
             for cluster, medoid in enumerate(self._medoid_values)
         )
         return frame.assign(columns=[{c["name"]: c["text"] for c in each} for each in found])
@@ -182,14 +187,17 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
         self._fitted_metric = metric.fitted
         return TableDistances(MemoryArray(values), metric), None
 
-    def _source_like(self, X: Any, executor: Executor) -> tuple[Distances, Table | None]:
+    def _source_like(
+        self, X: Any, executor: Executor, *, with_weights: bool = False
+    ) -> tuple[Distances, Table | None]:
         """The distances between the rows of `X` by the fitted metric, and those rows."""
         if self._is_precomputed:
             source = inputs.matrix_distances(X, executor)
             self._check_width(source.n_rows)
             return source, None
         if self._is_gower:
-            rows = ingest_like(X, self.schema_, executor)
+            schema = replace(self.schema_, target=None)  # row weights are read beside a target
+            rows = ingest_like(X, schema, executor, with_target=with_weights)
             return inputs.gower_distances(rows, self.schema_), rows
         if hasattr(X, "columns"):
             X = self._in_fitted_order(X)
@@ -234,17 +242,19 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
     ) -> Iterator[tuple[Partition, Table | None, Executor]]:
         X = self._checked(X, reset=False)
         with self._executor_for(X) as executor:
-            source, rows = self._source_like(X, executor)
+            source, rows = self._source_like(X, executor, with_weights=sample_weight is None)
+            weights: Any = None if rows is None else rows.weight
             if sample_weight is not None:
-                sample_weight = inputs.row_weights(sample_weight, source.n_rows)
-            problem = Problem.create(source, sample_weight, executor)
+                weights = inputs.row_weights(sample_weight, source.n_rows)
+            problem = Problem.create(source, weights, executor)
             yield Partition.assign(problem, self._medoid_points(), executor), rows, executor
 
     def _output_columns(self, rows: Table) -> dict[str, Any]:
         if not hasattr(self, "schema_"):
             return {}
         source = inputs.gower_distances(rows, self.schema_)
-        return {"cluster": _labels_of(source, self._medoid_points(), source.population().read())}
+        found = nearest_medoids(source, source.population().read(), self._medoid_points())
+        return dict(zip(("cluster", "distance"), found, strict=True))
 
     def _state(self) -> dict[str, Any]:
         return {name.strip("_"): getattr(self, name) for name in _FITTED if hasattr(self, name)}

@@ -39,8 +39,9 @@ def choose_k(
     """The k with the highest mean silhouette, the lower on a tie, and the curve over all tried."""
     is_whole = problem.n_rows <= WHOLE_ROWS
     [sample] = problem.samples(problem.n_rows if is_whole else _SAMPLE_ROWS, 1, seed, executor)
+    problem = problem.with_coverage(settings.min_coverage, executor)
     [excerpt] = problem.source.excerpts([sample], executor)
-    is_allowed = problem.with_coverage(settings.min_coverage, executor).candidates_among(sample)
+    is_allowed = problem.candidates_among(sample)
     solver = whole_solver(settings, len(sample))
     trial = _Trial(excerpt, sample.weights, is_allowed, is_whole, solver, seed)
     choices = [k for k in K_CHOICES if k <= max(2, len(sample) // _LEAST_ROWS_PER_CLUSTER)]
@@ -61,8 +62,9 @@ def choose_k(
 
 def _try_choices(trial: _Trial, choices: list[int]) -> Curve:
     sample = excerpt_points(trial.excerpt, trial.weights)
-    source = ArrayDistances(trial.excerpt.between(sample, sample))
-    candidates = distinct_candidates(source, sample, trial.is_allowed, ThreadExecutor(1))
+    source = ArrayDistances(trial.excerpt.without_penalties().between(sample, sample))
+    costs = trial.excerpt if np.isnan(sample.values).any() else source
+    candidates = distinct_candidates(costs, sample, trial.is_allowed, ThreadExecutor(1))
     curve = []
     for k in choices:
         if candidates is not None and k <= len(candidates.points):
@@ -73,7 +75,7 @@ def _try_choices(trial: _Trial, choices: list[int]) -> Curve:
 
 def _score(source: Distances, sample: Points, medoids: Points, is_whole: bool) -> dict[str, float]:
     labels, distances = nearest_medoids(source, sample, medoids)
-    totals = score_rows(source, sample, labels, [(sample, labels)], len(medoids))
+    totals = score_rows(source, sample, labels, lambda: [(sample, labels)], len(medoids))
     shares = sample.weights / sample.weights.sum()
     found = summarise(totals, len(sample), None if is_whole else float(np.sum(shares**2)))
     values = (len(medoids), found.mean, found.low, found.high, float(np.sum(shares * distances)))

@@ -28,8 +28,10 @@ class KMedoids(MedoidEstimator):
     effort : float, default=1.0
         Trades time for loss, through more starts, samples and rounds.
     min_coverage : float or "auto", default="auto"
-        The share of its inputs that a row needs to become a medoid; 0 lets any row. "auto" is
-        0.6, or the median row's coverage if that is lower.
+        The share of its inputs that a row needs to become a medoid; 0 lets any row, as in the
+        textbook. "auto" counts a row's missing values against it instead, where the rows that it
+        would serve have them. With metrics other than Gower's it is 0.6, or the median row's
+        coverage if that is lower.
     random_state : int, optional
         The same seed gives the same medoids on any number of workers.
     n_jobs : int, optional

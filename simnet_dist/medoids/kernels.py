@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from simnet_dist.jit import kernel
+from simnet_dist.medoids.summation import weighted_sum
 
 Ranks = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 _Rank = tuple[Any, Any, Any, Any]  # those of one judge
 
+UNRANKED = np.float32(-1)  # as the distance to a second medoid that is still to be found
 _INFINITY = np.float32(np.inf)
 # A swap must gain more than the rounding error of its sums, or equal sets could cycle.
 _TOLERANCE = 1e-10
@@ -50,9 +52,12 @@ def _offer(rank: _Rank, medoid: int, distance: float) -> _Rank:
 
 @kernel()
 def replace_medoid(table: np.ndarray, ranks: Ranks, slot: int, distances: np.ndarray) -> None:
+    """A table without columns leaves UNRANKED the judges who need it."""
     nearest, second, near, far = ranks
+    for judge in range(table.shape[1]):
+        table[slot, judge] = distances[judge]
     for judge in range(len(distances)):
-        table[slot, judge] = distance = distances[judge]
+        distance = distances[judge]
         rank = nearest[judge], second[judge], near[judge], far[judge]
         if nearest[judge] != slot and second[judge] != slot:
             if distance >= far[judge]:
@@ -62,6 +67,8 @@ def replace_medoid(table: np.ndarray, ranks: Ranks, slot: int, distances: np.nda
             if nearest[judge] == slot:
                 rank = second[judge], second[judge], far[judge], far[judge]
             rank = _offer((rank[0], rank[1], rank[2], _INFINITY), slot, distance)
+        elif not table.shape[1]:
+            rank = nearest[judge], second[judge], near[judge], UNRANKED
         else:
             rank = nearest[judge], second[judge], _INFINITY, _INFINITY
             for medoid in range(len(table)):
@@ -102,7 +109,8 @@ def scan_swaps(
     """Try each candidate in place of each medoid.
 
     Returns the best swap's place in the strip (-1 if none gains), slot and gain. If `is_eager`,
-    every swap that gains is made at once, and the last one is returned.
+    every swap that gains is made at once, and the last one is returned. Without the columns of
+    `table`, the first is returned for the caller to make.
     """
     nearest, _, near, far = ranks
     k = len(medoids)
@@ -137,39 +145,43 @@ def scan_swaps(
         if gain > margin + (0.0 if is_eager else best_gain):
             best, best_slot, best_gain = candidate, slot, gain
             if is_eager:
+                if not table.shape[1]:
+                    break
                 medoids[slot] = rows[candidate]
                 replace_medoid(table, ranks, slot, distances)
                 is_stale = True
     return best, best_slot, best_gain
 
 
-@kernel(fastmath={"reassoc", "nsz"})
+@kernel()
+def add_penalties(strip: np.ndarray, is_charged: np.ndarray, shares: np.ndarray) -> None:
+    """For each column that a candidate is charged for, add its (columns, judges) `shares`."""
+    for candidate in range(len(strip)):
+        for column in range(len(shares)):
+            if is_charged[candidate, column]:
+                for judge in range(strip.shape[1]):
+                    strip[candidate, judge] += shares[column, judge]
+
+
+@kernel()
 def capped_sums(strip: np.ndarray, weights: np.ndarray, caps: np.ndarray) -> np.ndarray:
     """For each candidate, the weighted sum over the judges of min(distance, cap)."""
     sums = np.empty(len(strip))
     for candidate in range(len(strip)):
-        distances = strip[candidate]
-        total = 0.0
-        for judge in range(len(weights)):
-            distance, cap = distances[judge], caps[judge]
-            total += weights[judge] * (distance if distance < cap else cap)
-        sums[candidate] = total
+        sums[candidate] = weighted_sum(strip[candidate], weights, caps, 0, len(weights))
     return sums
 
 
-@kernel(fastmath={"reassoc", "nsz"})
+@kernel()
 def add_cluster_sums(
     strip: np.ndarray, ends: np.ndarray, weights: np.ndarray, sums: np.ndarray
 ) -> None:
     """Add weighted distances to `sums[row, cluster]`. Columns are sorted by cluster."""
     for row in range(len(strip)):
+        distances = strip[row]
         for cluster in range(len(ends) - 1):
-            distances = strip[row, ends[cluster] : ends[cluster + 1]]
-            shares = weights[ends[cluster] : ends[cluster + 1]]
-            total = 0.0
-            for column in range(len(distances)):
-                total += shares[column] * distances[column]
-            sums[row, cluster] += total
+            start, stop = ends[cluster], ends[cluster + 1]
+            sums[row, cluster] += weighted_sum(distances, weights, None, start, stop)
 
 
 @kernel()

@@ -11,7 +11,7 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.errors import InputError
 from simnet_dist.ingest.sampling import sample_rows
-from simnet_dist.medoids import kernels
+from simnet_dist.medoids import kernels, missing
 from simnet_dist.medoids.points import Points, SharedPoints
 from simnet_dist.medoids.sources import Distances
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
@@ -61,15 +61,31 @@ class Problem:
     def n_rows(self) -> int:
         return self.population.size
 
+    @property
+    def is_weighted(self) -> bool:
+        return self.population.weights is not None
+
     def with_coverage(self, min_coverage: float | str, executor: Executor) -> "Problem":
-        """With "auto", ask for AUTO_COVERAGE, or for the median coverage if that is lower."""
+        """The problem that a search solves. "auto" penalises missing values in Gower's distance.
+
+        Other distances have no scale for a penalty, so their medoids need the usual coverage.
+        """
         if not isinstance(min_coverage, str):
             return replace(self, min_coverage=float(min_coverage))
+        if (weights := self.source.slot_weights()) is not None:
+            size = min(self.n_rows, missing.SAMPLE_ROWS)
+            rows = sample_rows(self.n_rows, size, stream(0, "missing values"))
+            sample = self.population.gather(rows, executor)
+            penalties = missing.Penalties.fit(self.source, sample, weights)
+            return replace(self, source=missing.PenalisedDistances(self.source, penalties))
+        return replace(self, min_coverage=self.usual_coverage(executor))
+
+    def usual_coverage(self, executor: Executor) -> float:
+        """AUTO_COVERAGE, or the median coverage if that is lower."""
         count = self.n_rows if self.n_rows <= BLOCK_ROWS else _COVERAGE_SAMPLE
         rows = np.arange(count) * self.n_rows // count
         coverages = self.source.coverage(self.population.gather(rows, executor))
-        typical = float(np.quantile(coverages, 0.5, method="lower"))
-        return replace(self, min_coverage=min(AUTO_COVERAGE, typical))
+        return min(AUTO_COVERAGE, float(np.quantile(coverages, 0.5, method="lower")))
 
     def may_be_medoids(self, points: Points) -> np.ndarray:
         allowed = points.weights > 0
@@ -91,7 +107,7 @@ class Problem:
         return allowed
 
     def nearest(self, points: Points, medoids: Points) -> tuple[np.ndarray, np.ndarray]:
-        return nearest_medoids(self.source, points, medoids)
+        return nearest_medoids(self.source.without_penalties(), points, medoids)
 
     def map_blocks(
         self, function: Callable[[Points], Result], executor: Executor, label: str | None = None
@@ -148,7 +164,7 @@ def nearest_medoids(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each point's cluster and distance. A medoid is in its own cluster, even on a tie."""
     labels, distances = np.empty(len(points), np.int32), np.empty(len(points), np.float32)
-    for places, strip in source.strips(points, medoids):
+    for places, strip in source.costs(points, medoids):
         labels[places] = nearest = strip.argmin(axis=1)
         distances[places] = strip[np.arange(len(strip)), nearest]
     rows, at, own = np.intersect1d(points.rows, medoids.rows, return_indices=True)
@@ -166,7 +182,7 @@ def _block_losses(
     source: Distances, union: Points, choices: list[np.ndarray], block: Points
 ) -> np.ndarray:
     near = np.empty((len(choices), len(block)), np.float32)
-    for places, strip in source.strips(block, union):
+    for places, strip in source.costs(block, union):
         for index, choice in enumerate(choices):
             near[index, places] = (strip if len(choices) == 1 else strip[:, choice]).min(axis=1)
     return np.sum(near * block.weights, axis=1)

@@ -1,11 +1,14 @@
 """Describe each cluster: its medoid, size and spread, and the columns that set it apart."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simnet_dist.compute.seeds import stream
+from simnet_dist.errors import shorten
 from simnet_dist.gower.metric import GowerMetric
 from simnet_dist.medoids.partition import Members, Partition
 from simnet_dist.medoids.points import Points
@@ -15,6 +18,7 @@ from simnet_dist.table.schema import Column, Schema
 _ROWS_PER_SIDE = 1_000
 _COLUMNS_SHOWN = 5
 _LEAST_SEPARATION = 0.01
+_CLEAR_DIFFERENCE = 0.1  # between shares; a smaller one does not describe a cluster
 _KINDS = {
     **dict.fromkeys(("categorical", "binary", "asymmetric_binary"), "share"),
     **dict.fromkeys(("numeric", "logratio", "ordinal", "datetime"), "median"),
@@ -42,43 +46,43 @@ def distinctive_columns(
     members: Members,
     cluster: int,
     seed: int,
+    *,
+    is_weighted: bool = False,
 ) -> list[dict[str, Any]]:
     """The columns in which the cluster's rows are nearer to its medoid than other rows are.
 
-    `separation` is that difference in mean column distance, from 0 to 1. `inside` and `outside`
-    are, by `kind`: the "share" of rows with the medoid's `value`, the "median", or the mean
-    "similarity" to that value.
+    `separation` is that difference in mean column distance, from 0 to 1, or else the difference
+    in the share of missing values. `inside` and `outside` differ, and are, by `kind`: the "share"
+    of rows with the `value`, or in the "interval" that it bounds; the "median"; the mean
+    "similarity" to the value; or the share that is "missing".
     """
     is_inside = members.labels == cluster
     if is_inside.all() or not is_inside.any():
         return []
     generator = stream(seed, "profile", cluster)
-    inside, outside = (
+    sides = [
         members.draw(_ROWS_PER_SIDE, generator, side).points
         if side.sum() > _ROWS_PER_SIDE
         else members.points[side]
         for side in (is_inside, ~is_inside)
-    )
-    near, far = (_mean_parts(schema, metric, side, medoid) for side in (inside, outside))
-    separations = np.nan_to_num(far - near)
+    ]
+    near, far = (_mean_parts(schema, metric, side, medoid) for side in sides)
+    missing = np.abs(np.subtract(*(_missing_shares(schema, side) for side in sides)))
+    by_values = np.nan_to_num(far - near)
+    is_by_missing = (missing >= _CLEAR_DIFFERENCE) & (missing > by_values)
+    separations = np.where(is_by_missing, missing, by_values)
     importance = separations * [column.weight for column in schema.inputs]
     ranked = np.argsort(-importance, kind="stable")[:_COLUMNS_SHOWN]
-    ranked = ranked[(separations[ranked] >= _LEAST_SEPARATION) & (importance[ranked] > 0)]
-    typical = np.array([medoid] * 3)
-    for index in ranked:
-        if _kind(schema.inputs[index]) == "median":
-            slot = schema.offsets[index]
-            typical[1:, slot] = [_median(s.values[:, slot], s.weights) for s in (inside, outside)]
-    shown = decode(schema, typical)
-    return [
-        _describe(
-            schema.inputs[index],
-            [plain_value(value) for value in shown.iloc[:, index]],
-            float(separations[index]),
-            (1 - float(near[index]), 1 - float(far[index])),
-        )
-        for index in ranked
-    ]
+    found = []
+    for index in ranked[(separations[ranked] >= _LEAST_SEPARATION) & (importance[ranked] > 0)]:
+        column, slots = schema.inputs[index], slice(*schema.offsets[index : index + 2])
+        cells = _Cells(members.points.values[:, slots.start], members.points.weights, is_inside)
+        kind = "missing" if is_by_missing[index] else _kind(column)
+        difference = _compare(column, kind, medoid[slots], cells, (1 - near[index], 1 - far[index]))
+        if text := _words(difference, is_weighted):
+            about = {"name": column.name, "type": column.type, "separation": separations[index]}
+            found.append(about | difference | {"text": text})
+    return found
 
 
 def plain_value(value: Any) -> Any:
@@ -107,38 +111,89 @@ def _mean_parts(
         return np.sum(distances * counted, axis=0) / counted.sum(axis=0)
 
 
-def _median(values: np.ndarray, weights: np.ndarray) -> float:
-    """A value that occurs, so that it decodes whatever the column's type."""
-    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-    masses = weights[order].cumsum()
-    return float(values[order[np.searchsorted(masses, masses[-1] / 2)]])
+def _missing_shares(schema: Schema, points: Points) -> np.ndarray:
+    is_missing = np.isnan(points.values)[:, schema.offsets[:-1]]
+    return np.average(is_missing, axis=0, weights=points.weights)
 
 
-def _describe(
-    column: Column, cells: list[Any], separation: float, similarities: tuple[float, float]
+@dataclass(frozen=True, eq=False)
+class _Cells:
+    """One column of all members. Each figure is a pair: for the cluster, and for the others."""
+
+    values: np.ndarray
+    weights: np.ndarray
+    is_inside: np.ndarray
+
+    def shares(self, is_counted: np.ndarray, among: np.ndarray | bool = True) -> list[float]:
+        sides = (self.is_inside & among, ~self.is_inside & among)
+        return [float(np.average(is_counted[s], weights=self.weights[s])) for s in sides]
+
+    def distributions(self) -> tuple[np.ndarray, np.ndarray]:
+        """The values that occur, and each side's share of rows up to each."""
+        is_known = ~np.isnan(self.values)
+        values, places = np.unique(self.values[is_known], return_inverse=True)
+        sides = ((self.weights * side)[is_known] for side in (self.is_inside, ~self.is_inside))
+        masses = np.array([np.bincount(places, weights).cumsum() for weights in sides])
+        return values, masses / masses[:, -1:]
+
+
+def _compare(
+    column: Column, kind: str, own: np.ndarray, cells: _Cells, similarities: Sequence[float]
 ) -> dict[str, Any]:
-    value, *medians = cells
-    kind = _kind(column)
-    inside, outside = medians if kind == "median" else similarities
-    if kind == "median":
-        text = f"median {_show(inside)}, against {_show(outside)} elsewhere"
+    [value] = _decoded(column, own)
+    is_missing = np.isnan(cells.values)
+    figures: Sequence[Any] = similarities
+    if kind == "missing":
+        figures = cells.shares(is_missing)
     elif kind == "share":
-        text = f"{_show(value)} in {inside:.0%} of rows, against {outside:.0%} elsewhere"
-    else:
-        text = f"similarity {inside:.2f} to {_show(value)}, against {outside:.2f} elsewhere"
-    return {
-        "name": column.name,
-        "type": column.type,
-        "separation": separation,
-        "value": value,
-        "kind": kind,
-        "inside": inside,
-        "outside": outside,
-        "text": text,
-    }
+        figures = cells.shares(cells.values == own[0], ~is_missing)
+    elif kind == "median":
+        values, up_to = cells.distributions()
+        middles = (up_to >= 0.5).argmax(axis=1)
+        figures = _decoded(column, values[middles])
+        excess = up_to[0] - up_to[1]
+        if np.abs(excess[middles]).max() < _CLEAR_DIFFERENCE or len(set(map(_show, figures))) < 2:
+            ends = values[_densest_interval(excess)]
+            figures = cells.shares(
+                (ends[0] <= cells.values) & (cells.values <= ends[1]), ~is_missing
+            )
+            low, high = _decoded(column, ends)
+            kind, value = ("share", low) if ends[0] == ends[1] else ("interval", [low, high])
+    return {"value": value, "kind": kind, "inside": figures[0], "outside": figures[1]}
 
 
-def _show(value: Any) -> str:
+def _densest_interval(excess: np.ndarray) -> list[int]:
+    """The first and last place of the run over which a cumulative `excess` grows most."""
+    before = np.concatenate([[0], excess[:-1]])
+    last = int(np.argmax(excess - np.minimum.accumulate(before)))
+    return [last - int(before[last::-1].argmin()), last]
+
+
+def _decoded(column: Column, slots: np.ndarray) -> list[Any]:
+    cells = decode(Schema((column,)), slots.reshape(-1, column.width))
+    return [plain_value(cell) for cell in cells.iloc[:, 0]]
+
+
+def _words(difference: dict[str, Any], is_weighted: bool) -> str | None:
+    """None if the two figures would read the same."""
+    kind, value = difference["kind"], difference["value"]
+    forms: dict[str, Callable[[Any], str]] = {"median": _show, "similarity": "{:.2f}".format}
+    inside, outside = (
+        forms.get(kind, "{:.0%}".format)(difference[s]) for s in ("inside", "outside")
+    )
+    if inside == outside:
+        return None
+    rest = f"{' by weight' * is_weighted}, against {outside} elsewhere"
+    if kind == "median":
+        return f"median {inside}{rest}"
+    if kind == "similarity":
+        return f"similarity {inside} to {_show(value)}{rest}"
+    if kind == "interval":  # rounded ends would bound other rows
+        return f"{_show(value[0], 15)} to {_show(value[1], 15)} in {inside} of rows{rest}"
+    return f"{'missing' if kind == 'missing' else _show(value, 15)} in {inside} of rows{rest}"
+
+
+def _show(value: Any, digits: int = 6) -> str:
     if isinstance(value, list):
-        return ", ".join(value) or "no label"
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+        return shorten(", ".join(value)) or "no label"
+    return f"{value:.{digits}g}" if isinstance(value, float) else shorten(value)

@@ -17,7 +17,7 @@ from simnet_dist.medoids import kernels
 from simnet_dist.medoids.points import Points, SharedPoints
 from simnet_dist.medoids.problem import Problem, nearest_medoids
 from simnet_dist.medoids.sources import Distances
-from simnet_dist.medoids.swaps import Candidates, MedoidSet
+from simnet_dist.medoids.swaps import MOST_TABLE_CELLS, Candidates, MedoidSet
 from simnet_dist.store.arrays import BLOCK_ROWS, row_blocks
 
 _MOST_BLOCKS_PER_TASK = 8
@@ -38,7 +38,7 @@ class Budget:
     def plan(cls, k: int, effort: float) -> "Budget":
         scale = effort**0.5
         wanted = max(10_000, 200 * k) * scale
-        affordable = max(40_000_000 // k, 8 * k)  # the medoids' distances to them are kept
+        affordable = max(MOST_TABLE_CELLS // k, 8 * k)
         return cls(
             judges=int(min(max(wanted, 4 * k), affordable)),
             panel=max(32, round(400 * scale)),
@@ -128,10 +128,7 @@ def _combine(
 ) -> tuple[MedoidSet, Points]:
     """The best start, improved with the medoids of the others."""
     pool = Candidates(source, Points.join(starts).unique(), judges, executor)
-    sets = (
-        MedoidSet(s.rows, pool.take(np.searchsorted(pool.points.rows, s.rows)), judges.weights)
-        for s in starts
-    )
+    sets = (pool.as_medoids(np.searchsorted(pool.points.rows, s.rows)) for s in starts)
     current = min(sets, key=lambda medoids: medoids.loss)
     if len(starts) > 1:
         current.swap_eagerly(pool, None if pool.is_kept else 1)
@@ -170,7 +167,7 @@ def _seat(
     current: MedoidSet, size: int, generator: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """A random panel of at most `size` judges for each cluster."""
-    k, n_judges = current.table.shape
+    k, n_judges = len(current.rows), len(current.weights)
     roles = 2 if k > 1 else 1
     clusters = np.concatenate([current.nearest, current.second][:roles])
     judges = np.tile(np.arange(n_judges), roles)

@@ -11,7 +11,7 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.medoids import swaps
 from simnet_dist.medoids.points import Points
-from simnet_dist.medoids.problem import Problem, TooFewRowsError
+from simnet_dist.medoids.problem import AUTO_COVERAGE, Problem, TooFewRowsError
 from simnet_dist.medoids.refinement import Budget, refine
 from simnet_dist.medoids.samples import Solution, Solver, solve_samples, solve_whole
 from simnet_dist.medoids.sources import Distances
@@ -96,16 +96,25 @@ def search(problem: Problem, k: Any, settings: Settings, seed: int, executor: Ex
     method = {"auto": _auto, "clara": _clara}.get(settings.method, _whole)
     restricted = problem.with_coverage(settings.min_coverage, executor)
     try:
-        return method(restricted, k, settings, seed, executor)
+        solution = method(restricted, k, settings, seed, executor)
     except TooFewRowsError:
         if settings.min_coverage != "auto" or not restricted.min_coverage:
             raise
-    solution = method(replace(problem, min_coverage=0.0), k, settings, seed, executor)
-    progress.warn(
-        f"Fewer than {k:,} distinct rows have {restricted.min_coverage:.0%} of their inputs, so "
-        "emptier rows became medoids too. They attract other rows; consider fewer clusters."
-    )
+        solution = method(replace(problem, min_coverage=0.0), k, settings, seed, executor)
+    if settings.min_coverage == "auto":
+        _warn_of_empty_medoids(problem, solution.medoids, executor)
     return solution
+
+
+def _warn_of_empty_medoids(problem: Problem, medoids: Points, executor: Executor) -> None:
+    coverages = problem.source.coverage(medoids)
+    least, row = coverages.min(), medoids.rows[coverages.argmin()]
+    if least < AUTO_COVERAGE and least < (usual := problem.usual_coverage(executor)):
+        progress.warn(
+            f"Most rows have {usual:.0%} of their inputs or more, but emptier rows became medoids "
+            f"too: row {row:,} has {least:.0%}. They attract any row that shares their few values. "
+            "If they stand for no real group, ask for fewer clusters or set min_coverage."
+        )
 
 
 def whole_solver(settings: Settings, n_rows: int) -> Solver:
@@ -160,8 +169,7 @@ def _full_passes(
 ) -> Points:
     points = problem.population.read()
     allowed = points[problem.candidates_among(points)]
-    table = problem.source.matrix(medoids, points, executor)
-    current = swaps.MedoidSet(medoids.rows, table, points.weights)
+    current = swaps.MedoidSet.of(problem.source, medoids, points, executor)
     candidates = swaps.Candidates(problem.source, allowed, points, executor)
     current.swap_eagerly(candidates, settings.times_effort(3), 0.01 / settings.effort)
     return points[np.sort(current.rows)]

@@ -4,9 +4,10 @@ From Rousseeuw, "Silhouettes: a graphical aid to the interpretation and validati
 analysis". With row weights, every mean is a weighted mean.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 
 import numpy as np
 
@@ -24,6 +25,9 @@ SAMPLED_ROWS = 2_000
 _Z_95 = 1.96
 _EXACT_ROWS_PER_TASK = 2048
 _SAMPLED_ROWS_PER_TASK = 512
+_SUMS_AT_ONCE = 2**22  # rows × clusters
+
+References = Callable[[], Iterable[tuple[Points, np.ndarray]]]  # gives labelled blocks of rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,18 +86,22 @@ def summarise(totals: np.ndarray, n_rows: int, variance_share: float | None) -> 
 
 
 def score_rows(
-    source: Distances,
-    points: Points,
-    labels: np.ndarray,
-    references: Iterable[tuple[Points, np.ndarray]],
-    k: int,
+    source: Distances, points: Points, labels: np.ndarray, references: References, k: int
 ) -> np.ndarray:
     """Per cluster, the weighted sums of the points' silhouettes to the powers 0, 1 and 2.
 
     Each point must be among the labelled `references`.
     """
+    pieces = spans(len(points), max(1, _SUMS_AT_ONCE // k))
+    values = np.concatenate([_score(source, points[p], labels[p], references, k) for p in pieces])
+    return np.array([np.bincount(labels, points.weights * values**p, k) for p in range(3)])
+
+
+def _score(
+    source: Distances, points: Points, labels: np.ndarray, references: References, k: int
+) -> np.ndarray:
     sums, masses, own = np.zeros((len(points), k)), np.zeros(k), np.zeros(len(points))
-    for others, their_labels in references:
+    for others, their_labels in references():
         order = np.argsort(their_labels, kind="stable")
         others, ends = others[order], np.searchsorted(their_labels[order], np.arange(k + 1))
         for places, strip in source.strips(points, others):
@@ -101,8 +109,7 @@ def score_rows(
         masses += np.bincount(their_labels[order], others.weights, k)
         _, here, there = np.intersect1d(points.rows, others.rows, True, return_indices=True)
         own[here] = others.weights[there]
-    values = _silhouettes(sums, masses, labels, own)
-    return np.array([np.bincount(labels, points.weights * values**p, k) for p in range(3)])
+    return _silhouettes(sums, masses, labels, own)
 
 
 def _silhouettes(
@@ -137,5 +144,5 @@ def _totals(
 def _score_span(
     source: Distances, scored: _Labelled, references: _Labelled, k: int, span: slice
 ) -> np.ndarray:
-    blocks = (references.read(*block) for block in row_blocks(references.points.size))
+    blocks = partial(starmap, references.read, row_blocks(references.points.size))
     return score_rows(source, *scored.read(span.start, span.stop), blocks, k)

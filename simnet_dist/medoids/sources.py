@@ -66,6 +66,10 @@ class Distances(ABC):
         """`strips`, with the workers' help where that pays."""
         return self.strips(rows, columns)
 
+    def costs(self, judges: Points, medoids: Points) -> Iterator[tuple[slice, np.ndarray]]:
+        """`strips` with the judges as rows, which matters only where there are penalties."""
+        return self.strips(judges, medoids)
+
     def windows(self, rows: Points, columns: Points) -> Iterator[tuple[Points, "Distances"]]:
         """Pieces of `rows`, each with a source that cheaply gives any part of it × `columns`."""
         yield rows, self
@@ -81,6 +85,18 @@ class Distances(ABC):
         """The share of its inputs that each point has; 1 where that is not known."""
         return np.ones(len(points))
 
+    def slot_weights(self) -> np.ndarray | None:
+        """Gower's column weights, each at its column's first slot; None for other distances."""
+        return None
+
+    @property
+    def is_read(self) -> bool:
+        """Whether scattered cells must be read from a store, which is too slow to repeat."""
+        return False
+
+    def without_penalties(self) -> "Distances":
+        return self
+
     def shared(self, executor: Executor) -> Self:
         return self
 
@@ -94,7 +110,7 @@ class Distances(ABC):
 
 @dataclass(frozen=True, eq=False)
 class TableDistances(Distances):
-    """Computed on demand by a `GowerMetric`, or by anything with its `prepare` and `coverage`."""
+    """Computed on demand by a `GowerMetric`, or by a `VectorMetric`."""
 
     values: RowArray
     metric: Any
@@ -144,6 +160,9 @@ class TableDistances(Distances):
 
     def coverage(self, points: Points) -> np.ndarray:
         return self.metric.coverage(points.values)
+
+    def slot_weights(self) -> np.ndarray | None:
+        return self.metric.slot_weights()
 
     def shared(self, executor: Executor) -> Self:
         return replace(self, values=executor.share(self.values))
@@ -226,6 +245,13 @@ class StoredDistances(Distances):
 
     def coverage(self, points: Points) -> np.ndarray:
         return self.table.coverage(points) if self.table else super().coverage(points)
+
+    def slot_weights(self) -> np.ndarray | None:
+        return self.table.slot_weights() if self.table else None
+
+    @property
+    def is_read(self) -> bool:
+        return not (self.table and self.recompute)
 
     def shared(self, executor: Executor) -> Self:
         return replace(self, table=self.table and self.table.shared(executor))

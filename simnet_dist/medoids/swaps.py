@@ -10,9 +10,14 @@ import numpy as np
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.tiling import spans
 from simnet_dist.medoids import kernels
 from simnet_dist.medoids.points import Points
 from simnet_dist.medoids.sources import MOST_CELLS, Distances
+
+# Distances from medoids to judges are kept up to this many, and beyond it computed when needed.
+MOST_TABLE_CELLS = 40_000_000
+_CELLS_RANKED_AT_ONCE = 2**22
 
 
 class Candidates:
@@ -29,19 +34,24 @@ class Candidates:
     def is_kept(self) -> bool:
         return self._kept is not None
 
-    def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Strips, each with its candidates' row numbers."""
+    def __iter__(self) -> Iterator[tuple[Points, np.ndarray]]:
+        """Strips, each with its candidates."""
         if self._kept is not None:
-            yield self.points.rows, self._kept
+            yield self.points, self._kept
             return
         for places, strip in self.source.stream(self.points, self.judges, self.executor):
-            yield self.points.rows[places], strip
+            yield self.points[places], strip
             progress.emit(progress.Progress("Trying swaps", places.stop, len(self.points), "rows"))
 
     def take(self, places: np.ndarray | list[int]) -> np.ndarray:
         if self._kept is not None:
             return self._kept[places]
         return self.source.matrix(self.points[places], self.judges, self.executor)
+
+    def as_medoids(self, places: np.ndarray) -> "MedoidSet":
+        if self._kept is not None:
+            return MedoidSet(self.source, self.points[places], self.judges, self._kept[places])
+        return MedoidSet.of(self.source, self.points[places], self.judges, self.executor)
 
     def sums(self, caps: np.ndarray) -> np.ndarray:
         """The loss with each candidate added, where `caps` are the judges' present distances."""
@@ -60,13 +70,29 @@ class Candidates:
 class MedoidSet:
     """Medoids, and how they serve the judges."""
 
-    def __init__(self, rows: np.ndarray, table: np.ndarray, weights: np.ndarray) -> None:
-        """`table` has the distances from each medoid to the judges, and is changed by swaps."""
-        self.rows, self.table, self.weights = np.array(rows, np.int64), table, weights
-        self.nearest, self.second = np.empty((2, len(weights)), np.int32)
-        self.near, self.far = np.empty((2, len(weights)), np.float32)
-        self._ranks = (self.nearest, self.second, self.near, self.far)
-        kernels.rank_judges(table, self._ranks)
+    def __init__(
+        self, source: Distances, medoids: Points, judges: Points, table: np.ndarray
+    ) -> None:
+        """`table` has the distances from each medoid to the judges, and is changed by swaps.
+
+        If it has no columns, the few distances that a swap needs from it are computed instead.
+        """
+        self._source, self._judges, self._table = source, judges, table
+        self._medoids = medoids[np.arange(len(medoids))]  # a copy; stale beside a table
+        self.rows, self.weights = self._medoids.rows, judges.weights
+        self.nearest, self.second, self.near, self.far = self._ranks = _new_ranks(len(judges))
+        if table.size:
+            kernels.rank_judges(table, self._ranks)
+        else:
+            self._rank(np.arange(len(judges)))
+
+    @classmethod
+    def of(
+        cls, source: Distances, medoids: Points, judges: Points, executor: Executor
+    ) -> "MedoidSet":
+        if source.is_read or len(medoids) * len(judges) <= MOST_TABLE_CELLS:
+            return cls(source, medoids, judges, source.matrix(medoids, judges, executor))
+        return cls(source, medoids, judges, np.empty((len(medoids), 0), np.float32))
 
     @property
     def loss(self) -> float:
@@ -76,14 +102,13 @@ class MedoidSet:
         """PAM's SWAP: make the best swap of each pass. Returns the number of passes."""
         for passes in _up_to(max_iter):
             best_gain, best = 0.0, None
-            for rows, strip in candidates:
-                place, slot, gain = self._scan(rows, strip, is_eager=False)
+            for points, strip in candidates:
+                place, slot, gain = self._scan(points.rows, strip, is_eager=False)
                 if gain > best_gain:
-                    best_gain, best = gain, (slot, rows[place], strip[place].copy())
+                    best_gain, best = gain, (slot, points[place], strip[place].copy())
             if best is None:
                 return passes
-            slot, self.rows[best[0]], distances = best
-            kernels.replace_medoid(self.table, self._ranks, slot, distances)
+            self._swap(*best)
         return max_iter or 0
 
     def swap_eagerly(
@@ -95,22 +120,47 @@ class MedoidSet:
         """
         for passes in _up_to(max_iter):
             before = self.loss
-            for rows, strip in candidates:
-                self._scan(rows, strip, is_eager=True)
+            for points, strip in candidates:
+                self._swap_all(points, strip)
             if before - self.loss <= least_gain * before:
                 return passes
         return max_iter or 0
 
+    def _swap_all(self, points: Points, strip: np.ndarray) -> None:
+        while len(strip):
+            place, slot, _ = self._scan(points.rows, strip, is_eager=True)
+            if place < 0 or self._table.size:
+                return
+            self._swap(slot, points[place], strip[place])
+            points, strip = points[place + 1 :], strip[place + 1 :]
+
+    def _swap(self, slot: int, point: Points, distances: np.ndarray) -> None:
+        self.rows[slot], self._medoids.values[slot] = point.rows, point.values
+        kernels.replace_medoid(self._table, self._ranks, slot, distances)
+        self._rank(np.flatnonzero(self.far == kernels.UNRANKED))
+
+    def _rank(self, places: np.ndarray) -> None:
+        for piece in spans(len(places), max(1, _CELLS_RANKED_AT_ONCE // len(self.rows))):
+            judges = self._judges[places[piece]]
+            ranks = _new_ranks(len(judges))
+            kernels.rank_judges(self._source.between(self._medoids, judges), ranks)
+            for whole, part in zip(self._ranks, ranks, strict=True):
+                whole[places[piece]] = part
+
     def _scan(self, rows: np.ndarray, strip: np.ndarray, is_eager: bool) -> tuple[int, int, float]:
-        state = (self.weights, self.rows, self.table, self._ranks)
+        state = (self.weights, self.rows, self._table, self._ranks)
         return kernels.scan_swaps(strip, rows, *state, is_eager)
 
 
 def start(candidates: Candidates, k: int, init: str, generator: np.random.Generator) -> MedoidSet:
     """First medoids. There must be at least `k` candidates."""
-    places = np.array(INITS[init](candidates, k, generator))
-    rows = candidates.points.rows[places]
-    return MedoidSet(rows, candidates.take(places), candidates.judges.weights)
+    return candidates.as_medoids(np.array(INITS[init](candidates, k, generator)))
+
+
+def _new_ranks(n_judges: int) -> kernels.Ranks:
+    nearest, second = np.empty((2, n_judges), np.int32)
+    near, far = np.empty((2, n_judges), np.float32)
+    return nearest, second, near, far
 
 
 def _build(candidates: Candidates, k: int, _: np.random.Generator) -> list[int]:

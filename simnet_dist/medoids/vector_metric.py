@@ -41,6 +41,9 @@ class VectorMetric:
     def coverage(self, a: np.ndarray) -> np.ndarray:
         return 1 - np.isnan(a).mean(axis=1)
 
+    def slot_weights(self) -> None:
+        return None
+
     def pairwise(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         metric = self.metric
         if callable(metric):

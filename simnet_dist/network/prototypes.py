@@ -12,6 +12,8 @@ from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.errors import InputError
 from simnet_dist.estimator import Estimator
+from simnet_dist.medoids.missing import SAMPLE_ROWS, Penalties
+from simnet_dist.medoids.points import Points
 from simnet_dist.medoids.problem import TooFewRowsError
 from simnet_dist.medoids.search import find_medoids
 from simnet_dist.medoids.sources import ArrayDistances
@@ -41,7 +43,7 @@ def pick_prototypes(
     """Up to `count` distinct rows, in table order. None leaves the number to a clusterer."""
     generator = stream(seed, "prototypes")
     is_named = isinstance(selector, str)
-    if is_named and selector != "pam_rows":
+    if selector in ("spanning", "random"):
         sample = sample[_is_complete_enough(sample, similarity)]
     size = _POOL_ROWS.get(selector, _MATRIX_POOL_ROWS) if is_named else _MATRIX_POOL_ROWS
     pool = sample.thinned(size, generator)
@@ -52,11 +54,26 @@ def pick_prototypes(
     else:
         distances = lookup(pool.rows) if lookup else similarity.distances(pool.values, pool.values)
         np.fill_diagonal(distances, 0)
+        if selector != "pam_rows" and getattr(selector, "min_coverage", "auto") == "auto":
+            _penalise_missing(distances, similarity, pool, is_symmetric=not is_named)
         if is_named:
             places = _by_medoids(selector, distances, pool, count or 1, seed)
         else:
             places = _by_clusterer(selector, distances, count, seed)
     return pool[np.unique(places)]
+
+
+def _penalise_missing(
+    distances: np.ndarray, similarity: Similarity, pool: Sample, *, is_symmetric: bool
+) -> None:
+    """Make them the costs of a search for medoids. A user's clusterer needs them symmetric."""
+    rows = similarity.rows(pool.values)
+    sample = Points.of(np.arange(len(rows)), rows)[:: -(-len(rows) // SAMPLE_ROWS)]
+    penalties = Penalties.fit(ArrayDistances(distances), sample, similarity.metric.slot_weights())
+    penalties.towards(rows)(distances, rows)
+    if is_symmetric:
+        np.maximum(distances, distances.T, out=distances)
+        np.fill_diagonal(distances, 0)
 
 
 def _is_complete_enough(sample: Sample, similarity: Similarity) -> np.ndarray:

@@ -34,6 +34,7 @@ def cluster(job: Job, options: ClusterOptions) -> Metrics:
     """Cluster all rows of the table. The metrics are:
 
     - `rows`, `k`, `method`, and `distances`: "computed", "stored" or "own";
+    - `weighted`: whether row weights count in every share, mean and median;
     - `loss` and `mean_distance`: the weighted sum and mean of the distances to the medoids;
     - `silhouette`: `mean`, the interval `low` to `high`, the `rows` scored, and `exact`;
     - `curve`: with k "auto", each `k` tried, its `silhouette`, `low`, `high` and `mean_distance`;
@@ -61,6 +62,7 @@ def cluster(job: Job, options: ClusterOptions) -> Metrics:
             "k": len(partition.medoids),
             "method": options.method,
             "distances": origin,
+            "weighted": problem.is_weighted,
             "loss": partition.loss,
             "mean_distance": partition.loss / partition.masses.sum(),
             "silhouette": {n: getattr(found, n) for n in ("mean", "low", "high", "rows", "exact")},
@@ -194,7 +196,13 @@ def _profiles(
         index = card["cluster"]
         card["medoid"] = {n: profiles.plain_value(v.iloc[index]) for n, v in originals.items()}
         card["columns"] = profiles.distinctive_columns(
-            job.table.schema, metric, partition.medoids.values[index], members, index, job.seed
+            job.table.schema,
+            metric,
+            partition.medoids.values[index],
+            members,
+            index,
+            job.seed,
+            is_weighted=partition.problem.is_weighted,
         )
     return cards
 

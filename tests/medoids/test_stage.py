@@ -6,8 +6,12 @@ import pytest
 from sklearn.metrics import silhouette_score
 
 from simnet_dist import Gower, InputError, KMedoids, load
+from simnet_dist.cli.pipeline import cluster
+from simnet_dist.report.summary import text_summary
 from simnet_dist.stages.config import load_config
 from simnet_dist.stages.pipeline import run_pipeline
+from simnet_dist.stages.predict import predict_table
+from simnet_dist.store.run_folder import RunFolder
 from tests.medoids import naive
 
 
@@ -105,3 +109,28 @@ def test_too_many_clusters_are_refused_before_anything_is_written(tmp_path):
     with pytest.raises(InputError, match="only 3 distinct rows"):
         run(frame, tmp_path, clusters__k=4)
     assert not (tmp_path / "run").exists()
+
+
+def test_weighted_shares_say_so_and_the_model_reads_the_weight_column(tmp_path):
+    frame = pd.DataFrame({"x": [0.5, 1.5, 2.5, 10.5], "w": [1, 1, 1, 9]})
+    metrics, _ = run(frame, tmp_path, clusters__k=2, read__row_weight="w")
+    assert metrics["weighted"]
+    assert metrics["clusters"][0]["columns"][0]["text"].startswith("median 1.5 by weight")
+    assert "1 row, 75.0% of the weight" in (tmp_path / "run/report.html").read_text()
+    assert "75% of their weight" in text_summary(RunFolder.read(str(tmp_path / "run")))
+    model = load(tmp_path / "run")
+    assert model.profile(frame)["share"].tolist() == [0.25, 0.75]
+    assert model.profile(frame[["x"]])["share"].tolist() == [0.75, 0.25]
+
+
+def test_predict_writes_each_rows_distance_to_its_medoid(tmp_path):
+    _, rows = run(naive.grouped_table(200, gaps=0.05)[0], tmp_path, clusters__k=4)
+    predict_table(*(str(tmp_path / name) for name in ("run", "table.csv", "new.parquet")))
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "new.parquet"), rows)
+
+
+def test_the_flag_sets_min_coverage(tmp_path):
+    naive.grouped_table(60, gaps=0.3)[0].to_csv(table := tmp_path / "table.csv", index=False)
+    arguments = [str(table), "--out", str(tmp_path / "run"), "-k", "50", "--min-coverage", "1"]
+    with pytest.raises(InputError, match="coverage of at least 1"):
+        cluster.main([*arguments, "--quiet"], standalone_mode=False)

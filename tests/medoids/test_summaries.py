@@ -1,5 +1,7 @@
 """Silhouettes, the choice of k, and cluster profiles."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -84,3 +86,41 @@ def test_a_profile_names_what_sets_a_cluster_apart():
     distances = model.transform(frame).min(axis=1)
     assert profile["max_distance"][1] == pytest.approx(distances[4:].max())
     assert profile["mean_distance"][0] == pytest.approx(distances[:4].mean())
+
+
+def profile_of(inside, outside, **types):
+    """What a profile says of the column `x`, where another column decides the clusters."""
+    frame = pd.DataFrame({"x": [*inside, *outside], "side": "in"})
+    frame.loc[len(inside) :, "side"] = "out"
+    metric = Gower(types={"x": "numeric"} | types, weights={"side": 9})
+    return KMedoids(2, metric=metric, method="pam").fit(frame).profile(frame)["columns"][0].get("x")
+
+
+@pytest.mark.parametrize(
+    ("inside", "outside", "text"),
+    [
+        ([20] * 5, [10, 20, 20, 20, 50], "20 in 100% of rows, against 60% elsewhere"),
+        ([19, 20, 20, 21], [0, 5, 20, 40, 45], "19 to 21 in 100% of rows, against 20% elsewhere"),
+        ([1e6 + 0.1] * 3, [1e6 + 0.3] * 3, "1000000.1 in 100% of rows, against 0% elsewhere"),
+        ([1, 2, 3], [7, 8, 9], "median 2, against 8 elsewhere"),
+        ([1, 2, 3], [np.nan] * 3, "missing in 0% of rows, against 100% elsewhere"),
+    ],
+)
+def test_a_profile_describes_what_differs_where_medians_do_not(inside, outside, text):
+    assert profile_of(inside, outside) == text
+
+
+def test_a_profile_states_no_difference_that_only_its_sample_has():
+    generator = np.random.default_rng(0)
+    noise = {f"noise {i}": generator.permutation(["a", "b"] * 1500).tolist() * 2 for i in range(8)}
+    frame = pd.DataFrame({"side": ["in"] * 3000 + ["out"] * 3000} | noise)
+    model = KMedoids(2, metric=Gower(weights={"side": 99}), method="clara", random_state=0)
+    assert [list(found) for found in model.fit(frame).profile(frame)["columns"]] == [["side"]] * 2
+
+
+def test_the_profiles_of_a_real_table_state_only_differences(data_dir):
+    frame = pd.read_csv(data_dir / "tables/hpc_jobs.csv.gz")
+    columns = KMedoids(6, random_state=0, n_jobs=1).fit(frame).profile(frame)["columns"]
+    assert sum("iterations" in found for found in columns) >= 4
+    for text in (text for found in columns for text in found.values()):
+        assert not re.search(r" (\S+)(?: of rows)?, against \1 elsewhere", text)

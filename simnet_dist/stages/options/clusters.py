@@ -18,7 +18,9 @@ class ClusterOptions(Options):
         1.0, gt=0, le=100, description="Trades time for loss: higher searches for longer."
     )
     min_coverage: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = Field(
-        "auto", description="Share of its inputs that a row needs to be a medoid; 0 lets any row."
+        "auto",
+        description="Share of its inputs that a row needs to be a medoid; 0 lets any row. "
+        "auto counts a row's missing values against it instead.",
     )
     distances: str | None = Field(
         None, description="Your own square .npy or zarr matrix, to use in place of Gower's."

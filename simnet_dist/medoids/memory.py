@@ -1,0 +1,48 @@
+"""The memory that a search for medoids needs, known before it starts."""
+
+import psutil
+
+from simnet_dist.errors import InputError
+from simnet_dist.medoids.problem import Problem
+from simnet_dist.medoids.refinement import Budget
+from simnet_dist.medoids.search import FULL_PASS_ROWS
+from simnet_dist.medoids.sources import MOST_CELLS
+from simnet_dist.medoids.swaps import MOST_TABLE_CELLS
+from simnet_dist.store.files import format_bytes
+
+_COPIES_OF_ROWS = 5  # as judges, as candidates, packed for the kernel, and on their way
+_BOOKKEEPING_SLOTS = 6  # a row's number, weight and ranks, in 8-byte slots
+
+
+def search_bytes(
+    n_rows: int, k: int, method: str = "auto", *, width: int = 0, is_read: bool = False
+) -> int:
+    """About the most that one process holds for a search, on top of its libraries.
+
+    `width` is that of an encoded row. `is_read` says that the distances cannot be computed again,
+    because they come from the user's own stored matrix, or one made with their function.
+    """
+    sample = min(n_rows, 40 + 2 * k if method == "clara" else max(1_000, 3 * k))
+    judges = sample if method == "clara" else n_rows
+    if method == "auto" and n_rows > FULL_PASS_ROWS:
+        judges = min(n_rows, Budget.plan(k, 1.0).judges)
+    tables = (k * sample, k * judges)
+    to_medoids = max((cells for cells in tables if is_read or cells <= MOST_TABLE_CELLS), default=0)
+    cells = 2 * to_medoids + min(judges**2, MOST_CELLS)
+    if is_read and method in ("auto", "clara") and sample < n_rows:
+        cells += sample**2
+    return 4 * cells + 8 * judges * _COPIES_OF_ROWS * (width + _BOOKKEEPING_SLOTS)
+
+
+def check_memory(problem: Problem, k: int, method: str) -> None:
+    """Refuse a search that this machine cannot hold."""
+    values, is_read = problem.population.values, problem.source.is_read
+    width = 0 if values is None else values.shape[1]
+    needed = search_bytes(problem.n_rows, k, method, width=width, is_read=is_read)
+    if needed > (total := psutil.virtual_memory().total):
+        remedy = "Ask for fewer clusters" + ", or use the method 'auto'" * ("pam" in method)
+        raise InputError(
+            f"Finding {k:,} medoids among {problem.n_rows:,} rows needs about "
+            f"{format_bytes(needed)} of memory, and this machine has {format_bytes(total)}. "
+            f"{remedy}."
+        )
