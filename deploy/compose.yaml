@@ -22,6 +22,7 @@ x-simnet: &simnet
     AWS_EC2_METADATA_DISABLED: "true"
     PREFECT_API_URL: http://prefect-server:4200/api
     SIMNET_ROOT: s3://simnet
+    DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE: "False"  # with nothing to spill, it would never resume
 
 services:
   store:

@@ -52,6 +52,8 @@ spec:
             - --nthreads=1
             - --memory-limit=2GiB
             - --no-dashboard
+          env:  # With nothing to spill, a paused worker would never resume.
+            - {name: DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE, value: "False"}
           envFrom:
             - secretRef: {name: simnet-store}
           resources:

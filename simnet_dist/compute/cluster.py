@@ -4,20 +4,30 @@ import logging
 import os
 import pkgutil
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import dask.config
 from distributed import Client, Security, Status
 
+from simnet_dist import progress
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import ClusterError, InputError, import_extra, quote
 
 _CONNECT_SECONDS = 15
 _CLOSE_SECONDS = 5
+_CLUSTER_START_SECONDS = 1800
+_CLUSTER_CLOSE_SECONDS = 120
+# After 15 s, Dask would close for good the nanny or job of a worker that is still restarting.
+_PATIENT_RESTARTS = {"distributed.deploy.lost-worker-timeout": "52w"}
 _SLURM_MEMORY = 2 * 2**30
+# Workers hold no data that could be spilled, so a paused one would never resume.
+_NEVER_PAUSE = "export DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE=False"
 _NOISY_LOGGERS = (
     "distributed",
     "distributed.client",
@@ -37,7 +47,12 @@ def open_executor(
     least_workers: int,
 ) -> Iterator[Executor]:
     """A checked executor on the client that `connection` gives."""
-    with _quiet_logs(), ExitStack() as cleanup, connection as client:
+    with (
+        dask.config.set(_PATIENT_RESTARTS),
+        _quiet_logs(),
+        ExitStack() as cleanup,
+        connection as client,
+    ):
         executor = DaskExecutor(
             client, work_url, memory, timeout=timeout, least_workers=least_workers
         )
@@ -57,8 +72,8 @@ def _clear_again(executor: Executor) -> None:
 
 @contextmanager
 def connected(target: Any, **options: Any) -> Iterator[Client]:
-    """A client that does not become Dask's default, and that closes in bounded time."""
-    client = Client(target, set_as_default=False, **options)
+    """A client that does not become Dask's default, and that opens and closes in bounded time."""
+    client = _within(4 * _CONNECT_SECONDS, lambda: Client(target, set_as_default=False, **options))
     try:
         yield client
     finally:
@@ -99,12 +114,15 @@ def slurm_cluster(
     cores = options.get("cores", 1)
     processes = options.get("processes", cores)
     scheduler = {"dashboard_address": "127.0.0.1:0", **options.get("scheduler_options", {})}
+    prologue = options.get("job_script_prologue") or options.get("env_extra")  # its older name
+    prologue = prologue or dask.config.get("jobqueue.slurm.job-script-prologue") or []
     settings = {
         "job_name": "simnet",
         "cores": cores,
         "processes": processes,
         "memory": f"{processes * (memory or _SLURM_MEMORY)}B",
         **options,
+        "job_script_prologue": [_NEVER_PAUSE, *prologue],
         "scheduler_options": scheduler,
     }
     count = workers or options.get("n_workers") or processes
@@ -153,7 +171,11 @@ def _started(
 ) -> Iterator[Client]:
     with ExitStack() as stack:
         try:
-            cluster = stack.enter_context(create(**options))
+            opened = ExitStack()
+            stack.callback(_close, name, opened)
+            cluster = _within(
+                _CLUSTER_START_SECONDS, lambda: opened.enter_context(create(**options))
+            )
             if workers:
                 scale(cluster, workers)
             client = stack.enter_context(connected(cluster))
@@ -167,6 +189,29 @@ def _started(
                 f"may submit work. The cause: {' '.join(str(error).split())}"
             ) from error
         yield client
+
+
+def _close(name: str, opened: ExitStack) -> None:
+    try:
+        _within(_CLUSTER_CLOSE_SECONDS, opened.close)
+    except TimeoutError as error:
+        progress.warn(f"The {name} cluster did not close ({error}). Stop its workers yourself.")
+
+
+def _within(seconds: float, call: Callable[[], Any]) -> Any:
+    """The result of a call that has no time limit of its own, or else a TimeoutError."""
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()  # a pool's would be awaited at exit
+    if not wait([outcome], seconds).done:
+        raise TimeoutError(f"no answer in {seconds:g} s")
+    return outcome.result()
 
 
 def scale(cluster: Any, workers: int) -> None:
@@ -183,9 +228,9 @@ def scale(cluster: Any, workers: int) -> None:
             raise
 
     if hasattr(cluster, "worker_spec"):
-        cluster.sync(requested)
+        _within(_CLUSTER_START_SECONDS, lambda: cluster.sync(requested))
     else:
-        cluster.scale(workers)
+        _within(_CLUSTER_START_SECONDS, lambda: cluster.scale(workers))
 
 
 def _security(ca_file: str | None, cert: str | None, key: str | None) -> Security:

@@ -36,7 +36,8 @@ class DaskExecutor(Executor):
 
     `work_dir` must be visible to every worker; the default suits a local cluster only. Tasks
     are sized for `worker_memory`, or else for the smallest limit that a worker reports. A task
-    may take any time, but the cluster may be without workers for `timeout` seconds at most.
+    may take any time, but the cluster may be without workers, or the task's worker paused, for
+    `timeout` seconds at most.
     """
 
     def __init__(
@@ -119,9 +120,18 @@ class DaskExecutor(Executor):
 
     def _result(self, future: Any) -> Any:
         fetch = self._start(lambda: future)
+        active_at = time.monotonic()
         try:
             while not futures.wait([fetch], _POLL_SECONDS).done:
                 self._wait_for_workers(1)
+                if not (worker := self._paused_worker_of(future)):
+                    active_at = time.monotonic()
+                elif time.monotonic() - active_at > self._timeout:
+                    raise ClusterError(
+                        f"The worker at {worker} holds a task, and has been paused for "
+                        f"{self._timeout:g} s, most often for lack of memory. Restart it, with "
+                        f"DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE=False. {_RESUME}"
+                    )
         finally:
             fetch.cancel()
         self._unfinished.discard(future)
@@ -131,8 +141,14 @@ class DaskExecutor(Executor):
             raise self._lost()
         return fetch.result()
 
+    def _paused_worker_of(self, future: Any) -> str | None:
+        """Dask leaves a paused worker its tasks, even while other workers are idle."""
+        assigned = self._ask(lambda: self.client.scheduler.processing())
+        paused = assigned.keys() - self._threads.keys()
+        return next((worker for worker in paused if future.key in assigned[worker]), None)
+
     def _failure(self, future: Any) -> BaseException:
-        error = future.exception()
+        error = self._ask(future.exception)
         if isinstance(error, KilledWorker):
             return ClusterError(
                 "Several workers died on the same task, most often for lack of memory. Give each "
@@ -143,7 +159,7 @@ class DaskExecutor(Executor):
                 f"A worker cannot see {error.filename}, which this machine has. Put the input on "
                 "a shared file system or an object store."
             )
-        return error.with_traceback(future.traceback())
+        return error.with_traceback(self._ask(future.traceback))
 
     def _cancel(self, futures: list[Any]) -> None:
         self._unfinished.difference_update(futures)

@@ -1,12 +1,13 @@
 """The default cluster: quiet, on loopback, and gone when its driver is."""
 
+import dask.config
 import psutil
 import pytest
 
 from simnet_dist.errors import ClusterError
 from simnet_dist.stages.executors import open_executor
 from simnet_dist.stages.options.compute import ComputeOptions
-from tests.deploy.support import PYTHON, ROOT, is_alive, wait_for
+from tests.deploy.support import PYTHON, ROOT, SIMNET, assert_stopped_cleanly, is_alive, wait_for
 from tests.ops import tasks
 
 pytestmark = pytest.mark.deploy
@@ -26,6 +27,18 @@ try:
         list(executor.map(time.sleep, [1000] * 4))
 except KeyboardInterrupt:
     print("interrupted")
+"""
+RECORDING_CLUSTER = """
+from pathlib import Path
+from distributed import LocalCluster
+
+class Cluster(LocalCluster):
+    def __init__(self):
+        super().__init__(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+
+    def __exit__(self, *failure):
+        super().__exit__(*failure)
+        Path("closed").touch()
 """
 
 
@@ -54,8 +67,25 @@ def test_workers_end_when_the_driver_is_killed(driver):
     wait_for(lambda: not any(map(is_alive, family)), "the workers to end", seconds=30)
 
 
+def test_sigterm_closes_a_started_cluster_and_is_recorded(start, table, settings, tmp_path):
+    (tmp_path / "recording.py").write_text(RECORDING_CLUSTER)
+    config = tmp_path / "run.toml"
+    config.write_text(f'{settings.read_text()}[compute]\ncluster = "recording:Cluster"\n')
+    driver = start(*SIMNET, "run", table, "--config", config, "--out", "run")
+    driver.wait_for_text("Stage: clusters")
+    driver.popen.terminate()
+    assert "Error: Terminated." in driver.finish(143)
+    assert (tmp_path / "closed").exists()
+    assert_stopped_cleanly(tmp_path / "run")
+
+
 def test_a_task_that_kills_every_worker_ends_in_advice(tmp_path, capfd):
-    with open_executor(ComputeOptions(workers=1), str(tmp_path), prefer_threads=False) as executor:
+    options = ComputeOptions(workers=1, timeout=60)
+    with (
+        # As on a busy machine, every restart takes longer than Dask would allow.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "10ms"}),
+        open_executor(options, str(tmp_path), prefer_threads=False) as executor,
+    ):
         with pytest.raises(ClusterError, match="--memory"):
             list(executor.map(tasks.die, [0]))
         assert list(executor.map(abs, [-1])) == [1]

@@ -33,3 +33,8 @@ def has_imported(module):
 def keep_a_semaphore(_):
     """As Blosc does. Python complains on the console if a process does not give it back."""
     sys.semaphore = multiprocessing.Lock()
+
+
+def call_hook(item):
+    """For workers in the test's own process, which sets `hook`."""
+    return sys.modules[__name__].hook(item)

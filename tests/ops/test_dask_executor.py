@@ -2,12 +2,15 @@ import concurrent.futures
 import os
 import platform
 import sys
+import threading
 import time
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Status
 
+from simnet_dist import progress
+from simnet_dist.compute import cluster as clusters
 from simnet_dist.compute import dask_executor
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.errors import ClusterError, InputError
@@ -129,6 +132,24 @@ def test_losing_the_last_worker_ends_in_an_error(cluster, own_client, tmp_path):
             list(executor.map(abs, [1]))
 
 
+@pytest.mark.timeout(60)
+def test_a_task_on_a_paused_worker_ends_in_an_error(cluster, own_client, tmp_path, monkeypatch):
+    (worker,) = cluster.workers.values()
+
+    def pause_with_a_task_waiting(_):
+        wait_for(lambda: worker.state.ready, "the second task")
+        worker.loop.add_callback(setattr, worker, "status", Status.paused)
+        worker.loop.add_callback(cluster.scale, 2)
+        wait_for(lambda: len(cluster.scheduler.workers) == 2, "an idle worker")
+
+    monkeypatch.setattr(tasks, "hook", pause_with_a_task_waiting, raising=False)
+    with (
+        DaskExecutor(own_client, tmp_path, timeout=2) as executor,
+        pytest.raises(ClusterError, match=f"{worker.address} .* paused for 2 s"),
+    ):
+        list(executor.map(tasks.call_hook, [0, 1]))
+
+
 def test_a_task_may_take_longer_than_the_timeout(own_client, tmp_path):
     with DaskExecutor(own_client, tmp_path, timeout=2) as executor:
         assert list(executor.map(time.sleep, [2.5])) == [None]
@@ -156,6 +177,38 @@ def test_any_cluster_class_can_be_named(tmp_path):
         assert list(executor.map(abs, [-1, -2])) == [1, 2]
         wait_for(lambda: executor.n_threads == 2, "both workers", seconds=30)
     assert executor.client.status == "closed"
+
+
+class StuckCluster(LocalCluster):
+    def __exit__(self, *_):
+        self.close()
+        threading.Event().wait()
+
+
+@pytest.mark.timeout(60)
+def test_a_cluster_that_never_starts_or_closes_is_given_up(monkeypatch):
+    monkeypatch.setattr(clusters, "_CLUSTER_CLOSE_SECONDS", 0.1)
+    notices = []
+    with (
+        progress.listening(notices.append),
+        clusters._started("stuck", StuckCluster, None, {"n_workers": 0, **IN_PROCESS}),
+    ):
+        monkeypatch.setattr(clusters, "_CLUSTER_START_SECONDS", 0.1)
+    assert "did not close" in notices[0].text
+    with pytest.raises(ClusterError, match=r"did not start.*no answer in 0\.1 s"):
+        clusters._started("stuck", threading.Event().wait, None, {}).__enter__()
+
+
+def test_slurm_workers_never_pause_and_keep_the_users_prologue(monkeypatch):
+    monkeypatch.setattr(clusters, "scale", lambda *_: None)
+    options = {
+        "job_script_prologue": ["module load python"],
+        "security": None,
+        "scheduler_options": {"host": "127.0.0.1"},
+    }
+    with clusters.slurm_cluster(1, None, options) as client:
+        script = client.cluster.job_script()
+    assert "MEMORY__PAUSE=False\nmodule load python\n" in script
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the threshold is glibc's")
