@@ -91,7 +91,7 @@ class Estimator(BaseEstimator):
 
     def __sklearn_clone__(self) -> Self:
         detached = object.__new__(type(self))
-        vars(detached).update(vars(self), client=None)  # a connection cannot be copied
+        detached.__dict__ = {**vars(self), "client": None}  # a connection cannot be copied
         twin = BaseEstimator.__sklearn_clone__(detached)
         twin.client = self.client
         return twin
