@@ -223,9 +223,7 @@ class _Run:
         """With the whole table read: finish the checks, and only then drop outdated results."""
         job = self._job("ingest")
         checks.check_size(job.table.n_rows, self.config, self.steps, self.folder)
-        self._check_warnings = (
-            checks.check_table(job.table, self.config, self.steps, job.executor) or {}
-        )
+        self._check_warnings = checks.check_table(job.table, self.config, self.steps, job.executor)
         for name in checks.outdated_stages(self.folder, self.steps):
             self._discard(name)
         if not checks.uses_own_schema(self.folder, self.config):
