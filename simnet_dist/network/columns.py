@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,11 @@ from simnet_dist.table.schema import Column, Schema
 SKIPPED_BY_VALUE = ("asymmetric_binary", "set")
 
 
-def each_column(schema: Schema, a: np.ndarray, b: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
+def each_column(schema: Schema, a: np.ndarray, b: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
     """Each input's weight, and its own distances between all rows of `a` and `b`; NaN is a skip."""
     for column, slot in zip(schema.inputs, schema.offsets, strict=False):
-        slots = slice(slot, slot + column.width)
-        yield column.weight, _alone(schema, column).pairwise(a[:, slots], b[:, slots])
+        cells = a[:, slot : slot + column.width], b[:, slot : slot + column.width]
+        yield _weight(column, *cells), _alone(schema, column).pairwise(*cells)
 
 
 def shared_weight(schema: Schema, rows: np.ndarray) -> np.ndarray:
@@ -25,7 +26,8 @@ def shared_weight(schema: Schema, rows: np.ndarray) -> np.ndarray:
     for column, slot in zip(schema.inputs, schema.offsets, strict=False):
         cells = rows[:, slot : slot + column.width]
         if column.type in SKIPPED_BY_VALUE or column.similarity or np.isnan(cells).any():
-            total += column.weight * ~np.isnan(_alone(schema, column).pairwise(cells, cells))
+            distances = _alone(schema, column).pairwise(cells, cells)
+            total += _weight(column, cells, cells) * ~np.isnan(distances)
         else:
             always += column.weight
     return total + always
@@ -47,11 +49,18 @@ def with_each_replaced(
             yield weight * np.array([np.fmax(distances, 0), distances == distances], float)
 
     sums = sum(terms(rows))
-    least = min((column.weight for column in schema.inputs if column.weight), default=1) / 2
+    least = 1e-12 * sum(column.weight for column in schema.inputs)  # above what rounding leaves
     for term in terms(np.vstack([rows, donors])):
         top, bottom = sums - term[:, : len(rows)] + term[:, len(rows) :]
         distances = np.divide(top, bottom, out=np.ones_like(top), where=bottom > least)
         yield similarity.activate(distances)
+
+
+def _weight(column: Column, a: np.ndarray, b: np.ndarray) -> Any:
+    """One number, or one for each pair of cells where an expected gap has only a share of it."""
+    if not column.expected or column.expected[1] == 1:
+        return column.weight
+    return column.weight * np.where(np.isnan(a[:, :1]) | np.isnan(b[:, 0]), column.expected[1], 1)
 
 
 def _alone(schema: Schema, column: Column) -> GowerMetric:

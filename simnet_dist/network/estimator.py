@@ -139,7 +139,9 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
         X = self._checked(X, reset=True, y=y)
         with self._executor() as executor:
             table, labels = read_labelled(X, y, declared_schema(self.metric, X), executor)
-            check_row_limit(settings.head, int(labels.counts.sum()))
+            n_rows = int(labels.counts.sum())
+            check_row_limit(settings.head, n_rows)
+            warn_if_long(settings, n_rows, table.schema.width, len(labels.names))
             labels, seed = labels.weighted(self.class_weight), resolve_seed(self.random_state)
             return self._fit(Training.prepare(table, labels, seed, executor))
 
@@ -214,8 +216,6 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
     def _fit(self, training: Training) -> Self:
         assert training.labels is not None
         settings = self._settings()
-        width, n_classes = training.table.schema.width, len(training.labels.names)
-        warn_if_long(settings, training.n_rows, width, n_classes)
         layer, design = self._fit_layer(training, settings)
         self.classes_ = training.labels.names
         self._head, self._usual_similarities = training.fit_head(settings, layer, design)

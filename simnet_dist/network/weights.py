@@ -64,7 +64,10 @@ def evidence_step(
     shared = shared_weight(schema, rows)
     forms = np.array([-_centred(m) * kernel / np.maximum(shared, 1e-300) for m in (spent, taken)])
     forms = forms.reshape(2, -1)
-    shares = [w * (forms @ np.fmax(d, 0).ravel()) for w, d in each_column(schema, rows, rows)]
+    shares = [
+        forms @ np.multiply(w, np.fmax(d, 0), dtype=float).ravel()
+        for w, d in each_column(schema, rows, rows)
+    ]
     spent_on, taken_on = np.clip(shares, 0, None).T
     if not (spent_on.sum() > 0 and taken_on.sum() > 0):
         return factors

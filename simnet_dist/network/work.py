@@ -78,26 +78,28 @@ def count_work(settings: Settings, n_rows: int, width: int, n_classes: int) -> T
 
 
 def warn_if_long(settings: Settings, n_rows: int, width: int, n_classes: int) -> None:
-    """Name the count whose reduction would save most."""
+    if (seconds := _seconds(settings, n_rows, width, n_classes)) > _LONG_SECONDS:
+        progress.warn(
+            f"Training will take roughly {seconds / 60:,.0f} minutes of processor time. "
+            f"To shorten that, {remedy(settings, n_rows, width, n_classes)}."
+        )
 
-    def seconds(n_rows: int, width: int, n_classes: int) -> float:
-        work = count_work(settings, n_rows, width, n_classes)
-        total = work.tuning + work.on_sample + work.on_all_rows
-        return total.seconds((width + 5) * _CELL, _MULTIPLICATION)
 
-    whole = seconds(n_rows, width, n_classes)
-    if whole < _LONG_SECONDS:
-        return
-    causes = {
-        f"{n_classes:,} classes. Merge rare classes": (n_rows, width, min(n_classes, 10)),
-        f"{width:,} columns. Drop columns": (n_rows, min(width, 100), n_classes),
-        f"{n_rows:,} rows. Add workers": (min(n_rows, 100_000), width, n_classes),
+def remedy(settings: Settings, n_rows: int, width: int, n_classes: int) -> str:
+    """It names the count whose reduction would save most."""
+    cuts = {
+        f"learn from fewer than these {n_rows:,} rows": (min(n_rows, 100_000), width, n_classes),
+        f"merge some of the {n_classes:,} classes": (n_rows, width, min(n_classes, 10)),
+        f"drop some of the {width:,} columns": (n_rows, min(width, 100), n_classes),
     }
-    cause = min(causes, key=lambda name: seconds(*causes[name]))
-    progress.warn(
-        f"Training will take roughly {whole / 60:,.0f} minutes of processor time, mostly because "
-        f"of the {cause}, ask for fewer prototypes, or learn from fewer rows."
-    )
+    best = min(cuts, key=lambda cut: _seconds(settings, *cuts[cut]))
+    return f"{best}, which are the main cause, or ask for fewer prototypes"
+
+
+def _seconds(settings: Settings, n_rows: int, width: int, n_classes: int) -> float:
+    work = count_work(settings, n_rows, width, n_classes)
+    total = work.tuning + work.on_sample + work.on_all_rows
+    return total.seconds((width + 5) * _CELL, _MULTIPLICATION)
 
 
 def _fit(rows: float, features: int, outputs: int, passes: float, hessians: float = 1) -> Work:

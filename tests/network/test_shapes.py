@@ -88,11 +88,14 @@ def test_column_effects_do_not_compare_whole_rows_for_each_of_many_columns(wide)
     assert set(network.column_importances_.nlargest(3).index) == {"g0", "g1", "g2"}
 
 
-@pytest.mark.parametrize(("sharpness", "gaps"), [(0, "level"), (0, "skip"), (1, "skip")])
-def test_column_effects_by_terms_are_those_of_whole_rows(monkeypatch, sharpness, gaps):
+@pytest.mark.parametrize(
+    ("sharpness", "gaps", "metric_gaps"),
+    [(0, "level", "skip"), (1, "skip", "skip"), (1, "skip", "expected")],
+)
+def test_column_effects_by_terms_are_those_of_whole_rows(monkeypatch, sharpness, gaps, metric_gaps):
     X, y = patients(120, n_classes=3, gaps=0.3)
-    X["tags"] = [["a", "b", "c"][: i % 4] for i in range(len(X))]
-    metric = Gower(types={"tags": "set" if sharpness else "ignore"})
+    X["tags"] = [["a", "b", "c"][: i % 4] if i % 5 else None for i in range(len(X))]
+    metric = Gower(types={"tags": "set" if sharpness else "ignore"}, gaps=metric_gaps)
     settings = {**UNTUNED, "sharpness": sharpness, "gaps": gaps, "n_prototypes": 15}
     whole = Network(metric, random_state=0, n_jobs=1, **settings).fit(X, y)
     monkeypatch.setattr(effects, "_WIDE", 0)
@@ -134,5 +137,5 @@ def test_tuning_heads_learn_some_of_many_classes_and_the_last_one_all(monkeypatc
 @pytest.mark.filterwarnings("error::simnet_dist.errors.SimnetWarning")
 def test_a_long_fit_warns_before_it_starts(monkeypatch):
     monkeypatch.setattr(Training, "fit_layer", lambda *_: pytest.fail("the fit began unannounced"))
-    with pytest.raises(SimnetWarning, match=r"minutes.* 500 classes\. Merge rare classes"):
+    with pytest.raises(SimnetWarning, match=r"minutes.* merge some of the 500 classes"):
         Network(n_jobs=1).fit(*blobs(100_000, 500))
