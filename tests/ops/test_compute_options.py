@@ -67,10 +67,12 @@ def test_only_urls_count_as_secrets_in_a_run():
 
 def test_memory_per_worker_decides_the_size_of_tasks(tmp_path):
     sizes = [
-        opened(tmp_path, cluster="threads", memory=memory).task_memory
+        opened(tmp_path, cluster="threads", workers=1, memory=memory).task_memory
         for memory in ("500MB", "1Gi", "2GB")
     ]
     assert sizes[0] < sizes[1] == DEFAULT_TASK_MEMORY < sizes[2] < 2e9 / 4
+    shared = opened(tmp_path, cluster="threads", workers=2, memory="1Gi")
+    assert shared.task_memory == DEFAULT_TASK_MEMORY // 2
 
 
 def test_threads_are_preferred_only_if_the_user_chose_nothing(tmp_path):

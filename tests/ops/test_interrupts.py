@@ -1,10 +1,14 @@
-"""Each case is a new process, which may be sent a real signal."""
+"""Signals are real, so each goes to a new process."""
 
 import os
 import subprocess
 import sys
 
 import pytest
+
+from simnet_dist.stages.options.run import RunConfig
+from simnet_dist.stages.pipeline import run_pipeline
+from tests.deploy.support import write_table
 
 COMMAND = """
 import gc, signal, threading
@@ -66,3 +70,19 @@ def test_sigterm_leaves_no_temporary_folder_even_if_it_comes_twice(tmp_path):
     ended = subprocess.run(command, env=environment, check=False)
     assert ended.returncode == 143
     assert os.listdir(tmp_path) == ["table.csv"]
+
+
+def test_an_interrupted_run_removes_what_its_workers_half_wrote(tmp_path):
+    out = tmp_path / "run"
+    out.mkdir()
+    (out / "notes.partial").touch()
+
+    def stop_in_a_write(name, work):
+        work()
+        (out / "work" / "rows.1234abcd.partial").touch()
+        raise KeyboardInterrupt
+
+    config = RunConfig(table=str(write_table(tmp_path / "table.csv")), out=str(out))
+    with pytest.raises(KeyboardInterrupt):
+        run_pipeline(config, "cluster", run_stage=stop_in_a_write)
+    assert [path.name for path in out.rglob("*.partial")] == ["notes.partial"]
