@@ -11,7 +11,6 @@ from simnet_dist.report.summary import text_summary
 from simnet_dist.stages.config import load_config
 from simnet_dist.stages.pipeline import run_pipeline
 from simnet_dist.stages.predict import predict_table
-from simnet_dist.store.run_folder import RunFolder
 from tests.medoids import naive
 
 
@@ -117,7 +116,7 @@ def test_weighted_shares_say_so_and_the_model_reads_the_weight_column(tmp_path):
     assert metrics["weighted"]
     assert metrics["clusters"][0]["columns"][0]["text"].startswith("median 1.5 by weight")
     assert "1 row, 75.0% of the weight" in (tmp_path / "run/report.html").read_text()
-    assert "75% of their weight" in text_summary(RunFolder.read(str(tmp_path / "run")))
+    assert "75% of their weight" in text_summary(str(tmp_path / "run"))
     model = load(tmp_path / "run")
     assert model.profile(frame)["share"].tolist() == [0.25, 0.75]
     assert model.profile(frame[["x"]])["share"].tolist() == [0.75, 0.25]
