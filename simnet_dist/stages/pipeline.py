@@ -1,8 +1,8 @@
 """Run a command's stages in order, keeping whatever finished work is still current."""
 
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -44,7 +44,11 @@ def run_pipeline(
     """
     config = for_command(config, command)
     steps = check_run(config, command, force=force)
-    with locked(config.out) as check_lock, ExitStack() as resources:
+    with (
+        locked(config.out) as check_lock,
+        _partial_files_removed_on_interrupt(config.out),
+        ExitStack() as resources,
+    ):
         folder = RunFolder.read(config.out)  # another run may have ended since the check
         checks.check_folder(folder, steps, config, force=force)
         run = _Run(folder, config, command, steps, resources, check_lock)
@@ -65,6 +69,20 @@ def run_fingerprint(config: RunConfig, command: str = "run") -> str:
     """Equal for two runs whose input and settings give the same results."""
     steps = plan_steps(for_command(config, command), command, RunFolder(config.out))
     return digest({name: step.parameters for name, step in steps.items()})
+
+
+@contextmanager
+def _partial_files_removed_on_interrupt(out: str) -> Iterator[None]:
+    """Workers are stopped in the middle of a write. An object store shows no such files."""
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, Exception) and files.is_local(out):
+            for entry in RunFolder.read(out).entries:
+                for name in files.list_files(files.join(out, entry)):
+                    if name.endswith(files.PARTIAL_SUFFIX):
+                        files.remove(files.join(out, entry, name))
+        raise
 
 
 class _Run:

@@ -57,12 +57,12 @@ class Seen(NamedTuple):
 def with_seen(schema: Schema, tally: Tally, sample: np.ndarray) -> Schema:
     def seen(slot: int) -> tuple[float, ...]:
         n_values = int(tally.n_rows - tally.n_missing[slot])
-        span = (tally.low[slot], tally.high[slot]) if n_values else (0, 0)
+        low, high = (tally.low[slot], tally.high[slot]) if n_values else (0, 0)
         sizes = np.abs(sample[:, slot])
         sizes = sizes[sizes > 0]
         n_nonzero = len(sizes) * tally.n_rows // max(len(sample), 1)
         magnitude = np.median(sizes) if len(sizes) else 0
-        return tuple(map(float, Seen(n_values, *span, n_nonzero, magnitude)))
+        return tuple(map(float, Seen(n_values, low, high, n_nonzero, magnitude)))
 
     slots = dict(zip((column.name for column in schema.inputs), schema.offsets, strict=False))
     columns = (
