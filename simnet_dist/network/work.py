@@ -62,9 +62,9 @@ def count_work(settings: Settings, n_rows: int, width: int, n_classes: int) -> T
     if settings.column_weights in ("auto", "evidence"):
         step = Work(0, width * (_COLUMN_CALL + 60 * count**2) + 20 * count**3)
         tuning += _EVIDENCE_STEPS * folds * step
-    steps = min(10 + 6 * math.sqrt(outputs), most_steps(rows))
+    steps = min(15 + 0.8 * outputs, most_steps(rows))
     effects = Work(0, width * (3 * _COLUMN_CALL + 200 * count * (outputs + _EXPONENTIAL)))
-    on_sample = layer + _fit(rows, count, outputs, steps) + _fit(rows, width, outputs, steps, 0)
+    on_sample = layer + _fit(rows, count, outputs, steps) + _fit(rows, width, outputs, 20, 0)
     passes = 0 if rows == n_rows else round(min(steps / 2, most_steps(n_rows)))
     one_pass = Work(n_rows * count) + _fit(n_rows, count, outputs, 1, 0)
     one_pass += _fit(n_rows, 10 * width, 1, 1, 0) + _fit(n_rows, width, outputs, 1, 0)
