@@ -19,7 +19,7 @@ from simnet_dist.table.reading import SAMPLE_ROWS
 
 _SIDE = 1024
 _MOST_CELLS = 2**20
-_USUAL_SECONDS = 0.01  # of `_usual_work`, on the machine where the constants of `work` were set
+_USUAL_SECONDS = 0.009  # of `_usual_work`, on the machine where the constants of `work` were set
 
 
 @dataclass(frozen=True)

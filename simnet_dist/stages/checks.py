@@ -1,5 +1,7 @@
 """What can be refused before any heavy work, and before anything is overwritten."""
 
+import numpy as np
+
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.errors import InputError
@@ -11,6 +13,7 @@ from simnet_dist.stages.sources import preview
 from simnet_dist.store import files
 from simnet_dist.store.run_folder import RunFolder, StageRecord
 from simnet_dist.store.table import Table
+from simnet_dist.table.reading import SAMPLE_ROWS
 
 SCHEMA = "schema.toml"
 
@@ -76,8 +79,16 @@ def check_table(
         with progress.keeping_warnings() as warnings[name]:
             _check_settings(table, config, {name: step}, executor)
     finished = _finished(RunFolder.read(config.out), steps)
-    check_limits(config, list(steps), finished, table, table.n_rows)
+    check_limits(config, list(steps), finished, table, table.n_rows, warn=_hid_classes(table))
     return warnings
+
+
+def _hid_classes(table: Table) -> bool:
+    """Whether the first rows show under half of the classes, as in a file sorted by them."""
+    target = table.schema.target
+    if table.target is None or target is None or table.n_rows <= SAMPLE_ROWS:
+        return False
+    return 2 * len(np.unique(table.target.read(0, SAMPLE_ROWS))) < len(target.levels or ())
 
 
 def _finished(folder: RunFolder, steps: dict[str, Step]) -> list[str]:

@@ -148,7 +148,7 @@ def _medoid_search(
     def solved(size: int, count: float) -> float:
         swap = 1e-8 * size * costs.second + k * costs.distance * 30
         if k * size > MOST_TABLE_CELLS:  # each swap computes distances to all medoids again
-            swap += 3 * k * costs.row_read
+            swap += k * costs.row_read
         return passes(count, size, size) + 2 * k * swap
 
     sample = min(n_rows, 40 + 2 * k if method == "clara" else max(1_000, 3 * k))
@@ -192,11 +192,12 @@ def _neighbors(shape: Shape, config: RunConfig, costs: Costs) -> Work:
 
 
 def _network(shape: Shape, config: RunConfig, costs: Costs) -> Work:
-    from simnet_dist.network.work import count_work
+    from simnet_dist.network.work import count_work, remedy
     from simnet_dist.stages.network import _estimator
 
     n_rows, settings = shape.n_learning(config), _estimator(config.network)._settings()
-    work = count_work(settings, n_rows, shape.width, max(shape.n_classes, 2))
+    sizes = n_rows, shape.width, max(shape.n_classes, 2)
+    work = count_work(settings, *sizes)
     tuning, on_sample, on_all_rows = (
         part.seconds(costs.distance, costs.multiplication)
         for part in (work.tuning, work.on_sample, work.on_all_rows)
@@ -207,7 +208,7 @@ def _network(shape: Shape, config: RunConfig, costs: Costs) -> Work:
         serial_seconds=tuning / min(shape.workers, 2) + on_sample + 2 * costs.first_call,
         held_bytes=work.peak_bytes,
         disk_bytes=8 * settings.count_prototypes(n_rows) * (shape.width + shape.n_classes) * 2,
-        remedy="use --preset paper or fewer --prototypes, or merge rare classes",
+        remedy=remedy(settings, *sizes),
     )
 
 
@@ -228,14 +229,14 @@ def _dann(shape: Shape, config: RunConfig, costs: Costs) -> Work:
         svms = (n_classes - (n_classes == 2)) * svm * costs.second
         # A loss goes on falling for longer than a score rises, and needs the SVMs only once.
         by_loss = kernel in ("gower", "precomputed") or not n_classes
-        strips = min(trials.max_strips, 18 if by_loss else 10)
+        strips = min(trials.max_strips, 18 if by_loss else 14 if n_classes > 2 else 10)
         seconds += trials.restarts * (strips * steps * step + (1 if by_loss else strips) * svms)
         n_weights += trials.restarts * weights
     n_pools = min(trials.max_strips, math.ceil(n_rows / trials.pool_rows))
     return Work(
         len(trials.settings) * trials.restarts + shape.tasks(4),
         shared_seconds=seconds + 12 * shape.n_rows * costs.row_read,
-        serial_seconds=costs.first_call + 4e-4 * n_inputs * costs.second,
+        serial_seconds=costs.first_call + (0.5 + 4e-4 * n_inputs) * costs.second,
         held_bytes=pool * (16 * shape.width + 32 * n_inputs) + 8 * n_weights,
         disk_bytes=24 * shape.n_rows + 8 * n_weights,
         scratch_bytes=n_pools * pool * costs.row_bytes,

@@ -6,6 +6,7 @@ import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 
@@ -14,7 +15,7 @@ from simnet_dist import DANN, progress
 from simnet_dist.stages.config import load_config
 from simnet_dist.stages.executors import open_executor
 from simnet_dist.stages.options.compute import ComputeOptions
-from simnet_dist.stages.pipeline import check_run
+from simnet_dist.stages.pipeline import check_run, run_pipeline
 from simnet_dist.store.files import format_bytes
 from tests.pipeline.commands import refusal, simnet
 
@@ -45,7 +46,7 @@ def warnings_of_checks(command, table, out, **settings):
 
 
 def test_too_little_memory_is_refused_with_the_figure_of_the_dry_run(long_table, tmp_path):
-    command = ["cluster", long_table, "-k", 15_000, "--memory", "500MB", "--out", tmp_path / "run"]
+    command = ["cluster", long_table, "-k", 1500, "--memory", "500MB", "--out", tmp_path / "run"]
     estimate, message = dry_run(*command), refusal(*command)
     assert estimate["refusal"] in " ".join(message.split())
     assert format_bytes(estimate["stages"]["clusters"]["memory_bytes"]) in message
@@ -56,7 +57,7 @@ def test_too_little_memory_is_refused_with_the_figure_of_the_dry_run(long_table,
 
 def test_without_a_limit_the_machine_is_the_limit(long_table, tmp_path, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=5e8))
-    flags = ["-k", 5000, "--method", "pam", "--out", tmp_path / "run"]
+    flags = ["-k", 100, "--method", "pam", "--out", tmp_path / "run"]
     message = refusal("cluster", long_table, *flags)
     assert "this machine has 500 MB" in message
     assert "--method auto" in message
@@ -119,6 +120,25 @@ def test_many_classes_make_a_run_long(tmp_path):
     table = write_shape(tmp_path / "table.csv", 200_000, 8, 0, 500)
     [text] = warnings_of_checks("train", table, tmp_path / "run", target="label")
     assert "its network stage the longest" in text
+    assert "500 classes" in text
+
+
+def test_classes_that_a_sorted_file_hides_are_announced_before_training(tmp_path):
+    table = write_shape(tmp_path / "table.csv", 200_000, 8, 0, 500)
+    pd.read_csv(table).sort_values("label").to_csv(table, index=False)
+    config = load_config(
+        None, {"table": str(table), "out": str(tmp_path / "run"), "target": "label"}
+    )
+
+    def stop_after_ingest(name, work):
+        if name != "ingest":
+            raise InterruptedError
+        work()
+
+    events = []
+    with progress.listening(events.append), pytest.raises(InterruptedError):
+        run_pipeline(config, "train", run_stage=stop_after_ingest)
+    assert any("500 classes" in getattr(event, "text", "") for event in events)
 
 
 def test_threads_share_the_memory_of_their_process(tmp_path):
