@@ -134,8 +134,10 @@ def choose_design(
         tried.append(best)
     elif settings.head != judge.guide:
         best = replace(best, C=float(settings.C), confidence=None)
-    if len(tuned) < sample.n_classes:  # a scale of log-odds does not carry over to more classes
-        best = replace(best, confidence=None)
+    if len(tuned) < sample.n_classes:
+        # More classes overlap more: they need a stronger penalty, and their own scale of log-odds.
+        share = len(tuned) / sample.n_classes if settings.C == "auto" else 1
+        best = replace(best, C=best.C * share, confidence=None)
     return best, tried
 
 

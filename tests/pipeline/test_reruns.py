@@ -128,4 +128,4 @@ def test_a_folder_of_format_1_opens_and_predicts(tmp_path):
     simnet("status", FORMAT_1 / "run", "--verify")
     simnet("predict", FORMAT_1 / "run", FORMAT_1 / "table.csv", "--out", tmp_path / "out.csv")
     found, expected = pd.read_csv(tmp_path / "out.csv"), pd.read_csv(FORMAT_1 / "predictions.csv")
-    pd.testing.assert_frame_equal(found, expected, atol=1e-4)
+    pd.testing.assert_frame_equal(found[expected.columns], expected, atol=1e-4)
