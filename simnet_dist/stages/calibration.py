@@ -19,6 +19,7 @@ from simnet_dist.table.reading import SAMPLE_ROWS
 
 _SIDE = 1024
 _MOST_CELLS = 2**20
+_MOST_TIMED_COLUMNS = 200
 _USUAL_SECONDS = 0.009  # of `_usual_work`, on the machine where the constants of `work` were set
 
 
@@ -63,9 +64,9 @@ def calibrate(config: RunConfig, table: Table) -> Costs:
         whole, store = slice(0, _SIDE), matrix.StoredMatrix(url)
         nearest = np.sort(tile[:64, :n_rows]).ravel()
         output.write_rows(pairs := files.join(folder, "pairs.parquet"), [{"distance": nearest}])
+        second = _seconds(_usual_work) / _USUAL_SECONDS
         return Costs(
-            parsed_row=_seconds(lambda: preview(config.table, config.read, config.target), 1)
-            / min(table.n_rows, SAMPLE_ROWS),
+            parsed_row=_parsed_row(config, table, second),
             distance=_seconds(lambda: prepared.distances(rows[: _SIDE // 2])) / (_SIDE**2 / 2),
             row_written=_seconds(lambda: stored.write(0, block)) / n_rows,
             row_read=_seconds(lambda: stored.read(0, n_rows)) / n_rows,
@@ -76,8 +77,16 @@ def calibrate(config: RunConfig, table: Table) -> Costs:
             matrix_byte_read=_seconds(lambda: store.read(whole, whole)) / tile.nbytes,
             multiplication=_seconds(lambda: square @ square) / len(square) ** 3,
             first_call=first_call,
-            second=_seconds(_usual_work) / _USUAL_SECONDS,
+            second=second,
         )
+
+
+def _parsed_row(config: RunConfig, table: Table, second: float) -> float:
+    """A wide table's first rows are too dear to read again, so their work is counted."""
+    n_rows, n_columns = min(table.n_rows, SAMPLE_ROWS), len(table.schema.columns)
+    if n_columns > _MOST_TIMED_COLUMNS:
+        return n_columns * (2e-3 / n_rows + 7e-7) * second
+    return _seconds(lambda: preview(config.table, config.read, config.target), 1) / n_rows
 
 
 def _usual_work() -> None:
