@@ -24,9 +24,9 @@ from benchmarks import datasets
 from benchmarks.harness import best_time, data_dir, print_table
 from simnet_dist import Gower
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.gower.fitting import fit_table
-from simnet_dist.gower.metric import GowerMetric
-from simnet_dist.gower.tiles import write_matrix
+from simnet_dist.distance.fitting import fit_table
+from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.tiles import write_matrix
 from simnet_dist.report.style import COLOURS, GREY, new_figure, to_png
 from simnet_dist.store.matrix import StoredMatrix, largest_error
 from simnet_dist.table.schema import Schema

@@ -24,13 +24,13 @@ from benchmarks.harness import best_time, data_dir, print_table
 from simnet_dist import CLARA, KMedoids
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.gower.fitting import fit_table
-from simnet_dist.gower.metric import GowerMetric
+from simnet_dist.distance.fitting import fit_table
+from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.sources import TableDistances
 from simnet_dist.medoids.partition import Partition
 from simnet_dist.medoids.problem import Problem
 from simnet_dist.medoids.search import find_medoids
 from simnet_dist.medoids.silhouette import exact_silhouette
-from simnet_dist.medoids.sources import TableDistances
 from simnet_dist.table.schema import Column, Schema
 
 SEEDS = (0, 1, 2)

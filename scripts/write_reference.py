@@ -7,7 +7,7 @@ import click
 
 import simnet_dist
 from simnet_dist.cli import flags, main, table_flags
-from simnet_dist.stages.config import settings_keys
+from simnet_dist.pipeline.config import settings_keys
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 INTRODUCTION = """# Command and API reference

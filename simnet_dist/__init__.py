@@ -7,19 +7,19 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `simnet --help` and Dask workers load only what they need.
 _HOMES = {
-    "CLARA": "medoids.estimator",
-    "DANN": "dann.estimator",
-    "Gower": "gower.estimator",
+    "CLARA": "estimators.kmedoids",
+    "DANN": "estimators.dann",
+    "Gower": "estimators.gower",
     "InputError": "errors",
-    "KMedoids": "medoids.estimator",
-    "SimilarityLayer": "network.layer",
-    "SimilarityNetworkClassifier": "network.estimator",
+    "KMedoids": "estimators.kmedoids",
+    "SimilarityLayer": "estimators.layer",
+    "SimilarityNetworkClassifier": "estimators.classifier",
     "SimnetError": "errors",
     "SimnetWarning": "errors",
     "compare_treatments": "network.comparison",
-    "load": "loading",
+    "load": "estimators.loading",
     "plots": "report.plots",
-    "sweep_linear_svm": "linear.sweep_table",
+    "sweep_linear_svm": "estimators.svm_sweep",
 }
 __all__ = list(_HOMES)
 

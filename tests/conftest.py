@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Tiles of 64 rows.
+SMALL_TASKS = 32 * 64**2
 # Set before anything imports Prefect or an S3 client; subprocesses inherit them.
 os.environ.update(
     DO_NOT_TRACK="1",
@@ -49,3 +51,32 @@ def client():
         Client(cluster, set_as_default=False) as connected,
     ):
         yield connected
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="table.csv"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def job_for(tmp_path):
+    """Makes a job whose folder holds an ingested table."""
+    from simnet_dist.compute.executor import ThreadExecutor
+    from simnet_dist.distance.fitting import fit_table
+    from simnet_dist.stages.stage import Job, write_schema
+
+    with ThreadExecutor(1, task_memory=SMALL_TASKS) as executor:
+
+        def make(frame, declared, stage):
+            job = Job(str(tmp_path / "run"), stage, executor)
+            table = fit_table(frame, declared, executor, url=job.url("table.zarr"))
+            write_schema(job.url("work", "ingest"), table.schema)
+            return job
+
+        yield make

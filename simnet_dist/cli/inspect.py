@@ -29,7 +29,7 @@ def command(
     quiet: bool,
 ) -> None:
     """Show how each column of TABLE is read, and what looks wrong."""
-    from simnet_dist.stages.config import load_config
+    from simnet_dist.pipeline.config import load_config
     from simnet_dist.stages.inspect import inspect_table
 
     settings = flags.settings() | ({"table": list(table)} if table else {})

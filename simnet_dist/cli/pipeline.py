@@ -55,7 +55,7 @@ def _pipeline_command(name: str, summary: str, *own_flags: flags.Decorator) -> c
     @flags.output
     @table_flags.table_flags
     def command(table: tuple[str, ...], config_file: str | None, **choices: bool) -> None:
-        from simnet_dist.stages.config import load_config
+        from simnet_dist.pipeline.config import load_config
 
         tables = {"table": table[0] if len(table) == 1 else list(table)} if table else {}
         _execute(name, load_config(config_file, flags.settings() | tables), **choices)
@@ -88,7 +88,7 @@ def _execute(
 
 def _run(name: str, config: Any, force: bool, prefect: bool) -> Any:
     from simnet_dist.flows.settings import prefect_api_configured
-    from simnet_dist.stages.pipeline import check_run, run_pipeline
+    from simnet_dist.pipeline.run import check_run, run_pipeline
 
     if name != "run" or not (prefect or prefect_api_configured()):
         return run_pipeline(config, name, force=force)
@@ -100,8 +100,8 @@ def _run(name: str, config: Any, force: bool, prefect: bool) -> Any:
 
 
 def _show_estimate(name: str, config: Any, as_json: bool) -> None:
+    from simnet_dist.pipeline.estimate import estimate_run
     from simnet_dist.report.findings import count
-    from simnet_dist.stages.estimate import estimate_run
     from simnet_dist.store.files import format_bytes
 
     estimate = estimate_run(config, name)

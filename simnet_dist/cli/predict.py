@@ -40,8 +40,8 @@ def command(
     **choices: bool,
 ) -> None:
     """Apply the model in DIR to new rows."""
-    from simnet_dist.stages.config import load_config
-    from simnet_dist.stages.predict import predict_table
+    from simnet_dist.pipeline.config import load_config
+    from simnet_dist.pipeline.predict import predict_table
 
     source = table[0] if len(table) == 1 else list(table)
     config = load_config(config_file, flags.settings() | {"table": source, "out": out})

@@ -27,7 +27,7 @@ def command(
 ) -> None:
     """Repeat a paper's experiments beside its published figures."""
     from simnet_dist.flows.settings import prefect_api_configured
-    from simnet_dist.stages.config import load_config
+    from simnet_dist.pipeline.config import load_config
     from simnet_dist.store import files
     from simnet_dist.studies.run import run_study
 

@@ -11,7 +11,7 @@ from simnet_dist.cli import display, flags
 @flags.output
 def command(folder: str, verify: bool, as_json: bool, quiet: bool) -> None:
     """Show how far the run in DIR has come."""
-    from simnet_dist.stages.status import run_status
+    from simnet_dist.pipeline.status import run_status
 
     with display.showing_progress(quiet):
         status = run_status(folder, verify=verify)

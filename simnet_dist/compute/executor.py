@@ -17,9 +17,9 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.blas import single_threaded_blas
 from simnet_dist.errors import InputError
+from simnet_dist.rows.table import Table
 from simnet_dist.store import files
 from simnet_dist.store.arrays import MemoryArray, RowArray, StoredArray, row_blocks
-from simnet_dist.store.table import Table
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -11,8 +11,8 @@ from simnet_dist.dann.inputs import Inputs
 from simnet_dist.dann.network import Network
 from simnet_dist.linear.scores import confusion_matrix
 from simnet_dist.linear.sweep import LinearSVM
+from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import RowArray
-from simnet_dist.store.table import Table
 
 _CELLS_AT_ONCE = 2**20
 

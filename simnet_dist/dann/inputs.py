@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.gower.metric import GowerMetric
+from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.sources import TableDistances
 from simnet_dist.linear.encoding import Encoding
 from simnet_dist.medoids.search import find_medoids
-from simnet_dist.medoids.sources import TableDistances
 from simnet_dist.table.schema import Column, Schema
 
 _MOST_MEDOID_ROWS = 3000

@@ -17,8 +17,8 @@ from simnet_dist.dann.targets import (
     PointTargets,
     Targets,
 )
+from simnet_dist.distance.metric import GowerMetric
 from simnet_dist.errors import InputError, quote, suggest
-from simnet_dist.gower.metric import GowerMetric
 from simnet_dist.table.schema import Schema
 
 ARTICLE_KERNELS = ("class", "original", "original+class", "dpca")

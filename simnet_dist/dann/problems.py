@@ -13,7 +13,7 @@ from simnet_dist.dann.sampling import Sample, SharedSample, Sizes, count_classes
 from simnet_dist.dann.tabulate import tabulate
 from simnet_dist.dann.trial import Problem, Recipe
 from simnet_dist.errors import InputError, quote
-from simnet_dist.store.table import Table
+from simnet_dist.rows.table import Table
 from simnet_dist.table.schema import Schema
 
 MOST_CLASSES = 1000

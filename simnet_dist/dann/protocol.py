@@ -15,8 +15,8 @@ from simnet_dist.dann.kernels import KernelChoice
 from simnet_dist.dann.problems import Prepared, prepare
 from simnet_dist.dann.trial import Problem, Recipe, Setting, Trial, repeat_trial, run_trial
 from simnet_dist.errors import DamagedDataError, InputError
+from simnet_dist.rows.table import Table
 from simnet_dist.store import files, model
-from simnet_dist.store.table import Table
 
 _MOST_HIDDEN_SIZES = 4
 _MOST_ROWS_TO_REFIT = 4096

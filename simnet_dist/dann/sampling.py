@@ -14,9 +14,9 @@ import numpy as np
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.errors import InputError
-from simnet_dist.ingest.sampling import class_counts, gather_table, sample_rows, stratified_rows
+from simnet_dist.rows.sampling import class_counts, gather_table, sample_rows, stratified_rows
+from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import RowArray
-from simnet_dist.store.table import Table
 
 _CELLS_PER_PASS = 2**23  # what one pass over the table may gather: 64 MiB
 _FEWEST_VALIDATION_ROWS = 4

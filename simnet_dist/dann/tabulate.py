@@ -13,8 +13,8 @@ import pandas as pd
 from simnet_dist.compute.executor import Executor
 from simnet_dist.dann.kernels import KernelChoice
 from simnet_dist.dann.sampling import Sample
+from simnet_dist.distance.metric import GowerMetric
 from simnet_dist.errors import InputError
-from simnet_dist.gower.metric import GowerMetric
 from simnet_dist.store import files
 from simnet_dist.store.matrix import StoredMatrix
 from simnet_dist.table.decode import decode

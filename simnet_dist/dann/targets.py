@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simnet_dist.gower.metric import GowerMetric
+from simnet_dist.distance.metric import GowerMetric
 
 MOST_MATRIX_LOSS_ROWS = 1024
 

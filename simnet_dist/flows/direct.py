@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from simnet_dist.flows.server import prefect_api, send_what_is_queued
 from simnet_dist.flows.settings import unless_set
-from simnet_dist.stages.options.secrets import refuse_secret_urls
+from simnet_dist.options.secrets import refuse_secret_urls
 
 Result = TypeVar("Result")
 

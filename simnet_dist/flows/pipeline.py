@@ -3,9 +3,9 @@
 from functools import partial
 
 from simnet_dist.flows.direct import call_as_flow
+from simnet_dist.options.run import RunConfig
+from simnet_dist.pipeline.run import Outcome, run_pipeline
 from simnet_dist.report.summary import markdown_summary
-from simnet_dist.stages.options.run import RunConfig
-from simnet_dist.stages.pipeline import Outcome, run_pipeline
 
 
 def run_flow(config: RunConfig, command: str = "run", force: bool = False) -> Outcome:

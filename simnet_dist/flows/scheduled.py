@@ -8,18 +8,18 @@ from prefect import flow
 from prefect.states import Completed, Failed, State
 
 from simnet_dist.errors import InputError, SimnetError, is_store_error
+from simnet_dist.estimators.loading import find_model
 from simnet_dist.flows import history, tasks
 from simnet_dist.flows.pipeline import run_stages
 from simnet_dist.ingest.source_files import fingerprint
-from simnet_dist.loading import find_model
-from simnet_dist.stages.config import load_config
-from simnet_dist.stages.options.compute import ComputeOptions
-from simnet_dist.stages.options.run import RunConfig
-from simnet_dist.stages.options.secrets import refuse_secret_urls
-from simnet_dist.stages.options.table import TableOptions
-from simnet_dist.stages.pipeline import run_fingerprint
-from simnet_dist.stages.plan import digest
-from simnet_dist.stages.predict import predict_table
+from simnet_dist.options.compute import ComputeOptions
+from simnet_dist.options.run import RunConfig
+from simnet_dist.options.secrets import refuse_secret_urls
+from simnet_dist.options.table import TableOptions
+from simnet_dist.pipeline.config import load_config
+from simnet_dist.pipeline.plan import digest
+from simnet_dist.pipeline.predict import predict_table
+from simnet_dist.pipeline.run import run_fingerprint
 from simnet_dist.store import files
 from simnet_dist.store.model import read_manifest
 from simnet_dist.store.run_folder import RunFolder

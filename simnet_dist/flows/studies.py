@@ -1,7 +1,7 @@
 """The papers' experiments as Prefect flows."""
 
 from simnet_dist.flows.direct import call_as_flow
-from simnet_dist.stages.options.compute import ComputeOptions
+from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.studies.run import run_study
 
 

@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError
-from simnet_dist.ingest import streams
-from simnet_dist.ingest.delimited import open_delimited
-from simnet_dist.ingest.json_lines import is_json, open_json
-from simnet_dist.ingest.parquet import open_parquet
+from simnet_dist.ingest.formats import streams
+from simnet_dist.ingest.formats.delimited import open_delimited
+from simnet_dist.ingest.formats.json_lines import is_json, open_json
+from simnet_dist.ingest.formats.parquet import open_parquet
+from simnet_dist.ingest.formats.text_files import read_opening
+from simnet_dist.ingest.formats.workbook import open_sheet
 from simnet_dist.ingest.source import Batches, Piece, Result, Source, batch_length
 from simnet_dist.ingest.source_files import SourceFile, list_source
-from simnet_dist.ingest.text_files import read_opening
-from simnet_dist.ingest.workbook import open_sheet
 from simnet_dist.table.cells import listed
 from simnet_dist.table.frames import Batch, simplify
 from simnet_dist.table.plan import Head

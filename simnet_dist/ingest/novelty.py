@@ -12,8 +12,8 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import quote
+from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import MemoryArray, RowArray, row_blocks
-from simnet_dist.store.table import Table
 from simnet_dist.table.cells import listed
 from simnet_dist.table.reading import Remarks
 from simnet_dist.table.schema import MEASURED_TYPES, Column, Schema

@@ -9,9 +9,9 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
-from simnet_dist.ingest.sampling import sample_rows
+from simnet_dist.rows.sampling import sample_rows
+from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import RowArray
-from simnet_dist.store.table import Table
 
 _SAMPLED_ROWS = 5000
 _LEAST_EXCESS = 0.02

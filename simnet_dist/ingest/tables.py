@@ -13,11 +13,11 @@ from simnet_dist.errors import InputError
 from simnet_dist.ingest.novelty import judge_new_rows
 from simnet_dist.ingest.scanning import BadSplit, Scan, scan_source
 from simnet_dist.ingest.source import MemorySource, Source
-from simnet_dist.ingest.statistics import fit_statistics
 from simnet_dist.ingest.surveying import survey
 from simnet_dist.ingest.writing import write_arrays
+from simnet_dist.rows.statistics import fit_statistics
+from simnet_dist.rows.table import Table
 from simnet_dist.store import files
-from simnet_dist.store.table import Table
 from simnet_dist.table import levels, plan
 from simnet_dist.table.cells import distinct, spread
 from simnet_dist.table.declared import check_declared

@@ -8,12 +8,12 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.seeds import stream
-from simnet_dist.medoids.points import Points
+from simnet_dist.distance.sources import ArrayDistances, Distances
 from simnet_dist.medoids.problem import Problem, nearest_medoids
 from simnet_dist.medoids.samples import Solver, distinct_candidates, excerpt_points
 from simnet_dist.medoids.search import WHOLE_ROWS, Settings, whole_solver
 from simnet_dist.medoids.silhouette import score_rows, summarise
-from simnet_dist.medoids.sources import ArrayDistances, Distances
+from simnet_dist.rows.points import Points
 
 K_CHOICES = (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 15, 20)
 CURVE_FIELDS = ("k", "silhouette", "low", "high", "mean_distance")

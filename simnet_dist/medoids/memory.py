@@ -2,11 +2,11 @@
 
 import psutil
 
+from simnet_dist.distance.sources import MOST_CELLS
 from simnet_dist.errors import InputError
 from simnet_dist.medoids.problem import Problem
 from simnet_dist.medoids.refinement import Budget
 from simnet_dist.medoids.search import FULL_PASS_ROWS
-from simnet_dist.medoids.sources import MOST_CELLS
 from simnet_dist.medoids.swaps import MOST_TABLE_CELLS
 from simnet_dist.store.files import format_bytes
 

@@ -15,9 +15,9 @@ from functools import cache
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
+from simnet_dist.distance.sources import Distances, Measure
 from simnet_dist.medoids import kernels
-from simnet_dist.medoids.points import Points, SharedPoints
-from simnet_dist.medoids.sources import Distances, Measure
+from simnet_dist.rows.points import Points, SharedPoints
 from simnet_dist.store.arrays import MemoryArray, RowArray
 
 # Takes distances from candidates to judges, and the candidates' values. It changes the distances.

@@ -7,9 +7,9 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
-from simnet_dist.medoids.points import Points
+from simnet_dist.distance.sources import Distances
 from simnet_dist.medoids.problem import Problem, nearest_medoids
-from simnet_dist.medoids.sources import Distances
+from simnet_dist.rows.points import Points
 from simnet_dist.store.arrays import RowArray
 
 _SAMPLE_ROWS = 30_000

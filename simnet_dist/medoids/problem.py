@@ -9,11 +9,11 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.distance.sources import Distances
 from simnet_dist.errors import InputError
-from simnet_dist.ingest.sampling import sample_rows
 from simnet_dist.medoids import kernels, missing
-from simnet_dist.medoids.points import Points, SharedPoints
-from simnet_dist.medoids.sources import Distances
+from simnet_dist.rows.points import Points, SharedPoints
+from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 
 Result = TypeVar("Result")

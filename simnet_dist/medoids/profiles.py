@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from simnet_dist.compute.seeds import stream
+from simnet_dist.distance.metric import GowerMetric
 from simnet_dist.errors import shorten
-from simnet_dist.gower.metric import GowerMetric
 from simnet_dist.medoids.partition import Members, Partition
-from simnet_dist.medoids.points import Points
+from simnet_dist.rows.points import Points
 from simnet_dist.table.decode import decode
 from simnet_dist.table.schema import Column, Schema
 

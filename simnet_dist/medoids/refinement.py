@@ -13,11 +13,11 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.distance.sources import Distances
 from simnet_dist.medoids import kernels
-from simnet_dist.medoids.points import Points, SharedPoints
 from simnet_dist.medoids.problem import Problem, nearest_medoids
-from simnet_dist.medoids.sources import Distances
 from simnet_dist.medoids.swaps import MOST_TABLE_CELLS, Candidates, MedoidSet
+from simnet_dist.rows.points import Points, SharedPoints
 from simnet_dist.store.arrays import BLOCK_ROWS, row_blocks
 
 _MOST_BLOCKS_PER_TASK = 8

@@ -8,10 +8,10 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.distance.sources import Distances
 from simnet_dist.medoids import swaps
-from simnet_dist.medoids.points import Points
 from simnet_dist.medoids.problem import Problem, TooFewRowsError
-from simnet_dist.medoids.sources import Distances
+from simnet_dist.rows.points import Points
 
 _SPARE_ROWS = 256
 

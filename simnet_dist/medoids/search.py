@@ -8,13 +8,13 @@ import numpy as np
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
+from simnet_dist.distance.sources import Distances
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.medoids import swaps
-from simnet_dist.medoids.points import Points
 from simnet_dist.medoids.problem import AUTO_COVERAGE, Problem, TooFewRowsError
 from simnet_dist.medoids.refinement import Budget, refine
 from simnet_dist.medoids.samples import Solution, Solver, solve_samples, solve_whole
-from simnet_dist.medoids.sources import Distances
+from simnet_dist.rows.points import Points
 from simnet_dist.store.arrays import RowArray
 
 METHODS = ("auto", "pam", "fasterpam", "clara")

@@ -14,10 +14,10 @@ import numpy as np
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.compute.tiling import spans
+from simnet_dist.distance.sources import Distances
 from simnet_dist.medoids import kernels
 from simnet_dist.medoids.partition import Members, Partition
-from simnet_dist.medoids.points import Points, SharedPoints
-from simnet_dist.medoids.sources import Distances
+from simnet_dist.rows.points import Points, SharedPoints
 from simnet_dist.store.arrays import RowArray, row_blocks
 
 EXACT_ROWS = 20_000

@@ -11,9 +11,9 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tiling import spans
+from simnet_dist.distance.sources import MOST_CELLS, Distances
 from simnet_dist.medoids import kernels
-from simnet_dist.medoids.points import Points
-from simnet_dist.medoids.sources import MOST_CELLS, Distances
+from simnet_dist.rows.points import Points
 
 # Distances from medoids to judges are kept up to this many, and beyond it computed when needed.
 MOST_TABLE_CELLS = 40_000_000

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simnet_dist.gower.metric import GowerMetric
+from simnet_dist.distance.metric import GowerMetric
 from simnet_dist.network.similarity import Neurons
 from simnet_dist.table.schema import Column, Schema
 

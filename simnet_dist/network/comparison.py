@@ -10,22 +10,22 @@ import pandas as pd
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.seeds import resolve_seed, stream
+from simnet_dist.distance.fitting import refit_schema
 from simnet_dist.errors import InputError
-from simnet_dist.gower.estimator import declared_schema
-from simnet_dist.gower.fitting import refit_schema
+from simnet_dist.estimators.gower import declared_schema
+from simnet_dist.estimators.layer import SimilarityLayer
 from simnet_dist.linear.losses import predicted_classes
 from simnet_dist.medoids.search import check_count
 from simnet_dist.network import treatments
 from simnet_dist.network.labels import Labels, read_labelled
-from simnet_dist.network.layer import SimilarityLayer
 from simnet_dist.network.other_heads import standardisation
 from simnet_dist.network.readout import Readout
 from simnet_dist.network.sample import Sample, draw_sample
 from simnet_dist.network.settings import Settings
 from simnet_dist.network.similarity import without_levels
 from simnet_dist.network.training import check_row_limit
+from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import RowArray
-from simnet_dist.store.table import Table
 from simnet_dist.table.schema import Schema
 
 # From standardised learning features, their rows, test features and a seed: the test classes.

@@ -14,8 +14,8 @@ from simnet_dist.linear import scores
 from simnet_dist.network.labels import Labels
 from simnet_dist.network.readout import Head
 from simnet_dist.network.sample import quotas
+from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import RowArray
-from simnet_dist.store.table import Table
 
 _MOST_AUC_CELLS = 10**6  # probabilities kept per model; beyond them, the AUC is a sample's
 _CELLS_AT_ONCE = 2**20  # each may become several features

@@ -10,16 +10,16 @@ from sklearn.base import clone
 
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.distance.sources import ArrayDistances
 from simnet_dist.errors import InputError
-from simnet_dist.estimator import Estimator
+from simnet_dist.estimators.base import Estimator
 from simnet_dist.medoids.missing import SAMPLE_ROWS, Penalties
-from simnet_dist.medoids.points import Points
 from simnet_dist.medoids.problem import TooFewRowsError
 from simnet_dist.medoids.search import find_medoids
-from simnet_dist.medoids.sources import ArrayDistances
 from simnet_dist.network.glvq import improve_margins
 from simnet_dist.network.sample import Sample, quotas
 from simnet_dist.network.similarity import Neurons, Similarity
+from simnet_dist.rows.points import Points
 
 # Distances among the given rows of the learning table, from a stored matrix.
 Lookup = Callable[[np.ndarray], np.ndarray]

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from simnet_dist.gower.expected import with_expected
-from simnet_dist.gower.metric import GowerMetric
-from simnet_dist.gower.packed import PackedRows
+from simnet_dist.distance.cpu.packed import PackedRows
+from simnet_dist.distance.expected import with_expected
+from simnet_dist.distance.metric import GowerMetric
 from simnet_dist.table.schema import Column, Schema
 
 GAP_LEVEL = -1.0

@@ -18,7 +18,7 @@ from simnet_dist.network.readout import Head, Readout
 from simnet_dist.network.sample import Sample, draw_sample, sample_size
 from simnet_dist.network.search import Design, Layer, build_layer, choose_design
 from simnet_dist.network.settings import MOST_RBF_ROWS, MOST_TUNED_CLASSES, Settings
-from simnet_dist.store.table import Table
+from simnet_dist.rows.table import Table
 
 _MOST_FOREIGN_CELLS = 2**25
 _MANY_ROWS = 500_000

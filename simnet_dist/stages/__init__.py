@@ -1,1 +1,1 @@
-"""Functions from run folder to run folder, and the pipeline that orders them."""
+"""The steps of a run, one module each."""

@@ -9,12 +9,12 @@ from typing import Self
 import numpy as np
 
 from simnet_dist.compute.blas import single_threaded_blas
-from simnet_dist.gower.metric import GowerMetric
-from simnet_dist.stages.options.run import RunConfig
-from simnet_dist.stages.sources import preview
+from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.ingest.configured import preview
+from simnet_dist.options.run import RunConfig
+from simnet_dist.rows.table import Table
 from simnet_dist.store import files, matrix, output
 from simnet_dist.store.arrays import BLOCK_ROWS, StoredArray
-from simnet_dist.store.table import Table
 from simnet_dist.table.reading import SAMPLE_ROWS
 
 _SIDE = 1024

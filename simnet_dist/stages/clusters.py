@@ -9,21 +9,22 @@ import pandas as pd
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.distance import own_matrix
+from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.sources import Distances, StoredDistances, TableDistances
 from simnet_dist.errors import InputError
-from simnet_dist.gower.metric import GowerMetric
-from simnet_dist.ingest.sampling import gather
-from simnet_dist.medoids import own_matrix, profiles, silhouette
+from simnet_dist.estimators.kmedoids import KMedoids
+from simnet_dist.medoids import profiles, silhouette
 from simnet_dist.medoids.clustering import Clustering, cluster_rows
-from simnet_dist.medoids.estimator import KMedoids
 from simnet_dist.medoids.partition import Members, Partition
 from simnet_dist.medoids.problem import Problem, TooFewRowsError
-from simnet_dist.medoids.sources import Distances, StoredDistances, TableDistances
-from simnet_dist.stages.job import Job, Metrics
-from simnet_dist.stages.options.clusters import ClusterOptions
+from simnet_dist.options.clusters import ClusterOptions
+from simnet_dist.rows.sampling import gather
+from simnet_dist.rows.table import Table
+from simnet_dist.stages.stage import Job, Metrics
 from simnet_dist.store import chunks, files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 from simnet_dist.store.matrix import ARRAY, StoredMatrix, steps_of
-from simnet_dist.store.table import Table
 from simnet_dist.table.decode import decode
 
 _MOST_PROFILES = 200

@@ -8,25 +8,25 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from simnet_dist.compute.seeds import stream
-from simnet_dist.dann.annotations import class_names
 from simnet_dist.dann.embedding import Embedding, as_columns
-from simnet_dist.dann.estimator import DANN
 from simnet_dist.dann.inputs import for_new_rows
 from simnet_dist.dann.kernels import ARTICLE_KERNELS, KernelChoice
 from simnet_dist.dann.problems import pool_rows
 from simnet_dist.dann.protocol import Cell, Plan, Sweep, article_outputs, hidden_sizes, run_protocol
 from simnet_dist.dann.sampling import count_classes
 from simnet_dist.dann.tabulate import open_targets
+from simnet_dist.distance.metric import GowerMetric
 from simnet_dist.errors import InputError
-from simnet_dist.gower.metric import GowerMetric
-from simnet_dist.ingest.sampling import gather, sample_rows
+from simnet_dist.estimators.annotations import class_names
+from simnet_dist.estimators.dann import DANN
 from simnet_dist.linear import scores
 from simnet_dist.linear.sweep import COSTS
-from simnet_dist.stages.job import Job, Metrics
-from simnet_dist.stages.options.dann import DannOptions
+from simnet_dist.options.dann import DannOptions
+from simnet_dist.rows.sampling import gather, sample_rows
+from simnet_dist.rows.table import Table
+from simnet_dist.stages.stage import Job, Metrics
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import RowArray
-from simnet_dist.store.table import Table
 
 # Unweighted, the SVM may predict only the commonest class of a noisy target, and all trials tie.
 _GRIDS: dict[str, dict[str, Any]] = {

@@ -9,8 +9,9 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.distance.fitting import column_shares
 from simnet_dist.errors import InputError
-from simnet_dist.gower.fitting import column_shares
+from simnet_dist.ingest.configured import read_table, schema_target
 from simnet_dist.ingest.doubts import (
     NEARLY_EMPTY,
     column_doubts,
@@ -18,13 +19,12 @@ from simnet_dist.ingest.doubts import (
     looks_like_totals,
     target_doubts,
 )
-from simnet_dist.ingest.sampling import gather, sample_rows
-from simnet_dist.stages.executors import open_executor
-from simnet_dist.stages.options.run import RunConfig
-from simnet_dist.stages.sources import read_table, schema_target
+from simnet_dist.options.run import RunConfig
+from simnet_dist.pipeline.executors import open_executor
+from simnet_dist.rows.sampling import gather, sample_rows
+from simnet_dist.rows.table import Table
 from simnet_dist.store import files
 from simnet_dist.store.arrays import RowArray
-from simnet_dist.store.table import Table
 from simnet_dist.table import schema_file
 from simnet_dist.table.decode import decode_column
 from simnet_dist.table.schema import Column

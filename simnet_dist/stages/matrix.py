@@ -7,11 +7,11 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.executor import DEFAULT_TASK_MEMORY
 from simnet_dist.compute.tiling import Tiling
+from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.tiles import write_matrix
 from simnet_dist.errors import InputError
-from simnet_dist.gower.metric import GowerMetric
-from simnet_dist.gower.tiles import write_matrix
-from simnet_dist.stages.job import Job, Metrics
-from simnet_dist.stages.options.matrix import MatrixOptions
+from simnet_dist.options.matrix import MatrixOptions
+from simnet_dist.stages.stage import Job, Metrics
 from simnet_dist.store import files, matrix
 from simnet_dist.store.files import format_bytes
 

@@ -9,13 +9,13 @@ import pyarrow.parquet as pq
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import DamagedDataError
-from simnet_dist.gower.neighbors import JUDGED_RANKS, NeighborSearch
-from simnet_dist.ingest.sampling import gather
-from simnet_dist.stages.job import Job, Metrics
-from simnet_dist.stages.options.neighbors import NeighborOptions
+from simnet_dist.neighbors.exhaustive import JUDGED_RANKS, NeighborSearch
+from simnet_dist.options.neighbors import NeighborOptions
+from simnet_dist.rows.sampling import gather
+from simnet_dist.rows.table import Table
+from simnet_dist.stages.stage import Job, Metrics
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
-from simnet_dist.store.table import Table
 
 _BINS = 50
 _COPIES_OF_AN_ID = 8  # as Arrow builds, encodes and reads it

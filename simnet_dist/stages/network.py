@@ -9,24 +9,24 @@ import pandas as pd
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.sources import StoredDistances, TableDistances
 from simnet_dist.errors import InputError, quote
-from simnet_dist.gower.metric import GowerMetric
-from simnet_dist.ingest.sampling import gather, gather_table, stratified_rows
+from simnet_dist.estimators.classifier import SimilarityNetworkClassifier
 from simnet_dist.linear.heads import LINEAR_HEADS
-from simnet_dist.medoids.points import Points
-from simnet_dist.medoids.sources import StoredDistances, TableDistances
 from simnet_dist.network import baselines
 from simnet_dist.network.diagnostics import similarity_profile
-from simnet_dist.network.estimator import SimilarityNetworkClassifier
 from simnet_dist.network.evaluation import Classifier, evaluate
 from simnet_dist.network.labels import Labels, find_labels
 from simnet_dist.network.similarity import Similarity, has_own_function
 from simnet_dist.network.training import Training, check_row_limit
-from simnet_dist.stages.job import Job, Metrics
-from simnet_dist.stages.options.network import NetworkOptions
+from simnet_dist.options.network import NetworkOptions
+from simnet_dist.rows.points import Points
+from simnet_dist.rows.sampling import gather, gather_table, stratified_rows
+from simnet_dist.rows.table import Table
+from simnet_dist.stages.stage import Job, Metrics
 from simnet_dist.store import files
 from simnet_dist.store.matrix import StoredMatrix
-from simnet_dist.store.table import Table
 from simnet_dist.table.decode import decode
 from simnet_dist.table.schema import Schema
 

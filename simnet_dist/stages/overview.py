@@ -4,9 +4,9 @@ import numpy as np
 import scipy.linalg
 
 from simnet_dist.compute.seeds import stream
-from simnet_dist.gower.metric import GowerMetric
-from simnet_dist.ingest.sampling import gather, sample_rows
-from simnet_dist.stages.job import Job, Metrics
+from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.rows.sampling import gather, sample_rows
+from simnet_dist.stages.stage import Job, Metrics
 
 _SAMPLED_ROWS = 1000
 _HEAT_MAP_ROWS = 200

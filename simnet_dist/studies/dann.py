@@ -16,8 +16,8 @@ from simnet_dist.dann.trial import Recipe, Trial
 from simnet_dist.errors import DamagedDataError, InputError
 from simnet_dist.report import dann_study
 from simnet_dist.report.style import to_png
+from simnet_dist.rows.table import Table
 from simnet_dist.store import files, model
-from simnet_dist.store.table import Table
 from simnet_dist.studies import proben1
 from simnet_dist.studies.dann_baselines import BASELINES, baseline_score, linear_score, score
 from simnet_dist.studies.proben1 import Part, Split

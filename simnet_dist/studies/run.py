@@ -3,8 +3,8 @@
 from importlib import import_module
 
 from simnet_dist.errors import InputError, quote, suggest
-from simnet_dist.stages.executors import open_executor
-from simnet_dist.stages.options.compute import ComputeOptions
+from simnet_dist.options.compute import ComputeOptions
+from simnet_dist.pipeline.executors import open_executor
 from simnet_dist.store import files
 
 _STUDIES = ("networks", "dann")

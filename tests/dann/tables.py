@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from simnet_dist.store.table import Table
+from simnet_dist.rows.table import Table
 from simnet_dist.table.schema import Column, Schema
 
 

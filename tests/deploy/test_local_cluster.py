@@ -5,19 +5,19 @@ import psutil
 import pytest
 
 from simnet_dist.errors import ClusterError
-from simnet_dist.stages.executors import open_executor
-from simnet_dist.stages.options.compute import ComputeOptions
+from simnet_dist.options.compute import ComputeOptions
+from simnet_dist.pipeline.executors import open_executor
+from tests.compute import tasks
 from tests.deploy.support import PYTHON, ROOT, SIMNET, assert_stopped_cleanly, is_alive, wait_for
-from tests.ops import tasks
 
 pytestmark = pytest.mark.deploy
 
 # It has no `__main__` guard: workers must not run it again.
 DRIVER = """
 import time
-from simnet_dist.stages.executors import open_executor
-from simnet_dist.stages.options.compute import ComputeOptions
-from tests.ops.tasks import has_imported, keep_a_semaphore
+from simnet_dist.pipeline.executors import open_executor
+from simnet_dist.options.compute import ComputeOptions
+from tests.compute.tasks import has_imported, keep_a_semaphore
 
 try:
     with open_executor(ComputeOptions(workers=2), "work", prefer_threads=False) as executor:

@@ -17,7 +17,7 @@ from dockerfile_parse import DockerfileParser
 from simnet_dist import __version__
 from simnet_dist.cli.pipeline import run
 from simnet_dist.flows.settings import TELEMETRY_OFF
-from simnet_dist.stages.config import load_config
+from simnet_dist.pipeline.config import load_config
 from tests.deploy.support import ROOT, require
 
 pytestmark = pytest.mark.deploy

@@ -6,7 +6,7 @@ import pytest
 
 from simnet_dist import Gower, KMedoids, SimilarityNetworkClassifier
 from tests.medoids import naive
-from tests.medoids.test_stage import run
+from tests.stages.test_clusters import run
 
 METHODS = ["auto", "pam", "fasterpam", "clara"]
 

@@ -12,11 +12,11 @@ from benchmarks import datasets
 from simnet_dist import Gower, InputError, KMedoids, SimnetWarning
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.gower.fitting import fit_table
-from simnet_dist.gower.metric import GowerMetric
+from simnet_dist.distance.fitting import fit_table
+from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.sources import ArrayDistances, StoredDistances, TableDistances
 from simnet_dist.medoids.problem import Problem
 from simnet_dist.medoids.search import find_medoids
-from simnet_dist.medoids.sources import ArrayDistances, StoredDistances, TableDistances
 from simnet_dist.store.matrix import StoredMatrix
 from simnet_dist.studies import uci
 from simnet_dist.table.schema import Schema

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from benchmarks import datasets
 from simnet_dist import CLARA, Gower, InputError, KMedoids
 from simnet_dist.compute.executor import ThreadExecutor
+from simnet_dist.distance.sources import ArrayDistances
 from simnet_dist.medoids import swaps
 from simnet_dist.medoids.search import find_medoids
-from simnet_dist.medoids.sources import ArrayDistances
 from simnet_dist.studies import uci
 from tests.medoids import naive
 

@@ -18,7 +18,7 @@ from simnet_dist.network.labels import read_labelled
 from simnet_dist.network.settings import Settings
 from simnet_dist.network.similarity import Neurons
 from simnet_dist.network.training import Training
-from simnet_dist.stages.predict import predict_table
+from simnet_dist.pipeline.predict import predict_table
 from simnet_dist.table.schema import Schema
 from tests.network.tables import UNTUNED, patients
 

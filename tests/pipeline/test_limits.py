@@ -12,10 +12,10 @@ import pytest
 
 from benchmarks.synthetic import write_shape
 from simnet_dist import DANN, progress
-from simnet_dist.stages.config import load_config
-from simnet_dist.stages.executors import open_executor
-from simnet_dist.stages.options.compute import ComputeOptions
-from simnet_dist.stages.pipeline import check_run, run_pipeline
+from simnet_dist.options.compute import ComputeOptions
+from simnet_dist.pipeline.config import load_config
+from simnet_dist.pipeline.executors import open_executor
+from simnet_dist.pipeline.run import check_run, run_pipeline
 from simnet_dist.store.files import format_bytes
 from tests.pipeline.commands import refusal, simnet
 

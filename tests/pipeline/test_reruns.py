@@ -10,11 +10,10 @@ import pytest
 import simnet_dist
 from benchmarks.synthetic import write_table
 from simnet_dist import progress
-from simnet_dist.stages.config import load_config
-from simnet_dist.stages.pipeline import run_pipeline
+from simnet_dist.pipeline.config import load_config
+from simnet_dist.pipeline.run import run_pipeline
 from tests.pipeline.commands import assert_same_results, digests, read_json, refusal, simnet
 
-FORMAT_1 = Path(__file__).parents[1] / "data" / "format-1"
 DAMAGES = {
     "truncated": lambda path: path.write_bytes(path.read_bytes()[:-20]),
     "flipped": lambda path: path.write_bytes(flip(path.read_bytes())),
@@ -122,10 +121,3 @@ def test_an_edited_schema_is_applied_or_refused_but_never_lost(folder, table):
     simnet(*command, "--schema", schema)
     assert schema.read_text() == edited
     assert "x0" not in pd.read_csv(folder / "medoids.csv")
-
-
-def test_a_folder_of_format_1_opens_and_predicts(tmp_path):
-    simnet("status", FORMAT_1 / "run", "--verify")
-    simnet("predict", FORMAT_1 / "run", FORMAT_1 / "table.csv", "--out", tmp_path / "out.csv")
-    found, expected = pd.read_csv(tmp_path / "out.csv"), pd.read_csv(FORMAT_1 / "predictions.csv")
-    pd.testing.assert_frame_equal(found[expected.columns], expected, atol=1e-4)

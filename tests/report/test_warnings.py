@@ -15,9 +15,10 @@ from simnet_dist import progress
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.ingest.overlap import warn_of_overlap
+from simnet_dist.pipeline import predict
 from simnet_dist.report.page import render_report
 from simnet_dist.report.summary import Summary, markdown_summary
-from simnet_dist.stages import clusters, predict
+from simnet_dist.stages import clusters
 from tests.pipeline.commands import QUICK, THREADS, read_json, refusal, simnet
 from tests.table.support import read, read_new
 

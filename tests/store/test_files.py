@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from simnet_dist.errors import InputError
-from simnet_dist.stages import checks, config
+from simnet_dist.pipeline import checks, config
 from simnet_dist.store import files
 from simnet_dist.store.run_folder import RunFolder
 from tests.pipeline.commands import simnet

@@ -12,7 +12,7 @@ import pytest
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import InputError, SimnetWarning
 from simnet_dist.ingest.tables import ingest, refit
-from simnet_dist.store.table import Table
+from simnet_dist.rows.table import Table
 from simnet_dist.table.decode import decode_target
 from simnet_dist.table.schema import Column, Schema
 from tests.table.support import column, encoded, read, said, types, values

@@ -1,0 +1,1 @@
+"""The metric, and the matrices and other sources of its distances."""

@@ -1,0 +1,1 @@
+"""The compiled Gower loops for processors."""

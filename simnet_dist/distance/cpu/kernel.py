@@ -1,0 +1,366 @@
+"""The compiled Gower loops.
+
+All sums are of integers: a column's weight is a whole number of units, and so is each value's
+position on its axis. Integer sums are exact in any order, so the loops below can take whatever
+short cut a batch allows and a distance still has the same bits.
+
+One side is packed in blocks of 64 rows (`packing.py`). Each row of the other side becomes a short
+program, which lists for each loop the columns that it handles.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from simnet_dist.distance.cpu.lanes import (
+    LANES,
+    apart,
+    float_bits,
+    greater,
+    item,
+    keep_first,
+    lanes_below,
+    least,
+    lesser,
+    load,
+    lowest_bit,
+    or_else,
+    put,
+    ratio,
+    repeat,
+    store,
+    store_first,
+    truncate,
+    where_equal,
+    widen,
+)
+from simnet_dist.distance.cpu.packing import (
+    BOTTOM,
+    BYTE_UNMATCHED,
+    CIRCLE,
+    CODE,
+    FIRST_COLUMN,
+    INTERVAL,
+    PRESENCE,
+    TOP,
+    UNCOUNTED,
+    inlined,
+    position_of,
+)
+from simnet_dist.jit import kernel
+
+# A program is a header, then one list per loop. An entry is an offset in a block and up to three
+# operands. Lists end in a marker, not at a count, or LLVM would unroll them and spill the sums.
+_PLAIN, _BYTES, _CLIPPED, _WORDS, _OFF_TOP, _OFF_BOTTOM = range(6)
+_ROUND, _SPAN, _FAR, _GAP_TOP, _GAP_BOTTOM = range(6, 11)  # the rare ones
+_N_LOOPS, _ENTRY, _END = 11, 4, -1
+# The header holds the end of each list, and then these.
+_OWN_SUM, _HAS_RARE, _IS_DEFINED, _HEADER = range(_N_LOOPS, _N_LOOPS + 4)
+
+# What `compare` does with the distances.
+WRITE, NEAREST, NEIGHBORS = range(3)
+# A neighbour is one sortable key: the bits of its float32 distance, then its row number.
+INDEX_BITS = 33
+NO_NEIGHBOR = 0x3FFFFFFF << INDEX_BITS
+_NEVER_NEAR = 0x7FFFFFFF
+
+
+def program_size(n_columns: int) -> int:
+    return _HEADER + _N_LOOPS * (n_columns + 1) * _ENTRY
+
+
+@inlined
+def _list(loop: int, n_columns: int) -> int:
+    return _HEADER + loop * (n_columns + 1) * _ENTRY
+
+
+@inlined
+def _append(program: np.ndarray, loop: int, offset: int, first: Any, second: int) -> None:
+    entry = item(program, loop)
+    put(program, entry, offset)
+    put(program, entry + 1, first)
+    put(program, entry + 2, second)
+    put(program, loop, entry + _ENTRY)
+
+
+@inlined
+def _word(position: float, reach: float) -> Any:
+    position = position if position < reach else reach
+    return np.int64(position if position > -reach else -reach)
+
+
+@inlined
+def _plan(
+    row: np.ndarray, columns: np.ndarray, reach: float, program: np.ndarray, far_row: np.ndarray
+) -> None:
+    """Choose for each column the cheapest loop that is right for this row and the packed ones."""
+    n_columns, own_sum, is_defined = len(columns), 0, False
+    for loop in range(_N_LOOPS):
+        put(program, loop, _list(loop, n_columns))
+    for j in range(n_columns):
+        column, at = columns[j], FIRST_COLUMN + j * LANES
+        kind, weight, weights_at = column.kind, column.weight, at + n_columns * LANES
+        value = item(row, column.slot)
+        if value != value:
+            if column.gap_weight:
+                _append(program, _GAP_TOP, weights_at, column.gap_units, 0)
+                if column.gap_weight < weight:
+                    _append(program, _GAP_BOTTOM, weights_at, weight - column.gap_weight, 0)
+            else:
+                _append(program, _OFF_BOTTOM, weights_at, 0, 0)
+            if column.is_summed or kind == CODE:
+                _append(program, _OFF_TOP, at if column.is_summed else weights_at, 0, 0)
+        elif column.byte_at >= 0:
+            _append(program, _BYTES, column.byte_at, min(np.int64(value), BYTE_UNMATCHED), weight)
+        elif kind == CODE:
+            _append(program, _WORDS, at, np.int64(value), weight)
+        else:
+            position = position_of(value, column)
+            word = _word(position, reach)
+            if kind == PRESENCE and word == 0:
+                _append(program, _OFF_BOTTOM, column.extra_at, 0, 0)
+            else:
+                is_defined |= column.is_summed != 0
+            is_near = column.high - weight <= position <= column.low + weight
+            if column.is_summed and is_near and column.far_at < 0:
+                if position <= column.low:  # as in a column that is mostly 0: |a - b| = b - a
+                    own_sum -= word
+                else:
+                    own_sum += word
+                    _append(program, _PLAIN, weights_at + n_columns * LANES, 2 * word, 0)
+                continue
+            if column.is_summed:
+                _append(program, _OFF_TOP, at, 0, 0)
+            if kind == CIRCLE:
+                _append(program, _ROUND, at, word, 2 * weight)
+            elif kind == INTERVAL:
+                end = position_of(item(row, column.end_slot), column)
+                put(program, item(program, _SPAN) + 3, column.extra_at)
+                _append(program, _SPAN, at, word, _word(end, reach))
+            elif column.far_at >= 0 and abs(position) > reach - weight:
+                put(far_row, j, position)
+                _append(program, _FAR, at, j, column.far_at)
+            else:
+                _append(program, _CLIPPED, at, word, 0)
+    has_rare = False
+    for loop in range(_N_LOOPS):
+        put(program, item(program, loop), _END)
+        has_rare |= loop >= _ROUND and item(program, loop) != _list(loop, n_columns)
+    program[_OWN_SUM], program[_HAS_RARE], program[_IS_DEFINED] = own_sum, has_rare, is_defined
+
+
+@inlined
+def _operand(program: np.ndarray, place: int, like: Any) -> Any:
+    return repeat(item(program, place), like)
+
+
+@inlined
+def _usual_sum(program: np.ndarray, n_columns: int, words: np.ndarray, codes: np.ndarray) -> Any:
+    """The weighted distances of one row to one block, over numbers and categories."""
+    # |a - b| = a + b - min(2a, 2b), where nothing is missing or clipped.
+    top, entry = load(words, TOP) + _operand(program, _OWN_SUM, words), _list(_PLAIN, n_columns)
+    while item(program, entry) != _END:
+        at = item(program, entry)
+        top -= lesser(load(words, at), _operand(program, entry + 1, words))
+        entry += _ENTRY
+
+    # Categories start as mismatches. Those of the commonest weight are counted in bytes.
+    matches, entry = repeat(0, codes), _list(_BYTES, n_columns)
+    while item(program, entry) != _END:
+        at = item(program, entry)
+        matches -= where_equal(load(codes, at), _operand(program, entry + 1, codes), 255)
+        entry += _ENTRY
+    if entry != _list(_BYTES, n_columns):
+        top -= widen(matches, words) * _operand(program, entry - _ENTRY + 2, words)
+    entry = _list(_WORDS, n_columns)
+    while item(program, entry) != _END:
+        at = item(program, entry)
+        code = _operand(program, entry + 1, words)
+        top -= where_equal(load(words, at), code, item(program, entry + 2))
+        entry += _ENTRY
+
+    entry = _list(_CLIPPED, n_columns)
+    while item(program, entry) != _END:
+        at = item(program, entry)
+        gap = apart(load(words, at), _operand(program, entry + 1, words))
+        top += lesser(gap, load(words, at + n_columns * LANES))
+        entry += _ENTRY
+    return _subtract_listed(top, program, _list(_OFF_TOP, n_columns), words)
+
+
+@inlined
+def _subtract_listed(total: Any, program: np.ndarray, entry: int, words: np.ndarray) -> Any:
+    while item(program, entry) != _END:
+        at = item(program, entry)
+        total -= load(words, at)
+        entry += _ENTRY
+    return total
+
+
+@inlined
+def _add_capped(total: Any, program: np.ndarray, entry: int, words: np.ndarray) -> Any:
+    """Each entry's operand, in the lanes that have a value: a weight is 0 or at least as large."""
+    while item(program, entry) != _END:
+        total += lesser(load(words, item(program, entry)), _operand(program, entry + 1, words))
+        entry += _ENTRY
+    return total
+
+
+@inlined
+def _add_rare(
+    top: Any,
+    program: np.ndarray,
+    far_row: np.ndarray,
+    reach: float,
+    words: np.ndarray,
+    far: np.ndarray,
+) -> Any:
+    """Circles, Podani's intervals, values too far from their range for a word, and gaps."""
+    n_columns = len(far_row)
+    to_weights, entry = n_columns * LANES, _list(_ROUND, n_columns)
+    while item(program, entry) != _END:
+        at = item(program, entry)
+        arc = apart(load(words, at), _operand(program, entry + 1, words))
+        arc = lesser(arc, apart(_operand(program, entry + 2, words), arc))
+        top += lesser(arc, load(words, at + to_weights))
+        entry += _ENTRY
+    entry = _list(_SPAN, n_columns)
+    while item(program, entry) != _END:
+        at = item(program, entry)
+        before = _operand(program, entry + 1, words) - load(words, item(program, entry + 3))
+        after = load(words, at) - _operand(program, entry + 2, words)
+        top += lesser(
+            greater(greater(after, before), repeat(0, words)), load(words, at + to_weights)
+        )
+        entry += _ENTRY
+    entry = _list(_FAR, n_columns)
+    while item(program, entry) != _END:
+        at = item(program, entry)
+        own = _operand(far_row, item(program, entry + 1), far)
+        gap = lesser(apart(load(far, item(program, entry + 2)), own), repeat(reach, far))
+        top += lesser(truncate(gap, words), load(words, at + to_weights))
+        entry += _ENTRY
+    return _add_capped(top, program, _list(_GAP_TOP, n_columns), words)
+
+
+@inlined
+def _push(heap: np.ndarray, key: int) -> None:
+    """Replace the largest key of a max-heap."""
+    parent, child = 0, 1
+    while child < len(heap):
+        if child + 1 < len(heap):
+            child += item(heap, child + 1) > item(heap, child)
+        if item(heap, child) <= key:
+            break
+        put(heap, parent, item(heap, child))
+        parent, child = child, 2 * child + 1
+    put(heap, parent, key)
+
+
+@inlined
+def _keep_nearest(
+    bits: Any, task: int, heap: np.ndarray, first_index: int, own_index: int, room: np.ndarray
+) -> None:
+    best, worst_kept = least(bits), item(heap, 0) >> INDEX_BITS
+    if best >= worst_kept:
+        return
+    if task == NEAREST:
+        index = first_index + lowest_bit(lanes_below(bits, best + 1))
+        put(heap, 0, np.int64(best) << INDEX_BITS | index)
+        return
+    store(room, 0, bits)
+    closer = lanes_below(bits, worst_kept)
+    while closer:
+        lane = lowest_bit(closer)
+        closer &= closer - 1
+        key = np.int64(item(room, lane)) << INDEX_BITS | first_index + lane
+        if key < item(heap, 0) and first_index + lane != own_index:
+            _push(heap, key)
+
+
+@kernel(**UNCOUNTED)
+def compare(
+    rows: np.ndarray,
+    columns: np.ndarray,
+    reach: float,
+    packed: tuple[np.ndarray, np.ndarray, np.ndarray, int],
+    added: np.ndarray,
+    room: tuple[np.ndarray, np.ndarray, np.ndarray, int],
+    task: int,
+    undefined: float,
+    out: tuple[np.ndarray, int],
+    nearest: tuple[np.ndarray, int, int],
+) -> None:
+    """Compare `rows` with the packed ones.
+
+    `added` is empty, or holds (rows, 2, padded rows) sums from columns computed elsewhere. As
+    many rows as `room` has programs for go through `panel` blocks at a time, to stay in cache.
+    WRITE fills `out`, a first row and a stride. The other tasks update a heap of `keys` for each
+    row: packed rows count from `first_index`, and row i is never given `first_own + i`.
+    """
+    words, codes, far, n_packed = packed
+    programs, far_rows, bits_room, panel = room
+    (cells, stride), (keys, first_index, first_own) = out, nearest
+    n_columns, n_blocks = len(columns), len(words)
+    for first in range(0, len(rows), len(programs)):
+        n_rows = min(len(programs), len(rows) - first)
+        for r in range(n_rows):
+            _plan(rows[first + r], columns, reach, programs[r], far_rows[r])
+        for first_block in range(0, n_blocks, panel):
+            for r in range(n_rows):
+                i, program = first + r, programs[r]
+                for b in range(first_block, min(first_block + panel, n_blocks)):
+                    block = np.uint64(b)
+                    top = _usual_sum(program, n_columns, words[block], codes[block])
+                    if item(program, _HAS_RARE):
+                        top = _add_rare(top, program, far_rows[r], reach, words[block], far[block])
+                    skipped = _list(_OFF_BOTTOM, n_columns)
+                    bottom = _subtract_listed(
+                        load(words[block], BOTTOM), program, skipped, words[block]
+                    )
+                    lighter = _list(_GAP_BOTTOM, n_columns)
+                    if item(program, _GAP_BOTTOM) != lighter:
+                        bottom -= _add_capped(repeat(0, words), program, lighter, words[block])
+                    if len(added):
+                        top += load(added, (2 * i * n_blocks + b) * LANES)
+                        bottom += load(added, ((2 * i + 1) * n_blocks + b) * LANES)
+                    distances = ratio(top, bottom)
+                    if not item(program, _IS_DEFINED):
+                        distances = or_else(distances, undefined)
+
+                    start, n_lanes = b * LANES, n_packed - b * LANES
+                    if task != WRITE:
+                        bits = float_bits(distances)
+                        if n_lanes < LANES:
+                            bits = keep_first(bits, n_lanes, _NEVER_NEAR)
+                        heap = keys[np.uint64(i)]
+                        _keep_nearest(
+                            bits, task, heap, first_index + start, first_own + i, bits_room
+                        )
+                    elif n_lanes >= LANES:
+                        store(cells, i * stride + start, distances)
+                    else:
+                        store_first(cells, i * stride + start, distances, n_lanes)
+
+
+@kernel()
+def add_column(distances: np.ndarray, weight: float, added: np.ndarray) -> None:
+    """Add a column that was computed elsewhere, in which NaN is a skip, to `compare`'s sums."""
+    for i in range(len(distances)):
+        row, top, bottom = distances[i], added[i, 0], added[i, 1]
+        for j in range(len(row)):
+            is_compared = row[j] == row[j]
+            top[j] += added.dtype.type(np.rint(row[j] * weight) if is_compared else 0.0)
+            bottom[j] += added.dtype.type(weight if is_compared else 0.0)
+
+
+@kernel()
+def add_gaps(
+    ours: np.ndarray, theirs: np.ndarray, units: int, weight: int, added: np.ndarray
+) -> None:
+    """Add what such a column counts for where `ours[i]` or `theirs[j]` marks a gap."""
+    for i in range(len(ours)):
+        lacks, top, bottom = ours[i], added[i, 0], added[i, 1]
+        for j in range(len(theirs)):
+            top[j] += added.dtype.type(units if lacks | theirs[j] else 0)
+            bottom[j] += added.dtype.type(weight if lacks | theirs[j] else 0)

@@ -1,0 +1,41 @@
+"""Fit what a gap counts for: its column's mean distance between two rows that have a value."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.table.schema import Column, Schema
+
+_MOST_VALUES = 512
+
+
+def with_expected(column: Column, cells: np.ndarray) -> Column:
+    """`cells` are the column's slots in some rows. Without a pair to compare, gaps are skipped."""
+    column = replace(column, expected=None)
+    cells = cells[~np.isnan(cells[:, 0])]
+    if len(cells) < 2 or not column.weight:
+        return column
+    values, counts = _tallied(cells)
+    distances = GowerMetric(Schema((replace(column, weight=1),))).pairwise(values, values)
+
+    def over_pairs(terms: np.ndarray) -> float:
+        return float(counts @ (terms @ counts - terms.diagonal()))  # no row pairs with itself
+
+    n_compared = over_pairs(distances == distances)
+    if not n_compared:
+        return column
+    mean = over_pairs(np.fmax(distances, 0)) / n_compared
+    share = n_compared / (len(cells) * (len(cells) - 1))
+    return replace(column, expected=(round(mean, 8), round(share, 8)))
+
+
+def _tallied(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct cells and their counts or, of too many, evenly spaced ones in sorted order."""
+    cells = cells[np.lexsort(cells.T)]
+    starts = np.flatnonzero(np.append(True, (cells[1:] != cells[:-1]).any(axis=1)))
+    if len(starts) <= _MOST_VALUES:
+        return cells[starts], np.diff(starts, append=len(cells)).astype(float)
+    step = len(cells) / _MOST_VALUES
+    middles = ((np.arange(_MOST_VALUES) + 0.5) * step).astype(np.int64)
+    return cells[middles], np.full(_MOST_VALUES, step)

@@ -1,0 +1,1 @@
+"""The scikit-learn classes and public functions: thin callers of the algorithms."""

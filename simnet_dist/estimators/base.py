@@ -1,0 +1,160 @@
+"""What all our estimators share: an executor, input checks, and saving without pickles."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from datetime import date
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from simnet_dist.compute.executor import Executor, ThreadExecutor
+from simnet_dist.errors import InputError, quote
+from simnet_dist.rows.table import Table
+from simnet_dist.store import files, model
+from simnet_dist.table.functions import import_name, resolve_function
+
+# These say where an estimator runs, not what it computes, so they are never saved.
+_PLACEMENT = ("client", "work_dir", "n_jobs")
+
+
+class Estimator(BaseEstimator):
+    """Subclasses take `client`, `work_dir` and `n_jobs`, and define their fitted state.
+
+    Those that `simnet predict` can apply also have `_output_columns(rows: Table)`, which gives
+    the named columns for one block of new rows in memory.
+    """
+
+    client: Any
+    work_dir: Any
+    n_jobs: int | None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted estimator to a folder or URL that `simnet_dist.load` reads."""
+        check_is_fitted(self)
+        model.save_parts(files.absolute(path), {"estimator": self._describe()})
+
+    def _state(self) -> dict[str, Any]:
+        """All that was fitted, as JSON values, tuples, NumPy arrays and schemas."""
+        raise NotImplementedError
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        """The inverse of `_state`."""
+        raise NotImplementedError
+
+    def _saved_params(self) -> dict[str, Any]:
+        return {k: v for k, v in self.get_params(deep=False).items() if k not in _PLACEMENT}
+
+    def _describe(self, *, fitted: bool = True) -> dict[str, Any]:
+        params = {name: _describe_param(value) for name, value in self._saved_params().items()}
+        described = {"class": type(self).__name__, "params": params}
+        if not fitted:
+            return described
+        names = ("n_features_in_", "feature_names_in_")
+        inputs = {name: getattr(self, name) for name in names if hasattr(self, name)}
+        return {**described, "inputs": inputs, "state": self._state()}
+
+    def _executor(self) -> AbstractContextManager[Executor]:
+        return executor_for(self.client, self.n_jobs, self.work_dir)
+
+    def _checked(self, X: Any, *, reset: bool, y: Any = None) -> Any:
+        """Check arrays as scikit-learn does. Frames and paths pass: ingest matches their names.
+
+        A column that `y` names is no feature.
+        """
+        if reset:
+            for name in ("n_features_in_", "feature_names_in_"):
+                self.__dict__.pop(name, None)
+        else:
+            check_is_fitted(self)
+        names = getattr(X, "column_names", getattr(X, "columns", None))
+        if names is not None:
+            if reset:
+                names = [name for name in names if not (isinstance(y, str) and name == y)]
+                self.n_features_in_ = len(names)
+                if all(isinstance(name, str) for name in names):
+                    self.feature_names_in_ = np.array(names, dtype=object)
+            return X
+        if isinstance(X, Table) or _is_location(X):
+            return X
+        if _is_records(X):
+            raise InputError(
+                f"X is a {type(X).__name__}, but must be a table. Pass a frame, such as "
+                "df.iloc[[3]] for one row, or pd.DataFrame(records)."
+            )
+        if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
+            X = np.array(X, dtype=object)  # NumPy would turn the numbers into text
+        return validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
+
+    def __sklearn_clone__(self) -> Self:
+        detached = object.__new__(type(self))
+        detached.__dict__ = {**vars(self), "client": None}  # a connection cannot be copied
+        twin = BaseEstimator.__sklearn_clone__(detached)
+        twin.client = self.client
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "client": None}
+
+
+@contextmanager
+def executor_for(client: Any, n_jobs: int | None, work_dir: Any) -> Iterator[Executor]:
+    """The executor that the public parameters of these names ask for."""
+    if isinstance(client, Executor):  # a stage lends its own
+        yield client
+        return
+    work_dir = work_dir and files.absolute(work_dir)
+    executor: Executor
+    if client is None:
+        executor = ThreadExecutor(n_jobs, work_dir)
+    else:
+        from simnet_dist.compute.dask_executor import DaskExecutor
+
+        executor = DaskExecutor(client, work_dir)
+    with executor:
+        yield executor
+
+
+def _is_records(X: Any) -> bool:
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    return type(first) is dict or isinstance(X, pd.Series)
+
+
+def _is_location(X: Any) -> bool:
+    locations = X if isinstance(X, list | tuple) and X else [X]
+    return all(isinstance(location, str | os.PathLike) for location in locations)
+
+
+def _describe_param(value: Any) -> Any:
+    if isinstance(value, Estimator):
+        return {"@estimator": value._describe(fitted=False)}
+    if isinstance(value, np.random.RandomState | np.random.Generator):
+        return None
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, date | np.datetime64):
+        return str(value)
+    if isinstance(value, BaseEstimator | str | bytes):
+        return value
+    if callable(value):
+        return {"@function": _name_to_save(value)}
+    if hasattr(value, "items"):  # a mapping or a pandas Series
+        return {_describe_param(key): _describe_param(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_describe_param, value))
+    if isinstance(value, Iterable) and not isinstance(value, np.ndarray):
+        return list(map(_describe_param, value))
+    return value
+
+
+def _name_to_save(function: Callable[..., Any]) -> str:
+    name = import_name(function)
+    if resolve_function(name) != function:  # a wrapper or a bound method borrows another's name
+        raise InputError(
+            f"Cannot save the function {quote(name)}, because importing that name gives another "
+            "one. Call it from a plain function at the top level of a module, and pass that."
+        )
+    return name

@@ -1,0 +1,355 @@
+"""The `Gower` estimator."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import psutil
+from scipy import sparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from simnet_dist.compute.executor import Executor
+from simnet_dist.distance.fitting import fit_table
+from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.tiles import dense_matrix
+from simnet_dist.errors import InputError, quote, suggest
+from simnet_dist.estimators.base import Estimator
+from simnet_dist.ingest.declaring import inputs_only, overridden, read_schema_file
+from simnet_dist.ingest.tables import ingest_like
+from simnet_dist.neighbors.exhaustive import JUDGED_RANKS, NeighborSearch
+from simnet_dist.rows.table import Table
+from simnet_dist.store import files
+from simnet_dist.store.arrays import MemoryArray
+from simnet_dist.table.declared import check_gaps
+from simnet_dist.table.functions import resolve_function
+from simnet_dist.table.schema import Schema
+
+Function = Callable[..., Any] | str
+
+# Parameters that are dictionaries by column, and the field of a Column that each sets.
+_FIELDS = {
+    "types": "type",
+    "levels": "levels",
+    "weights": "weight",
+    "periods": "period",
+    "scales": "scale",
+    "ranges": "range",
+    "missing": "missing",
+    "mappings": "mapping",
+}
+_GRAPH_MODES = ("distance", "connectivity")
+# A float32 distance and an int64 row number; a graph copies both, and narrows the numbers.
+_NEIGHBOR_BYTES, _GRAPH_ENTRY_BYTES = 12, 29
+
+
+class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """Gower distances from any rows to the rows of a fitted table.
+
+    A distance is the weighted mean, over the columns that both rows have, of per-column distances
+    from 0 to 1 (Gower, "A general coefficient of similarity and some of its properties"). It is
+    NaN where two rows share no column. Types and ranges are fitted once and then kept.
+
+    Dictionaries are keyed by column name, or by position for an array. What they leave out is
+    inferred.
+
+    Parameters
+    ----------
+    types : dict, optional
+        "numeric", "logratio", "categorical", "ordinal", "binary", "asymmetric_binary",
+        "circular", "datetime", "set" or "ignore".
+    levels : dict, optional
+        The levels of an ordinal column, from low to high.
+    weights : dict, optional
+        Column weights from 0 up; 1 by default.
+    periods : dict, optional
+        The period of a circular column, such as 24 for hours.
+    scales : dict, optional
+        "range" (the default), "quantile", "rank", or "podani" for an ordinal column.
+    ranges : dict, optional
+        The low and high end to use in place of the fitted ones.
+    missing : dict, optional
+        Values that are gaps in a column, such as ``{"glucose": [0]}``.
+    mappings : dict, optional
+        Values to replace as a column is read, such as ``{"smoker": {"n": "no"}}``.
+    balance_weights : bool, default=False
+        Choose the weights so that each column adds as much to the mean distance.
+    gaps : {"skip", "expected"}, default="skip"
+        A column that either row lacks is skipped, as Gower defined it, or counts at its mean
+        distance, so that a row with gaps is not closer to all others. "expected" in a `schema`
+        holds either way.
+    similarity : callable, str or dict, optional
+        Your own similarity for whole rows or, in a dictionary, for single columns.
+        ``function(a, b)`` gets two DataFrames (for a column, two Series without gaps) of equal
+        length, and returns the similarity of each ``a[i]`` and ``b[i]``: 0 to 1, or NaN to skip
+        it. It must be symmetric. A string is an import name, "module:function".
+    schema : path or URL, optional
+        A `schema.toml` that declares any of the above. The other parameters override it.
+    n_jobs : int, optional
+        Threads to use; all cores by default.
+    client : distributed.Client, optional
+        Compute on this Dask cluster.
+    work_dir : path or URL, optional
+        Where temporary arrays go. Every worker must be able to reach it.
+
+    Attributes
+    ----------
+    schema_ : Schema
+        The fitted type, levels, range and weight of each column.
+    n_samples_fit_ : int
+        The number of fitted rows.
+    n_features_in_ : int
+        The number of columns seen by `fit`.
+    feature_names_in_ : ndarray
+        Their names, where all are strings.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> table = pd.DataFrame({"age": [20, 30, 60], "town": ["Ely", "Ely", "Rye"]})
+    >>> Gower().fit_transform(table)
+    array([[0.   , 0.125, 1.   ],
+           [0.125, 0.   , 0.875],
+           [1.   , 0.875, 0.   ]], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        *,
+        types: Mapping[Any, str] | None = None,
+        levels: Mapping[Any, Sequence[Any]] | None = None,
+        weights: Mapping[Any, float] | None = None,
+        periods: Mapping[Any, float] | None = None,
+        scales: Mapping[Any, str] | None = None,
+        ranges: Mapping[Any, tuple[Any, Any]] | None = None,
+        missing: Mapping[Any, Sequence[Any]] | None = None,
+        mappings: Mapping[Any, Mapping[Any, Any]] | None = None,
+        balance_weights: bool = False,
+        gaps: str = "skip",
+        similarity: Function | Mapping[Any, Function] | None = None,
+        schema: str | os.PathLike[str] | None = None,
+        n_jobs: int | None = None,
+        client: Any = None,
+        work_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.types = types
+        self.levels = levels
+        self.weights = weights
+        self.periods = periods
+        self.scales = scales
+        self.ranges = ranges
+        self.missing = missing
+        self.mappings = mappings
+        self.balance_weights = balance_weights
+        self.gaps = gaps
+        self.similarity = similarity
+        self.schema = schema
+        self.n_jobs = n_jobs
+        self.client = client
+        self.work_dir = work_dir
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit types and ranges to a frame, an array or a file, and keep its encoded rows."""
+        X = self._checked(X, reset=True)
+        with self._executor() as executor:
+            table = fit_table(X, declared_schema(self, X), executor)
+            self._restore({"schema": table.schema, "values": table.values.read(0, table.n_rows)})
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        """Fit, and return the float32 (n, n) matrix. It is symmetric, with a zero diagonal."""
+        self.fit(X)
+        with self._executor() as executor:
+            distances = self._matrix(Table.in_memory(self.schema_, values=self._values), executor)
+        np.fill_diagonal(distances, 0)
+        return distances
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return float32 (rows of X, fitted rows) distances, with the fitted ranges."""
+        X = self._checked(X, reset=False)
+        with self._executor() as executor:
+            return self._matrix(ingest_like(X, self.schema_, executor), executor)
+
+    def kneighbors(self, X: Any = None, n_neighbors: int = 5, return_distance: bool = True) -> Any:
+        """Find the exact nearest fitted rows, without a matrix.
+
+        Where gaps are skipped, it warns if rows with few values are the nearest of many queries.
+
+        Parameters
+        ----------
+        X : table, optional
+            The rows to search for. By default each fitted row, which is not its own neighbour.
+        n_neighbors : int, default=5
+        return_distance : bool, default=True
+
+        Returns
+        -------
+        distances : float32 ndarray of shape (rows, n_neighbors)
+            Nearest first. NaN where too few fitted rows share a column with the row.
+        indices : int64 ndarray of shape (rows, n_neighbors)
+            Positions in the fitted table, the lower first in a tie; -1 beside NaN.
+        """
+        distances, indices = self._neighbors(X, n_neighbors, _NEIGHBOR_BYTES)
+        return (distances, indices) if return_distance else indices
+
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int = 5, mode: str = "distance"
+    ) -> sparse.csr_matrix:
+        """Return `kneighbors` as a sparse (rows, fitted rows) graph for ``metric="precomputed"``.
+
+        A distance of 0 is stored explicitly. With ``mode="connectivity"`` every entry is 1.
+        """
+        if mode not in _GRAPH_MODES:
+            raise InputError(f"Unknown mode {quote(mode)}. {suggest(mode, _GRAPH_MODES)}")
+        distances, indices = self._neighbors(X, n_neighbors, _GRAPH_ENTRY_BYTES)
+        is_found = indices >= 0
+        entries = distances[is_found] if mode == "distance" else np.ones(is_found.sum(), np.float32)
+        starts = np.append(0, is_found.sum(axis=1).cumsum())
+        shape = (len(indices), self.n_samples_fit_)
+        return sparse.csr_matrix((entries, indices[is_found], starts), shape=shape)
+
+    def explain(self, a: Any, b: Any) -> pd.DataFrame:
+        """Split the distance of each pair ``a[i]``, ``b[i]`` into the parts that columns add.
+
+        Parameters
+        ----------
+        a, b : table, row, int or list of int
+            New rows, or positions in the fitted table. A single row is paired with every row
+            on the other side.
+
+        Returns
+        -------
+        DataFrame of shape (pairs, columns)
+            Each row sums to the pair's distance. A column that was skipped is NaN; an expected
+            gap has its part.
+        """
+        check_is_fitted(self)
+        if self.schema_.similarity is not None:
+            raise InputError("A similarity function of whole rows has no per-column parts.")
+        with self._executor() as executor:
+            left, schema = self._side(a, self.schema_, executor)
+            right, schema = self._side(b, schema, executor)  # a's unseen labels keep their codes
+        if len(left) != len(right) and 1 not in (len(left), len(right)):
+            raise InputError(
+                f"Cannot pair {len(left)} rows with {len(right)}. Give as many on each side, "
+                "or a single row on one."
+            )
+        distances, weights = GowerMetric(self.schema_, schema).parts(left, right)
+        weights = np.where(weights > 0, weights, np.nan)
+        parts = distances * weights / np.nansum(weights, axis=1, keepdims=True)
+        return pd.DataFrame(parts, columns=[column.name for column in self.schema_.inputs])
+
+    def _side(self, rows: Any, schema: Schema, executor: Executor) -> tuple[np.ndarray, Schema]:
+        if isinstance(rows, Mapping):
+            rows = pd.DataFrame([rows])
+        elif isinstance(rows, pd.Series) and not pd.api.types.is_integer_dtype(rows.index):
+            rows = pd.DataFrame([rows.to_dict()])
+        elif not hasattr(rows, "columns") and _is_positions(rows):
+            positions = np.atleast_1d(rows)
+            n_rows = self.n_samples_fit_
+            if (outside := positions[(positions < -n_rows) | (positions >= n_rows)]).size:
+                raise InputError(f"There is no row {outside[0]} among the {n_rows:,} fitted rows.")
+            return self._values[positions], schema
+        table = ingest_like(self._checked(rows, reset=False), schema, executor)
+        return table.values.read(0, table.n_rows), table.schema
+
+    def _neighbors(self, X: Any, k: int, bytes_each: int) -> tuple[np.ndarray, np.ndarray]:
+        check_is_fitted(self)
+        X = None if X is None else self._checked(X, reset=False)
+        with self._executor() as executor:
+            rows = None if X is None else ingest_like(X, self.schema_, executor)
+            search = NeighborSearch.of(Table.in_memory(self.schema_, values=self._values), k, rows)
+            shape, n_thin = (search.n_queries, int(k)), 0
+            _check_memory(
+                f"{shape[0]:,} × {k:,} neighbours",
+                bytes_each * shape[0] * shape[1],
+                "Lower n_neighbors, pass the rows in batches, or write the neighbours to a file "
+                "with simnet neighbors.",
+            )
+            distances, indices = np.empty(shape, np.float32), np.empty(shape, np.int64)
+            for strip, *found in search.run(search.strips(executor.task_memory), executor):
+                distances[strip], indices[strip], overlaps = found
+                judged = overlaps[:, :JUDGED_RANKS]
+                n_thin += search.count_thin(strip, np.indices(judged.shape)[0], judged)
+        search.warn_of_thin(n_thin, 'gaps="expected" to Gower')
+        return distances, indices
+
+    def _matrix(self, rows: Table, executor: Executor) -> np.ndarray:
+        _check_memory(
+            f"{rows.n_rows:,} × {self.n_samples_fit_:,} distances",
+            4 * rows.n_rows * self.n_samples_fit_,
+            "Use kneighbors or KMedoids, which need no matrix, or store it with simnet matrix.",
+        )
+        metric = GowerMetric(self.schema_, rows.schema)
+        return dense_matrix(metric, rows.values, MemoryArray(self._values), executor)
+
+    def _state(self) -> dict[str, Any]:
+        return {"schema": self.schema_, "values": self._values}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.schema_: Schema = state["schema"]
+        self._values: np.ndarray = state["values"]
+        self.n_samples_fit_ = self._n_features_out = len(self._values)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+
+def declared_schema(metric: Gower | None, X: Any = None) -> Schema:
+    """What a Gower's parameters declare, for any estimator to fit on its own rows.
+
+    A schema file's target stays out of the distance, and `X` need not have it.
+    """
+    if metric is None:
+        return Schema()
+    if not isinstance(metric, Gower):
+        raise InputError(f"metric must be None or an object such as Gower(), not {quote(metric)}.")
+    schema = Schema()
+    if metric.schema is not None:
+        names = getattr(X, "column_names", getattr(X, "columns", None))
+        names = None if names is None else {str(name).strip() for name in names}
+        schema = inputs_only(read_schema_file(metric.schema), names)
+    by_field = {field: _by_column(name, getattr(metric, name)) for name, field in _FIELDS.items()}
+    similarity: Any = metric.similarity
+    if isinstance(similarity, Mapping):
+        by_field["similarity"], similarity = _by_column("similarity", similarity), None
+    for function in filter(None, [similarity, *by_field.get("similarity", {}).values()]):
+        if not (isinstance(function, str) or callable(function)):
+            raise InputError(
+                f"A similarity is a function or its import name, not {quote(function)}."
+            )
+        resolve_function(function)
+    return replace(
+        schema,
+        columns=tuple(overridden(schema.columns, by_field).values()),
+        balance_weights=bool(metric.balance_weights) or schema.balance_weights,
+        gaps="expected" if check_gaps(metric.gaps, "gaps") == "expected" else schema.gaps,
+        similarity=similarity or schema.similarity,
+    )
+
+
+def _check_memory(result: str, n_bytes: int, remedy: str) -> None:
+    if n_bytes > (total := psutil.virtual_memory().total):
+        raise InputError(
+            f"{result} take {files.format_bytes(n_bytes)}, more than this machine's memory of "
+            f"{files.format_bytes(total)}. {remedy}"
+        )
+
+
+def _by_column(parameter: str, values: Any) -> dict[str, Any]:
+    if values is not None and not isinstance(values, Mapping | pd.Series):
+        raise InputError(
+            f"{parameter} must be a dictionary keyed by column name, not {quote(values)}."
+        )
+    return {} if values is None else {str(name).strip(): value for name, value in values.items()}
+
+
+def _is_positions(rows: Any) -> bool:
+    is_listed = isinstance(rows, int | np.integer | list | tuple | range | np.ndarray | pd.Index)
+    return is_listed and np.ndim(rows) <= 1 and np.asarray(rows).dtype.kind in "iu"

@@ -1,0 +1,93 @@
+"""Load a saved estimator or the model of a run."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import simnet_dist
+from simnet_dist.errors import InputError, quote, suggest
+from simnet_dist.estimators.base import Estimator
+from simnet_dist.store import files, model
+from simnet_dist.store.run_folder import latest_run
+from simnet_dist.table.functions import resolve_function
+from simnet_dist.table.schema import Schema
+
+_CLASSES = ("CLARA", "DANN", "Gower", "KMedoids", "SimilarityLayer", "SimilarityNetworkClassifier")
+_PREFERRED_PARTS = ("estimator", "network", "clusters", "dann")
+
+
+def load(path: str | os.PathLike[str], *, part: str | None = None, trust: bool = False) -> Any:
+    """Load what `save` wrote, a run folder, or a run's `model` folder.
+
+    Parameters
+    ----------
+    path
+        A folder or fsspec URL.
+    part
+        Which model of a run: "network", "clusters" or "dann". By default, the first of these
+        that the run has.
+    trust
+        Allow importing the functions that the model names. Importing runs their module's code.
+    """
+    url = find_model(path)
+    parts = model_parts(url)
+    if part is not None and part not in parts:
+        raise InputError(f"The model in {url} has no part {quote(part)}. {suggest(part, parts)}")
+    described = model.load_part(url, part or parts[0])
+    if not trust and (functions := sorted(set(_function_names(described)))):
+        raise InputError(
+            f"The model in {url} imports {', '.join(map(quote, functions))}, which runs code. "
+            "If you trust it, pass trust=True (--trust on the command line)."
+        )
+    return _build(described)
+
+
+def find_model(path: str | os.PathLike[str]) -> str:
+    """The model folder that a path means. In a folder of scheduled runs, the latest one's."""
+    url = latest_run(files.absolute(path))
+    for candidate in (url, files.join(url, "model")):
+        if files.exists(files.join(candidate, model.MANIFEST)):
+            return candidate
+    raise InputError(
+        f"There is no model in {url}. Give a folder that save() wrote, or that of a finished "
+        "simnet run, cluster, train or embed."
+    )
+
+
+def model_parts(url: str) -> list[str]:
+    present = model.read_manifest(url)["parts"]
+    return [name for name in _PREFERRED_PARTS if name in present]
+
+
+def _function_names(value: Any) -> Iterator[str]:
+    if isinstance(value, Schema):
+        functions = (value.similarity, *(column.similarity for column in value.columns))
+        yield from map(str, filter(None, functions))
+    elif isinstance(value, dict):
+        if "@function" in value:
+            yield value["@function"]
+        yield from _function_names(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _function_names(item)
+
+
+def _build(described: dict[str, Any]) -> Estimator:
+    if described["class"] not in _CLASSES:
+        raise InputError(f"Cannot load a {quote(described['class'])}. Upgrade simnet-dist.")
+    estimator = getattr(simnet_dist, described["class"])(**_revive(described["params"]))
+    if "state" in described:
+        for name, value in described["inputs"].items():
+            setattr(estimator, name, value)
+        estimator._restore(_revive(described["state"]))
+    return estimator
+
+
+def _revive(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "@estimator" in value:
+        return _build(value["@estimator"])
+    if "@function" in value:
+        return resolve_function(value["@function"])
+    return {key: _revive(item) for key, item in value.items()}

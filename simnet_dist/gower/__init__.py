@@ -1,1 +1,0 @@
-"""Gower distances: the kernel, the stored matrix and neighbours."""

@@ -1,0 +1,146 @@
+"""JSON Lines, and for small files a JSON list of records."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from simnet_dist.errors import InputError, quote
+from simnet_dist.ingest.formats import streams
+from simnet_dist.ingest.formats.delimited import check_cell_lengths
+from simnet_dist.ingest.formats.text_files import Opening, TextFile
+from simnet_dist.ingest.source_files import SourceFile
+from simnet_dist.table.frames import Batch, from_objects
+from simnet_dist.table.reading import Remarks, RowError, check_width
+
+_LARGEST_LIST_BYTES = 64 * 2**20
+_KEY_BYTES = 4 * 2**20
+
+
+def is_json(file: SourceFile, opening: Opening) -> bool:
+    is_named = bool({"jsonl", "ndjson", "json"} & set(file.suffixes[-2:]))
+    return is_named or bool(re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:', opening.text))
+
+
+@dataclass
+class JsonLinesFile(TextFile):
+    is_untyped = False
+
+    def parse(
+        self, data: bytes, names: Sequence[str], remarks: Remarks, *, is_last: bool
+    ) -> Iterator[Batch]:
+        records = _load_lines(data)
+        if late := set().union(*records).difference(self.names):
+            remarks.warnings.append(
+                f"The key {quote(min(late))} first occurs late in {self.file.label}, and is not "
+                "read. To read it, give it in the first record, as null if need be."
+            )
+        batch = _columns(records, names)
+        check_cell_lengths(batch)
+        yield batch
+
+
+@dataclass
+class RecordList:
+    """A JSON list cannot be read in parts, so it is one piece."""
+
+    file: SourceFile
+    names: list[str]
+    records: list[dict[str, Any]]
+    is_untyped = False
+    delimiter = None
+
+    @property
+    def size(self) -> int:
+        return self.file.size
+
+    def estimate_rows(self) -> int:
+        return len(self.records)
+
+    def pieces(self, *, split: bool) -> list["RecordList"]:
+        return [self]
+
+    def batches(self, names: Sequence[str], remarks: Remarks) -> Iterator[Batch]:
+        yield _columns(self.records, names)
+
+
+def open_json(
+    file: SourceFile, opening: Opening, remarks: Remarks
+) -> JsonLinesFile | RecordList | None:
+    if not opening.text.strip():
+        return None
+    if opening.text.lstrip().startswith("["):
+        return _open_list(file, opening, remarks)
+    start = _read(file, opening, remarks, _KEY_BYTES)
+    if len(start) >= _KEY_BYTES:
+        start = start[: max(start.rfind(b"\n"), 0)] or opening.text.partition("\n")[0].encode()
+    try:
+        records = _load_lines(start)
+    except RowError as fault:
+        raise fault.located(file.label) from None
+    rows_per_byte = len(records) / len(start) * len(opening.text) / opening.stored_bytes
+    return JsonLinesFile(file, _keys(records, file), opening.encoding, None, 0, rows_per_byte)
+
+
+def _read(file: SourceFile, opening: Opening, remarks: Remarks, enough: int) -> bytes:
+    content = b""
+    for block in streams.utf8_blocks(
+        streams.byte_blocks(file), opening.encoding, file.label, remarks
+    ):
+        content += block
+        if len(content) >= enough:
+            break
+    return content
+
+
+def _open_list(file: SourceFile, opening: Opening, remarks: Remarks) -> RecordList:
+    content = _read(file, opening, remarks, _LARGEST_LIST_BYTES)
+    if len(content) >= _LARGEST_LIST_BYTES:
+        raise InputError(
+            f"{file.label} is one JSON list of over {_LARGEST_LIST_BYTES >> 20} MiB, which is the "
+            "limit. Write it as JSON Lines, with one record on each line."
+        )
+    try:
+        records = [_record(item) for item in json.loads(content)]
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file.label} is not a JSON list of records: {error}.") from error
+    return RecordList(file, _keys(records, file), records)
+
+
+def _load_lines(data: bytes) -> list[dict[str, Any]]:
+    records: list[dict[str, Any]] = []
+    for line in filter(bytes.strip, data.splitlines()):
+        try:
+            records.append(_record(json.loads(line.decode())))
+        except (ValueError, RecursionError) as error:
+            raise RowError(
+                len(records),
+                f"{quote(line.decode(errors='replace'))} is not a JSON object ({error}). "
+                "Write one whole object on each line.",
+            ) from None
+    return records
+
+
+def _record(item: Any) -> dict[str, Any]:
+    """Nested objects become columns such as address.city."""
+    if not isinstance(item, dict):
+        raise ValueError("a record must be an object")
+    flat: dict[str, Any] = {}
+    for key, value in item.items():
+        name = key.strip() if key.isascii() else key.strip().encode(errors="replace").decode()
+        if isinstance(value, dict):
+            flat |= {f"{name}.{inner}": cell for inner, cell in _record(value).items()}
+        else:
+            flat[name or "unnamed"] = value
+    return flat
+
+
+def _keys(records: list[dict[str, Any]], file: SourceFile) -> list[str]:
+    names = list(dict.fromkeys(key for record in records for key in record))
+    check_width(len(names), file.label)
+    return names
+
+
+def _columns(records: list[dict[str, Any]], names: Sequence[str]) -> Batch:
+    return {name: from_objects([record.get(name) for record in records])[0] for name in names}

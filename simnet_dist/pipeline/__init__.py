@@ -1,0 +1,1 @@
+"""Plan, check, run and resume the stages of a command."""

@@ -1,0 +1,108 @@
+"""Settings from a TOML file and from flags, checked and with absolute locations."""
+
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from simnet_dist.errors import InputError, quote, suggest
+from simnet_dist.options.run import RunConfig
+from simnet_dist.options.secrets import refuse_secret_urls
+from simnet_dist.store import files
+
+_LOCATIONS = (
+    *("table", "out", "test", "query", "read.schema", "clusters.distances", "dann.targets"),
+    *("compute.tls_ca_file", "compute.tls_cert", "compute.tls_key"),
+)
+_MISSING = {
+    "table": "Name the TABLE to read, or set `table` in the --config file.",
+    "out": "Say where the results go with --out, or set `out` in the --config file.",
+}
+
+
+def load_config(path: str | None, overrides: Mapping[str, Any] | None = None) -> RunConfig:
+    """Read a configuration file, if any, and lay dotted `overrides` over it.
+
+    Relative locations start at the file's folder, or for overrides at the working directory.
+    """
+    document: dict[str, Any] = {}
+    if path is not None:
+        url = files.absolute(path)
+        document = _read_toml(url)
+        if "columns" in document:
+            raise InputError(f"{path} is a schema, not a configuration. Pass it as --schema.")
+        _anchor(document, url.rpartition("/")[0] + "/")
+    overrides = overrides or {}
+    if "compute.scheduler" in overrides and isinstance(compute := document.get("compute"), dict):
+        document["compute"] = {k: v for k, v in compute.items() if not k.startswith("cluster")}
+    for key, value in overrides.items():
+        *sections, name = key.split(".")
+        section = document
+        for part in sections:
+            section = section.setdefault(part, {})
+            if not isinstance(section, dict):
+                raise InputError(f"In {path}, `{part}` must be a section: write [{part}].")
+        is_by_column = isinstance(value, dict) and isinstance(section.get(name), dict)
+        section[name] = section[name] | value if is_by_column else value
+    refuse_secret_urls(document)
+    _anchor(document, os.getcwd())
+    try:
+        return RunConfig.model_validate(document)
+    except ValidationError as error:
+        raise InputError(_explain(error, path)) from None
+
+
+def settings_keys(model: type[BaseModel] = RunConfig) -> Iterator[tuple[str, Any]]:
+    """Each dotted key of a configuration file, with its pydantic field."""
+    for name, field in model.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from ((f"{name}.{key}", inner) for key, inner in settings_keys(field.annotation))
+        else:
+            yield field.alias or name, field
+
+
+def _read_toml(url: str) -> dict[str, Any]:
+    if not files.is_file(url):
+        raise InputError(f"The configuration file {url} does not exist. Check its name.")
+    try:
+        return tomllib.loads(files.read_bytes(url).decode("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{url} is not valid TOML in UTF-8: {error}.") from None
+
+
+def _anchor(document: dict[str, Any], base: str) -> None:
+    def anchored(location: Any) -> Any:
+        if isinstance(location, list | tuple):
+            return [anchored(item) for item in location]
+        if not isinstance(location, str | os.PathLike) or not location:
+            return location
+        text = os.path.expanduser(location)
+        return files.absolute(os.path.join(base, text) if files.is_local(text) else text)
+
+    for key in _LOCATIONS:
+        section_name, _, name = key.rpartition(".")
+        section = document.get(section_name) if section_name else document
+        if isinstance(section, dict) and name in section:
+            section[name] = anchored(section[name])
+
+
+def _explain(error: ValidationError, path: str | None) -> str:
+    known = [key for key, _ in settings_keys()]
+    problems = error.errors()
+    key = ".".join(map(str, problems[0]["loc"]))
+    if problems[0]["type"] == "missing" and key in _MISSING:
+        return _MISSING[key]
+    if problems[0]["type"] == "extra_forbidden":
+        sections = {name.partition(".")[0] for name in known}
+        where = f" in {path}" if path else ""
+        return f"Unknown setting {quote(key)}{where}. {suggest(key, [*known, *sorted(sections)])}"
+    # A union reports one problem for each of its members.
+    key = next((name for name in known if f"{key}.".startswith(f"{name}.")), key)
+    related = (p for p in problems if ".".join(map(str, p["loc"])).startswith(key))
+    reasons = dict.fromkeys(p["msg"].removeprefix("Value error, ").rstrip(".") for p in related)
+    value = problems[0]["input"]
+    may_be_secret = isinstance(value, dict) or key.startswith("compute")
+    shown = "" if may_be_secret else f" {quote(value)}"
+    return f"Bad setting `{key}`{shown}: {'; or '.join(reasons)}."

@@ -1,0 +1,184 @@
+"""What a run would take in time, memory and disk, and whether it fits."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import psutil
+
+from simnet_dist import progress
+from simnet_dist.compute.executor import thread_count
+from simnet_dist.errors import InputError
+from simnet_dist.ingest.configured import preview
+from simnet_dist.options.run import RunConfig
+from simnet_dist.pipeline.executors import runs_on_threads, task_memory_for
+from simnet_dist.pipeline.plan import OUTPUTS, for_command, stage_names
+from simnet_dist.rows.table import Table
+from simnet_dist.stages.calibration import Costs, calibrate
+from simnet_dist.stages.cost import WORK_OF, Shape, Work
+from simnet_dist.stages.matrix import check_matrix
+from simnet_dist.store import files
+from simnet_dist.store.files import format_bytes
+from simnet_dist.store.run_folder import RunFolder
+
+_PASSES_OVER_A_GIVEN_MATRIX = 5
+_IDLE_BYTES, _DASK_BYTES = 300 * 2**20, 50 * 2**20  # the libraries and compiled kernels
+_START_SECONDS, _DASK_START_SECONDS = 2.5, 5
+# The counts are rough, and a wrong refusal is worse than a late one.
+_SURE_SHARE = 0.75
+_LONG_SECONDS = 120
+_WORST_GUESS = 3  # how many times slower than `Costs.guess` a machine may be
+
+
+def estimate_run(config: RunConfig, command: str) -> dict[str, Any]:
+    """Tasks, disk, memory per process and time of each stage, as if nothing were finished.
+
+    `refusal` says why the run would not start, or is None.
+    """
+    config = for_command(config, command)
+    names = stage_names(config, command)
+    first_rows, n_rows = preview(config.table, config.read, config.target)
+    run = _Estimate.of(config, names, first_rows, n_rows).calibrated()
+    stages = {
+        name: {
+            "tasks": math.ceil(work.tasks),
+            "disk_bytes": round(work.disk_bytes),
+            "memory_bytes": round(run.memory(work)),
+            "seconds": run.seconds(name),
+        }
+        for name, work in run.work.items()
+    }
+    total = {key: sum(stage[key] for stage in stages.values()) for key in stages["ingest"]}
+    total["memory_bytes"] = max(stage["memory_bytes"] for stage in stages.values())
+    estimate = {"rows": n_rows, "workers": run.shape.workers, "stages": stages, "total": total}
+    return estimate | {"refusal": run.memory_refusal() or run.disk_refusal()}
+
+
+def check_limits(
+    config: RunConfig,
+    names: Sequence[str],
+    finished: Sequence[str],
+    table: Table,
+    n_rows: int,
+    *,
+    warn: bool = False,
+) -> None:
+    """Refuse a run whose unfinished stages cannot fit, and `warn` of one that will be long.
+
+    The machine is timed only where a guess leaves either in doubt.
+    """
+    if set(names) <= set(finished):
+        return
+    run = replace(_Estimate.of(config, names, table, n_rows), finished=finished)
+    if refusal := run.memory_refusal():
+        raise InputError(refusal)
+    may_be_long = warn and sum(map(run.seconds, run.work)) > _LONG_SECONDS / _WORST_GUESS
+    if not (may_be_long or run.disk_refusal()):
+        return
+    run = run.calibrated()
+    if refusal := run.disk_refusal():
+        raise InputError(refusal)
+    if warn and (seconds := sum(map(run.seconds, run.work))) > _LONG_SECONDS:
+        slowest = max(run.work, key=run.seconds)
+        amount = f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
+        progress.warn(
+            f"This run will take about {amount}, and its {slowest} stage the longest. "
+            f"To shorten that, {run.work[slowest].remedy}."
+        )
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    config: RunConfig
+    names: Sequence[str]
+    shape: Shape
+    costs: Costs
+    on_threads: bool
+    finished: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, config: RunConfig, names: Sequence[str], table: Table, n_rows: int) -> Self:
+        is_whole_run = "clusters" in names and "dann" in names
+        on_threads = runs_on_threads(config, is_whole_run=is_whole_run)
+        stored = check_matrix(n_rows, config.matrix, config.out) if "matrix" in names else 0
+        read = _matrix_bytes_read(config, stored) if "clusters" in names else 0
+        has_query = "neighbors" in names and config.query is not None
+        n_queries = preview(config.query, config.read, None)[1] if has_query else n_rows
+        task_memory = task_memory_for(config.compute, on_threads=on_threads)
+        workers = config.compute.workers or thread_count(None)
+        shape = Shape(table, n_rows, n_queries, stored, read, task_memory, workers)
+        return cls(config, names, shape, Costs.guess(shape.width), on_threads)
+
+    def calibrated(self) -> Self:
+        return replace(self, costs=calibrate(self.config, self.shape.table))
+
+    @property
+    def work(self) -> dict[str, Work]:
+        waiting = [name for name in (*self.names, "report") if name not in self.finished]
+        return {name: WORK_OF[name](self.shape, self.config, self.costs) for name in waiting}
+
+    @property
+    def is_local(self) -> bool:
+        compute = self.config.compute
+        return not compute.scheduler and compute.cluster in ("auto", "threads", "local")
+
+    def seconds(self, name: str) -> float:
+        work, workers = self.work[name], self.shape.workers
+        cores = min(workers, thread_count(None)) if self.is_local else workers
+        if name == "dann" and self.on_threads:  # its small steps mostly hold Python's lock
+            cores = min(cores, 2) ** 0.5
+        start = _START_SECONDS + _DASK_START_SECONDS * (not self.on_threads)
+        seconds = work.serial_seconds + work.shared_seconds / max(1, min(cores, work.tasks))
+        return seconds + (name == "ingest") * start * self.costs.second
+
+    def memory(self, work: Work, share: float = 1) -> float:
+        """Of the largest process, with this share of the stage's own part."""
+        n_tasks = min(self.shape.workers, max(work.tasks, 1)) if self.on_threads else 1
+        idle = _IDLE_BYTES + _DASK_BYTES * (not self.on_threads)
+        return idle + share * max(work.held_bytes, n_tasks * work.task_bytes)
+
+    def memory_refusal(self) -> str | None:
+        allowed, machine = self.config.compute.memory or math.inf, psutil.virtual_memory().total
+        # With workers elsewhere, what fits either them or this machine may run.
+        limit = min(allowed, machine) if self.is_local else max(allowed, machine)
+        name, work = max(self.work.items(), key=lambda item: item[1].held_bytes)
+        if self.memory(replace(work, task_bytes=0), _SURE_SHARE) <= limit:
+            return None
+        owner = "--memory allows" if limit == allowed else "this machine has"
+        more = "Raise --memory" if limit == allowed else "Use a larger machine"
+        return (
+            f"The {name} stage needs about {format_bytes(self.memory(work))} of memory in one "
+            f"process, and {owner} {format_bytes(limit)}. {more}, or {work.remedy}."
+        )
+
+    def disk_refusal(self) -> str | None:
+        """The matrix has a check of its own, and gives way unless it was demanded."""
+        stages = {name: work for name, work in self.work.items() if name != "matrix"}
+        needed = sum(work.disk_bytes for work in stages.values())
+        needed += max(work.scratch_bytes for work in stages.values())
+        room = files.free_bytes(self.config.out)
+        if room is None or _SURE_SHARE * needed <= room:
+            return None
+        begun = [entry for name in stages for entry in (*OUTPUTS[name], f"work/{name}")]
+        urls = [files.join(self.config.out, entry) for entry in begun]
+        room += sum(files.size(url) for url in urls if files.exists(url))  # resumed or replaced
+        if _SURE_SHARE * needed <= room:
+            return None
+        name, work = max(stages.items(), key=lambda item: item[1].disk_bytes)
+        return (
+            f"This run needs about {format_bytes(needed)} of disk, of which its {name} stage keeps "
+            f"{format_bytes(work.disk_bytes)}, and the disk of {self.config.out} has room for "
+            f"{format_bytes(room)}. Free some space, choose another --out, or {work.remedy}."
+        )
+
+
+def _matrix_bytes_read(config: RunConfig, stored: int) -> int:
+    """Clustering reads the run's matrix once, and a later command verifies it first."""
+    if own := config.clusters.distances:
+        return _PASSES_OVER_A_GIVEN_MATRIX * files.size(own)
+    folder = RunFolder.read(config.out)
+    if stored or config.matrix.mode == "never" or not folder.is_done("matrix"):
+        return stored
+    url = folder.path("matrix.zarr")
+    return 2 * files.size(url) if files.exists(url) else 0

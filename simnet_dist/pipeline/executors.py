@@ -1,0 +1,63 @@
+"""From the compute settings to an executor."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+from simnet_dist.compute.executor import Executor, ThreadExecutor, thread_count
+from simnet_dist.compute.memory import task_memory
+from simnet_dist.ingest.source_files import source_bytes
+from simnet_dist.options.compute import ComputeOptions
+from simnet_dist.options.run import RunConfig
+
+# Below this size of input, threads finish a single stage before Dask workers would have started.
+_SMALL_INPUT_BYTES = 20 * 2**20
+
+
+def runs_on_threads(config: RunConfig, *, is_whole_run: bool) -> bool:
+    is_small = not is_whole_run and source_bytes(config.table) < _SMALL_INPUT_BYTES
+    return _are_threads(config.compute, is_small)
+
+
+def task_memory_for(options: ComputeOptions, *, on_threads: bool) -> int:
+    """Threads are one process, so they share the memory of one worker."""
+    return task_memory(options.memory, thread_count(options.workers) if on_threads else 1)
+
+
+def _are_threads(options: ComputeOptions, prefer_threads: bool) -> bool:
+    is_open_choice = options.cluster == "auto" and not (options.scheduler or options.workers)
+    return options.cluster == "threads" or (is_open_choice and prefer_threads)
+
+
+def open_executor(
+    options: ComputeOptions, work_url: str, *, prefer_threads: bool
+) -> AbstractContextManager[Executor]:
+    """An executor whose temporary arrays go below `work_url`.
+
+    Entering it starts or joins the cluster and checks the workers. `prefer_threads` counts
+    only where the user asked for no cluster, scheduler or number of workers.
+    """
+    if _are_threads(options, prefer_threads):
+        return ThreadExecutor(options.workers, work_url, task_memory_for(options, on_threads=True))
+
+    from simnet_dist.compute import cluster, local_cluster  # Dask takes a second to import
+
+    client: AbstractContextManager[Any]
+    if options.scheduler:
+        client = cluster.running_scheduler(
+            options.scheduler,
+            (options.tls_ca_file, options.tls_cert, options.tls_key),
+            options.timeout,
+        )
+    elif options.cluster in ("auto", "local"):
+        client = local_cluster.local_cluster(options.workers, options.memory)
+    elif options.cluster == "slurm":
+        client = cluster.slurm_cluster(options.workers, options.memory, options.cluster_options)
+    else:
+        client = cluster.named_cluster(options.cluster, options.workers, options.cluster_options)
+    return cluster.open_executor(
+        client,
+        work_url,
+        memory=options.memory,
+        timeout=options.timeout,
+        least_workers=(options.scheduler and options.workers) or 1,
+    )

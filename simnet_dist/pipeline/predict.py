@@ -1,0 +1,122 @@
+"""Apply a saved model to any number of new rows."""
+
+import os
+import uuid
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from simnet_dist import progress
+from simnet_dist.errors import InputError, SimnetError
+from simnet_dist.estimators.loading import find_model, load, model_parts
+from simnet_dist.ingest.configured import read_like
+from simnet_dist.ingest.source_files import list_source, source_bytes
+from simnet_dist.options.compute import ComputeOptions
+from simnet_dist.options.run import Source
+from simnet_dist.options.table import TableOptions
+from simnet_dist.pipeline.executors import open_executor
+from simnet_dist.rows.table import Table
+from simnet_dist.stages.stage import read_schema, write_schema
+from simnet_dist.store import files, output
+from simnet_dist.store.arrays import RowArray
+from simnet_dist.store.model import read_manifest
+from simnet_dist.table.schema import Schema
+
+_SMALL_INPUT_BYTES = 20 * 2**20
+
+
+def predict_table(
+    model: str,
+    table: Source,
+    out: str,
+    *,
+    read: TableOptions | None = None,
+    compute: ComputeOptions | None = None,
+    explain: bool = False,
+    trust: bool = False,
+    exact_csv: bool = False,
+    force: bool = False,
+) -> dict[str, Any]:
+    """Write `row`, the user's id and what each part of the model gives, block by block."""
+    url, out = find_model(model), files.absolute(out)
+    version = read_manifest(url)["checksum"]
+    estimators = _load_parts(url, version, trust)
+    schema = _input_schema(estimators, url, explain)
+    _check_destination(out, table, force)
+    # Beside the output, because that is a place which the workers can reach too.
+    work_url = files.join(out.rpartition("/")[0], f".simnet-{uuid.uuid4().hex[:12]}")
+    is_small = source_bytes(table) < _SMALL_INPUT_BYTES
+    executor = open_executor(compute or ComputeOptions(), work_url, prefer_threads=is_small)
+    try:
+        with progress.keeping_warnings() as warnings, executor as pool:
+            rows = read_like(table, schema, read or TableOptions(), pool, None)
+            write_schema(schema_url := files.join(work_url, "rows"), rows.schema)
+            task = partial(_predict_block, (url, version, trust), schema_url, rows.arrays, explain)
+            blocks = pool.map_blocks(task, rows.n_rows, label="Predicting", most_per_task=2)
+            n_rows = output.write_rows(out, blocks, exact_csv=exact_csv)
+    finally:
+        _load_parts.cache_clear()
+        _read_schema_once.cache_clear()
+        files.remove(work_url)
+    return {"rows": n_rows, "out": out, "model": url, "warnings": warnings}
+
+
+def _input_schema(estimators: list[Any], url: str, explain: bool) -> Schema:
+    if explain and not any(hasattr(part, "_explanation_columns") for part in estimators):
+        raise InputError(f"The model in {url} has no classifier to explain. Drop --explain.")
+    schema = getattr(estimators[0], "schema_", None)
+    if schema is None or not hasattr(estimators[0], "_output_columns"):
+        raise InputError(
+            f"The model in {url} predicts nothing from a table's columns. "
+            "Use it from Python, through simnet_dist.load."
+        )
+    return schema
+
+
+def _check_destination(out: str, table: Source, force: bool) -> None:
+    output.output_format(out)
+    inputs = (_followed(file.url) for file in list_source(table))
+    if files.is_file(out) and any(files.is_within(url, _followed(out)) for url in inputs):
+        raise InputError(f"{out} is the input. Choose another --out.")
+    if files.exists(out) and not files.is_file(out):
+        raise InputError(f"{out} is a folder. Give --out the name of a file.")
+    if files.exists(out) and not force and output.first_column(out) != "row":
+        raise InputError(f"{out} holds something else. Choose another --out, or pass --force.")
+
+
+def _followed(url: str) -> str:
+    return files.absolute(os.path.realpath(url)) if files.is_local(url) else url
+
+
+@lru_cache(maxsize=1)
+def _load_parts(url: str, version: str, trust: bool) -> list[Any]:
+    estimators = [load(url, part=part, trust=trust) for part in model_parts(url)]
+    if read_manifest(url)["checksum"] != version:
+        raise SimnetError(f"The model in {url} was replaced during the prediction. Run it again.")
+    return [estimator.set_params(n_jobs=1) for estimator in estimators]
+
+
+_read_schema_once = lru_cache(maxsize=1)(read_schema)
+
+
+def _predict_block(
+    model: tuple[str, str, bool],
+    schema_url: str,
+    arrays: dict[str, RowArray],
+    explain: bool,
+    start: int,
+    stop: int,
+) -> dict[str, Any]:
+    rows = Table.in_memory(_read_schema_once(schema_url), values=arrays["values"].read(start, stop))
+    results: dict[str, Any] = {}
+    for estimator in _load_parts(*model):
+        columns = estimator._output_columns(rows)
+        if explain and hasattr(estimator, "_explanation_columns"):
+            columns |= estimator._explanation_columns(rows)
+        results |= {name: column for name, column in columns.items() if name not in results}
+    keys: dict[str, Any] = {"row": np.arange(start, stop)}
+    if "ids" in arrays and rows.schema.id_column:
+        name = output.free_name(rows.schema.id_column, ["row", *results])
+        keys[name] = arrays["ids"].read(start, stop)
+    return keys | results

@@ -1,0 +1,276 @@
+"""Run a command's stages in order, keeping whatever finished work is still current."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+
+from simnet_dist import progress
+from simnet_dist.compute.executor import Executor
+from simnet_dist.errors import ClusterError, InputError
+from simnet_dist.options.run import RunConfig
+from simnet_dist.pipeline import checks, integrity
+from simnet_dist.pipeline.executors import open_executor, runs_on_threads
+from simnet_dist.pipeline.plan import OUTPUTS, Step, digest, for_command, plan_steps
+from simnet_dist.stages.report import publish
+from simnet_dist.stages.stage import Job, Metrics, with_warnings
+from simnet_dist.store import files
+from simnet_dist.store.lock import locked
+from simnet_dist.store.run_folder import RunFolder, StageRecord
+
+_MATRIX_READERS = ("clusters", "network", "dann")
+
+StageRunner = Callable[[str, Callable[[], None]], object]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    folder: str
+    metrics: Metrics
+    stages_run: list[str]
+
+
+def run_pipeline(
+    config: RunConfig,
+    command: str = "run",
+    *,
+    force: bool = False,
+    run_stage: StageRunner | None = None,
+) -> Outcome:
+    """Bring `config.out` up to date.
+
+    `run_stage(name, work)` must call `work`, and may call it again after a failure.
+    """
+    config = for_command(config, command)
+    steps = check_run(config, command, force=force)
+    with (
+        locked(config.out) as check_lock,
+        _partial_files_removed_on_interrupt(config.out),
+        ExitStack() as resources,
+    ):
+        folder = RunFolder.read(config.out)  # another run may have ended since the check
+        checks.check_folder(folder, steps, config, force=force)
+        run = _Run(folder, config, command, steps, resources, check_lock)
+        run.all_stages(run_stage or (lambda _, work: work()))
+    return Outcome(folder.url, files.read_json(folder.path("metrics.json")), run.stages_run)
+
+
+def check_run(config: RunConfig, command: str, *, force: bool = False) -> dict[str, Step]:
+    """Refuse what can be refused without writing anything, and plan the rest."""
+    config, folder = for_command(config, command), RunFolder.read(config.out)
+    steps = plan_steps(config, command, folder)
+    checks.check_input(config, steps, folder)
+    checks.check_folder(folder, steps, config, force=force)
+    return steps
+
+
+def run_fingerprint(config: RunConfig, command: str = "run") -> str:
+    """Equal for two runs whose input and settings give the same results."""
+    steps = plan_steps(for_command(config, command), command, RunFolder(config.out))
+    return digest({name: step.parameters for name, step in steps.items()})
+
+
+@contextmanager
+def _partial_files_removed_on_interrupt(out: str) -> Iterator[None]:
+    """Workers are stopped in the middle of a write. An object store shows no such files."""
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, Exception) and files.is_local(out):
+            for entry in RunFolder.read(out).entries:
+                for name in files.list_files(files.join(out, entry)):
+                    if name.endswith(files.PARTIAL_SUFFIX):
+                        files.remove(files.join(out, entry, name))
+        raise
+
+
+class _Run:
+    def __init__(
+        self,
+        folder: RunFolder,
+        config: RunConfig,
+        command: str,
+        steps: dict[str, Step],
+        resources: ExitStack,
+        check_lock: Callable[[], None],
+    ) -> None:
+        self.folder, self.config, self.command, self.steps = folder, config, command, steps
+        self.resources, self.check_lock = resources, check_lock
+        self.stages_run: list[str] = []
+        self._check_warnings: dict[str, list[str]] = {}
+        self._open_executor: Executor | None = None
+
+    def all_stages(self, run_stage: StageRunner) -> None:
+        folder = self.folder
+        folder.command, folder.state, folder.error = self.command, "running", None
+        folder.parameters = self.config.model_dump(mode="json", by_alias=True, exclude={"compute"})
+        folder.claim(["work", "model"])
+        self._save()
+        try:
+            files.remove(folder.path("work", "scratch"))
+            for step in self.steps.values():
+                run_stage(step.name, partial(self._attempt, step))
+            run_stage("report", lambda: self._attempt(self._report_step()))
+        except BaseException as error:
+            folder.state = "failed"
+            folder.error = files.without_secrets(str(error) or type(error).__name__)
+            with suppress(Exception):  # the store itself may be what failed
+                self._save()
+            raise
+        folder.state = "done"
+        self._save()
+
+    @property
+    def _executor(self) -> Executor:
+        if self._open_executor is None:
+            opened = open_executor(
+                self.config.compute,
+                self.folder.path("work", "scratch"),
+                prefer_threads=runs_on_threads(self.config, is_whole_run=self.command == "run"),
+            )
+            self._open_executor = self.resources.enter_context(opened)
+        return self._open_executor
+
+    def _save(self) -> None:
+        self.check_lock()
+        self.folder.save()
+
+    def _attempt(self, step: Step) -> None:
+        try:
+            self._bring_up_to_date(step)
+            if step.name == "ingest":
+                self._adopt_table()
+        except ClusterError:
+            self._open_executor = None  # so that another attempt connects anew
+            self.resources.close()
+            raise
+
+    def _bring_up_to_date(self, step: Step) -> None:
+        record = self.folder.stages.get(step.name)
+        if record is None or not self._is_of_this_run(step, record):
+            self._discard(step.name)
+        elif record.state == "done":
+            if not self._mend(step.name, record):
+                return
+        elif step.name in ("ingest", "split"):  # these cannot resume
+            self._discard(step.name)
+        if step.name == "matrix" and files.exists(url := self.folder.path("matrix.zarr")):
+            integrity.drop_damaged_chunks(files.join(url, "distance"), self._executor)
+        self._execute(step)
+
+    def _is_of_this_run(self, step: Step, record: StageRecord) -> bool:
+        if checks.is_skipped_matrix(step.name, record) and record.parameters != step.parameters:
+            return False
+        return record.fingerprints == step.fingerprints and record.state != "refused"
+
+    def _mend(self, name: str, record: StageRecord) -> bool:
+        """Clear away what is damaged in a finished stage; say whether it must run again."""
+        damaged = integrity.find_damage(self.folder, record, self._executor)
+        if not damaged:
+            if name != "report":
+                progress.notify(f"Keeping the finished {name} stage.")
+                metrics = files.read_json(self.folder.path("work", name, "metrics.json"))
+                for text in metrics.get("warnings", ()):
+                    progress.warn(text)
+            return False
+        progress.warn(f"{self.folder.path(damaged[0])} is damaged or missing. Rebuilding it.")
+        if name != "matrix" or not all("/c/" in path for path in damaged):
+            self._discard(name)
+        return True
+
+    def _discard(self, name: str) -> None:
+        """Remove a stage's results, once no record vouches for them. `model/` stays."""
+        if name not in self.folder.stages:
+            return
+        # Until the results are gone, this keeps a later run from resuming them.
+        self.folder.stages[name].state = "refused"
+        if name != "report":
+            self._discard("report")
+        self._save()
+        self.folder.discard(OUTPUTS[name])
+        files.remove(self.folder.path("work", name))
+        del self.folder.stages[name]
+
+    def _execute(self, step: Step) -> None:
+        folder, name = self.folder, step.name
+        job = self._job(name)
+        self._discard("report")
+        earlier = folder.stages[name].seconds if name in folder.stages else 0.0
+        record = folder.stages[name] = StageRecord(step.fingerprints, step.parameters)
+        folder.claim(OUTPUTS[name])
+        self._save()
+        started = time.monotonic()
+        try:
+            if name != "report":
+                progress.notify(f"Stage: {name}")
+            with progress.keeping_warnings() as warnings:
+                metrics = step.run(job)
+            metrics = with_warnings(metrics, self._check_warnings.get(name, []) + warnings)
+            if name == "matrix" and not metrics["stored"]:
+                folder.discard(OUTPUTS[name])  # what an interrupted run began
+            files.write_json(files.join(job.work_url, "metrics.json"), metrics)
+            integrity.seal(folder, record, _kept_paths(name))
+        except BaseException as error:
+            record.state = "refused" if isinstance(error, InputError) else "failed"
+            raise
+        finally:
+            record.seconds = round(earlier + time.monotonic() - started, 2)
+        record.state = "done"
+        self._save()
+        self.stages_run.append(name)
+        job.executor.clear_scratch()
+
+    def _job(self, name: str) -> Job:
+        config = self.config
+        url = self._matrix_url(exact=name != "clusters") if name in _MATRIX_READERS else None
+        return Job(self.folder.url, name, self._executor, config.seed, config.exact_csv, url)
+
+    def _matrix_url(self, *, exact: bool) -> str | None:
+        if self.config.matrix.mode == "never" or "matrix" not in self.steps:
+            return None
+        record = self.folder.stages["matrix"]
+        is_rounded = record.parameters.get("dtype", "float32") != "float32"
+        return (
+            self.folder.path("matrix.zarr")
+            if record.arrays and not (exact and is_rounded)
+            else None
+        )
+
+    def _adopt_table(self) -> None:
+        """With the whole table read: finish the checks, and only then drop outdated results."""
+        job = self._job("ingest")
+        checks.check_size(job.table.n_rows, self.config, self.steps, self.folder)
+        self._check_warnings = checks.check_table(job.table, self.config, self.steps, job.executor)
+        for name in checks.outdated_stages(self.folder, self.steps):
+            self._discard(name)
+        if not checks.uses_own_schema(self.folder, self.config):
+            self._show_schema(job)
+
+    def _show_schema(self, job: Job) -> None:
+        """Copy the fitted schema to where users read and edit it."""
+        folder = self.folder
+        names = [name for name in files.list_names(job.work_url) if name.startswith("schema")]
+        folder.discard(n for n in folder.entries if n.startswith("schema") and n not in names)
+        folder.claim(names)
+        fitted = files.digest(files.join(job.work_url, checks.SCHEMA))
+        # Until the copy is made, either version is ours and not an edit.
+        folder.schema_digests = sorted({*folder.schema_digests, fitted})
+        self._save()
+        for name in names:
+            files.write_bytes(folder.path(name), files.read_bytes(files.join(job.work_url, name)))
+        folder.schema_digests = [fitted]
+
+    def _report_step(self) -> Step:
+        finished = [name for name in self.folder.stages if self.folder.is_done(name)]
+        prints = {n: self.folder.stages[n].fingerprints[n] for n in finished if n != "report"}
+        return Step("report", partial(publish, self.folder), {}, prints)
+
+
+def _kept_paths(name: str) -> list[str]:
+    """What later stages and users read of a stage's work."""
+    work = f"work/{name}"
+    if name == "report":
+        return [*OUTPUTS[name], "model", work]
+    is_table = name in ("ingest", "split")
+    return [*OUTPUTS[name], *([work] if is_table else [f"{work}/metrics.json", f"{work}/model"])]

@@ -1,0 +1,1 @@
+"""Encoded rows: read by range, held in memory, sampled and split."""

@@ -1,0 +1,62 @@
+"""Fit a schema's statistics to an encoded table, without gathering it."""
+
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+
+from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.seeds import stream
+from simnet_dist.rows.sampling import gather, sample_rows
+from simnet_dist.rows.table import Table
+from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, group_by_block, row_blocks
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.statistics import Tally, counted_slots, fit_schema, sampled_slots, with_seen
+
+QUANTILE_ROWS = 100_000
+_MOST_SAMPLED_CELLS = 10_000_000
+_BLOCKS_PER_TASK = 16
+_GLANCED_BLOCKS = 8
+_MOST_GLANCED_CELLS = 1_000_000
+
+
+def fit_statistics(table: Table, executor: Executor, tally: Tally | None = None) -> Schema:
+    """`tally` saves a pass over the rows where the caller has it already."""
+    values, counted = table.values, counted_slots(table.schema)
+    if tally is None and isinstance(values, MemoryArray):
+        tally = Tally.of(values.data, counted)
+    elif tally is None:
+        task = partial(_tally_block, values, counted)
+        tally = reduce(add, executor.map_blocks(task, table.n_rows, label="Fitting ranges"))
+    slots = sampled_slots(table.schema)
+    samples = dict(zip(slots, _sample(values, slots, executor).T, strict=True)) if slots else {}
+    return with_seen(fit_schema(table.schema, tally, samples), tally, _glance(values, executor))
+
+
+def _glance(values: RowArray, executor: Executor) -> np.ndarray:
+    """Rows from a few blocks that are spread over the table, so that it is not read again."""
+    n_rows, width = values.shape
+    blocks = row_blocks(n_rows)
+    blocks = blocks[:: max(1, -(-len(blocks) // _GLANCED_BLOCKS))]
+    rows = np.concatenate([np.empty(0, np.int64), *(np.arange(*block) for block in blocks)])
+    size = min(BLOCK_ROWS, _MOST_GLANCED_CELLS // max(width, 1))
+    return gather(values, rows[sample_rows(len(rows), size, stream(0, "glance"))], executor)
+
+
+def _tally_block(values: RowArray, counted: dict[int, int], start: int, stop: int) -> Tally:
+    return Tally.of(values.read(start, stop), counted)
+
+
+def _sample(values: RowArray, slots: list[int], executor: Executor) -> np.ndarray:
+    """The same rows whatever the run's seed, so that a table has one schema."""
+    size = min(QUANTILE_ROWS, max(BLOCK_ROWS, _MOST_SAMPLED_CELLS // len(slots)))
+    rows = sample_rows(values.shape[0], size, stream(0, "quantiles"))
+    if isinstance(values, MemoryArray):
+        return values.data[rows[:, None], slots]
+    groups = [rows[places] for _, places in group_by_block(rows)]
+    batches = [groups[i : i + _BLOCKS_PER_TASK] for i in range(0, len(groups), _BLOCKS_PER_TASK)]
+    return np.concatenate(list(executor.map(partial(_take_slots, values, slots), batches)))
+
+
+def _take_slots(values: RowArray, slots: list[int], groups: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate([values.take(rows)[:, slots] for rows in groups])

@@ -1,0 +1,64 @@
+from itertools import count, islice
+
+import numpy as np
+import pytest
+
+from simnet_dist import progress
+from simnet_dist.compute.dask_executor import DaskExecutor
+from simnet_dist.compute.executor import ThreadExecutor
+from simnet_dist.rows.sampling import split_table, stratified_rows
+from simnet_dist.rows.table import Table
+from simnet_dist.table.schema import Column, Schema
+
+SIZES = (30_000, 9_000, 3, 1)
+
+
+@pytest.fixture(scope="module")
+def table():
+    target = np.repeat(np.arange(4.0), SIZES)
+    target = np.insert(target, [0, 500, 20_000], np.nan)
+    schema = Schema((Column("x", "numeric"),), Column("y", "categorical", levels=list("abcd")))
+    return Table.in_memory(
+        schema, values=np.arange(len(target), dtype=float)[:, None], target=target
+    )
+
+
+def whole(array):
+    return array.read(0, array.shape[0])
+
+
+def test_only_a_few_tasks_of_an_endless_list_are_in_flight():
+    items = count()
+    with ThreadExecutor(2) as executor:
+        assert list(islice(executor.map(abs, items), 5)) == [0, 1, 2, 3, 4]
+    assert next(items) < 20
+
+
+def test_progress_counts_rows_to_the_end():
+    events = []
+    with progress.listening(events.append), ThreadExecutor(1) as executor:
+        assert list(executor.map_blocks(max, 9000, label="Work")) == [8192, 9000]
+    assert [(event.done, event.total) for event in events] == [
+        (0, 9000),
+        (8192, 9000),
+        (9000, 9000),
+    ]
+
+
+def test_a_split_is_stratified_complete_and_the_same_on_dask(table, client, tmp_path):
+    with ThreadExecutor(1) as executor:
+        learning, held = split_table(table, 0.25, 7, executor)
+    assert np.bincount(whole(held.target).astype(int)).tolist() == [7500, 2250, 1]
+    rows = np.sort(np.concatenate([whole(learning.origin), whole(held.origin)]))
+    np.testing.assert_array_equal(rows, np.flatnonzero(~np.isnan(whole(table.target))))
+    np.testing.assert_array_equal(whole(learning.values)[:, 0], whole(learning.origin))
+    with DaskExecutor(client, str(tmp_path)) as executor:
+        _, again = split_table(executor.share_table(table), 0.25, 7, executor)
+        np.testing.assert_array_equal(whole(again.origin), whole(held.origin))
+
+
+def test_a_stratified_sample_fills_each_quota_from_the_whole_table(table):
+    with ThreadExecutor(1) as executor:
+        rows = stratified_rows(table, np.full(4, 100), np.random.default_rng(0), executor)
+    assert np.bincount(table.target.take(rows).astype(int)).tolist() == [100, 100, 3, 1]
+    assert 10_000 < rows[:100].mean() < 20_000

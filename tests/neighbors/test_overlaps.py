@@ -1,0 +1,117 @@
+"""How much of two neighbours was compared, and how much memory many neighbours take."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from tests.distance.conftest import SMALL_TASKS
+
+from simnet_dist import Gower, InputError, SimnetWarning, progress
+from simnet_dist.compute.executor import ThreadExecutor
+from simnet_dist.ingest.tables import ingest, ingest_like
+from simnet_dist.neighbors.exhaustive import NeighborSearch
+from simnet_dist.options.neighbors import NeighborOptions
+from simnet_dist.stages.neighbors import find_neighbors
+from simnet_dist.table.schema import Column, Schema
+from tests.pipeline.commands import read_json, simnet
+
+
+def blanked(n_rows, share, seed=0):
+    generator = np.random.default_rng(seed)
+    frame = pd.DataFrame(generator.random((n_rows, 6)), columns=list("abcdef"))
+    return frame.mask(generator.random(frame.shape) < share)
+
+
+@pytest.fixture
+def insurance(data_dir):
+    """The table with one more row that has nothing but a sex, and 500 rows to search for."""
+    if not (path := data_dir / "tables" / "insurance.csv.gz").exists():
+        pytest.skip("SIMNET_DATA has no tables/insurance.csv.gz")
+    frame = pd.read_csv(path)
+    return pd.concat([frame[500:], frame[["sex"]][:1]], ignore_index=True), frame[:500]
+
+
+def test_a_row_with_only_a_sex_is_warned_of_or_is_nobodys_neighbour(insurance):
+    table, queries = insurance
+    thin, n_same = len(table) - 1, (queries["sex"] == table["sex"].iloc[-1]).sum()
+    with pytest.warns(SimnetWarning, match=f'{n_same} of 500 rows.*gaps="expected"'):
+        nearest = Gower().fit(table).kneighbors(queries, 1)[1]
+    assert (nearest == thin).sum() >= n_same - 1 > 200  # one query has a duplicate
+    with warnings.catch_warnings(action="error"):
+        assert thin not in Gower(gaps="expected").fit(table).kneighbors(queries, 5)[1]
+
+
+def test_the_command_warns_and_its_remedy_works(tmp_path):
+    table = tmp_path / "t.csv"
+    frame = pd.concat([blanked(200, 0), pd.DataFrame({"sex": ["f"]})], ignore_index=True)
+    frame.assign(sex=["f", "m"] * 100 + ["f"]).to_csv(table, index=False)
+
+    def search(name, *flags):
+        said = simnet("neighbors", table, "-k", 2, "--out", tmp_path / name, *flags).stderr
+        pairs = pd.read_parquet(tmp_path / name / "neighbors.parquet")
+        return " ".join(said.split()), pairs[pairs["neighbor"] == 200]
+
+    said, thin = search("skip")
+    assert "--gaps expected" in said
+    assert thin["overlap"].tolist() == pytest.approx([1 / 7] * 100)
+    assert read_json(tmp_path / "skip" / "metrics.json")["neighbors"]["thin_rows"] == 100
+    assert "Keeping the finished neighbors" in search("skip", "--gaps", "skip")[0]
+    said, thin = search("expected", "--gaps", "expected")
+    assert "Thin" not in said
+    assert len(thin) < 5
+
+
+@pytest.mark.filterwarnings("error")
+def test_harmless_gaps_give_no_warning():
+    Gower().fit(blanked(1000, 0.01)).kneighbors()
+    short_queries = blanked(50, 0, seed=1).assign(a=np.nan, b=np.nan, c=np.nan)
+    Gower().fit(blanked(1000, 0).assign(a=blanked(1000, 0.1)["a"])).kneighbors(short_queries)
+    mostly_empty = blanked(1000, 0).assign(g=np.nan, h=np.nan, i=np.nan, j=np.nan)
+    mostly_empty.iloc[:3, 6:] = np.arange(12).reshape(3, 4)
+    Gower().fit(mostly_empty).kneighbors()
+    symptoms = (blanked(1000, 0) < 0.1).assign(age=blanked(1000, 0.002)["a"])
+    Gower(types=dict.fromkeys("abcdef", "asymmetric_binary")).fit(symptoms).kneighbors()
+
+
+@pytest.mark.parametrize(("share", "n_jobs"), [(0, 1), (0.2, 1), (0.2, 2)])
+def test_overlaps_are_shares_of_the_weight_across_blocks(share, n_jobs):
+    frame, new = blanked(17_000, share), blanked(20, 0.1, seed=1)
+    with ThreadExecutor(n_jobs) as executor:
+        table = ingest(frame, Schema((Column("a", weight=3),)), executor)
+        search = NeighborSearch.of(table, 40, ingest_like(new, table.schema, executor))
+        [(_, _, indices, overlaps)] = search.run(search.strips(2**30), executor)
+    shared = new.notna().to_numpy()[:, None] & frame.notna().to_numpy()[indices]
+    np.testing.assert_array_equal(overlaps, shared @ [3, 1, 1, 1, 1, 1] / 8)
+
+
+@pytest.mark.filterwarnings("ignore:Thin overlaps")
+def test_strips_of_the_first_release_resume(job_for):
+    job, options = job_for(blanked(300, 0.1), Schema(), "neighbors"), NeighborOptions(k=4)
+    metrics, whole = find_neighbors(job, options), pd.read_parquet(job.url("neighbors.parquet"))
+    strip = Path(job.work_url, "strips", "128-256.parquet")
+    strip.parent.mkdir(parents=True)
+    whole[whole["row"].between(128, 255)].drop(columns="overlap").to_parquet(strip, index=False)
+    events = []
+    with progress.listening(events.append):
+        assert find_neighbors(job, options) == metrics
+    assert events[0].total == (300 - 128) * 300
+    pd.testing.assert_frame_equal(pd.read_parquet(job.url("neighbors.parquet")), whole)
+
+
+def test_long_ids_count_towards_the_memory_of_a_strip(job_for):
+    frame = blanked(64, 0).assign(overlap=[f"{row:0500}x" for row in range(64)])
+    job = job_for(frame, Schema(id_column="overlap"), "neighbors")
+    find_neighbors(job, NeighborOptions(k=10))
+    file = pq.ParquetFile(job.url("neighbors.parquet"))
+    assert file.schema_arrow.names[4:] == ["overlap", "neighbor_overlap", "overlap_"]
+    assert max(file.read_row_group(i).nbytes for i in range(file.num_row_groups)) < SMALL_TASKS / 4
+
+
+@pytest.mark.parametrize("method", ["kneighbors", "kneighbors_graph"])
+def test_neighbours_that_no_memory_holds_are_refused(method):
+    gower = Gower().fit(np.arange(1e6)[:, None])
+    with pytest.raises(InputError, match=r"999,999 neighbours take .* TB.*Lower n_neighbors"):
+        getattr(gower, method)(n_neighbors=999_999)

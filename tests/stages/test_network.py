@@ -1,0 +1,121 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+
+from simnet_dist import InputError, load
+from simnet_dist.network import evaluation
+from simnet_dist.pipeline.config import load_config
+from simnet_dist.pipeline.predict import predict_table
+from simnet_dist.pipeline.run import run_pipeline
+from tests.network.tables import UNTUNED, patients
+
+
+def write(path, n_rows, seed=0):
+    X, y = patients(n_rows, seed, n_classes=3)
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(n_rows) % 90, "D")
+    frame = X.assign(seen=days, patient_id=[f"p{i}" for i in range(n_rows)], risk=y)
+    frame.to_csv(path, index=False)
+    return frame
+
+
+def run(folder, network, command="train", **settings):
+    given = {"table": str(folder / "a.csv"), "out": str(folder / "run"), "target": "risk"}
+    given |= {f"network.{name}": value for name, value in network.items()}
+    config = load_config(None, {**given, "compute.cluster": "threads", **settings})
+    return run_pipeline(config, command).metrics.get("network")
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    write(folder / "a.csv", 300)
+    test = write(folder / "b.csv", 400, seed=1)
+    options = {**UNTUNED, "prototypes": 40, "compare": True}
+    return folder, test, run(folder, options, test=str(folder / "b.csv"))
+
+
+def test_scores_agree_with_scikit_learn(trained):
+    folder, test, found = trained
+    network, truth = load(folder / "run"), test["risk"]
+    predicted, probabilities = network.predict(test), network.predict_proba(test)
+    assert found["confusion"] == metrics.confusion_matrix(truth, predicted).tolist()
+    assert found["accuracy"] == pytest.approx(metrics.accuracy_score(truth, predicted))
+    assert found["mean_recall"] == pytest.approx(metrics.balanced_accuracy_score(truth, predicted))
+    assert found["log_loss"] == pytest.approx(metrics.log_loss(truth, probabilities))
+    expected = metrics.roc_auc_score(truth, probabilities, multi_class="ovr")
+    assert found["auc"] == pytest.approx(expected)
+    majority, one_hot = found["baselines"]["majority"], found["baselines"]["one_hot"]
+    assert (majority["auc"], majority["mean_balanced_accuracy"]) == (0.5, 0.5)
+    assert one_hot["accuracy"] > majority["accuracy"] + 0.2
+
+
+def test_metrics_hold_what_the_report_shows(trained):
+    _, test, found = trained
+    assert json.loads(json.dumps(found, allow_nan=False)) == found
+    assert [column["name"] for column in found["columns"][:2]] == ["dose", "ward"]
+    assert {curve["column"] for curve in found["curves"]} >= {"dose", "seen"}
+    assert found["similarities"]["mean_within"] > found["similarities"]["mean_between"]
+    assert len(found["comparison"]) == 12
+    # With the paper's 15 prototypes, the RBF kernel sees little but the two categories.
+    errors = {(line["treatment"], line["learner"]): line["error"] for line in found["comparison"]}
+    assert 0 < errors.pop(("sim", "rbf_svm")) < 2 / 3
+    assert max(errors.values()) < 1 - found["baselines"]["majority"]["accuracy"]
+    first, second, mistake = found["explanations"]
+    assert first["prediction"] == first["label"] != second["label"] == second["prediction"]
+    assert mistake["prediction"] != mistake["label"]
+    for shown in found["explanations"]:
+        pushes = sum(prototype["contribution"] for prototype in shown["prototypes"])
+        assert pushes + shown["others"] + shown["intercept"] == pytest.approx(shown["decision"])
+        assert shown["label"] == test["risk"][shown["row"]]
+
+
+def test_predict_explains_each_row_with_the_users_ids(trained):
+    folder, test, _ = trained
+    predict_table(str(folder / "run"), str(folder / "b.csv"), str(folder / "p.csv"), explain=True)
+    written = pd.read_csv(folder / "p.csv")
+    np.testing.assert_array_equal(written["prediction"], load(folder / "run").predict(test))
+    np.testing.assert_allclose(written.filter(like="probability_").sum(axis=1), 1)
+    parts = written.filter(regex="contribution$|^others$|^intercept$")
+    np.testing.assert_allclose(parts.sum(axis=1), written["decision"], atol=1e-9)
+    assert (written["for_1_id"] == "p" + written["for_1_row"].astype(str)).all()
+    assert written["for_1_values"].str.startswith("dose=").all()
+
+
+def test_auc_of_a_sample_is_near_the_exact_one(trained, tmp_path, monkeypatch):
+    folder, _, found = trained
+    monkeypatch.setattr(evaluation, "_MOST_AUC_CELLS", 600)
+    places = {"out": str(tmp_path), "test": str(folder / "b.csv")}
+    sampled = run(folder, {**UNTUNED, "prototypes": 40}, **places)["auc"]
+    assert 0 < abs(sampled - found["auc"]) < 0.02
+
+
+def test_the_stored_matrix_is_read_only_where_it_holds_the_same_distances(tmp_path):
+    write(tmp_path / "a.csv", 200)
+    paper, test = {"preset": "paper"}, str(tmp_path / "a.csv")
+    computed = run(tmp_path, paper, test=test, out=str(tmp_path / "other"))
+    run(tmp_path, paper, "matrix")
+    stored = run(tmp_path, paper, test=test)
+    assert (computed.pop("distances"), stored.pop("distances")) == ("computed", "stored")
+    assert stored == computed
+    run(tmp_path, paper, "matrix", out=str(tmp_path / "ranked"))
+    ranked = run(tmp_path, {**paper, "scaling": "rank"}, test=test, out=str(tmp_path / "ranked"))
+    assert ranked["distances"] == "computed"
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"), [("same", "only one class"), (np.arange(100) / 7, "is continuous")]
+)
+def test_an_unfit_target_is_refused_before_anything_is_written(labels, message, tmp_path):
+    patients(100)[0].assign(risk=labels).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(InputError, match=message):
+        run(tmp_path, {})
+    assert not (tmp_path / "run" / "table.zarr").exists()
+
+
+def test_a_label_unseen_in_training_is_named(tmp_path):
+    write(tmp_path / "a.csv", 100).replace("top", "peak").to_csv(tmp_path / "b.csv", index=False)
+    with pytest.raises(InputError, match="'peak'"):
+        run(tmp_path, {}, test=str(tmp_path / "b.csv"))
