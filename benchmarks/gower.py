@@ -24,9 +24,9 @@ from benchmarks import datasets
 from benchmarks.harness import best_time, data_dir, print_table
 from simnet_dist import Gower
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.distance.fitting import fit_table
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.tiles import write_matrix
+from simnet_dist.ingest.tables import fit_table
 from simnet_dist.report.style import COLOURS, GREY, new_figure, to_png
 from simnet_dist.store.matrix import StoredMatrix, largest_error
 from simnet_dist.table.schema import Schema
@@ -126,7 +126,7 @@ def stored_matrix(frame, dtype):
     work, ours, theirs = f"Stored {dtype} matrix, {len(frame):,} rows", [], []
     with tempfile.TemporaryDirectory() as folder, ThreadExecutor(1) as executor:
         table = fit_table(frame, Schema(), executor)
-        metric, url = GowerMetric(table.schema), f"{folder}/matrix.zarr"
+        metric, url = Metric(table.schema), f"{folder}/matrix.zarr"
         values = table.values.read(0, table.n_rows)
         for _ in range(2):
             ours.append(
@@ -184,7 +184,7 @@ def memory_limit(frame, n_new, transform_rate):
     """Writing the results is the floor, and a new array costs page faults besides."""
     with ThreadExecutor(1) as executor:
         table = fit_table(frame.iloc[: 6 * n_new], Schema(), executor)
-    values, metric = table.values.read(0, table.n_rows), GowerMetric(table.schema)
+    values, metric = table.values.read(0, table.n_rows), Metric(table.schema)
     a, b = values[:n_new], values[n_new:]
     out = np.ones((len(a), len(b)), np.float32)
 

@@ -24,9 +24,9 @@ from benchmarks.harness import best_time, data_dir, print_table
 from simnet_dist import CLARA, KMedoids
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.distance.fitting import fit_table
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import TableDistances
+from simnet_dist.ingest.tables import fit_table
 from simnet_dist.medoids.partition import Partition
 from simnet_dist.medoids.problem import Problem
 from simnet_dist.medoids.search import find_medoids
@@ -68,7 +68,7 @@ def estimator_medoids(frame, k, seed, model=KMedoids, **settings):
 
 def distances_of(frame, executor):
     table = fit_table(frame, Schema(), executor)
-    return TableDistances(table.values, GowerMetric(table.schema))
+    return TableDistances(table.values, Metric(table.schema))
 
 
 def near_linear_medoids(frame, k, seed):
@@ -184,7 +184,7 @@ def stored_table(stem, n_rows):
     declared = Schema((Column("label", "ignore"),))
     with ThreadExecutor() as executor:
         table = fit_table(path, declared, executor, url=f"{stem}.zarr")
-    return TableDistances(table.values, GowerMetric(table.schema))
+    return TableDistances(table.values, Metric(table.schema))
 
 
 def searched_loss(source, k, executor):

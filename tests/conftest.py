@@ -68,13 +68,13 @@ def write(tmp_path):
 def job_for(tmp_path):
     """Makes a job whose folder holds an ingested table."""
     from simnet_dist.compute.executor import ThreadExecutor
-    from simnet_dist.distance.fitting import fit_table
-    from simnet_dist.stages.stage import Job, write_schema
+    from simnet_dist.ingest.tables import fit_table
+    from simnet_dist.stages.stage import StageContext, write_schema
 
     with ThreadExecutor(1, task_memory=SMALL_TASKS) as executor:
 
         def make(frame, declared, stage):
-            job = Job(str(tmp_path / "run"), stage, executor)
+            job = StageContext(str(tmp_path / "run"), stage, executor)
             table = fit_table(frame, declared, executor, url=job.url("table.zarr"))
             write_schema(job.url("work", "ingest"), table.schema)
             return job

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any, Self, TypeVar
@@ -17,7 +16,6 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.blas import single_threaded_blas
 from simnet_dist.errors import InputError
-from simnet_dist.rows.table import Table
 from simnet_dist.store import files
 from simnet_dist.store.arrays import MemoryArray, RowArray, StoredArray, row_blocks
 
@@ -143,10 +141,6 @@ class Executor(ABC):
     def share(self, array: RowArray | np.ndarray) -> RowArray:
         """The same rows in a form that is cheap to hand to tasks."""
         return MemoryArray(array) if isinstance(array, np.ndarray) else array
-
-    def share_table(self, table: Table) -> Table:
-        shared: dict[str, Any] = {name: self.share(rows) for name, rows in table.arrays.items()}
-        return replace(table, **shared)
 
 
 class ThreadExecutor(Executor):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import TableDistances
 from simnet_dist.linear.encoding import Encoding
 from simnet_dist.medoids.search import find_medoids
@@ -19,7 +19,7 @@ _MOST_MEDOID_ROWS = 3000
 class SimilarityInputs:
     """Standardised Gower similarities to some rows. An undefined one counts as its mean."""
 
-    metric: GowerMetric
+    metric: Metric
     prototypes: np.ndarray
     scaling: Encoding
 
@@ -43,7 +43,7 @@ def fit_inputs(
     """Fit on the rows of one pool, which are in random order."""
     if n_prototypes is None:
         return Encoding.from_values(schema, values)
-    metric, values = GowerMetric(schema), values[: max(_MOST_MEDOID_ROWS, 2 * n_prototypes)]
+    metric, values = Metric(schema), values[: max(_MOST_MEDOID_ROWS, 2 * n_prototypes)]
     source = TableDistances(executor.share(values), metric)
     prototypes = values[find_medoids(source, n_prototypes, executor, seed=seed).indices]
     numbers = Schema(tuple(Column(str(index), "numeric") for index in range(n_prototypes)))
@@ -55,11 +55,11 @@ def restore_inputs(state: dict[str, Any], schema: Schema) -> Inputs:
     if "prototypes" not in state:
         return Encoding.from_state(state)
     scaling = Encoding.from_state(state["scaling"])
-    return SimilarityInputs(GowerMetric(schema), state["prototypes"], scaling)
+    return SimilarityInputs(Metric(schema), state["prototypes"], scaling)
 
 
 def for_new_rows(inputs: Inputs, fitted: Schema, of_rows: Schema) -> Inputs:
     """A user's similarity function must be shown the levels that only the new rows have."""
     if isinstance(inputs, Encoding) or of_rows is fitted:
         return inputs
-    return replace(inputs, metric=GowerMetric(fitted, query_schema=of_rows))
+    return replace(inputs, metric=Metric(fitted, query_schema=of_rows))

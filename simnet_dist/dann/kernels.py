@@ -17,7 +17,7 @@ from simnet_dist.dann.targets import (
     PointTargets,
     Targets,
 )
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.table.schema import Schema
 
@@ -107,7 +107,7 @@ class PointKernel(Kernel):
 
 @dataclass(frozen=True, eq=False)
 class GowerKernel(Kernel):
-    metric: GowerMetric
+    metric: Metric
     unit: float = 1.0
 
     def targets(self, sample: Sample, features: np.ndarray) -> BlockTargets:
@@ -135,7 +135,7 @@ def fit_kernel(
 ) -> Kernel:
     """Scale the kernel to a mean of 1 on a pool. Only class labels stay at 0 and 2."""
     if choice.name in DISTANCE_KERNELS:
-        kernel = TabulatedKernel() if choice.is_tabulated else GowerKernel(GowerMetric(schema))
+        kernel = TabulatedKernel() if choice.is_tabulated else GowerKernel(Metric(schema))
         first_rows = np.arange(min(len(pool), MOST_MATRIX_LOSS_ROWS))
         block = kernel.targets(pool, features).block(first_rows)
         np.fill_diagonal(block, np.nan)

@@ -13,7 +13,7 @@ import pandas as pd
 from simnet_dist.compute.executor import Executor
 from simnet_dist.dann.kernels import KernelChoice
 from simnet_dist.dann.sampling import Sample
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
 from simnet_dist.store import files
 from simnet_dist.store.matrix import StoredMatrix
@@ -57,7 +57,7 @@ def tabulate(
         if callable(choice.kernel):
             blocks = [_from_function(choice, decode(schema, s.values), executor) for s in group]
         elif choice.is_slow:
-            task, values = partial(_squared_gower, GowerMetric(schema)), [s.values for s in group]
+            task, values = partial(_squared_gower, Metric(schema)), [s.values for s in group]
             blocks = list(executor.map(task, values, label="Computing targets"))
         elif isinstance(choice.matrix, StoredMatrix):
             blocks = _from_store(choice.matrix, [sample.rows for sample in group], executor)
@@ -72,7 +72,7 @@ def tabulate(
             yield replace(sample, targets=block)
 
 
-def _squared_gower(metric: GowerMetric, values: np.ndarray) -> np.ndarray:
+def _squared_gower(metric: Metric, values: np.ndarray) -> np.ndarray:
     return metric.pairwise(values, values) ** 2
 
 

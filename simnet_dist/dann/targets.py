@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 
 MOST_MATRIX_LOSS_ROWS = 1024
 
@@ -98,7 +98,7 @@ class MatrixTargets(BlockTargets):
 
 @dataclass(frozen=True, eq=False)
 class GowerTargets(BlockTargets):
-    metric: GowerMetric
+    metric: Metric
     values: np.ndarray
     unit: float
 

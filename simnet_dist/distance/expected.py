@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.table.schema import Column, Schema
 
 _MOST_VALUES = 512
@@ -17,7 +17,7 @@ def with_expected(column: Column, cells: np.ndarray) -> Column:
     if len(cells) < 2 or not column.weight:
         return column
     values, counts = _tallied(cells)
-    distances = GowerMetric(Schema((replace(column, weight=1),))).pairwise(values, values)
+    distances = Metric(Schema((replace(column, weight=1),))).pairwise(values, values)
 
     def over_pairs(terms: np.ndarray) -> float:
         return float(counts @ (terms @ counts - terms.diagonal()))  # no row pairs with itself

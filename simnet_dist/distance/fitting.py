@@ -1,21 +1,17 @@
-"""Fit a table for Gower's distance: ingest it, then fit weights and gaps as asked."""
+"""What a metric fits on pairs of rows: balanced weights, and the columns' mean distances."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.distance.expected import with_expected
-from simnet_dist.distance.metric import GowerMetric
-from simnet_dist.errors import InputError, quote
-from simnet_dist.ingest.tables import ingest, refit
-from simnet_dist.rows.sampling import gather, sample_rows
-from simnet_dist.rows.table import Table
+from simnet_dist.distance.metric import Metric
+from simnet_dist.rows.sampling import sample_rows
+from simnet_dist.rows.statistics import fit_statistics
+from simnet_dist.rows.table import Table, gather
 from simnet_dist.table.schema import Schema
 
 _SAMPLED_ROWS = 4096
@@ -28,47 +24,11 @@ _MOST_CELLS_FOR_MEANS = 2**22
 _LEAST_MEAN_DISTANCE = 1e-3
 
 
-def fit_table(
-    source: Any, declared: Schema, executor: Executor, *, url: str | None = None, read: Any = None
-) -> Table:
-    """A Table passes through as it is."""
-    if isinstance(source, Table):
-        return source
-    if declared.gaps == "expected" and declared.similarity is not None:
-        raise InputError(
-            "Expected gaps count column by column, but a similarity function of whole rows "
-            "replaces the columns. Handle gaps in that function, and leave gaps at 'skip'."
-        )
-    table = ingest(source, declared, executor, url=url, read=read)
-    if not any(column.weight for column in table.schema.inputs):
-        raise InputError("Every column has weight 0 or is ignored. Give one a weight above 0.")
-    fitted = _fit_on_pairs(table, executor)
-    for given, used in zip(table.schema.inputs, fitted.inputs, strict=True):
-        if given.weight not in (1, used.weight):
-            progress.warn(
-                f"Balanced weights replace the given ones, such as that of {quote(given.name)}. "
-                "Turn balance_weights off to keep them."
-            )
-            break
-    return table.with_schema(fitted)
-
-
-def warn_if_target_is_input(X: Any, y: Any, schema: Schema) -> None:
-    """For a pandas `y` that was taken from the frame `X`, and left in it."""
-    name = getattr(y, "name", None)
-    is_input = any(column.name == name and column.weight for column in schema.inputs)
-    if is_input and isinstance(X, pd.DataFrame) and name in X and X[name].equals(y):
-        progress.warn(
-            f"y is also the column {quote(name)} of X, so the model can read the answer there. "
-            "Drop that column, or pass its name as y."
-        )
-
-
 def refit_schema(table: Table, executor: Executor) -> Schema:
     """Ranges, balanced weights and mean distances from these rows alone."""
-    schema = refit(table, executor)
+    schema = fit_statistics(table, executor)
     columns = tuple(replace(column, expected=None) for column in schema.columns)
-    return _fit_on_pairs(table.with_schema(replace(schema, columns=columns)), executor)
+    return fit_on_pairs(table.with_schema(replace(schema, columns=columns)), executor)
 
 
 def column_shares(table: Table, executor: Executor) -> np.ndarray:
@@ -80,7 +40,7 @@ def column_shares(table: Table, executor: Executor) -> np.ndarray:
     return totals / (totals.sum() or 1)
 
 
-def _fit_on_pairs(table: Table, executor: Executor) -> Schema:
+def fit_on_pairs(table: Table, executor: Executor) -> Schema:
     """What can be fitted only once the ranges define each column's distance."""
     schema = _balanced(table, executor) if table.schema.balance_weights else table.schema
     if schema.gaps == "skip":
@@ -132,6 +92,6 @@ def _sampled_parts(table: Table, executor: Executor) -> Iterator[tuple[np.ndarra
     else:
         left = np.arange(n_pairs) % len(rows)
         right = (left + generator.integers(1, len(rows), n_pairs)) % len(rows)
-    metric, step = GowerMetric(table.schema), max(1, _CELLS_AT_ONCE // width)
+    metric, step = Metric(table.schema), max(1, _CELLS_AT_ONCE // width)
     for start in range(0, len(left), step):
         yield metric.parts(values[left[start : start + step]], values[right[start : start + step]])

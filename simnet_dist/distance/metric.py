@@ -10,7 +10,7 @@ from simnet_dist.table.schema import Schema
 _PAIRS_AT_ONCE = 8192
 
 
-class GowerMetric:
+class Metric:
     """The distance that a fitted schema defines. It holds no levels unless a function needs them.
 
     A pair's distance has the same bits from every method, in either order and in any batch.

@@ -110,7 +110,7 @@ class Distances(ABC):
 
 @dataclass(frozen=True, eq=False)
 class TableDistances(Distances):
-    """Computed on demand by a `GowerMetric`, or by a `VectorMetric`."""
+    """Computed on demand by a `Metric`, or by a `VectorMetric`."""
 
     values: RowArray
     metric: Any

@@ -10,7 +10,7 @@ from simnet_dist.compute.tiling import SIDE_STEP, Tiling, spans, upper_batches
 from simnet_dist.distance.cpu.lanes import mirror_square
 from simnet_dist.distance.cpu.packed import PackedRows, aligned
 from simnet_dist.distance.cpu.packing import UNCOUNTED
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.jit import kernel
 from simnet_dist.store import matrix
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
@@ -22,7 +22,7 @@ _PACKED_BYTES_PER_SLOT = 16
 _ROUNDED_ROWS = 128
 
 
-def dense_matrix(metric: GowerMetric, a: RowArray, b: RowArray, executor: Executor) -> np.ndarray:
+def dense_matrix(metric: Metric, a: RowArray, b: RowArray, executor: Executor) -> np.ndarray:
     """float32 (rows of a, rows of b) in this process's memory."""
     out = aligned(a.shape[0], b.shape[0], np.float32)
     fitting = executor.task_memory // (_PACKED_BYTES_PER_SLOT * max(1, metric.width))
@@ -42,7 +42,7 @@ def dense_matrix(metric: GowerMetric, a: RowArray, b: RowArray, executor: Execut
 
 
 def write_matrix(
-    url: str, metric: GowerMetric, values: RowArray, dtype: str, executor: Executor
+    url: str, metric: Metric, values: RowArray, dtype: str, executor: Executor
 ) -> tuple[Tiling, int]:
     """Write the chunks that `url` lacks. Return its tiling and the upper tiles computed now."""
     n_rows = values.shape[0]
@@ -75,14 +75,14 @@ def _fill(packed: PackedRows, a: RowArray, out: np.ndarray, rows: slice) -> None
     packed.distances(a.read(rows.start, rows.stop), out[rows])
 
 
-def _tile(metric: GowerMetric, a: RowArray, b: RowArray, place: tuple[slice, slice]) -> np.ndarray:
+def _tile(metric: Metric, a: RowArray, b: RowArray, place: tuple[slice, slice]) -> np.ndarray:
     rows, columns = place
     return metric.pairwise(a.read(rows.start, rows.stop), b.read(columns.start, columns.stop))
 
 
 def _write_tiles(
     url: str,
-    metric: GowerMetric,
+    metric: Metric,
     values: RowArray,
     tiling: Tiling,
     dtype: str,

@@ -8,10 +8,9 @@ import pandas as pd
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.dann.problems import MOST_CLASSES
-from simnet_dist.distance.fitting import fit_table, warn_if_target_is_input
 from simnet_dist.errors import InputError
 from simnet_dist.ingest.declaring import with_target
-from simnet_dist.ingest.tables import ingest_like
+from simnet_dist.ingest.tables import fit_table, ingest_like, warn_if_target_is_input
 from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.table.decode import decode_target

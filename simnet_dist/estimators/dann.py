@@ -199,12 +199,12 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             if X_val is not None:
                 y_val = y if isinstance(y, str) and y_val is None else y_val
                 validation = read_validation(X_val, y_val, table, names, executor)
-                validation = executor.share_table(validation)
+                validation = validation.shared(executor)
             if self.kernel == "precomputed":
                 matrix = open_targets(targets, table.n_rows)
                 plan = replace(plan, kernels=[replace(plan.kernels[0], matrix=matrix)])
             seed = resolve_seed(self.random_state)
-            sweep = run_protocol(executor.share_table(table), validation, plan, seed, executor)
+            sweep = run_protocol(table.shared(executor), validation, plan, seed, executor)
         return self._adopt(sweep, table.schema, names)
 
     def transform(self, X: Any) -> np.ndarray:

@@ -13,13 +13,12 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.distance.fitting import fit_table
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.tiles import dense_matrix
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.estimators.base import Estimator
 from simnet_dist.ingest.declaring import inputs_only, overridden, read_schema_file
-from simnet_dist.ingest.tables import ingest_like
+from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.neighbors.exhaustive import JUDGED_RANKS, NeighborSearch
 from simnet_dist.rows.table import Table
 from simnet_dist.store import files
@@ -237,7 +236,7 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 f"Cannot pair {len(left)} rows with {len(right)}. Give as many on each side, "
                 "or a single row on one."
             )
-        distances, weights = GowerMetric(self.schema_, schema).parts(left, right)
+        distances, weights = Metric(self.schema_, schema).parts(left, right)
         weights = np.where(weights > 0, weights, np.nan)
         parts = distances * weights / np.nansum(weights, axis=1, keepdims=True)
         return pd.DataFrame(parts, columns=[column.name for column in self.schema_.inputs])
@@ -283,7 +282,7 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             4 * rows.n_rows * self.n_samples_fit_,
             "Use kneighbors or KMedoids, which need no matrix, or store it with simnet matrix.",
         )
-        metric = GowerMetric(self.schema_, rows.schema)
+        metric = Metric(self.schema_, rows.schema)
         return dense_matrix(metric, rows.values, MemoryArray(self._values), executor)
 
     def _state(self) -> dict[str, Any]:

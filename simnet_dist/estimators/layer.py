@@ -7,9 +7,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from simnet_dist.compute.seeds import resolve_seed
-from simnet_dist.distance.fitting import fit_table
 from simnet_dist.estimators.gower import declared_schema
 from simnet_dist.estimators.layer_base import LayerEstimator
+from simnet_dist.ingest.tables import fit_table
 from simnet_dist.network.labels import read_labelled
 from simnet_dist.network.settings import Settings
 from simnet_dist.network.training import Training

@@ -18,8 +18,7 @@ from simnet_dist.network.search import Design, Layer
 from simnet_dist.network.settings import Settings
 from simnet_dist.network.similarity import Neurons, Similarity
 from simnet_dist.network.training import Training
-from simnet_dist.rows.sampling import gather
-from simnet_dist.rows.table import Table
+from simnet_dist.rows.table import Table, gather
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.decode import decode
 from simnet_dist.table.schema import Schema

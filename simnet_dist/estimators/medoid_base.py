@@ -13,15 +13,14 @@ from sklearn.utils import Tags
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.seeds import resolve_seed
-from simnet_dist.distance.fitting import fit_table
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import Distances, TableDistances, defined
 from simnet_dist.distance.vector_metric import VectorMetric, allows_gaps, check_metric_name
 from simnet_dist.errors import InputError
 from simnet_dist.estimators import medoid_inputs as inputs
 from simnet_dist.estimators.base import Estimator
 from simnet_dist.estimators.gower import Gower, declared_schema
-from simnet_dist.ingest.tables import ingest_like
+from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.medoids import profiles, silhouette
 from simnet_dist.medoids.choice import CURVE_FIELDS
 from simnet_dist.medoids.clustering import Clustering, cluster_rows
@@ -119,7 +118,7 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
                 return frame
             seed = resolve_seed(self.random_state)
             members = partition.sample(seed, executor)
-        metric = GowerMetric(self.schema_, query_schema=rows.schema)
+        metric = Metric(self.schema_, query_schema=rows.schema)
         is_weighted = partition.problem.is_weighted
         found = (
             profiles.distinctive_columns(

@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.distance import own_matrix
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import Distances, TableDistances
 from simnet_dist.distance.vector_metric import allows_gaps
 from simnet_dist.errors import InputError
@@ -27,7 +27,7 @@ def is_path(X: Any) -> bool:
 
 
 def gower_distances(rows: Table, fitted: Schema) -> TableDistances:
-    return TableDistances(rows.values, GowerMetric(fitted, query_schema=rows.schema))
+    return TableDistances(rows.values, Metric(fitted, query_schema=rows.schema))
 
 
 def matrix_array(X: Any) -> np.ndarray:

@@ -4,9 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.distance.fitting import fit_table
 from simnet_dist.ingest.declaring import overridden, read_schema_file
-from simnet_dist.ingest.tables import ingest_like, ingest_start
+from simnet_dist.ingest.tables import fit_table, ingest_like, ingest_start
 from simnet_dist.options.table import TableOptions
 from simnet_dist.rows.table import Table
 from simnet_dist.table.cells import value_text

@@ -25,7 +25,7 @@ def warn_of_overlap(training: Table, test: Table, executor: Executor) -> float:
     A table of a few categories repeats itself, so fresh rows find a twin among the training rows
     as often as those do among each other.
     """
-    training, test = executor.share_table(training), executor.share_table(test)
+    training, test = training.shared(executor), test.shared(executor)
     (own, own_sum), (theirs, their_sum) = (_sample_hashes(t, executor) for t in (training, test))
     wanted = np.union1d(own, theirs)
     task = partial(_count_hashes, training.values, wanted)

@@ -6,10 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
+from simnet_dist import progress
 from simnet_dist.compute.executor import Executor, ThreadExecutor
-from simnet_dist.errors import InputError
+from simnet_dist.distance.fitting import fit_on_pairs
+from simnet_dist.errors import InputError, quote
 from simnet_dist.ingest.novelty import judge_new_rows
 from simnet_dist.ingest.scanning import BadSplit, Scan, scan_source
 from simnet_dist.ingest.source import MemorySource, Source
@@ -101,11 +104,6 @@ def ingest_start(source: Any, declared: Schema, read: Reading) -> tuple[Table, i
         table = table.with_schema(fit_statistics(table, executor, tally))
     is_whole = table.n_rows < SAMPLE_ROWS
     return table, table.n_rows if is_whole else max(opened.estimate_rows(), SAMPLE_ROWS + 1)
-
-
-def refit(table: Table, executor: Executor) -> Schema:
-    """Ranges, knots, counts and missing shares from these rows alone. What was supplied stays."""
-    return fit_statistics(table, executor)
 
 
 def open_source(source: Any, read: Reading, known: Collection[str], executor: Executor) -> Source:
@@ -211,3 +209,39 @@ def _settle_levels(
     columns = tuple(settled.get(column.name, column) for column in schema.columns)
     target = schema.target and settled.get(schema.target.name, schema.target)
     return replace(schema, columns=columns, target=target), lookups
+
+
+def fit_table(
+    source: Any, declared: Schema, executor: Executor, *, url: str | None = None, read: Any = None
+) -> Table:
+    """A Table passes through as it is."""
+    if isinstance(source, Table):
+        return source
+    if declared.gaps == "expected" and declared.similarity is not None:
+        raise InputError(
+            "Expected gaps count column by column, but a similarity function of whole rows "
+            "replaces the columns. Handle gaps in that function, and leave gaps at 'skip'."
+        )
+    table = ingest(source, declared, executor, url=url, read=read)
+    if not any(column.weight for column in table.schema.inputs):
+        raise InputError("Every column has weight 0 or is ignored. Give one a weight above 0.")
+    fitted = fit_on_pairs(table, executor)
+    for given, used in zip(table.schema.inputs, fitted.inputs, strict=True):
+        if given.weight not in (1, used.weight):
+            progress.warn(
+                f"Balanced weights replace the given ones, such as that of {quote(given.name)}. "
+                "Turn balance_weights off to keep them."
+            )
+            break
+    return table.with_schema(fitted)
+
+
+def warn_if_target_is_input(X: Any, y: Any, schema: Schema) -> None:
+    """For a pandas `y` that was taken from the frame `X`, and left in it."""
+    name = getattr(y, "name", None)
+    is_input = any(column.name == name and column.weight for column in schema.inputs)
+    if is_input and isinstance(X, pd.DataFrame) and name in X and X[name].equals(y):
+        progress.warn(
+            f"y is also the column {quote(name)} of X, so the model can read the answer there. "
+            "Drop that column, or pass its name as y."
+        )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from simnet_dist.compute.seeds import stream
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import shorten
 from simnet_dist.medoids.partition import Members, Partition
 from simnet_dist.rows.points import Points
@@ -41,7 +41,7 @@ def measure_clusters(partition: Partition) -> pd.DataFrame:
 
 def distinctive_columns(
     schema: Schema,
-    metric: GowerMetric,
+    metric: Metric,
     medoid: np.ndarray,
     members: Members,
     cluster: int,
@@ -99,9 +99,7 @@ def _kind(column: Column) -> str:
     return "similarity" if column.similarity else _KINDS.get(str(column.type), "similarity")
 
 
-def _mean_parts(
-    schema: Schema, metric: GowerMetric, points: Points, medoid: np.ndarray
-) -> np.ndarray:
+def _mean_parts(schema: Schema, metric: Metric, points: Points, medoid: np.ndarray) -> np.ndarray:
     """Each column's mean distance to the medoid, over the rows where neither value is missing."""
     distances, _ = metric.parts(points.values, medoid[None])
     # Gower skips a shared absence, yet it is just what may set a cluster apart.

@@ -10,7 +10,7 @@ from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tiling import spans
 from simnet_dist.distance.cpu.packed import new_keys, split_keys
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
 from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray, group_by_block
@@ -30,7 +30,7 @@ _HARMLESS_THIN_QUERIES = 0.02
 class NeighborSearch:
     """The k rows of `values` nearest to each of `queries`, or else to each of its own rows."""
 
-    metric: GowerMetric
+    metric: Metric
     values: RowArray
     k: int
     queries: RowArray | None = None
@@ -39,7 +39,7 @@ class NeighborSearch:
     @classmethod
     def of(cls, table: Table, k: int, query: Table | None = None) -> "NeighborSearch":
         _check_count(k, table.n_rows, is_own=query is None)
-        metric = GowerMetric(table.schema, query.schema if query else None)
+        metric = Metric(table.schema, query.schema if query else None)
         has_gaps = any(column.missing_share for column in table.schema.inputs)
         return cls(metric, table.values, k, query.values if query else None, has_gaps)
 

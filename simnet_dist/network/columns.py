@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.network.similarity import Neurons
 from simnet_dist.table.schema import Column, Schema
 
@@ -63,5 +63,5 @@ def _weight(column: Column, a: np.ndarray, b: np.ndarray) -> Any:
     return column.weight * np.where(np.isnan(a[:, :1]) | np.isnan(b[:, 0]), column.expected[1], 1)
 
 
-def _alone(schema: Schema, column: Column) -> GowerMetric:
-    return GowerMetric(replace(schema, columns=(replace(column, weight=1),), similarity=None))
+def _alone(schema: Schema, column: Column) -> Metric:
+    return Metric(replace(schema, columns=(replace(column, weight=1),), similarity=None))

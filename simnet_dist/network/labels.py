@@ -11,10 +11,9 @@ from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
-from simnet_dist.distance.fitting import fit_table, warn_if_target_is_input
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.ingest.declaring import with_target
-from simnet_dist.ingest.tables import ingest_like
+from simnet_dist.ingest.tables import fit_table, ingest_like, warn_if_target_is_input
 from simnet_dist.linear.examples import Examples
 from simnet_dist.network.settings import MOST_CLASSES
 from simnet_dist.rows.sampling import class_counts

@@ -8,8 +8,8 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.linear.examples import Examples
 from simnet_dist.network.labels import Labels
-from simnet_dist.rows.sampling import gather, sample_rows, stratified_rows
-from simnet_dist.rows.table import Table
+from simnet_dist.rows.sampling import sample_rows, stratified_rows
+from simnet_dist.rows.table import Table, gather
 
 MOST_SAMPLE_ROWS = 20_000
 _MOST_SAMPLE_CELLS = 2**22

@@ -9,7 +9,7 @@ import numpy as np
 
 from simnet_dist.distance.cpu.packed import PackedRows
 from simnet_dist.distance.expected import with_expected
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.table.schema import Column, Schema
 
 GAP_LEVEL = -1.0
@@ -25,7 +25,7 @@ _CELLS_AT_ONCE = 2**20
 class Similarity:
     """1 - d of Gower's distance d or, with a `rate`, exp(-rate * d). Small when pickled."""
 
-    metric: GowerMetric
+    metric: Metric
     gap_slots: tuple[int, ...] = ()  # where a gap is a level of its own
     rate: float = 0.0
 
@@ -36,7 +36,7 @@ class Similarity:
             for column, slot in zip(schema.inputs, schema.offsets, strict=False)
             if gaps == "level" and column.type in _CODED_TYPES and _is_ours(column, schema)
         )
-        return cls(GowerMetric(schema, query_schema), slots)
+        return cls(Metric(schema, query_schema), slots)
 
     def sharpened(self, sharpness: float, values: np.ndarray) -> "Similarity":
         """With the rate `sharpness` over the mean distance among `values`."""

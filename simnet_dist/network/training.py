@@ -94,7 +94,7 @@ class Training:
 
     @cached_property
     def _shared_table(self) -> Table:
-        return self.executor.share_table(replace(self.table, ids=None, origin=None))
+        return replace(self.table, ids=None, origin=None).shared(self.executor)
 
     @cached_property
     def _larger_sample(self) -> Examples:

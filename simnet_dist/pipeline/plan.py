@@ -15,7 +15,7 @@ from simnet_dist.options.base import Options
 from simnet_dist.options.matrix import MatrixOptions
 from simnet_dist.options.run import RunConfig
 from simnet_dist.stages import ingest as tables
-from simnet_dist.stages.stage import Job, Metrics
+from simnet_dist.stages.stage import Metrics, StageContext
 from simnet_dist.store import files
 from simnet_dist.store.run_folder import RunFolder
 
@@ -43,7 +43,7 @@ OUTPUTS = {
 @dataclass(frozen=True)
 class Step:
     name: str
-    run: Callable[[Job], Metrics]
+    run: Callable[[StageContext], Metrics]
     parameters: dict[str, Any]
     # Its own fingerprint, and that of each stage that it builds on.
     fingerprints: dict[str, str]
@@ -97,7 +97,7 @@ def _step(name: str, config: RunConfig, earlier: dict[str, Step]) -> Step:
 
 def _define(
     name: str, config: RunConfig, matrix_dtype: str
-) -> tuple[Callable[[Job], Metrics], dict[str, Any]]:
+) -> tuple[Callable[[StageContext], Metrics], dict[str, Any]]:
     """A stage's function, and all that decides its result."""
     seed = {"seed": config.seed}
     match name:
@@ -131,15 +131,17 @@ def _define(
             return partial(_run, "dann:embed", config.dann), parameters
 
 
-def _run(function: str, options: Options, job: Job, *arguments: Any) -> Metrics:
+def _run(function: str, options: Options, context: StageContext, *arguments: Any) -> Metrics:
     """Import a stage only when it runs: each brings in its own numerical libraries."""
     module, _, name = function.partition(":")
-    return getattr(import_module(f"simnet_dist.stages.{module}"), name)(job, options, *arguments)
+    return getattr(import_module(f"simnet_dist.stages.{module}"), name)(
+        context, options, *arguments
+    )
 
 
-def _find_neighbors(config: RunConfig, query_content: str | None, job: Job) -> Metrics:
-    query = tables.read_query(job, config, query_content)
-    return _run("neighbors:find_neighbors", config.neighbors, job, query)
+def _find_neighbors(config: RunConfig, query_content: str | None, context: StageContext) -> Metrics:
+    query = tables.read_query(context, config, query_content)
+    return _run("neighbors:find_neighbors", config.neighbors, context, query)
 
 
 def _chosen(options: Options) -> dict[str, Any]:

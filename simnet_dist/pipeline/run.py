@@ -14,7 +14,7 @@ from simnet_dist.pipeline import checks, integrity
 from simnet_dist.pipeline.executors import open_executor, runs_on_threads
 from simnet_dist.pipeline.plan import OUTPUTS, Step, digest, for_command, plan_steps
 from simnet_dist.stages.report import publish
-from simnet_dist.stages.stage import Job, Metrics, with_warnings
+from simnet_dist.stages.stage import Metrics, StageContext, with_warnings
 from simnet_dist.store import files
 from simnet_dist.store.lock import locked
 from simnet_dist.store.run_folder import RunFolder, StageRecord
@@ -194,7 +194,7 @@ class _Run:
 
     def _execute(self, step: Step) -> None:
         folder, name = self.folder, step.name
-        job = self._job(name)
+        context = self._job(name)
         self._discard("report")
         earlier = folder.stages[name].seconds if name in folder.stages else 0.0
         record = folder.stages[name] = StageRecord(step.fingerprints, step.parameters)
@@ -205,11 +205,11 @@ class _Run:
             if name != "report":
                 progress.notify(f"Stage: {name}")
             with progress.keeping_warnings() as warnings:
-                metrics = step.run(job)
+                metrics = step.run(context)
             metrics = with_warnings(metrics, self._check_warnings.get(name, []) + warnings)
             if name == "matrix" and not metrics["stored"]:
                 folder.discard(OUTPUTS[name])  # what an interrupted run began
-            files.write_json(files.join(job.work_url, "metrics.json"), metrics)
+            files.write_json(files.join(context.work_url, "metrics.json"), metrics)
             integrity.seal(folder, record, _kept_paths(name))
         except BaseException as error:
             record.state = "refused" if isinstance(error, InputError) else "failed"
@@ -219,12 +219,14 @@ class _Run:
         record.state = "done"
         self._save()
         self.stages_run.append(name)
-        job.executor.clear_scratch()
+        context.executor.clear_scratch()
 
-    def _job(self, name: str) -> Job:
+    def _job(self, name: str) -> StageContext:
         config = self.config
         url = self._matrix_url(exact=name != "clusters") if name in _MATRIX_READERS else None
-        return Job(self.folder.url, name, self._executor, config.seed, config.exact_csv, url)
+        return StageContext(
+            self.folder.url, name, self._executor, config.seed, config.exact_csv, url
+        )
 
     def _matrix_url(self, *, exact: bool) -> str | None:
         if self.config.matrix.mode == "never" or "matrix" not in self.steps:
@@ -239,26 +241,30 @@ class _Run:
 
     def _adopt_table(self) -> None:
         """With the whole table read: finish the checks, and only then drop outdated results."""
-        job = self._job("ingest")
-        checks.check_size(job.table.n_rows, self.config, self.steps, self.folder)
-        self._check_warnings = checks.check_table(job.table, self.config, self.steps, job.executor)
+        context = self._job("ingest")
+        checks.check_size(context.table.n_rows, self.config, self.steps, self.folder)
+        self._check_warnings = checks.check_table(
+            context.table, self.config, self.steps, context.executor
+        )
         for name in checks.outdated_stages(self.folder, self.steps):
             self._discard(name)
         if not checks.uses_own_schema(self.folder, self.config):
-            self._show_schema(job)
+            self._show_schema(context)
 
-    def _show_schema(self, job: Job) -> None:
+    def _show_schema(self, context: StageContext) -> None:
         """Copy the fitted schema to where users read and edit it."""
         folder = self.folder
-        names = [name for name in files.list_names(job.work_url) if name.startswith("schema")]
+        names = [name for name in files.list_names(context.work_url) if name.startswith("schema")]
         folder.discard(n for n in folder.entries if n.startswith("schema") and n not in names)
         folder.claim(names)
-        fitted = files.digest(files.join(job.work_url, checks.SCHEMA))
+        fitted = files.digest(files.join(context.work_url, checks.SCHEMA))
         # Until the copy is made, either version is ours and not an edit.
         folder.schema_digests = sorted({*folder.schema_digests, fitted})
         self._save()
         for name in names:
-            files.write_bytes(folder.path(name), files.read_bytes(files.join(job.work_url, name)))
+            files.write_bytes(
+                folder.path(name), files.read_bytes(files.join(context.work_url, name))
+            )
         folder.schema_digests = [fitted]
 
     def _report_step(self) -> Step:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.rows.sampling import gather
+from simnet_dist.rows.table import gather
 from simnet_dist.store.arrays import RowArray
 
 

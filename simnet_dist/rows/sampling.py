@@ -8,11 +8,10 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
-from simnet_dist.rows.table import Table
+from simnet_dist.rows.table import Table, gather
 from simnet_dist.store import chunks, files
-from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, group_by_block
+from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 
-_BLOCKS_PER_GATHER = 16
 _ROWS_PER_COPY = 4 * BLOCK_ROWS
 
 
@@ -21,21 +20,6 @@ def sample_rows(n_rows: int, size: int, generator: np.random.Generator) -> np.nd
     if size >= n_rows:
         return np.arange(n_rows)
     return np.sort(generator.choice(n_rows, size, replace=False))
-
-
-def gather(array: RowArray, rows: np.ndarray, executor: Executor) -> np.ndarray:
-    """`array.take(rows)`, with the reading spread over the workers."""
-    rows = np.asarray(rows, dtype=np.int64)
-    groups = [] if isinstance(array, MemoryArray) else [g for _, g in group_by_block(rows)]
-    if len(groups) <= _BLOCKS_PER_GATHER:
-        return array.take(rows)
-    firsts = range(0, len(groups), _BLOCKS_PER_GATHER)
-    batches = [np.concatenate(groups[first : first + _BLOCKS_PER_GATHER]) for first in firsts]
-    taken = np.empty((len(rows), *array.shape[1:]), array.dtype)
-    parts = executor.map(array.take, (rows[places] for places in batches))
-    for places, part in zip(batches, parts, strict=True):
-        taken[places] = part
-    return taken
 
 
 def gather_table(table: Table, rows: np.ndarray, executor: Executor) -> Table:

@@ -7,8 +7,8 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
-from simnet_dist.rows.sampling import gather, sample_rows
-from simnet_dist.rows.table import Table
+from simnet_dist.rows.sampling import sample_rows
+from simnet_dist.rows.table import Table, gather
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, group_by_block, row_blocks
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.statistics import Tally, counted_slots, fit_schema, sampled_slots, with_seen

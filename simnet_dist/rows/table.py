@@ -1,23 +1,32 @@
-"""An encoded table: a schema and the arrays that hold its rows."""
+"""Rows that are read by range: a schema, and the arrays that hold the encoded rows."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
+from simnet_dist.compute.executor import Executor
+from simnet_dist.rows.rows import Rows
 from simnet_dist.store import files
-from simnet_dist.store.arrays import MemoryArray, RowArray, StoredArray
+from simnet_dist.store.arrays import MemoryArray, RowArray, StoredArray, group_by_block
 from simnet_dist.table.schema import Schema
 
+Result = TypeVar("Result")
+
 ARRAY_NAMES = ("values", "target", "weight", "ids", "origin")
+_AS_ROWS = ("origin", "values", "weight", "target")
+_BLOCKS_PER_GATHER = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Tasks take a table's arrays, not the table: a schema may list a million levels."""
+    """In memory or in zarr. Tasks get it through `for_tasks`."""
 
     schema: Schema
     values: RowArray  # float64, (rows, schema.width)
-    target: RowArray | None = None  # float64, encoded by schema.target; NaN is a gap
+    target: RowArray | None = None  # float64, encoded by schema.target; NaN is missing
     weight: RowArray | None = None  # float64 row weights
     ids: RowArray | None = None  # the user's id column: int64 or text
     origin: RowArray | None = None  # int64 row numbers in the table that this is a part of
@@ -26,6 +35,12 @@ class Table:
     def in_memory(cls, schema: Schema, **arrays: np.ndarray | None) -> "Table":
         present = {name: MemoryArray(data) for name, data in arrays.items() if data is not None}
         return cls(schema, **present)
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Table":
+        """A table without a schema, whose `read` gives these rows back."""
+        arrays = (rows.numbers, rows.values, rows.weights, rows.target)
+        return cls.in_memory(Schema(), **dict(zip(_AS_ROWS, arrays, strict=True)))
 
     @classmethod
     def open(cls, url: str, schema: Schema) -> "Table":
@@ -44,3 +59,55 @@ class Table:
 
     def with_schema(self, schema: Schema) -> "Table":
         return replace(self, schema=schema)
+
+    def shared(self, executor: Executor) -> "Table":
+        """With arrays that are cheap to hand to tasks."""
+        arrays: dict[str, Any] = {
+            name: executor.share(array) if all(array.shape) else array
+            for name, array in self.arrays.items()
+        }
+        return replace(self, **arrays)
+
+    def for_tasks(self, executor: Executor) -> "Table":
+        """Shared, and without the ids or the schema, which may list a million levels."""
+        return replace(self, schema=Schema(), ids=None).shared(executor)
+
+    def read(self, start: int = 0, stop: int | None = None) -> Rows:
+        """A range of rows, numbered by `origin` if there is one."""
+        stop = self.n_rows if stop is None else min(stop, self.n_rows)
+        return self._rows(np.arange(start, stop), lambda array: array.read(start, stop))
+
+    def take(self, places: np.ndarray, executor: Executor) -> Rows:
+        """Scattered rows, with the reading spread over the workers."""
+        return self._rows(places, lambda array: gather(array, places, executor))
+
+    def map_blocks(
+        self, function: Callable[[Rows], Result], executor: Executor, **options: Any
+    ) -> Iterator[Result]:
+        """`function` of each fixed block of rows, in order. `options` are the executor's."""
+        task = partial(_on_block, function, self.for_tasks(executor))
+        return executor.map_blocks(task, self.n_rows, **options)
+
+    def _rows(self, places: np.ndarray, fetch: Callable[[RowArray], np.ndarray]) -> Rows:
+        arrays = (getattr(self, name) for name in _AS_ROWS)
+        numbers, *others = (None if array is None else fetch(array) for array in arrays)
+        return Rows.of(places if numbers is None else numbers, *others)
+
+
+def gather(array: RowArray, rows: np.ndarray, executor: Executor) -> np.ndarray:
+    """`array.take(rows)`, with the reading spread over the workers."""
+    rows = np.asarray(rows, dtype=np.int64)
+    groups = [] if isinstance(array, MemoryArray) else [g for _, g in group_by_block(rows)]
+    if len(groups) <= _BLOCKS_PER_GATHER:
+        return array.take(rows)
+    firsts = range(0, len(groups), _BLOCKS_PER_GATHER)
+    batches = [np.concatenate(groups[first : first + _BLOCKS_PER_GATHER]) for first in firsts]
+    taken = np.empty((len(rows), *array.shape[1:]), array.dtype)
+    parts = executor.map(array.take, (rows[places] for places in batches))
+    for places, part in zip(batches, parts, strict=True):
+        taken[places] = part
+    return taken
+
+
+def _on_block(function: Callable[[Rows], Result], table: Table, start: int, stop: int) -> Result:
+    return function(table.read(start, stop))

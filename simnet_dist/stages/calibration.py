@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from simnet_dist.compute.blas import single_threaded_blas
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.ingest.configured import preview
 from simnet_dist.options.run import RunConfig
 from simnet_dist.rows.table import Table
@@ -53,7 +53,7 @@ def calibrate(config: RunConfig, table: Table) -> Costs:
     n_rows = min(table.n_rows, BLOCK_ROWS, max(256, _MOST_CELLS // table.schema.width))
     block = table.values.read(0, n_rows)[:n_rows]
     rows = block[np.arange(_SIDE) % n_rows]
-    metric, square = GowerMetric(table.schema), np.ones((_SIDE // 2, _SIDE // 2))
+    metric, square = Metric(table.schema), np.ones((_SIDE // 2, _SIDE // 2))
     with single_threaded_blas(), tempfile.TemporaryDirectory() as folder:
         first_call = _seconds(lambda: metric.pairwise(rows[:2], rows[:2]), repeats=1)
         prepared = metric.prepare(rows)

@@ -10,7 +10,7 @@ import pandas as pd
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.distance import own_matrix
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import Distances, StoredDistances, TableDistances
 from simnet_dist.errors import InputError
 from simnet_dist.estimators.kmedoids import KMedoids
@@ -19,9 +19,8 @@ from simnet_dist.medoids.clustering import Clustering, cluster_rows
 from simnet_dist.medoids.partition import Members, Partition
 from simnet_dist.medoids.problem import Problem, TooFewRowsError
 from simnet_dist.options.clusters import ClusterOptions
-from simnet_dist.rows.sampling import gather
-from simnet_dist.rows.table import Table
-from simnet_dist.stages.stage import Job, Metrics
+from simnet_dist.rows.table import Table, gather
+from simnet_dist.stages.stage import Metrics, StageContext
 from simnet_dist.store import chunks, files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 from simnet_dist.store.matrix import ARRAY, StoredMatrix, steps_of
@@ -31,7 +30,7 @@ _MOST_PROFILES = 200
 _PLOTTED_ROWS = 1_000
 
 
-def cluster(job: Job, options: ClusterOptions) -> Metrics:
+def cluster(context: StageContext, options: ClusterOptions) -> Metrics:
     """Cluster all rows of the table. The metrics are:
 
     - `rows`, `k`, `method`, and `distances`: "computed", "stored" or "own";
@@ -43,20 +42,20 @@ def cluster(job: Job, options: ClusterOptions) -> Metrics:
       `max_distance`, `silhouette`, the `medoid`'s values, and the `columns` that set it apart;
     - `sample`: the `rows` and `clusters` of up to 1,000 random rows, by cluster and distance.
     """
-    table, executor = job.table, job.executor
-    model = _unfitted_model(options, job.seed)
-    metric = GowerMetric(table.schema)
-    source, origin = _source(job, options, TableDistances(table.values, metric))
+    table, executor = context.table, context.executor
+    model = _unfitted_model(options, context.seed)
+    metric = Metric(table.schema)
+    source, origin = _source(context, options, TableDistances(table.values, metric))
     problem = Problem.create(source, table.weight, executor)
-    clustering = cluster_rows(problem, options.k, model._settings(), job.seed, executor)
+    clustering = cluster_rows(problem, options.k, model._settings(), context.seed, executor)
     partition = clustering.partition
     originals = decode(table.schema, partition.medoids.values)
-    _write_rows(job, partition)
-    _write_medoids(job, partition, originals)
-    job.save_model(_fitted(model, clustering, table))
+    _write_rows(context, partition)
+    _write_medoids(context, partition, originals)
+    context.save_model(_fitted(model, clustering, table))
 
-    members = partition.sample(job.seed, executor)
-    found = _silhouette(partition, members, job)
+    members = partition.sample(context.seed, executor)
+    found = _silhouette(partition, members, context)
     return files.plain(
         {
             "rows": table.n_rows,
@@ -68,8 +67,8 @@ def cluster(job: Job, options: ClusterOptions) -> Metrics:
             "mean_distance": partition.loss / partition.masses.sum(),
             "silhouette": {n: getattr(found, n) for n in ("mean", "low", "high", "rows", "exact")},
             "curve": clustering.curve,
-            "clusters": _profiles(job, metric, partition, members, originals, found.by_cluster),
-            "sample": _plotted_rows(members, job.seed),
+            "clusters": _profiles(context, metric, partition, members, originals, found.by_cluster),
+            "sample": _plotted_rows(members, context.seed),
         }
     )
 
@@ -134,38 +133,40 @@ def _fitted(model: KMedoids, clustering: Clustering, table: Table) -> KMedoids:
     return model
 
 
-def _source(job: Job, options: ClusterOptions, computed: TableDistances) -> tuple[Distances, str]:
+def _source(
+    context: StageContext, options: ClusterOptions, computed: TableDistances
+) -> tuple[Distances, str]:
     if options.distances:
-        return own_matrix.stored_distances(options.distances, job.executor, computed), "own"
-    if job.matrix_url is None:
+        return own_matrix.stored_distances(options.distances, context.executor, computed), "own"
+    if context.matrix_url is None:
         return computed, "computed"
-    store, schema = StoredMatrix.open(job.matrix_url), job.table.schema
+    store, schema = StoredMatrix.open(context.matrix_url), context.table.schema
     is_compiled = not (schema.similarity or any(column.similarity for column in schema.inputs))
     dtype = chunks.open_to_read(files.join(store.url, ARRAY)).dtype.name
     rounded = replace(computed, steps=None if store.is_exact else steps_of(dtype))
     return StoredDistances(store, rounded, recompute=is_compiled), "stored"
 
 
-def _write_rows(job: Job, partition: Partition) -> None:
-    table = job.table
+def _write_rows(context: StageContext, partition: Partition) -> None:
+    table = context.table
     arrays = {"cluster": partition.labels, "distance": partition.distances}
     if table.ids is not None and table.schema.id_column:
         arrays[output.free_name(table.schema.id_column, ["row", *arrays])] = table.ids
     task = partial(_read_columns, arrays)
-    blocks = job.executor.map_blocks(task, table.n_rows, label="Writing clusters")
-    output.write_rows(job.url("clusters.parquet"), blocks)
+    blocks = context.executor.map_blocks(task, table.n_rows, label="Writing clusters")
+    output.write_rows(context.url("clusters.parquet"), blocks)
 
 
 def _read_columns(arrays: dict[str, RowArray], start: int, stop: int) -> dict[str, np.ndarray]:
     return {"row": np.arange(start, stop)} | {n: a.read(start, stop) for n, a in arrays.items()}
 
 
-def _write_medoids(job: Job, partition: Partition, originals: pd.DataFrame) -> None:
-    table = job.table
+def _write_medoids(context: StageContext, partition: Partition, originals: pd.DataFrame) -> None:
+    table = context.table
     frame = profiles.measure_clusters(partition)[["cluster", "row", "size"]]
     theirs: dict[str, Any] = dict(originals.reset_index(drop=True).items())
     if table.ids is not None and table.schema.id_column:
-        ids = gather(table.ids, partition.medoids.rows, job.executor)
+        ids = gather(table.ids, partition.medoids.rows, context.executor)
         theirs = {table.schema.id_column: ids, **theirs}
     names = {
         name: output.free_name(name, [*frame, *(theirs if name in frame else ())])
@@ -173,19 +174,21 @@ def _write_medoids(job: Job, partition: Partition, originals: pd.DataFrame) -> N
     }
     renamed = pd.DataFrame({names[name]: values for name, values in theirs.items()})
     both = pd.concat([frame, renamed], axis=1)
-    output.write_rows(job.url("medoids.csv"), [both], exact_csv=job.exact_csv)
+    output.write_rows(context.url("medoids.csv"), [both], exact_csv=context.exact_csv)
 
 
-def _silhouette(partition: Partition, members: Members, job: Job) -> silhouette.Silhouette:
+def _silhouette(
+    partition: Partition, members: Members, context: StageContext
+) -> silhouette.Silhouette:
     if partition.problem.n_rows <= silhouette.EXACT_ROWS:
-        return silhouette.exact_silhouette(partition, job.executor)
+        return silhouette.exact_silhouette(partition, context.executor)
     size = silhouette.SAMPLED_ROWS
-    return silhouette.sampled_silhouette(partition, members, size, job.seed, job.executor)
+    return silhouette.sampled_silhouette(partition, members, size, context.seed, context.executor)
 
 
 def _profiles(
-    job: Job,
-    metric: GowerMetric,
+    context: StageContext,
+    metric: Metric,
     partition: Partition,
     members: Members,
     originals: pd.DataFrame,
@@ -197,12 +200,12 @@ def _profiles(
         index = card["cluster"]
         card["medoid"] = {n: profiles.plain_value(v.iloc[index]) for n, v in originals.items()}
         card["columns"] = profiles.distinctive_columns(
-            job.table.schema,
+            context.table.schema,
             metric,
             partition.medoids.values[index],
             members,
             index,
-            job.seed,
+            context.seed,
             is_weighted=partition.problem.is_weighted,
         )
     return cards

@@ -15,16 +15,16 @@ from simnet_dist.dann.problems import pool_rows
 from simnet_dist.dann.protocol import Cell, Plan, Sweep, article_outputs, hidden_sizes, run_protocol
 from simnet_dist.dann.sampling import count_classes
 from simnet_dist.dann.tabulate import open_targets
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
 from simnet_dist.estimators.annotations import class_names
 from simnet_dist.estimators.dann import DANN
 from simnet_dist.linear import scores
 from simnet_dist.linear.sweep import COSTS
 from simnet_dist.options.dann import DannOptions
-from simnet_dist.rows.sampling import gather, sample_rows
-from simnet_dist.rows.table import Table
-from simnet_dist.stages.stage import Job, Metrics
+from simnet_dist.rows.sampling import sample_rows
+from simnet_dist.rows.table import Table, gather
+from simnet_dist.stages.stage import Metrics, StageContext
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import RowArray
 
@@ -39,7 +39,7 @@ _MOST_CONFUSION_CLASSES = 50
 _DISTANCE_CHECK_ROWS = 1000
 
 
-def embed(job: Job, options: DannOptions) -> Metrics:
+def embed(context: StageContext, options: DannOptions) -> Metrics:
     """Write `embedding.parquet` and the model. Finished trials are kept across a crash.
 
     The metrics are:
@@ -57,21 +57,21 @@ def embed(job: Job, options: DannOptions) -> Metrics:
     - `trials`, `trials_reused`, `trials_failed`, and the first `failures`.
     - `training_rows` and `validation_rows`: how many distinct rows the trials drew on.
     """
-    table = job.table if job.table.target is None else job.learning
-    estimator, plan = _plan(options, table, job.table.n_rows, job.seed)
-    results_url = files.join(job.work_url, "trials")
+    table = context.table if context.table.target is None else context.learning
+    estimator, plan = _plan(options, table, context.table.n_rows, context.seed)
+    results_url = files.join(context.work_url, "trials")
     share = estimator.validation_fraction
-    sweep = run_protocol(table, share, plan, job.seed, job.executor, results_url)
+    sweep = run_protocol(table, share, plan, context.seed, context.executor, results_url)
     chosen = sweep.best.setting
     estimator.set_params(kernel=chosen.kernel, n_components=chosen.n_components)
-    job.save_model(estimator._adopt(sweep, table.schema, class_names(table.schema)))
+    context.save_model(estimator._adopt(sweep, table.schema, class_names(table.schema)))
     embedding = estimator._embedding
-    _write_embedding(job, embedding)
+    _write_embedding(context, embedding)
     metrics = _sweep_metrics(sweep)
     if embedding.svm:
-        metrics["held_out"] = _held_out_scores(job, embedding)
+        metrics["held_out"] = _held_out_scores(context, embedding)
     if chosen.kernel == "gower":
-        metrics["gower"] = _distance_errors(job, table, embedding)
+        metrics["gower"] = _distance_errors(context, table, embedding)
     return metrics
 
 
@@ -147,12 +147,12 @@ def _default_components(grid: str, n_classes: int) -> tuple[int | str, ...]:
     return (2, 5, "auto") if n_classes else (2, "auto")
 
 
-def _write_embedding(job: Job, embedding: Embedding) -> None:
-    table = job.table
+def _write_embedding(context: StageContext, embedding: Embedding) -> None:
+    table = context.table
     id_name = table.schema.id_column
     task = partial(_embed_block, embedding, table.values, table.ids, id_name)
-    blocks = job.executor.map_blocks(task, table.n_rows, label="Embedding")
-    output.write_rows(job.url("embedding.parquet"), blocks)
+    blocks = context.executor.map_blocks(task, table.n_rows, label="Embedding")
+    output.write_rows(context.url("embedding.parquet"), blocks)
 
 
 def _embed_block(
@@ -193,10 +193,12 @@ def _cell_metrics(cell: Cell) -> Metrics:
     return cell.best.summary() | {"scores_by_C": cell.best.scores_by_cost, "restarts": restarts}
 
 
-def _held_out_scores(job: Job, embedding: Embedding) -> Metrics | None:
-    rows = job.held_out
-    inputs = for_new_rows(embedding.inputs, job.learning.schema, rows.schema)
-    confusion = replace(embedding, inputs=inputs).confusion(rows, count_classes(rows), job.executor)
+def _held_out_scores(context: StageContext, embedding: Embedding) -> Metrics | None:
+    rows = context.held_out
+    inputs = for_new_rows(embedding.inputs, context.learning.schema, rows.schema)
+    confusion = replace(embedding, inputs=inputs).confusion(
+        rows, count_classes(rows), context.executor
+    )
     if not confusion.any():
         return None
     metrics: Metrics = {
@@ -210,11 +212,11 @@ def _held_out_scores(job: Job, embedding: Embedding) -> Metrics | None:
     return metrics
 
 
-def _distance_errors(job: Job, table: Table, embedding: Embedding) -> Metrics | None:
-    rows = sample_rows(table.n_rows, _DISTANCE_CHECK_ROWS, stream(job.seed, "distance check"))
-    values = gather(table.values, rows, job.executor)
+def _distance_errors(context: StageContext, table: Table, embedding: Embedding) -> Metrics | None:
+    rows = sample_rows(table.n_rows, _DISTANCE_CHECK_ROWS, stream(context.seed, "distance check"))
+    values = gather(table.values, rows, context.executor)
     left, right = np.triu_indices(len(rows), 1)
-    wanted = GowerMetric(table.schema).pairwise(values, values)[left, right]
+    wanted = Metric(table.schema).pairwise(values, values)[left, right]
     is_defined = ~np.isnan(wanted)
     wanted, found = wanted[is_defined], pdist(embedding.embed(values))[is_defined]
     if not len(wanted):

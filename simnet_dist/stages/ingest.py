@@ -13,40 +13,42 @@ from simnet_dist.options.run import RunConfig, Source
 from simnet_dist.rows.sampling import class_counts, split_table
 from simnet_dist.rows.table import Table
 from simnet_dist.stages.inspect import describe_table
-from simnet_dist.stages.stage import Job, Metrics, write_schema
+from simnet_dist.stages.stage import Metrics, StageContext, write_schema
 from simnet_dist.store import files
 
 
-def ingest_table(job: Job, config: RunConfig, content: str) -> Metrics:
+def ingest_table(context: StageContext, config: RunConfig, content: str) -> Metrics:
     """Write `table.zarr` and the fitted schema; describe the columns."""
     with _unchanged(config.table, content):
-        url = job.url("table.zarr")
-        table = read_table(config.table, config.read, config.target, job.executor, url)
-    write_schema(job.work_url, table.schema)
-    return describe_table(table, job.executor)
+        url = context.url("table.zarr")
+        table = read_table(config.table, config.read, config.target, context.executor, url)
+    write_schema(context.work_url, table.schema)
+    return describe_table(table, context.executor)
 
 
-def split_rows(job: Job, config: RunConfig, test_content: str | None) -> Metrics:
+def split_rows(context: StageContext, config: RunConfig, test_content: str | None) -> Metrics:
     """Set the rows for final scores aside, and fit ranges on the others alone."""
-    table, executor = job.table, job.executor
-    learning_url, held_url = (files.join(job.work_url, name) for name in ("learning", "held-out"))
-    n_unlabelled = table.n_rows - _count_labelled(table, job, config.table)
+    table, executor = context.table, context.executor
+    learning_url, held_url = (
+        files.join(context.work_url, name) for name in ("learning", "held-out")
+    )
+    n_unlabelled = table.n_rows - _count_labelled(table, context, config.table)
     urls = (f"{learning_url}.zarr", f"{held_url}.zarr")
     overlap = 0.0
     if config.test is None:
-        learning, held_out = split_table(table, config.holdout, job.seed, executor, urls)
+        learning, held_out = split_table(table, config.holdout, context.seed, executor, urls)
     else:
         with _unchanged(config.test, test_content):
             test = read_like(
                 config.test, table.schema, config.read, executor, None, with_target=True
             )
         overlap = warn_of_overlap(table, test, executor)
-        _count_labelled(test, job, config.test)
-        _check_known_labels(test, table, job)
-        held_out, _ = split_table(test, 0, job.seed, executor, (urls[1], None))
+        _count_labelled(test, context, config.test)
+        _check_known_labels(test, table, context)
+        held_out, _ = split_table(test, 0, context.seed, executor, (urls[1], None))
         learning = table
         if n_unlabelled:
-            learning, _ = split_table(table, 0, job.seed, executor, (urls[0], None))
+            learning, _ = split_table(table, 0, context.seed, executor, (urls[0], None))
     if held_out.n_rows == 0:
         raise InputError(
             f"With {table.n_rows} rows, no class of {quote(config.target)} is large enough to hold "
@@ -63,15 +65,15 @@ def split_rows(job: Job, config: RunConfig, test_content: str | None) -> Metrics
     }
 
 
-def read_query(job: Job, config: RunConfig, content: str | None) -> Table | None:
+def read_query(context: StageContext, config: RunConfig, content: str | None) -> Table | None:
     if config.query is None:
         return None
     with _unchanged(config.query, content):
-        return read_like(config.query, job.table.schema, config.read, job.executor, None)
+        return read_like(config.query, context.table.schema, config.read, context.executor, None)
 
 
-def _count_labelled(table: Table, job: Job, source: Source) -> int:
-    n_labelled = int(class_counts(table, job.executor).sum())
+def _count_labelled(table: Table, context: StageContext, source: Source) -> int:
+    n_labelled = int(class_counts(table, context.executor).sum())
     name = quote(table.schema.target and table.schema.target.name)
     if n_labelled == 0:
         raise InputError(f"The target {name} is empty in every row of {source}. Choose another.")
@@ -83,11 +85,11 @@ def _count_labelled(table: Table, job: Job, source: Source) -> int:
     return n_labelled
 
 
-def _check_known_labels(test: Table, table: Table, job: Job) -> None:
+def _check_known_labels(test: Table, table: Table, context: StageContext) -> None:
     assert test.schema.target is not None
     assert table.schema.target is not None
     known, labels = table.schema.target.levels or (), test.schema.target.levels or ()
-    counts = class_counts(test, job.executor).sum(axis=0)
+    counts = class_counts(test, context.executor).sum(axis=0)
     unseen = [label for code, label in enumerate(labels) if code >= len(known) and counts[code]]
     if unseen:
         raise InputError(

@@ -21,8 +21,8 @@ from simnet_dist.ingest.doubts import (
 )
 from simnet_dist.options.run import RunConfig
 from simnet_dist.pipeline.executors import open_executor
-from simnet_dist.rows.sampling import gather, sample_rows
-from simnet_dist.rows.table import Table
+from simnet_dist.rows.sampling import sample_rows
+from simnet_dist.rows.table import Table, gather
 from simnet_dist.store import files
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.table import schema_file
@@ -46,7 +46,7 @@ def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
     - `notices` (what was decided) and `warnings` (what looks wrong), as sentences.
     """
     schema = table.schema
-    shared = executor.share_table(table)
+    shared = table.shared(executor)
     task = partial(_add_up, shared.values, shared.target, schema.offsets)
     totals = reduce(add, executor.map_blocks(task, table.n_rows))
     n_empty, n_unlabelled = int(totals[0]), int(totals[1])

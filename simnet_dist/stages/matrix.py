@@ -7,11 +7,11 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.executor import DEFAULT_TASK_MEMORY
 from simnet_dist.compute.tiling import Tiling
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.tiles import write_matrix
 from simnet_dist.errors import InputError
 from simnet_dist.options.matrix import MatrixOptions
-from simnet_dist.stages.stage import Job, Metrics
+from simnet_dist.stages.stage import Metrics, StageContext
 from simnet_dist.store import files, matrix
 from simnet_dist.store.files import format_bytes
 
@@ -27,15 +27,15 @@ class _Decision:
     reason: str
 
 
-def store_matrix(job: Job, options: MatrixOptions) -> Metrics:
+def store_matrix(context: StageContext, options: MatrixOptions) -> Metrics:
     """Write the tiles that are missing, or say why distances are computed on demand.
 
     The metrics are `stored`, the `reason` as a sentence, `rows`, `dtype`, the matrix's `bytes`
     (stored or not) and `tiles_computed` by this call. A stored one adds its `tile` side, its
     number of upper `tiles`, and the `largest_error` that rounding to `dtype` makes.
     """
-    table = job.table
-    decision = _decide(table.n_rows, options, job.folder, job.executor.task_memory)
+    table = context.table
+    decision = _decide(table.n_rows, options, context.folder, context.executor.task_memory)
     progress.notify(decision.reason)
     metrics = {
         "stored": decision.stored,
@@ -47,9 +47,9 @@ def store_matrix(job: Job, options: MatrixOptions) -> Metrics:
     }
     if not decision.stored:
         return metrics
-    metric = GowerMetric(table.schema)
+    metric = Metric(table.schema)
     tiling, n_computed = write_matrix(
-        job.url(_NAME), metric, table.values, options.dtype, job.executor
+        context.url(_NAME), metric, table.values, options.dtype, context.executor
     )
     return metrics | {
         "tiles_computed": n_computed,

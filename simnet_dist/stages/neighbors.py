@@ -11,9 +11,8 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import DamagedDataError
 from simnet_dist.neighbors.exhaustive import JUDGED_RANKS, NeighborSearch
 from simnet_dist.options.neighbors import NeighborOptions
-from simnet_dist.rows.sampling import gather
-from simnet_dist.rows.table import Table
-from simnet_dist.stages.stage import Job, Metrics
+from simnet_dist.rows.table import Table, gather
+from simnet_dist.stages.stage import Metrics, StageContext
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 
@@ -22,7 +21,9 @@ _COPIES_OF_AN_ID = 8  # as Arrow builds, encodes and reads it
 _SHORT_ID_BYTES = 16  # the search leaves room for these
 
 
-def find_neighbors(job: Job, options: NeighborOptions, query: Table | None = None) -> Metrics:
+def find_neighbors(
+    context: StageContext, options: NeighborOptions, query: Table | None = None
+) -> Metrics:
     """Write each query row's k nearest rows of the table; without a query, each row's others.
 
     `rank` counts from 1. An id column `x` adds `x` for the row and `neighbor_x`. `overlap` is
@@ -34,21 +35,23 @@ def find_neighbors(job: Job, options: NeighborOptions, query: Table | None = Non
     nearest lack much of what they have, `mean_nearest`, `mean_distance`, and `nearest_histogram`:
     counts in 50 equal bins from 0 to 1.
     """
-    table = job.table
+    table = context.table
     search = NeighborSearch.of(table, options.k, query)
-    strips = search.strips(job.executor.task_memory, _id_bytes(table) + _id_bytes(query or table))
-    folder = files.join(job.work_url, "strips")
+    strips = search.strips(
+        context.executor.task_memory, _id_bytes(table) + _id_bytes(query or table)
+    )
+    folder = files.join(context.work_url, "strips")
     finished = set(files.list_names(folder))
     waiting = [strip for strip in strips if _name(strip) not in finished]
-    for strip, distances, indices, overlaps in search.run(waiting, job.executor):
+    for strip, distances, indices, overlaps in search.run(waiting, context.executor):
         columns = _long_form(strip, distances, indices)
-        columns |= _ids(columns, table, query or table, job.executor)
+        columns |= _ids(columns, table, query or table, context.executor)
         columns[output.free_name("overlap", columns)] = overlaps[indices >= 0]
         output.write_rows(files.join(folder, _name(strip)), [columns])
 
     summary = _Summary(search)
     parts = (summary.add(strip, _read(folder, strip, search)) for strip in strips)
-    output.write_rows(job.url("neighbors.parquet"), parts)
+    output.write_rows(context.url("neighbors.parquet"), parts)
     files.remove(folder)
     search.warn_of_thin(summary.n_thin, "--gaps expected")
     if n_short := search.n_queries - summary.n_full:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import StoredDistances, TableDistances
 from simnet_dist.errors import InputError, quote
 from simnet_dist.estimators.classifier import SimilarityNetworkClassifier
@@ -22,9 +22,9 @@ from simnet_dist.network.similarity import Similarity, has_own_function
 from simnet_dist.network.training import Training, check_row_limit
 from simnet_dist.options.network import NetworkOptions
 from simnet_dist.rows.points import Points
-from simnet_dist.rows.sampling import gather, gather_table, stratified_rows
-from simnet_dist.rows.table import Table
-from simnet_dist.stages.stage import Job, Metrics
+from simnet_dist.rows.sampling import gather_table, stratified_rows
+from simnet_dist.rows.table import Table, gather
+from simnet_dist.stages.stage import Metrics, StageContext
 from simnet_dist.store import files
 from simnet_dist.store.matrix import StoredMatrix
 from simnet_dist.table.decode import decode
@@ -55,7 +55,7 @@ def check_network(
     check_row_limit(options.head, int(n_rows * (1 - held_share)))
 
 
-def train(job: Job, options: NetworkOptions) -> Metrics:
+def train(context: StageContext, options: NetworkOptions) -> Metrics:
     """Fit on the learning rows, hand in the model, and score it on the held-out rows.
 
     Metrics:
@@ -75,25 +75,25 @@ def train(job: Job, options: NetworkOptions) -> Metrics:
       "against"), `row`, `label`, `contribution`, `similarity`, `agrees`, `differs` and `values`.
     - `comparison`, if asked for: `treatment`, `learner` and test `error` for each combination.
     """
-    table, executor = job.learning, job.executor
+    table, executor = context.learning, context.executor
     labels = find_labels(table, executor).weighted(options.class_weight)
     check_row_limit(options.head, int(labels.counts.sum()))
-    stored = _StoredLookup.open(job)
-    training = Training.prepare(table, labels, job.seed, executor, stored)
-    network = _estimator(options, job.seed)._fit(training)
+    stored = _StoredLookup.open(context)
+    training = Training.prepare(table, labels, context.seed, executor, stored)
+    network = _estimator(options, context.seed)._fit(training)
     models = {
-        "network": Classifier(network._neurons(job.held_out), network._head),
+        "network": Classifier(network._neurons(context.held_out), network._head),
         "majority": baselines.majority(training),
         "one_hot": baselines.one_hot(training),
     }
-    scores = evaluate(models, job.held_out, labels, executor)
-    job.save_model(network)
+    scores = evaluate(models, context.held_out, labels, executor)
+    context.save_model(network)
     metrics = {
         "target": table.schema.target and table.schema.target.name,
         "classes": labels.names,
         "class_counts": labels.counts,
         "learning_rows": training.n_rows,
-        "scored_rows": job.held_out.n_rows,
+        "scored_rows": context.held_out.n_rows,
         **scores.pop("network"),
         "baselines": scores,
         "settings": {"preset": options.preset, "head": options.head, **network.settings_},
@@ -103,12 +103,16 @@ def train(job: Job, options: NetworkOptions) -> Metrics:
         "columns": _describe_columns(network),
         "curves": _describe_curves(network),
         "similarities": _profile(training),
-        "explanations": _explain_some(network, job, labels) if options.head in LINEAR_HEADS else [],
+        "explanations": _explain_some(network, context, labels)
+        if options.head in LINEAR_HEADS
+        else [],
     }
     if options.compare:
         from simnet_dist.network.comparison import compare_on_split
 
-        metrics["comparison"] = compare_on_split(table, job.held_out, labels, job.seed, executor)
+        metrics["comparison"] = compare_on_split(
+            table, context.held_out, labels, context.seed, executor
+        )
     return _as_json(metrics)
 
 
@@ -120,25 +124,25 @@ def _estimator(options: NetworkOptions, seed: int = 0) -> SimilarityNetworkClass
 class _StoredLookup:
     """Distances among learning rows, from the run's matrix."""
 
-    def __init__(self, job: Job, store: StoredMatrix) -> None:
-        self._job, self._store = job, store
+    def __init__(self, context: StageContext, store: StoredMatrix) -> None:
+        self._job, self._store = context, store
         self.was_used = False
 
     @classmethod
-    def open(cls, job: Job) -> "_StoredLookup | None":
+    def open(cls, context: StageContext) -> "_StoredLookup | None":
         """None unless the matrix is exact and the learning rows alone gave the same ranges."""
-        if job.matrix_url is None or _distance_of(job.table.schema) != _distance_of(
-            job.learning.schema
+        if context.matrix_url is None or _distance_of(context.table.schema) != _distance_of(
+            context.learning.schema
         ):
             return None
-        store = StoredMatrix.open(job.matrix_url)
-        return cls(job, store) if store.is_exact else None
+        store = StoredMatrix.open(context.matrix_url)
+        return cls(context, store) if store.is_exact else None
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         table, origin, executor = self._job.table, self._job.learning.origin, self._job.executor
         rows = gather(origin, rows, executor) if origin else rows
         points = Points.of(rows, gather(table.values, rows, executor))
-        computed = TableDistances(table.values, GowerMetric(table.schema))
+        computed = TableDistances(table.values, Metric(table.schema))
         source = StoredDistances(self._store, computed, not has_own_function(table.schema))
         self.was_used = True
         return source.matrix(points, points, executor)
@@ -184,15 +188,15 @@ def _profile(training: Training) -> dict[str, Any]:
 
 
 def _explain_some(
-    network: SimilarityNetworkClassifier, job: Job, labels: Labels
+    network: SimilarityNetworkClassifier, context: StageContext, labels: Labels
 ) -> list[dict[str, Any]]:
     """Random scored rows: right predictions of different classes, then one mistake."""
-    held_out, generator = job.held_out, stream(job.seed, "explained")
+    held_out, generator = context.held_out, stream(context.seed, "explained")
     assert held_out.schema.target is not None
     per_class = -(-_ROWS_TO_EXPLAIN_FROM // len(labels.names))
     each = np.full(len(held_out.schema.target.levels or ()), per_class)
-    picked = generator.permutation(stratified_rows(held_out, each, generator, job.executor))
-    rows = gather_table(held_out, np.sort(picked[:_ROWS_TO_EXPLAIN_FROM]), job.executor)
+    picked = generator.permutation(stratified_rows(held_out, each, generator, context.executor))
+    rows = gather_table(held_out, np.sort(picked[:_ROWS_TO_EXPLAIN_FROM]), context.executor)
     values, codes, origin = (
         rows.arrays[n].read(0, rows.n_rows) for n in ("values", "target", "origin")
     )

@@ -4,9 +4,10 @@ import numpy as np
 import scipy.linalg
 
 from simnet_dist.compute.seeds import stream
-from simnet_dist.distance.metric import GowerMetric
-from simnet_dist.rows.sampling import gather, sample_rows
-from simnet_dist.stages.stage import Job, Metrics
+from simnet_dist.distance.metric import Metric
+from simnet_dist.rows.sampling import sample_rows
+from simnet_dist.rows.table import gather
+from simnet_dist.stages.stage import Metrics, StageContext
 
 _SAMPLED_ROWS = 1000
 _HEAT_MAP_ROWS = 200
@@ -14,17 +15,17 @@ _MOST_MEDOIDS = 100
 _BINS = 50
 
 
-def describe_rows(job: Job, clusters: Metrics | None) -> Metrics:
+def describe_rows(context: StageContext, clusters: Metrics | None) -> Metrics:
     """`points` and their `clusters`, `medoids`, a `heat_map` and a histogram of `similarities`."""
     if clusters:
         rows, labels = (np.array(clusters["sample"][key]) for key in ("rows", "clusters"))
         largest = sorted(clusters["clusters"], key=lambda card: -card["size"])[:_MOST_MEDOIDS]
     else:
-        rows = sample_rows(job.table.n_rows, _SAMPLED_ROWS, stream(job.seed, "overview"))
+        rows = sample_rows(context.table.n_rows, _SAMPLED_ROWS, stream(context.seed, "overview"))
         labels, largest = np.zeros(len(rows), np.int64), []
     medoid_rows = np.array([card["row"] for card in largest], np.int64)
-    values = gather(job.table.values, np.concatenate([rows, medoid_rows]), job.executor)
-    distances = GowerMetric(job.table.schema).pairwise(values, values)
+    values = gather(context.table.values, np.concatenate([rows, medoid_rows]), context.executor)
+    distances = Metric(context.table.schema).pairwise(values, values)
     pairs = distances[np.triu_indices(len(rows), 1)]
     distances = np.nan_to_num(distances, nan=1.0).astype(np.float64)
     points = _classical_scaling(distances).round(4)

@@ -4,26 +4,30 @@ from simnet_dist.pipeline.plan import OUTPUTS
 from simnet_dist.report.findings import SCORED_STAGES
 from simnet_dist.report.summary import OVERVIEW, Summary
 from simnet_dist.stages.overview import describe_rows
-from simnet_dist.stages.stage import Job, Metrics, with_warnings
+from simnet_dist.stages.stage import Metrics, StageContext, with_warnings
 from simnet_dist.store import files, model
 from simnet_dist.store.run_folder import RunFolder
 
 
-def publish(folder: RunFolder, job: Job) -> Metrics:
+def publish(folder: RunFolder, context: StageContext) -> Metrics:
     """Write `metrics.json`, `report.html` and, last, `model/`."""
     from simnet_dist.report.page import render_report
 
     finished = [name for name in OUTPUTS if name != "report" and folder.is_done(name)]
-    metrics = {name: files.read_json(job.url("work", name, "metrics.json")) for name in finished}
+    metrics = {
+        name: files.read_json(context.url("work", name, "metrics.json")) for name in finished
+    }
     of_split = metrics.get("split", {}).get("warnings", [])
     for name in metrics.keys() & SCORED_STAGES:
         metrics[name] = with_warnings(metrics[name], of_split)
-    files.write_json(job.url("metrics.json"), metrics)
-    files.write_json(job.url(OVERVIEW), describe_rows(job, metrics.get("clusters")))
-    files.write_bytes(job.url("report.html"), render_report(Summary.read(job.folder)).encode())
-    parts = [job.url("work", name, "model") for name in finished]
+    files.write_json(context.url("metrics.json"), metrics)
+    files.write_json(context.url(OVERVIEW), describe_rows(context, metrics.get("clusters")))
+    files.write_bytes(
+        context.url("report.html"), render_report(Summary.read(context.folder)).encode()
+    )
+    parts = [context.url("work", name, "model") for name in finished]
     if parts := [url for url in parts if files.exists(files.join(url, model.MANIFEST))]:
-        model.merge_models(job.url("model"), parts)
+        model.merge_models(context.url("model"), parts)
     else:
-        model.remove_model(job.url("model"))
+        model.remove_model(context.url("model"))
     return {}

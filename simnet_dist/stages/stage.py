@@ -17,7 +17,7 @@ _MOST_WARNINGS = 100
 
 
 @dataclass
-class Job:
+class StageContext:
     """One stage's view of a run folder.
 
     A stage is a function of a job and its options. It writes its outputs, may be run again

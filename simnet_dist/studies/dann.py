@@ -99,7 +99,7 @@ def _table(inputs: np.ndarray, target: np.ndarray, column: Column, executor: Exe
     """Every input is declared numeric, so that all are standardised, as in the article."""
     columns = tuple(Column(str(index), "numeric") for index in range(inputs.shape[1]))
     table = Table.in_memory(Schema(columns, column), values=inputs, target=target.astype(float))
-    return executor.share_table(table)
+    return table.shared(executor)
 
 
 def _stored_baseline(item: tuple[Split, str, str]) -> float:

@@ -53,7 +53,7 @@ def test_a_split_is_stratified_complete_and_the_same_on_dask(table, client, tmp_
     np.testing.assert_array_equal(rows, np.flatnonzero(~np.isnan(whole(table.target))))
     np.testing.assert_array_equal(whole(learning.values)[:, 0], whole(learning.origin))
     with DaskExecutor(client, str(tmp_path)) as executor:
-        _, again = split_table(executor.share_table(table), 0.25, 7, executor)
+        _, again = split_table(table.shared(executor), 0.25, 7, executor)
         np.testing.assert_array_equal(whole(again.origin), whole(held.origin))
 
 

@@ -63,7 +63,7 @@ def test_a_sorted_table_gives_the_same_network_on_dask_and_the_rare_class(client
     found = []
     for executor in (ThreadExecutor(1), DaskExecutor(client, str(tmp_path))):
         with executor:
-            found.append(run_protocol(executor.share_table(table), 0.2, plan, 0, executor))
+            found.append(run_protocol(table.shared(executor), 0.2, plan, 0, executor))
     local, remote = found
     np.testing.assert_array_equal(local.best.network.weights, remote.best.network.weights)
     predicted = local.best.svm.predict(local.best.network.forward(local.inputs.transform(values)))

@@ -8,7 +8,7 @@ import pytest
 import zarr
 
 from simnet_dist import DANN, Gower, InputError, KMedoids, SimilarityNetworkClassifier, load
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.stages.stage import read_schema
 from simnet_dist.table import schema_file
 from tests.distance import naive
@@ -43,7 +43,7 @@ def test_every_way_to_a_distance_gives_the_naive_one(weights):
     assert_close(found, sample.expected(new, gaps="expected"))
     assert_close(gower.explain(new, 5).sum(axis=1), found[:, 5])
     assert_same_bits(gower.kneighbors(new, 3)[0], np.sort(found, axis=1)[:, :3])
-    metric, values = GowerMetric(gower.schema_), gower._values
+    metric, values = Metric(gower.schema_), gower._values
     square = metric.pairwise(values, values)
     assert_same_bits(square, square.T)
     assert_same_bits(metric.pairwise(values, values[7:8])[:, 0], square[7])

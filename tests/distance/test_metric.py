@@ -1,11 +1,11 @@
-"""GowerMetric on encoded rows: the same bits from every route."""
+"""Metric on encoded rows: the same bits from every route."""
 
 import pickle
 
 import numpy as np
 import pytest
 
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.table.schema import Column, Schema
 from tests.distance.tables import KINDS, assert_close, assert_same_bits, mixed
 
@@ -22,7 +22,7 @@ WEIGHTS = {
 def fitted(request):
     sample = mixed(333, weights=WEIGHTS[request.param])
     gower = sample.gower().fit(sample.frame)
-    metric, values = GowerMetric(gower.schema_), gower._values.copy()
+    metric, values = Metric(gower.schema_), gower._values.copy()
     values[7] = np.nan
     return metric, values, metric.pairwise(values, values)
 
@@ -92,12 +92,12 @@ def test_arrays_of_the_wrong_shape_are_refused(fitted):
 def test_coverage_is_the_share_of_weight_present():
     schema = Schema((Column("a", "numeric", 3, range=(0, 1)), Column("b", "categorical")))
     values = np.array([[0, 0], [np.nan, 0], [0, np.nan], [np.nan, np.nan]])
-    assert GowerMetric(schema).coverage(values).tolist() == [1, 0.25, 0.75, 0]
+    assert Metric(schema).coverage(values).tolist() == [1, 0.25, 0.75, 0]
 
 
 def test_a_million_levels_stay_apart_and_out_of_the_pickle():
     levels = tuple(map(str, range(10**6)))
-    metric = GowerMetric(Schema(tuple(Column(n, "categorical", levels=levels) for n in "ab")))
+    metric = Metric(Schema(tuple(Column(n, "categorical", levels=levels) for n in "ab")))
     codes = np.array([0, 253, 254, 255, 256, 65536, 999_998, 999_999, 1_000_001], float)
     values = np.column_stack([codes, codes])
     for n_packed in (2, 3, 4, 9):  # the first few fit a byte
@@ -106,6 +106,6 @@ def test_a_million_levels_stay_apart_and_out_of_the_pickle():
 
 
 def test_more_matching_categories_than_a_byte_counts():
-    metric = GowerMetric(Schema(tuple(Column(str(n), "categorical") for n in range(700))))
+    metric = Metric(Schema(tuple(Column(str(n), "categorical") for n in range(700))))
     values = (np.random.default_rng(0).random((20, 700)) < 0.05).astype(float)
     assert_close(metric.pairwise(values, values), (values[:, None] != values).mean(axis=2))

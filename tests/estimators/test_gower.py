@@ -11,7 +11,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from simnet_dist import Gower, InputError, SimnetWarning, load
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.distance.fitting import column_shares, fit_table, refit_schema
+from simnet_dist.distance.fitting import column_shares, refit_schema
+from simnet_dist.ingest.tables import fit_table
 from simnet_dist.table.schema import Column, Schema
 from tests.distance.tables import assert_close, assert_same_bits, mixed
 

@@ -9,7 +9,8 @@ from simnet_dist import progress
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import InputError
-from simnet_dist.ingest.tables import ingest, ingest_start, refit
+from simnet_dist.ingest.tables import ingest, ingest_start
+from simnet_dist.rows.statistics import fit_statistics
 from simnet_dist.rows.table import Table
 from simnet_dist.store import files
 from simnet_dist.table import schema_file
@@ -70,7 +71,7 @@ def test_files_in_pieces_on_workers(frame, tmp_path, client, small_pieces, form)
     url, events = str(tmp_path / "table.zarr"), []
     with DaskExecutor(client, str(tmp_path)) as executor, progress.listening(events.append):
         table = ingest(saved(frame, tmp_path, form), DECLARED, executor, url=url)
-        assert refit(table, executor) == table.schema
+        assert fit_statistics(table, executor) == table.schema
     assert_same(Table.open(url, table.schema), frame)
     n_reports = sum(getattr(event, "label", "") == "Reading" for event in events)
     assert n_reports > (1 if form == "csv.gz" else 10)

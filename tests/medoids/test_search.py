@@ -12,9 +12,9 @@ from benchmarks import datasets
 from simnet_dist import Gower, InputError, KMedoids, SimnetWarning
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.distance.fitting import fit_table
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import ArrayDistances, StoredDistances, TableDistances
+from simnet_dist.ingest.tables import fit_table
 from simnet_dist.medoids.problem import Problem
 from simnet_dist.medoids.search import find_medoids
 from simnet_dist.store.matrix import StoredMatrix
@@ -28,7 +28,7 @@ METHODS = ["auto", "pam", "fasterpam", "clara"]
 
 def computed(frame):
     table = fit_table(frame, Schema(), ONE_THREAD)
-    return TableDistances(table.values, GowerMetric(table.schema))
+    return TableDistances(table.values, Metric(table.schema))
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from simnet_dist import InputError, progress
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import DEFAULT_TASK_MEMORY
 from simnet_dist.compute.tiling import Tiling, upper_batches
-from simnet_dist.distance.metric import GowerMetric
+from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.tiles import write_matrix
 from simnet_dist.errors import DamagedDataError
 from simnet_dist.estimators.gower import declared_schema
@@ -125,7 +125,7 @@ def test_on_dask(job, expected, client):
 
 def test_on_an_object_store(job, expected, tmp_path):
     url = f"memory://{tmp_path}/matrix.zarr"
-    arguments = (url, GowerMetric(job.table.schema), job.table.values, "float32", job.executor)
+    arguments = (url, Metric(job.table.schema), job.table.values, "float32", job.executor)
     assert [write_matrix(*arguments)[1] for _ in range(2)] == [6, 0]
     assert_same_bits(StoredMatrix.open(url).read(ALL, ALL), expected)
 

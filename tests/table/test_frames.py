@@ -11,7 +11,8 @@ import pytest
 
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import InputError, SimnetWarning
-from simnet_dist.ingest.tables import ingest, refit
+from simnet_dist.ingest.tables import ingest
+from simnet_dist.rows.statistics import fit_statistics
 from simnet_dist.rows.table import Table
 from simnet_dist.table.decode import decode_target
 from simnet_dist.table.schema import Column, Schema
@@ -144,7 +145,7 @@ def test_ranks_of_many_rows_come_from_a_sample_and_keep_the_extremes():
 def test_refit_keeps_what_was_supplied():
     frame = pd.DataFrame({"a": [1, NAN, 9], "b": [1, 2, 9], "c": [*"xyz"]})
     table = read(frame, Column("b", range=(0, 100)))
-    a, b, c = refit(
+    a, b, c = fit_statistics(
         Table.in_memory(table.schema, values=encoded(table)[:2]), ThreadExecutor(1)
     ).columns
     assert (a.range, a.missing_share, b.range, c.levels) == ((1, 1), 0.5, (0, 100), (*"xyz",))
