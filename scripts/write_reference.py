@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 import simnet_dist
-from simnet_dist.cli import flags, main, table_flags
-from simnet_dist.pipeline.config import settings_keys
+from simnet_dist.cli import flags, main
+from simnet_dist.options.run import RunConfig
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 INTRODUCTION = """# Command and API reference
@@ -52,9 +52,9 @@ def group_rows(*decorators):
 
 def commands():
     groups = {
-        "cluster": group_rows(flags.compute),
+        "cluster": group_rows(flags.for_options("", "compute")),
         "output": group_rows(flags.output),
-        "reading": group_rows(table_flags.table_flags),
+        "reading": group_rows(flags.for_options("", "read")),
     }
     context = click.Context(main)
     for name in main.list_commands(context):
@@ -78,7 +78,9 @@ def settings():
             return ""
         return f"`{str(value).lower() if isinstance(value, bool) else value}`"
 
-    rows = [(f"`{key}`", default(field), field.description) for key, field in settings_keys()]
+    rows = [
+        (f"`{key}`", default(field), field.description) for key, field in RunConfig.dotted_fields()
+    ]
     return table(("Key", "Default", "Meaning"), rows)
 
 

@@ -65,18 +65,21 @@ def write(tmp_path):
 
 
 @pytest.fixture
-def job_for(tmp_path):
-    """Makes a job whose folder holds an ingested table."""
+def context_for(tmp_path):
+    """Makes a stage's context, whose folder holds an ingested table."""
     from simnet_dist.compute.executor import ThreadExecutor
     from simnet_dist.ingest.tables import fit_table
+    from simnet_dist.options.run import RunConfig
     from simnet_dist.stages.stage import StageContext, write_schema
+    from simnet_dist.store.run_folder import RunFolder
 
     with ThreadExecutor(1, task_memory=SMALL_TASKS) as executor:
 
         def make(frame, declared, stage):
-            job = StageContext(str(tmp_path / "run"), stage, executor)
-            table = fit_table(frame, declared, executor, url=job.url("table.zarr"))
-            write_schema(job.url("work", "ingest"), table.schema)
-            return job
+            out = str(tmp_path / "run")
+            context = StageContext(RunFolder(out), stage, RunConfig(table="", out=out), executor)
+            table = fit_table(frame, declared, executor, url=context.url("table.zarr"))
+            write_schema(context.url("work", "ingest"), table.schema)
+            return context
 
         yield make

@@ -1,35 +1,37 @@
-"""Flags that several commands share. Most set one key of the run's configuration."""
+"""Flags, made from the options that they set."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import click
 from click.core import ParameterSource
+from pydantic.fields import FieldInfo
+
+from simnet_dist.options.base import declared, words
+from simnet_dist.options.run import RunConfig
 
 Decorator = Callable[[Any], Any]
 _SETTINGS = "simnet.settings"
 
 
-def setting(
-    flag: str | tuple[str, ...],
-    key: str,
-    *,
-    convert: Callable[[Any], Any] = lambda value: value,
-    **options: Any,
-) -> Decorator:
-    """A flag that, when given, sets the dotted configuration `key` to `convert(value)`."""
-
-    def record(ctx: click.Context, parameter: click.Parameter, value: Any) -> None:
-        if ctx.get_parameter_source(str(parameter.name)) is ParameterSource.COMMANDLINE:
-            ctx.meta.setdefault(_SETTINGS, {})[key] = convert(value)
-
-    flags = (flag,) if isinstance(flag, str) else flag
-    return click.option(*flags, expose_value=False, callback=record, **options)
+def for_options(command: str, *sections: str) -> Decorator:
+    """The flags of these sections of the configuration, and those that name `command`."""
+    flags = []
+    for key, field in RunConfig.dotted_fields():
+        commands = declared(field, "commands")
+        is_taken = command in commands if commands else key.partition(".")[0] in sections
+        if is_taken and declared(field, "flag"):
+            flags.append(_flag(key, field))
+    return combine(*flags)
 
 
 def settings() -> dict[str, Any]:
     """The dotted keys and values that this command line has set."""
     return dict(click.get_current_context().meta.get(_SETTINGS, {}))
+
+
+def name_of(key: str) -> str:
+    return declared(dict(RunConfig.dotted_fields())[key], "flag").split()[0]
 
 
 def combine(*decorators: Decorator) -> Decorator:
@@ -41,21 +43,63 @@ def combine(*decorators: Decorator) -> Decorator:
     return decorate
 
 
+def _flag(key: str, field: FieldInfo) -> Decorator:
+    """Values stay text: the option's own type converts and checks them."""
+    flag, _, form = declared(field, "flag").partition(" ")
+    kind = get_origin(field.annotation)
+    is_switch = bool in (field.annotation, *get_args(field.annotation))
+    if not (form or is_switch):
+        form = f"[{'|'.join(words(field.annotation))}]"
+
+    def record(ctx: click.Context, parameter: click.Parameter, value: Any) -> None:
+        if ctx.get_parameter_source(str(parameter.name)) is ParameterSource.COMMANDLINE:
+            parsed = _by_column(value, form) if kind is dict else _listed(value, form)
+            ctx.meta.setdefault(_SETTINGS, {})[key] = parsed
+
+    default = "" if is_switch or field.default in (None, (), [], {}) else f" [{field.default}]"
+    return click.option(
+        flag,
+        is_flag=is_switch or None,  # False would make its value optional
+        multiple=kind in (dict, list, tuple),
+        metavar=form or None,
+        help=field.description if field.is_required() else f"{field.description}{default}",
+        expose_value=False,
+        callback=record,
+    )
+
+
+def _listed(value: Any, form: str) -> Any:
+    """Where the form is a list, names parted by commas. A name writes its own comma as \\,."""
+    if form != "COLUMNS" and not form.startswith("A,B"):
+        return value
+    text = value if isinstance(value, str) else ",".join(value)
+    return [name.strip().replace("\0", ",") for name in text.replace("\\,", "\0").split(",")]
+
+
+def _by_column(given: tuple[str, ...], form: str) -> dict[str, Any]:
+    """Texts of the form COLUMNS=VALUE, COLUMNS=A,B or COLUMN=OLD->NEW."""
+
+    def pair(text: str, separator: str) -> tuple[str, str]:
+        left, found, right = text.partition(separator)
+        if not found:
+            raise click.BadParameter(f"{text!r} is not of the form {form}.")
+        return left.strip(), right.strip()
+
+    columns: dict[str, Any] = {}
+    for names, value in (pair(text, "=") for text in given):
+        if "->" in form:
+            columns.setdefault(names, {}).update([pair(value, "->")])
+        else:
+            values = _listed(value, form.partition("=")[2])
+            columns |= dict.fromkeys(_listed(names, "COLUMNS"), values)
+    return columns
+
+
 config_file = click.option(
     "--config", "config_file", metavar="FILE", help="TOML settings; flags override them."
 )
-target = setting("--target", "target", metavar="COLUMN", help="The column to predict.")
-seed = setting("--seed", "seed", type=int, metavar="N", help="Decides every random choice [0].")
-exact_csv = setting(
-    "--exact-csv", "exact_csv", is_flag=True, help="Leave text that looks like a formula as it is."
-)
 prefect = click.option(
     "--prefect", is_flag=True, help="Run as a Prefect flow, on a temporary server if none is set."
-)
-compute = combine(
-    setting("--scheduler", "compute.scheduler", metavar="ADDRESS", help="A Dask scheduler to use."),
-    setting("--workers", "compute.workers", type=int, metavar="N", help="Workers [one per core]."),
-    setting("--memory", "compute.memory", metavar="SIZE", help="Memory per worker, such as 1GiB."),
 )
 output = combine(
     click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from simnet_dist.cli import display, flags
-from simnet_dist.cli.table_flags import table_flags
 from simnet_dist.errors import shorten
 
 _WIDEST_VALUES = 44
@@ -16,9 +15,8 @@ _WIDEST_VALUES = 44
 @click.argument("table", nargs=-1)
 @click.option("--out", metavar="FILE", help="Write the schema here, to edit and pass as --schema.")
 @click.option("--force", is_flag=True, help="Replace that file if it exists.")
-@flags.target
 @flags.config_file
-@table_flags
+@flags.for_options("inspect", "target", "read")
 @flags.output
 def command(
     table: tuple[str, ...],
@@ -30,7 +28,7 @@ def command(
 ) -> None:
     """Show how each column of TABLE is read, and what looks wrong."""
     from simnet_dist.pipeline.config import load_config
-    from simnet_dist.stages.inspect import inspect_table
+    from simnet_dist.pipeline.inspect import inspect_table
 
     settings = flags.settings() | ({"table": list(table)} if table else {})
     with tempfile.TemporaryDirectory(prefix="simnet-") as folder, display.showing_progress(quiet):

@@ -11,20 +11,10 @@ import click
 from simnet_dist import __version__
 from simnet_dist.compute.interrupts import Terminated, signals_unwind
 from simnet_dist.errors import InputError, SimnetError, is_store_error, quote, suggest
+from simnet_dist.stages.commands import COMMANDS
 
-_COMMANDS = {
-    "run": "pipeline:run",
-    "inspect": "inspect:command",
-    "matrix": "pipeline:matrix",
-    "cluster": "pipeline:cluster",
-    "neighbors": "pipeline:neighbors",
-    "train": "pipeline:train",
-    "embed": "pipeline:embed",
-    "predict": "predict:command",
-    "status": "status:command",
-    "serve": "serve:command",
-    "reproduce": "reproduce:command",
-}
+# Those that run stages, then those that have a module each.
+_COMMANDS = (*COMMANDS, "inspect", "predict", "status", "serve", "reproduce")
 _RESUME = "Finished work is kept: run the same command to go on."
 
 
@@ -35,8 +25,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module, _, name = _COMMANDS[cmd_name].partition(":")
-        return getattr(import_module(f"simnet_dist.cli.{module}"), name)
+        if cmd_name in COMMANDS:
+            return import_module("simnet_dist.cli.pipeline").make_command(cmd_name)
+        return import_module(f"simnet_dist.cli.{cmd_name}").command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in _COMMANDS and not (args[0].startswith("-") or ctx.resilient_parsing):

@@ -3,19 +3,10 @@
 import click
 
 from simnet_dist import progress
-from simnet_dist.cli import display, flags, table_flags
+from simnet_dist.cli import display, flags
 
 # Taken, so that the flags of a run can be passed again as they are.
-_FITTING_FLAGS = {
-    "read.types": "--type",
-    "read.levels": "--levels",
-    "read.periods": "--period",
-    "read.scales": "--scale",
-    "read.weights": "--weight",
-    "read.balance_weights": "--balance-weights",
-    "read.gaps": "--gaps",
-    "read.ignore": "--ignore",
-}
+_FITTING = ("types", "levels", "periods", "scales", "weights", "balance_weights", "gaps", "ignore")
 
 
 @click.command("predict")
@@ -25,11 +16,9 @@ _FITTING_FLAGS = {
 @click.option("--explain", is_flag=True, help="Add the prototypes that pushed for and against.")
 @click.option("--trust", is_flag=True, help="Let the model import the functions that it names.")
 @click.option("--force", is_flag=True, help="Replace a FILE that holds something else.")
-@flags.exact_csv
 @flags.config_file
-@flags.compute
 @flags.output
-@table_flags.table_flags
+@flags.for_options("predict", "compute", "read")
 def command(
     model: str,
     table: tuple[str, ...],
@@ -46,7 +35,9 @@ def command(
     source = table[0] if len(table) == 1 else list(table)
     config = load_config(config_file, flags.settings() | {"table": source, "out": out})
     with display.showing_progress(quiet), progress.keeping_warnings() as warnings:
-        if idle := [flag for key, flag in _FITTING_FLAGS.items() if key in flags.settings()]:
+        if idle := [
+            flags.name_of(key) for n in _FITTING if (key := f"read.{n}") in flags.settings()
+        ]:
             progress.warn(
                 f"The model compares columns as it was fitted to, whatever {' and '.join(idle)} "
                 "may say. To change that, fit it again."

@@ -11,8 +11,7 @@ from simnet_dist.cli import display, flags
 @click.option("--out", required=True, metavar="DIR", help="Where tables and plots go.")
 @click.option("--full", is_flag=True, help="Run the DANN article's whole grid, for hours.")
 @flags.config_file
-@flags.seed
-@flags.compute
+@flags.for_options("reproduce", "seed", "compute")
 @flags.prefect
 @flags.output
 def command(

@@ -17,9 +17,9 @@ from simnet_dist.options.run import RunConfig
 from simnet_dist.options.secrets import refuse_secret_urls
 from simnet_dist.options.table import TableOptions
 from simnet_dist.pipeline.config import load_config
-from simnet_dist.pipeline.plan import digest
 from simnet_dist.pipeline.predict import predict_table
 from simnet_dist.pipeline.run import run_fingerprint
+from simnet_dist.stages.stage import hash_of
 from simnet_dist.store import files
 from simnet_dist.store.model import read_manifest
 from simnet_dist.store.run_folder import RunFolder
@@ -104,7 +104,7 @@ def _update_run(settings: str | RunConfig, command: str) -> tuple[str, bool]:
     def fill(folder: str) -> None:
         run_stages(config.model_copy(update={"out": folder}), command, force=True)
         stages = RunFolder.read(folder).stages
-        if digest({n: stages[n].parameters for n in stages if n != "report"}) != expected:
+        if hash_of({n: stages[n].parameters for n in stages if n != "report"}) != expected:
             raise SimnetError(_CHANGED)
 
     return history.advance(files.absolute(config.out), expected, fill)
@@ -117,7 +117,7 @@ def _update_scores(
 
     def identify(url: str) -> str:
         version = read_manifest(url)["checksum"]
-        return digest([version, fingerprint(table), file_type, choices["explain"], read or {}])
+        return hash_of([version, fingerprint(table), file_type, choices["explain"], read or {}])
 
     def find() -> tuple[str, str]:
         url = find_model(model)  # once: the pipeline's `latest` may move meanwhile

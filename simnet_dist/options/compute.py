@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import ByteSize, ConfigDict, Field, field_validator, model_validator
 
 from simnet_dist.errors import quote, suggest
-from simnet_dist.options.base import Options
+from simnet_dist.options.base import Options, option
 from simnet_dist.options.secrets import find_secret
 
 _KINDS = ("auto", "threads", "local", "slurm")
@@ -19,35 +19,38 @@ class ComputeOptions(Options):
 
     model_config = ConfigDict(hide_input_in_errors=True)  # a refused value may be a secret
 
-    cluster: str = Field(
+    cluster: str = option(
         "auto",
-        description='"threads", "local", "slurm" or the import name of a Dask cluster class. '
+        '"threads", "local", "slurm" or the import name of a Dask cluster class. '
         '"auto" is a local cluster, or threads for a small job.',
     )
-    scheduler: str | None = Field(
-        None, description="Address of a running Dask scheduler, such as tls://host:8786."
-    )
-    workers: int | None = Field(
+    scheduler: str | None = option(
         None,
-        ge=1,
-        description="Workers to start (locally, one per core by default). With a scheduler, "
+        "Address of a running Dask scheduler, such as tls://host:8786.",
+        flag="--scheduler ADDRESS",
+    )
+    workers: int | None = option(
+        None,
+        "Workers to start (locally, one per core by default). With a scheduler, "
         "workers to wait for.",
+        flag="--workers N",
+        ge=1,
     )
-    memory: ByteSize | None = Field(
-        None, description="Memory per worker, such as 2GB. The size of tasks follows from it."
+    memory: ByteSize | None = option(
+        None,
+        "Memory per worker, such as 2GB. The size of tasks follows from it.",
+        flag="--memory SIZE",
     )
-    tls_ca_file: str | None = Field(None, description="The certificate authority's PEM file.")
-    tls_cert: str | None = Field(None, description="Our certificate's PEM file.")
-    tls_key: str | None = Field(
-        None, description="Our private key's PEM file, unless the certificate's file holds it."
+    tls_ca_file: str | None = option(None, "The certificate authority's PEM file.")
+    tls_cert: str | None = option(None, "Our certificate's PEM file.")
+    tls_key: str | None = option(
+        None, "Our private key's PEM file, unless the certificate's file holds it."
     )
     cluster_options: dict[str, Any] = Field(
         default_factory=dict,
         description="Keyword arguments for the Slurm or named cluster class, without secrets.",
     )
-    timeout: float = Field(
-        600, gt=0, description="Seconds to wait while the cluster has no worker."
-    )
+    timeout: float = option(600, "Seconds to wait while the cluster has no worker.", gt=0)
 
     @field_validator("cluster")
     @classmethod

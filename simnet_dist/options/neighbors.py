@@ -1,9 +1,7 @@
 """Settings for the search for nearest neighbours."""
 
-from pydantic import Field
-
-from simnet_dist.options.base import Options
+from simnet_dist.options.base import Options, option
 
 
 class NeighborOptions(Options):
-    k: int = Field(10, ge=1, description="The number of neighbours to find for each row.")
+    k: int = option(10, "The number of neighbours to find for each row.", flag="-k K", ge=1)

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from simnet_dist.options.base import Options
+from simnet_dist.options.base import Options, option
 from simnet_dist.options.clusters import ClusterOptions
 from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.options.dann import DannOptions
@@ -15,14 +15,29 @@ Source = str | list[str]
 
 
 class RunConfig(Options):
-    table: Source = Field(description="The input: a file, folder, glob or URL, or several.")
-    out: str = Field(min_length=1, description="The run folder.")
-    target: str | None = Field(None, description="The column to predict.")
-    test: Source | None = Field(None, description="Rows to score on, in place of held-out ones.")
-    query: Source | None = Field(None, description="Rows whose neighbours are sought in the table.")
-    holdout: float = Field(0.2, gt=0, lt=1, description="The share held out without `test`.")
-    seed: int = Field(0, ge=0, description="Decides every random choice.")
-    exact_csv: bool = Field(False, description="Leave text that looks like a formula as it is.")
+    table: Source = option(..., "The input: a file, folder, glob or URL, or several.")
+    out: str = option(..., "The run folder: a path or URL.", flag="--out DIR", min_length=1)
+    target: str | None = option(None, "The column to predict.", flag="--target COLUMN")
+    test: Source | None = option(
+        None,
+        "Rows to score on, in place of held-out ones.",
+        flag="--test TABLE",
+        commands=["run", "train", "embed"],
+    )
+    query: Source | None = option(
+        None,
+        "Rows whose neighbours are sought in the table.",
+        flag="--query TABLE",
+        commands=["neighbors"],
+    )
+    holdout: float = option(0.2, "The share held out without `test`.", gt=0, lt=1)
+    seed: int = option(0, "Decides every random choice.", flag="--seed N", ge=0)
+    exact_csv: bool = option(
+        False,
+        "Leave text that looks like a formula as it is.",
+        flag="--exact-csv",
+        commands=["run", "cluster", "predict"],
+    )
     read: TableOptions = Field(default_factory=TableOptions)
     matrix: MatrixOptions = Field(default_factory=MatrixOptions)
     clusters: ClusterOptions = Field(default_factory=ClusterOptions)

@@ -2,63 +2,89 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import ValidationInfo, field_validator
 
-from simnet_dist.options.base import Options
+from simnet_dist.options.base import Options, option
 
 Value = str | int | float | bool
 
 
 class TableOptions(Options):
     # Pydantic has a method named `schema`.
-    schema_file: str | None = Field(
-        None, alias="schema", description="A schema.toml that declares the columns."
+    schema_file: str | None = option(
+        None, "A schema.toml that declares the columns.", flag="--schema FILE", alias="schema"
     )
-    id: str | None = Field(None, description="The column to carry into the outputs as the id.")
-    row_weight: str | None = Field(None, description="The column that holds row weights.")
-    types: dict[str, str] = Field({}, description="Column types, by column name.")
-    levels: dict[str, list[Value]] = Field(
-        {}, description="The levels of ordinal columns, from low to high."
+    id: str | None = option(
+        None, "The column to carry into the outputs as the id.", flag="--id COLUMN"
     )
-    periods: dict[str, float] = Field({}, description="The periods of circular columns.")
-    scales: dict[str, str] = Field({}, description="Scales by column: quantile, rank or podani.")
-    weights: dict[str, float] = Field({}, description="Column weights, by column name.")
-    balance_weights: bool = Field(False, description="Weight columns so that each counts equally.")
-    gaps: Literal["skip", "expected"] | None = Field(
+    row_weight: str | None = option(
+        None, "The column that holds row weights.", flag="--row-weight COLUMN"
+    )
+    types: dict[str, str] = option(
+        {}, "Column types by name, such as zip=categorical.", flag="--type COLUMNS=TYPE"
+    )
+    levels: dict[str, list[Value]] = option(
+        {}, "The levels of ordinal columns, from low to high.", flag="--levels COLUMNS=A,B,C"
+    )
+    periods: dict[str, float] = option(
+        {}, "The periods of circular columns.", flag="--period COLUMNS=N"
+    )
+    scales: dict[str, str] = option(
+        {}, "Scales by column: quantile, rank or podani.", flag="--scale COLUMNS=SCALE"
+    )
+    weights: dict[str, float] = option(
+        {}, "Column weights, by column name.", flag="--weight COLUMNS=N"
+    )
+    balance_weights: bool = option(
+        False, "Weight columns so that each counts equally.", flag="--balance-weights"
+    )
+    gaps: Literal["skip", "expected"] | None = option(
         None,
-        description="Skip a column that either row lacks (the default), or count it at its "
-        "expected distance.",
+        "Skip a column that either row lacks (the default), or count it at its expected distance.",
+        flag="--gaps",
     )
-    ignore: list[str] = Field([], description="Columns to leave out.")
-    missing: list[Value] = Field([], description="More values that are gaps in every column.")
-    missing_in: dict[str, list[Value]] = Field(
-        {}, description="More values that are gaps, by column name."
+    ignore: list[str] = option([], "Columns to leave out.", flag="--ignore COLUMNS")
+    missing: list[Value] = option(
+        [], "More values that are gaps in every column.", flag="--missing VALUE"
     )
-    mappings: dict[str, dict[str, Value]] = Field(
-        {}, description="Values to replace as they are read, by column name."
+    missing_in: dict[str, list[Value]] = option(
+        {}, "More values that are gaps, by column name.", flag="--missing-in COLUMNS=A,B"
     )
-    delimiter: str | None = Field(
-        None, description="One character, 'tab' or 'whitespace'. Detected by default."
+    mappings: dict[str, dict[str, Value]] = option(
+        {}, "Values to replace as they are read, by column name.", flag="--map COLUMN=OLD->NEW"
     )
-    header: bool | None = Field(
-        None, description="Whether the first row names the columns. Detected by default."
+    delimiter: str | None = option(
+        None, "One character, 'tab' or 'whitespace'. Detected by default.", flag="--delimiter CHAR"
     )
-    names: list[str] | None = Field(None, description="Column names, for a file without a header.")
-    skip_rows: int | None = Field(
-        None, ge=0, description="Lines above the header to skip. Detected by default."
+    header: bool | None = option(
+        None,
+        "Whether the first row names the columns. Detected by default.",
+        flag="--header/--no-header",
     )
-    encoding: str | None = Field(None, description="The text encoding. Detected by default.")
-    decimal: Literal[".", ","] | None = Field(
-        None, description="The decimal mark. Detected by default."
+    names: list[str] | None = option(
+        None, "Column names, for a file without a header.", flag="--names A,B,C"
     )
-    date_format: str | None = Field(
-        None, description="'dmy', 'mdy' or a strptime pattern. Detected by default."
+    skip_rows: int | None = option(
+        None, "Lines above the header to skip. Detected by default.", flag="--skip-rows N", ge=0
     )
-    sheet: str | None = Field(
-        None, description="The sheet of a workbook. By default the first table."
+    encoding: str | None = option(
+        None, "The text encoding. Detected by default.", flag="--encoding NAME"
     )
-    keep_blank_rows: bool | None = Field(
-        None, description="Whether a row of nothing but delimiters counts. Detected by default."
+    decimal: Literal[".", ","] | None = option(
+        None, "The decimal mark. Detected by default.", flag="--decimal"
+    )
+    date_format: str | None = option(
+        None,
+        "'dmy', 'mdy' or a strptime pattern. Detected by default.",
+        flag="--date-format FORMAT",
+    )
+    sheet: str | None = option(
+        None, "The sheet of a workbook. By default the first table.", flag="--sheet NAME"
+    )
+    keep_blank_rows: bool | None = option(
+        None,
+        "Whether a row of nothing but delimiters counts. Detected by default.",
+        flag="--keep-blank-rows/--skip-blank-rows",
     )
 
     @field_validator("gaps")

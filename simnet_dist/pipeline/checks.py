@@ -8,11 +8,11 @@ from simnet_dist.errors import InputError
 from simnet_dist.ingest.configured import preview
 from simnet_dist.options.run import RunConfig
 from simnet_dist.pipeline.estimate import check_limits
-from simnet_dist.pipeline.plan import OUTPUTS, Step
+from simnet_dist.pipeline.plan import Step, wrote_nothing
 from simnet_dist.rows.table import Table
-from simnet_dist.stages.matrix import check_matrix
+from simnet_dist.stages.commands import LAST, stage_named
 from simnet_dist.store import files
-from simnet_dist.store.run_folder import RunFolder, StageRecord
+from simnet_dist.store.run_folder import RunFolder
 from simnet_dist.table.reading import SAMPLE_ROWS
 
 SCHEMA = "schema.toml"
@@ -35,7 +35,7 @@ def uses_own_schema(folder: RunFolder, config: RunConfig) -> bool:
 def check_folder(
     folder: RunFolder, steps: dict[str, Step], config: RunConfig, *, force: bool
 ) -> None:
-    outputs = [name for stage in (*steps, "report") for name in OUTPUTS[stage]]
+    outputs = [name for stage in (*steps, LAST) for name in stage_named(stage).outputs]
     own_schema = uses_own_schema(folder, config)
     folder.check_free(["work", "model", *outputs, *([] if own_schema else [SCHEMA])])
     _check_inputs_are_safe(folder, config)
@@ -55,31 +55,31 @@ def check_folder(
         )
 
 
-def check_input(config: RunConfig, steps: dict[str, Step], folder: RunFolder) -> int:
+def check_input(config: RunConfig, command: str, steps: dict[str, Step], folder: RunFolder) -> int:
     """Check the first rows of the input, and estimate how many there are."""
     first_rows, n_rows = preview(config.table, config.read, config.target)
     if first_rows.n_rows == n_rows:
         with ThreadExecutor(1) as executor:
-            _check_settings(first_rows, config, steps, executor)
-    check_limits(config, list(steps), _finished(folder, steps), first_rows, n_rows, warn=True)
+            for name in steps:
+                stage_named(name).check(first_rows, config, executor)
+    check_limits(
+        config, command, list(steps), _finished(folder, steps), first_rows, n_rows, warn=True
+    )
     return n_rows
 
 
-def check_size(n_rows: int, config: RunConfig, steps: dict[str, Step], folder: RunFolder) -> None:
-    if "matrix" in steps:
-        check_matrix(n_rows, config.matrix, folder.url)
-
-
 def check_table(
-    table: Table, config: RunConfig, steps: dict[str, Step], executor: Executor
+    table: Table, config: RunConfig, command: str, steps: dict[str, Step], executor: Executor
 ) -> dict[str, list[str]]:
     """With all rows read, their number and classes are certain. Returns each stage's warnings."""
     warnings: dict[str, list[str]] = {}
-    for name, step in steps.items():
+    for name in steps:
         with progress.keeping_warnings() as warnings[name]:
-            _check_settings(table, config, {name: step}, executor)
+            stage_named(name).check(table, config, executor)
     finished = _finished(RunFolder.read(config.out), steps)
-    check_limits(config, list(steps), finished, table, table.n_rows, warn=_hid_classes(table))
+    check_limits(
+        config, command, list(steps), finished, table, table.n_rows, warn=_hid_classes(table)
+    )
     return warnings
 
 
@@ -96,34 +96,15 @@ def _finished(folder: RunFolder, steps: dict[str, Step]) -> list[str]:
     return [name for name in done if folder.stages[name].fingerprints == steps[name].fingerprints]
 
 
-def _check_settings(
-    table: Table, config: RunConfig, steps: dict[str, Step], executor: Executor
-) -> None:
-    if "clusters" in steps:
-        from simnet_dist.stages.clusters import check_clusters
-
-        check_clusters(table, config.clusters, executor)
-    if "network" in steps:
-        from simnet_dist.stages.network import check_network
-
-        check_network(table, config.network, executor, 0 if config.test else config.holdout)
-    if "dann" in steps:
-        from simnet_dist.stages.dann import check_embedding
-
-        check_embedding(table, config.dann, table.n_rows)
-
-
 def _holds_work(name: str, folder: RunFolder) -> bool:
     record = folder.stages[name]
-    if name == "report" or record.state == "refused":
+    if name == LAST or record.state == "refused":
         return False
-    if name in ("ingest", "split"):  # worth keeping only for what was built on them
-        return any(_holds_work(n, folder) for n in folder.stages if n not in ("ingest", "split"))
-    return not is_skipped_matrix(name, record)
-
-
-def is_skipped_matrix(name: str, record: StageRecord) -> bool:
-    return name == "matrix" and record.state == "done" and not record.arrays
+    if stage_named(name).prepares_rows:  # worth keeping only for what was built on them
+        return any(
+            _holds_work(n, folder) for n in folder.stages if not stage_named(n).prepares_rows
+        )
+    return not wrote_nothing(name, record)
 
 
 def _difference(name: str, folder: RunFolder, steps: dict[str, Step]) -> str:

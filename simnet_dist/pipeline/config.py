@@ -2,12 +2,13 @@
 
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from simnet_dist.errors import InputError, quote, suggest
+from simnet_dist.options.base import explain, reasons
 from simnet_dist.options.run import RunConfig
 from simnet_dist.options.secrets import refuse_secret_urls
 from simnet_dist.store import files
@@ -54,15 +55,6 @@ def load_config(path: str | None, overrides: Mapping[str, Any] | None = None) ->
         raise InputError(_explain(error, path)) from None
 
 
-def settings_keys(model: type[BaseModel] = RunConfig) -> Iterator[tuple[str, Any]]:
-    """Each dotted key of a configuration file, with its pydantic field."""
-    for name, field in model.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from ((f"{name}.{key}", inner) for key, inner in settings_keys(field.annotation))
-        else:
-            yield field.alias or name, field
-
-
 def _read_toml(url: str) -> dict[str, Any]:
     if not files.is_file(url):
         raise InputError(f"The configuration file {url} does not exist. Check its name.")
@@ -89,7 +81,7 @@ def _anchor(document: dict[str, Any], base: str) -> None:
 
 
 def _explain(error: ValidationError, path: str | None) -> str:
-    known = [key for key, _ in settings_keys()]
+    known = dict(RunConfig.dotted_fields())
     problems = error.errors()
     key = ".".join(map(str, problems[0]["loc"]))
     if problems[0]["type"] == "missing" and key in _MISSING:
@@ -98,11 +90,8 @@ def _explain(error: ValidationError, path: str | None) -> str:
         sections = {name.partition(".")[0] for name in known}
         where = f" in {path}" if path else ""
         return f"Unknown setting {quote(key)}{where}. {suggest(key, [*known, *sorted(sections)])}"
-    # A union reports one problem for each of its members.
     key = next((name for name in known if f"{key}.".startswith(f"{name}.")), key)
-    related = (p for p in problems if ".".join(map(str, p["loc"])).startswith(key))
-    reasons = dict.fromkeys(p["msg"].removeprefix("Value error, ").rstrip(".") for p in related)
-    value = problems[0]["input"]
-    may_be_secret = isinstance(value, dict) or key.startswith("compute")
-    shown = "" if may_be_secret else f" {quote(value)}"
-    return f"Bad setting `{key}`{shown}: {'; or '.join(reasons)}."
+    related = [p for p in problems if ".".join(map(str, p["loc"])).startswith(key)]
+    if isinstance(problems[0]["input"], dict) or key.startswith("compute") or key not in known:
+        return f"Bad setting `{key}`: {reasons(related)}."  # the value may be a secret
+    return explain(key, known[key], related)

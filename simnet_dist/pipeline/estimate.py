@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import psutil
@@ -13,16 +14,14 @@ from simnet_dist.errors import InputError
 from simnet_dist.ingest.configured import preview
 from simnet_dist.options.run import RunConfig
 from simnet_dist.pipeline.executors import runs_on_threads, task_memory_for
-from simnet_dist.pipeline.plan import OUTPUTS, for_command, stage_names
+from simnet_dist.pipeline.plan import for_command, stage_names
 from simnet_dist.rows.table import Table
 from simnet_dist.stages.calibration import Costs, calibrate
-from simnet_dist.stages.cost import WORK_OF, Shape, Work
-from simnet_dist.stages.matrix import check_matrix
+from simnet_dist.stages.commands import FIRST, LAST, stage_named
+from simnet_dist.stages.cost import Shape, Work
 from simnet_dist.store import files
 from simnet_dist.store.files import format_bytes
-from simnet_dist.store.run_folder import RunFolder
 
-_PASSES_OVER_A_GIVEN_MATRIX = 5
 _IDLE_BYTES, _DASK_BYTES = 300 * 2**20, 50 * 2**20  # the libraries and compiled kernels
 _START_SECONDS, _DASK_START_SECONDS = 2.5, 5
 # The counts are rough, and a wrong refusal is worse than a late one.
@@ -39,7 +38,7 @@ def estimate_run(config: RunConfig, command: str) -> dict[str, Any]:
     config = for_command(config, command)
     names = stage_names(config, command)
     first_rows, n_rows = preview(config.table, config.read, config.target)
-    run = _Estimate.of(config, names, first_rows, n_rows).calibrated()
+    run = _Estimate.of(config, command, names, first_rows, n_rows).calibrated()
     stages = {
         name: {
             "tasks": math.ceil(work.tasks),
@@ -49,7 +48,7 @@ def estimate_run(config: RunConfig, command: str) -> dict[str, Any]:
         }
         for name, work in run.work.items()
     }
-    total = {key: sum(stage[key] for stage in stages.values()) for key in stages["ingest"]}
+    total = {key: sum(stage[key] for stage in stages.values()) for key in stages[FIRST]}
     total["memory_bytes"] = max(stage["memory_bytes"] for stage in stages.values())
     estimate = {"rows": n_rows, "workers": run.shape.workers, "stages": stages, "total": total}
     return estimate | {"refusal": run.memory_refusal() or run.disk_refusal()}
@@ -57,6 +56,7 @@ def estimate_run(config: RunConfig, command: str) -> dict[str, Any]:
 
 def check_limits(
     config: RunConfig,
+    command: str,
     names: Sequence[str],
     finished: Sequence[str],
     table: Table,
@@ -70,7 +70,7 @@ def check_limits(
     """
     if set(names) <= set(finished):
         return
-    run = replace(_Estimate.of(config, names, table, n_rows), finished=finished)
+    run = replace(_Estimate.of(config, command, names, table, n_rows), finished=finished)
     if refusal := run.memory_refusal():
         raise InputError(refusal)
     may_be_long = warn and sum(map(run.seconds, run.work)) > _LONG_SECONDS / _WORST_GUESS
@@ -91,32 +91,30 @@ def check_limits(
 @dataclass(frozen=True)
 class _Estimate:
     config: RunConfig
-    names: Sequence[str]
     shape: Shape
     costs: Costs
     on_threads: bool
     finished: Sequence[str] = ()
 
     @classmethod
-    def of(cls, config: RunConfig, names: Sequence[str], table: Table, n_rows: int) -> Self:
-        is_whole_run = "clusters" in names and "dann" in names
-        on_threads = runs_on_threads(config, is_whole_run=is_whole_run)
-        stored = check_matrix(n_rows, config.matrix, config.out) if "matrix" in names else 0
-        read = _matrix_bytes_read(config, stored) if "clusters" in names else 0
-        has_query = "neighbors" in names and config.query is not None
-        n_queries = preview(config.query, config.read, None)[1] if has_query else n_rows
+    def of(
+        cls, config: RunConfig, command: str, names: Sequence[str], table: Table, n_rows: int
+    ) -> Self:
+        on_threads = runs_on_threads(config, command)
         task_memory = task_memory_for(config.compute, on_threads=on_threads)
         workers = config.compute.workers or thread_count(None)
-        shape = Shape(table, n_rows, n_queries, stored, read, task_memory, workers)
-        return cls(config, names, shape, Costs.guess(shape.width), on_threads)
+        shape = Shape(table, n_rows, names, task_memory, workers)
+        return cls(config, shape, Costs.guess(shape.width), on_threads)
 
     def calibrated(self) -> Self:
         return replace(self, costs=calibrate(self.config, self.shape.table))
 
-    @property
+    @cached_property
     def work(self) -> dict[str, Work]:
-        waiting = [name for name in (*self.names, "report") if name not in self.finished]
-        return {name: WORK_OF[name](self.shape, self.config, self.costs) for name in waiting}
+        waiting = [name for name in (*self.shape.planned, LAST) if name not in self.finished]
+        return {
+            name: stage_named(name).work(self.shape, self.config, self.costs) for name in waiting
+        }
 
     @property
     def is_local(self) -> bool:
@@ -126,11 +124,11 @@ class _Estimate:
     def seconds(self, name: str) -> float:
         work, workers = self.work[name], self.shape.workers
         cores = min(workers, thread_count(None)) if self.is_local else workers
-        if name == "dann" and self.on_threads:  # its small steps mostly hold Python's lock
+        if work.holds_gil and self.on_threads:
             cores = min(cores, 2) ** 0.5
         start = _START_SECONDS + _DASK_START_SECONDS * (not self.on_threads)
         seconds = work.serial_seconds + work.shared_seconds / max(1, min(cores, work.tasks))
-        return seconds + (name == "ingest") * start * self.costs.second
+        return seconds + (name == FIRST) * start * self.costs.second
 
     def memory(self, work: Work, share: float = 1) -> float:
         """Of the largest process, with this share of the stage's own part."""
@@ -153,14 +151,13 @@ class _Estimate:
         )
 
     def disk_refusal(self) -> str | None:
-        """The matrix has a check of its own, and gives way unless it was demanded."""
-        stages = {name: work for name, work in self.work.items() if name != "matrix"}
+        stages = {name: work for name, work in self.work.items() if not work.checks_own_disk}
         needed = sum(work.disk_bytes for work in stages.values())
         needed += max(work.scratch_bytes for work in stages.values())
         room = files.free_bytes(self.config.out)
         if room is None or _SURE_SHARE * needed <= room:
             return None
-        begun = [entry for name in stages for entry in (*OUTPUTS[name], f"work/{name}")]
+        begun = [entry for name in stages for entry in (*stage_named(name).outputs, f"work/{name}")]
         urls = [files.join(self.config.out, entry) for entry in begun]
         room += sum(files.size(url) for url in urls if files.exists(url))  # resumed or replaced
         if _SURE_SHARE * needed <= room:
@@ -171,14 +168,3 @@ class _Estimate:
             f"{format_bytes(work.disk_bytes)}, and the disk of {self.config.out} has room for "
             f"{format_bytes(room)}. Free some space, choose another --out, or {work.remedy}."
         )
-
-
-def _matrix_bytes_read(config: RunConfig, stored: int) -> int:
-    """Clustering reads the run's matrix once, and a later command verifies it first."""
-    if own := config.clusters.distances:
-        return _PASSES_OVER_A_GIVEN_MATRIX * files.size(own)
-    folder = RunFolder.read(config.out)
-    if stored or config.matrix.mode == "never" or not folder.is_done("matrix"):
-        return stored
-    url = folder.path("matrix.zarr")
-    return 2 * files.size(url) if files.exists(url) else 0

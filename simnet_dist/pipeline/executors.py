@@ -8,13 +8,14 @@ from simnet_dist.compute.memory import task_memory
 from simnet_dist.ingest.source_files import source_bytes
 from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.options.run import RunConfig
+from simnet_dist.stages.commands import COMMANDS
 
 # Below this size of input, threads finish a single stage before Dask workers would have started.
 _SMALL_INPUT_BYTES = 20 * 2**20
 
 
-def runs_on_threads(config: RunConfig, *, is_whole_run: bool) -> bool:
-    is_small = not is_whole_run and source_bytes(config.table) < _SMALL_INPUT_BYTES
+def runs_on_threads(config: RunConfig, command: str) -> bool:
+    is_small = not COMMANDS[command].is_flow and source_bytes(config.table) < _SMALL_INPUT_BYTES
     return _are_threads(config.compute, is_small)
 
 

@@ -10,16 +10,15 @@ from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import ClusterError, InputError
 from simnet_dist.options.run import RunConfig
-from simnet_dist.pipeline import checks, integrity
+from simnet_dist.pipeline import checks
 from simnet_dist.pipeline.executors import open_executor, runs_on_threads
-from simnet_dist.pipeline.plan import OUTPUTS, Step, digest, for_command, plan_steps
-from simnet_dist.stages.report import publish
-from simnet_dist.stages.stage import Metrics, StageContext, with_warnings
+from simnet_dist.pipeline.plan import Step, for_command, plan_steps, wrote_nothing
+from simnet_dist.stages import integrity
+from simnet_dist.stages.commands import FIRST, LAST, stage_named
+from simnet_dist.stages.stage import Metrics, StageContext, hash_of, with_warnings
 from simnet_dist.store import files
 from simnet_dist.store.lock import locked
 from simnet_dist.store.run_folder import RunFolder, StageRecord
-
-_MATRIX_READERS = ("clusters", "network", "dann")
 
 StageRunner = Callable[[str, Callable[[], None]], object]
 
@@ -60,7 +59,7 @@ def check_run(config: RunConfig, command: str, *, force: bool = False) -> dict[s
     """Refuse what can be refused without writing anything, and plan the rest."""
     config, folder = for_command(config, command), RunFolder.read(config.out)
     steps = plan_steps(config, command, folder)
-    checks.check_input(config, steps, folder)
+    checks.check_input(config, command, steps, folder)
     checks.check_folder(folder, steps, config, force=force)
     return steps
 
@@ -68,7 +67,7 @@ def check_run(config: RunConfig, command: str, *, force: bool = False) -> dict[s
 def run_fingerprint(config: RunConfig, command: str = "run") -> str:
     """Equal for two runs whose input and settings give the same results."""
     steps = plan_steps(for_command(config, command), command, RunFolder(config.out))
-    return digest({name: step.parameters for name, step in steps.items()})
+    return hash_of({name: step.parameters for name, step in steps.items()})
 
 
 @contextmanager
@@ -111,7 +110,7 @@ class _Run:
             files.remove(folder.path("work", "scratch"))
             for step in self.steps.values():
                 run_stage(step.name, partial(self._attempt, step))
-            run_stage("report", lambda: self._attempt(self._report_step()))
+            run_stage(LAST, lambda: self._attempt(self._report_step()))
         except BaseException as error:
             folder.state = "failed"
             folder.error = files.without_secrets(str(error) or type(error).__name__)
@@ -127,7 +126,7 @@ class _Run:
             opened = open_executor(
                 self.config.compute,
                 self.folder.path("work", "scratch"),
-                prefer_threads=runs_on_threads(self.config, is_whole_run=self.command == "run"),
+                prefer_threads=runs_on_threads(self.config, self.command),
             )
             self._open_executor = self.resources.enter_context(opened)
         return self._open_executor
@@ -139,7 +138,7 @@ class _Run:
     def _attempt(self, step: Step) -> None:
         try:
             self._bring_up_to_date(step)
-            if step.name == "ingest":
+            if step.name == FIRST:
                 self._adopt_table()
         except ClusterError:
             self._open_executor = None  # so that another attempt connects anew
@@ -153,14 +152,12 @@ class _Run:
         elif record.state == "done":
             if not self._mend(step.name, record):
                 return
-        elif step.name in ("ingest", "split"):  # these cannot resume
+        elif stage_named(step.name).prepares_rows:
             self._discard(step.name)
-        if step.name == "matrix" and files.exists(url := self.folder.path("matrix.zarr")):
-            integrity.drop_damaged_chunks(files.join(url, "distance"), self._executor)
         self._execute(step)
 
     def _is_of_this_run(self, step: Step, record: StageRecord) -> bool:
-        if checks.is_skipped_matrix(step.name, record) and record.parameters != step.parameters:
+        if wrote_nothing(step.name, record) and record.parameters != step.parameters:
             return False
         return record.fingerprints == step.fingerprints and record.state != "refused"
 
@@ -168,14 +165,14 @@ class _Run:
         """Clear away what is damaged in a finished stage; say whether it must run again."""
         damaged = integrity.find_damage(self.folder, record, self._executor)
         if not damaged:
-            if name != "report":
+            if name != LAST:
                 progress.notify(f"Keeping the finished {name} stage.")
                 metrics = files.read_json(self.folder.path("work", name, "metrics.json"))
                 for text in metrics.get("warnings", ()):
                     progress.warn(text)
             return False
         progress.warn(f"{self.folder.path(damaged[0])} is damaged or missing. Rebuilding it.")
-        if name != "matrix" or not all("/c/" in path for path in damaged):
+        if not stage_named(name).mends_chunks or not all("/c/" in path for path in damaged):
             self._discard(name)
         return True
 
@@ -185,30 +182,29 @@ class _Run:
             return
         # Until the results are gone, this keeps a later run from resuming them.
         self.folder.stages[name].state = "refused"
-        if name != "report":
-            self._discard("report")
+        if name != LAST:
+            self._discard(LAST)
         self._save()
-        self.folder.discard(OUTPUTS[name])
+        self.folder.discard(stage_named(name).outputs)
         files.remove(self.folder.path("work", name))
         del self.folder.stages[name]
 
     def _execute(self, step: Step) -> None:
-        folder, name = self.folder, step.name
-        context = self._job(name)
-        self._discard("report")
+        folder, name, stage = self.folder, step.name, stage_named(step.name)
+        context = self._context(step)
+        self._discard(LAST)
         earlier = folder.stages[name].seconds if name in folder.stages else 0.0
         record = folder.stages[name] = StageRecord(step.fingerprints, step.parameters)
-        folder.claim(OUTPUTS[name])
+        folder.claim(stage.outputs)
         self._save()
         started = time.monotonic()
         try:
-            if name != "report":
+            if name != LAST:
                 progress.notify(f"Stage: {name}")
             with progress.keeping_warnings() as warnings:
-                metrics = step.run(context)
+                metrics = stage.run(context)
             metrics = with_warnings(metrics, self._check_warnings.get(name, []) + warnings)
-            if name == "matrix" and not metrics["stored"]:
-                folder.discard(OUTPUTS[name])  # what an interrupted run began
+            folder.discard(n for n in stage.outputs if not files.exists(folder.path(n)))
             files.write_json(files.join(context.work_url, "metrics.json"), metrics)
             integrity.seal(folder, record, _kept_paths(name))
         except BaseException as error:
@@ -221,30 +217,16 @@ class _Run:
         self.stages_run.append(name)
         context.executor.clear_scratch()
 
-    def _job(self, name: str) -> StageContext:
-        config = self.config
-        url = self._matrix_url(exact=name != "clusters") if name in _MATRIX_READERS else None
+    def _context(self, step: Step) -> StageContext:
         return StageContext(
-            self.folder.url, name, self._executor, config.seed, config.exact_csv, url
-        )
-
-    def _matrix_url(self, *, exact: bool) -> str | None:
-        if self.config.matrix.mode == "never" or "matrix" not in self.steps:
-            return None
-        record = self.folder.stages["matrix"]
-        is_rounded = record.parameters.get("dtype", "float32") != "float32"
-        return (
-            self.folder.path("matrix.zarr")
-            if record.arrays and not (exact and is_rounded)
-            else None
+            self.folder, step.name, step.config, self._executor, step.parameters, self.steps
         )
 
     def _adopt_table(self) -> None:
         """With the whole table read: finish the checks, and only then drop outdated results."""
-        context = self._job("ingest")
-        checks.check_size(context.table.n_rows, self.config, self.steps, self.folder)
+        context = self._context(self.steps[FIRST])
         self._check_warnings = checks.check_table(
-            context.table, self.config, self.steps, context.executor
+            context.table, self.config, self.command, self.steps, context.executor
         )
         for name in checks.outdated_stages(self.folder, self.steps):
             self._discard(name)
@@ -269,14 +251,14 @@ class _Run:
 
     def _report_step(self) -> Step:
         finished = [name for name in self.folder.stages if self.folder.is_done(name)]
-        prints = {n: self.folder.stages[n].fingerprints[n] for n in finished if n != "report"}
-        return Step("report", partial(publish, self.folder), {}, prints)
+        prints = {n: self.folder.stages[n].fingerprints[n] for n in finished if n != LAST}
+        return Step(LAST, self.config, prints)
 
 
 def _kept_paths(name: str) -> list[str]:
     """What later stages and users read of a stage's work."""
-    work = f"work/{name}"
-    if name == "report":
-        return [*OUTPUTS[name], "model", work]
-    is_table = name in ("ingest", "split")
-    return [*OUTPUTS[name], *([work] if is_table else [f"{work}/metrics.json", f"{work}/model"])]
+    stage, work = stage_named(name), f"work/{name}"
+    if name == LAST:
+        return [*stage.outputs, "model", work]
+    kept = [work] if stage.prepares_rows else [f"{work}/metrics.json", f"{work}/model"]
+    return [*stage.outputs, *kept]

@@ -4,7 +4,7 @@ from typing import Any
 
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import InputError
-from simnet_dist.pipeline.integrity import find_damage
+from simnet_dist.stages.integrity import find_damage
 from simnet_dist.store import files
 from simnet_dist.store.lock import is_locked
 from simnet_dist.store.run_folder import RunFolder, latest_run

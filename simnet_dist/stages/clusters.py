@@ -1,5 +1,6 @@
 """The clustering stage: `clusters.parquet`, `medoids.csv`, and a model that assigns new rows."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,26 +12,38 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.distance import own_matrix
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.sources import Distances, StoredDistances, TableDistances
+from simnet_dist.distance.sources import MOST_CELLS, Distances, StoredDistances, TableDistances
 from simnet_dist.errors import InputError
 from simnet_dist.estimators.kmedoids import KMedoids
+from simnet_dist.linear.curvature import EXACT_ROWS
 from simnet_dist.medoids import profiles, silhouette
 from simnet_dist.medoids.clustering import Clustering, cluster_rows
+from simnet_dist.medoids.memory import search_bytes
 from simnet_dist.medoids.partition import Members, Partition
 from simnet_dist.medoids.problem import Problem, TooFewRowsError
+from simnet_dist.medoids.refinement import Budget
+from simnet_dist.medoids.search import FULL_PASS_ROWS, WHOLE_ROWS
+from simnet_dist.medoids.silhouette import SAMPLED_ROWS
+from simnet_dist.medoids.swaps import MOST_TABLE_CELLS
 from simnet_dist.options.clusters import ClusterOptions
+from simnet_dist.options.run import RunConfig
 from simnet_dist.rows.table import Table, gather
-from simnet_dist.stages.stage import Metrics, StageContext
+from simnet_dist.stages.calibration import Costs
+from simnet_dist.stages.cost import Shape, Work
+from simnet_dist.stages.matrix import check_matrix
+from simnet_dist.stages.stage import Metrics, Stage, StageContext, content_of
 from simnet_dist.store import chunks, files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 from simnet_dist.store.matrix import ARRAY, StoredMatrix, steps_of
+from simnet_dist.store.run_folder import RunFolder
 from simnet_dist.table.decode import decode
 
+_PASSES_OVER_A_GIVEN_MATRIX = 5
 _MOST_PROFILES = 200
 _PLOTTED_ROWS = 1_000
 
 
-def cluster(context: StageContext, options: ClusterOptions) -> Metrics:
+def cluster(context: StageContext) -> Metrics:
     """Cluster all rows of the table. The metrics are:
 
     - `rows`, `k`, `method`, and `distances`: "computed", "stored" or "own";
@@ -42,7 +55,7 @@ def cluster(context: StageContext, options: ClusterOptions) -> Metrics:
       `max_distance`, `silhouette`, the `medoid`'s values, and the `columns` that set it apart;
     - `sample`: the `rows` and `clusters` of up to 1,000 random rows, by cluster and distance.
     """
-    table, executor = context.table, context.executor
+    table, options, executor = context.table, context.config.clusters, context.executor
     model = _unfitted_model(options, context.seed)
     metric = Metric(table.schema)
     source, origin = _source(context, options, TableDistances(table.values, metric))
@@ -73,8 +86,9 @@ def cluster(context: StageContext, options: ClusterOptions) -> Metrics:
     )
 
 
-def check_clusters(table: Table, options: ClusterOptions, executor: Executor) -> None:
+def _check(table: Table, config: RunConfig, executor: Executor) -> None:
     """Refuse a matrix of the wrong size, or more clusters than there are distinct rows."""
+    options = config.clusters
     if options.distances:
         size = StoredMatrix.open(options.distances).n_rows
         if size != table.n_rows:
@@ -138,9 +152,9 @@ def _source(
 ) -> tuple[Distances, str]:
     if options.distances:
         return own_matrix.stored_distances(options.distances, context.executor, computed), "own"
-    if context.matrix_url is None:
+    if (store := context.stored_matrix()) is None:
         return computed, "computed"
-    store, schema = StoredMatrix.open(context.matrix_url), context.table.schema
+    schema = context.table.schema
     is_compiled = not (schema.similarity or any(column.similarity for column in schema.inputs))
     dtype = chunks.open_to_read(files.join(store.url, ARRAY)).dtype.name
     rounded = replace(computed, steps=None if store.is_exact else steps_of(dtype))
@@ -174,7 +188,7 @@ def _write_medoids(context: StageContext, partition: Partition, originals: pd.Da
     }
     renamed = pd.DataFrame({names[name]: values for name, values in theirs.items()})
     both = pd.concat([frame, renamed], axis=1)
-    output.write_rows(context.url("medoids.csv"), [both], exact_csv=context.exact_csv)
+    output.write_rows(context.url("medoids.csv"), [both], exact_csv=context.config.exact_csv)
 
 
 def _silhouette(
@@ -216,3 +230,85 @@ def _plotted_rows(members: Members, seed: int) -> dict[str, np.ndarray]:
     drawn = members[np.sort(np.argsort(-odds)[:_PLOTTED_ROWS])]
     drawn = drawn[np.lexsort((drawn.distances, drawn.labels))]
     return {"rows": drawn.points.rows, "clusters": drawn.labels}
+
+
+def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
+
+    options, n_rows, width = config.clusters, shape.n_rows, shape.width
+    k = min(10 if options.k == "auto" else options.k, n_rows)
+    serial, shared = _medoid_search(n_rows, k, options.method, options.effort, costs)
+    if options.k == "auto":  # a dozen searches and silhouettes on one sample
+        shared += min(n_rows, 2500) ** 2 * (costs.distance + 3e-7 * costs.second)
+    n_members = min(n_rows, max(30_000, 8 * k))
+    n_scored = n_rows if n_rows <= EXACT_ROWS else SAMPLED_ROWS
+    shared += n_scored * (n_members * costs.distance + 3e-8 * k * costs.second)
+    shared += n_rows * (k * costs.distance + 6 * costs.row_read)
+    shared += 2 * _matrix_bytes_read(shape, config) * costs.matrix_byte_read
+    profile = 5e-3 + width * (1e-4 + 3e-8 * min(n_rows, 1000 + n_rows / k, 2000))
+    serial += min(k, 200) * profile * costs.second + 2 * costs.first_call
+    held = search_bytes(n_rows, k, options.method, width=width, is_read=bool(options.distances))
+    return Work(
+        shape.tasks(8),
+        shared,
+        serial,
+        held_bytes=max(held, 16 * n_members * width),
+        disk_bytes=10 * n_rows + width * (14 * k + 190 * min(k, 200)),
+        remedy="ask for fewer clusters with -k"
+        + ", or use --method auto" * (options.method != "auto"),
+    )
+
+
+def _medoid_search(
+    n_rows: int, k: int, method: str, effort: float, costs: Costs
+) -> tuple[float, float]:
+    """The seconds in one process, and those that workers share."""
+
+    def passes(count: float, n_candidates: float, n_judges: float) -> float:
+        pairs = n_candidates * n_judges
+        computed = count + 1 if pairs > MOST_CELLS else 1
+        return pairs * (computed * costs.distance + count * 5e-10 * costs.second)
+
+    def solved(size: int, count: float) -> float:
+        swap = 1e-8 * size * costs.second + k * costs.distance * 30
+        if k * size > MOST_TABLE_CELLS:  # each swap computes distances to all medoids again
+            swap += k * costs.row_read
+        return passes(count, size, size) + 2 * k * swap
+
+    sample = min(n_rows, 40 + 2 * k if method == "clara" else max(1_000, 3 * k))
+    if method == "clara":
+        scoring = n_rows * (k * costs.distance + costs.row_read)
+        return 0, 5 * effort * (solved(sample, 1.5 * k) + scoring)
+    if method != "auto":
+        return solved(n_rows, 1.6 * k + 1 if method == "pam" else 4 * max(effort, 1)), 0
+    if n_rows <= max(WHOLE_ROWS, sample):
+        return solved(n_rows, 4 * max(3 * effort, 1)), 0
+    budget, is_finished = Budget.plan(k, effort), n_rows <= FULL_PASS_ROWS and effort >= 1
+    rounds = 2 if is_finished else min(budget.rounds, 4)
+    offered = min(budget.strays + 2 * k * budget.shortlist, n_rows)
+    serial = solved(sample, 4) + rounds * passes(2, offered, min(budget.judges, n_rows))
+    serial += is_finished * passes(effort**0.5, n_rows, n_rows)
+    row = (2 * k + budget.panel) * costs.distance + 2 * costs.row_read + 1e-6 * costs.second
+    shared = rounds * (min(n_rows, budget.rows_per_round) * row + 3e-4 * k * costs.second)
+    return serial, shared + n_rows * (k * costs.distance + 6 * costs.row_read)
+
+
+def _matrix_bytes_read(shape: Shape, config: RunConfig) -> int:
+    """Clustering reads the run's matrix once, and a later command verifies it first."""
+    if own := config.clusters.distances:
+        return _PASSES_OVER_A_GIVEN_MATRIX * files.size(own)
+    stored = "matrix" in shape.planned and check_matrix(shape.n_rows, config.matrix, config.out)
+    folder = RunFolder.read(config.out)
+    if stored or config.matrix.mode == "never" or not folder.is_done("matrix"):
+        return stored
+    url = folder.path("matrix.zarr")
+    return 2 * files.size(url) if files.exists(url) else 0
+
+
+def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
+    reads_matrix = "matrix" in earlier and config.matrix.mode != "never"
+    own, dtype = config.clusters.distances, config.matrix.dtype if reads_matrix else "float32"
+    others = {"seed": config.seed, "exact_csv": config.exact_csv}
+    return config.clusters.chosen() | others | {"distances": content_of(own) if own else dtype}
+
+
+STAGE = Stage(cluster, _work, _parameters, ("clusters.parquet", "medoids.csv"), check=_check)

@@ -1,5 +1,7 @@
 """The DANN stage: sweep, choose on validation, score once, and embed every row."""
 
+import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import pdist
 
+from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.dann.embedding import Embedding, as_columns
 from simnet_dist.dann.inputs import for_new_rows
@@ -22,9 +25,12 @@ from simnet_dist.estimators.dann import DANN
 from simnet_dist.linear import scores
 from simnet_dist.linear.sweep import COSTS
 from simnet_dist.options.dann import DannOptions
+from simnet_dist.options.run import RunConfig
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table, gather
-from simnet_dist.stages.stage import Metrics, StageContext
+from simnet_dist.stages.calibration import Costs
+from simnet_dist.stages.cost import Shape, Work
+from simnet_dist.stages.stage import Metrics, Stage, StageContext, content_of
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import RowArray
 
@@ -39,7 +45,7 @@ _MOST_CONFUSION_CLASSES = 50
 _DISTANCE_CHECK_ROWS = 1000
 
 
-def embed(context: StageContext, options: DannOptions) -> Metrics:
+def embed(context: StageContext) -> Metrics:
     """Write `embedding.parquet` and the model. Finished trials are kept across a crash.
 
     The metrics are:
@@ -58,7 +64,7 @@ def embed(context: StageContext, options: DannOptions) -> Metrics:
     - `training_rows` and `validation_rows`: how many distinct rows the trials drew on.
     """
     table = context.table if context.table.target is None else context.learning
-    estimator, plan = _plan(options, table, context.table.n_rows, context.seed)
+    estimator, plan = _plan(context.config.dann, table, context.table.n_rows, context.seed)
     results_url = files.join(context.work_url, "trials")
     share = estimator.validation_fraction
     sweep = run_protocol(table, share, plan, context.seed, context.executor, results_url)
@@ -75,9 +81,9 @@ def embed(context: StageContext, options: DannOptions) -> Metrics:
     return metrics
 
 
-def check_embedding(table: Table, options: DannOptions, n_rows: int) -> None:
+def _check(table: Table, config: RunConfig, executor: Executor) -> None:
     """Refuse, cheaply, a kernel that the table cannot serve and a matrix of the wrong shape."""
-    for choice in _plan(options, table, n_rows, 0)[1].kernels:
+    for choice in _plan(config.dann, table, table.n_rows, 0)[1].kernels:
         choice.check(has_target=table.target is not None, has_classes=count_classes(table) > 0)
 
 
@@ -229,3 +235,43 @@ def _distance_errors(context: StageContext, table: Table, embedding: Embedding) 
         if np.ptp(wanted) * np.ptp(found)
         else None,
     }
+
+
+def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
+
+    options, n_rows = config.dann, shape.n_learning(config)
+    trials = trial_sizes(options, shape.table)
+    n_inputs, n_classes = trials.n_inputs, shape.n_classes
+    pool = min(0.8 * n_rows, trials.pool_rows)
+    steps = 20 * min(max(pool, 1024), 8192) / 256
+    seconds = n_weights = 0.0
+    for kernel, n_outputs, n_hidden in trials.settings:
+        weights = (n_inputs + n_outputs) * n_hidden
+        step = (1.2e-4 + 2.5e-8 * weights) * costs.second
+        step += (kernel == "gower") * 256**2 * (1.5 * costs.distance + 3e-9 * costs.second)
+        svm = 6e-4 + 4e-8 * min(pool, max(2048, 2**17 / max(n_classes, 1)), 8192) * (n_outputs + 1)
+        svms = (n_classes - (n_classes == 2)) * svm * costs.second
+        # A loss goes on falling for longer than a score rises, and needs the SVMs only once.
+        by_loss = kernel in ("gower", "precomputed") or not n_classes
+        strips = min(trials.max_strips, 18 if by_loss else 14 if n_classes > 2 else 10)
+        seconds += trials.restarts * (strips * steps * step + (1 if by_loss else strips) * svms)
+        n_weights += trials.restarts * weights
+    n_pools = min(trials.max_strips, math.ceil(n_rows / trials.pool_rows))
+    return Work(
+        len(trials.settings) * trials.restarts + shape.tasks(4),
+        shared_seconds=seconds + 12 * shape.n_rows * costs.row_read,
+        serial_seconds=costs.first_call + (0.5 + 4e-4 * n_inputs) * costs.second,
+        held_bytes=pool * (16 * shape.width + 32 * n_inputs) + 8 * n_weights,
+        disk_bytes=24 * shape.n_rows + 8 * n_weights,
+        scratch_bytes=n_pools * pool * costs.row_bytes,
+        remedy="try one --kernel and fewer --components, or set dann.prototypes for a wide table",
+        holds_gil=True,
+    )
+
+
+def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
+    own = {"targets": content_of(config.dann.targets)} if config.dann.targets else {}
+    return config.dann.chosen() | {"seed": config.seed} | own
+
+
+STAGE = Stage(embed, _work, _parameters, ("embedding.parquet",), ("ingest", "split"), _check)

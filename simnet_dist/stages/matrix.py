@@ -11,7 +11,11 @@ from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.tiles import write_matrix
 from simnet_dist.errors import InputError
 from simnet_dist.options.matrix import MatrixOptions
-from simnet_dist.stages.stage import Metrics, StageContext
+from simnet_dist.options.run import RunConfig
+from simnet_dist.stages.calibration import Costs
+from simnet_dist.stages.cost import Shape, Work
+from simnet_dist.stages.integrity import drop_damaged_chunks
+from simnet_dist.stages.stage import Metrics, Stage, StageContext
 from simnet_dist.store import files, matrix
 from simnet_dist.store.files import format_bytes
 
@@ -27,15 +31,15 @@ class _Decision:
     reason: str
 
 
-def store_matrix(context: StageContext, options: MatrixOptions) -> Metrics:
+def store_matrix(context: StageContext) -> Metrics:
     """Write the tiles that are missing, or say why distances are computed on demand.
 
     The metrics are `stored`, the `reason` as a sentence, `rows`, `dtype`, the matrix's `bytes`
     (stored or not) and `tiles_computed` by this call. A stored one adds its `tile` side, its
     number of upper `tiles`, and the `largest_error` that rounding to `dtype` makes.
     """
-    table = context.table
-    decision = _decide(table.n_rows, options, context.folder, context.executor.task_memory)
+    table, options, url = context.table, context.config.matrix, context.url(_NAME)
+    decision = _decide(table.n_rows, options, context.folder.url, context.executor.task_memory)
     progress.notify(decision.reason)
     metrics = {
         "stored": decision.stored,
@@ -46,11 +50,12 @@ def store_matrix(context: StageContext, options: MatrixOptions) -> Metrics:
         "tiles_computed": 0,
     }
     if not decision.stored:
+        files.remove(url)  # what an interrupted run began
         return metrics
+    if files.exists(url):
+        drop_damaged_chunks(files.join(url, matrix.ARRAY), context.executor)
     metric = Metric(table.schema)
-    tiling, n_computed = write_matrix(
-        context.url(_NAME), metric, table.values, options.dtype, context.executor
-    )
+    tiling, n_computed = write_matrix(url, metric, table.values, options.dtype, context.executor)
     return metrics | {
         "tiles_computed": n_computed,
         "tiles": tiling.n_upper,
@@ -100,3 +105,29 @@ def _room(url: str, wanted: int) -> float:
     if wanted <= _AUTO_SHARE_OF_FREE_SPACE * free or not files.exists(url):
         return free
     return free + files.size(url)
+
+
+def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
+    if not (n_bytes := check_matrix(shape.n_rows, config.matrix, config.out)):
+        return Work()
+    tiles = Tiling.for_memory(shape.n_rows, shape.task_memory).n_upper
+    seconds = shape.n_rows**2 * costs.distance * (0.5 + 0.5 / tiles**0.5)
+    return Work(
+        max(min(tiles, 8), tiles / 16),
+        shared_seconds=seconds + 2 * n_bytes * costs.matrix_byte_written,
+        task_bytes=min(2 * n_bytes, shape.task_memory / 2),
+        disk_bytes=n_bytes,
+        remedy="do without the matrix: distances can be computed on demand",
+        checks_own_disk=True,
+    )
+
+
+STAGE = Stage(
+    store_matrix,
+    _work,
+    lambda config, _: config.matrix.chosen(),
+    (_NAME,),
+    content=lambda config: {"dtype": config.matrix.dtype},
+    is_reusable=lambda config: config.matrix.mode != "never",
+    mends_chunks=True,
+)

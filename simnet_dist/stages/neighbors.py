@@ -1,5 +1,7 @@
 """The neighbours stage: `neighbors.parquet`."""
 
+import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,15 @@ import pyarrow.parquet as pq
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import DamagedDataError
+from simnet_dist.ingest.configured import preview, read_like
+from simnet_dist.ingest.source_files import fingerprint
 from simnet_dist.neighbors.exhaustive import JUDGED_RANKS, NeighborSearch
-from simnet_dist.options.neighbors import NeighborOptions
+from simnet_dist.options.run import RunConfig
 from simnet_dist.rows.table import Table, gather
-from simnet_dist.stages.stage import Metrics, StageContext
+from simnet_dist.stages.calibration import Costs
+from simnet_dist.stages.cost import Shape, Work
+from simnet_dist.stages.ingest import unchanged
+from simnet_dist.stages.stage import Metrics, Stage, StageContext
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 
@@ -21,9 +28,7 @@ _COPIES_OF_AN_ID = 8  # as Arrow builds, encodes and reads it
 _SHORT_ID_BYTES = 16  # the search leaves room for these
 
 
-def find_neighbors(
-    context: StageContext, options: NeighborOptions, query: Table | None = None
-) -> Metrics:
+def find_neighbors(context: StageContext) -> Metrics:
     """Write each query row's k nearest rows of the table; without a query, each row's others.
 
     `rank` counts from 1. An id column `x` adds `x` for the row and `neighbor_x`. `overlap` is
@@ -35,8 +40,12 @@ def find_neighbors(
     nearest lack much of what they have, `mean_nearest`, `mean_distance`, and `nearest_histogram`:
     counts in 50 equal bins from 0 to 1.
     """
-    table = context.table
-    search = NeighborSearch.of(table, options.k, query)
+    table, config, query = context.table, context.config, None
+    if config.query is not None:
+        with unchanged(config.query, context.parameters["query"]):
+            query = read_like(config.query, table.schema, config.read, context.executor, None)
+    k = config.neighbors.k
+    search = NeighborSearch.of(table, k, query)
     strips = search.strips(
         context.executor.task_memory, _id_bytes(table) + _id_bytes(query or table)
     )
@@ -56,11 +65,11 @@ def find_neighbors(
     search.warn_of_thin(summary.n_thin, "--gaps expected")
     if n_short := search.n_queries - summary.n_full:
         progress.warn(
-            f"{n_short:,} rows have fewer than {options.k} neighbours, because they share no "
+            f"{n_short:,} rows have fewer than {k} neighbours, because they share no "
             "column with enough other rows."
         )
     return {
-        "k": options.k,
+        "k": k,
         "rows": table.n_rows,
         "queries": search.n_queries,
         "has_query": query is not None,
@@ -150,3 +159,34 @@ def _ids(pairs: dict[str, Any], table: Table, query: Table, executor: Executor) 
     if name and table.ids is not None:
         found[f"neighbor_{name}"] = look_up(table.ids, pairs["neighbor"])
     return found
+
+
+def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
+    """Strips of pairs are kept until they have been joined into one file."""
+    n_rows = shape.n_rows
+    n_queries = n_rows if config.query is None else preview(config.query, config.read, None)[1]
+    k = min(config.neighbors.k, n_rows)
+    n_pairs = k * n_queries
+    # Beside the distance: the neighbour's number, and the row's, which its k pairs share.
+    size = n_pairs * (costs.neighbor_bytes + math.log2(n_rows + 1) / 8) + 8 * n_queries
+    n_strips = math.ceil(max(n_queries / BLOCK_ROWS, 256 * n_pairs / shape.task_memory))
+    keeping = n_pairs * math.log2(k + 1) * (1 + math.log(n_rows / k)) * 8e-9 * costs.second
+    reading = n_strips * n_rows * costs.row_read
+    return Work(
+        max(2, n_strips * math.ceil(n_rows / 256 / BLOCK_ROWS)),
+        shared_seconds=n_queries * n_rows * costs.distance + keeping + 2 * reading,
+        serial_seconds=2.5e-7 * n_pairs * costs.second + costs.first_call,
+        held_bytes=max(3 * shape.block_bytes, 100 * k),
+        task_bytes=min(100 * n_pairs, shape.task_memory),
+        disk_bytes=size,
+        scratch_bytes=size,
+        remedy="ask for fewer neighbours with -k, or for those of some rows with --query",
+    )
+
+
+def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
+    query = None if config.query is None else fingerprint(config.query)
+    return config.neighbors.chosen() | {"query": query}
+
+
+STAGE = Stage(find_neighbors, _work, _parameters, ("neighbors.parquet",))

@@ -20,11 +20,15 @@ from simnet_dist.network.evaluation import Classifier, evaluate
 from simnet_dist.network.labels import Labels, find_labels
 from simnet_dist.network.similarity import Similarity, has_own_function
 from simnet_dist.network.training import Training, check_row_limit
+from simnet_dist.network.work import count_work, remedy
 from simnet_dist.options.network import NetworkOptions
+from simnet_dist.options.run import RunConfig
 from simnet_dist.rows.points import Points
 from simnet_dist.rows.sampling import gather_table, stratified_rows
 from simnet_dist.rows.table import Table, gather
-from simnet_dist.stages.stage import Metrics, StageContext
+from simnet_dist.stages.calibration import Costs
+from simnet_dist.stages.cost import Shape, Work
+from simnet_dist.stages.stage import Metrics, Stage, StageContext
 from simnet_dist.store import files
 from simnet_dist.store.matrix import StoredMatrix
 from simnet_dist.table.decode import decode
@@ -39,10 +43,9 @@ _ROWS_TO_EXPLAIN_FROM = 40
 _MOST_LONE_CLASSES = 100
 
 
-def check_network(
-    table: Table, options: NetworkOptions, executor: Executor, held_share: float = 0.0
-) -> None:
+def _check(table: Table, config: RunConfig, executor: Executor) -> None:
     """Refuse a target that is not classes, unusable settings or too many rows for the head."""
+    options, held_share = config.network, 0 if config.test else config.holdout
     _estimator(options)._settings()
     labels = find_labels(table, executor).weighted(options.class_weight)
     n_classes, n_rows = len(labels.counts), int(labels.counts.sum())
@@ -55,7 +58,7 @@ def check_network(
     check_row_limit(options.head, int(n_rows * (1 - held_share)))
 
 
-def train(context: StageContext, options: NetworkOptions) -> Metrics:
+def train(context: StageContext) -> Metrics:
     """Fit on the learning rows, hand in the model, and score it on the held-out rows.
 
     Metrics:
@@ -75,7 +78,7 @@ def train(context: StageContext, options: NetworkOptions) -> Metrics:
       "against"), `row`, `label`, `contribution`, `similarity`, `agrees`, `differs` and `values`.
     - `comparison`, if asked for: `treatment`, `learner` and test `error` for each combination.
     """
-    table, executor = context.learning, context.executor
+    table, options, executor = context.learning, context.config.network, context.executor
     labels = find_labels(table, executor).weighted(options.class_weight)
     check_row_limit(options.head, int(labels.counts.sum()))
     stored = _StoredLookup.open(context)
@@ -125,21 +128,22 @@ class _StoredLookup:
     """Distances among learning rows, from the run's matrix."""
 
     def __init__(self, context: StageContext, store: StoredMatrix) -> None:
-        self._job, self._store = context, store
+        self._context, self._store = context, store
         self.was_used = False
 
     @classmethod
     def open(cls, context: StageContext) -> "_StoredLookup | None":
         """None unless the matrix is exact and the learning rows alone gave the same ranges."""
-        if context.matrix_url is None or _distance_of(context.table.schema) != _distance_of(
-            context.learning.schema
-        ):
-            return None
-        store = StoredMatrix.open(context.matrix_url)
-        return cls(context, store) if store.is_exact else None
+        store = context.stored_matrix()
+        is_same = _distance_of(context.table.schema) == _distance_of(context.learning.schema)
+        return cls(context, store) if store and store.is_exact and is_same else None
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        table, origin, executor = self._job.table, self._job.learning.origin, self._job.executor
+        table, origin, executor = (
+            self._context.table,
+            self._context.learning.origin,
+            self._context.executor,
+        )
         rows = gather(origin, rows, executor) if origin else rows
         points = Points.of(rows, gather(table.values, rows, executor))
         computed = TableDistances(table.values, Metric(table.schema))
@@ -253,3 +257,32 @@ def _as_json(value: Any) -> Any:
 
 def _as_text(cell: Any) -> str | None:
     return None if pd.isna(cell) else str(cell)
+
+
+def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
+
+    n_rows, settings = shape.n_learning(config), _estimator(config.network)._settings()
+    sizes = n_rows, shape.width, max(shape.n_classes, 2)
+    work = count_work(settings, *sizes)
+    tuning, on_sample, on_all_rows = (
+        part.seconds(costs.distance, costs.multiplication)
+        for part in (work.tuning, work.on_sample, work.on_all_rows)
+    )
+    return Work(
+        8 + shape.tasks(2 * work.passes),
+        shared_seconds=on_all_rows + (work.passes + 4) * n_rows * costs.row_read,
+        serial_seconds=tuning / min(shape.workers, 2) + on_sample + 2 * costs.first_call,
+        held_bytes=work.peak_bytes,
+        disk_bytes=8 * settings.count_prototypes(n_rows) * (shape.width + shape.n_classes) * 2,
+        remedy=remedy(settings, *sizes),
+    )
+
+
+STAGE = Stage(
+    train,
+    _work,
+    lambda config, _: config.network.chosen() | {"seed": config.seed},
+    needs=("ingest", "split"),
+    check=_check,
+    needs_target=True,
+)

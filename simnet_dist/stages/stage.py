@@ -1,13 +1,23 @@
-"""What a stage is given."""
+"""What a stage is, and what it is given."""
 
-from dataclasses import dataclass
+import hashlib
+import json
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from simnet_dist.compute.executor import Executor
+from simnet_dist.errors import InputError
 from simnet_dist.estimators.base import Estimator
+from simnet_dist.options.run import RunConfig
 from simnet_dist.rows.table import Table
+from simnet_dist.stages.calibration import Costs
+from simnet_dist.stages.commands import FIRST
+from simnet_dist.stages.cost import Shape, Work
 from simnet_dist.store import files, model
+from simnet_dist.store.matrix import StoredMatrix
+from simnet_dist.store.run_folder import RunFolder
 from simnet_dist.table import schema_file
 from simnet_dist.table.schema import Schema
 
@@ -16,24 +26,52 @@ Metrics = dict[str, Any]
 _MOST_WARNINGS = 100
 
 
+@dataclass(frozen=True)
+class Stage:
+    """One step of a run. Its options are the section of `RunConfig` that has its name."""
+
+    # Writes the outputs, and returns a section of `metrics.json`, to which its warnings are added.
+    # It may be called again after a crash.
+    run: Callable[["StageContext"], Metrics]
+    work: Callable[[Shape, RunConfig, Costs], Work]
+    # All that decides the result, given the settings and the names of the earlier stages.
+    parameters: Callable[[RunConfig, Collection[str]], dict[str, Any]] = lambda *_: {}
+    outputs: tuple[str, ...] = ()  # its entries of the run folder
+    needs: tuple[str, ...] = (FIRST,)
+    # Refuses settings that cannot suit a table, before any long work.
+    check: Callable[[Table, RunConfig, Executor], object] = lambda *_: None
+    needs_target: bool = False
+    # It leaves tables in its work folder for others. It cannot resume, and is no result by itself.
+    prepares_rows: bool = False
+    # For a stage that may decide to write nothing: the settings that decide what it would write.
+    content: Callable[[RunConfig], dict[str, Any]] | None = None
+    is_reusable: Callable[[RunConfig], bool] = lambda _: True
+    mends_chunks: bool = False  # `run` recomputes just the damaged ones
+
+
 @dataclass
 class StageContext:
-    """One stage's view of a run folder.
+    """One stage's view of a run."""
 
-    A stage is a function of a job and its options. It writes its outputs, may be run again
-    after a crash, and returns its section of `metrics.json`. What it warns of is added to that.
-    """
-
-    folder: str
+    folder: RunFolder
     stage: str
+    config: RunConfig
     executor: Executor
-    seed: int = 0
-    exact_csv: bool = False
-    # The finished `matrix.zarr`, where the run has one.
-    matrix_url: str | None = None
+    parameters: dict[str, Any] = field(default_factory=dict)  # the stage's own
+    planned: Collection[str] = ()  # all stages of the command
+
+    @property
+    def seed(self) -> int:
+        return self.config.seed
 
     def url(self, *names: str) -> str:
-        return files.join(self.folder, *names)
+        return self.folder.path(*names)
+
+    def stored_matrix(self) -> StoredMatrix | None:
+        """The finished `matrix.zarr`, where this command has one."""
+        is_planned = "matrix" in self.planned and self.config.matrix.mode != "never"
+        is_stored = is_planned and self.folder.stages["matrix"].arrays
+        return StoredMatrix.open(self.url("matrix.zarr")) if is_stored else None
 
     @property
     def work_url(self) -> str:
@@ -79,3 +117,16 @@ def write_schema(folder: str, schema: Schema) -> None:
 def read_schema(folder: str) -> Schema:
     names = (name for name in files.list_files(folder) if name.startswith("schema"))
     return schema_file.from_files({n: files.read_bytes(files.join(folder, n)) for n in names})
+
+
+def content_of(matrix_url: str) -> str:
+    """The fingerprint of a matrix that the user brings."""
+    if not files.exists(matrix_url):
+        raise InputError(f"The matrix {matrix_url} does not exist. Check its name.")
+    if files.is_file(matrix_url):
+        return hash_of([files.digest(matrix_url)])
+    return hash_of([files.digest(files.join(matrix_url, n)) for n in files.list_files(matrix_url)])
+
+
+def hash_of(document: Any) -> str:
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:32]

@@ -15,7 +15,7 @@ from distributed.cli import dask_scheduler, dask_worker
 from dockerfile_parse import DockerfileParser
 
 from simnet_dist import __version__
-from simnet_dist.cli.pipeline import run
+from simnet_dist.cli.pipeline import make_command
 from simnet_dist.flows.settings import TELEMETRY_OFF
 from simnet_dist.pipeline.config import load_config
 from tests.deploy.support import ROOT, require
@@ -38,7 +38,7 @@ def validate(document):
 
 def parse_command(words):
     """Raises for a flag that the real command does not have."""
-    command = (COMMANDS | {"simnet run": run})[" ".join(words[:2])]
+    command = (COMMANDS | {"simnet run": make_command("run")})[" ".join(words[:2])]
     assert not any(word.startswith("--") for word in _unparsed(command, words[2:]))
 
 

@@ -6,11 +6,12 @@ import pytest
 
 from simnet_dist import Gower, InputError, SimnetWarning, progress
 from simnet_dist.errors import DamagedDataError
-from simnet_dist.ingest.tables import ingest_like
+from simnet_dist.ingest.source_files import fingerprint
 from simnet_dist.options.neighbors import NeighborOptions
 from simnet_dist.stages.neighbors import find_neighbors
 from simnet_dist.table.schema import Schema
 from tests.distance.tables import assert_same_bits
+from tests.stages.support import configured
 
 pytestmark = pytest.mark.filterwarnings("ignore:Thin overlaps")
 
@@ -57,15 +58,15 @@ def test_a_bad_number_of_neighbours(k):
 
 
 @pytest.fixture
-def job(job_for):
+def context(context_for):
     frame = tied_table(300).assign(name=[f"=r{row}" for row in range(300)])
-    return job_for(frame, Schema(id_column="name"), "neighbors")
+    return context_for(frame, Schema(id_column="name"), "neighbors")
 
 
-def test_the_stage_writes_pairs_with_ids(job):
+def test_the_stage_writes_pairs_with_ids(context):
     with pytest.warns(SimnetWarning, match="fewer than 4 neighbours"):
-        metrics = find_neighbors(job, NeighborOptions(k=4))
-    pairs = pd.read_parquet(job.url("neighbors.parquet"))
+        metrics = find_neighbors(configured(context, neighbors=NeighborOptions(k=4)))
+    pairs = pd.read_parquet(context.url("neighbors.parquet"))
     distances, indices = Gower().fit(tied_table(300)).kneighbors(n_neighbors=4)
     assert list(pairs) == [
         "row",
@@ -84,10 +85,12 @@ def test_the_stage_writes_pairs_with_ids(job):
     assert metrics["mean_distance"] == pytest.approx(np.nanmean(distances), abs=1e-6)
 
 
-def test_the_stage_searches_for_a_query_table(job):
+def test_the_stage_searches_for_a_query_table(context, tmp_path):
     new = tied_table(9, seed=5).dropna()
-    find_neighbors(job, NeighborOptions(k=2), ingest_like(new, job.table.schema, job.executor))
-    pairs = pd.read_parquet(job.url("neighbors.parquet"))
+    new.to_parquet(query := str(tmp_path / "new.parquet"))
+    context.parameters["query"] = fingerprint(query)
+    find_neighbors(configured(context, neighbors=NeighborOptions(k=2), query=query))
+    pairs = pd.read_parquet(context.url("neighbors.parquet"))
     assert "name" not in pairs
     assert (
         pairs["neighbor"].tolist()
@@ -95,19 +98,22 @@ def test_the_stage_searches_for_a_query_table(job):
     )
 
 
-def test_an_interrupted_search_keeps_its_finished_strips(job):
+def test_an_interrupted_search_keeps_its_finished_strips(context):
     def interrupt(event):
         if getattr(event, "done", 0) > 200 * 300:
             raise KeyboardInterrupt
 
     events, options = [], NeighborOptions(k=4)
     with progress.listening(interrupt), pytest.raises(KeyboardInterrupt):
-        find_neighbors(job, options)
+        find_neighbors(configured(context, neighbors=options))
     with progress.listening(events.append):
-        Path(job.work_url, "strips", "0-128.parquet").write_bytes(b"PAR1")
+        Path(context.work_url, "strips", "0-128.parquet").write_bytes(b"PAR1")
         with pytest.raises(DamagedDataError):
-            find_neighbors(job, options)
-        resumed = find_neighbors(job, options), pd.read_parquet(job.url("neighbors.parquet"))
+            find_neighbors(configured(context, neighbors=options))
+        resumed = (
+            find_neighbors(configured(context, neighbors=options)),
+            pd.read_parquet(context.url("neighbors.parquet")),
+        )
         assert events[0].total == (300 - 256) * 300
-        assert find_neighbors(job, options) == resumed[0]
-    pd.testing.assert_frame_equal(pd.read_parquet(job.url("neighbors.parquet")), resumed[1])
+        assert find_neighbors(configured(context, neighbors=options)) == resumed[0]
+    pd.testing.assert_frame_equal(pd.read_parquet(context.url("neighbors.parquet")), resumed[1])

@@ -17,6 +17,7 @@ from simnet_dist.options.neighbors import NeighborOptions
 from simnet_dist.stages.neighbors import find_neighbors
 from simnet_dist.table.schema import Column, Schema
 from tests.pipeline.commands import read_json, simnet
+from tests.stages.support import configured
 
 
 def blanked(n_rows, share, seed=0):
@@ -88,24 +89,27 @@ def test_overlaps_are_shares_of_the_weight_across_blocks(share, n_jobs):
 
 
 @pytest.mark.filterwarnings("ignore:Thin overlaps")
-def test_strips_of_the_first_release_resume(job_for):
-    job, options = job_for(blanked(300, 0.1), Schema(), "neighbors"), NeighborOptions(k=4)
-    metrics, whole = find_neighbors(job, options), pd.read_parquet(job.url("neighbors.parquet"))
-    strip = Path(job.work_url, "strips", "128-256.parquet")
+def test_strips_of_the_first_release_resume(context_for):
+    context, options = context_for(blanked(300, 0.1), Schema(), "neighbors"), NeighborOptions(k=4)
+    metrics, whole = (
+        find_neighbors(configured(context, neighbors=options)),
+        pd.read_parquet(context.url("neighbors.parquet")),
+    )
+    strip = Path(context.work_url, "strips", "128-256.parquet")
     strip.parent.mkdir(parents=True)
     whole[whole["row"].between(128, 255)].drop(columns="overlap").to_parquet(strip, index=False)
     events = []
     with progress.listening(events.append):
-        assert find_neighbors(job, options) == metrics
+        assert find_neighbors(configured(context, neighbors=options)) == metrics
     assert events[0].total == (300 - 128) * 300
-    pd.testing.assert_frame_equal(pd.read_parquet(job.url("neighbors.parquet")), whole)
+    pd.testing.assert_frame_equal(pd.read_parquet(context.url("neighbors.parquet")), whole)
 
 
-def test_long_ids_count_towards_the_memory_of_a_strip(job_for):
+def test_long_ids_count_towards_the_memory_of_a_strip(context_for):
     frame = blanked(64, 0).assign(overlap=[f"{row:0500}x" for row in range(64)])
-    job = job_for(frame, Schema(id_column="overlap"), "neighbors")
-    find_neighbors(job, NeighborOptions(k=10))
-    file = pq.ParquetFile(job.url("neighbors.parquet"))
+    context = context_for(frame, Schema(id_column="overlap"), "neighbors")
+    find_neighbors(configured(context, neighbors=NeighborOptions(k=10)))
+    file = pq.ParquetFile(context.url("neighbors.parquet"))
     assert file.schema_arrow.names[4:] == ["overlap", "neighbor_overlap", "overlap_"]
     assert max(file.read_row_group(i).nbytes for i in range(file.num_row_groups)) < SMALL_TASKS / 4
 

@@ -4,6 +4,7 @@ import html
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -73,13 +74,15 @@ def test_overlap_is_found_in_any_order_but_chance_repeats_are_none(n_values, sha
 def test_warnings_of_checks_and_tasks_stay_with_a_kept_stage(table, flags, tmp_path, monkeypatch):
     cluster = clusters.cluster
 
-    def doubtful(job, options):
-        list(job.executor.map(progress.warn, ["From a <task>."] * 2))
-        return cluster(job, options)
+    def doubtful(context):
+        list(context.executor.map(progress.warn, ["From a <task>."] * 2))
+        return cluster(context)
 
     with monkeypatch.context() as patch:
-        patch.setattr(clusters, "cluster", doubtful)
-        patch.setattr(clusters, "check_clusters", lambda *_, **__: progress.warn("From a check."))
+        stage = replace(
+            clusters.STAGE, run=doubtful, check=lambda *_: progress.warn("From a check.")
+        )
+        patch.setattr(clusters, "STAGE", stage)
         simnet("cluster", table, *flags)
     assert "From a check." in simnet("cluster", table, *flags).stderr
     simnet("neighbors", table, *flags)

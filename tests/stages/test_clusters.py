@@ -6,11 +6,11 @@ import pytest
 from sklearn.metrics import silhouette_score
 
 from simnet_dist import Gower, InputError, KMedoids, load
-from simnet_dist.cli.pipeline import cluster
 from simnet_dist.pipeline.config import load_config
 from simnet_dist.pipeline.predict import predict_table
 from simnet_dist.pipeline.run import run_pipeline
 from simnet_dist.report.summary import text_summary
+from simnet_dist.stages.clusters import cluster
 from tests.medoids import naive
 
 

@@ -22,6 +22,7 @@ from simnet_dist.stages.matrix import check_matrix, store_matrix
 from simnet_dist.store import files
 from simnet_dist.store.matrix import StoredMatrix
 from tests.distance.tables import assert_close, assert_same_bits, mixed
+from tests.stages.support import configured
 
 SAMPLE = mixed(150, names=["number", "colour", "hour"], gaps=0.3)
 ALL = slice(None)
@@ -35,23 +36,23 @@ def expected():
 
 
 @pytest.fixture
-def job(job_for):
-    return job_for(SAMPLE.frame, declared_schema(SAMPLE.gower()), "matrix")
+def context(context_for):
+    return context_for(SAMPLE.frame, declared_schema(SAMPLE.gower()), "matrix")
 
 
-def chunk_files(job):
-    return sorted(Path(job.url("matrix.zarr", "distance")).glob("c/*/*"))
+def chunk_files(context):
+    return sorted(Path(context.url("matrix.zarr", "distance")).glob("c/*/*"))
 
 
-def stored(job):
-    return StoredMatrix.open(job.url("matrix.zarr")).read(ALL, ALL)
+def stored(context):
+    return StoredMatrix.open(context.url("matrix.zarr")).read(ALL, ALL)
 
 
-def test_ragged_tiles_open_in_zarr_dask_and_xarray(job, expected):
-    metrics, url = store_matrix(job, MatrixOptions()), job.url("matrix.zarr")
+def test_ragged_tiles_open_in_zarr_dask_and_xarray(context, expected):
+    metrics, url = store_matrix(context), context.url("matrix.zarr")
     assert (metrics["stored"], metrics["tile"], metrics["tiles_computed"]) == (True, 64, 6)
-    assert metrics["bytes"] == sum(path.stat().st_size for path in chunk_files(job))
-    assert_same_bits(stored(job), expected)
+    assert metrics["bytes"] == sum(path.stat().st_size for path in chunk_files(context))
+    assert_same_bits(stored(context), expected)
     assert_same_bits(zarr.open_group(url, mode="r")["distance"][:], expected)
     assert_same_bits(da.from_zarr(url, "distance").compute(scheduler="sync"), expected)
     assert_same_bits(
@@ -63,79 +64,90 @@ def test_ragged_tiles_open_in_zarr_dask_and_xarray(job, expected):
 
 
 @pytest.mark.parametrize(("dtype", "bound"), [("uint16", 1 / 131068), ("uint8", 1 / 508)])
-def test_rounded_matrices_decode_within_the_bound(job, expected, dtype, bound):
-    assert store_matrix(job, MatrixOptions(dtype=dtype))["largest_error"] == bound
-    by_xarray = xr.open_zarr(job.url("matrix.zarr"), consolidated=False, chunks=None)["distance"]
-    for decoded in (stored(job), by_xarray.values):
+def test_rounded_matrices_decode_within_the_bound(context, expected, dtype, bound):
+    assert (
+        store_matrix(configured(context, matrix=MatrixOptions(dtype=dtype)))["largest_error"]
+        == bound
+    )
+    by_xarray = xr.open_zarr(context.url("matrix.zarr"), consolidated=False, chunks=None)[
+        "distance"
+    ]
+    for decoded in (stored(context), by_xarray.values):
         np.testing.assert_allclose(decoded, expected, rtol=0, atol=bound + 1e-7)
     steps = round(0.5 / bound)  # the medoid search rounds computed distances in just this way
     assert_same_bits(
-        stored(job), np.rint(expected.astype(float) * steps).astype(np.float32) / steps
+        stored(context), np.rint(expected.astype(float) * steps).astype(np.float32) / steps
     )
     pick = np.array([5, 0]), np.array([70, 3, 3])
-    picked = StoredMatrix.open(job.url("matrix.zarr")).read(slice(64, 128), ALL, pick)
-    assert_same_bits(picked, stored(job)[64:128][np.ix_(*pick)])
-    assert not StoredMatrix.open(job.url("matrix.zarr")).is_exact
+    picked = StoredMatrix.open(context.url("matrix.zarr")).read(slice(64, 128), ALL, pick)
+    assert_same_bits(picked, stored(context)[64:128][np.ix_(*pick)])
+    assert not StoredMatrix.open(context.url("matrix.zarr")).is_exact
 
 
-def test_an_interrupted_matrix_is_refused_and_resumes_with_its_tile_size(job, expected):
+def test_an_interrupted_matrix_is_refused_and_resumes_with_its_tile_size(context, expected):
     def interrupt(event):
         if getattr(event, "done", 0) >= 2:
             raise KeyboardInterrupt
 
     with progress.listening(interrupt), pytest.raises(KeyboardInterrupt):
-        store_matrix(job, MatrixOptions())
-    for url in (job.url("matrix.zarr"), job.url("matrix.zarr", "distance")):
+        store_matrix(context)
+    for url in (context.url("matrix.zarr"), context.url("matrix.zarr", "distance")):
         with pytest.raises(InputError, match="not finished"):
             StoredMatrix.open(url)
-    job.executor.task_memory = DEFAULT_TASK_MEMORY
-    metrics = store_matrix(job, MatrixOptions())
+    context.executor.task_memory = DEFAULT_TASK_MEMORY
+    metrics = store_matrix(context)
     assert (metrics["tile"], metrics["tiles_computed"]) == (64, 4)
-    assert_same_bits(stored(job), expected)
+    assert_same_bits(stored(context), expected)
 
 
-def test_a_rerun_rewrites_only_the_tiles_of_deleted_chunks(job):
-    store_matrix(job, MatrixOptions())
-    paths = chunk_files(job)
+def test_a_rerun_rewrites_only_the_tiles_of_deleted_chunks(context):
+    store_matrix(context)
+    paths = chunk_files(context)
     contents, times = [p.read_bytes() for p in paths], [p.stat().st_mtime_ns for p in paths]
     paths[3].unlink()  # the mirror of tile (0, 1)
     paths[8].unlink()
     with pytest.raises(DamagedDataError):
-        stored(job)
-    assert store_matrix(job, MatrixOptions())["tiles_computed"] == 2
+        stored(context)
+    assert store_matrix(context)["tiles_computed"] == 2
     assert [path.read_bytes() for path in paths] == contents
     assert {i for i, path in enumerate(paths) if path.stat().st_mtime_ns != times[i]} <= {1, 3, 8}
-    assert store_matrix(job, MatrixOptions())["tiles_computed"] == 0
+    assert store_matrix(context)["tiles_computed"] == 0
 
 
-def test_a_flipped_bit_never_reads_as_a_distance(job):
-    store_matrix(job, MatrixOptions())
-    content = bytearray(chunk_files(job)[1].read_bytes())
+def test_a_flipped_bit_never_reads_as_a_distance(context):
+    store_matrix(context)
+    content = bytearray(chunk_files(context)[1].read_bytes())
     content[100] ^= 1
-    chunk_files(job)[1].write_bytes(content)
+    chunk_files(context)[1].write_bytes(content)
     with pytest.raises(DamagedDataError):
-        stored(job)
+        stored(context)
 
 
-def test_on_dask(job, expected, client):
-    with DaskExecutor(client, job.url("work"), job.executor.task_memory) as executor:
-        store_matrix(replace(job, executor=executor), MatrixOptions())
-    assert_same_bits(stored(job), expected)
+def test_on_dask(context, expected, client):
+    with DaskExecutor(client, context.url("work"), context.executor.task_memory) as executor:
+        store_matrix(replace(context, executor=executor))
+    assert_same_bits(stored(context), expected)
 
 
-def test_on_an_object_store(job, expected, tmp_path):
+def test_on_an_object_store(context, expected, tmp_path):
     url = f"memory://{tmp_path}/matrix.zarr"
-    arguments = (url, Metric(job.table.schema), job.table.values, "float32", job.executor)
+    arguments = (
+        url,
+        Metric(context.table.schema),
+        context.table.values,
+        "float32",
+        context.executor,
+    )
     assert [write_matrix(*arguments)[1] for _ in range(2)] == [6, 0]
     assert_same_bits(StoredMatrix.open(url).read(ALL, ALL), expected)
 
 
-def test_auto_says_that_it_is_over_budget(job):
+def test_auto_says_that_it_is_over_budget(context):
     events = []
     with progress.listening(events.append):
-        assert not store_matrix(job, MatrixOptions(budget="10kB"))["stored"]
+        assert not store_matrix(configured(context, matrix=MatrixOptions(budget="10kB")))["stored"]
     assert "over the budget of 10 kB" in events[0].text
-    assert not files.exists(job.url("matrix.zarr"))
+    assert not files.exists(context.url("matrix.zarr"))
 
 
 def test_a_matrix_that_cannot_fit_the_disk(tmp_path):
@@ -145,11 +157,11 @@ def test_a_matrix_that_cannot_fit_the_disk(tmp_path):
     assert check_matrix(100, MatrixOptions(mode="never"), str(tmp_path)) == 0
 
 
-def test_written_tiles_count_as_room(job, monkeypatch):
+def test_written_tiles_count_as_room(context, monkeypatch):
     options = MatrixOptions(mode="always")
-    store_matrix(job, options)
+    store_matrix(configured(context, matrix=options))
     monkeypatch.setattr(files, "free_bytes", lambda _: 10)
-    assert check_matrix(150, options, job.folder) == 150 * 150 * 4 + 4
+    assert check_matrix(150, options, context.folder.url) == 150 * 150 * 4 + 4
 
 
 def test_a_million_rows_make_bounded_tiles_and_lazy_batches():

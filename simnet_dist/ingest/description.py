@@ -10,8 +10,6 @@ from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.distance.fitting import column_shares
-from simnet_dist.errors import InputError
-from simnet_dist.ingest.configured import read_table, schema_target
 from simnet_dist.ingest.doubts import (
     NEARLY_EMPTY,
     column_doubts,
@@ -19,13 +17,10 @@ from simnet_dist.ingest.doubts import (
     looks_like_totals,
     target_doubts,
 )
-from simnet_dist.options.run import RunConfig
-from simnet_dist.pipeline.executors import open_executor
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table, gather
 from simnet_dist.store import files
 from simnet_dist.store.arrays import RowArray
-from simnet_dist.table import schema_file
 from simnet_dist.table.decode import decode_column
 from simnet_dist.table.schema import Column
 
@@ -80,28 +75,6 @@ def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
         "warnings": [*schema.warnings, *doubts][:_MOST_REMARKS],
     }
     return files.plain(described)
-
-
-def inspect_table(config: RunConfig, out: str | None, *, force: bool = False) -> dict[str, Any]:
-    """Read a table in `config.out`, a temporary folder; describe it, and write its schema."""
-    url = out and files.absolute(out)
-    if url and files.exists(url):
-        _check_replaceable(url, force)
-    target = config.target or schema_target(config.read)
-    with open_executor(config.compute, config.out, prefer_threads=True) as executor:
-        table = read_table(config.table, config.read, target, executor, None)
-        description = describe_table(table, executor)
-    if url:
-        files.write_bytes(url, schema_file.to_toml(table.schema).encode())
-    return description
-
-
-def _check_replaceable(url: str, force: bool) -> None:
-    shown = files.without_secrets(url)
-    if not (files.is_file(url) and url.endswith(".toml")):
-        raise InputError(f"{shown} exists and is not a schema. Give --out a name ending in .toml.")
-    if not force:
-        raise InputError(f"{shown} exists, and may hold your edits. Pass --force to replace it.")
 
 
 def _add_up(

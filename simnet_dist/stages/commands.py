@@ -1,0 +1,46 @@
+"""Which stages there are, and which of them each command runs. This loads fast, for `--help`."""
+
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from simnet_dist.stages.stage import Stage
+
+# Each is the module of that name. Every command begins with FIRST and ends with LAST.
+STAGES = ("ingest", "split", "matrix", "clusters", "neighbors", "network", "dann", "report")
+FIRST, LAST = STAGES[0], STAGES[-1]
+
+
+@dataclass(frozen=True)
+class Command:
+    summary: str
+    stages: tuple[str, ...]  # between FIRST and LAST, in the order of running
+    reuses: tuple[str, ...] = ()  # stages whose outputs are read if the folder has them
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # that it implies, by section
+    is_flow: bool = False  # long enough for Prefect and for Dask workers, however small the table
+
+
+COMMANDS = {
+    "run": Command(
+        "Do it all: matrix, clusters, classifier, DANN and report.",
+        ("split", "matrix", "clusters", "network", "dann"),  # a bad test table is found early
+        is_flow=True,
+    ),
+    "matrix": Command(
+        "Store the Gower matrix of TABLE in zarr.",
+        ("matrix",),
+        settings={"matrix": {"mode": "always"}},
+    ),
+    "cluster": Command("Cluster the rows of TABLE around medoids.", ("clusters",), ("matrix",)),
+    "neighbors": Command("Find each row's exact nearest neighbours.", ("neighbors",)),
+    "train": Command("Train and score a similarity network.", ("split", "network"), ("matrix",)),
+    "embed": Command(
+        "Embed the rows with a distance-based neural network.", ("split", "dann"), ("matrix",)
+    ),
+}
+
+
+def stage_named(name: str) -> "Stage":
+    """Imported on first use: each stage brings in its own numerical libraries."""
+    return import_module(f"simnet_dist.stages.{name}").STAGE

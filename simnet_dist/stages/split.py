@@ -1,0 +1,105 @@
+"""The split into learning and held-out rows."""
+
+from collections.abc import Collection
+from typing import Any
+
+from simnet_dist import progress
+from simnet_dist.distance.fitting import refit_schema
+from simnet_dist.errors import InputError, quote
+from simnet_dist.ingest.configured import read_like
+from simnet_dist.ingest.overlap import warn_of_overlap
+from simnet_dist.ingest.source import Source
+from simnet_dist.ingest.source_files import fingerprint
+from simnet_dist.options.run import RunConfig
+from simnet_dist.rows.sampling import class_counts, split_table
+from simnet_dist.rows.table import Table
+from simnet_dist.stages.calibration import Costs
+from simnet_dist.stages.cost import FEWER_COLUMNS, Shape, Work
+from simnet_dist.stages.ingest import unchanged
+from simnet_dist.stages.stage import Metrics, Stage, StageContext, write_schema
+from simnet_dist.store import files
+
+
+def split_rows(context: StageContext) -> Metrics:
+    """Set the rows for final scores aside, and fit ranges on the others alone."""
+    table, config, executor = context.table, context.config, context.executor
+    learning_url, held_url = (
+        files.join(context.work_url, name) for name in ("learning", "held-out")
+    )
+    n_unlabelled = table.n_rows - _count_labelled(table, context, config.table)
+    urls = (f"{learning_url}.zarr", f"{held_url}.zarr")
+    overlap = 0.0
+    if config.test is None:
+        learning, held_out = split_table(table, config.holdout, context.seed, executor, urls)
+    else:
+        with unchanged(config.test, context.parameters["test"]):
+            test = read_like(
+                config.test, table.schema, config.read, executor, None, with_target=True
+            )
+        overlap = warn_of_overlap(table, test, executor)
+        _count_labelled(test, context, config.test)
+        _check_known_labels(test, table, context)
+        held_out, _ = split_table(test, 0, context.seed, executor, (urls[1], None))
+        learning = table
+        if n_unlabelled:
+            learning, _ = split_table(table, 0, context.seed, executor, (urls[0], None))
+    if held_out.n_rows == 0:
+        raise InputError(
+            f"With {table.n_rows} rows, no class of {quote(config.target)} is large enough to hold "
+            "rows out for scoring. Give a --test table, or more rows."
+        )
+    write_schema(learning_url, refit_schema(learning, executor))
+    write_schema(held_url, held_out.schema)
+    return {
+        "learning_rows": learning.n_rows,
+        "held_out_rows": held_out.n_rows,
+        "rows_without_target": n_unlabelled,
+        "scored_on": "held-out rows" if config.test is None else "test table",
+        "test_overlap": overlap,
+    }
+
+
+def _count_labelled(table: Table, context: StageContext, source: Source) -> int:
+    n_labelled = int(class_counts(table, context.executor).sum())
+    name = quote(table.schema.target and table.schema.target.name)
+    if n_labelled == 0:
+        raise InputError(f"The target {name} is empty in every row of {source}. Choose another.")
+    if n_labelled < table.n_rows:
+        progress.notify(
+            f"{table.n_rows - n_labelled:,} rows of {source} have no {name}, "
+            "and are left out of training and scoring."
+        )
+    return n_labelled
+
+
+def _check_known_labels(test: Table, table: Table, context: StageContext) -> None:
+    assert test.schema.target is not None
+    assert table.schema.target is not None
+    known, labels = table.schema.target.levels or (), test.schema.target.levels or ()
+    counts = class_counts(test, context.executor).sum(axis=0)
+    unseen = [label for code, label in enumerate(labels) if code >= len(known) and counts[code]]
+    if unseen:
+        raise InputError(
+            f"The test table has labels of {quote(table.schema.target.name)} that training never "
+            f"sees: {', '.join(map(quote, unseen[:5]))}. The training labels are "
+            f"{', '.join(map(quote, known[:10]))}. Map the new ones in the schema, or drop them."
+        )
+
+
+def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
+    return Work(
+        shape.tasks(6),
+        shared_seconds=shape.n_rows * (2 * costs.row_written + 10 * costs.row_read),
+        held_bytes=2 * shape.block_bytes,
+        disk_bytes=shape.n_rows * costs.row_bytes,
+        remedy=f"{FEWER_COLUMNS}, or take fewer rows",
+    )
+
+
+def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
+    if config.test is None:
+        return {"holdout": config.holdout, "seed": config.seed}
+    return {"test": fingerprint(config.test)}
+
+
+STAGE = Stage(split_rows, _work, _parameters, needs_target=True, prepares_rows=True)
