@@ -16,7 +16,7 @@ _HOMES = {
     "SimilarityNetworkClassifier": "estimators.classifier",
     "SimnetError": "errors",
     "SimnetWarning": "errors",
-    "compare_treatments": "network.comparison",
+    "compare_treatments": "estimators.comparison",
     "load": "estimators.loading",
     "plots": "report.plots",
     "sweep_linear_svm": "estimators.svm_sweep",

@@ -8,6 +8,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
+from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import resolve_seed
 from simnet_dist.dann.embedding import Embedding, as_columns
 from simnet_dist.dann.inputs import for_new_rows, restore_inputs
@@ -17,11 +18,12 @@ from simnet_dist.dann.protocol import Plan, Sweep, run_protocol
 from simnet_dist.dann.tabulate import open_targets
 from simnet_dist.dann.trial import Recipe
 from simnet_dist.errors import InputError
-from simnet_dist.estimators.annotations import read_training, read_validation
 from simnet_dist.estimators.base import Estimator
 from simnet_dist.estimators.dann_parameters import check_parameters
 from simnet_dist.estimators.gower import Gower, declared_schema
+from simnet_dist.ingest.declaring import with_target
 from simnet_dist.ingest.tables import ingest_like
+from simnet_dist.ingest.target import read_target, read_target_like
 from simnet_dist.linear.sweep import LinearSVM
 from simnet_dist.rows.table import Table
 from simnet_dist.table.schema import Schema
@@ -194,11 +196,16 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         has_target = y is not None or isinstance(X, Table)
         plan.kernels[0].check(has_target=has_target, has_classes=True)  # before reading any row
         with self._executor() as executor:
-            table, names = read_training(X, y, declared, self.target_type, executor)
+            kind: Any = self.target_type
+            if isinstance(y, str) and kind != "auto":
+                declared = with_target(
+                    declared, y, "numeric" if kind == "numbers" else "categorical"
+                )
+            table, names = read_target(X, y, declared, kind, executor, "y")
             validation: Table | float = self.validation_fraction
             if X_val is not None:
                 y_val = y if isinstance(y, str) and y_val is None else y_val
-                validation = read_validation(X_val, y_val, table, names, executor)
+                validation = _read_validation(X_val, y_val, table, names, executor)
                 validation = validation.shared(executor)
             if self.kernel == "precomputed":
                 matrix = open_targets(targets, table.n_rows)
@@ -316,3 +323,11 @@ def _is_array(X: Any) -> bool:
 def _is_labels(y: Any) -> bool:
     """Otherwise `y` is taken for the matrix of a precomputed kernel."""
     return len(getattr(y, "shape", None) or np.shape(y)) == 1
+
+
+def _read_validation(X: Any, y: Any, training: Table, names: Any, executor: Executor) -> Table:
+    if training.target is None:
+        return ingest_like(X, training.schema, executor)
+    if y is None:
+        raise InputError("X_val needs y_val, because X has y.")
+    return read_target_like(X, y, training.schema, names, executor)[0]

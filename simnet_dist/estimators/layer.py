@@ -8,9 +8,8 @@ from sklearn.utils import Tags
 
 from simnet_dist.compute.seeds import resolve_seed
 from simnet_dist.estimators.gower import declared_schema
-from simnet_dist.estimators.layer_base import LayerEstimator
+from simnet_dist.estimators.layer_base import LayerEstimator, read_labelled
 from simnet_dist.ingest.tables import fit_table
-from simnet_dist.network.labels import read_labelled
 from simnet_dist.network.settings import Settings
 from simnet_dist.network.training import Training
 from simnet_dist.rows.table import Table

@@ -7,12 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.utils import Tags
+from sklearn.utils.validation import assert_all_finite, column_or_1d
 
+from simnet_dist import progress
+from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import resolve_seed
+from simnet_dist.errors import InputError
 from simnet_dist.estimators.base import Estimator
 from simnet_dist.ingest.tables import ingest_like
+from simnet_dist.ingest.target import read_target, read_target_like
 from simnet_dist.network.diagnostics import similarity_profile
-from simnet_dist.network.labels import read_labelled
+from simnet_dist.network.labels import BIN_IT, Labels, find_labels
 from simnet_dist.network.sample import draw_sample
 from simnet_dist.network.search import Design, Layer
 from simnet_dist.network.settings import Settings
@@ -22,6 +27,8 @@ from simnet_dist.rows.table import Table, gather
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.decode import decode
 from simnet_dist.table.schema import Schema
+
+_USUAL_CLASSES = 50  # more whole numbers than this are more likely a measurement
 
 
 class LayerEstimator(Estimator):
@@ -135,3 +142,31 @@ def _apply_block(
     stop: int,
 ) -> np.ndarray:
     return finish(neurons(values.read(start, stop)))
+
+
+def read_labelled(
+    X: Any, y: Any, schema: Schema, executor: Executor, *, is_fitted: bool = False
+) -> tuple[Table, Labels]:
+    """`y` is an array of labels, a Dask series, or the name of a column of `X`."""
+    if y is None and not isinstance(X, Table):
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    is_array = not (y is None or isinstance(y, str) or hasattr(y, "dask"))
+    if is_array and not isinstance(y, pd.Series):
+        y = column_or_1d(np.asarray(y), warn=True)
+    if is_fitted:
+        table, names = read_target_like(X, y, schema, np.empty(0), executor)
+    else:
+        table, names = read_target(X, y, schema, "classes", executor)
+    if is_array and names is not None and names.dtype.kind == "f":
+        assert_all_finite(names, input_name="y")
+        if (names % 1).any():
+            raise InputError(f"Unknown label type: y is continuous. {BIN_IT}")
+    labels = find_labels(table, executor, names)
+    if labels.names.dtype.kind in "iuf" and len(labels.names) > _USUAL_CLASSES:
+        progress.warn(
+            f"y has {len(labels.names):,} different numbers, and each becomes a class. If they are "
+            "measurements, cut them into a few classes first."
+        )
+    if n_unlabelled := table.n_rows - int(labels.counts.sum()):
+        progress.warn(f"{n_unlabelled:,} rows have no label and are left out of training.")
+    return table, labels

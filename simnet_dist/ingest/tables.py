@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from simnet_dist import progress
@@ -234,14 +233,3 @@ def fit_table(
             )
             break
     return table.with_schema(fitted)
-
-
-def warn_if_target_is_input(X: Any, y: Any, schema: Schema) -> None:
-    """For a pandas `y` that was taken from the frame `X`, and left in it."""
-    name = getattr(y, "name", None)
-    is_input = any(column.name == name and column.weight for column in schema.inputs)
-    if is_input and isinstance(X, pd.DataFrame) and name in X and X[name].equals(y):
-        progress.warn(
-            f"y is also the column {quote(name)} of X, so the model can read the answer there. "
-            "Drop that column, or pass its name as y."
-        )

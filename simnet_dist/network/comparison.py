@@ -9,21 +9,17 @@ import numpy as np
 import pandas as pd
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
-from simnet_dist.compute.seeds import resolve_seed, stream
+from simnet_dist.compute.seeds import stream
 from simnet_dist.distance.fitting import refit_schema
 from simnet_dist.errors import InputError
-from simnet_dist.estimators.gower import declared_schema
-from simnet_dist.estimators.layer import SimilarityLayer
 from simnet_dist.linear.losses import predicted_classes
-from simnet_dist.medoids.search import check_count
 from simnet_dist.network import treatments
-from simnet_dist.network.labels import Labels, read_labelled
+from simnet_dist.network.labels import Labels
 from simnet_dist.network.other_heads import standardisation
 from simnet_dist.network.readout import Readout
 from simnet_dist.network.sample import Sample, draw_sample
 from simnet_dist.network.settings import Settings
 from simnet_dist.network.similarity import without_levels
-from simnet_dist.network.training import check_row_limit
 from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.schema import Schema
@@ -32,7 +28,7 @@ from simnet_dist.table.schema import Schema
 Learner = Callable[[np.ndarray, Sample, np.ndarray, int], np.ndarray]
 
 LEARNERS = ("logistic", "lda", "linear_svm", "rbf_svm")
-_MOST_ROWS = 5_000
+MOST_COMPARED_ROWS = 5_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,64 +46,6 @@ class Trial:
     selector: str = "pam"
 
 
-def compare_treatments(
-    X: Any,
-    y: Any,
-    *,
-    metric: Any = None,
-    learners: Sequence[Any] = LEARNERS,
-    n_splits: int = 10,
-    test_size: float = 0.25,
-    max_rows: int = _MOST_ROWS,
-    random_state: Any = None,
-    n_jobs: int | None = None,
-    client: Any = None,
-    work_dir: Any = None,
-) -> pd.DataFrame:
-    """Test errors of the three treatments of Belanche's paper, over stratified random splits.
-
-    "raw" reads every column as a number and gaps as 0. "std" imputes gaps by chained equations
-    and dummy-codes categories. "sim" takes similarities to the prototypes of the preset "paper".
-    Ranges, imputations, prototypes and scales come from each split's learning rows alone.
-
-    Parameters
-    ----------
-    X, y
-        As for `SimilarityNetworkClassifier.fit`.
-    metric : Gower, optional
-        Declares the column types, and defines the similarity.
-    learners
-        Names of heads, or scikit-learn classifiers. They see standardised features. The logistic
-        head and the SVMs have C = 1, and LDA has no penalty.
-    n_splits, test_size
-        The number of splits, and the share of the rows that each tests on.
-    max_rows
-        A larger table is compared on a stratified sample of this size.
-    random_state, n_jobs, client, work_dir
-        As for the estimators.
-
-    Returns
-    -------
-    DataFrame
-        The `error` for each `split`, `treatment` and `learner`.
-    """
-    check_count("n_splits", n_splits, 1)
-    check_count("max_rows", max_rows, 4)
-    if not 0 < test_size < 1:
-        raise InputError(f"test_size must be a share above 0 and below 1, not {test_size!r}.")
-    named, seed = name_learners(learners), resolve_seed(random_state)
-    layer = SimilarityLayer(metric, n_jobs=n_jobs, client=client, work_dir=work_dir)
-    with layer._executor() as executor:
-        X = layer._checked(X, reset=True)
-        table, labels = read_labelled(X, y, declared_schema(metric, X), executor)
-        sample = draw_sample(table, labels, max_rows, seed, executor)
-        n_test = max(round(test_size * len(sample)), 1)
-        for learner in learners:
-            check_row_limit(learner, len(sample) - n_test)
-        splits = [random_split(sample.classes, n_test, seed, index) for index in range(n_splits)]
-        return _compare(table.schema, sample, splits, named, seed, executor)
-
-
 def compare_on_split(
     learning: Table, test: Table, labels: Labels, seed: int, executor: Executor
 ) -> list[dict[str, Any]]:
@@ -116,12 +54,14 @@ def compare_on_split(
         (labels.recounted(learning, executor), learning),
         (labels.recounted(test, executor), test),
     )
-    parts = [draw_sample(table, found, _MOST_ROWS, seed, executor) for found, table in sides]
+    parts = [
+        draw_sample(table, found, MOST_COMPARED_ROWS, seed, executor) for found, table in sides
+    ]
     fields = zip(*((p.rows, p.values, p.classes, p.weights) for p in parts), strict=True)
     rows, values, classes, weights = map(np.concatenate, fields)
     sample = Sample(rows, values, classes, weights, len(labels.names))
     split = np.arange(len(parts[0])), np.arange(len(parts[0]), len(sample))
-    errors = _compare(test.schema, sample, [split], name_learners(LEARNERS), seed, executor)
+    errors = compare(test.schema, sample, [split], name_learners(LEARNERS), seed, executor)
     return errors.drop(columns="split").to_dict("records")
 
 
@@ -171,7 +111,7 @@ def run_trials(
     return list(executor.map(partial(_run, learners), trials, label="Comparing", unit="trials"))
 
 
-def _compare(
+def compare(
     schema: Schema,
     sample: Sample,
     splits: list[tuple[np.ndarray, np.ndarray]],

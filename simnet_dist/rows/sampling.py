@@ -10,7 +10,7 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.rows.table import Table, gather
 from simnet_dist.store import chunks, files
-from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
+from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, row_blocks
 
 _ROWS_PER_COPY = 4 * BLOCK_ROWS
 
@@ -31,6 +31,8 @@ def gather_table(table: Table, rows: np.ndarray, executor: Executor) -> Table:
 def class_counts(table: Table, executor: Executor) -> np.ndarray:
     """Labelled rows per row block and class. A numeric target counts as one class."""
     task = partial(_count_classes, *_strata(table))
+    if isinstance(table.target, MemoryArray):  # it would travel whole with each task
+        return np.array([task(*block) for block in row_blocks(table.n_rows)])
     return np.array(list(executor.map_blocks(task, table.n_rows)))
 
 

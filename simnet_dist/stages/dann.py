@@ -20,7 +20,6 @@ from simnet_dist.dann.sampling import count_classes
 from simnet_dist.dann.tabulate import open_targets
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
-from simnet_dist.estimators.annotations import class_names
 from simnet_dist.estimators.dann import DANN
 from simnet_dist.linear import scores
 from simnet_dist.linear.sweep import COSTS
@@ -33,6 +32,7 @@ from simnet_dist.stages.cost import Shape, Work
 from simnet_dist.stages.stage import Metrics, Stage, StageContext, content_of
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import RowArray
+from simnet_dist.table.decode import class_names
 
 # Unweighted, the SVM may predict only the commonest class of a noisy target, and all trials tie.
 _GRIDS: dict[str, dict[str, Any]] = {

@@ -81,3 +81,9 @@ def _moments(column: Column, seconds: np.ndarray) -> Any:
     if column.kind == "date" and not (seconds[~is_gap] % 86400).any():
         return ticks.astype("datetime64[D]").astype(object)
     return pd.Series(ticks).dt.tz_localize("UTC") if column.kind == "utc" else ticks
+
+
+def class_names(schema: Schema) -> np.ndarray | None:
+    """The user's label for each class code."""
+    levels = schema.target and schema.target.levels
+    return decode_target(schema, np.arange(len(levels))) if levels else None

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from simnet_dist.errors import quote
 from simnet_dist.table import cells, dates, numbers
 from simnet_dist.table.schema import Column, ColumnType, ValueKind
+from simnet_dist.table.target import TargetKind, are_classes
 
 DECLARED = "declared"
 IDENTIFIER = "an identifier: every value is different"
@@ -21,7 +22,6 @@ _COUNTER_NAME = re.compile(r"(?i)column_1|unnamed: 0|index|row(_?n\w*)?|no\.?|nr
 _FEWEST_TO_JUDGE = 20
 _FEWEST_WITH_ID_NAME = 3
 _WORDS_IN_FREE_TEXT = 6
-_MOST_CLASSES = 100
 _CAST_GAPS = {"nan", "<NA>", "None"}  # what astype(str) makes of gaps
 
 
@@ -111,13 +111,15 @@ def infer_input(sample: Sample, *, may_leave_out: bool) -> Column:
     return found
 
 
-def infer_target(sample: Sample) -> Column:
+def infer_target(sample: Sample, kind: TargetKind) -> Column:
     """Classes, unless the values are clearly measurements."""
     if sample.column.type:
         return _complete_declared(sample)
     found = infer_input(sample, may_leave_out=False)
     sample.doubts.clear()
-    if found.type == "datetime" or (found.type == "numeric" and _is_continuous(sample, found)):
+    if found.type == "datetime" or (
+        found.type == "numeric" and not _holds_classes(sample, found, kind)
+    ):
         return replace(found, reason="a continuous target")
     labels = sample.typed("categorical", "class labels", _kind(sample))
     is_text_out_of_place = found.type == "binary" or (
@@ -128,12 +130,12 @@ def infer_target(sample: Sample) -> Column:
     return labels
 
 
-def _is_continuous(sample: Sample, found: Column) -> bool:
-    n_values, n_cells = len(sample.text), sample.counts.sum()
+def _holds_classes(sample: Sample, found: Column, kind: TargetKind) -> bool:
     values = sample.numbers["."]
-    if found.kind == "integer" or (values == np.floor(values)).all():
-        return n_values > _MOST_CLASSES or n_values > max(_FEWEST_TO_JUDGE, n_cells / 2)
-    return n_values > min(_FEWEST_TO_JUDGE, n_cells / 2)
+    is_whole = found.kind == "integer" or bool((values == np.floor(values)).all())
+    return are_classes(
+        kind, len(sample.text), sample.counts.sum(), is_whole=is_whole, is_column=True
+    )
 
 
 def _complete_declared(sample: Sample) -> Column:

@@ -60,7 +60,7 @@ def plan_fit(
     typed = [(columns[name], s) for name, s in samples.items() if columns[name].type != "ignore"]
     if declared.target:
         sample = head.sample(declared.target, read)
-        typed.append((infer_target(sample), sample))
+        typed.append((infer_target(sample, read.target_kind), sample))
     typed = _settle_decimals(typed, head, declared, columns, read, is_new=False)
     typed = conventions.settle_date_orders(typed, read, is_new=False)
     typed = conventions.settle_gap_words(typed, remarks)

@@ -5,6 +5,7 @@ from typing import Any
 
 from simnet_dist import progress
 from simnet_dist.errors import InputError, quote
+from simnet_dist.table.target import TargetKind
 
 SAMPLE_ROWS = 10_000  # types are inferred from these first rows
 MOST_COLUMNS = 10_000
@@ -31,6 +32,7 @@ class Reading:
     sheet: str | None = None
     missing: tuple[str, ...] = ()
     keep_blank_rows: bool | None = None  # rows of nothing but delimiters
+    target_kind: TargetKind = "auto"
 
 
 class RowError(InputError):

@@ -12,9 +12,9 @@ from simnet_dist import Gower
 from simnet_dist import SimilarityNetworkClassifier as Network
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import SimnetWarning
+from simnet_dist.estimators.layer_base import read_labelled
 from simnet_dist.linear.heads import HeadTrainer
 from simnet_dist.network import baselines, effects
-from simnet_dist.network.labels import read_labelled
 from simnet_dist.network.settings import Settings
 from simnet_dist.network.similarity import Neurons
 from simnet_dist.network.training import Training
