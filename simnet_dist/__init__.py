@@ -1,34 +1,60 @@
 """Similarity learning on real tables, from a laptop to a cluster."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-# Imported on first use, so that `simnet --help` and Dask workers load only what they need.
-_HOMES = {
-    "CLARA": "estimators.kmedoids",
-    "DANN": "estimators.dann",
-    "Gower": "estimators.gower",
-    "InputError": "errors",
-    "KMedoids": "estimators.kmedoids",
-    "SimilarityLayer": "estimators.layer",
-    "SimilarityNetworkClassifier": "estimators.classifier",
-    "SimnetError": "errors",
-    "SimnetWarning": "errors",
-    "compare_treatments": "estimators.comparison",
-    "load": "estimators.loading",
-    "plots": "report.plots",
-    "sweep_linear_svm": "estimators.svm_sweep",
-}
-__all__ = list(_HOMES)
+__all__ = [
+    "CLARA",
+    "DANN",
+    "Gower",
+    "InputError",
+    "KMedoids",
+    "SimilarityLayer",
+    "SimilarityNetworkClassifier",
+    "SimnetError",
+    "SimnetWarning",
+    "compare_treatments",
+    "load",
+    "plots",
+    "sweep_linear_svm",
+]
 
+if TYPE_CHECKING:
+    from simnet_dist.errors import InputError, SimnetError, SimnetWarning
+    from simnet_dist.estimators.classifier import SimilarityNetworkClassifier
+    from simnet_dist.estimators.comparison import compare_treatments
+    from simnet_dist.estimators.dann import DANN
+    from simnet_dist.estimators.gower import Gower
+    from simnet_dist.estimators.kmedoids import CLARA, KMedoids
+    from simnet_dist.estimators.layer import SimilarityLayer
+    from simnet_dist.estimators.loading import load
+    from simnet_dist.estimators.svm_sweep import sweep_linear_svm
+    from simnet_dist.report.plots import plots
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+else:
+    # Imported on first use, so that `simnet --help` and Dask workers load only what they need.
+    _HOMES = {
+        "CLARA": "estimators.kmedoids",
+        "DANN": "estimators.dann",
+        "Gower": "estimators.gower",
+        "InputError": "errors",
+        "KMedoids": "estimators.kmedoids",
+        "SimilarityLayer": "estimators.layer",
+        "SimilarityNetworkClassifier": "estimators.classifier",
+        "SimnetError": "errors",
+        "SimnetWarning": "errors",
+        "compare_treatments": "estimators.comparison",
+        "load": "estimators.loading",
+        "plots": "report.plots",
+        "sweep_linear_svm": "estimators.svm_sweep",
+    }
 
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -22,15 +22,12 @@ _PLACEMENT = ("client", "work_dir", "n_jobs")
 
 
 class Estimator(BaseEstimator):
-    """Subclasses take `client`, `work_dir` and `n_jobs`, and define their fitted state.
-
-    Those that `simnet predict` can apply also have `_output_columns(rows: Table)`, which gives
-    the named columns for one block of new rows in memory.
-    """
+    """Subclasses take `client`, `work_dir` and `n_jobs`. All that `fit` learns is in `_model`."""
 
     client: Any
     work_dir: Any
     n_jobs: int | None
+    _model: Any
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted estimator to a folder or URL that `simnet_dist.load` reads."""
@@ -39,7 +36,7 @@ class Estimator(BaseEstimator):
 
     def _state(self) -> dict[str, Any]:
         """All that was fitted, as JSON values, tuples, NumPy arrays and schemas."""
-        raise NotImplementedError
+        return self._model.state()
 
     def _restore(self, state: dict[str, Any]) -> None:
         """The inverse of `_state`."""
@@ -158,3 +155,9 @@ def _name_to_save(function: Callable[..., Any]) -> str:
             "one. Call it from a plain function at the top level of a module, and pass that."
         )
     return name
+
+
+def describe(estimator: Estimator, model: Any) -> dict[str, Any]:
+    """What to store so that `load` gives an estimator like this one, with `model` as its fit."""
+    estimator._model = model
+    return estimator._describe()

@@ -9,7 +9,7 @@ from typing import Any
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError
-from simnet_dist.estimators.base import Estimator
+from simnet_dist.estimators.base import Estimator, describe
 from simnet_dist.options.run import RunConfig
 from simnet_dist.rows.table import Table
 from simnet_dist.stages.calibration import Costs
@@ -99,9 +99,12 @@ class StageContext:
         url = self.url("work", "split", "held-out")
         return Table.open(f"{url}.zarr", read_schema(url))
 
-    def save_model(self, estimator: Estimator) -> None:
+    def save_model(self, estimator: Estimator, fitted: Any = None) -> None:
         """Hand in the stage's part of `model/`, which is replaced when the whole run is done."""
-        model.save_parts(files.join(self.work_url, "model"), {self.stage: estimator._describe()})
+        model.save_parts(
+            files.join(self.work_url, "model"),
+            {self.stage: describe(estimator, fitted) if fitted else estimator._describe()},
+        )
 
 
 def with_warnings(metrics: Metrics, warnings: list[str]) -> Metrics:
