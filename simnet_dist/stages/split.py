@@ -8,9 +8,8 @@ from simnet_dist.distance.fitting import refit_schema
 from simnet_dist.errors import InputError, quote
 from simnet_dist.ingest.configured import read_like
 from simnet_dist.ingest.overlap import warn_of_overlap
-from simnet_dist.ingest.source import Source
 from simnet_dist.ingest.source_files import fingerprint
-from simnet_dist.options.run import RunConfig
+from simnet_dist.options.run import RunConfig, Source
 from simnet_dist.rows.sampling import class_counts, split_table
 from simnet_dist.rows.table import Table
 from simnet_dist.stages.calibration import Costs

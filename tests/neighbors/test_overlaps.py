@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from tests.distance.conftest import SMALL_TASKS
 
 from simnet_dist import Gower, InputError, SimnetWarning, progress
 from simnet_dist.compute.executor import ThreadExecutor
@@ -16,6 +15,7 @@ from simnet_dist.neighbors.exhaustive import NeighborSearch
 from simnet_dist.options.neighbors import NeighborOptions
 from simnet_dist.stages.neighbors import find_neighbors
 from simnet_dist.table.schema import Column, Schema
+from tests.conftest import SMALL_TASKS
 from tests.pipeline.commands import read_json, simnet
 from tests.stages.support import configured
 
