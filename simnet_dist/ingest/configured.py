@@ -105,3 +105,10 @@ def _reading(options: TableOptions) -> Reading:
         missing=tuple(map(value_text, options.missing)),
         keep_blank_rows=options.keep_blank_rows,
     )
+
+
+def estimate_rows(source: Any, options: TableOptions, schema: Schema) -> int:
+    """Of new rows, which need not have every column that the settings name."""
+    from simnet_dist.ingest.file_source import FileSource
+
+    return FileSource(source, _reading(options), [c.name for c in schema.columns]).estimate_rows()

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import DamagedDataError
-from simnet_dist.ingest.configured import preview, read_like
+from simnet_dist.ingest.configured import estimate_rows, read_like
 from simnet_dist.ingest.source_files import fingerprint
 from simnet_dist.neighbors.exhaustive import JUDGED_RANKS, NeighborSearch
 from simnet_dist.options.run import RunConfig
@@ -164,7 +164,8 @@ def _ids(pairs: dict[str, Any], table: Table, query: Table, executor: Executor) 
 def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
     """Strips of pairs are kept until they have been joined into one file."""
     n_rows = shape.n_rows
-    n_queries = n_rows if config.query is None else preview(config.query, config.read, None)[1]
+    query, schema = config.query, shape.table.schema
+    n_queries = n_rows if query is None else estimate_rows(query, config.read, schema)
     k = min(config.neighbors.k, n_rows)
     n_pairs = k * n_queries
     # Beside the distance: the neighbour's number, and the row's, which its k pairs share.

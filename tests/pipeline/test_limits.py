@@ -158,3 +158,11 @@ def test_a_dann_holds_no_array_of_columns_by_columns(kernel):
         assert tracemalloc.get_traced_memory()[1] < 8 * 1500**2
     finally:
         tracemalloc.stop()
+
+
+def test_a_query_needs_no_column_but_the_inputs(tmp_path):
+    (tmp_path / "table.csv").write_text("x,w\n1,1\n2,1\n4,2\n")
+    (tmp_path / "query.csv").write_text("x\n3.5\n")
+    flags = ["--row-weight", "w", "--query", tmp_path / "query.csv", "--out", tmp_path / "run"]
+    simnet("neighbors", tmp_path / "table.csv", "-k", 1, *flags)
+    assert pd.read_parquet(tmp_path / "run" / "neighbors.parquet")["neighbor"].tolist() == [2]
