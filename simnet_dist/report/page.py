@@ -7,9 +7,9 @@ import jinja2
 
 from simnet_dist import __version__
 from simnet_dist.errors import shorten
-from simnet_dist.report.findings import count, is_test_seen
 from simnet_dist.report.plots import draw
 from simnet_dist.report.row_plots import cluster_colour
+from simnet_dist.report.sections import SECTIONS, count, is_test_seen
 from simnet_dist.report.style import to_svg
 from simnet_dist.report.summary import Summary
 
@@ -31,6 +31,7 @@ def render_report(summary: Summary) -> str:
         for name, figure in draw(summary).items()
     }
     environment.globals |= {"images": images, "cluster_colour": cluster_colour}
+    environment.globals["sections"] = {n: s.heading for n, s in SECTIONS.items() if s.heading}
     page = environment.get_template("report.html")
     metrics = summary.metrics
     return page.render(

@@ -6,18 +6,14 @@ from functools import cached_property
 from typing import Any
 
 from simnet_dist.errors import InputError
-from simnet_dist.report.findings import findings
+from simnet_dist.report.sections import SECTIONS, findings
 from simnet_dist.store import files
 from simnet_dist.store.run_folder import RunFolder, latest_run
 
 OVERVIEW = "work/report/overview.json"
 _CONTENTS = {
     "report.html": "open this first",
-    "clusters.parquet": "each row's cluster",
-    "medoids.csv": "the row at the centre of each cluster",
-    "neighbors.parquet": "each row's nearest rows",
-    "embedding.parquet": "each row's coordinates",
-    "matrix.zarr": "all distances",
+    **{name: use for section in SECTIONS.values() for name, use in section.files.items()},
     "model": "for simnet predict",
     "metrics.json": "all scores",
     "schema.toml": "how each column was read",

@@ -1,7 +1,7 @@
 """The last stage: bring the finished stages' results together."""
 
 from simnet_dist.options.run import RunConfig
-from simnet_dist.report.findings import SCORED_STAGES
+from simnet_dist.report.sections import SECTIONS
 from simnet_dist.report.summary import OVERVIEW, Summary
 from simnet_dist.stages.calibration import Costs
 from simnet_dist.stages.commands import STAGES
@@ -20,7 +20,7 @@ def publish(context: StageContext) -> Metrics:
         name: files.read_json(context.url("work", name, "metrics.json")) for name in finished
     }
     of_split = metrics.get("split", {}).get("warnings", [])
-    for name in metrics.keys() & SCORED_STAGES:
+    for name in (n for n, section in SECTIONS.items() if section.is_scored and n in metrics):
         metrics[name] = with_warnings(metrics[name], of_split)
     files.write_json(context.url("metrics.json"), metrics)
     files.write_json(context.url(OVERVIEW), describe_rows(context, metrics.get("clusters")))

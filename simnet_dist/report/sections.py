@@ -1,17 +1,15 @@
-"""What a run found, in plain sentences."""
+"""What each stage adds to the summary and the report."""
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
 from simnet_dist.errors import quote
 from simnet_dist.store.files import format_bytes
 
-Section = dict[str, Any]
+Result = dict[str, Any]  # a stage's part of metrics.json
 
-# The stages whose scores rest on the split.
-SCORED_STAGES = ("network", "dann")
 
 # Kaufman and Rousseeuw's reading of the mean silhouette.
 _SEPARATION = (
@@ -22,29 +20,29 @@ _SEPARATION = (
 )
 
 
-def findings(metrics: dict[str, Section]) -> list[str]:
+@dataclass(frozen=True)
+class Section:
+    tell: Callable[[Result, str], Iterator[str]]  # sentences, given what a scored row is called
+    heading: str | None = None  # with one, the report shows the template of the stage's name
+    files: dict[str, str] = field(default_factory=dict)  # what each output is for
+    is_scored: bool = False  # on the rows that the split set aside
+
+
+def findings(metrics: dict[str, Result]) -> list[str]:
     scored = "test row" if is_test_seen(metrics) else "unseen row"
-    tellers: dict[str, Callable[[Section], Iterator[str]]] = {
-        "ingest": _table,
-        "network": partial(_network, scored),
-        "clusters": _clusters,
-        "neighbors": _neighbors,
-        "dann": partial(_dann, scored),
-        "matrix": _matrix,
-    }
     return [
-        " ".join([*tell(metrics[name]), *_caveats(name, metrics)])
-        for name, tell in tellers.items()
+        " ".join([*section.tell(metrics[name], scored), *_caveats(name, metrics)])
+        for name, section in SECTIONS.items()
         if name in metrics
     ]
 
 
-def is_test_seen(metrics: dict[str, Section]) -> bool:
+def is_test_seen(metrics: dict[str, Result]) -> bool:
     return bool(metrics.get("split", {}).get("test_overlap"))
 
 
-def _caveats(name: str, metrics: dict[str, Section]) -> Iterator[str]:
-    if name in SCORED_STAGES and is_test_seen(metrics):
+def _caveats(name: str, metrics: dict[str, Result]) -> Iterator[str]:
+    if SECTIONS[name].is_scored and is_test_seen(metrics):
         share = metrics["split"]["test_overlap"]
         yield f"{share:.0%} of the test rows are training rows, so these scores are too high."
     if warnings := metrics[name].get("warnings"):
@@ -61,12 +59,12 @@ def _listed(names: list[str]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
-def _table(table: Section) -> Iterator[str]:
+def _table(table: Result, scored: str) -> Iterator[str]:
     n_inputs = sum(column["type"] != "ignore" for column in table["columns"])
     yield f"The table has {count(table['rows'], 'row')}, compared on {count(n_inputs, 'column')}."
 
 
-def _network(scored: str, network: Section) -> Iterator[str]:
+def _network(network: Result, scored: str) -> Iterator[str]:
     majority, one_hot = (network["baselines"][name] for name in ("majority", "one_hot"))
     auc = "" if network["auc"] is None else f" (AUC {network['auc']:.3f})"
     yield (
@@ -82,7 +80,7 @@ def _network(scored: str, network: Section) -> Iterator[str]:
         yield f"It relies most on {_listed(leading)}."
 
 
-def _clusters(clusters: Section) -> Iterator[str]:
+def _clusters(clusters: Result, scored: str) -> Iterator[str]:
     chosen = ", the number with the best silhouette" if clusters["curve"] else ""
     yield f"The rows fall into {count(clusters['k'], 'cluster')}{chosen}."
     if clusters["curve"] and clusters["k"] == clusters["curve"][-1]["k"]:
@@ -96,14 +94,14 @@ def _clusters(clusters: Section) -> Iterator[str]:
         yield f"With a silhouette of {silhouette:.2f}, the clusters {verdict}."
 
 
-def _neighbors(neighbors: Section) -> Iterator[str]:
+def _neighbors(neighbors: Result, scored: str) -> Iterator[str]:
     rows = count(neighbors["queries"], "query row" if neighbors["has_query"] else "row")
     yield f"Up to {count(neighbors['k'], 'neighbour')} are listed for each of {rows}."
     if neighbors["mean_nearest"] is not None:
         yield f"The nearest lies at a distance of {neighbors['mean_nearest']:.3f} on average."
 
 
-def _dann(scored: str, dann: Section) -> Iterator[str]:
+def _dann(dann: Result, scored: str) -> Iterator[str]:
     chosen = dann["chosen"]
     yield (
         f"The best of {count(dann['trials'], 'DANN trial')} maps each row to "
@@ -123,7 +121,7 @@ def _dann(scored: str, dann: Section) -> Iterator[str]:
         yield f"{count(dann['trials_failed'], 'trial')} diverged."
 
 
-def _matrix(matrix: Section) -> Iterator[str]:
+def _matrix(matrix: Result, scored: str) -> Iterator[str]:
     if not matrix["stored"]:
         yield matrix["reason"]
         return
@@ -132,3 +130,22 @@ def _matrix(matrix: Section) -> Iterator[str]:
         f"The {side} × {side} matrix is stored as {matrix['dtype']}, "
         f"in {format_bytes(matrix['bytes'])}."
     )
+
+
+SECTIONS = {
+    "ingest": Section(_table),
+    "network": Section(_network, "Classifier", is_scored=True),
+    "clusters": Section(
+        _clusters,
+        "Clusters",
+        {
+            "clusters.parquet": "each row's cluster",
+            "medoids.csv": "the row at the centre of each cluster",
+        },
+    ),
+    "neighbors": Section(
+        _neighbors, "Neighbours", {"neighbors.parquet": "each row's nearest rows"}
+    ),
+    "dann": Section(_dann, "Embedding", {"embedding.parquet": "each row's coordinates"}, True),
+    "matrix": Section(_matrix, files={"matrix.zarr": "all distances"}),
+}
