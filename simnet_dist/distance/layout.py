@@ -19,6 +19,7 @@ _CODED_TYPES = ("categorical", "binary")
 _FEWEST_UNITS = 1_500_000
 # So short a range makes any two different values a full mismatch.
 _CONSTANT_SPAN = 1e-150
+_MISSING_LEVEL = -1.0
 _MOST_BYTES = 255 * LANES  # matches are counted in a byte
 
 
@@ -75,14 +76,24 @@ class Layout:
     bent: list[tuple[int, Axis]] = field(default_factory=list)
     elsewhere: dict[int, Comparer] = field(default_factory=dict)
     gaps: dict[int, Gap] = field(default_factory=dict)  # by input; the others' are skipped
+    level_slots: list[int] = field(default_factory=list)  # where a missing value is a level
 
     @property
     def reach(self) -> float:
         """The largest position whose differences fit a word."""
         return 2.0**30 - 1 if self.word == np.int32 else 2.0**52
 
+    def with_missing_levels(self, values: np.ndarray) -> np.ndarray:
+        slots = self.level_slots
+        if not slots or not np.isnan(values[:, slots]).any():
+            return values
+        filled = values.copy()
+        filled[:, slots] = np.nan_to_num(values[:, slots], nan=_MISSING_LEVEL)
+        return filled
+
     def coordinates(self, values: np.ndarray) -> np.ndarray:
         """Rows in which each axis is straight, in the one array type the kernel is compiled for."""
+        values = self.with_missing_levels(values)
         if self.bent:
             ends = [axis.coordinates(values[:, s], 2) for s, axis in self.bent if _has_end(axis)]
             straight = np.column_stack([values, *ends])
@@ -108,7 +119,7 @@ class Layout:
         return np.fmax(units, 0, out=units), weights
 
 
-def lay_out(schema: Schema, decoding: Schema) -> Layout:
+def lay_out(schema: Schema, decoding: Schema, missing_as_level: bool) -> Layout:
     """`decoding` has the levels in which users' functions see values."""
     axes: dict[int, Axis] = {}
     elsewhere: dict[int, Comparer] = {}
@@ -138,7 +149,12 @@ def lay_out(schema: Schema, decoding: Schema) -> Layout:
     for described, index in zip(columns, axes, strict=True):
         if gap := gaps.get(index):
             described["gap_units"], described["gap_weight"] = gap.units, gap.weight
-    return Layout(units, word, columns, list(axes), block_sizes, bent, elsewhere, gaps)
+    level_slots = [
+        slot
+        for column, slot in zip(schema.inputs, schema.offsets, strict=False)
+        if missing_as_level and column.type in _CODED_TYPES and column.similarity is None
+    ]
+    return Layout(units, word, columns, list(axes), block_sizes, bent, elsewhere, gaps, level_slots)
 
 
 def lay_out_rows(comparer: Comparer) -> Layout:

@@ -15,9 +15,12 @@ class Metric:
 
     A pair's distance has the same bits from every method, in either order and in any batch.
     `query_schema` is the schema of new rows, whose unseen labels a user's function must be shown.
+    With `missing_as_level`, a missing category is a level of its own, which matches itself.
     """
 
-    def __init__(self, schema: Schema, query_schema: Schema | None = None) -> None:
+    def __init__(
+        self, schema: Schema, query_schema: Schema | None = None, *, missing_as_level: bool = False
+    ) -> None:
         decoding = query_schema or schema
         self.width = schema.width
         # False when a user's function of whole rows replaces the mean of the columns.
@@ -25,21 +28,23 @@ class Metric:
         self.skips_gaps = self.is_additive and schema.gaps == "skip"
         self._first_slots = np.array(schema.offsets[:-1], np.int64)
         self._weights = np.array([column.weight for column in schema.inputs], np.float64)
-        self._by_column = self._whole = lay_out(schema, decoding)
+        self._by_column = self._whole = lay_out(
+            schema, decoding, missing_as_level and self.is_additive
+        )
         if not self.is_additive:
             self._whole = lay_out_rows(OwnFunction.for_rows(decoding, schema.similarity))
 
     def prepare(self, b: np.ndarray) -> PackedRows:
         """Pack one side, to compare many rows with it."""
-        return PackedRows(self._whole, self._rows(b))
+        return PackedRows(self._whole, self.rows(b))
 
     def pairwise(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """float32 (len(a), len(b)), with NaN where nothing is comparable."""
-        return self.prepare(b).distances(self._rows(a))
+        return self.prepare(b).distances(self.rows(a))
 
     def paired(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """float32: the distance of a[i] to b[i]. A single row on one side serves for all."""
-        a, b = np.broadcast_arrays(self._rows(a), self._rows(b))
+        a, b = np.broadcast_arrays(self.rows(a), self.rows(b))
         distances = np.empty(len(a), np.float32)
         for start in range(0, len(a), _PAIRS_AT_ONCE):
             part = slice(start, start + _PAIRS_AT_ONCE)
@@ -53,7 +58,7 @@ class Metric:
 
         Unless `is_additive`, they describe the columns but do not add up to the distance.
         """
-        units, used = self._by_column.units(*np.broadcast_arrays(self._rows(a), self._rows(b)))
+        units, used = self._by_column.units(*np.broadcast_arrays(self.rows(a), self.rows(b)))
         shares = used.T / np.maximum(self._by_column.weights, 1)
         return units.T / np.maximum(used.T, 1), shares * self._weights
 
@@ -63,7 +68,7 @@ class Metric:
 
     def presence(self, a: np.ndarray) -> np.ndarray:
         """(rows, inputs): where there is a value. Absence and an empty set are values."""
-        return ~np.isnan(self._rows(a)[:, self._first_slots])
+        return ~np.isnan(self.rows(a)[:, self._first_slots])
 
     def weight_share(self, is_counted: np.ndarray) -> np.ndarray:
         """The share of the column weight that each row of a (rows, inputs) mask marks."""
@@ -76,8 +81,9 @@ class Metric:
         weights[self._first_slots] = self._by_column.weights
         return weights
 
-    def _rows(self, values: np.ndarray) -> np.ndarray:
+    def rows(self, values: np.ndarray) -> np.ndarray:
+        """Encoded rows as every method sees them, so that NaN marks just what counts as missing."""
         rows = np.asarray(values, np.float64)
         if rows.ndim != 2 or rows.shape[1] != self.width:
             raise ValueError(f"encoded rows must have shape (n, {self.width}), not {rows.shape}")
-        return rows
+        return self._whole.with_missing_levels(rows)

@@ -56,11 +56,13 @@ class PackedRows:
             self._compare(a[part], added, kernel.WRITE, undefined, out=(out[part.start], stride))
         return out
 
-    def nearest(self, a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's nearest packed row and its distance. Undefined is 1; ties go to the first."""
+    def nearest(self, a: np.ndarray, *, undefined: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's nearest packed row and its distance. Ties go to the first."""
         keys = new_keys(len(a), 1)
         for part, added in self._batches(a):
-            self._compare(a[part], added, kernel.NEAREST, 1.0, nearest=(keys[part], 0, _NOT_OWN))
+            self._compare(
+                a[part], added, kernel.NEAREST, undefined, nearest=(keys[part], 0, _NOT_OWN)
+            )
         distances, indices = split_keys(keys[:, 0])
         return indices, distances
 
