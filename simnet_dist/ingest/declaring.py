@@ -9,7 +9,7 @@ from simnet_dist.errors import InputError
 from simnet_dist.store import files
 from simnet_dist.table import schema_file
 from simnet_dist.table.declared import UNUSED_TARGET
-from simnet_dist.table.schema import Column, ColumnType, Schema
+from simnet_dist.table.schema import Column, Schema
 
 
 def read_schema_file(location: str | os.PathLike[str]) -> Schema:
@@ -39,7 +39,7 @@ def inputs_only(schema: Schema, names: Collection[str] | None) -> Schema:
     )
 
 
-def with_target(declared: Schema, name: str, column_type: ColumnType | None = None) -> Schema:
+def with_target(declared: Schema, name: str, column_type: str | None = None) -> Schema:
     """Make a column the target. What was declared of it, such as its gaps and mappings, stays."""
     others = {column.name: column for column in declared.columns}
     target = others.pop(name.strip(), Column(name))

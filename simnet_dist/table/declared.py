@@ -12,7 +12,8 @@ from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.table import cells
 from simnet_dist.table.dates import DATE_ORDERS
 from simnet_dist.table.numbers import parse_numbers
-from simnet_dist.table.schema import LEVELLED_TYPES, Column, ColumnType, Gaps, Scale, Schema
+from simnet_dist.table.schema import LEVELLED_TYPES, Column, Gaps, Scale, Schema
+from simnet_dist.table.types import TYPES
 
 FROM_FILE = "declared in the schema"
 UNUSED_TARGET = "the schema's target"
@@ -54,7 +55,7 @@ def check_declared(declared: Schema, names: Sequence[str], label: str) -> Schema
 def check_column(column: Column) -> Column:
     where = f"Column {quote(column.name)}"
     for key, value, choices in (
-        ("type", column.type, get_args(ColumnType)),
+        ("type", column.type, tuple(TYPES)),
         ("scale", column.scale, get_args(Scale)),
         ("decimal mark", column.decimal, (".", ",")),
     ):
@@ -119,7 +120,7 @@ def check_date_format(date_format: str | None) -> None:
         ) from error
 
 
-def _implied_type(column: Column) -> ColumnType | None:
+def _implied_type(column: Column) -> str | None:
     if column.type:
         return column.type
     if column.period is not None:

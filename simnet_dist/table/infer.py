@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from simnet_dist.errors import quote
 from simnet_dist.table import cells, dates, numbers
-from simnet_dist.table.schema import Column, ColumnType, ValueKind
+from simnet_dist.table.schema import Column, ValueKind
 from simnet_dist.table.target import TargetKind, are_classes
 
 DECLARED = "declared"
@@ -92,7 +92,7 @@ class Sample:
     def readable(self, readings: dict[str, np.ndarray]) -> np.ndarray:
         return ~np.isnan(np.fmax(*readings.values()))
 
-    def typed(self, type: ColumnType, reason: str, kind: ValueKind | None = None) -> Column:
+    def typed(self, type: str, reason: str, kind: ValueKind | None = None) -> Column:
         return replace(self.column, type=type, reason=reason, kind=kind)
 
 

@@ -1,14 +1,8 @@
 """What each column is, and where its values lie in an encoded row.
 
 An encoded block is a float64 array with one row per table row. Values are not scaled, so ranges
-and weights can change without encoding again. NaN is a gap. By column type, a slot holds:
-
-- numeric, logratio, circular: the number as read;
-- datetime: seconds since 1970 in UTC;
-- categorical, binary, ordinal: the value's position in `levels`;
-- asymmetric_binary: 1 for presence, 0 for absence;
-- set: the number of labels in the cell, followed by one slot per 32 levels, whose bit
-  `level % 32` says that the cell has that label. Labels outside `levels` are only counted.
+and weights can change without encoding again. NaN is a missing value. `types` says what else
+a slot holds.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,22 +11,13 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal
 
-ColumnType = Literal[
-    "numeric",
-    "logratio",
-    "categorical",
-    "ordinal",
-    "binary",
-    "asymmetric_binary",
-    "circular",
-    "datetime",
-    "set",
-    "ignore",
-]
+from simnet_dist.errors import InputError, quote, suggest
+from simnet_dist.table.types import LABELS_PER_SLOT as LABELS_PER_SLOT
+from simnet_dist.table.types import TYPES, ColumnType
+
 Scale = Literal["range", "quantile", "rank", "podani"]
 Gaps = Literal["skip", "expected"]
 ValueKind = Literal["text", "integer", "float", "boolean", "date", "utc"]
-LABELS_PER_SLOT = 32
 MEASURED_TYPES = ("numeric", "logratio", "circular", "datetime")
 LEVELLED_TYPES = ("categorical", "ordinal", "binary", "asymmetric_binary", "set")
 
@@ -42,7 +27,7 @@ class Column:
     """One column. Before fitting, None means "infer it"."""
 
     name: str
-    type: ColumnType | None = None
+    type: str | None = None
     weight: float = 1.0
     levels: Sequence[str] | None = None
     scale: Scale = "range"
@@ -78,11 +63,21 @@ class Column:
     seen: tuple[float, ...] | None = field(default=None, compare=False, repr=False)
 
     @property
+    def traits(self) -> ColumnType:
+        """What the column's type is and does. A type that is still to be inferred has no traits."""
+        if self.type is None:
+            return ColumnType()
+        if not isinstance(self.type, str) or self.type not in TYPES:
+            raise InputError(
+                f"Column {quote(self.name)} has the unknown type {quote(self.type)}. "
+                f"{suggest(self.type, TYPES)}"
+            )
+        return TYPES[self.type]
+
+    @property
     def width(self) -> int:
         """The number of slots in an encoded row."""
-        if self.type == "set":
-            return 1 + -(-len(self.levels or ()) // LABELS_PER_SLOT)
-        return 1
+        return self.traits.width(self)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,86 @@
+"""What every column type answers."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from simnet_dist.table.schema import Column
+
+# So short a range makes any two different values a full mismatch.
+_CONSTANT_SPAN = 1e-150
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """A column's distance: values get coordinates, and `span` between those is a full mismatch.
+
+    - line: the difference of the coordinates;
+    - circle: the shorter way round the `period`;
+    - interval: the space between two intervals, whose starts and ends are in `knots`;
+    - code: 0 if equal, else 1;
+    - presence: the same, but two zeros are not compared;
+    - labels: Jaccard's distance of two sets.
+    """
+
+    kind: Literal["line", "circle", "interval", "code", "presence", "labels"]
+    origin: float = 0.0
+    span: float = 1.0
+    takes_logarithm: bool = False
+    period: float | None = None
+    knots: np.ndarray | None = None  # values, and the coordinates to interpolate between
+
+    @property
+    def is_straight(self) -> bool:
+        """Whether values are their own coordinates."""
+        return not self.takes_logarithm and self.period is None and self.knots is None
+
+    def coordinates(self, values: np.ndarray, curve: int = 1) -> np.ndarray:
+        """An interval's start is curve 1 of its knots, and its end is curve 2."""
+        values = np.ascontiguousarray(values)  # strided loops may round differently
+        if self.takes_logarithm:
+            return np.log(np.maximum(values, np.finfo(float).tiny))
+        if self.period is not None:
+            return np.mod(values, self.period)
+        return values if self.knots is None else np.interp(values, self.knots[0], self.knots[curve])
+
+
+class ColumnType:
+    """The behaviour of one type. What differs between its columns is in the `Column`."""
+
+    is_input = True
+    is_measured = False  # the slot holds a quantity, not a code
+    has_scale = False  # values lie along a line, so they have a median, a range and ranks
+    is_amount = False  # numbers in some unit, whose ratios mean something
+    is_logarithmic = False
+    is_date = False
+    is_periodic = False
+    has_levels = False
+    is_nominal = False  # a cell has one of several levels that have no order
+    is_matched = False  # only equality counts, so a new code is simply one more level
+    is_two_valued = False
+    has_ordered_levels = False
+    is_multivalued = False
+    skips_absences = False  # a pair may go uncompared though neither value is missing
+
+    def width(self, column: Column) -> int:
+        """The number of slots in an encoded row."""
+        return 1
+
+    def comparison(self, column: Column) -> Comparison | None:
+        """None for a column that had no value to fit a range on."""
+        if column.scale == "rank" and column.knots and len(set(column.knots[0])) > 1:
+            return Comparison("line", knots=np.array(column.knots))
+        if column.range is None or math.isnan(column.range[0]):
+            return None
+        low, high = np.log(column.range) if self.is_logarithmic else column.range
+        span = min(max(high - low, 0), np.finfo(float).max) or _CONSTANT_SPAN
+        return Comparison("line", low, span, takes_logarithm=self.is_logarithmic)
+
+
+class Ignore(ColumnType):
+    is_input = False
