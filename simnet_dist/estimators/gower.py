@@ -17,9 +17,10 @@ from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.tiles import dense_matrix
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.estimators.base import Estimator
-from simnet_dist.ingest.declaring import inputs_only, overridden, read_schema_file
+from simnet_dist.ingest.declaring import declared_by
 from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.neighbors.exhaustive import JUDGED_RANKS, NeighborSearch
+from simnet_dist.options.table import TableOptions
 from simnet_dist.rows.table import Table
 from simnet_dist.store import files
 from simnet_dist.store.arrays import MemoryArray
@@ -29,17 +30,6 @@ from simnet_dist.table.schema import Schema
 
 Function = Callable[..., Any] | str
 
-# Parameters that are dictionaries by column, and the field of a Column that each sets.
-_FIELDS = {
-    "types": "type",
-    "levels": "levels",
-    "weights": "weight",
-    "periods": "period",
-    "scales": "scale",
-    "ranges": "range",
-    "missing": "missing",
-    "mappings": "mapping",
-}
 _GRAPH_MODES = ("distance", "connectivity")
 # A float32 distance and an int64 row number; a graph copies both, and narrows the numbers.
 _NEIGHBOR_BYTES, _GRAPH_ENTRY_BYTES = 12, 29
@@ -309,12 +299,7 @@ def declared_schema(metric: Gower | None, X: Any = None) -> Schema:
         return Schema()
     if not isinstance(metric, Gower):
         raise InputError(f"metric must be None or an object such as Gower(), not {quote(metric)}.")
-    schema = Schema()
-    if metric.schema is not None:
-        names = getattr(X, "column_names", getattr(X, "columns", None))
-        names = None if names is None else {str(name).strip() for name in names}
-        schema = inputs_only(read_schema_file(metric.schema), names)
-    by_field = {field: _by_column(name, getattr(metric, name)) for name, field in _FIELDS.items()}
+    by_field = {"range": _by_column("ranges", metric.ranges)}
     similarity: Any = metric.similarity
     if isinstance(similarity, Mapping):
         by_field["similarity"], similarity = _by_column("similarity", similarity), None
@@ -324,13 +309,20 @@ def declared_schema(metric: Gower | None, X: Any = None) -> Schema:
                 f"A similarity is a function or its import name, not {quote(function)}."
             )
         resolve_function(function)
-    return replace(
-        schema,
-        columns=tuple(overridden(schema.columns, by_field).values()),
-        balance_weights=bool(metric.balance_weights) or schema.balance_weights,
-        gaps="expected" if check_gaps(metric.gaps, "gaps") == "expected" else schema.gaps,
-        similarity=similarity or schema.similarity,
+    same = ("types", "levels", "weights", "periods", "scales", "mappings")
+    by_option: dict[str, Any] = {name: _by_column(name, getattr(metric, name)) for name in same}
+    # Not validated as options: the values may be any Python objects, and each column is checked.
+    options = TableOptions.model_construct(
+        schema_file=metric.schema,
+        missing_in=_by_column("missing", metric.missing),
+        balance_weights=bool(metric.balance_weights),
+        gaps="expected" if check_gaps(metric.gaps, "gaps") == "expected" else None,
+        **by_option,
     )
+    names = getattr(X, "column_names", getattr(X, "columns", None))
+    present = None if names is None else {str(name).strip() for name in names}
+    schema = declared_by(options, None, present, **by_field)
+    return replace(schema, similarity=similarity or schema.similarity)
 
 
 def _check_memory(result: str, n_bytes: int, remedy: str) -> None:

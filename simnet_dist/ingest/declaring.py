@@ -1,61 +1,88 @@
 """Declare columns from a schema file, with single settings laid over it."""
 
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from simnet_dist.errors import InputError
+from simnet_dist.options.table import TableOptions
 from simnet_dist.store import files
 from simnet_dist.table import schema_file
 from simnet_dist.table.declared import UNUSED_TARGET
 from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.types.base import ColumnType
 
 
-def read_schema_file(location: str | os.PathLike[str]) -> Schema:
-    url = files.absolute(location)
-    label = files.without_secrets(url)
-    if not files.is_file(url):
-        raise InputError(f"The schema {label} does not exist. Write one with `simnet inspect`.")
-    return schema_file.from_toml(files.read_bytes(url), label)
+def declared_by(
+    options: TableOptions,
+    target: str | None,
+    present: Collection[str] | None = None,
+    **more: Mapping[str, Any],
+) -> Schema:
+    """The schema file, with the other options laid over it.
 
-
-def inputs_only(schema: Schema, names: Collection[str] | None) -> Schema:
-    """A run's schema for a table of inputs, which may lack the target, the id and what is ignored.
-
-    `names` are that table's columns, if they are known.
+    A table whose `present` columns are given may lack the file's id, weight and ignored columns.
+    `more` holds further fields of `Column`, each with its value by column name.
     """
-    columns = list(schema.columns)
-    if schema.target:
-        columns.append(replace(schema.target, type="ignore", reason=UNUSED_TARGET))
-    if names is None:
-        return replace(schema, columns=tuple(columns), target=None)
+    schema = _read_schema_file(options, present)
+    by_field: dict[str, Mapping[str, Any]] = {
+        "type": {**options.types, **dict.fromkeys(options.ignore, "ignore")},
+        "levels": options.levels,
+        "period": options.periods,
+        "scale": options.scales,
+        "weight": options.weights,
+        "missing": options.missing_in,
+        "mapping": options.mappings,
+    }
+    columns = {column.name: column for column in (*schema.columns, schema.target) if column}
+    for field, by_column in {**by_field, **more}.items():
+        for name, value in by_column.items():
+            column = columns.get(name, Column(name))
+            if field == "scale" and value != column.scale:  # the file's range was for the old one
+                column = replace(column, range=None)
+            columns[name] = replace(column, **{field: value})
+    # The schema's own target stays out of the distances even where nothing is predicted.
+    if schema.target and target != schema.target.name and schema.target.name not in options.types:
+        former = columns[schema.target.name]
+        columns[former.name] = replace(former, type="ignore", reason=UNUSED_TARGET)
     return replace(
         schema,
-        columns=tuple(c for c in columns if c.type != "ignore" or c.name in names),
-        target=None,
-        id_column=schema.id_column if schema.id_column in names else None,
-        weight_column=schema.weight_column if schema.weight_column in names else None,
+        target=columns.pop(target, Column(target)) if target else None,
+        columns=tuple(columns.values()),
+        id_column=options.id or schema.id_column,
+        weight_column=options.row_weight or schema.weight_column,
+        balance_weights=options.balance_weights or schema.balance_weights,
+        gaps=options.gaps or schema.gaps,
     )
 
 
-def with_target(declared: Schema, name: str, column_type: str | None = None) -> Schema:
-    """Make a column the target. What was declared of it, such as its gaps and mappings, stays."""
+def schema_target(options: TableOptions) -> str | None:
+    """The target that the schema file names, if any."""
+    target = _read_schema_file(options).target
+    return target.name if target else None
+
+
+def with_target(declared: Schema, name: str, column_type: ColumnType | None = None) -> Schema:
+    """Make a column the target. What was declared of it, such as its mappings, stays."""
     others = {column.name: column for column in declared.columns}
     target = others.pop(name.strip(), Column(name))
     target = replace(target, type=column_type or target.type)
     return replace(declared, columns=tuple(others.values()), target=target)
 
 
-def overridden(
-    declared: Collection[Column], settings: Mapping[str, Mapping[str, Any]]
-) -> dict[str, Column]:
-    """The columns by name, after `settings`: for a field of Column, its value by column name."""
-    columns = {column.name: column for column in declared}
-    for field, by_column in settings.items():
-        for name, value in by_column.items():
-            column = columns.get(name, Column(name))
-            if field == "scale" and value != column.scale:  # the file's range was for the old one
-                column = replace(column, range=None)
-            columns[name] = replace(column, **{field: value})
-    return columns
+def _read_schema_file(options: TableOptions, present: Collection[str] | None = None) -> Schema:
+    if not options.schema_file:
+        return Schema()
+    url = files.absolute(options.schema_file)
+    label = files.without_secrets(url)
+    if not files.is_file(url):
+        raise InputError(f"The schema {label} does not exist. Write one with `simnet inspect`.")
+    schema = schema_file.from_toml(files.read_bytes(url), label)
+    if present is None:
+        return schema
+    return replace(
+        schema,
+        columns=tuple(c for c in schema.columns if c.type != "ignore" or c.name in present),
+        id_column=schema.id_column if schema.id_column in present else None,
+        weight_column=schema.weight_column if schema.weight_column in present else None,
+    )

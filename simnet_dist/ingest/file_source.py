@@ -17,10 +17,12 @@ from simnet_dist.ingest.formats.text_files import read_opening
 from simnet_dist.ingest.formats.workbook import open_sheet
 from simnet_dist.ingest.source import Batches, Piece, Result, Source, batch_length
 from simnet_dist.ingest.source_files import SourceFile, list_source
+from simnet_dist.options.table import TableOptions
 from simnet_dist.table.cells import listed
+from simnet_dist.table.declared import check_date_format
 from simnet_dist.table.frames import Batch, simplify
 from simnet_dist.table.plan import Head
-from simnet_dist.table.reading import Reading, Remarks, RowError
+from simnet_dist.table.reading import Remarks, RowError
 
 # Up to this size, handing the work to other processes costs more than it saves.
 MOST_LOCAL_CELLS = 2_000_000
@@ -68,7 +70,8 @@ class _FilePiece:
 
 
 class FileSource(Source):
-    def __init__(self, source: Any, read: Reading, known: Collection[str]) -> None:
+    def __init__(self, source: Any, read: TableOptions, known: Collection[str]) -> None:
+        check_date_format(read.date_format)
         self.remarks = Remarks()
         found = list_source(source)
         self.label = found[0].label
@@ -138,7 +141,7 @@ def _names(table: TableFile) -> list[str]:
 
 
 def _open_file(
-    file: SourceFile, read: Reading, known: Collection[str], remarks: Remarks
+    file: SourceFile, read: TableOptions, known: Collection[str], remarks: Remarks
 ) -> list[TableFile]:
     """A file's format shows in its first bytes, whatever its name."""
     with streams.unpacked(file) as (content, _):

@@ -17,6 +17,7 @@ from simnet_dist.ingest.scanning import BadSplit, Scan, scan_source
 from simnet_dist.ingest.source import MemorySource, Source
 from simnet_dist.ingest.surveying import survey
 from simnet_dist.ingest.writing import write_arrays
+from simnet_dist.options.table import TableOptions
 from simnet_dist.rows.statistics import fit_statistics
 from simnet_dist.rows.table import Table
 from simnet_dist.store import files
@@ -26,11 +27,13 @@ from simnet_dist.table.declared import check_declared
 from simnet_dist.table.encode import Encoder, Lookups
 from simnet_dist.table.infer import DECLARED
 from simnet_dist.table.parse import Parser, categories
-from simnet_dist.table.reading import SAMPLE_ROWS, Reading, Remarks
+from simnet_dist.table.reading import SAMPLE_ROWS, Remarks
 from simnet_dist.table.schema import Column, Schema
 from simnet_dist.table.statistics import Tally, counted_slots
+from simnet_dist.table.target import TargetKind
 
 LevelRule = Callable[[Column, pa.Array, Remarks], tuple[Column, np.ndarray]]
+_DETECTED = TableOptions()
 
 
 def ingest(
@@ -39,7 +42,8 @@ def ingest(
     executor: Executor,
     *,
     url: str | None = None,
-    read: Reading | None = None,
+    read: TableOptions = _DETECTED,
+    target_kind: TargetKind = "auto",
 ) -> Table:
     """Infer what `declared` leaves open, encode the rows, and fit the schema to them.
 
@@ -48,10 +52,9 @@ def ingest(
     """
     if isinstance(source, Table):
         return source
-    read = read or Reading()
     opened = open_source(source, read, _names_in(declared), executor)
     declared = check_declared(declared, opened.names, opened.label)
-    schema = plan_schema(opened, declared, read)
+    schema = plan_schema(opened, declared, read, target_kind)
     table, tally = _encode(opened, schema, levels.fit_levels, executor, url)
     remarks = opened.remarks
     remarks.tell()
@@ -66,7 +69,7 @@ def ingest_like(
     executor: Executor,
     *,
     url: str | None = None,
-    read: Reading | None = None,
+    read: TableOptions = _DETECTED,
     with_target: bool = False,
 ) -> Table:
     """Encode new rows into the slots of a fitted schema.
@@ -76,7 +79,6 @@ def ingest_like(
     """
     if isinstance(source, Table):
         return source
-    read = read or Reading()
     opened = open_source(source, read, _names_in(fitted), executor)
     if isinstance(opened, MemorySource):
         _name_by_position(opened, fitted)
@@ -90,12 +92,12 @@ def ingest_like(
     return table.with_schema(_with_levels_of(fitted, table.schema))
 
 
-def ingest_start(source: Any, declared: Schema, read: Reading) -> tuple[Table, int]:
+def ingest_start(source: Any, declared: Schema, read: TableOptions) -> tuple[Table, int]:
     """The first rows of some files as a table in memory, and an estimate of all their rows."""
     from simnet_dist.ingest.file_source import FileSource
 
     opened = FileSource(source, read, _names_in(declared))
-    schema = plan_schema(opened, check_declared(declared, opened.names, opened.label), read)
+    schema = plan_schema(opened, check_declared(declared, opened.names, opened.label), read, "auto")
     batch = opened.head(Parser.of(schema).names)
     start = MemorySource(pa.table(batch), opened.label)
     with ThreadExecutor(1) as executor:
@@ -105,7 +107,9 @@ def ingest_start(source: Any, declared: Schema, read: Reading) -> tuple[Table, i
     return table, table.n_rows if is_whole else max(opened.estimate_rows(), SAMPLE_ROWS + 1)
 
 
-def open_source(source: Any, read: Reading, known: Collection[str], executor: Executor) -> Source:
+def open_source(
+    source: Any, read: TableOptions, known: Collection[str], executor: Executor
+) -> Source:
     """`known` names help to tell a file's header from its data."""
     if isinstance(source, Source):
         return source
@@ -121,14 +125,16 @@ def open_source(source: Any, read: Reading, known: Collection[str], executor: Ex
     return MemorySource(source)
 
 
-def plan_schema(source: Source, declared: Schema, read: Reading) -> Schema:
+def plan_schema(
+    source: Source, declared: Schema, read: TableOptions, target_kind: TargetKind
+) -> Schema:
     """The type of each column, from the first rows of the source."""
     ignored = {column.name for column in declared.columns if column.type == "ignore"}
     ignored.discard(declared.weight_column or "")
     names = [name for name in source.names if name not in ignored] or source.names
 
     def decide(head: plan.Head) -> Schema:
-        return plan.plan_fit(head, source.names, declared, read, source.remarks)
+        return plan.plan_fit(head, source.names, declared, read, source.remarks, target_kind)
 
     return survey(source, names, decide, fill_empty=True)
 
@@ -210,10 +216,8 @@ def _settle_levels(
     return replace(schema, columns=columns, target=target), lookups
 
 
-def fit_table(
-    source: Any, declared: Schema, executor: Executor, *, url: str | None = None, read: Any = None
-) -> Table:
-    """A Table passes through as it is."""
+def fit_table(source: Any, declared: Schema, executor: Executor, **options: Any) -> Table:
+    """`ingest`, and then what is fitted on pairs of rows. A Table passes through as it is."""
     if isinstance(source, Table):
         return source
     if declared.gaps == "expected" and declared.similarity is not None:
@@ -221,7 +225,7 @@ def fit_table(
             "Expected gaps count column by column, but a similarity function of whole rows "
             "replaces the columns. Handle gaps in that function, and leave gaps at 'skip'."
         )
-    table = ingest(source, declared, executor, url=url, read=read)
+    table = ingest(source, declared, executor, **options)
     if not any(column.weight for column in table.schema.inputs):
         raise InputError("Every column has weight 0 or is ignored. Give one a weight above 0.")
     fitted = fit_on_pairs(table, executor)

@@ -14,7 +14,6 @@ from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.table.decode import class_names
-from simnet_dist.table.reading import Reading
 from simnet_dist.table.schema import Column, Schema
 from simnet_dist.table.target import TargetKind, are_classes
 
@@ -29,7 +28,7 @@ def read_target(
     X, y = _joined(X, y)
     if y is None or isinstance(y, str):
         declared = declared if y is None else with_target(declared, y)
-        table = fit_table(X, declared, executor, read=Reading(target_kind=kind))
+        table = fit_table(X, declared, executor, target_kind=kind)
         return table, class_names(table.schema)
     table = fit_table(X, declared, executor)
     cells = _cells(y, table.n_rows)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from simnet_dist.errors import InputError
-from simnet_dist.ingest.configured import read_table, schema_target
+from simnet_dist.ingest.configured import read_table
+from simnet_dist.ingest.declaring import schema_target
 from simnet_dist.ingest.description import describe_table
 from simnet_dist.options.run import RunConfig
 from simnet_dist.pipeline.executors import open_executor

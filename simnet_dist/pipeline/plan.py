@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from simnet_dist.errors import InputError
-from simnet_dist.ingest.configured import schema_target
+from simnet_dist.ingest.declaring import schema_target
 from simnet_dist.options.run import RunConfig
 from simnet_dist.stages.commands import COMMANDS, FIRST, stage_named
 from simnet_dist.stages.stage import hash_of

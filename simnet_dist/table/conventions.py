@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from simnet_dist.errors import InputError, quote
+from simnet_dist.options.table import TableOptions
 from simnet_dist.table import cells
 from simnet_dist.table.infer import Sample
-from simnet_dist.table.reading import Reading, Remarks
+from simnet_dist.table.reading import Remarks
 from simnet_dist.table.schema import MEASURED_TYPES, Column
 
 Typed = list[tuple[Column, Sample]]
@@ -36,7 +37,9 @@ def _agreed(found: dict[str, tuple[str | None, str | None]]) -> str | None:
     return choices.pop() if len(choices) == 1 else None
 
 
-def settle_decimals(typed: Typed, read: Reading, delimiter: str | None, *, is_new: bool) -> Typed:
+def settle_decimals(
+    typed: Typed, read: TableOptions, delimiter: str | None, *, is_new: bool
+) -> Typed:
     """Give each column of numbers in text its decimal mark.
 
     New rows may come from another country's file, so there the fitted mark only breaks a tie.
@@ -66,7 +69,7 @@ def settle_decimals(typed: Typed, read: Reading, delimiter: str | None, *, is_ne
     return [(settle(c) if c.name in found else c, sample) for c, sample in typed]
 
 
-def settle_date_orders(typed: Typed, read: Reading, *, is_new: bool) -> Typed:
+def settle_date_orders(typed: Typed, read: TableOptions, *, is_new: bool) -> Typed:
     """Give each column of dates in text its order of day and month."""
     if read.date_format:
         typed = [

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from simnet_dist.errors import InputError, quote, suggest
+from simnet_dist.options.table import TableOptions
 from simnet_dist.table import conventions
-from simnet_dist.table.cells import listed
+from simnet_dist.table.cells import listed, value_text
 from simnet_dist.table.frames import Batch
 from simnet_dist.table.infer import (
     DECLARED,
@@ -17,8 +18,9 @@ from simnet_dist.table.infer import (
     infer_input,
     infer_target,
 )
-from simnet_dist.table.reading import Reading, Remarks
+from simnet_dist.table.reading import Remarks
 from simnet_dist.table.schema import MEASURED_TYPES, Column, Schema
+from simnet_dist.table.target import TargetKind
 
 
 @dataclass(frozen=True)
@@ -31,14 +33,20 @@ class Head:
     delimiter: str | None = None
     is_file: bool = False
 
-    def sample(self, column: Column, read: Reading) -> Sample:
-        if extra := [m for m in read.missing if m not in (*column.missing, *column.not_missing)]:
+    def sample(self, column: Column, read: TableOptions) -> Sample:
+        known = (*column.missing, *column.not_missing)
+        if extra := [m for m in map(value_text, read.missing) if m not in known]:
             column = replace(column, missing=(*column.missing, *extra))
         return Sample(column, self.batch[column.name], column.name in self.untyped)
 
 
 def plan_fit(
-    head: Head, names: Sequence[str], declared: Schema, read: Reading, remarks: Remarks
+    head: Head,
+    names: Sequence[str],
+    declared: Schema,
+    read: TableOptions,
+    remarks: Remarks,
+    target_kind: TargetKind,
 ) -> Schema:
     """A type for every column. Levels and ranges are still to be found."""
     given = {column.name: column for column in declared.columns}
@@ -60,7 +68,7 @@ def plan_fit(
     typed = [(columns[name], s) for name, s in samples.items() if columns[name].type != "ignore"]
     if declared.target:
         sample = head.sample(declared.target, read)
-        typed.append((infer_target(sample, read.target_kind), sample))
+        typed.append((infer_target(sample, target_kind), sample))
     typed = _settle_decimals(typed, head, declared, columns, read, is_new=False)
     typed = conventions.settle_date_orders(typed, read, is_new=False)
     typed = conventions.settle_gap_words(typed, remarks)
@@ -83,7 +91,7 @@ def _settle_decimals(
     head: Head,
     schema: Schema,
     columns: dict[str, Column],
-    read: Reading,
+    read: TableOptions,
     *,
     is_new: bool,
 ) -> conventions.Typed:
@@ -141,7 +149,7 @@ def columns_for_new_rows(
     )
 
 
-def plan_like(head: Head, schema: Schema, read: Reading) -> Schema:
+def plan_like(head: Head, schema: Schema, read: TableOptions) -> Schema:
     """The fitted schema, adapted to the way in which the new rows are written."""
     columns = [*schema.inputs, *filter(None, [schema.target])]
     samples = [head.sample(column, read) for column in columns]

@@ -1,11 +1,10 @@
-"""What the user may say about how a source is written, and the limits on any source."""
+"""The limits on any source, and what is reported while one is read."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from simnet_dist import progress
 from simnet_dist.errors import InputError, quote
-from simnet_dist.table.target import TargetKind
 
 SAMPLE_ROWS = 10_000  # types are inferred from these first rows
 MOST_COLUMNS = 10_000
@@ -16,23 +15,6 @@ LONGEST_ROW = 16 * 2**20
 # An archive may unpack to this size freely, and beyond it to this multiple of its own size.
 FREE_UNPACKED_BYTES = 128 * 2**20
 MOST_UNPACKED_RATIO = 500
-
-
-@dataclass(frozen=True)
-class Reading:
-    """None means "detect it"."""
-
-    delimiter: str | None = None  # one character; a space stands for any run of blanks
-    header: bool | None = None
-    names: tuple[str, ...] | None = None
-    skip_rows: int | None = None
-    encoding: str | None = None
-    decimal: str | None = None
-    date_format: str | None = None
-    sheet: str | None = None
-    missing: tuple[str, ...] = ()
-    keep_blank_rows: bool | None = None  # rows of nothing but delimiters
-    target_kind: TargetKind = "auto"
 
 
 class RowError(InputError):

@@ -10,11 +10,11 @@ from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import InputError
 from simnet_dist.ingest.tables import ingest, ingest_start
+from simnet_dist.options.table import TableOptions
 from simnet_dist.rows.statistics import fit_statistics
 from simnet_dist.rows.table import Table
 from simnet_dist.store import files
 from simnet_dist.table import schema_file
-from simnet_dist.table.reading import Reading
 from simnet_dist.table.schema import Column, Schema
 from tests.deploy.servers import Store
 from tests.table.support import column, encoded, read, read_new, values
@@ -107,9 +107,9 @@ def test_rows_are_counted_across_pieces_and_by_file(write, small_pieces):
 
 def test_preview_estimates_the_rows(frame, tmp_path):
     for form in ("csv", "csv.gz", "parquet", "jsonl"):
-        start, n_rows = ingest_start(saved(frame, tmp_path, form), DECLARED, Reading())
+        start, n_rows = ingest_start(saved(frame, tmp_path, form), DECLARED, TableOptions())
         assert (start.n_rows, n_rows) == (10_000, pytest.approx(N_ROWS, rel=0.2))
-    start, n_rows = ingest_start(saved(frame[:50], tmp_path, "csv"), DECLARED, Reading())
+    start, n_rows = ingest_start(saved(frame[:50], tmp_path, "csv"), DECLARED, TableOptions())
     assert start.n_rows == n_rows == 50
 
 

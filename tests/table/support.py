@@ -5,20 +5,20 @@ import pandas as pd
 from simnet_dist import progress
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.ingest.tables import ingest, ingest_like
+from simnet_dist.options.table import TableOptions
 from simnet_dist.table.decode import decode
-from simnet_dist.table.reading import Reading
 from simnet_dist.table.schema import Column, Schema
 
 
 def read(source, *columns, target=None, id=None, weight=None, **reading):
     declared = Schema(columns, target and Column(target), id_column=id, weight_column=weight)
     with progress.listening(lambda event: None):
-        return ingest(source, declared, ThreadExecutor(1), read=Reading(**reading))
+        return ingest(source, declared, ThreadExecutor(1), read=TableOptions(**reading))
 
 
 def read_new(source, fitted, *, with_target=False, **reading):
     with progress.listening(lambda event: None):
-        options = {"read": Reading(**reading), "with_target": with_target}
+        options = {"read": TableOptions(**reading), "with_target": with_target}
         return ingest_like(source, fitted.schema, ThreadExecutor(1), **options)
 
 

@@ -16,9 +16,10 @@ from simnet_dist.errors import InputError, quote
 from simnet_dist.ingest.formats import dialect, header
 from simnet_dist.ingest.formats.text_files import Opening, TextFile
 from simnet_dist.ingest.source_files import SourceFile
+from simnet_dist.options.table import TableOptions
 from simnet_dist.table import cells
 from simnet_dist.table.frames import Batch
-from simnet_dist.table.reading import LONGEST_CELL, LONGEST_ROW, Reading, Remarks, RowError
+from simnet_dist.table.reading import LONGEST_CELL, LONGEST_ROW, Remarks, RowError
 
 _CACHED_BYTES = 2**20  # Arrow parses fastest what fits the processor's cache
 _LINE = re.compile(r"[^\r\n]*(\r\n?|\n|\Z)")
@@ -131,7 +132,7 @@ def check_cell_lengths(batch: Batch) -> None:
 
 
 def open_delimited(
-    file: SourceFile, opening: Opening, read: Reading, known: Collection[str], remarks: Remarks
+    file: SourceFile, opening: Opening, read: TableOptions, known: Collection[str], remarks: Remarks
 ) -> DelimitedFile | None:
     """None for a file with nothing in it."""
     text, start = opening.text, 0

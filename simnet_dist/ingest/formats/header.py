@@ -5,8 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from simnet_dist.errors import InputError, quote
+from simnet_dist.options.table import TableOptions
 from simnet_dist.table.cells import GAP_WORDS, GAPS
-from simnet_dist.table.reading import Reading, Remarks, check_width, unique_names
+from simnet_dist.table.reading import Remarks, check_width, unique_names
 
 Record = list[str]
 _VALUE = re.compile(
@@ -26,7 +27,7 @@ class Top:
 def read_top(
     records: list[Record],
     width: int,
-    read: Reading,
+    read: TableOptions,
     known: Collection[str],
     label: str,
     remarks: Remarks,

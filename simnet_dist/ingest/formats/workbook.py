@@ -11,10 +11,11 @@ from typing import Any
 from simnet_dist.errors import InputError, import_extra, quote, suggest
 from simnet_dist.ingest.formats import header
 from simnet_dist.ingest.source_files import SourceFile, reaching
+from simnet_dist.options.table import TableOptions
 from simnet_dist.store import files
 from simnet_dist.table.cells import texts
 from simnet_dist.table.frames import Batch
-from simnet_dist.table.reading import Reading, Remarks, RowError
+from simnet_dist.table.reading import Remarks, RowError
 
 _BATCH_CELLS = 200_000
 _RECORDS_TO_JUDGE = 200
@@ -56,7 +57,7 @@ class Sheet:
 
 
 def open_sheet(
-    file: SourceFile, read: Reading, known: Collection[str], remarks: Remarks
+    file: SourceFile, read: TableOptions, known: Collection[str], remarks: Remarks
 ) -> Sheet | None:
     skipped = read.skip_rows or 0
     with closing(_rows(file, read.sheet, remarks)) as rows:
