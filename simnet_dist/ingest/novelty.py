@@ -17,7 +17,8 @@ from simnet_dist.store.arrays import MemoryArray, RowArray, row_blocks
 from simnet_dist.table.cells import listed
 from simnet_dist.table.reading import Remarks
 from simnet_dist.table.schema import MEASURED_TYPES, Column, Schema
-from simnet_dist.table.statistics import QUANTILES, Seen, Tally
+from simnet_dist.table.statistics import Seen, Tally
+from simnet_dist.table.types.scales import QUANTILES
 
 _MANY = 0.05
 _NEARLY_ALL = 0.8

@@ -48,7 +48,7 @@ def survey(
 def _filled(column: pa.Array) -> pa.Array:
     if not cells.is_text(column.type):
         return column.drop_null()
-    return column.filter(~cells.find_gaps(cells.as_text(column), Column(""), words=True))
+    return column.filter(~cells.find_missing(cells.as_text(column), Column(""), words=True))
 
 
 def _is_empty(column: pa.Array) -> bool:

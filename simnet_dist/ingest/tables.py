@@ -27,7 +27,7 @@ from simnet_dist.table.declared import check_declared
 from simnet_dist.table.encode import Encoder, Lookups
 from simnet_dist.table.infer import DECLARED
 from simnet_dist.table.parse import Parser, categories
-from simnet_dist.table.reading import SAMPLE_ROWS, Remarks
+from simnet_dist.table.reading import SAMPLE_ROWS, Remarks, UnknownLevel
 from simnet_dist.table.schema import Column, Schema
 from simnet_dist.table.statistics import Tally, counted_slots
 from simnet_dist.table.target import TargetKind
@@ -204,7 +204,7 @@ def _settle_levels(
         seen, index = distinct(categories(written, column))
         try:
             settled[column.name], codes = rule(column, seen, remarks)
-        except levels.UnknownLevel as error:
+        except UnknownLevel as error:
             if column.type != "binary" or column.reason == DECLARED:
                 raise InputError(scan.locate(place, error.value, str(error))) from None
             column, problem = levels.widen_binary(column, error.value)

@@ -1,4 +1,4 @@
-"""A column's cells as distinct texts, and which of those are gaps or mean the same value.
+"""A column's cells as distinct texts, and which of those are missing or mean the same value.
 
 Most columns have few distinct values, so rules are applied to those and not to every cell.
 """
@@ -14,12 +14,12 @@ import pyarrow.compute as pc
 from simnet_dist.errors import quote
 from simnet_dist.table.schema import Column
 
-GAPS = (
+MISSING_TEXTS = (
     *("", "?", "N/A", "n/a", "N/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NAN", "-nan", "NaT"),
     *("\\N", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"),
 )
-# These can be real categories, so they are gaps only where text has no place.
-GAP_WORDS = (
+# These can be real categories, so they are missing only where text has no place.
+MISSING_WORDS = (
     *("NA", "na", "Na", "n.a.", "N.A.", "None", "none", "NONE", "null", "Null", "NULL"),
     *("nil", "missing", "Missing", "-", "--", "–", "—", ".", ".."),
 )
@@ -139,15 +139,17 @@ def mapped_text(values: pa.Array, column: Column) -> pa.Array:
     return pc.coalesce(replaced, text)
 
 
-def find_gaps(text: pa.Array, column: Column, *, words: bool) -> np.ndarray:
-    """Which texts are gaps. With `words`, so are NA, None and the like."""
-    usual: tuple[str, ...] = GAPS + GAP_WORDS if words else GAPS
+def find_missing(text: pa.Array, column: Column, *, words: bool) -> np.ndarray:
+    """Which texts are missing. With `words`, so are NA, None and the like."""
+    usual: tuple[str, ...] = MISSING_TEXTS + MISSING_WORDS if words else MISSING_TEXTS
     if column.not_missing:
-        usual = tuple(gap for gap in usual if gap not in column.not_missing)
-    is_gap = mask(pc.is_in(text, value_set=_text_set(usual)))
+        usual = tuple(word for word in usual if word not in column.not_missing)
+    is_missing = mask(pc.is_in(text, value_set=_text_set(usual)))
     if column.missing:
-        is_gap = is_gap | mask(pc.is_in(keys(text), value_set=keys(_text_set(column.missing))))
-    return is_gap
+        is_missing = is_missing | mask(
+            pc.is_in(keys(text), value_set=keys(_text_set(column.missing)))
+        )
+    return is_missing
 
 
 @lru_cache(maxsize=256)

@@ -7,12 +7,11 @@ import numpy as np
 from simnet_dist.errors import InputError, quote
 from simnet_dist.options.table import TableOptions
 from simnet_dist.table import cells
-from simnet_dist.table.infer import Sample
+from simnet_dist.table.infer import ColumnSample
 from simnet_dist.table.reading import Remarks
-from simnet_dist.table.schema import MEASURED_TYPES, Column
+from simnet_dist.table.schema import Column
 
-Typed = list[tuple[Column, Sample]]
-_NUMBER_TYPES = ("numeric", "logratio", "circular")
+Typed = list[tuple[Column, ColumnSample]]
 
 
 class AmbiguousColumn(InputError):
@@ -23,7 +22,9 @@ class AmbiguousColumn(InputError):
         self.name = name
 
 
-def _evidence(sample: Sample, readings: dict[str, np.ndarray]) -> tuple[str | None, str | None]:
+def _evidence(
+    sample: ColumnSample, readings: dict[str, np.ndarray]
+) -> tuple[str | None, str | None]:
     """The reading that fits more cells, if one does; and a value that the two read apart."""
     (first, a), (second, b) = readings.items()
     lead = sample.counts[~np.isnan(a)].sum() - sample.counts[~np.isnan(b)].sum()
@@ -47,7 +48,7 @@ def settle_decimals(
     found = {
         column.name: _evidence(sample, sample.numbers)
         for column, sample in typed
-        if column.type in _NUMBER_TYPES and sample.is_text
+        if column.traits.is_number and sample.is_text
     }
     agreed = _agreed(found)
 
@@ -74,14 +75,14 @@ def settle_date_orders(typed: Typed, read: TableOptions, *, is_new: bool) -> Typ
     if read.date_format:
         typed = [
             (replace(c, date_format=read.date_format), sample)
-            if c.type == "datetime" and (is_new or not c.date_format)
+            if c.traits.is_date and (is_new or not c.date_format)
             else (c, sample)
             for c, sample in typed
         ]
     found = {
         column.name: _evidence(sample, sample.dates)
         for column, sample in typed
-        if column.type == "datetime" and sample.is_text and not column.date_format
+        if column.traits.is_date and sample.is_text and not column.date_format
     }
     agreed = _agreed(found)
 
@@ -100,35 +101,41 @@ def settle_date_orders(typed: Typed, read: TableOptions, *, is_new: bool) -> Typ
     return [(settle(c) if c.name in found else c, sample) for c, sample in typed]
 
 
-def settle_gap_words(typed: Typed, remarks: Remarks) -> Typed:
-    """NA among categories is a gap only if the table also writes it among numbers or dates."""
+def settle_missing_words(typed: Typed, remarks: Remarks) -> Typed:
+    """NA among categories is missing only if the table also writes it among numbers or dates."""
     used = {
         word
         for column, sample in typed
-        if column.type in MEASURED_TYPES and sample.is_text
-        for word in sample.gap_words
+        if column.traits.is_measured and sample.is_text
+        for word in sample.missing_words
     }
     settled = []
     for column, sample in typed:
-        if column.type in ("categorical", "ordinal") and sample.is_text:
+        traits = column.traits
+        is_one_label = traits.has_levels and not traits.is_multivalued and sample.is_text
+        if is_one_label and not traits.is_two_valued:
             is_country_code = (
                 len(sample.text) > 1 and cells.matches(sample.text, "^[A-Z]{2}$").all()
             )
             kept = {*column.not_missing, *column.missing, *(["NA"] if is_country_code else [])}
-            gaps = sorted(used - kept - set(column.levels or ()))
-            if column.type == "ordinal" and not sample.is_category:
-                gaps = sorted({*gaps, *sample.gap_words} - kept - set(column.levels or ()))
-            column = replace(column, missing=(*column.missing, *gaps))
-            remarks.notices += [_decision(column, word, word in gaps) for word in sample.gap_words]
-        elif column.type == "binary" and sample.is_text:
-            remarks.notices += [_decision(column, word, True) for word in sample.gap_words]
+            missing = sorted(used - kept - set(column.levels or ()))
+            if traits.has_ordered_levels and not sample.is_category:
+                missing = sorted(
+                    {*missing, *sample.missing_words} - kept - set(column.levels or ())
+                )
+            column = replace(column, missing=(*column.missing, *missing))
+            remarks.notices += [
+                _decision(column, word, word in missing) for word in sample.missing_words
+            ]
+        elif is_one_label and traits.is_matched:
+            remarks.notices += [_decision(column, word, True) for word in sample.missing_words]
         settled.append((column, sample))
     return settled
 
 
-def _decision(column: Column, word: str, is_gap: bool) -> str:
+def _decision(column: Column, word: str, is_missing: bool) -> str:
     start = f"In column {quote(column.name)}, {quote(word)} is read as a"
-    if is_gap:
+    if is_missing:
         return f"{start} gap. To keep it as a category, list it under `not_missing` in the schema."
     if word in column.missing:
         return f"{start} gap."

@@ -12,12 +12,10 @@ from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.table import cells
 from simnet_dist.table.dates import DATE_ORDERS
 from simnet_dist.table.numbers import parse_numbers
-from simnet_dist.table.schema import LEVELLED_TYPES, Column, Gaps, Scale, Schema
-from simnet_dist.table.types import TYPES
+from simnet_dist.table.schema import Column, Gaps, Scale, Schema
 
 FROM_FILE = "declared in the schema"
 UNUSED_TARGET = "the schema's target"
-RANGED_TYPES = ("numeric", "logratio", "datetime", "ordinal")
 
 
 def check_declared(declared: Schema, names: Sequence[str], label: str) -> Schema:
@@ -41,7 +39,7 @@ def check_declared(declared: Schema, names: Sequence[str], label: str) -> Schema
     if target and target.name in columns:
         as_input = columns.pop(target.name)
         target = as_input if target == Column(target.name) else target
-    if target and target.type in ("ignore", "set"):
+    if target and (target.traits.is_multivalued or not target.traits.is_input):
         target = replace(target, type=None)
     return replace(
         declared,
@@ -55,7 +53,6 @@ def check_declared(declared: Schema, names: Sequence[str], label: str) -> Schema
 def check_column(column: Column) -> Column:
     where = f"Column {quote(column.name)}"
     for key, value, choices in (
-        ("type", column.type, tuple(TYPES)),
         ("scale", column.scale, get_args(Scale)),
         ("decimal mark", column.decimal, (".", ",")),
     ):
@@ -65,35 +62,38 @@ def check_column(column: Column) -> Column:
             )
     check_date_format(column.date_format)
     column = replace(column, name=str(column.name).strip(), type=_implied_type(column))
+    traits = column.traits
+    has_scale = traits.has_scale or column.type is None
     if not _is_number(column.weight) or column.weight < 0:
         raise InputError(f"{where} needs a weight from 0 up, not {quote(column.weight)}.")
-    if column.type == "circular" and not (_is_number(column.period) and (column.period or 0) > 0):
-        raise InputError(f"{where} is circular, so give it a period above 0, such as 24 for hours.")
-    if column.scale == "podani" and column.type not in ("ordinal", "ignore"):
+    if column.scale == "podani" and traits.is_input and not traits.has_ordered_levels:
         raise InputError(f"{where} is {column.type}, and the scale 'podani' is for ordinals only.")
     levels = _levels(column, where)
-    span = _range(column, where)
+    traits.check(replace(column, levels=levels))
+    span = _range(column, where) if has_scale else None
     pairs = column.mapping.items() if isinstance(column.mapping, Mapping) else column.mapping
-    mapping = tuple((cells.value_text(a), _text_or_gap(b)) for a, b in pairs)
+    mapping = tuple(
+        (cells.value_text(a), "" if b is None else cells.value_text(b)) for a, b in pairs
+    )
     missing = _texts(column.missing)
-    # A written schema's range and levels may still show a value that was since declared a gap.
+    # A written schema's range and levels may still show a value that was since declared missing.
     if column.reason == FROM_FILE and set(span or ()) & set(parse_numbers(cells.texts(missing))):
         span = None
     gone = {*missing, *(a for a, _ in mapping)} - {b for _, b in mapping}
     # A declared level is a value, whatever it looks like.
-    kept = [gap for gap in cells.GAPS[1:] + cells.GAP_WORDS if gap in (levels or ())]
-    kept = [gap for gap in kept if gap in cells.GAPS or column.type != "categorical"]
+    words = () if traits.is_matched and not traits.is_two_valued else cells.MISSING_WORDS
+    kept = [text for text in cells.MISSING_TEXTS[1:] + words if text in (levels or ())]
     return replace(
         column,
         weight=float(column.weight),
         levels=levels and tuple(level for level in levels if level not in gone),
-        scale=column.scale if column.type in (None, *RANGED_TYPES) else "range",
+        scale=column.scale if has_scale else "range",
         range=span,
         range_supplied=span is not None,
         knots=None,
         counts=None,
         expected=None,
-        period=float(column.period or 0) if column.type == "circular" else None,
+        period=float(column.period or 0) if traits.is_periodic else None,
         missing=missing,
         not_missing=tuple(dict.fromkeys((*_texts(column.not_missing), *kept))),
         mapping=mapping,
@@ -121,7 +121,7 @@ def check_date_format(date_format: str | None) -> None:
 
 
 def _implied_type(column: Column) -> str | None:
-    if column.type:
+    if column.type is not None:
         return column.type
     if column.period is not None:
         return "circular"
@@ -141,30 +141,24 @@ def _texts(values: Any) -> tuple[str, ...]:
     return tuple(map(cells.value_text, values if is_many else [values]))
 
 
-def _text_or_gap(value: object) -> str:
-    return "" if value is None else cells.value_text(value)
-
-
 def _levels(column: Column, where: str) -> tuple[str, ...] | None:
-    if column.levels is None or column.type not in LEVELLED_TYPES:
+    if column.levels is None or not column.traits.has_levels:
         return None
     levels = _texts(column.levels)
     if len(cells.keys(cells.texts(levels)).unique()) < len(levels):
         raise InputError(f"{where} lists a level twice. Give each level once.")
-    if column.type == "asymmetric_binary" and len(levels) != 2:
-        raise InputError(f"{where} is asymmetric, so give two levels: absence, then presence.")
     return levels
 
 
 def _range(column: Column, where: str) -> tuple[float, float] | None:
-    if column.range is None or column.type not in (None, *RANGED_TYPES):
+    if column.range is None:
         return None
     try:
         low, high = (float(end) if _is_number(end) else _seconds(end) for end in column.range)
     except (TypeError, ValueError):
         low = high = math.nan
-    if not low <= high or (column.type == "logratio" and low <= 0):
-        above = ", both above 0" if column.type == "logratio" else ""
+    if not low <= high or (column.traits.is_logarithmic and low <= 0):
+        above = ", both above 0" if column.traits.is_logarithmic else ""
         raise InputError(
             f"{where} has the range {quote(column.range)}. Give its low end, then its high "
             f"end{above}."

@@ -19,21 +19,21 @@ FREE_TEXT = "free text"
 EMPTY = "no values"
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key)$|^id[\W_]|^rowid$)|[a-z](Id|ID)$")
 _COUNTER_NAME = re.compile(r"(?i)column_1|unnamed: 0|index|row(_?n\w*)?|no\.?|nr\.?|#")
-_FEWEST_TO_JUDGE = 20
+_FEWEST_TO_DECIDE = 20
 _FEWEST_WITH_ID_NAME = 3
 _WORDS_IN_FREE_TEXT = 6
-_CAST_GAPS = {"nan", "<NA>", "None"}  # what astype(str) makes of gaps
+_CAST_MISSING = {"nan", "<NA>", "None"}  # what astype(str) makes of missing values
 
 
 @dataclass
-class Sample:
+class ColumnSample:
     """The first cells of one column, with what the user declared of it."""
 
     column: Column
     cells: pa.Array
     # Text from a file may be anything; a frame's text was not made a number by its owner.
     is_untyped: bool = False
-    doubts: list[str] = field(default_factory=list)
+    data_warnings: list[str] = field(default_factory=list)
 
     @property
     def is_text(self) -> bool:
@@ -53,13 +53,13 @@ class Sample:
         values, index = cells.distinct(self.cells)
         text, merged = cells.distinct(cells.mapped_text(values, self.column))
         counts = np.bincount(merged[index[index >= 0]], minlength=len(text))
-        is_gap = cells.find_gaps(text, self.column, words=True)
-        words = text.filter(is_gap & ~cells.find_gaps(text, self.column, words=False))
-        return text.filter(~is_gap), counts[~is_gap], words.to_pylist()
+        is_missing = cells.find_missing(text, self.column, words=True)
+        words = text.filter(is_missing & ~cells.find_missing(text, self.column, words=False))
+        return text.filter(~is_missing), counts[~is_missing], words.to_pylist()
 
     @property
     def text(self) -> pa.Array:
-        """The distinct values, without gaps and words that may be gaps."""
+        """The distinct values, without those that are or may be missing."""
         return self._tally[0]
 
     @property
@@ -67,7 +67,7 @@ class Sample:
         return self._tally[1]
 
     @property
-    def gap_words(self) -> list[str]:
+    def missing_words(self) -> list[str]:
         return self._tally[2]
 
     @cached_property
@@ -83,7 +83,7 @@ class Sample:
     @cached_property
     def dates(self) -> dict[str, np.ndarray]:
         """The distinct values as read in each order of day and month."""
-        is_declared = self.column.type == "datetime"
+        is_declared = self.column.traits.is_date
         return {
             order: dates.parse_dates(self.text, order, declared=is_declared)
             for order in dates.DATE_ORDERS
@@ -96,7 +96,7 @@ class Sample:
         return replace(self.column, type=type, reason=reason, kind=kind)
 
 
-def infer_input(sample: Sample, *, may_leave_out: bool) -> Column:
+def infer_input(sample: ColumnSample, *, may_leave_out: bool) -> Column:
     column = sample.column
     if column.type == "ignore":
         return replace(column, reason=column.reason or DECLARED)
@@ -104,19 +104,19 @@ def infer_input(sample: Sample, *, may_leave_out: bool) -> Column:
         return _complete_declared(sample)
     found = _infer_text(sample) if sample.is_text and not sample.is_category else _by_dtype(sample)
     if may_leave_out and (reason := _reason_to_leave_out(sample, found)):
-        sample.doubts.clear()
+        sample.data_warnings.clear()
         return sample.typed("ignore", reason)
     if found.type == "categorical" and (column.range or column.scale != "range"):
         return sample.typed("numeric", "it was given a range or scale")
     return found
 
 
-def infer_target(sample: Sample, kind: TargetKind) -> Column:
+def infer_target(sample: ColumnSample, kind: TargetKind) -> Column:
     """Classes, unless the values are clearly measurements."""
     if sample.column.type:
         return _complete_declared(sample)
     found = infer_input(sample, may_leave_out=False)
-    sample.doubts.clear()
+    sample.data_warnings.clear()
     if found.type == "datetime" or (
         found.type == "numeric" and not _holds_classes(sample, found, kind)
     ):
@@ -126,11 +126,11 @@ def infer_target(sample: Sample, kind: TargetKind) -> Column:
         found.type == "numeric" and sample.readable(sample.numbers).all()
     )
     if is_text_out_of_place and sample.is_text:
-        return replace(labels, missing=(*labels.missing, *sample.gap_words))
+        return replace(labels, missing=(*labels.missing, *sample.missing_words))
     return labels
 
 
-def _holds_classes(sample: Sample, found: Column, kind: TargetKind) -> bool:
+def _holds_classes(sample: ColumnSample, found: Column, kind: TargetKind) -> bool:
     values = sample.numbers["."]
     is_whole = found.kind == "integer" or bool((values == np.floor(values)).all())
     return are_classes(
@@ -138,33 +138,33 @@ def _holds_classes(sample: Sample, found: Column, kind: TargetKind) -> bool:
     )
 
 
-def _complete_declared(sample: Sample) -> Column:
+def _complete_declared(sample: ColumnSample) -> Column:
     column = sample.column
     levels = column.levels
-    if column.type == "ordinal" and levels is None and sample.is_category:
+    if column.traits.has_ordered_levels and levels is None and sample.is_category:
         levels = _category_order(sample)
     return replace(column, levels=levels, kind=_kind(sample), reason=DECLARED)
 
 
-def _category_order(sample: Sample) -> tuple[str, ...] | None:
+def _category_order(sample: ColumnSample) -> tuple[str, ...] | None:
     if not sample.cells.type.ordered:
         return None
     text = cells.mapped_text(sample.cells.dictionary, sample.column).unique()
-    return tuple(text.filter(~cells.find_gaps(text, sample.column, words=False)).to_pylist())
+    return tuple(text.filter(~cells.find_missing(text, sample.column, words=False)).to_pylist())
 
 
-def _kind(sample: Sample) -> ValueKind | None:
+def _kind(sample: ColumnSample) -> ValueKind | None:
     dtype = sample.dtype
     if cells.is_list(dtype):
         return "text"
     if sample.is_text:
-        if sample.column.type == "datetime":
+        if sample.column.traits.is_date:
             return "date" if not cells.matches(sample.text, ":").any() else None
         if not (sample.is_untyped or sample.column.mapping) or not len(sample.text):
             return "text"
         if cells.matches(sample.text, r"^(0|-?[1-9]\d{0,17})$").all():
             return "integer"
-        return "float" if sample.column.type in ("numeric", "logratio", "circular") else "text"
+        return "float" if sample.column.traits.is_number else "text"
     if pa.types.is_timestamp(dtype):
         return "utc" if dtype.tz else None
     if pa.types.is_date(dtype):
@@ -174,7 +174,7 @@ def _kind(sample: Sample) -> ValueKind | None:
     return "integer" if pa.types.is_integer(dtype) else "float"
 
 
-def _by_dtype(sample: Sample) -> Column:
+def _by_dtype(sample: ColumnSample) -> Column:
     dtype, types = sample.dtype, pa.types
     if cells.is_list(dtype):
         return sample.typed("set", "lists of labels", "text")
@@ -196,7 +196,7 @@ def _by_dtype(sample: Sample) -> Column:
     return sample.typed("numeric", reason, kind)
 
 
-def _infer_text(sample: Sample) -> Column:
+def _infer_text(sample: ColumnSample) -> Column:
     text = sample.text
     if not len(text):
         return sample.typed("categorical", EMPTY, "text")
@@ -211,10 +211,10 @@ def _infer_text(sample: Sample) -> Column:
     written = text.filter(is_number)
     if numbers.are_codes(written):
         return sample.typed("categorical", "codes (zero-padded or long)", "text")
-    if not (sample.is_untyped or sample.column.mapping or _has_written_gaps(sample)):
+    if not (sample.is_untyped or sample.column.mapping or _has_missing_markers(sample)):
         has_fractions = cells.matches(written, r"\d[.,]\d").any()
-        if is_number.mean() >= 0.75 and (has_fractions or len(text) > _FEWEST_TO_JUDGE):
-            sample.doubts.append(
+        if is_number.mean() >= 0.75 and (has_fractions or len(text) > _FEWEST_TO_DECIDE):
+            sample.data_warnings.append(
                 f"Column {quote(sample.column.name)} holds numbers as text, so they are compared "
                 "as categories. Declare it numeric if they are amounts."
             )
@@ -225,21 +225,21 @@ def _infer_text(sample: Sample) -> Column:
     return sample.typed("categorical", "text", "text")
 
 
-def _has_written_gaps(sample: Sample) -> bool:
+def _has_missing_markers(sample: ColumnSample) -> bool:
     """A "?" among numbers is why a frame's column is text: it was not its owner's choice."""
     text = cells.as_text(cells.distinct(sample.cells)[0])
-    gaps = text.filter(cells.find_gaps(text, sample.column, words=True)).to_pylist()
-    return bool(set(gaps) - _CAST_GAPS) and bool(sample.readable(sample.numbers).all())
+    missing = text.filter(cells.find_missing(text, sample.column, words=True)).to_pylist()
+    return bool(set(missing) - _CAST_MISSING) and bool(sample.readable(sample.numbers).all())
 
 
-def _mostly(sample: Sample, fits: np.ndarray, what: str) -> bool:
+def _mostly(sample: ColumnSample, fits: np.ndarray, what: str) -> bool:
     """Whether the cells that do not fit are slips, which parsing will report with their rows."""
-    n_fitting, n_strays = sample.counts[fits].sum(), sample.counts[~fits].sum()
-    is_few_words = (~fits).sum() <= 3 and fits.sum() > _FEWEST_TO_JUDGE
-    if n_strays * 9 <= n_fitting or (n_strays == 1 and n_fitting >= 3) or is_few_words:
+    n_fitting, n_misfits = sample.counts[fits].sum(), sample.counts[~fits].sum()
+    is_few_words = (~fits).sum() <= 3 and fits.sum() > _FEWEST_TO_DECIDE
+    if n_misfits * 9 <= n_fitting or (n_misfits == 1 and n_fitting >= 3) or is_few_words:
         return True
-    if n_fitting >= n_strays:
-        sample.doubts.append(
+    if n_fitting >= n_misfits:
+        sample.data_warnings.append(
             f"Column {quote(sample.column.name)} mixes {what} with text such as "
             f"{cells.listed(sample.text.filter(~fits)[:3].to_pylist())}, so it is read as "
             "categories. If that text marks gaps, list it as missing."
@@ -247,7 +247,7 @@ def _mostly(sample: Sample, fits: np.ndarray, what: str) -> bool:
     return False
 
 
-def _reason_to_leave_out(sample: Sample, found: Column) -> str | None:
+def _reason_to_leave_out(sample: ColumnSample, found: Column) -> str | None:
     name = found.name
     if found.reason == EMPTY:
         return EMPTY
@@ -267,7 +267,7 @@ def _reason_to_leave_out(sample: Sample, found: Column) -> str | None:
     if may_count_rows:
         values = sample.numbers["."]
         return IDENTIFIER if values[0] in (0, 1) and (np.diff(values) == 1).all() else None
-    return IDENTIFIER if is_named_id or n_cells >= _FEWEST_TO_JUDGE else None
+    return IDENTIFIER if is_named_id or n_cells >= _FEWEST_TO_DECIDE else None
 
 
 def has_id_name(name: str) -> bool:

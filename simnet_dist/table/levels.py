@@ -2,32 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simnet_dist.errors import InputError, quote, suggest
+from simnet_dist.errors import InputError, quote
 from simnet_dist.table import cells
 from simnet_dist.table.level_index import Levels, loose_spelling, plain_numbers
 from simnet_dist.table.numbers import parse_numbers
-from simnet_dist.table.reading import MOST_LEVELS, MOST_SET_LABELS, Remarks
+from simnet_dist.table.reading import Remarks
 from simnet_dist.table.schema import Column
+from simnet_dist.table.types.categories import Levelled
 
 _MOST_TO_COMPARE = 100_000
 
 
-class UnknownLevel(InputError):
-    """A value that its column cannot hold. The caller can find its row."""
-
-    def __init__(self, problem: str, value: str = "") -> None:
-        super().__init__(problem)
-        self.value = value
+def _traits(column: Column) -> Levelled:
+    return cast(Levelled, column.traits)
 
 
 def check_level_count(column: Column, count: int) -> None:
-    limit = MOST_SET_LABELS if column.type == "set" else MOST_LEVELS
+    limit = _traits(column).most_levels
     if count > limit:
         raise InputError(
             f"Column {quote(column.name)} has over {limit:,} different values, which is the limit "
@@ -38,20 +35,16 @@ def check_level_count(column: Column, count: int) -> None:
 def fit_levels(column: Column, seen: pa.Array, remarks: Remarks) -> tuple[Column, np.ndarray]:
     """The column with its levels, and the code of each seen value. Declared levels come first."""
     check_level_count(column, len(seen))
-    if column.type == "asymmetric_binary" and column.levels is None:
-        column = replace(column, levels=_absence_and_presence(seen))
-    is_open = column.type not in ("ordinal", "asymmetric_binary") or column.levels is None
+    traits = _traits(column)
+    column = replace(column, levels=traits.first_levels(column, seen))
     levels = cells.texts(column.levels or ())
     codes = _match(seen, Levels.of(column.levels), column)
-    if is_open:
+    if column.levels is None or not traits.is_closed:
         added, codes = _extend(len(levels), seen, codes)
         levels = pa.concat_arrays([levels, added])
     elif (codes < 0).any():
-        raise _unknown(column, seen.filter(codes < 0)[0].as_py())
-    if column.type == "ordinal" and column.levels is None:
-        _check_natural_order(column, levels)
-    if column.type == "binary" and len(levels) > 2:
-        raise _third_value(column, seen, levels)
+        raise traits.unknown(column, seen.filter(codes < 0)[0].as_py())
+    traits.check_levels(column, seen, levels)
     if column.kind in ("integer", "float", "boolean") and not _are_of_kind(levels, column.kind):
         column = replace(column, kind="text")
     fitted = Levels(levels.to_pylist())
@@ -65,13 +58,8 @@ def match_levels(column: Column, seen: pa.Array, remarks: Remarks) -> tuple[Colu
     codes = _match(seen, levels, column)
     if (codes >= 0).all():
         return column, codes
-    unseen = seen.filter(codes < 0)
-    if column.type == "set":  # slots are fixed, so these labels are only counted
-        keys = cells.keys(unseen)
-        codes[codes < 0] = -1 - cells.places(keys, keys)
-        return column, codes
-    if column.type in ("ordinal", "asymmetric_binary"):
-        codes[codes < 0] = _nearest_ordinals(column, unseen, cells.texts(levels), remarks)
+    if not column.traits.is_matched:
+        codes[codes < 0] = _traits(column).code_unseen(column, seen.filter(codes < 0), remarks)
         return column, codes
     new, codes = _extend(len(levels), seen, codes)
     added = new.to_pylist()
@@ -130,69 +118,16 @@ def _extend(n_levels: int, seen: pa.Array, codes: np.ndarray) -> tuple[pa.Array,
     return new.take(chosen), codes
 
 
-def _absence_and_presence(seen: pa.Array) -> tuple[str, str]:
-    seen = seen.sort()
-    truths = cells.truths(seen)
-    spellings = [seen.filter(truths == truth)[:1].to_pylist() for truth in (0, 1)]
-    defaults = ("0", "1") if cells.matches(seen, r"^\d").any() else ("false", "true")
-    return (spellings[0] or [defaults[0]])[0], (spellings[1] or [defaults[1]])[0]
-
-
-def _unknown(column: Column, value: str) -> UnknownLevel:
-    remedy = "Give its two levels: absence, then presence."
-    if column.type == "ordinal":
-        remedy = f"{suggest(value, column.levels or ())} Or add it to the levels, in its place."
-    return UnknownLevel(
-        f"column {quote(column.name)} holds {quote(value)}, which is not among its "
-        f"levels. {remedy}",
-        value,
-    )
-
-
-def _check_natural_order(column: Column, levels: pa.Array) -> None:
-    is_dated = cells.matches(levels, r"^\d{4}-\d\d").all()
-    if np.isnan(parse_numbers(levels)).any() and not (cells.are_boolean(levels) or is_dated):
-        raise InputError(
-            f"Column {quote(column.name)} is ordinal, but the order of "
-            f"{cells.listed(levels.to_pylist())} is not known. Give its levels from low to high."
-        )
-
-
-def _third_value(column: Column, seen: pa.Array, levels: pa.Array) -> UnknownLevel:
-    strays = seen.filter(cells.truths(seen) < 0)
-    value = (strays[0] if 0 < len(strays) < len(seen) else levels[2]).as_py()
-    return UnknownLevel(
-        f"column {quote(column.name)} is binary, but {quote(value)} is a third value. Correct it, "
-        "list it as a gap (--missing), or declare the column categorical (--type).",
-        value,
-    )
-
-
 def widen_binary(column: Column, value: str) -> tuple[Column, str]:
     """A column that only started with yes and no as categories, and what to tell the user."""
     problem = (
         f"column {quote(column.name)} holds {quote(value)} after only yes/no values, so it is read "
         "as categories. If that value marks a gap, list it as missing."
     )
-    # These are gaps among yes/no values, and must stay so in new rows.
-    words = (word for word in cells.GAP_WORDS if word not in column.not_missing)
+    # These are missing among yes/no values, and must stay so in new rows.
+    words = (word for word in cells.MISSING_WORDS if word not in column.not_missing)
     missing = tuple(dict.fromkeys((*column.missing, *words)))
     return replace(column, type="categorical", reason="text", missing=missing), problem
-
-
-def _nearest_ordinals(
-    column: Column, unseen: pa.Array, levels: pa.Array, remarks: Remarks
-) -> np.ndarray:
-    """A number between numeric levels has a place in their order; unknown text has none."""
-    values, known = parse_numbers(unseen), parse_numbers(levels)
-    is_ordered = column.type == "ordinal" and len(known) > 1 and (np.diff(known) > 0).all()
-    if not is_ordered or np.isnan(values).any():
-        raise _unknown(column, unseen[int(np.argmax(np.isnan(values)))].as_py())
-    remarks.warnings.append(
-        f"Column {quote(column.name)} has values that are not among its levels, and are read as "
-        f"the nearest level: {cells.listed(unseen.to_pylist())}."
-    )
-    return np.round(np.interp(values, known, np.arange(len(known))))
 
 
 def _are_of_kind(levels: pa.Array, kind: str) -> bool:

@@ -13,13 +13,13 @@ from simnet_dist.table.frames import Batch
 from simnet_dist.table.infer import (
     DECLARED,
     IDENTIFIER,
-    Sample,
+    ColumnSample,
     has_id_name,
     infer_input,
     infer_target,
 )
 from simnet_dist.table.reading import Remarks
-from simnet_dist.table.schema import MEASURED_TYPES, Column, Schema
+from simnet_dist.table.schema import Column, Schema
 from simnet_dist.table.target import TargetKind
 
 
@@ -33,11 +33,11 @@ class Head:
     delimiter: str | None = None
     is_file: bool = False
 
-    def sample(self, column: Column, read: TableOptions) -> Sample:
+    def sample(self, column: Column, read: TableOptions) -> ColumnSample:
         known = (*column.missing, *column.not_missing)
         if extra := [m for m in map(value_text, read.missing) if m not in known]:
             column = replace(column, missing=(*column.missing, *extra))
-        return Sample(column, self.batch[column.name], column.name in self.untyped)
+        return ColumnSample(column, self.batch[column.name], column.name in self.untyped)
 
 
 def plan_fit(
@@ -71,10 +71,10 @@ def plan_fit(
         typed.append((infer_target(sample, target_kind), sample))
     typed = _settle_decimals(typed, head, declared, columns, read, is_new=False)
     typed = conventions.settle_date_orders(typed, read, is_new=False)
-    typed = conventions.settle_gap_words(typed, remarks)
+    typed = conventions.settle_missing_words(typed, remarks)
     columns |= {column.name: column for column, _ in typed}
     target = columns.pop(target_name) if target_name else None
-    remarks.warnings += [doubt for _, sample in typed for doubt in sample.doubts]
+    remarks.warnings += [text for _, sample in typed for text in sample.data_warnings]
     # A notice is seen only under a command, so a frame's owner gets a Python warning.
     (remarks.notices if head.is_file else remarks.warnings).extend(
         f"Column {quote(c.name)} is left out ({c.reason}). Declare its type to use it."
@@ -108,7 +108,7 @@ def _settle_decimals(
     return typed
 
 
-def _last_resort(samples: dict[str, Sample], label: str) -> dict[str, Column]:
+def _last_resort(samples: dict[str, ColumnSample], label: str) -> dict[str, Column]:
     """Where nothing else is left, even identifiers and free text are compared."""
     found = {
         name: infer_input(sample, may_leave_out=False)
@@ -151,9 +151,8 @@ def columns_for_new_rows(
 
 def plan_like(head: Head, schema: Schema, read: TableOptions) -> Schema:
     """The fitted schema, adapted to the way in which the new rows are written."""
-    columns = [*schema.inputs, *filter(None, [schema.target])]
-    samples = [head.sample(column, read) for column in columns]
-    typed = [(s.column, s) for s in samples if s.column.type in MEASURED_TYPES]
+    samples = [head.sample(column, read) for column in schema.fields]
+    typed = [(s.column, s) for s in samples if s.column.traits.is_measured]
     for _, sample in typed:
         _check_same_quantity(sample, head.label)
     adapted = {c.name: c for c in (*schema.columns, *(sample.column for sample in samples))}
@@ -167,16 +166,16 @@ def plan_like(head: Head, schema: Schema, read: TableOptions) -> Schema:
     )
 
 
-def _check_same_quantity(sample: Sample, label: str) -> None:
+def _check_same_quantity(sample: ColumnSample, label: str) -> None:
     """Dates and durations are both parsed to seconds, so a mix-up would pass as a number."""
     column, dtype = sample.column, sample.dtype
     if not pa.types.is_temporal(dtype) or sample.cells.null_count == len(sample.cells):
         return
     has_dates = pa.types.is_timestamp(dtype) or pa.types.is_date(dtype)
-    had_dates = column.type == "datetime" or column.kind in (None, "date", "utc")
+    had_dates = column.traits.is_date or column.kind in (None, "date", "utc")
     if has_dates and not had_dates:
         found, fitted = "dates", "numbers"
-    elif not has_dates and column.type == "datetime":
+    elif not has_dates and column.traits.is_date:
         found, fitted = "durations or times of day", "dates"
     else:
         return

@@ -34,9 +34,17 @@ class RowError(InputError):
         return InputError(f"In {label}, row {self.row} (data rows count from 0): {self.problem}")
 
 
+class UnknownLevel(InputError):
+    """A value that its column cannot hold. The caller can find its row."""
+
+    def __init__(self, problem: str, value: str = "") -> None:
+        super().__init__(problem)
+        self.value = value
+
+
 @dataclass
 class Remarks:
-    """Decisions and doubts, collected while reading and told once."""
+    """Decisions and warnings, collected while reading and told once."""
 
     notices: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -5,8 +5,8 @@ and weights can change without encoding again. NaN is a missing value. `types` s
 a slot holds.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal
@@ -19,7 +19,6 @@ Scale = Literal["range", "quantile", "rank", "podani"]
 Gaps = Literal["skip", "expected"]
 ValueKind = Literal["text", "integer", "float", "boolean", "date", "utc"]
 MEASURED_TYPES = ("numeric", "logratio", "circular", "datetime")
-LEVELLED_TYPES = ("categorical", "ordinal", "binary", "asymmetric_binary", "set")
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Column:
     missing_share: float = 0.0
     # The user's own similarity, or its import name as "module:function".
     similarity: Callable[..., Any] | str | None = None
-    # Values that are gaps besides the usual ones, and usual gaps that are values here.
+    # Values that are missing besides the usual ones, and usual ones that are values here.
     missing: tuple[str, ...] = ()
     not_missing: tuple[str, ...] = ()
     # Pairs of a value as written and the value to read in its place.
@@ -56,10 +55,10 @@ class Column:
     range_supplied: bool = False
     # Why the column has its type.
     reason: str = field(default="", compare=False)
-    # With expected gaps, how a pair that lacks this column counts: at the mean distance, with the
-    # share of the weight that a pair with both values has on average (less where both are absent).
+    # Under gaps="expected", how a pair that lacks this column counts: at the mean distance, with
+    # the share of the weight that a pair with both values has on average (less if both are absent).
     expected: tuple[float, float] | None = None
-    # The fitted values in brief, to judge new rows by: the fields of `statistics.Seen`.
+    # The fitted values in brief, to check new rows by: the fields of `statistics.Seen`.
     seen: tuple[float, ...] | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -95,7 +94,7 @@ class Schema:
     balance_weights: bool = False
     # The user's own similarity of whole rows, or its import name.
     similarity: Callable[..., Any] | str | None = None
-    # What was decided, and what looked doubtful, when the table was read.
+    # What was decided, and what was warned of, when the table was read.
     notices: tuple[str, ...] = field(default=(), compare=False)
     warnings: tuple[str, ...] = field(default=(), compare=False)
     # "expected" has fitting give each column its `expected`, which is all that a metric reads.
@@ -114,3 +113,18 @@ class Schema:
     @property
     def width(self) -> int:
         return self.offsets[-1]
+
+    @property
+    def input_slots(self) -> list[tuple[Column, int]]:
+        """Each input with its first slot."""
+        return list(zip(self.inputs, self.offsets, strict=False))
+
+    @property
+    def fields(self) -> tuple[Column, ...]:
+        """The inputs, then the target if there is one."""
+        return (*self.inputs, *filter(None, [self.target]))
+
+    def with_columns(self, changed: Iterable[Column]) -> "Schema":
+        """With these in place of the columns of the same names."""
+        named = {column.name: column for column in changed}
+        return replace(self, columns=tuple(named.get(c.name, c) for c in self.columns))

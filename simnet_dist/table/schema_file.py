@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+import textwrap
 import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,6 +19,7 @@ from simnet_dist.table.declared import FROM_FILE, check_column, check_gaps
 from simnet_dist.table.functions import import_name
 from simnet_dist.table.level_index import Levels
 from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.types import TYPES
 
 FORMAT_VERSION = 1
 SCHEMA = "schema.toml"
@@ -42,19 +44,21 @@ _COLUMN_KEYS = {
     **{"weight": _NUMBER, "period": _NUMBER, "mapping": dict},
 }
 _KIND_NAMES = {str: "text in quotes", list: "a list", dict: "a table", bool: "true or false"}
-_INTRODUCTION = """\
+_TYPE_NAMES = "\n#              ".join(
+    textwrap.wrap(" or ".join(", ".join(TYPES).rsplit(", ", 1)), _LINE_WIDTH - 15)
+)
+_INTRODUCTION = f"""\
 # How each column is read and compared. Edit this file and pass it as --schema.
 # What you delete is inferred again; what stays is used as written, ranges included.
 #
-# type         numeric, logratio, categorical, ordinal, binary, asymmetric_binary, circular,
-#              datetime, set or ignore
+# type         {_TYPE_NAMES}
 # weight       the column's weight in the distance
 # scale        range, quantile (5% to 95%), rank, or podani for an ordinal
 # range        the low and high end; a difference that large counts as 1
 # levels       from low to high for an ordinal; absence, then presence, for asymmetric_binary
 # period       for a circular column, such as 24 for hours
 # missing      more values that are gaps, such as [0]; not_missing keeps "?" or "NA" as values
-# mapping      values to replace as they are read, such as { "n" = "no" }
+# mapping      values to replace as they are read, such as {{ "n" = "no" }}
 """
 
 
@@ -157,9 +161,10 @@ def _column(name: str, entries: dict[str, Any]) -> Column:
     span = {"range": span, "quantile": quantiles}.get(fields.get("scale", "range"))
     # Nor may the range of a column's former type count in other units.
     is_in_numbers = any(isinstance(end, _NUMBER) for end in span or ())
-    if fields.get("type") == "ordinal" or (fields.get("type") == "datetime" and is_in_numbers):
-        span = None
-    return Column(name, range=span, **fields)
+    column = Column(name, **fields)
+    if column.traits.has_ordered_levels or (column.traits.is_date and is_in_numbers):
+        return column
+    return replace(column, range=span)
 
 
 def _schema(document: dict[str, Any], columns: list[Column]) -> Schema:
@@ -188,14 +193,12 @@ def _all_columns(schema: Schema) -> list[Column]:
 
 def _lists_levels(column: Column) -> bool:
     """Long lists sit in a file of their own, unless they hold an order that the user gave."""
-    is_users_order = column.type == "ordinal" and column.kind == "text"
+    is_users_order = column.traits.has_ordered_levels and column.kind == "text"
     return is_users_order or len(column.levels or ()) <= _MOST_LISTED_LEVELS
 
 
 def _editable_entries(column: Column, *, is_target: bool) -> dict[str, Any]:
-    span: Any = column.range if column.type in ("numeric", "logratio", "datetime") else None
-    if span and column.type == "datetime":
-        span = [_moment(end) for end in span]
+    span = column.traits.written_range(column)
     is_compared = column.type != "ignore" and not is_target
     return {
         "type": column.type,
@@ -219,14 +222,6 @@ def _fitted_entries(column: Column) -> dict[str, Any]:
     names = ("range", "range_supplied", "knots", "counts", "missing_share", "kind", "reason")
     entries = {name: getattr(column, name) for name in (*names, "expected", "seen")}
     return {**entries, "long_levels": not _lists_levels(column) or None}
-
-
-def _moment(seconds: float) -> Any:
-    try:
-        moment = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=seconds)
-    except OverflowError:
-        return seconds
-    return moment if seconds % 86400 else moment.date()
 
 
 def _comment(column: Column) -> list[str]:

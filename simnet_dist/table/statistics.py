@@ -5,10 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simnet_dist.table.schema import MEASURED_TYPES, Column, Schema
-
-QUANTILES = (0.05, 0.95)
-MOST_KNOTS = 1024
+from simnet_dist.table.schema import Column, Schema
 
 
 @dataclass(frozen=True)
@@ -24,14 +21,14 @@ class Tally:
     @classmethod
     def of(cls, values: np.ndarray, counted: dict[int, int]) -> "Tally":
         """`counted` gives the number of levels for each slot whose levels are counted."""
-        is_gap = np.isnan(values)
+        is_missing = np.isnan(values)
         counts = {
-            slot: np.bincount(values[~is_gap[:, slot], slot].astype(np.int64), minlength=size)
+            slot: np.bincount(values[~is_missing[:, slot], slot].astype(np.int64), minlength=size)
             for slot, size in counted.items()
         }
         low = np.fmin.reduce(values, axis=0, initial=np.inf)
         high = np.fmax.reduce(values, axis=0, initial=-np.inf)
-        return cls(len(values), low, high, np.count_nonzero(is_gap, axis=0), counts)
+        return cls(len(values), low, high, np.count_nonzero(is_missing, axis=0), counts)
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -64,63 +61,26 @@ def with_seen(schema: Schema, tally: Tally, sample: np.ndarray) -> Schema:
         magnitude = np.median(sizes) if len(sizes) else 0
         return tuple(map(float, Seen(n_values, low, high, n_nonzero, magnitude)))
 
-    slots = dict(zip((column.name for column in schema.inputs), schema.offsets, strict=False))
-    columns = (
-        replace(c, seen=seen(slots[c.name])) if c.name in slots else c for c in schema.columns
-    )
-    return replace(schema, columns=tuple(columns))
+    return schema.with_columns(replace(c, seen=seen(slot)) for c, slot in schema.input_slots)
 
 
 def counted_slots(schema: Schema) -> dict[int, int]:
-    slots = zip(schema.inputs, schema.offsets, strict=False)
-    return {slot: len(c.levels or ()) for c, slot in slots if c.scale == "podani"}
+    return {slot: len(c.levels or ()) for c, slot in schema.input_slots if c.scale == "podani"}
 
 
 def sampled_slots(schema: Schema) -> list[int]:
     """The slots whose scale needs the distribution of their values."""
-    slots = zip(schema.inputs, schema.offsets, strict=False)
-    return [slot for column, slot in slots if column.scale in ("quantile", "rank")]
+    return [slot for column, slot in schema.input_slots if column.scale in ("quantile", "rank")]
 
 
 def fit_schema(schema: Schema, tally: Tally, samples: dict[int, np.ndarray]) -> Schema:
-    fitted = {
-        column.name: _fit_column(column, slot, tally, samples.get(slot))
-        for column, slot in zip(schema.inputs, schema.offsets, strict=False)
-    }
-    return replace(schema, columns=tuple(fitted.get(c.name, c) for c in schema.columns))
+    return schema.with_columns(
+        _fit_column(column, slot, tally, samples.get(slot)) for column, slot in schema.input_slots
+    )
 
 
 def _fit_column(column: Column, slot: int, tally: Tally, sample: np.ndarray | None) -> Column:
+    column = column.traits.fit(column, (float(tally.low[slot]), float(tally.high[slot])), sample)
+    counts = tuple(tally.level_counts[slot].tolist()) if slot in tally.level_counts else None
     missing_share = float(tally.n_missing[slot] / max(tally.n_rows, 1))
-    if column.type not in (*MEASURED_TYPES, "ordinal"):
-        return replace(column, missing_share=missing_share)
-    span = float(tally.low[slot]), float(tally.high[slot])
-    if span[0] > span[1]:  # no values at all
-        span = (1.0, 1.0) if column.type == "logratio" else (0.0, 0.0)
-    knots = counts = None
-    if sample is not None:
-        sample = sample[~np.isnan(sample)]
-        if column.scale == "rank":
-            knots = rank_knots(sample, span)
-        elif len(sample):
-            low, high = np.quantile(sample, QUANTILES).tolist()
-            span = (low, high) if low < high else span
-    if slot in tally.level_counts:
-        counts = tuple(tally.level_counts[slot].tolist())
-    kept = column.range if column.range_supplied else span
-    return replace(column, range=kept, knots=knots, counts=counts, missing_share=missing_share)
-
-
-def rank_knots(
-    sample: np.ndarray, span: tuple[float, float]
-) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Values and their mid-ranks, stretched to [0, 1]. `span` adds extremes the sample missed."""
-    values, counts = np.unique(np.append(sample, np.setdiff1d(span, sample)), return_counts=True)
-    ranks = np.cumsum(counts) - counts / 2
-    ranks = (ranks - ranks[0]) / ((ranks[-1] - ranks[0]) or 1)
-    if len(values) > MOST_KNOTS:
-        # Both sides of each step, so that a heavily tied value keeps its jump.
-        above = np.searchsorted(ranks, np.linspace(0, 1, MOST_KNOTS // 2))
-        kept = np.unique(np.clip([above - 1, above], 0, len(values) - 1))
-        values, ranks = values[kept], ranks[kept]
-    return tuple(values.tolist()), tuple(ranks.tolist())
+    return replace(column, counts=counts, missing_share=missing_share)

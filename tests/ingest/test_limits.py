@@ -8,8 +8,8 @@ import pytest
 
 from simnet_dist.errors import InputError
 from simnet_dist.ingest.formats import streams
-from simnet_dist.table import levels
 from simnet_dist.table.reading import LONGEST_CELL, LONGEST_ROW, MOST_COLUMNS
+from simnet_dist.table.types.categories import Levelled
 from tests.ingest.test_file_forms import zipped
 from tests.table.support import read
 
@@ -59,7 +59,7 @@ def test_an_archive_may_not_unpack_without_end(write, monkeypatch, pack):
 
 
 def test_too_many_levels(write, monkeypatch):
-    monkeypatch.setattr(levels, "MOST_LEVELS", 6)
+    monkeypatch.setattr(Levelled, "most_levels", 6)
     with pytest.raises(InputError, match="'b' has over 6 different values"):
         read(write(ROWS))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from simnet_dist.errors import InputError, quote
 from simnet_dist.options.table import TableOptions
-from simnet_dist.table.cells import GAP_WORDS, GAPS
+from simnet_dist.table.cells import MISSING_TEXTS, MISSING_WORDS
 from simnet_dist.table.reading import Remarks, check_width, unique_names
 
 Record = list[str]
@@ -14,7 +14,7 @@ _VALUE = re.compile(
     r"[(+−-]?[$€£¥₹]? ?[.,]?\d[\d.,' \u00a0\u202f]*([eE][+-]?\d+)?[$€£¥₹%)]?"
     r"|\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2,4}([T ,].*)?|[A-Za-z]{3,9}\.? \d\d?,? \d{4}.*"
 )
-_GAPS = frozenset(GAPS + GAP_WORDS)
+_GAPS = frozenset(MISSING_TEXTS + MISSING_WORDS)
 _MOST_TITLES = 30
 
 

@@ -1,10 +1,11 @@
-"""One class per column type. `column.traits` is the column's; other code never tests a type's name.
+"""One class per column type. `column.traits` is the column's: ask it, not the type's name.
 
 | Trait                | Types                                                |
 | -------------------- | ---------------------------------------------------- |
 | `is_input`           | all but ignore                                       |
 | `is_measured`        | numeric, logratio, datetime, circular                |
 | `has_scale`          | numeric, logratio, datetime, ordinal                 |
+| `is_number`          | numeric, logratio, circular                          |
 | `is_amount`          | numeric, logratio                                    |
 | `is_logarithmic`     | logratio                                             |
 | `is_date`            | datetime                                             |
@@ -17,12 +18,12 @@
 | `is_multivalued`     | set                                                  |
 | `skips_absences`     | asymmetric_binary, set                               |
 
-`column.traits.comparison(column)` describes the column's distance as a `Comparison`, from which
-`distance.layout` makes the kernel's input.
+The methods follow a column's life: `check` a declaration, `parse` cells, `encode` them, `fit`,
+describe the `comparison` from which `distance.layout` makes the kernel's input, and `decode`.
 
 To add a type, subclass the nearest one in its family's module, and list it in `TYPES`.
 
-Every worker imports these modules, so the methods that need Arrow or pandas import them when called.
+Every worker imports these modules, so methods that need Arrow or pandas import them when called.
 """
 
 from simnet_dist.table.types.base import ColumnType, Comparison, Ignore

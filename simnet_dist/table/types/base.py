@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 if TYPE_CHECKING:
-    from simnet_dist.table.schema import Column
+    import pyarrow as pa
 
-# So short a range makes any two different values a full mismatch.
-_CONSTANT_SPAN = 1e-150
+    from simnet_dist.table.encode import Lookup
+    from simnet_dist.table.schema import Column
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +52,12 @@ class Comparison:
 class ColumnType:
     """The behaviour of one type. What differs between its columns is in the `Column`."""
 
+    distance = inferred_from = ""  # the type's row in the manual
+
     is_input = True
     is_measured = False  # the slot holds a quantity, not a code
     has_scale = False  # values lie along a line, so they have a median, a range and ranks
+    is_number = False  # written as a number, with a decimal mark
     is_amount = False  # numbers in some unit, whose ratios mean something
     is_logarithmic = False
     is_date = False
@@ -67,20 +70,38 @@ class ColumnType:
     is_multivalued = False
     skips_absences = False  # a pair may go uncompared though neither value is missing
 
+    def check(self, column: Column) -> None:
+        """Raise if the declaration lacks something that this type needs."""
+
     def width(self, column: Column) -> int:
         """The number of slots in an encoded row."""
         return 1
 
+    def parse(self, written: pa.Array, column: Column) -> pa.Array:
+        """One batch of cells, in the form that `encode` takes once all batches are parsed."""
+        raise NotImplementedError
+
+    def encode(self, chunks: tuple[pa.Array, ...], lookup: Lookup | None, out: np.ndarray) -> None:
+        """Fill `out`, of shape (width, rows), from consecutive parsed batches."""
+        raise NotImplementedError
+
+    def fit(self, column: Column, span: tuple[float, float], sample: np.ndarray | None) -> Column:
+        """The column with what `comparison` needs, from its extremes and a sample of its values."""
+        return column
+
     def comparison(self, column: Column) -> Comparison | None:
         """None for a column that had no value to fit a range on."""
-        if column.scale == "rank" and column.knots and len(set(column.knots[0])) > 1:
-            return Comparison("line", knots=np.array(column.knots))
-        if column.range is None or math.isnan(column.range[0]):
-            return None
-        low, high = np.log(column.range) if self.is_logarithmic else column.range
-        span = min(max(high - low, 0), np.finfo(float).max) or _CONSTANT_SPAN
-        return Comparison("line", low, span, takes_logarithm=self.is_logarithmic)
+        raise NotImplementedError
+
+    def decode(self, column: Column, slots: np.ndarray) -> Any:
+        """The user's values, from an array of shape (rows, width)."""
+        raise NotImplementedError
+
+    def written_range(self, column: Column) -> Sequence[Any] | None:
+        """The range as a schema file shows it, if the user may give one there."""
+        return None
 
 
 class Ignore(ColumnType):
+    distance, inferred_from = "none", "identifiers, free text, empty columns"
     is_input = False
