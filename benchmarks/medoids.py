@@ -24,13 +24,12 @@ from benchmarks.harness import best_time, data_dir, print_table
 from simnet_dist import CLARA, KMedoids
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.sources import TableDistances
 from simnet_dist.ingest.tables import fit_table
+from simnet_dist.medoids.fit import find_medoids, fit
 from simnet_dist.medoids.partition import Partition
-from simnet_dist.medoids.problem import Problem
-from simnet_dist.medoids.search import find_medoids
+from simnet_dist.medoids.problem import MedoidProblem
 from simnet_dist.medoids.silhouette import exact_silhouette
+from simnet_dist.options.clusters import MedoidOptions
 from simnet_dist.table.schema import Column, Schema
 
 SEEDS = (0, 1, 2)
@@ -66,15 +65,10 @@ def estimator_medoids(frame, k, seed, model=KMedoids, **settings):
     return model(k, random_state=seed, n_jobs=1, **settings).fit(frame).medoid_indices_
 
 
-def distances_of(frame, executor):
-    table = fit_table(frame, Schema(), executor)
-    return TableDistances(table.values, Metric(table.schema))
-
-
 def near_linear_medoids(frame, k, seed):
     with ThreadExecutor(1) as executor:
-        source = distances_of(frame, executor)
-        return find_medoids(source, k, executor, seed=seed, full_pass_rows=0).indices
+        table = fit_table(frame, Schema(), executor)
+        return find_medoids(table, MedoidOptions(k=k, full_pass_rows=0), executor, seed=seed)
 
 
 def one_batch_medoids(rows, k):
@@ -183,17 +177,16 @@ def stored_table(stem, n_rows):
     path = synthetic.write_table(f"{stem}.csv", n_rows)
     declared = Schema((Column("label", "ignore"),))
     with ThreadExecutor() as executor:
-        table = fit_table(path, declared, executor, url=f"{stem}.zarr")
-    return TableDistances(table.values, Metric(table.schema))
+        return fit_table(path, declared, executor, url=f"{stem}.zarr")
 
 
 def searched_loss(source, k, executor):
-    return find_medoids(source, k, executor).loss
+    return fit(source, MedoidOptions(k=k), executor, seed=0).loss
 
 
 def mean_silhouette(source, k, executor):
-    problem = Problem.create(source, None, executor)
-    medoids = problem.population.gather(np.arange(k) * source.n_rows // k, executor)
+    problem = MedoidProblem.create(source, None, executor)
+    medoids = problem.table.take(np.arange(k) * source.n_rows // k, executor)
     return exact_silhouette(Partition.assign(problem, medoids, executor), executor).mean
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tiling import spans
-from simnet_dist.distance.sources import UNDEFINED, ArrayDistances, StoredDistances, TableDistances
+from simnet_dist.distance.sources import UNDEFINED, ArrayDistances, StoredDistances
 from simnet_dist.errors import InputError
 from simnet_dist.store import files
 from simnet_dist.store.matrix import StoredMatrix
@@ -24,22 +24,24 @@ def array_distances(array: np.ndarray) -> ArrayDistances:
     if array.shape[0] != array.shape[1]:
         raise InputError(f"A precomputed matrix must be square, but its shape is {array.shape}.")
     pairs = _upper_tiles(len(array), _ARRAY_TILE)
-    _check_gaps([_check_tiles(lambda rows, columns: array[rows, columns], "The matrix", pairs)])
+    _warn_of_undefined(
+        [_check_tiles(lambda rows, columns: array[rows, columns], "The matrix", pairs)]
+    )
     return ArrayDistances(array)
 
 
-def stored_distances(
-    url: str, executor: Executor, table: TableDistances | None = None
-) -> StoredDistances:
+def stored_distances(url: str, executor: Executor) -> StoredDistances:
     """Open a square zarr or .npy matrix, and check every cell of it in one pass."""
     store = StoredMatrix.open(url)
     if store.is_gower:  # right by construction, and checksummed
-        return StoredDistances(store, table)
+        return StoredDistances(store)
     pairs = _upper_tiles(store.n_rows, store.tile)
     batches = [pairs[places] for places in spans(len(pairs), _TILES_PER_TASK)]
     task = partial(_check_tiles, store.read, files.without_secrets(url))
-    _check_gaps(executor.map(task, batches, label="Checking the matrix", unit="tiles", size=len))
-    return StoredDistances(store, table)
+    _warn_of_undefined(
+        executor.map(task, batches, label="Checking the matrix", unit="tiles", size=len)
+    )
+    return StoredDistances(store)
 
 
 def _upper_tiles(n_rows: int, tile: int) -> list[tuple[slice, slice]]:
@@ -49,13 +51,13 @@ def _upper_tiles(n_rows: int, tile: int) -> list[tuple[slice, slice]]:
 
 def _check_tiles(read: Reader, name: str, pairs: list[tuple[slice, slice]]) -> tuple[float, bool]:
     """Refuse a wrong cell. Returns the largest distance, and whether any is undefined."""
-    largest, has_gaps = 0.0, False
+    largest, has_undefined = 0.0, False
     for rows, columns in pairs:
         upper = read(rows, columns)
         lower = (upper if rows == columns else read(columns, rows)).T
         top = float(np.fmax.reduce(upper, axis=None, initial=0))
-        is_gap, slack = np.isnan(upper), _TOLERANCE * top
-        largest, has_gaps = max(largest, top), has_gaps or bool(is_gap.any())
+        is_undefined, slack = np.isnan(upper), _TOLERANCE * top
+        largest, has_undefined = max(largest, top), has_undefined or bool(is_undefined.any())
         is_unusable = (upper < 0) | (upper > np.finfo(np.float32).max)
         refuse = partial(_refuse, name, upper, rows.start, columns.start)
         refuse(is_unusable, "Negative values in data and infinite ones are not distances.")
@@ -65,18 +67,18 @@ def _check_tiles(read: Reader, name: str, pairs: list[tuple[slice, slice]]) -> t
                 "The diagonal must be 0. If these are similarities, pass 1 minus them.",
             )
         refuse(
-            (np.abs(upper - lower) > slack) | (is_gap != np.isnan(lower)),
+            (np.abs(upper - lower) > slack) | (is_undefined != np.isnan(lower)),
             "Its mirror cell differs. Make the matrix symmetric, for example as (D + D.T) / 2.",
         )
-    return largest, has_gaps
+    return largest, has_undefined
 
 
-def _check_gaps(found: Iterable[tuple[float, bool]]) -> None:
-    tops, gaps = zip(*found, strict=True)
-    if any(gaps) and max(tops) > UNDEFINED:
+def _warn_of_undefined(found: Iterable[tuple[float, bool]]) -> None:
+    tops, undefined = zip(*found, strict=True)
+    if any(undefined) and max(tops) > UNDEFINED:
         progress.warn(
             f"The matrix has NaN cells, which count as {UNDEFINED:g}, and distances of up to "
-            f"{max(tops):g}. Divide it by that, or fill the gaps, so that they do not look near."
+            f"{max(tops):g}. Divide it by that, or fill those cells, so that they do not look near."
         )
 
 

@@ -7,17 +7,19 @@ equal medoids.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.tiling import spans
-from simnet_dist.medoids import kernels
-from simnet_dist.rows.points import Points, SharedPoints
-from simnet_dist.store.arrays import MemoryArray, RowArray
+from simnet_dist.distance.metric import Metric
+from simnet_dist.jit import kernel
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.table import Table
+from simnet_dist.table.schema import Schema
 
 if TYPE_CHECKING:
     from simnet_dist.store.matrix import StoredMatrix
@@ -28,246 +30,158 @@ MOST_CELLS = 2**25
 # Computed distances are used while they are still in the processor's cache.
 _CACHED_CELLS = 2**19
 _TILES_PER_TASK = 32
-# Enough for a row of 2,048-tiles against the judges of 100 clusters.
-_STORED_STRIP_CELLS = 42_000_000
+# Enough for a row of 2,048-tiles against the loss rows of 100 clusters.
+_STORED_BLOCK_CELLS = 42_000_000
 
-Measure = Callable[[Points], np.ndarray]
+Blocks = Iterator[tuple[slice, np.ndarray]]  # places among some rows, and those rows' distances
+Nearest = tuple[np.ndarray, np.ndarray]  # each row's nearest column, and the distance to it
 Request = tuple[np.ndarray, np.ndarray]  # row numbers down and across
 _Run = tuple[slice, np.ndarray]  # places in a result, and offsets in a tile
 
 
 class Distances(ABC):
-    """Distances between the rows of one table. Methods that take no executor suit tasks."""
-
-    @property
-    @abstractmethod
-    def n_rows(self) -> int: ...
+    """Distances between rows of one table. An executor helps where that pays; tasks pass none."""
 
     @abstractmethod
-    def towards(self, columns: Points) -> Measure:
-        """A function that gives the distances from any points to `columns`."""
+    def matrix(self, rows: Rows, columns: Rows, executor: Executor | None = None) -> np.ndarray: ...
 
-    def between(self, rows: Points, columns: Points) -> np.ndarray:
-        return self.towards(columns)(rows)
+    def blocks(self, rows: Rows, columns: Rows, executor: Executor | None = None) -> Blocks:
+        """`matrix` in pieces of bounded size."""
+        return ((at, self.matrix(rows[at], columns)) for at in _cached_pieces(rows, columns))
 
-    def matrix(self, rows: Points, columns: Points, executor: Executor) -> np.ndarray:
-        """`between`, with the workers' help where that pays."""
-        return self.between(rows, columns)
+    def nearest(self, rows: Rows, columns: Rows) -> Nearest:
+        """Ties go to the first column, but a row that is among the columns is its own nearest."""
+        return nearest_in(self.blocks(rows, columns), rows, columns)
 
-    def strips(self, rows: Points, columns: Points) -> Iterator[tuple[slice, np.ndarray]]:
-        """`between` in pieces of bounded size, each with its places in `rows`."""
-        measure = self.towards(columns)
-        for places in self._pieces(rows, columns):
-            yield places, measure(rows[places])
-
-    def stream(
-        self, rows: Points, columns: Points, executor: Executor
-    ) -> Iterator[tuple[slice, np.ndarray]]:
-        """`strips`, with the workers' help where that pays."""
-        return self.strips(rows, columns)
-
-    def costs(self, judges: Points, medoids: Points) -> Iterator[tuple[slice, np.ndarray]]:
-        """`strips` with the judges as rows, which matters only where there are penalties."""
-        return self.strips(judges, medoids)
-
-    def windows(self, rows: Points, columns: Points) -> Iterator[tuple[Points, "Distances"]]:
+    def preloaded(self, rows: Rows, columns: Rows) -> Iterator[tuple[Rows, "Distances"]]:
         """Pieces of `rows`, each with a source that cheaply gives any part of it × `columns`."""
         yield rows, self
 
-    def excerpts(self, samples: Sequence[Points], executor: Executor) -> list["Distances"]:
-        """For each sample, a source of its own, numbered from 0, that can travel in a task."""
-        return [ArrayDistances(self.between(sample, sample)) for sample in samples]
-
-    def population(self, weights: RowArray | None = None) -> SharedPoints:
-        return SharedPoints(self.n_rows, weights=weights)
-
-    def coverage(self, points: Points) -> np.ndarray:
-        """The share of its inputs that each point has; 1 where that is not known."""
-        return np.ones(len(points))
-
-    def slot_weights(self) -> np.ndarray | None:
-        """Gower's column weights, each at its column's first slot; None for other distances."""
-        return None
+    def for_samples(self, samples: Sequence[Rows], executor: Executor) -> list["Distances"]:
+        """For each sorted sample, a source of its own that can travel in a task."""
+        return [ArrayDistances(self.matrix(s, s), (s.numbers, s.numbers)) for s in samples]
 
     @property
     def is_read(self) -> bool:
         """Whether scattered cells must be read from a store, which is too slow to repeat."""
         return False
 
-    def without_penalties(self) -> "Distances":
-        return self
-
-    def shared(self, executor: Executor) -> Self:
-        return self
-
-    def without_shortcuts(self) -> Self:
-        """The source for final results."""
-        return self
-
-    def _pieces(self, rows: Points, columns: Points) -> list[slice]:
-        return spans(len(rows), max(16, _CACHED_CELLS // max(len(columns), 1)))
-
 
 @dataclass(frozen=True, eq=False)
-class TableDistances(Distances):
-    """Computed on demand by a `Metric`, or by a `VectorMetric`."""
+class ComputedDistances(Distances):
+    """A `Metric`, or a `VectorMetric`, applied to the rows' values."""
 
-    values: RowArray
     metric: Any
     steps: int | None = None  # round as a matrix that stores distance 1 as this integer
 
-    @property
-    def n_rows(self) -> int:
-        return self.values.shape[0]
+    def matrix(self, rows: Rows, columns: Rows, executor: Executor | None = None) -> np.ndarray:
+        if not _has_spare_threads(executor) or len(rows) * len(columns) < 4 * _CACHED_CELLS:
+            return self._towards(columns)(rows)
+        matrix = np.empty((len(rows), len(columns)), np.float32)
+        for places, distance_block in self.blocks(rows, columns, executor):
+            matrix[places] = distance_block
+        return matrix
 
-    def towards(self, columns: Points) -> Measure:
-        prepared = self.metric.prepare(columns.values)
-        order = np.argsort(columns.rows)
-        ordered = columns.rows[order]
+    def blocks(self, rows: Rows, columns: Rows, executor: Executor | None = None) -> Blocks:
+        measure = self._towards(columns)
+        each: Callable[..., Blocks] = executor.map if _has_spare_threads(executor) else map
+        return each(lambda at: (at, measure(rows[at])), _cached_pieces(rows, columns))
 
-        def measure(rows: Points) -> np.ndarray:
+    def nearest(self, rows: Rows, columns: Rows) -> Nearest:
+        if self.steps or not isinstance(self.metric, Metric):  # rounding makes ties
+            return super().nearest(rows, columns)
+        places, distances = self.metric.prepare(columns.values).nearest(rows.values)
+        down, across = _same_rows(columns)(rows)
+        places[down], distances[down] = across, 0
+        return places.astype(np.int32), distances
+
+    def for_samples(self, samples: Sequence[Rows], executor: Executor) -> list[Distances]:
+        return [self] * len(samples)
+
+    def _towards(self, columns: Rows) -> Callable[[Rows], np.ndarray]:
+        prepared, same_rows = self.metric.prepare(columns.values), _same_rows(columns)
+
+        def measure(rows: Rows) -> np.ndarray:
             distances = prepared.distances(rows.values, undefined=UNDEFINED)
-            places = np.minimum(np.searchsorted(ordered, rows.rows), len(ordered) - 1)
-            same = np.flatnonzero((ordered[places] == rows.rows) & (rows.rows >= 0))
-            distances[same, order[places[same]]] = 0
+            distances[same_rows(rows)] = 0
             if self.steps:
-                kernels.round_to_steps(distances.reshape(-1), self.steps)
+                _round_to_steps(distances.reshape(-1), self.steps)
             return distances
 
         return measure
 
-    def matrix(self, rows: Points, columns: Points, executor: Executor) -> np.ndarray:
-        if not _has_spare_threads(executor) or len(rows) * len(columns) < 4 * _CACHED_CELLS:
-            return self.between(rows, columns)
-        matrix = np.empty((len(rows), len(columns)), np.float32)
-        for places, strip in self.stream(rows, columns, executor):
-            matrix[places] = strip
-        return matrix
-
-    def stream(
-        self, rows: Points, columns: Points, executor: Executor
-    ) -> Iterator[tuple[slice, np.ndarray]]:
-        if not _has_spare_threads(executor):
-            return self.strips(rows, columns)
-        measure = self.towards(columns)
-        return executor.map(lambda at: (at, measure(rows[at])), self._pieces(rows, columns))
-
-    def excerpts(self, samples: Sequence[Points], executor: Executor) -> list[Distances]:
-        return [replace(self, values=MemoryArray(sample.values)) for sample in samples]
-
-    def population(self, weights: RowArray | None = None) -> SharedPoints:
-        return SharedPoints(self.n_rows, self.values, weights)
-
-    def coverage(self, points: Points) -> np.ndarray:
-        return self.metric.coverage(points.values)
-
-    def slot_weights(self) -> np.ndarray | None:
-        return self.metric.slot_weights()
-
-    def shared(self, executor: Executor) -> Self:
-        return replace(self, values=executor.share(self.values))
-
 
 @dataclass(frozen=True, eq=False)
 class ArrayDistances(Distances):
-    """A square array in memory. It travels whole with each task, so on Dask keep it small."""
+    """An array in memory. It travels whole with each task, so on Dask keep it small."""
 
     array: np.ndarray
+    part: Request | None = None  # its sorted row numbers, unless it is the whole matrix
 
-    @property
-    def n_rows(self) -> int:
-        return len(self.array)
-
-    def towards(self, columns: Points) -> Measure:
-        def measure(rows: Points) -> np.ndarray:
-            if 8 * len(columns) < self.n_rows:
-                return defined(self.array[np.ix_(rows.rows, columns.rows)])
-            strips = (self.array[rows.rows[places]] for places in spans(len(rows), 64))
-            return defined(np.concatenate([s.take(columns.rows, axis=1) for s in strips]))
-
-        return measure
+    def matrix(self, rows: Rows, columns: Rows, executor: Executor | None = None) -> np.ndarray:
+        down, across = rows.numbers, columns.numbers
+        if self.part:
+            down, across = self.part[0].searchsorted(down), self.part[1].searchsorted(across)
+        if 8 * len(across) < self.array.shape[1]:
+            return defined(self.array[np.ix_(down, across)])
+        pieces = (self.array[down[places]] for places in spans(len(down), 64))
+        return defined(np.concatenate([piece.take(across, axis=1) for piece in pieces]))
 
 
 @dataclass(frozen=True, eq=False)
 class StoredDistances(Distances):
-    """Read from a stored matrix. `table` says how complete each row is.
+    """Read from a stored matrix.
 
-    A scattered request touches nearly every chunk. Set `recompute` where `table` gives the very
-    same bits quickly: such requests are then computed, and only dense ones are read.
+    A scattered request touches nearly every chunk. Give `computed` where it has the very same bits
+    and is quick: such requests are then computed, and only dense ones are read.
     """
 
     store: "StoredMatrix"
-    table: TableDistances | None = None
-    recompute: bool = False
+    computed: ComputedDistances | None = None
 
-    @property
-    def n_rows(self) -> int:
-        return self.store.n_rows
+    def matrix(self, rows: Rows, columns: Rows, executor: Executor | None = None) -> np.ndarray:
+        if computed := self._shortcut(rows, columns):
+            return computed.matrix(rows, columns, executor)
+        requests = [(rows.numbers, columns.numbers)]
+        if executor is None:
+            return _read(self.store, requests)[0]
+        return self._read_on_workers(requests, executor)[0]
 
-    def towards(self, columns: Points) -> Measure:
-        if table := self._shortcut(columns):
-            return table.towards(columns)
-        return lambda rows: _read(self.store, [(rows.rows, columns.rows)])[0]
-
-    def matrix(self, rows: Points, columns: Points, executor: Executor) -> np.ndarray:
-        if table := self._shortcut(rows, columns):
-            return table.matrix(rows, columns, executor)
-        return self._read_on_workers([(rows.rows, columns.rows)], executor)[0]
-
-    def strips(self, rows: Points, columns: Points) -> Iterator[tuple[slice, np.ndarray]]:
-        table = self._shortcut(rows, columns)
-        return table.strips(rows, columns) if table else super().strips(rows, columns)
-
-    def stream(
-        self, rows: Points, columns: Points, executor: Executor
-    ) -> Iterator[tuple[slice, np.ndarray]]:
-        if self.table and self.recompute:  # swaps take several passes, in one process
-            return self.table.stream(rows, columns, executor)
-        pieces = spans(len(rows), max(1, MOST_CELLS // len(columns)))
+    def blocks(self, rows: Rows, columns: Rows, executor: Executor | None = None) -> Blocks:
+        # Only swaps pass an executor. They take several passes, in one process.
+        if computed := self.computed if executor else self._shortcut(rows, columns):
+            return computed.blocks(rows, columns, executor)
+        if executor:
+            pieces = spans(len(rows), max(1, MOST_CELLS // len(columns)))
+        else:
+            pieces = self._rows_of_tiles(rows, max(1, _STORED_BLOCK_CELLS // len(columns)))
         return ((places, self.matrix(rows[places], columns, executor)) for places in pieces)
 
-    def windows(self, rows: Points, columns: Points) -> Iterator[tuple[Points, Distances]]:
-        if self.table and self.recompute:
-            yield rows, self.table
+    def preloaded(self, rows: Rows, columns: Rows) -> Iterator[tuple[Rows, Distances]]:
+        if self.computed:
+            yield rows, self.computed
             return
-        for places, strip in self.strips(rows, columns):
-            yield rows[places], _Window(rows.rows[places], columns.rows, strip)
-            del strip  # before the next is read
+        for places, distances in self.blocks(rows, columns):
+            yield rows[places], ArrayDistances(distances, (rows.numbers[places], columns.numbers))
+            del distances  # before the next are read
 
-    def excerpts(self, samples: Sequence[Points], executor: Executor) -> list[Distances]:
-        if table := self._shortcut(*samples):
-            return table.excerpts(samples, executor)
-        requests = [(sample.rows, sample.rows) for sample in samples]
-        return [ArrayDistances(array) for array in self._read_on_workers(requests, executor)]
-
-    def population(self, weights: RowArray | None = None) -> SharedPoints:
-        return self.table.population(weights) if self.table else super().population(weights)
-
-    def coverage(self, points: Points) -> np.ndarray:
-        return self.table.coverage(points) if self.table else super().coverage(points)
-
-    def slot_weights(self) -> np.ndarray | None:
-        return self.table.slot_weights() if self.table else None
+    def for_samples(self, samples: Sequence[Rows], executor: Executor) -> list[Distances]:
+        if computed := self._shortcut(*samples):
+            return computed.for_samples(samples, executor)
+        requests = [(sample.numbers, sample.numbers) for sample in samples]
+        return list(map(ArrayDistances, self._read_on_workers(requests, executor), requests))
 
     @property
     def is_read(self) -> bool:
-        return not (self.table and self.recompute)
+        return self.computed is None
 
-    def shared(self, executor: Executor) -> Self:
-        return replace(self, table=self.table and self.table.shared(executor))
+    def _shortcut(self, *sides: Rows) -> ComputedDistances | None:
+        is_scattered = any(2 * len(side) <= np.ptp(side.numbers) for side in sides if len(side))
+        return self.computed if is_scattered else None
 
-    def without_shortcuts(self) -> Self:
-        return replace(self, recompute=False)
-
-    def _shortcut(self, *sides: Points) -> TableDistances | None:
-        is_scattered = any(2 * len(side) <= np.ptp(side.rows) for side in sides if len(side))
-        return self.table if self.recompute and is_scattered else None
-
-    def _pieces(self, rows: Points, columns: Points) -> list[slice]:
-        """Whole rows of tiles where they fit, so that each chunk is read once."""
-        height = max(1, _STORED_STRIP_CELLS // len(columns))
-        tiles = rows.rows // self.store.tile
-        starts = np.flatnonzero(np.diff(tiles, prepend=-1)).tolist()
+    def _rows_of_tiles(self, rows: Rows, height: int) -> list[slice]:
+        """Whole ones where they fit in `height`, so that each chunk is read once."""
+        starts = np.flatnonzero(np.diff(rows.numbers // self.store.tile, prepend=-1)).tolist()
         return [
             slice(start + piece.start, start + piece.stop)
             for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True)
@@ -294,24 +208,47 @@ class StoredDistances(Distances):
         return results
 
 
-@dataclass(frozen=True, eq=False)
-class _Window(Distances):
-    """Distances that were read already, from sorted `rows` to sorted `columns`."""
-
-    rows: np.ndarray
-    columns: np.ndarray
-    array: np.ndarray
-
-    @property
-    def n_rows(self) -> int:
-        return len(self.rows)
-
-    def towards(self, columns: Points) -> Measure:
-        across = np.searchsorted(self.columns, columns.rows)
-        return lambda rows: self.array[np.ix_(np.searchsorted(self.rows, rows.rows), across)]
+def numbered_table(n_rows: int) -> Table:
+    """The rows of a matrix, which have numbers but no values."""
+    return Table.in_memory(Schema(), values=np.empty((n_rows, 0)))
 
 
-def _has_spare_threads(executor: Executor) -> bool:
+def nearest_in(blocks: Blocks, rows: Rows, columns: Rows) -> Nearest:
+    """`Distances.nearest`, from the blocks of `rows` × `columns`."""
+    nearest, distances = np.empty(len(rows), np.int32), np.empty(len(rows), np.float32)
+    for places, distance_block in blocks:
+        nearest[places] = best = distance_block.argmin(axis=1)
+        distances[places] = distance_block[np.arange(len(best)), best]
+    down, across = _same_rows(columns)(rows)
+    nearest[down] = across
+    return nearest, distances
+
+
+def _same_rows(columns: Rows) -> Callable[[Rows], tuple[np.ndarray, np.ndarray]]:
+    """A function that gives the cells of any rows × `columns` in which a row meets itself."""
+    order = np.argsort(columns.numbers)
+    ordered = columns.numbers[order]
+
+    def cells(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        places = np.minimum(np.searchsorted(ordered, rows.numbers), len(ordered) - 1)
+        same = np.flatnonzero((ordered[places] == rows.numbers) & (rows.numbers >= 0))
+        return same, order[places[same]]
+
+    return cells
+
+
+def _cached_pieces(rows: Rows, columns: Rows) -> list[slice]:
+    return spans(len(rows), max(16, _CACHED_CELLS // max(len(columns), 1)))
+
+
+@kernel()
+def _round_to_steps(distances: np.ndarray, steps: int) -> None:
+    """Change distances into what an integer matrix gives back for them."""
+    for i in range(len(distances)):
+        distances[i] = np.float32(np.rint(np.float64(distances[i]) * steps)) / np.float32(steps)
+
+
+def _has_spare_threads(executor: Executor | None) -> TypeGuard[ThreadExecutor]:
     """Other processes do not count: moving a distance costs more than computing it."""
     return isinstance(executor, ThreadExecutor) and executor.n_threads > 1
 

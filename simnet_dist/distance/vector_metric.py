@@ -41,9 +41,6 @@ class VectorMetric:
     def coverage(self, a: np.ndarray) -> np.ndarray:
         return 1 - np.isnan(a).mean(axis=1)
 
-    def slot_weights(self) -> None:
-        return None
-
     def pairwise(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         metric = self.metric
         if callable(metric):
@@ -86,5 +83,5 @@ def check_metric_name(metric: Any) -> None:
         raise InputError(f"Unknown metric {quote(metric)}. {suggest(metric, choices)}")
 
 
-def allows_gaps(metric: Any) -> bool:
+def allows_missing(metric: Any) -> bool:
     return callable(metric) or metric == "nan_euclidean"

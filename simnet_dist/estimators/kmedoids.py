@@ -1,11 +1,8 @@
 """k-medoids as scikit-learn estimators."""
 
-from typing import Any
-
-import numpy as np
+from typing import Any, ClassVar
 
 from simnet_dist.estimators.medoid_base import MedoidEstimator
-from simnet_dist.medoids.search import Settings, check_count
 
 
 class KMedoids(MedoidEstimator):
@@ -61,10 +58,8 @@ class KMedoids(MedoidEstimator):
 
     Examples
     --------
-    >>> import pandas as pd
-    >>> rows = pd.DataFrame({"age": [20, 21, 23, 60, 64, 65], "pet": ["cat"] * 3 + ["dog"] * 3})
-    >>> KMedoids(n_clusters=2, random_state=0).fit(rows).medoid_indices_.tolist()
-    [1, 4]
+    >>> KMedoids(n_clusters=2, random_state=0).fit(people).cluster_centers_["town"].tolist()
+    ['Ely', 'Rye']
     """
 
     def __init__(
@@ -94,9 +89,6 @@ class KMedoids(MedoidEstimator):
         self.client = client
         self.work_dir = work_dir
 
-    def _settings(self) -> Settings:
-        return Settings(self.method, self.effort, self.min_coverage, self.init, self.max_iter)
-
 
 class CLARA(MedoidEstimator):
     """Textbook CLARA: PAM on small samples in parallel, keeping the medoids that serve all best.
@@ -118,7 +110,14 @@ class CLARA(MedoidEstimator):
     ----------
     medoid_indices_, cluster_centers_, labels_, inertia_, n_clusters_, n_iter_
         As for `KMedoids`, and so are `silhouette_curve_` and `schema_`.
+
+    Examples
+    --------
+    >>> CLARA(n_clusters=2, n_sampling=6, random_state=0).fit_predict(people).tolist()
+    [0, 0, 0, 0, 1, 1, 1, 1]
     """
+
+    _fixed_options: ClassVar = {"method": "clara"}
 
     def __init__(
         self,
@@ -146,17 +145,3 @@ class CLARA(MedoidEstimator):
         self.n_jobs = n_jobs
         self.client = client
         self.work_dir = work_dir
-
-    def _settings(self) -> Settings:
-        check_count("n_sampling_iter", self.n_sampling_iter, 1)
-        if self.n_sampling is not None:
-            least = self.n_clusters if isinstance(self.n_clusters, int | np.integer) else 1
-            check_count("n_sampling", self.n_sampling, int(least))
-        return Settings(
-            method="clara",
-            min_coverage=self.min_coverage,
-            init=self.init,
-            max_iter=self.max_iter,
-            sample_size=self.n_sampling,
-            n_samples=self.n_sampling_iter,
-        )

@@ -1,6 +1,7 @@
 """Turn what a user passes to an estimator into a source of distances."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,12 @@ from sklearn.utils import check_array
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.distance import own_matrix
-from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.sources import Distances, TableDistances
-from simnet_dist.distance.vector_metric import allows_gaps
+from simnet_dist.distance.sources import Distances, numbered_table
+from simnet_dist.distance.vector_metric import allows_missing
 from simnet_dist.errors import InputError
 from simnet_dist.rows.table import Table
 from simnet_dist.store import files
-from simnet_dist.table.schema import Schema
+from simnet_dist.store.arrays import MemoryArray
 
 _PROBED_ROWS = 64
 _FEWEST_MATRIX_ROWS = 5
@@ -24,10 +24,6 @@ _FEWEST_MATRIX_ROWS = 5
 
 def is_path(X: Any) -> bool:
     return isinstance(X, str | os.PathLike)
-
-
-def gower_distances(rows: Table, fitted: Schema) -> TableDistances:
-    return TableDistances(rows.values, Metric(fitted, query_schema=rows.schema))
 
 
 def matrix_array(X: Any) -> np.ndarray:
@@ -55,10 +51,12 @@ def warn_if_matrix(X: Any) -> None:
         )
 
 
-def matrix_distances(X: Any, executor: Executor) -> Distances:
+def read_matrix(X: Any, executor: Executor) -> tuple[Table, Distances]:
     if is_path(X):
-        return own_matrix.stored_distances(files.absolute(X), executor)
-    return own_matrix.array_distances(matrix_array(X))
+        stored = own_matrix.stored_distances(files.absolute(X), executor)
+        return numbered_table(stored.store.n_rows), stored
+    array = matrix_array(X)
+    return numbered_table(len(array)), own_matrix.array_distances(array)
 
 
 def vectors(X: Any, metric: Any) -> np.ndarray:
@@ -67,18 +65,20 @@ def vectors(X: Any, metric: Any) -> np.ndarray:
             "Files and Dask frames are read only for the Gower metric. Pass an array, or "
             "leave the metric at its default."
         )
-    finite = "allow-nan" if allows_gaps(metric) else True
+    finite = "allow-nan" if allows_missing(metric) else True
     try:
         return check_array(X, dtype=np.float64, order="C", ensure_all_finite=finite)
     except ValueError as error:
         raise InputError(
             f"{_reason(error)}. This metric needs numbers; the default metric takes text and "
-            "gaps too."
+            "missing values too."
         ) from error
 
 
-def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    weights = np.asarray(sample_weight, np.float64)
+def weighted(table: Table, sample_weight: Any) -> Table:
+    if sample_weight is None:
+        return table
+    weights, n_rows = np.asarray(sample_weight, np.float64), table.n_rows
     weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
     if weights.shape != (n_rows,):
         raise InputError(
@@ -90,7 +90,7 @@ def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
         )
     if not weights.any():
         raise InputError("Every sample_weight is zero. Give some rows a positive weight.")
-    return weights
+    return replace(table, weight=MemoryArray(weights))
 
 
 def _reason(error: ValueError) -> str:

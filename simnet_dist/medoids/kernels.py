@@ -1,10 +1,10 @@
 """The compiled loops of k-medoids.
 
-A *judge* is a row whose weighted distance to its nearest medoid counts in the loss. A *strip*
-holds the distances from some candidates (rows) to all judges (columns). `ranks` is a tuple of
-arrays over the judges: nearest medoid, second nearest, and the distances to these two.
+*Loss rows* are those whose weighted distance to their nearest medoid counts in the loss. A
+*distance block* holds the distances from some candidates, down, to all loss rows, across. `ranks`
+is a tuple of arrays over the loss rows: nearest medoid, second nearest, and the two distances.
 
-Swaps are judged as in Schubert and Rousseeuw, "Fast and Eager k-Medoids Clustering".
+Swaps are scored as in Schubert and Rousseeuw, "Fast and Eager k-Medoids Clustering".
 """
 
 from typing import Any
@@ -15,7 +15,7 @@ from simnet_dist.jit import kernel
 from simnet_dist.medoids.summation import weighted_sum
 
 Ranks = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-_Rank = tuple[Any, Any, Any, Any]  # those of one judge
+_Rank = tuple[Any, Any, Any, Any]  # those of one loss row
 
 UNRANKED = np.float32(-1)  # as the distance to a second medoid that is still to be found
 _INFINITY = np.float32(np.inf)
@@ -25,18 +25,18 @@ _MIXERS = (np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9))
 
 
 @kernel()
-def rank_judges(table: np.ndarray, ranks: Ranks) -> None:
-    """Fill `ranks` from the (medoids, judges) distances. Ties go to the lower medoid."""
+def rank_medoids(table: np.ndarray, ranks: Ranks) -> None:
+    """Fill `ranks` from the (medoids, loss rows) distances. Ties go to the lower medoid."""
     nearest, second, near, far = ranks
-    for judge in range(table.shape[1]):
-        nearest[judge] = second[judge] = 0
-        near[judge] = far[judge] = np.inf
+    for row in range(table.shape[1]):
+        nearest[row] = second[row] = 0
+        near[row] = far[row] = np.inf
     for medoid in range(table.shape[0]):
-        for judge in range(table.shape[1]):
-            if table[medoid, judge] < far[judge]:
-                rank = nearest[judge], second[judge], near[judge], far[judge]
-                rank = _offer(rank, medoid, table[medoid, judge])
-                nearest[judge], second[judge], near[judge], far[judge] = rank
+        for row in range(table.shape[1]):
+            if table[medoid, row] < far[row]:
+                rank = nearest[row], second[row], near[row], far[row]
+                rank = _offer(rank, medoid, table[medoid, row])
+                nearest[row], second[row], near[row], far[row] = rank
 
 
 @kernel()
@@ -52,40 +52,40 @@ def _offer(rank: _Rank, medoid: int, distance: float) -> _Rank:
 
 @kernel()
 def replace_medoid(table: np.ndarray, ranks: Ranks, slot: int, distances: np.ndarray) -> None:
-    """A table without columns leaves UNRANKED the judges who need it."""
+    """A table without columns leaves UNRANKED the loss rows who need it."""
     nearest, second, near, far = ranks
-    for judge in range(table.shape[1]):
-        table[slot, judge] = distances[judge]
-    for judge in range(len(distances)):
-        distance = distances[judge]
-        rank = nearest[judge], second[judge], near[judge], far[judge]
-        if nearest[judge] != slot and second[judge] != slot:
-            if distance >= far[judge]:
+    for row in range(table.shape[1]):
+        table[slot, row] = distances[row]
+    for row in range(len(distances)):
+        distance = distances[row]
+        rank = nearest[row], second[row], near[row], far[row]
+        if nearest[row] != slot and second[row] != slot:
+            if distance >= far[row]:
                 continue
             rank = _offer(rank, slot, distance)
-        elif distance <= far[judge] and len(table) > 1:  # no third medoid can have moved up
-            if nearest[judge] == slot:
-                rank = second[judge], second[judge], far[judge], far[judge]
+        elif distance <= far[row] and len(table) > 1:  # no third medoid can have moved up
+            if nearest[row] == slot:
+                rank = second[row], second[row], far[row], far[row]
             rank = _offer((rank[0], rank[1], rank[2], _INFINITY), slot, distance)
         elif not table.shape[1]:
-            rank = nearest[judge], second[judge], near[judge], UNRANKED
+            rank = nearest[row], second[row], near[row], UNRANKED
         else:
-            rank = nearest[judge], second[judge], _INFINITY, _INFINITY
+            rank = nearest[row], second[row], _INFINITY, _INFINITY
             for medoid in range(len(table)):
-                rank = _offer(rank, medoid, table[medoid, judge])
-        nearest[judge], second[judge], near[judge], far[judge] = rank
+                rank = _offer(rank, medoid, table[medoid, row])
+        nearest[row], second[row], near[row], far[row] = rank
 
 
 @kernel()
 def _list_close(
     distances: np.ndarray, far: np.ndarray, flags: np.ndarray, close: np.ndarray
 ) -> int:
-    """List the judges that are nearer than their second medoid. No others matter to a swap.
+    """List the loss rows that are nearer than their second medoid. No others affect a swap.
 
     They are about 2 in k, so they are flagged in a vectorised loop and skipped eight at a time.
     """
-    for judge in range(len(distances)):
-        flags[judge] = distances[judge] < far[judge]
+    for row in range(len(distances)):
+        flags[row] = distances[row] < far[row]
     words = flags.view(np.uint64)
     count = np.uint64(0)
     for word in range(len(words)):
@@ -98,8 +98,8 @@ def _list_close(
 
 @kernel()
 def scan_swaps(
-    strip: np.ndarray,
-    rows: np.ndarray,
+    distance_block: np.ndarray,
+    numbers: np.ndarray,
     weights: np.ndarray,
     medoids: np.ndarray,
     table: np.ndarray,
@@ -108,7 +108,7 @@ def scan_swaps(
 ) -> tuple[int, int, float]:
     """Try each candidate in place of each medoid.
 
-    Returns the best swap's place in the strip (-1 if none gains), slot and gain. If `is_eager`,
+    Returns the best swap's place in the block (-1 if none gains), slot and gain. If `is_eager`,
     every swap that gains is made at once, and the last one is returned. Without the columns of
     `table`, the first is returned for the caller to make.
     """
@@ -119,23 +119,23 @@ def scan_swaps(
     close = np.empty(len(flags) + 1, np.uint32)
     best, best_slot, best_gain = -1, 0, 0.0
     is_stale = True
-    for candidate in range(len(strip)):
+    for candidate in range(len(distance_block)):
         if is_stale:
             removal[:] = 0
-            for judge in range(len(weights) if k > 1 else 0):
-                removal[nearest[judge]] += weights[judge] * (np.float64(far[judge]) - near[judge])
+            for row in range(len(weights) if k > 1 else 0):
+                removal[nearest[row]] += weights[row] * (np.float64(far[row]) - near[row])
             is_stale = False
-        distances = strip[candidate]
+        distances = distance_block[candidate]
         count = _list_close(distances, far, flags, close)
         for slot in range(k):
             costs[slot] = removal[slot]
         won = 0.0
         for place in range(count):
-            judge = close[place]
-            distance, own = np.float64(distances[judge]), np.float64(near[judge])
-            fallback = np.float64(far[judge]) if k > 1 else own
-            won += weights[judge] * max(own - distance, 0.0)
-            costs[np.uint32(nearest[judge])] += weights[judge] * (max(distance, own) - fallback)
+            row = close[place]
+            distance, own = np.float64(distances[row]), np.float64(near[row])
+            fallback = np.float64(far[row]) if k > 1 else own
+            won += weights[row] * max(own - distance, 0.0)
+            costs[np.uint32(nearest[row])] += weights[row] * (max(distance, own) - fallback)
         slot, least = 0, costs[0]
         for other in range(1, k):
             if costs[other] < least:
@@ -147,48 +147,41 @@ def scan_swaps(
             if is_eager:
                 if not table.shape[1]:
                     break
-                medoids[slot] = rows[candidate]
+                medoids[slot] = numbers[candidate]
                 replace_medoid(table, ranks, slot, distances)
                 is_stale = True
     return best, best_slot, best_gain
 
 
 @kernel()
-def add_penalties(strip: np.ndarray, is_charged: np.ndarray, shares: np.ndarray) -> None:
-    """For each column that a candidate is charged for, add its (columns, judges) `shares`."""
-    for candidate in range(len(strip)):
+def add_penalties(distance_block: np.ndarray, is_charged: np.ndarray, shares: np.ndarray) -> None:
+    """For each column that a candidate is charged for, add its (columns, loss rows) `shares`."""
+    for candidate in range(len(distance_block)):
         for column in range(len(shares)):
             if is_charged[candidate, column]:
-                for judge in range(strip.shape[1]):
-                    strip[candidate, judge] += shares[column, judge]
+                for row in range(distance_block.shape[1]):
+                    distance_block[candidate, row] += shares[column, row]
 
 
 @kernel()
-def capped_sums(strip: np.ndarray, weights: np.ndarray, caps: np.ndarray) -> np.ndarray:
-    """For each candidate, the weighted sum over the judges of min(distance, cap)."""
-    sums = np.empty(len(strip))
-    for candidate in range(len(strip)):
-        sums[candidate] = weighted_sum(strip[candidate], weights, caps, 0, len(weights))
+def capped_sums(distance_block: np.ndarray, weights: np.ndarray, caps: np.ndarray) -> np.ndarray:
+    """For each candidate, the weighted sum over the loss rows of min(distance, cap)."""
+    sums = np.empty(len(distance_block))
+    for candidate in range(len(distance_block)):
+        sums[candidate] = weighted_sum(distance_block[candidate], weights, caps, 0, len(weights))
     return sums
 
 
 @kernel()
 def add_cluster_sums(
-    strip: np.ndarray, ends: np.ndarray, weights: np.ndarray, sums: np.ndarray
+    distance_block: np.ndarray, ends: np.ndarray, weights: np.ndarray, sums: np.ndarray
 ) -> None:
     """Add weighted distances to `sums[row, cluster]`. Columns are sorted by cluster."""
-    for row in range(len(strip)):
-        distances = strip[row]
+    for row in range(len(distance_block)):
+        distances = distance_block[row]
         for cluster in range(len(ends) - 1):
             start, stop = ends[cluster], ends[cluster + 1]
             sums[row, cluster] += weighted_sum(distances, weights, None, start, stop)
-
-
-@kernel()
-def round_to_steps(distances: np.ndarray, steps: int) -> None:
-    """Change distances into what an integer matrix gives back for them."""
-    for i in range(len(distances)):
-        distances[i] = np.float32(np.rint(np.float64(distances[i]) * steps)) / np.float32(steps)
 
 
 @kernel()

@@ -4,13 +4,13 @@ import psutil
 
 from simnet_dist.distance.sources import MOST_CELLS
 from simnet_dist.errors import InputError
-from simnet_dist.medoids.problem import Problem
+from simnet_dist.medoids.problem import MedoidProblem
 from simnet_dist.medoids.refinement import Budget
-from simnet_dist.medoids.search import FULL_PASS_ROWS
 from simnet_dist.medoids.swaps import MOST_TABLE_CELLS
+from simnet_dist.options.clusters import FULL_PASS_ROWS
 from simnet_dist.store.files import format_bytes
 
-_COPIES_OF_ROWS = 5  # as judges, as candidates, packed for the kernel, and on their way
+_COPIES_OF_ROWS = 5  # as loss rows, as candidates, packed for the kernel, and on their way
 _BOOKKEEPING_SLOTS = 6  # a row's number, weight and ranks, in 8-byte slots
 
 
@@ -23,21 +23,20 @@ def search_bytes(
     because they come from the user's own stored matrix, or one made with their function.
     """
     sample = min(n_rows, 40 + 2 * k if method == "clara" else max(1_000, 3 * k))
-    judges = sample if method == "clara" else n_rows
+    loss_rows = sample if method == "clara" else n_rows
     if method == "auto" and n_rows > FULL_PASS_ROWS:
-        judges = min(n_rows, Budget.plan(k, 1.0).judges)
-    tables = (k * sample, k * judges)
+        loss_rows = min(n_rows, Budget.plan(k, 1.0).loss_rows)
+    tables = (k * sample, k * loss_rows)
     to_medoids = max((cells for cells in tables if is_read or cells <= MOST_TABLE_CELLS), default=0)
-    cells = 2 * to_medoids + min(judges**2, MOST_CELLS)
+    cells = 2 * to_medoids + min(loss_rows**2, MOST_CELLS)
     if is_read and method in ("auto", "clara") and sample < n_rows:
         cells += sample**2
-    return 4 * cells + 8 * judges * _COPIES_OF_ROWS * (width + _BOOKKEEPING_SLOTS)
+    return 4 * cells + 8 * loss_rows * _COPIES_OF_ROWS * (width + _BOOKKEEPING_SLOTS)
 
 
-def check_memory(problem: Problem, k: int, method: str) -> None:
+def check_memory(problem: MedoidProblem, k: int, method: str) -> None:
     """Refuse a search that this machine cannot hold."""
-    values, is_read = problem.population.values, problem.source.is_read
-    width = 0 if values is None else values.shape[1]
+    width, is_read = problem.table.values.shape[1], problem.source.is_read
     needed = search_bytes(problem.n_rows, k, method, width=width, is_read=is_read)
     if needed > (total := psutil.virtual_memory().total):
         remedy = "Ask for fewer clusters" + ", or use the method 'auto'" * ("pam" in method)

@@ -10,8 +10,8 @@ import pandas as pd
 from simnet_dist.compute.seeds import stream
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import shorten
-from simnet_dist.medoids.partition import Members, Partition
-from simnet_dist.rows.points import Points
+from simnet_dist.medoids.partition import Partition, draw
+from simnet_dist.rows.rows import Rows
 from simnet_dist.table.decode import decode
 from simnet_dist.table.schema import Column, Schema
 
@@ -30,7 +30,7 @@ def measure_clusters(partition: Partition) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "cluster": np.arange(len(partition.medoids)),
-            "row": partition.medoids.rows,
+            "row": partition.medoids.numbers,
             "size": partition.sizes,
             "share": partition.masses / partition.masses.sum(),
             "mean_distance": partition.losses / np.where(partition.masses, partition.masses, 1),
@@ -40,14 +40,7 @@ def measure_clusters(partition: Partition) -> pd.DataFrame:
 
 
 def distinctive_columns(
-    schema: Schema,
-    metric: Metric,
-    medoid: np.ndarray,
-    members: Members,
-    cluster: int,
-    seed: int,
-    *,
-    is_weighted: bool = False,
+    schema: Schema, partition: Partition, members: Rows, seed: int, cluster: int
 ) -> list[dict[str, Any]]:
     """The columns in which the cluster's rows are nearer to its medoid than other rows are.
 
@@ -56,14 +49,15 @@ def distinctive_columns(
     of rows with the `value`, or in the "interval" that it bounds; the "median"; the mean
     "similarity" to the value; or the share that is "missing".
     """
-    is_inside = members.labels == cluster
+    is_inside = members.classes == cluster
     if is_inside.all() or not is_inside.any():
         return []
+    metric, medoid = partition.problem.metric, partition.medoids.values[cluster]
     generator = stream(seed, "profile", cluster)
     sides = [
-        members.draw(_ROWS_PER_SIDE, generator, side).points
+        draw(members, _ROWS_PER_SIDE, generator, side)
         if side.sum() > _ROWS_PER_SIDE
-        else members.points[side]
+        else members[side]
         for side in (is_inside, ~is_inside)
     ]
     near, far = (_mean_parts(schema, metric, side, medoid) for side in sides)
@@ -76,10 +70,10 @@ def distinctive_columns(
     found = []
     for index in ranked[(separations[ranked] >= _LEAST_SEPARATION) & (importance[ranked] > 0)]:
         column, slots = schema.inputs[index], slice(*schema.offsets[index : index + 2])
-        cells = _Cells(members.points.values[:, slots.start], members.points.weights, is_inside)
+        cells = _Cells(members.values[:, slots.start], members.weights, is_inside)
         kind = "missing" if is_by_missing[index] else _kind(column)
         difference = _compare(column, kind, medoid[slots], cells, (1 - near[index], 1 - far[index]))
-        if text := _words(difference, is_weighted):
+        if text := _words(difference, partition.problem.is_weighted):
             about = {"name": column.name, "type": column.type, "separation": separations[index]}
             found.append(about | difference | {"text": text})
     return found
@@ -99,19 +93,19 @@ def _kind(column: Column) -> str:
     return "similarity" if column.similarity else _KINDS.get(str(column.type), "similarity")
 
 
-def _mean_parts(schema: Schema, metric: Metric, points: Points, medoid: np.ndarray) -> np.ndarray:
+def _mean_parts(schema: Schema, metric: Metric, rows: Rows, medoid: np.ndarray) -> np.ndarray:
     """Each column's mean distance to the medoid, over the rows where neither value is missing."""
-    distances, _ = metric.parts(points.values, medoid[None])
+    distances, _ = metric.parts(rows.values, medoid[None])
     # Gower skips a shared absence, yet it is just what may set a cluster apart.
-    is_comparable = ~np.isnan((points.values + medoid)[:, schema.offsets[:-1]])
-    counted = is_comparable * points.weights[:, None]
+    is_comparable = ~np.isnan((rows.values + medoid)[:, schema.offsets[:-1]])
+    counted = is_comparable * rows.weights[:, None]
     with np.errstate(invalid="ignore"):
         return np.sum(distances * counted, axis=0) / counted.sum(axis=0)
 
 
-def _missing_shares(schema: Schema, points: Points) -> np.ndarray:
-    is_missing = np.isnan(points.values)[:, schema.offsets[:-1]]
-    return np.average(is_missing, axis=0, weights=points.weights)
+def _missing_shares(schema: Schema, rows: Rows) -> np.ndarray:
+    is_missing = np.isnan(rows.values)[:, schema.offsets[:-1]]
+    return np.average(is_missing, axis=0, weights=rows.weights)
 
 
 @dataclass(frozen=True, eq=False)

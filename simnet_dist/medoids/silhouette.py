@@ -4,10 +4,8 @@ From Rousseeuw, "Silhouettes: a graphical aid to the interpretation and validati
 analysis". With row weights, every mean is a weighted mean.
 """
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from itertools import starmap
 
 import numpy as np
 
@@ -16,9 +14,10 @@ from simnet_dist.compute.seeds import stream
 from simnet_dist.compute.tiling import spans
 from simnet_dist.distance.sources import Distances
 from simnet_dist.medoids import kernels
-from simnet_dist.medoids.partition import Members, Partition
-from simnet_dist.rows.points import Points, SharedPoints
-from simnet_dist.store.arrays import RowArray, row_blocks
+from simnet_dist.medoids.partition import Partition, draw
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.table import Table
+from simnet_dist.store.arrays import row_blocks
 
 EXACT_ROWS = 20_000
 SAMPLED_ROWS = 2_000
@@ -26,8 +25,6 @@ _Z_95 = 1.96
 _EXACT_ROWS_PER_TASK = 2048
 _SAMPLED_ROWS_PER_TASK = 512
 _SUMS_AT_ONCE = 2**22  # rows × clusters
-
-References = Callable[[], Iterable[tuple[Points, np.ndarray]]]  # gives labelled blocks of rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,32 +39,18 @@ class Silhouette:
     by_cluster: np.ndarray  # NaN for a cluster of which no row was scored
 
 
-@dataclass(frozen=True, eq=False)
-class _Labelled:
-    points: SharedPoints
-    labels: RowArray
-
-    @classmethod
-    def share(cls, members: Members, executor: Executor) -> "_Labelled":
-        return cls(SharedPoints.share(members.points, executor), executor.share(members.labels))
-
-    def read(self, start: int, stop: int) -> tuple[Points, np.ndarray]:
-        return self.points.read(start, stop), self.labels.read(start, stop)
-
-
 def exact_silhouette(partition: Partition, executor: Executor) -> Silhouette:
     """Every row against every row."""
-    everyone = _Labelled(partition.problem.population, partition.labels)
-    totals = _totals(partition, everyone, everyone, _EXACT_ROWS_PER_TASK, executor)
-    return summarise(totals, everyone.points.size, None)
+    totals = _totals(partition, partition.table, partition.table, _EXACT_ROWS_PER_TASK, executor)
+    return summarise(totals, partition.problem.n_rows, None)
 
 
 def sampled_silhouette(
-    partition: Partition, members: Members, size: int, seed: int, executor: Executor
+    partition: Partition, members: Rows, size: int, seed: int, executor: Executor
 ) -> Silhouette:
     """`size` random rows against `members`, the partition's own sample."""
-    scored = members.draw(size, stream(seed, "silhouette"))
-    ours, theirs = (_Labelled.share(side, executor) for side in (scored, members))
+    scored = draw(members, size, stream(seed, "silhouette"))
+    ours, theirs = (Table.of(side).shared(executor) for side in (scored, members))
     totals = _totals(partition, ours, theirs, _SAMPLED_ROWS_PER_TASK, executor)
     # The scored rows come from a sample, whose own error adds to theirs.
     is_whole = len(members) == partition.problem.n_rows
@@ -85,31 +68,28 @@ def summarise(totals: np.ndarray, n_rows: int, variance_share: float | None) -> 
     return Silhouette(mean, low, high, n_rows, variance_share is None, by_cluster)
 
 
-def score_rows(
-    source: Distances, points: Points, labels: np.ndarray, references: References, k: int
-) -> np.ndarray:
-    """Per cluster, the weighted sums of the points' silhouettes to the powers 0, 1 and 2.
+def score_rows(source: Distances, rows: Rows, references: Table, k: int) -> np.ndarray:
+    """Per cluster, the weighted sums of the rows' silhouettes to the powers 0, 1 and 2.
 
-    Each point must be among the labelled `references`.
+    Each row must be among the `references`. Both have their clusters as the target.
     """
-    pieces = spans(len(points), max(1, _SUMS_AT_ONCE // k))
-    values = np.concatenate([_score(source, points[p], labels[p], references, k) for p in pieces])
-    return np.array([np.bincount(labels, points.weights * values**p, k) for p in range(3)])
+    pieces = spans(len(rows), max(1, _SUMS_AT_ONCE // k))
+    values = np.concatenate([_score(source, rows[piece], references, k) for piece in pieces])
+    return np.array([np.bincount(rows.classes, rows.weights * values**p, k) for p in range(3)])
 
 
-def _score(
-    source: Distances, points: Points, labels: np.ndarray, references: References, k: int
-) -> np.ndarray:
-    sums, masses, own = np.zeros((len(points), k)), np.zeros(k), np.zeros(len(points))
-    for others, their_labels in references():
-        order = np.argsort(their_labels, kind="stable")
-        others, ends = others[order], np.searchsorted(their_labels[order], np.arange(k + 1))
-        for places, strip in source.strips(points, others):
-            kernels.add_cluster_sums(strip, ends, others.weights, sums[places])
-        masses += np.bincount(their_labels[order], others.weights, k)
-        _, here, there = np.intersect1d(points.rows, others.rows, True, return_indices=True)
+def _score(source: Distances, rows: Rows, references: Table, k: int) -> np.ndarray:
+    sums, masses, own = np.zeros((len(rows), k)), np.zeros(k), np.zeros(len(rows))
+    for span in row_blocks(references.n_rows):
+        others = references.read(*span)
+        others = others[np.argsort(others.classes, kind="stable")]
+        ends = np.searchsorted(others.classes, np.arange(k + 1))
+        for places, distance_block in source.blocks(rows, others):
+            kernels.add_cluster_sums(distance_block, ends, others.weights, sums[places])
+        masses += np.bincount(others.classes, others.weights, k)
+        _, here, there = np.intersect1d(rows.numbers, others.numbers, True, return_indices=True)
         own[here] = others.weights[there]
-    return _silhouettes(sums, masses, labels, own)
+    return _silhouettes(sums, masses, rows.classes, own)
 
 
 def _silhouettes(
@@ -117,23 +97,23 @@ def _silhouettes(
 ) -> np.ndarray:
     """0 for a row that is alone in its cluster, or has no other cluster."""
     each = np.arange(len(labels))
-    company = masses[labels] - own_weights
+    other_mass = masses[labels] - own_weights
     with np.errstate(divide="ignore", invalid="ignore"):
-        inside = sums[each, labels] / company
+        inside = sums[each, labels] / other_mass
         means = np.where(masses > 0, sums / masses, np.inf)
         means[each, labels] = np.inf
         outside = means.min(axis=1)
         values = (outside - inside) / np.maximum(inside, outside)
-    return np.where((company > 0) & np.isfinite(values), values, 0.0)
+    return np.where((other_mass > 0) & np.isfinite(values), values, 0.0)
 
 
 def _totals(
-    partition: Partition, scored: _Labelled, references: _Labelled, step: int, executor: Executor
+    partition: Partition, scored: Table, references: Table, step: int, executor: Executor
 ) -> np.ndarray:
     k = len(partition.medoids)
     results = executor.map(
         partial(_score_span, partition.problem.source, scored, references, k),
-        spans(scored.points.size, step),
+        spans(scored.n_rows, step),
         label="Silhouettes",
         unit="rows",
         size=lambda span: span.stop - span.start,
@@ -142,7 +122,6 @@ def _totals(
 
 
 def _score_span(
-    source: Distances, scored: _Labelled, references: _Labelled, k: int, span: slice
+    source: Distances, scored: Table, references: Table, k: int, span: slice
 ) -> np.ndarray:
-    blocks = partial(starmap, references.read, row_blocks(references.points.size))
-    return score_rows(source, *scored.read(span.start, span.stop), blocks, k)
+    return score_rows(source, scored.read(span.start, span.stop), references, k)

@@ -1,8 +1,4 @@
-"""A vectorised sum whose order, and so whose bits, are the same on every processor.
-
-numba's disk cache watches only the file of a compiled function, so touch `kernels.py` after
-editing this one.
-"""
+"""A vectorised sum whose order, and so whose bits, are the same on every processor."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""PAM and FasterPAM for given candidates and judges, in one process.
+"""PAM and FasterPAM for given candidates and loss rows, in one process.
 
 PAM is from Kaufman and Rousseeuw, "Finding Groups in Data".
 """
@@ -11,88 +11,89 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tiling import spans
-from simnet_dist.distance.sources import MOST_CELLS, Distances
+from simnet_dist.distance.sources import MOST_CELLS
 from simnet_dist.medoids import kernels
-from simnet_dist.rows.points import Points
+from simnet_dist.medoids.missing import MedoidCosts
+from simnet_dist.rows.rows import Rows
 
-# Distances from medoids to judges are kept up to this many, and beyond it computed when needed.
+# Distances from medoids to loss rows are kept up to this many, and else computed when needed.
 MOST_TABLE_CELLS = 40_000_000
 _CELLS_RANKED_AT_ONCE = 2**22
 
 
 class Candidates:
-    """Distances from candidates to judges: kept if they fit, else fetched again for each pass."""
+    """Costs of candidates for loss rows: kept if they fit, else fetched again for each pass."""
 
-    def __init__(
-        self, source: Distances, points: Points, judges: Points, executor: Executor
-    ) -> None:
-        self.source, self.points, self.judges, self.executor = source, points, judges, executor
-        fits = len(points) * len(judges) <= MOST_CELLS
-        self._kept = source.matrix(points, judges, executor) if fits else None
+    def __init__(self, costs: MedoidCosts, rows: Rows, loss_rows: Rows, executor: Executor) -> None:
+        self.costs, self.rows, self.loss_rows, self.executor = costs, rows, loss_rows, executor
+        fits = len(rows) * len(loss_rows) <= MOST_CELLS
+        self._kept = costs.matrix(rows, loss_rows, executor) if fits else None
 
     @property
     def is_kept(self) -> bool:
         return self._kept is not None
 
-    def __iter__(self) -> Iterator[tuple[Points, np.ndarray]]:
-        """Strips, each with its candidates."""
+    def __iter__(self) -> Iterator[tuple[Rows, np.ndarray]]:
+        """Distance blocks, each with its candidates."""
         if self._kept is not None:
-            yield self.points, self._kept
+            yield self.rows, self._kept
             return
-        for places, strip in self.source.stream(self.points, self.judges, self.executor):
-            yield self.points[places], strip
-            progress.emit(progress.Progress("Trying swaps", places.stop, len(self.points), "rows"))
+        for places, distance_block in self.costs.blocks(self.rows, self.loss_rows, self.executor):
+            yield self.rows[places], distance_block
+            progress.emit(progress.Progress("Trying swaps", places.stop, len(self.rows), "rows"))
 
     def take(self, places: np.ndarray | list[int]) -> np.ndarray:
         if self._kept is not None:
             return self._kept[places]
-        return self.source.matrix(self.points[places], self.judges, self.executor)
+        return self.costs.matrix(self.rows[places], self.loss_rows, self.executor)
 
     def as_medoids(self, places: np.ndarray) -> "MedoidSet":
         if self._kept is not None:
-            return MedoidSet(self.source, self.points[places], self.judges, self._kept[places])
-        return MedoidSet.of(self.source, self.points[places], self.judges, self.executor)
+            return MedoidSet(self.costs, self.rows[places], self.loss_rows, self._kept[places])
+        return MedoidSet.of(self.costs, self.rows[places], self.loss_rows, self.executor)
 
     def sums(self, caps: np.ndarray) -> np.ndarray:
-        """The loss with each candidate added, where `caps` are the judges' present distances."""
-        weights = self.judges.weights
-        return np.concatenate([kernels.capped_sums(strip, weights, caps) for _, strip in self])
+        """The loss with each candidate added, where `caps` are the present distances."""
+        weights = self.loss_rows.weights
+        return np.concatenate(
+            [kernels.capped_sums(distance_block, weights, caps) for _, distance_block in self]
+        )
 
     def drop_duplicates(self) -> None:
-        """Of candidates that no judge tells apart, keep the first."""
-        hashes = [kernels.hash_rows(strip.view(np.uint32)) for _, strip in self]
+        """Of candidates that no loss row tells apart, keep the first."""
+        hashes = [kernels.hash_rows(distance_block.view(np.uint32)) for _, distance_block in self]
         places = np.sort(np.unique(np.concatenate(hashes), return_index=True)[1])
-        if len(places) < len(self.points):
-            self.points = self.points[places]
+        if len(places) < len(self.rows):
+            self.rows = self.rows[places]
             self._kept = None if self._kept is None else self._kept[places]
 
 
 class MedoidSet:
-    """Medoids, and how they serve the judges."""
+    """Medoids, and how they serve the loss rows."""
 
     def __init__(
-        self, source: Distances, medoids: Points, judges: Points, table: np.ndarray
+        self, costs: MedoidCosts, medoids: Rows, loss_rows: Rows, table: np.ndarray
     ) -> None:
-        """`table` has the distances from each medoid to the judges, and is changed by swaps.
+        """`table` has the costs of each medoid for the loss rows, and is changed by swaps.
 
         If it has no columns, the few distances that a swap needs from it are computed instead.
         """
-        self._source, self._judges, self._table = source, judges, table
+        self._costs, self._loss_rows, self._table = costs, loss_rows, table
         self._medoids = medoids[np.arange(len(medoids))]  # a copy; stale beside a table
-        self.rows, self.weights = self._medoids.rows, judges.weights
-        self.nearest, self.second, self.near, self.far = self._ranks = _new_ranks(len(judges))
+        self.numbers, self.weights = self._medoids.numbers, loss_rows.weights
+        self.nearest, self.second, self.near, self.far = self._ranks = _new_ranks(len(loss_rows))
         if table.size:
-            kernels.rank_judges(table, self._ranks)
+            kernels.rank_medoids(table, self._ranks)
         else:
-            self._rank(np.arange(len(judges)))
+            self._rank(np.arange(len(loss_rows)))
 
     @classmethod
     def of(
-        cls, source: Distances, medoids: Points, judges: Points, executor: Executor
+        cls, costs: MedoidCosts, medoids: Rows, loss_rows: Rows, executor: Executor
     ) -> "MedoidSet":
-        if source.is_read or len(medoids) * len(judges) <= MOST_TABLE_CELLS:
-            return cls(source, medoids, judges, source.matrix(medoids, judges, executor))
-        return cls(source, medoids, judges, np.empty((len(medoids), 0), np.float32))
+        if costs.source.is_read or len(medoids) * len(loss_rows) <= MOST_TABLE_CELLS:
+            return cls(costs, medoids, loss_rows, costs.matrix(medoids, loss_rows, executor))
+        return cls(costs, medoids, loss_rows, np.empty((len(medoids), 0), np.float32))
 
     @property
     def loss(self) -> float:
@@ -102,10 +103,10 @@ class MedoidSet:
         """PAM's SWAP: make the best swap of each pass. Returns the number of passes."""
         for passes in _up_to(max_iter):
             best_gain, best = 0.0, None
-            for points, strip in candidates:
-                place, slot, gain = self._scan(points.rows, strip, is_eager=False)
+            for rows, distance_block in candidates:
+                place, slot, gain = self._scan(rows.numbers, distance_block, is_eager=False)
                 if gain > best_gain:
-                    best_gain, best = gain, (slot, points[place], strip[place].copy())
+                    best_gain, best = gain, (slot, rows[place], distance_block[place].copy())
             if best is None:
                 return passes
             self._swap(*best)
@@ -120,52 +121,49 @@ class MedoidSet:
         """
         for passes in _up_to(max_iter):
             before = self.loss
-            for points, strip in candidates:
-                self._swap_all(points, strip)
+            for rows, distance_block in candidates:
+                self._swap_all(rows, distance_block)
             if before - self.loss <= least_gain * before:
                 return passes
         return max_iter or 0
 
-    def _swap_all(self, points: Points, strip: np.ndarray) -> None:
-        while len(strip):
-            place, slot, _ = self._scan(points.rows, strip, is_eager=True)
+    def _swap_all(self, rows: Rows, distance_block: np.ndarray) -> None:
+        while len(distance_block):
+            place, slot, _ = self._scan(rows.numbers, distance_block, is_eager=True)
             if place < 0 or self._table.size:
                 return
-            self._swap(slot, points[place], strip[place])
-            points, strip = points[place + 1 :], strip[place + 1 :]
+            self._swap(slot, rows[place], distance_block[place])
+            rows, distance_block = rows[place + 1 :], distance_block[place + 1 :]
 
-    def _swap(self, slot: int, point: Points, distances: np.ndarray) -> None:
-        self.rows[slot], self._medoids.values[slot] = point.rows, point.values
+    def _swap(self, slot: int, row: Rows, distances: np.ndarray) -> None:
+        self.numbers[slot], self._medoids.values[slot] = row.numbers, row.values
         kernels.replace_medoid(self._table, self._ranks, slot, distances)
         self._rank(np.flatnonzero(self.far == kernels.UNRANKED))
 
     def _rank(self, places: np.ndarray) -> None:
-        for piece in spans(len(places), max(1, _CELLS_RANKED_AT_ONCE // len(self.rows))):
-            judges = self._judges[places[piece]]
-            ranks = _new_ranks(len(judges))
-            kernels.rank_judges(self._source.between(self._medoids, judges), ranks)
+        for piece in spans(len(places), max(1, _CELLS_RANKED_AT_ONCE // len(self.numbers))):
+            loss_rows = self._loss_rows[places[piece]]
+            ranks = _new_ranks(len(loss_rows))
+            kernels.rank_medoids(self._costs.matrix(self._medoids, loss_rows), ranks)
             for whole, part in zip(self._ranks, ranks, strict=True):
                 whole[places[piece]] = part
 
-    def _scan(self, rows: np.ndarray, strip: np.ndarray, is_eager: bool) -> tuple[int, int, float]:
-        state = (self.weights, self.rows, self._table, self._ranks)
-        return kernels.scan_swaps(strip, rows, *state, is_eager)
+    def _scan(
+        self, numbers: np.ndarray, distance_block: np.ndarray, is_eager: bool
+    ) -> tuple[int, int, float]:
+        state = (self.weights, self.numbers, self._table, self._ranks)
+        return kernels.scan_swaps(distance_block, numbers, *state, is_eager)
 
 
-def start(candidates: Candidates, k: int, init: str, generator: np.random.Generator) -> MedoidSet:
-    """First medoids. There must be at least `k` candidates."""
-    return candidates.as_medoids(np.array(INITS[init](candidates, k, generator)))
-
-
-def _new_ranks(n_judges: int) -> kernels.Ranks:
-    nearest, second = np.empty((2, n_judges), np.int32)
-    near, far = np.empty((2, n_judges), np.float32)
+def _new_ranks(n_loss_rows: int) -> kernels.Ranks:
+    nearest, second = np.empty((2, n_loss_rows), np.int32)
+    near, far = np.empty((2, n_loss_rows), np.float32)
     return nearest, second, near, far
 
 
 def _build(candidates: Candidates, k: int, _: np.random.Generator) -> list[int]:
     """PAM's BUILD: add the candidate that lowers the loss most, k times."""
-    near = np.full(len(candidates.judges), np.inf, np.float32)
+    near = np.full(len(candidates.loss_rows), np.inf, np.float32)
     places: list[int] = []
     while len(places) < k:
         losses = candidates.sums(near)
@@ -176,22 +174,22 @@ def _build(candidates: Candidates, k: int, _: np.random.Generator) -> list[int]:
 
 
 def _random(candidates: Candidates, k: int, generator: np.random.Generator) -> list[int]:
-    return generator.choice(len(candidates.points), k, replace=False).tolist()
+    return generator.choice(len(candidates.rows), k, replace=False).tolist()
 
 
 def _most_central(candidates: Candidates, k: int, _: np.random.Generator) -> list[int]:
-    totals = candidates.sums(np.full(len(candidates.judges), np.inf, np.float32))
+    totals = candidates.sums(np.full(len(candidates.loss_rows), np.inf, np.float32))
     return np.argsort(totals, kind="stable")[:k].tolist()
 
 
 def _spread_out(candidates: Candidates, k: int, generator: np.random.Generator) -> list[int]:
     """Draw each medoid with odds in proportion to its distance from the earlier ones."""
-    as_judges = np.searchsorted(candidates.judges.rows, candidates.points.rows)
+    as_loss_rows = np.searchsorted(candidates.loss_rows.numbers, candidates.rows.numbers)
     places = _random(candidates, 1, generator)
-    near = np.full(len(as_judges), np.inf)
+    near = np.full(len(as_loss_rows), np.inf)
     while len(places) < k:
-        near = np.minimum(near, candidates.take(places[-1:])[0, as_judges])
-        priorities = near * candidates.points.weights / generator.exponential(size=len(near))
+        near = np.minimum(near, candidates.take(places[-1:])[0, as_loss_rows])
+        priorities = near * candidates.rows.weights / generator.exponential(size=len(near))
         priorities[places] = -1
         places.append(int(priorities.argmax()))
     return places

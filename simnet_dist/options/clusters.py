@@ -1,15 +1,21 @@
-"""Settings of the clustering stage."""
+"""Options of k-medoids."""
 
-from typing import Annotated, Literal
+from numbers import Real
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from simnet_dist.options.base import Options, option
+
+FULL_PASS_ROWS = 25_000
 
 
 class ClusterOptions(Options):
     k: Annotated[int, Field(ge=1)] | Literal["auto"] = option(
-        "auto", "Number of clusters, or auto to choose it by silhouette.", flag="-k K|auto"
+        "auto",
+        "Number of clusters, or auto to choose it by silhouette.",
+        flag="-k K|auto",
+        parameter="n_clusters",
     )
     method: Literal["auto", "pam", "fasterpam", "clara"] = option(
         "auto", "How medoids are found. Only auto and clara suit large tables.", flag="--method"
@@ -29,3 +35,29 @@ class ClusterOptions(Options):
         flag="--distances MATRIX",
         commands=["cluster"],
     )
+
+
+class MedoidOptions(ClusterOptions):
+    """With those that a configuration file does not offer."""
+
+    init: Literal["auto", "build", "random", "heuristic", "k-medoids++"] = option(
+        "auto", "How the first medoids are chosen."
+    )
+    max_iter: int | None = option(None, "The most passes of PAM or FasterPAM.", ge=0)
+    n_sampling: int | None = option(None, "Rows in each of CLARA's samples; 40 + 2k if None.", ge=1)
+    n_sampling_iter: int | None = option(None, "CLARA's samples; 5 × effort if None.", ge=1)
+    full_pass_rows: int = option(FULL_PASS_ROWS, "Up to these rows, auto ends with full passes.")
+
+    @field_validator("effort", "min_coverage", mode="before")
+    @classmethod
+    def _any_real_number(cls, value: Any) -> Any:
+        return float(value) if isinstance(value, Real) and not isinstance(value, float) else value
+
+    @model_validator(mode="after")
+    def _samples_hold_the_medoids(self) -> Self:
+        if self.n_sampling and self.k != "auto" and self.n_sampling < self.k:
+            raise ValueError(f"n_sampling must be at least {self.k}, not {self.n_sampling}")
+        return self
+
+    def times_effort(self, count: float) -> int:
+        return max(1, round(count * self.effort))

@@ -12,21 +12,23 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.distance import own_matrix
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.sources import MOST_CELLS, Distances, StoredDistances, TableDistances
+from simnet_dist.distance.sources import MOST_CELLS, ComputedDistances, Distances, StoredDistances
 from simnet_dist.errors import InputError
 from simnet_dist.estimators.kmedoids import KMedoids
 from simnet_dist.linear.curvature import EXACT_ROWS
 from simnet_dist.medoids import profiles, silhouette
-from simnet_dist.medoids.clustering import Clustering, cluster_rows
+from simnet_dist.medoids.fit import fit
 from simnet_dist.medoids.memory import search_bytes
-from simnet_dist.medoids.partition import Members, Partition
-from simnet_dist.medoids.problem import Problem, TooFewRowsError
+from simnet_dist.medoids.model import MedoidModel
+from simnet_dist.medoids.partition import Partition
+from simnet_dist.medoids.problem import TooFewRowsError
 from simnet_dist.medoids.refinement import Budget
-from simnet_dist.medoids.search import FULL_PASS_ROWS, WHOLE_ROWS
+from simnet_dist.medoids.search import WHOLE_ROWS
 from simnet_dist.medoids.silhouette import SAMPLED_ROWS
 from simnet_dist.medoids.swaps import MOST_TABLE_CELLS
-from simnet_dist.options.clusters import ClusterOptions
+from simnet_dist.options.clusters import FULL_PASS_ROWS, ClusterOptions, MedoidOptions
 from simnet_dist.options.run import RunConfig
+from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table, gather
 from simnet_dist.stages.calibration import Costs
 from simnet_dist.stages.cost import Shape, Work
@@ -56,16 +58,17 @@ def cluster(context: StageContext) -> Metrics:
     - `sample`: the `rows` and `clusters` of up to 1,000 random rows, by cluster and distance.
     """
     table, options, executor = context.table, context.config.clusters, context.executor
-    model = _unfitted_model(options, context.seed)
-    metric = Metric(table.schema)
-    source, origin = _source(context, options, TableDistances(table.values, metric))
-    problem = Problem.create(source, table.weight, executor)
-    clustering = cluster_rows(problem, options.k, model._settings(), context.seed, executor)
-    partition = clustering.partition
-    originals = decode(table.schema, partition.medoids.values)
+    # Missing values in the table say nothing about the user's own distances, unless they ask.
+    if options.distances and options.min_coverage == "auto":
+        options = options.model_copy(update={"min_coverage": 0.0})
+    source, origin = _source(context)
+    model = fit(table, MedoidOptions(**dict(options)), executor, seed=context.seed, source=source)
+    partition = model.partition
+    assert partition
+    originals = decode(table.schema, model.values)
     _write_rows(context, partition)
     _write_medoids(context, partition, originals)
-    context.save_model(_fitted(model, clustering, table))
+    _save_model(context, options, model)
 
     members = partition.sample(context.seed, executor)
     found = _silhouette(partition, members, context)
@@ -75,13 +78,13 @@ def cluster(context: StageContext) -> Metrics:
             "k": len(partition.medoids),
             "method": options.method,
             "distances": origin,
-            "weighted": problem.is_weighted,
+            "weighted": partition.problem.is_weighted,
             "loss": partition.loss,
             "mean_distance": partition.loss / partition.masses.sum(),
             "silhouette": {n: getattr(found, n) for n in ("mean", "low", "high", "rows", "exact")},
-            "curve": clustering.curve,
-            "clusters": _profiles(context, metric, partition, members, originals, found.by_cluster),
-            "sample": _plotted_rows(members, context.seed),
+            "curve": model.curve,
+            "clusters": _profiles(context, partition, members, originals, found.by_cluster),
+            "sample": _plotted_rows(context, partition, members),
         }
     )
 
@@ -125,40 +128,26 @@ def _distinct_rows(
     return set(sorted({row.tobytes() for row in canonical})[:most])
 
 
-def _unfitted_model(options: ClusterOptions, seed: int) -> KMedoids:
-    # Gaps in the table say nothing about the user's own distances, unless they ask.
-    ignores_gaps = options.distances and options.min_coverage == "auto"
-    return KMedoids(
-        options.k,
-        metric="precomputed" if options.distances else None,
-        method=options.method,
-        effort=options.effort,
-        min_coverage=0.0 if ignores_gaps else options.min_coverage,
-        random_state=seed,
-    )
-
-
-def _fitted(model: KMedoids, clustering: Clustering, table: Table) -> KMedoids:
-    model._adopt(clustering)
-    if model.metric is None:
-        model.schema_ = table.schema
-    else:
-        model.n_features_in_ = table.n_rows
-    return model
-
-
-def _source(
-    context: StageContext, options: ClusterOptions, computed: TableDistances
-) -> tuple[Distances, str]:
+def _save_model(context: StageContext, options: ClusterOptions, model: MedoidModel) -> None:
+    parameters = options.model_dump(exclude={"k", "distances"})
+    estimator = KMedoids(options.k, random_state=context.seed, **parameters)
     if options.distances:
-        return own_matrix.stored_distances(options.distances, context.executor, computed), "own"
+        estimator.metric, estimator.n_features_in_ = "precomputed", context.table.n_rows
+        model = replace(model, schema=None, values=model.values[:, :0])
+    context.save_model(estimator, model)
+
+
+def _source(context: StageContext) -> tuple[Distances | None, str]:
+    if own := context.config.clusters.distances:
+        return own_matrix.stored_distances(own, context.executor), "own"
     if (store := context.stored_matrix()) is None:
-        return computed, "computed"
+        return None, "computed"
     schema = context.table.schema
-    is_compiled = not (schema.similarity or any(column.similarity for column in schema.inputs))
+    if schema.similarity or any(column.similarity for column in schema.inputs):
+        return StoredDistances(store), "stored"  # a user's function is too slow to call again
     dtype = chunks.open_to_read(files.join(store.url, ARRAY)).dtype.name
-    rounded = replace(computed, steps=None if store.is_exact else steps_of(dtype))
-    return StoredDistances(store, rounded, recompute=is_compiled), "stored"
+    rounded = ComputedDistances(Metric(schema), None if store.is_exact else steps_of(dtype))
+    return StoredDistances(store, rounded), "stored"
 
 
 def _write_rows(context: StageContext, partition: Partition) -> None:
@@ -180,7 +169,7 @@ def _write_medoids(context: StageContext, partition: Partition, originals: pd.Da
     frame = profiles.measure_clusters(partition)[["cluster", "row", "size"]]
     theirs: dict[str, Any] = dict(originals.reset_index(drop=True).items())
     if table.ids is not None and table.schema.id_column:
-        ids = gather(table.ids, partition.medoids.rows, context.executor)
+        ids = gather(table.ids, partition.medoids.numbers, context.executor)
         theirs = {table.schema.id_column: ids, **theirs}
     names = {
         name: output.free_name(name, [*frame, *(theirs if name in frame else ())])
@@ -192,7 +181,7 @@ def _write_medoids(context: StageContext, partition: Partition, originals: pd.Da
 
 
 def _silhouette(
-    partition: Partition, members: Members, context: StageContext
+    partition: Partition, members: Rows, context: StageContext
 ) -> silhouette.Silhouette:
     if partition.problem.n_rows <= silhouette.EXACT_ROWS:
         return silhouette.exact_silhouette(partition, context.executor)
@@ -202,38 +191,31 @@ def _silhouette(
 
 def _profiles(
     context: StageContext,
-    metric: Metric,
     partition: Partition,
-    members: Members,
+    members: Rows,
     originals: pd.DataFrame,
     silhouettes: np.ndarray,
 ) -> list[dict[str, Any]]:
     frame = profiles.measure_clusters(partition).assign(silhouette=silhouettes)
     cards = frame.nlargest(_MOST_PROFILES, "size").sort_index().to_dict("records")
+    schema, seed = context.table.schema, context.seed
+    describe = partial(profiles.distinctive_columns, schema, partition, members, seed)
     for card in cards:
         index = card["cluster"]
         card["medoid"] = {n: profiles.plain_value(v.iloc[index]) for n, v in originals.items()}
-        card["columns"] = profiles.distinctive_columns(
-            context.table.schema,
-            metric,
-            partition.medoids.values[index],
-            members,
-            index,
-            context.seed,
-            is_weighted=partition.problem.is_weighted,
-        )
+        card["columns"] = describe(index)
     return cards
 
 
-def _plotted_rows(members: Members, seed: int) -> dict[str, np.ndarray]:
-    odds = members.points.weights / stream(seed, "plot").exponential(size=len(members))
+def _plotted_rows(context: StageContext, partition: Partition, members: Rows) -> dict[str, Any]:
+    odds = members.weights / stream(context.seed, "plot").exponential(size=len(members))
     drawn = members[np.sort(np.argsort(-odds)[:_PLOTTED_ROWS])]
-    drawn = drawn[np.lexsort((drawn.distances, drawn.labels))]
-    return {"rows": drawn.points.rows, "clusters": drawn.labels}
+    distances = gather(partition.distances, drawn.numbers, context.executor)
+    drawn = drawn[np.lexsort((distances, drawn.classes))]
+    return {"rows": drawn.numbers, "clusters": drawn.classes}
 
 
 def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
-
     options, n_rows, width = config.clusters, shape.n_rows, shape.width
     k = min(10 if options.k == "auto" else options.k, n_rows)
     serial, shared = _medoid_search(n_rows, k, options.method, options.effort, costs)
@@ -263,8 +245,8 @@ def _medoid_search(
 ) -> tuple[float, float]:
     """The seconds in one process, and those that workers share."""
 
-    def passes(count: float, n_candidates: float, n_judges: float) -> float:
-        pairs = n_candidates * n_judges
+    def passes(count: float, n_candidates: float, n_loss_rows: float) -> float:
+        pairs = n_candidates * n_loss_rows
         computed = count + 1 if pairs > MOST_CELLS else 1
         return pairs * (computed * costs.distance + count * 5e-10 * costs.second)
 
@@ -284,10 +266,14 @@ def _medoid_search(
         return solved(n_rows, 4 * max(3 * effort, 1)), 0
     budget, is_finished = Budget.plan(k, effort), n_rows <= FULL_PASS_ROWS and effort >= 1
     rounds = 2 if is_finished else min(budget.rounds, 4)
-    offered = min(budget.strays + 2 * k * budget.shortlist, n_rows)
-    serial = solved(sample, 4) + rounds * passes(2, offered, min(budget.judges, n_rows))
+    offered = min(budget.distant_rows + 2 * k * budget.shortlist, n_rows)
+    serial = solved(sample, 4) + rounds * passes(2, offered, min(budget.loss_rows, n_rows))
     serial += is_finished * passes(effort**0.5, n_rows, n_rows)
-    row = (2 * k + budget.panel) * costs.distance + 2 * costs.row_read + 1e-6 * costs.second
+    row = (
+        (2 * k + budget.rows_per_cluster) * costs.distance
+        + 2 * costs.row_read
+        + 1e-6 * costs.second
+    )
     shared = rounds * (min(n_rows, budget.rows_per_round) * row + 3e-4 * k * costs.second)
     return serial, shared + n_rows * (k * costs.distance + 6 * costs.row_read)
 

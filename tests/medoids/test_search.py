@@ -13,10 +13,12 @@ from simnet_dist import Gower, InputError, KMedoids, SimnetWarning
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.sources import ArrayDistances, StoredDistances, TableDistances
+from simnet_dist.distance.sources import ArrayDistances, ComputedDistances, StoredDistances
+from simnet_dist.estimators.medoid_inputs import weighted
 from simnet_dist.ingest.tables import fit_table
-from simnet_dist.medoids.problem import Problem
-from simnet_dist.medoids.search import find_medoids
+from simnet_dist.medoids.fit import fit
+from simnet_dist.medoids.problem import MedoidProblem
+from simnet_dist.options.clusters import MedoidOptions
 from simnet_dist.store.matrix import StoredMatrix
 from simnet_dist.studies import uci
 from simnet_dist.table.schema import Schema
@@ -26,65 +28,84 @@ ONE_THREAD = ThreadExecutor(1)
 METHODS = ["auto", "pam", "fasterpam", "clara"]
 
 
-def computed(frame):
-    table = fit_table(frame, Schema(), ONE_THREAD)
-    return TableDistances(table.values, Metric(table.schema))
+def table_of(frame):
+    return fit_table(frame, Schema(), ONE_THREAD)
+
+
+def solve(table, k, executor, source=None, weights=None, seed=0, **settings):
+    options = MedoidOptions(k=k, **settings)
+    return fit(weighted(table, weights), options, executor, seed=seed, source=source)
 
 
 @pytest.fixture(scope="module")
-def sources(tmp_path_factory):
+def table():
+    return table_of(grouped_table(3300, gaps=0.3)[0])
+
+
+@pytest.fixture(scope="module")
+def sources(table, tmp_path_factory):
     """The same distances from every kind of source, with ragged tiles and undefined pairs."""
-    table = computed(grouped_table(3300, gaps=0.3)[0])
+    computed = ComputedDistances(Metric(table.schema))
     values = table.values.read(0, table.n_rows)
-    matrix = table.metric.pairwise(values, values)
+    matrix = computed.metric.pairwise(values, values)
     np.fill_diagonal(matrix, 0)
     assert np.isnan(matrix).any()
     url = str(tmp_path_factory.mktemp("medoids") / "matrix.zarr")
     zarr.create_array(url, data=matrix, chunks=(1024, 1024), compressors=None)
-    stored = StoredDistances(StoredMatrix.open(url), table)
+    stored = StoredDistances(StoredMatrix.open(url))
     return {
-        "table": table,
+        "computed": computed,
         "array": ArrayDistances(matrix),
         "stored": stored,
-        "recomputed": replace(stored, recompute=True),
+        "recomputed": replace(stored, computed=computed),
     }
 
 
 @pytest.mark.parametrize("method", ["auto", "clara", "fasterpam"])
-def test_every_source_gives_the_same_medoids(sources, method):
+def test_every_source_gives_the_same_medoids(table, sources, method):
     found = [
-        find_medoids(source, 7, ONE_THREAD, method=method, min_coverage=0, seed=3)
+        solve(table, 7, ONE_THREAD, source, method=method, min_coverage=0, seed=3)
         for source in sources.values()
     ]
     assert len({(tuple(each.indices), each.loss) for each in found}) == 1
 
 
+def test_every_source_gives_the_same_nearest_rows(table, sources):
+    rows = table.read()
+    columns = rows[::-41]
+    matrix = sources["array"].matrix(rows, columns)
+    expected = matrix.argmin(axis=1)
+    expected[columns.numbers] = np.arange(len(columns))
+    for source in sources.values():
+        np.testing.assert_array_equal(source.nearest(rows, columns), [expected, matrix.min(axis=1)])
+
+
 @pytest.mark.parametrize("method", ["auto", "clara"])
-def test_workers_reading_a_store_give_the_medoids_of_one_thread(sources, method, client):
-    alone = find_medoids(sources["table"], 7, ONE_THREAD, method=method)
+def test_workers_reading_a_store_give_the_medoids_of_one_thread(table, sources, method, client):
+    alone = solve(table, 7, ONE_THREAD, method=method)
     with DaskExecutor(client) as executor:
-        spread = find_medoids(sources["stored"], 7, executor, method=method)
+        spread = solve(table, 7, executor, sources["stored"], method=method)
     assert (spread.indices.tolist(), spread.loss) == (alone.indices.tolist(), alone.loss)
 
 
 def test_the_seed_alone_decides_a_weighted_search_over_many_blocks(client):
-    source = computed(grouped_table(40_000, gaps=0.05)[0])
-    weights = np.random.default_rng(0).integers(0, 5, source.n_rows)
-    alone = find_medoids(source, 12, ONE_THREAD, weights=weights)
+    table = table_of(grouped_table(40_000, gaps=0.05)[0])
+    weights = np.random.default_rng(0).integers(0, 5, table.n_rows)
+    alone = solve(table, 12, ONE_THREAD, weights=weights)
     assert weights[alone.indices].all()
     for executor in (ThreadExecutor(3), DaskExecutor(client)):
         with executor:
-            found = find_medoids(source, 12, executor, weights=weights)
+            found = solve(table, 12, executor, weights=weights)
         assert (found.indices.tolist(), found.loss) == (alone.indices.tolist(), alone.loss)
-    other = find_medoids(source, 12, ONE_THREAD, weights=weights, seed=1)
+    other = solve(table, 12, ONE_THREAD, weights=weights, seed=1)
     assert other.indices.tolist() != alone.indices.tolist()
 
 
 @pytest.mark.parametrize(("k", "limit"), [(10, 1.01), (100, 1.02)])
 def test_the_near_linear_search_comes_close_to_fasterpam(data_dir, k, limit):
-    source = computed(datasets.adult(data_dir).drop(columns="income")[:5000])
-    full = find_medoids(source, k, ONE_THREAD, method="fasterpam").loss
-    assert find_medoids(source, k, ONE_THREAD, full_pass_rows=0).loss < limit * full
+    table = table_of(datasets.adult(data_dir).drop(columns="income")[:5000])
+    full = solve(table, k, ONE_THREAD, method="fasterpam").loss
+    assert solve(table, k, ONE_THREAD, full_pass_rows=0).loss < limit * full
 
 
 def test_a_tiny_distinct_group_at_the_end_gets_a_medoid():
@@ -96,10 +117,12 @@ def test_a_tiny_distinct_group_at_the_end_gets_a_medoid():
 
 def test_weighted_samples_stand_for_the_whole_table():
     weights = np.random.default_rng(0).pareto(1.2, 30_000)
-    problem = Problem.create(computed(grouped_table(30_000)[0]), weights, ONE_THREAD)
+    problem = MedoidProblem.create(
+        weighted(table_of(grouped_table(30_000)[0]), weights), None, ONE_THREAD
+    )
     for sample in problem.samples(1000, 3, 0, ONE_THREAD):
-        assert len(set(sample.rows)) == 1000
-        assert weights.argmax() in sample.rows
+        assert len(set(sample.numbers)) == 1000
+        assert weights.argmax() in sample.numbers
         assert sample.weights.sum() == pytest.approx(weights.sum(), rel=0.1)
 
 

@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 from benchmarks import datasets
 from simnet_dist import CLARA, Gower, InputError, KMedoids
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.distance.sources import ArrayDistances
+from simnet_dist.distance.sources import ArrayDistances, numbered_table
+from simnet_dist.estimators.medoid_inputs import weighted
 from simnet_dist.medoids import swaps
-from simnet_dist.medoids.search import find_medoids
+from simnet_dist.medoids.fit import fit
+from simnet_dist.options.clusters import MedoidOptions
 from simnet_dist.studies import uci
 from tests.medoids import naive
 
@@ -21,8 +23,9 @@ R_RUNS = json.loads((Path(__file__).parents[1] / "data/oracles/pam.json").read_t
 problems = st.tuples(st.integers(0, 10_000), st.integers(6, 24), st.integers(1, 5))
 
 
-def solve(matrix, k, **settings):
-    return find_medoids(ArrayDistances(matrix), k, ThreadExecutor(1), **settings)
+def solve(matrix, k, weights=None, seed=0, **settings):
+    table, options = weighted(numbered_table(len(matrix)), weights), MedoidOptions(k=k, **settings)
+    return fit(table, options, ThreadExecutor(1), seed=seed, source=ArrayDistances(matrix))
 
 
 def weighted_problem(seed, n_rows):
@@ -100,11 +103,11 @@ def test_whole_weights_count_as_repeated_rows():
     generator = np.random.default_rng(1)
     points, counts = generator.random((60, 2)), generator.integers(0, 4, 60)
     model = KMedoids(4, metric="euclidean", method="pam")
-    weighted = model.fit(points, sample_weight=counts).cluster_centers_, model.inertia_
+    by_weight = model.fit(points, sample_weight=counts).cluster_centers_, model.inertia_
     assert counts[model.medoid_indices_].all()
     model.fit(points.repeat(counts, axis=0))
-    np.testing.assert_array_equal(model.cluster_centers_, weighted[0])
-    assert model.inertia_ == pytest.approx(weighted[1])
+    np.testing.assert_array_equal(model.cluster_centers_, by_weight[0])
+    assert model.inertia_ == pytest.approx(by_weight[1])
 
 
 @pytest.mark.parametrize(
@@ -112,10 +115,10 @@ def test_whole_weights_count_as_repeated_rows():
     [
         ({"method": "fastpam"}, "Did you mean 'fasterpam'"),
         ({"init": np.zeros((2, 2))}, "Unknown init"),
-        ({"effort": 0}, "effort must be above 0"),
-        ({"min_coverage": 50}, "from 0 to 1"),
-        ({"max_iter": -1}, "max_iter must be"),
-        ({"n_clusters": 2.5}, "must be an integer"),
+        ({"effort": 0}, "`effort` 0.*greater than 0"),
+        ({"min_coverage": 50}, "`min_coverage` 50.*less than or equal to 1"),
+        ({"max_iter": -1}, "`max_iter` -1.*greater than or equal to 0"),
+        ({"n_clusters": 2.5}, "`n_clusters` 2.5.*valid integer"),
         ({"n_clusters": 11}, "Ask for fewer"),
         ({"metric": "euclidian"}, "Did you mean 'euclidean'"),
     ],
@@ -123,3 +126,17 @@ def test_whole_weights_count_as_repeated_rows():
 def test_bad_settings_are_explained(settings, message):
     with pytest.raises(InputError, match=message):
         KMedoids(**{"n_clusters": 2, **settings}).fit(np.arange(20.0).reshape(10, 2))
+
+
+def test_the_constructor_has_the_defaults_of_the_options():
+    assert MedoidOptions.from_parameters(KMedoids().get_params()).chosen() == {"k": 8}
+
+
+def test_numbers_of_any_kind_are_accepted():
+    model = KMedoids(np.int64(2), effort=2, max_iter=np.int8(3), min_coverage=False)
+    assert model.fit(np.arange(20.0).reshape(10, 2)).n_clusters_ == 2
+
+
+def test_clara_refuses_samples_smaller_than_the_number_of_clusters():
+    with pytest.raises(InputError, match="n_sampling must be at least 3"):
+        CLARA(3, n_sampling=2).fit(np.arange(20.0).reshape(10, 2))

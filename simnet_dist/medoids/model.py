@@ -1,0 +1,60 @@
+"""Fitted medoids: what is saved of them, and how they assign new rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from simnet_dist.distance.metric import Metric
+from simnet_dist.distance.sources import ComputedDistances
+from simnet_dist.medoids.partition import Partition
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.table import Table
+from simnet_dist.table.schema import Schema
+
+_STORED_KEYS = {
+    "indices": "medoid_indices",
+    "loss": "inertia",
+    "passes": "n_iter",
+    "curve": "curve",
+    "values": "medoid_values",
+    "is_from_array": "is_from_array",
+    "schema": "schema",
+    "labels": "labels",
+    "fitted_metric": "fitted_metric",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class MedoidModel:
+    indices: np.ndarray  # the medoids' row numbers, ascending
+    loss: float  # weighted sum of the distances to the nearest medoid
+    passes: int
+    curve: list[dict[str, float]]  # empty unless k was chosen
+    values: np.ndarray  # the medoids' encoded rows; no slots with a precomputed matrix
+    is_from_array: bool = False
+    schema: Schema | None = None  # with Gower's distance
+    labels: np.ndarray | None = None  # of the fitted rows; a run writes them to a file instead
+    fitted_metric: dict[str, np.ndarray] | None = None  # what a `VectorMetric` learned
+    partition: Partition | None = None  # from `fit`; it lasts only as long as the executor
+
+    @property
+    def medoids(self) -> Rows:
+        """To compare with another table, in which only a matrix keeps their numbers."""
+        is_matrix = not self.values.shape[1]
+        return Rows.of(self.indices if is_matrix else np.full(len(self.indices), -1), self.values)
+
+    def columns(self, rows: Table) -> dict[str, Any]:
+        if self.schema is None:
+            return {}
+        source = ComputedDistances(Metric(self.schema, query_schema=rows.schema))
+        clusters, distances = source.nearest(rows.read(), self.medoids)
+        return {"cluster": clusters, "distance": distances}
+
+    def state(self) -> dict[str, Any]:
+        stored = {key: getattr(self, field) for field, key in _STORED_KEYS.items()}
+        return {key: value for key, value in stored.items() if value is not None}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "MedoidModel":
+        return cls(**{field: state[key] for field, key in _STORED_KEYS.items() if key in state})
