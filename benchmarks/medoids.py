@@ -25,7 +25,8 @@ from simnet_dist import CLARA, KMedoids
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.ingest.tables import fit_table
-from simnet_dist.medoids.fit import find_medoids, fit
+from simnet_dist.medoids.fit import find_medoids
+from simnet_dist.medoids.fit import fit as fit_medoids
 from simnet_dist.medoids.partition import Partition
 from simnet_dist.medoids.problem import MedoidProblem
 from simnet_dist.medoids.silhouette import exact_silhouette
@@ -181,7 +182,7 @@ def stored_table(stem, n_rows):
 
 
 def searched_loss(source, k, executor):
-    return fit(source, MedoidOptions(k=k), executor, seed=0).loss
+    return fit_medoids(source, MedoidOptions(k=k), executor, seed=0).loss
 
 
 def mean_silhouette(source, k, executor):

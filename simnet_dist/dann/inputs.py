@@ -7,9 +7,10 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.sources import TableDistances
 from simnet_dist.linear.encoding import Encoding
-from simnet_dist.medoids.search import find_medoids
+from simnet_dist.medoids.fit import find_medoids
+from simnet_dist.options.clusters import MedoidOptions
+from simnet_dist.rows.table import Table
 from simnet_dist.table.schema import Column, Schema
 
 _MOST_MEDOID_ROWS = 3000
@@ -44,8 +45,8 @@ def fit_inputs(
     if n_prototypes is None:
         return Encoding.from_values(schema, values)
     metric, values = Metric(schema), values[: max(_MOST_MEDOID_ROWS, 2 * n_prototypes)]
-    source = TableDistances(executor.share(values), metric)
-    prototypes = values[find_medoids(source, n_prototypes, executor, seed=seed).indices]
+    table, options = Table.in_memory(schema, values=values), MedoidOptions(k=n_prototypes)
+    prototypes = values[find_medoids(table, options, executor, seed=seed)]
     numbers = Schema(tuple(Column(str(index), "numeric") for index in range(n_prototypes)))
     scaling = Encoding.from_values(numbers, 1 - metric.pairwise(values, prototypes))
     return SimilarityInputs(metric, prototypes, scaling)

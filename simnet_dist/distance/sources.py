@@ -144,8 +144,8 @@ class StoredDistances(Distances):
             return computed.matrix(rows, columns, executor)
         requests = [(rows.numbers, columns.numbers)]
         if executor is None:
-            return _read(self.store, requests)[0]
-        return self._read_on_workers(requests, executor)[0]
+            return _read(self.store, UNDEFINED, requests)[0]
+        return read_cells(self.store, requests, executor, UNDEFINED)[0]
 
     def blocks(self, rows: Rows, columns: Rows, executor: Executor | None = None) -> Blocks:
         # Only swaps pass an executor. They take several passes, in one process.
@@ -169,7 +169,8 @@ class StoredDistances(Distances):
         if computed := self._shortcut(*samples):
             return computed.for_samples(samples, executor)
         requests = [(sample.numbers, sample.numbers) for sample in samples]
-        return list(map(ArrayDistances, self._read_on_workers(requests, executor), requests))
+        arrays = read_cells(self.store, requests, executor, UNDEFINED)
+        return list(map(ArrayDistances, arrays, requests))
 
     @property
     def is_read(self) -> bool:
@@ -187,25 +188,6 @@ class StoredDistances(Distances):
             for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True)
             for piece in spans(stop - start, height)
         ]
-
-    def _read_on_workers(self, requests: list[Request], executor: Executor) -> list[np.ndarray]:
-        """Serve all requests in one pass."""
-        store = self.store
-        touched = np.unique(np.concatenate([rows for rows, _ in requests]) // store.tile)
-        per_task = max(1, _TILES_PER_TASK * store.tile // store.n_rows)
-        shares = [
-            [np.flatnonzero(np.isin(rows // store.tile, touched[tiles])) for rows, _ in requests]
-            for tiles in spans(len(touched), per_task)
-        ]
-        items = (
-            [(rows[at], columns) for (rows, columns), at in zip(requests, share, strict=True)]
-            for share in shares
-        )
-        results = [np.empty((len(rows), len(columns)), np.float32) for rows, columns in requests]
-        for share, parts in zip(shares, executor.map(partial(_read, store), items), strict=True):
-            for result, places, part in zip(results, share, parts, strict=True):
-                result[places] = part
-        return results
 
 
 def numbered_table(n_rows: int) -> Table:
@@ -253,14 +235,36 @@ def _has_spare_threads(executor: Executor | None) -> TypeGuard[ThreadExecutor]:
     return isinstance(executor, ThreadExecutor) and executor.n_threads > 1
 
 
-def defined(distances: np.ndarray) -> np.ndarray:
-    """As float32 without NaN. It may change its argument."""
+def defined(distances: np.ndarray, undefined: float = UNDEFINED) -> np.ndarray:
+    """As float32, with `undefined` for NaN. It may change its argument."""
     distances = np.ascontiguousarray(distances, np.float32)
-    np.copyto(distances, UNDEFINED, where=np.isnan(distances))
+    np.copyto(distances, undefined, where=np.isnan(distances))
     return distances
 
 
-def _read(store: "StoredMatrix", requests: list[Request]) -> list[np.ndarray]:
+def read_cells(
+    store: "StoredMatrix", requests: list[Request], executor: Executor, undefined: float = np.nan
+) -> list[np.ndarray]:
+    """The cells of each request, read by the workers in one pass."""
+    touched = np.unique(np.concatenate([rows for rows, _ in requests]) // store.tile)
+    per_task = max(1, _TILES_PER_TASK * store.tile // store.n_rows)
+    shares = [
+        [np.flatnonzero(np.isin(rows // store.tile, touched[tiles])) for rows, _ in requests]
+        for tiles in spans(len(touched), per_task)
+    ]
+    items = (
+        [(rows[at], columns) for (rows, columns), at in zip(requests, share, strict=True)]
+        for share in shares
+    )
+    read = partial(_read, store, undefined)
+    results = [np.empty((len(rows), len(columns)), np.float32) for rows, columns in requests]
+    for share, parts in zip(shares, executor.map(read, items), strict=True):
+        for result, places, part in zip(results, share, parts, strict=True):
+            result[places] = part
+    return results
+
+
+def _read(store: "StoredMatrix", undefined: float, requests: list[Request]) -> list[np.ndarray]:
     """The cells of each request, reading every chunk that they touch once."""
     results = [np.empty((len(rows), len(columns)), np.float32) for rows, columns in requests]
     downs = [_by_tile(rows, store.tile) for rows, _ in requests]
@@ -273,21 +277,26 @@ def _read(store: "StoredMatrix", requests: list[Request]) -> list[np.ndarray]:
                 if top in down and left in across
             ]
             if parts:
-                _copy_from_tile(store, top, left, parts)
+                _copy_from_tile(store, top, left, parts, undefined)
     return [_as_requested(*pair) for pair in zip(results, requests, strict=True)]
 
 
 def _copy_from_tile(
-    store: "StoredMatrix", top: int, left: int, parts: list[tuple[np.ndarray, _Run, _Run]]
+    store: "StoredMatrix",
+    top: int,
+    left: int,
+    parts: list[tuple[np.ndarray, _Run, _Run]],
+    undefined: float,
 ) -> None:
     down, across = (slice(first, min(first + store.tile, store.n_rows)) for first in (top, left))
     if len(parts) == 1:  # only the wanted cells need decoding
         [(result, (row_places, rows), (column_places, columns))] = parts
-        result[row_places, column_places] = defined(store.read(down, across, (rows, columns)))
+        cells = store.read(down, across, (rows, columns))
+        result[row_places, column_places] = defined(cells, undefined)
         return
     tile = store.read(down, across)
     for result, (row_places, rows), (column_places, columns) in parts:
-        result[row_places, column_places] = defined(tile[np.ix_(rows, columns)])
+        result[row_places, column_places] = defined(tile[np.ix_(rows, columns)], undefined)
 
 
 def _by_tile(rows: np.ndarray, tile: int) -> dict[int, _Run]:

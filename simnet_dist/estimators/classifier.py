@@ -10,10 +10,10 @@ from simnet_dist.compute.seeds import resolve_seed
 from simnet_dist.errors import InputError
 from simnet_dist.estimators.gower import declared_schema
 from simnet_dist.estimators.layer_base import LayerEstimator, read_labelled
+from simnet_dist.estimators.medoid_inputs import check_count
 from simnet_dist.ingest.tables import ingest_like
 from simnet_dist.linear import losses
 from simnet_dist.linear.heads import LinearHead
-from simnet_dist.medoids.search import check_count
 from simnet_dist.network import effects
 from simnet_dist.network.explanations import Explainer
 from simnet_dist.network.other_heads import RbfHead

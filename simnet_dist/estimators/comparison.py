@@ -10,7 +10,7 @@ from simnet_dist.compute.seeds import resolve_seed
 from simnet_dist.errors import InputError
 from simnet_dist.estimators.gower import declared_schema
 from simnet_dist.estimators.layer_base import read_labelled
-from simnet_dist.medoids.search import check_count
+from simnet_dist.estimators.medoid_inputs import check_count
 from simnet_dist.network.comparison import (
     LEARNERS,
     MOST_COMPARED_ROWS,

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -140,8 +139,8 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
         >>> round(KMedoids(2).fit(people).silhouette(people).mean, 2)
         0.95
         """
-        if sample_size is not None and not (isinstance(sample_size, Integral) and sample_size > 1):
-            raise InputError(f"sample_size must be an integer from 2 up, not {sample_size!r}.")
+        if sample_size is not None:
+            inputs.check_count("sample_size", sample_size, 2)
         with self._partition(X, sample_weight) as (partition, executor):
             if sample_size is None or sample_size >= partition.problem.n_rows:
                 return silhouette.exact_silhouette(partition, executor)

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,11 @@ from simnet_dist.store.arrays import MemoryArray
 
 _PROBED_ROWS = 64
 _FEWEST_MATRIX_ROWS = 5
+
+
+def check_count(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{name} must be an integer from {least} up, not {value!r}.")
 
 
 def is_path(X: Any) -> bool:

@@ -19,7 +19,7 @@ from simnet_dist.distance.sources import Blocks, Distances, nearest_in
 from simnet_dist.medoids import kernels
 from simnet_dist.rows.rows import Rows
 
-# Takes distances from candidates to loss rows, and the candidates' values. It changes the distances.
+# Takes distances from candidates to loss rows, which it changes, and the candidates' values.
 Penalise = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 SAMPLE_ROWS = 1_000  # enough to tell which blanks mark a group

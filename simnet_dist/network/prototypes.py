@@ -10,16 +10,17 @@ from sklearn.base import clone
 
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.compute.seeds import stream
-from simnet_dist.distance.sources import ArrayDistances
+from simnet_dist.distance.sources import ArrayDistances, numbered_table
 from simnet_dist.errors import InputError
 from simnet_dist.estimators.base import Estimator
+from simnet_dist.medoids.fit import find_medoids
 from simnet_dist.medoids.missing import SAMPLE_ROWS, Penalties
 from simnet_dist.medoids.problem import TooFewRowsError
-from simnet_dist.medoids.search import find_medoids
 from simnet_dist.network.glvq import improve_margins
 from simnet_dist.network.sample import Sample, quotas
 from simnet_dist.network.similarity import Neurons, Similarity
-from simnet_dist.rows.points import Points
+from simnet_dist.options.clusters import MedoidOptions
+from simnet_dist.rows.rows import Rows
 
 # Distances among the given rows of the learning table, from a stored matrix.
 Lookup = Callable[[np.ndarray], np.ndarray]
@@ -68,7 +69,7 @@ def _penalise_missing(
 ) -> None:
     """Make them the costs of a search for medoids. A user's clusterer needs them symmetric."""
     rows = similarity.rows(pool.values)
-    sample = Points.of(np.arange(len(rows)), rows)[:: -(-len(rows) // SAMPLE_ROWS)]
+    sample = Rows.of(np.arange(len(rows)), rows)[:: -(-len(rows) // SAMPLE_ROWS)]
     penalties = Penalties.fit(ArrayDistances(distances), sample, similarity.metric.slot_weights())
     penalties.towards(rows)(distances, rows)
     if is_symmetric:
@@ -167,9 +168,10 @@ def _pam(distances: np.ndarray, values: np.ndarray, count: int, seed: int) -> np
         return distinct
     method = "pam" if len(distances) <= _TEXTBOOK_PAM_ROWS else "fasterpam"
     with ThreadExecutor(1) as executor:
-        source = ArrayDistances(distances)
+        table, source = numbered_table(len(distances)), ArrayDistances(distances)
+        options = MedoidOptions.from_parameters({"n_clusters": count, "method": method})
         try:
-            return find_medoids(source, int(count), executor, seed=seed, method=method).indices
+            return find_medoids(table, options, executor, seed=seed, source=source)
         except TooFewRowsError:  # rows that differ only where the metric does not look
             return _distinct(distances)[:count]
 

@@ -10,7 +10,7 @@ import pandas as pd
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.sources import StoredDistances, TableDistances
+from simnet_dist.distance.sources import ComputedDistances, StoredDistances
 from simnet_dist.errors import InputError, quote
 from simnet_dist.estimators.classifier import SimilarityNetworkClassifier
 from simnet_dist.linear.heads import LINEAR_HEADS
@@ -23,7 +23,7 @@ from simnet_dist.network.training import Training, check_row_limit
 from simnet_dist.network.work import count_work, remedy
 from simnet_dist.options.network import NetworkOptions
 from simnet_dist.options.run import RunConfig
-from simnet_dist.rows.points import Points
+from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import gather_table, stratified_rows
 from simnet_dist.rows.table import Table, gather
 from simnet_dist.stages.calibration import Costs
@@ -145,9 +145,9 @@ class _StoredLookup:
             self._context.executor,
         )
         rows = gather(origin, rows, executor) if origin else rows
-        points = Points.of(rows, gather(table.values, rows, executor))
-        computed = TableDistances(table.values, Metric(table.schema))
-        source = StoredDistances(self._store, computed, not has_own_function(table.schema))
+        points = Rows.of(rows, gather(table.values, rows, executor))
+        computed = ComputedDistances(Metric(table.schema))
+        source = StoredDistances(self._store, None if has_own_function(table.schema) else computed)
         self.was_used = True
         return source.matrix(points, points, executor)
 
