@@ -8,6 +8,7 @@ python -m benchmarks.dann_speed [--quick] [torch] [sweep] [workers]
 import sys
 import time
 import warnings
+from dataclasses import replace
 
 import numpy as np
 from sklearn.preprocessing import StandardScaler
@@ -17,10 +18,11 @@ from benchmarks.harness import best_time, data_dir, print_table
 from simnet_dist import DANN
 from simnet_dist.compute.blas import single_threaded_blas
 from simnet_dist.dann.network import Network
-from simnet_dist.dann.sampling import Sample
+from simnet_dist.dann.sampling import draw_pairs
 from simnet_dist.dann.targets import PointTargets
 from simnet_dist.dann.training import BATCH_ROWS, EPOCHS_PER_STRIP, BatchTrainer
-from simnet_dist.linear.sweep import COSTS, Labelled, choose_svm, fit_svms
+from simnet_dist.linear.sweep import COSTS, choose_svm, fit_svms
+from simnet_dist.rows.rows import Rows
 from simnet_dist.studies import proben1
 
 GOAL = 0.95
@@ -65,7 +67,7 @@ def standardised(name):
     split = proben1.load(str(data_dir()), name)
     scaler = StandardScaler().fit(split.training.inputs)
     return [
-        Labelled(scaler.transform(inputs).astype(np.float32), labels, np.ones(len(labels)))
+        Rows.of(values=scaler.transform(inputs).astype(np.float32), target=labels)
         for inputs, labels in split[:2]
     ]
 
@@ -73,18 +75,16 @@ def standardised(name):
 def time_to_goal(trainer_class, training, validation, seed):
     """CPU seconds and strips. Both sides get the same start, batches and C sweep."""
     start, generator = time.process_time(), np.random.default_rng(seed)
-    features, labels, weights = training
+    features, labels = training.values, training.classes
     trainer = trainer_class(Network.fan_in(features.shape[1], 32, 5, generator), STEP, PENALTY)
-    sample = Sample(np.arange(len(labels)), features, weights, labels)
     targets = PointTargets(np.eye(3, dtype=np.float32)[labels])
     for strip in range(1, 121):
-        drawn = sample.draw(2 * EPOCHS_PER_STRIP * len(labels), "balanced", generator)
+        drawn = draw_pairs(training, 2 * EPOCHS_PER_STRIP * len(labels), "balanced", generator)
         network = trainer.strip(features, targets, drawn)
-        learned, judged = (
-            rows._replace(features=network.forward(rows.features))
-            for rows in (training, validation)
+        learned, scored = (
+            replace(rows, values=network.forward(rows.values)) for rows in (training, validation)
         )
-        if max(choose_svm(fit_svms(learned), judged)[1]) >= GOAL:
+        if max(choose_svm(fit_svms(learned), scored)[1]) >= GOAL:
             return time.process_time() - start, strip
     sys.exit(f"{trainer_class.__name__} did not reach {GOAL}")
 
@@ -107,7 +107,9 @@ def against_torch(quick):
 
 def sweep_times(rows, repeats):
     def liblinear(dual):
-        return [LinearSVC(C=c, dual=dual, random_state=0).fit(*rows[:2]) for c in COSTS]
+        return [
+            LinearSVC(C=c, dual=dual, random_state=0).fit(rows.values, rows.classes) for c in COSTS
+        ]
 
     newton = best_time(lambda: fit_svms(rows), repeats)[0]
     primal, dual = (
@@ -121,10 +123,10 @@ def against_liblinear(quick):
     table = []
     for name in proben1.NAMES[:1] if quick else proben1.NAMES:
         training = standardised(name)[0]
-        for kernel, size in (("class", 5), ("original", training.features.shape[1] // 2)):
+        for kernel, size in (("class", 5), ("original", training.values.shape[1] // 2)):
             model = DANN(size, kernel=kernel, max_strips=3, n_restarts=1, random_state=0, n_jobs=1)
-            points = model.fit_transform(training.features, training.labels)
-            times = sweep_times(training._replace(features=points), 3)
+            points = model.fit_transform(training.values, training.classes)
+            times = sweep_times(replace(training, values=points), 3)
             table.append([f"{name}, {kernel}, {size} outputs", *times])
     header = ["C sweep, CPU seconds", "Newton", "LinearSVC primal", "LinearSVC dual", "Ratio"]
     print_table(header, table)

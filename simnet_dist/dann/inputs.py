@@ -1,12 +1,13 @@
 """What the network is fed: the encoded columns, or similarities to prototypes."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.distance.metric import Metric
+from simnet_dist.errors import InputError
 from simnet_dist.linear.encoding import Encoding
 from simnet_dist.medoids.fit import find_medoids
 from simnet_dist.options.clusters import MedoidOptions
@@ -17,25 +18,28 @@ _MOST_MEDOID_ROWS = 3000
 
 
 @dataclass(frozen=True, eq=False)
-class SimilarityInputs:
-    """Standardised Gower similarities to some rows. An undefined one counts as its mean."""
+class Inputs:
+    """An undefined similarity counts as its mean, like any missing number."""
 
-    metric: Metric
-    prototypes: np.ndarray
-    scaling: Encoding
-
-    @property
-    def n_features(self) -> int:
-        return self.scaling.n_features
+    encoding: Encoding
+    prototypes: np.ndarray | None = None
+    metric: Metric | None = None
 
     def transform(self, values: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
-        return self.scaling.transform(1 - self.metric.pairwise(values, self.prototypes), dtype)
+        if self.metric and self.prototypes is not None:
+            values = 1 - self.metric.pairwise(values, self.prototypes)
+        return self.encoding.transform(values, dtype)
 
     def state(self) -> dict[str, Any]:
-        return {"prototypes": self.prototypes, "scaling": self.scaling.state()}
+        if self.prototypes is None:
+            return self.encoding.state()
+        return {"prototypes": self.prototypes, "scaling": self.encoding.state()}
 
-
-Inputs = Encoding | SimilarityInputs
+    @classmethod
+    def from_state(cls, state: dict[str, Any], schema: Schema) -> Self:
+        if "prototypes" not in state:
+            return cls(Encoding.from_state(state))
+        return cls(Encoding.from_state(state["scaling"]), state["prototypes"], Metric(schema))
 
 
 def fit_inputs(
@@ -43,24 +47,15 @@ def fit_inputs(
 ) -> Inputs:
     """Fit on the rows of one pool, which are in random order."""
     if n_prototypes is None:
-        return Encoding.from_values(schema, values)
+        return Inputs(Encoding.from_values(schema, values))
+    if n_prototypes > len(values):
+        raise InputError(
+            f"Cannot choose {n_prototypes:,} prototypes from {len(values):,} training rows. "
+            "Ask for fewer."
+        )
     metric, values = Metric(schema), values[: max(_MOST_MEDOID_ROWS, 2 * n_prototypes)]
     table, options = Table.in_memory(schema, values=values), MedoidOptions(k=n_prototypes)
     prototypes = values[find_medoids(table, options, executor, seed=seed)]
     numbers = Schema(tuple(Column(str(index), "numeric") for index in range(n_prototypes)))
     scaling = Encoding.from_values(numbers, 1 - metric.pairwise(values, prototypes))
-    return SimilarityInputs(metric, prototypes, scaling)
-
-
-def restore_inputs(state: dict[str, Any], schema: Schema) -> Inputs:
-    if "prototypes" not in state:
-        return Encoding.from_state(state)
-    scaling = Encoding.from_state(state["scaling"])
-    return SimilarityInputs(Metric(schema), state["prototypes"], scaling)
-
-
-def for_new_rows(inputs: Inputs, fitted: Schema, of_rows: Schema) -> Inputs:
-    """A user's similarity function must be shown the levels that only the new rows have."""
-    if isinstance(inputs, Encoding) or of_rows is fitted:
-        return inputs
-    return replace(inputs, metric=Metric(fitted, query_schema=of_rows))
+    return Inputs(scaling, prototypes, metric)

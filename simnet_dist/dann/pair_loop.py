@@ -24,7 +24,7 @@ def descend_pairs(
     n_outputs = second.shape[1]
     a, b, pull = np.empty_like(bias), np.empty_like(bias), np.empty_like(bias)
     transposed = second.T.copy()
-    gap = np.empty(n_outputs, bias.dtype)
+    apart = np.empty(n_outputs, bias.dtype)
     one, zero = bias.dtype.type(1), bias.dtype.type(0)
     for pair in range(len(targets)):
         for h in range(n_hidden):
@@ -34,26 +34,26 @@ def descend_pairs(
             for h in range(n_hidden):
                 a[h] += x_a * first[i, h]
                 b[h] += x_b * first[i, h]
-        gap[:] = zero
+        apart[:] = zero
         for h in range(n_hidden):
             a[h], b[h] = _tanh(a[h], one), _tanh(b[h], one)
             difference = a[h] - b[h]
             for o in range(n_outputs):
-                gap[o] += difference * second[h, o]
+                apart[o] += difference * second[h, o]
         residual = -targets[pair]
         for o in range(n_outputs):
-            residual += gap[o] * gap[o]
+            residual += apart[o] * apart[o]
         rate = bias.dtype.type(2 * step * residual)
         pull[:] = zero
         for o in range(n_outputs):
-            output_gap = gap[o]
+            separation = apart[o]
             for h in range(n_hidden):
-                pull[h] += transposed[o, h] * output_gap
-                transposed[o, h] -= rate * (a[h] - b[h]) * output_gap
+                pull[h] += transposed[o, h] * separation
+                transposed[o, h] -= rate * (a[h] - b[h]) * separation
         for h in range(n_hidden):  # from here on, a and b hold the steps of the hidden sums
             change = rate * (a[h] - b[h])
             for o in range(n_outputs):
-                second[h, o] -= change * gap[o]
+                second[h, o] -= change * apart[o]
             a[h] = rate * pull[h] * (one - a[h] * a[h])
             b[h] = rate * pull[h] * (one - b[h] * b[h])
             bias[h] -= a[h] - b[h]

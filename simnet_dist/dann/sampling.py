@@ -3,80 +3,26 @@
 A strip trains on one pool. A small table is its own only pool. For a larger one the workers
 pick rows from every block, and each pool is dealt a share of every class, so pairs cross blocks
 however the file is sorted. Rare classes get extra rows, and weights that undo the favour.
+
+Every prefix of a sample has its share of each class. Its target is class codes, or a matrix of
+numeric annotations.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
-from typing import Self
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.errors import InputError
-from simnet_dist.rows.sampling import class_counts, gather_table, sample_rows, stratified_rows
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.sampling import class_counts, sample_rows, stratified_rows
 from simnet_dist.rows.table import Table
-from simnet_dist.store.arrays import RowArray
 
 _CELLS_PER_PASS = 2**23  # what one pass over the table may gather: 64 MiB
 _FEWEST_VALIDATION_ROWS = 4
 _ROWS_FOR_A_FULL_SHARE = 64
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """Rows in memory, in an order in which every prefix has its share of each class."""
-
-    rows: np.ndarray  # numbers in the whole table
-    values: np.ndarray
-    weights: np.ndarray  # in proportion to the rows of the table that each stands for
-    labels: np.ndarray | None = None  # class codes
-    annotations: np.ndarray | None = None  # numbers, (rows, columns)
-    targets: np.ndarray | None = None  # a tabulated kernel, (rows, rows)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    @property
-    def arrays(self) -> dict[str, np.ndarray]:
-        found = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: array for name, array in found.items() if array is not None}
-
-    def take(self, places: np.ndarray) -> Self:
-        return type(self)(**{name: array[places] for name, array in self.arrays.items()})
-
-    def draw(self, size: int, sampling: str | None, generator: np.random.Generator) -> np.ndarray:
-        """Places of `size` rows, with replacement. Any two in a row are a pair.
-
-        "balanced" makes all classes equally likely. So does "tempered", except that a class of
-        very few rows is drawn in proportion to them: a network would learn those by heart.
-        """
-        chances = self.weights
-        if sampling != "uniform" and self.labels is not None:
-            most = 1 if sampling == "balanced" else _ROWS_FOR_A_FULL_SHARE
-            shares = np.minimum(np.bincount(self.labels), most)
-            chances = chances * shares[self.labels] / np.bincount(self.labels, chances)[self.labels]
-        counts = generator.multinomial(size, chances / chances.sum())
-        return generator.permutation(np.repeat(np.arange(len(self)), counts))
-
-
-@dataclass(frozen=True, eq=False)
-class SharedSample:
-    """A sample in the form that tasks are given."""
-
-    arrays: dict[str, RowArray]
-
-    @classmethod
-    def of(cls, sample: Sample, executor: Executor) -> Self:
-        shared = {name: executor.allocate(a.shape, a.dtype) for name, a in sample.arrays.items()}
-        for name, array in sample.arrays.items():
-            shared[name].write(0, array)
-        return cls(shared)
-
-    def load(self) -> Sample:
-        return Sample(
-            **{name: array.read(0, array.shape[0]) for name, array in self.arrays.items()}
-        )
 
 
 @dataclass(frozen=True)
@@ -92,9 +38,28 @@ def count_classes(table: Table) -> int:
     return len(target.levels or ()) if target and table.target is not None else 0
 
 
+def has_classes(rows: Rows) -> bool:
+    return rows.target is not None and rows.target.ndim == 1
+
+
+def draw_pairs(pool: Rows, size: int, sampling: str, generator: np.random.Generator) -> np.ndarray:
+    """Places of `size` rows, with replacement. Any two in a row are a pair.
+
+    "balanced" makes all classes equally likely. So does "tempered", except that a class of
+    very few rows is drawn in proportion to them: a network would learn those by heart.
+    """
+    chances = pool.weights
+    if sampling != "uniform" and has_classes(pool):
+        labels, most = pool.classes, 1 if sampling == "balanced" else _ROWS_FOR_A_FULL_SHARE
+        shares = np.minimum(np.bincount(labels), most)
+        chances = chances * shares[labels] / np.bincount(labels, chances)[labels]
+    counts = generator.multinomial(size, chances / chances.sum())
+    return generator.permutation(np.repeat(np.arange(len(pool)), counts))
+
+
 def draw_samples(
     table: Table, validation: Table | float, sizes: Sizes, seed: int, executor: Executor
-) -> Iterator[Sample]:
+) -> Iterator[Rows]:
     """The validation sample, then the pools. A float is the share of `table` to validate on.
 
     Where too few rows could be set aside, the first pool serves for validation too.
@@ -118,21 +83,21 @@ def draw_samples(
             set_aside = _set_aside(drawn, held / np.maximum(wanted, 1), counts)
             yield set_aside or _deal(drawn, quotas, 0, available)
         if set_aside:
-            drawn = drawn.take(np.flatnonzero(~np.isin(drawn.rows, set_aside.rows)))
+            drawn = drawn[~np.isin(drawn.numbers, set_aside.numbers)]
         for turn in range(n_dealt):
             yield _deal(drawn, quotas, turn, available)
 
 
-def _set_aside(drawn: Sample, shares: np.ndarray, counts: np.ndarray) -> Sample | None:
-    """A share of each class that was drawn, unless that is too little to judge by."""
+def _set_aside(drawn: Rows, shares: np.ndarray, counts: np.ndarray) -> Rows | None:
+    """A share of each class that was drawn, unless that is too little to validate on."""
     sizes = np.bincount(_strata(drawn), minlength=len(counts))
     held = _spare(sizes, shares)
     is_enough = min(held.sum(), (sizes - held).sum()) >= _FEWEST_VALIDATION_ROWS
-    has_classes = np.count_nonzero(held) >= min(2, len(counts))
-    return _deal(drawn, held, 0, counts) if is_enough and has_classes else None
+    is_varied = np.count_nonzero(held) >= min(2, len(counts))
+    return _deal(drawn, held, 0, counts) if is_enough and is_varied else None
 
 
-def _given_validation(table: Table, size: int, seed: int, executor: Executor) -> Sample:
+def _given_validation(table: Table, size: int, seed: int, executor: Executor) -> Rows:
     counts = _class_sizes(table, executor)
     quotas = _quotas(counts, size)
     return _deal(_gather(table, quotas, stream(seed, "validation"), executor), quotas, 0, counts)
@@ -168,34 +133,28 @@ def _spare(counts: np.ndarray, shares: np.ndarray | float) -> np.ndarray:
     return np.minimum(np.round(counts * shares), np.maximum(counts - 1, 0)).astype(np.int64)
 
 
-def _strata(sample: Sample) -> np.ndarray:
-    return np.zeros(len(sample), np.int64) if sample.labels is None else sample.labels
+def _strata(sample: Rows) -> np.ndarray:
+    return sample.classes if has_classes(sample) else np.zeros(len(sample), np.int64)
 
 
 def _gather(
     table: Table, quotas: np.ndarray, generator: np.random.Generator, executor: Executor
-) -> Sample:
+) -> Rows:
     """The usable rows among `quotas` per class, shuffled."""
-    has_classes = count_classes(table) > 0
-    if has_classes:
-        rows = stratified_rows(table, quotas, generator, executor)
+    if count_classes(table):
+        sample = table.take(stratified_rows(table, quotas, generator, executor), executor)
+        sample = replace(sample, target=sample.classes.astype(np.int64))
     else:
-        rows = sample_rows(table.n_rows, int(quotas[0]), generator)
-    gathered = gather_table(replace(table, ids=None), rows, executor)
-    arrays = {name: array.read(0, len(rows)) for name, array in gathered.arrays.items()}
-    sample = Sample(arrays["origin"], arrays["values"], arrays.get("weight", np.ones(len(rows))))
+        sample = table.take(sample_rows(table.n_rows, int(quotas[0]), generator), executor)
     is_usable = sample.weights > 0
-    if has_classes:
-        sample = replace(sample, labels=arrays["target"].astype(np.int64))
-    elif "target" in arrays:
-        annotations = arrays["target"].reshape(len(rows), -1)
-        sample = replace(sample, annotations=annotations)
-        is_usable &= np.isfinite(annotations).all(axis=1)
+    if sample.target is not None and not count_classes(table):
+        sample = replace(sample, target=sample.target.reshape(len(sample), -1))
+        is_usable &= np.isfinite(sample.classes).all(axis=1)
     _check_size(int(is_usable.sum()))
-    return sample.take(generator.permutation(np.flatnonzero(is_usable)))
+    return sample[generator.permutation(np.flatnonzero(is_usable))]
 
 
-def _deal(drawn: Sample, quotas: np.ndarray, turn: int, counts: np.ndarray) -> Sample:
+def _deal(drawn: Rows, quotas: np.ndarray, turn: int, counts: np.ndarray) -> Rows:
     """Each class's next `quotas` rows, starting over where a class runs out."""
     labels = _strata(drawn)
     ends = np.bincount(labels, minlength=len(quotas)).cumsum()
@@ -207,5 +166,5 @@ def _deal(drawn: Sample, quotas: np.ndarray, turn: int, counts: np.ndarray) -> S
             factors.append(np.full(size, count / quota))
             ranks.append(np.arange(size) / size)
     order = np.argsort(np.concatenate(ranks), kind="stable")
-    dealt = drawn.take(np.concatenate(places)[order])
-    return replace(dealt, weights=dealt.weights * np.concatenate(factors)[order])
+    dealt = drawn[np.concatenate(places)[order]]
+    return dealt.weighted(dealt.weights * np.concatenate(factors)[order])

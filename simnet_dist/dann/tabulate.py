@@ -1,8 +1,7 @@
-"""Fill in the targets of samples from a matrix or a user's function, once for all trials."""
+"""The targets of samples, from a matrix or a user's function, once for all trials."""
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -11,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.dann.kernels import KernelChoice
-from simnet_dist.dann.sampling import Sample
 from simnet_dist.distance.metric import Metric
+from simnet_dist.distance.sources import read_cells
 from simnet_dist.errors import InputError
+from simnet_dist.options.dann import KernelOption
+from simnet_dist.rows.rows import Rows
 from simnet_dist.store import files
 from simnet_dist.store.matrix import StoredMatrix
 from simnet_dist.table.decode import decode
@@ -50,26 +50,34 @@ def open_targets(source: Any, n_rows: int) -> Any:
 
 
 def tabulate(
-    samples: Iterator[Sample], choice: KernelChoice, schema: Schema, executor: Executor
-) -> Iterator[Sample]:
-    """The same samples, with their targets."""
+    samples: Iterator[Rows],
+    kernel: KernelOption,
+    matrix: Any,
+    takes_frames: bool,
+    schema: Schema,
+    executor: Executor,
+) -> Iterator[tuple[Rows, np.ndarray]]:
+    """Each sample with the square matrix of its targets."""
     while group := list(islice(samples, _SAMPLES_PER_PASS)):
-        if callable(choice.kernel):
-            blocks = [_from_function(choice, decode(schema, s.values), executor) for s in group]
-        elif choice.is_slow:
+        if callable(kernel):
+            frames = (decode(schema, sample.values) for sample in group)
+            tables = frames if takes_frames else map(_plain_array, frames)
+            blocks = [_from_function(kernel, rows, executor) for rows in tables]
+        elif kernel == "gower":
             task, values = partial(_squared_gower, Metric(schema)), [s.values for s in group]
             blocks = list(executor.map(task, values, label="Computing targets"))
-        elif isinstance(choice.matrix, StoredMatrix):
-            blocks = _from_store(choice.matrix, [sample.rows for sample in group], executor)
+        elif isinstance(matrix, StoredMatrix):
+            cells = read_cells(matrix, [(s.numbers, s.numbers) for s in group], executor)
+            blocks = [block**2 for block in cells] if matrix.is_gower else cells
         else:
-            blocks = [_from_array(choice.matrix, sample.rows) for sample in group]
+            blocks = [_from_array(matrix, sample.numbers) for sample in group]
         for sample, block in zip(group, blocks, strict=True):
             if np.isinf(block).any() or np.isnan(block[~np.eye(len(block), dtype=bool)]).all():
                 raise InputError(
                     "The targets must be finite squared distances. NaN leaves a pair out, but "
                     "some pairs must remain."
                 )
-            yield replace(sample, targets=block)
+            yield sample, block
 
 
 def _squared_gower(metric: Metric, values: np.ndarray) -> np.ndarray:
@@ -81,45 +89,9 @@ def _from_array(matrix: Any, rows: np.ndarray) -> np.ndarray:
     return block.astype(np.float32)
 
 
-def _from_store(
-    matrix: StoredMatrix, groups: list[np.ndarray], executor: Executor
-) -> list[np.ndarray]:
-    """One pass over the tiles serves all the groups of rows."""
-    blocks = [np.empty((len(rows), len(rows)), np.float32) for rows in groups]
-    bands = np.unique(np.concatenate(groups) // matrix.tile).tolist()
-    task = partial(_read_band, matrix, groups, bands)
-    for band, parts in zip(bands, executor.map(task, bands, label="Reading targets"), strict=True):
-        for rows, block, part in zip(groups, blocks, parts, strict=True):
-            block[rows // matrix.tile == band] = part
-    return [block**2 for block in blocks] if matrix.is_gower else blocks
-
-
-def _read_band(
-    matrix: StoredMatrix, groups: list[np.ndarray], bands: list[int], band: int
-) -> list[np.ndarray]:
-    side = matrix.tile
-
-    def span(index: int) -> slice:
-        return slice(index * side, min((index + 1) * side, matrix.n_rows))
-
-    downs = [rows[rows // side == band] % side for rows in groups]
-    parts = [
-        np.empty((len(d), len(rows)), np.float32) for d, rows in zip(downs, groups, strict=True)
-    ]
-    for other in bands:
-        tile = matrix.read(span(band), span(other))
-        for rows, down, part in zip(groups, downs, parts, strict=True):
-            is_here = rows // side == other
-            part[:, is_here] = tile[np.ix_(down, rows[is_here] % side)]
-    return parts
-
-
-def _from_function(choice: KernelChoice, frame: pd.DataFrame, executor: Executor) -> np.ndarray:
-    assert callable(choice.kernel)
-    rows = frame if choice.takes_frames else _plain_array(frame)
-    compute = _calling_style(choice.kernel, rows)
+def _from_function(function: Callable[..., Any], rows: Any, executor: Executor) -> np.ndarray:
     parts = [rows[start : start + _FUNCTION_ROWS] for start in range(0, len(rows), _FUNCTION_ROWS)]
-    task = partial(compute, choice.kernel, rows)
+    task = partial(_calling_style(function, rows), function, rows)
     return np.concatenate(list(executor.map(task, parts, label="Computing targets")))
 
 

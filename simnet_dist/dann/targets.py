@@ -1,35 +1,20 @@
 """Target squared distances among the rows of one sample, and the loss of outputs against them.
 
 The loss of a pair is half the square of (squared output distance − target). `loss` is its mean
-over all ordered pairs of different rows, and `gradient` the derivative of that for one batch.
+over all ordered pairs of different rows, in double precision, and `gradient` the derivative of
+that for one batch, by its rows' outputs. `pairs` gives aligned rows' targets, or NaN for none.
 """
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from simnet_dist.distance.metric import Metric
-
 MOST_MATRIX_LOSS_ROWS = 1024
 
 
-class Targets(ABC):
-    @abstractmethod
-    def pairs(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """The target of each pair of row numbers; NaN where there is none."""
-
-    @abstractmethod
-    def gradient(self, outputs: np.ndarray, batch: np.ndarray) -> np.ndarray:
-        """The derivative of the batch's loss with respect to its rows' outputs."""
-
-    @abstractmethod
-    def loss(self, outputs: np.ndarray) -> float:
-        """In double precision, from the outputs of all rows of the sample."""
-
-
 @dataclass(frozen=True, eq=False)
-class PointTargets(Targets):
+class PointTargets:
     """Squared distances between points. Sums over all pairs then cost only one pass over rows."""
 
     points: np.ndarray
@@ -56,12 +41,12 @@ class PointTargets(Targets):
         return float(np.maximum(total, 0) / (n * (n - 1)))
 
 
-class BlockTargets(Targets):
+@dataclass(frozen=True, eq=False)
+class BlockTargets:
     """Any targets at all, symmetric or not, from which a square block can be had."""
 
-    @abstractmethod
-    def block(self, batch: np.ndarray) -> np.ndarray:
-        """A new array with the targets between these rows."""
+    pairs: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    block: Callable[[np.ndarray], np.ndarray]  # a new array with the targets between these rows
 
     def gradient(self, outputs: np.ndarray, batch: np.ndarray) -> np.ndarray:
         y = _centred(outputs)
@@ -85,32 +70,7 @@ class BlockTargets(Targets):
         return residuals
 
 
-@dataclass(frozen=True, eq=False)
-class MatrixTargets(BlockTargets):
-    matrix: np.ndarray
-
-    def pairs(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        return self.matrix[left, right]
-
-    def block(self, batch: np.ndarray) -> np.ndarray:
-        return self.matrix.take(batch, axis=0).take(batch, axis=1)
-
-
-@dataclass(frozen=True, eq=False)
-class GowerTargets(BlockTargets):
-    metric: Metric
-    values: np.ndarray
-    unit: float
-
-    def pairs(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        return self.metric.paired(self.values[left], self.values[right]) ** 2 / self.unit
-
-    def block(self, batch: np.ndarray) -> np.ndarray:
-        values = self.values.take(batch, axis=0)
-        block = self.metric.pairwise(values, values)
-        block *= block
-        block *= 1 / self.unit
-        return block
+Targets = PointTargets | BlockTargets
 
 
 def _centred(points: np.ndarray) -> np.ndarray:

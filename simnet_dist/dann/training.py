@@ -1,7 +1,6 @@
-"""The two ways to train, one strip at a time."""
+"""The two ways to train. `strip` takes the rows `drawn` in order, and gives a network to keep."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -15,11 +14,6 @@ _ADAM_DECAYS = (0.9, 0.999)
 _ANCHOR_PAIRS = 128
 _FIRST_PAIR_STEP = 1e-3
 _FIRST_DISTANCE_SHARE = 0.1  # of the mean target; larger outputs make the first steps diverge
-
-
-class Trainer(Protocol):
-    def strip(self, features: np.ndarray, targets: Targets, drawn: np.ndarray) -> Network:
-        """Train on the rows `drawn`, in that order, and return a network to judge and keep."""
 
 
 def adam_step(n_hidden: int) -> float:
@@ -40,9 +34,9 @@ def pair_gradient(
 ) -> None:
     """Of the summed loss of pairs, whose left members are the first half of `rows`."""
     hidden = network.hidden(rows)
-    gaps = (hidden[: len(targets)] - hidden[len(targets) :]) @ network.second
-    gaps *= 2 * (np.einsum("ij,ij->i", gaps, gaps) - targets)[:, None]
-    network.backward(rows, hidden, np.concatenate([gaps, -gaps]), gradient)
+    differences = (hidden[: len(targets)] - hidden[len(targets) :]) @ network.second
+    differences *= 2 * (np.einsum("ij,ij->i", differences, differences) - targets)[:, None]
+    network.backward(rows, hidden, np.concatenate([differences, -differences]), gradient)
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """The DANN estimator."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -10,25 +11,18 @@ from sklearn.utils.metaestimators import available_if
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import resolve_seed
-from simnet_dist.dann.embedding import Embedding, as_columns
-from simnet_dist.dann.inputs import for_new_rows, restore_inputs
-from simnet_dist.dann.kernels import LABEL_KERNELS, KernelChoice
-from simnet_dist.dann.network import Network
-from simnet_dist.dann.protocol import Plan, Sweep, run_protocol
+from simnet_dist.dann.fit import fit
+from simnet_dist.dann.kernels import LABEL_KERNELS, check_kernel
+from simnet_dist.dann.model import DannModel
 from simnet_dist.dann.tabulate import open_targets
-from simnet_dist.dann.trial import Recipe
 from simnet_dist.errors import InputError
 from simnet_dist.estimators.base import Estimator
-from simnet_dist.estimators.dann_parameters import check_parameters
 from simnet_dist.estimators.gower import Gower, declared_schema
 from simnet_dist.ingest.declaring import with_target
 from simnet_dist.ingest.tables import ingest_like
 from simnet_dist.ingest.target import read_target, read_target_like
-from simnet_dist.linear.sweep import LinearSVM
+from simnet_dist.options.dann import DannParameters, KernelOption
 from simnet_dist.rows.table import Table
-from simnet_dist.table.schema import Schema
-
-_FITTED = ("schema_", "n_components_", "n_hidden_", "n_strips_", "loss_", "score_", "C_", "trials_")
 
 
 class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -36,7 +30,8 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     A kernel gives each pair of rows a target squared distance, and a network with one hidden
     layer learns to meet it. The method is Christoph Lassner's, from "Using ANNs for feature
-    learning and dimensionality reduction". `X` may be an array or a mixed table with gaps.
+    learning and dimensionality reduction". `X` may be an array or a mixed table with
+    missing values.
 
     Parameters
     ----------
@@ -77,7 +72,7 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Stop after this many strips without a gain on validation. The best weights are kept.
     validation_fraction : float, default=0.2
         Share of the rows, up to 8,192 of them, that is set aside unless `fit` gets `X_val`. Up to
-        4,096 rows, the chosen trial is then repeated on all rows. 0 judges on the training rows.
+        4,096 rows, the chosen trial is then repeated on all rows. 0 validates on training rows.
     target_type : {"auto", "classes", "numbers"}, default="auto"
         What `y` is. "auto" takes text and whole numbers of up to 1,000 values as classes.
     dpca_components : int, default=10
@@ -114,17 +109,25 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> DANN(n_components=2, random_state=0).fit(X, y).transform(X).shape
-    (150, 2)
+    >>> DANN(2, max_strips=1, random_state=0).fit_transform(people, pets).shape
+    (8, 2)
     """
+
+    _model: DannModel
+    schema_ = property(attrgetter("_model.schema"))
+    n_components_ = _n_features_out = property(attrgetter("_model.n_components"))
+    n_hidden_ = property(attrgetter("_model.n_hidden"))
+    n_strips_ = property(attrgetter("_model.n_strips"))
+    loss_ = property(attrgetter("_model.loss"))
+    score_ = property(attrgetter("_model.score"))
+    C_ = property(attrgetter("_model.cost"))
+    trials_ = property(attrgetter("_model.trials"))
 
     def __init__(
         self,
         n_components: int | str = "auto",
         *,
-        kernel: Any = "class",
+        kernel: KernelOption = "class",
         metric: Gower | None = None,
         n_prototypes: int | None = None,
         n_hidden: int | str = "auto",
@@ -180,125 +183,115 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             The rows.
         y : array of shape (n_rows,) or (n_rows, n_annotations), or str, optional
             Class labels, numeric annotations, or the name of the column of `X` that has them.
-            Rows with a gap in `y` are left out.
+            Rows with a missing `y` are left out.
         targets : array, zarr array or path, optional
             For "precomputed": target squared distances, (n_rows, n_rows), symmetric or not. NaN
             leaves a pair out. The distances in a `matrix.zarr` of simnet-dist are squared first.
         X_val, y_val : optional
             Rows on which to stop and choose, instead of a part of `X`.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> DANN(kernel="gower", max_strips=1, random_state=0).fit(people).n_components_
+        8
         """
-        check_parameters(self.get_params(deep=False))
+        options = DannParameters.from_parameters(self.get_params(deep=False))
         if self.kernel == "precomputed" and targets is None and not _is_labels(y):
             y, targets = None, y
         self._check_arguments(targets, X_val)
-        plan, X = self._plan(takes_frames=not _is_array(X)), self._checked(X, reset=True, y=y)
-        declared = declared_schema(self.metric, X)
+        takes_frames, X = not _is_array(X), self._checked(X, reset=True, y=y)
+        declared, kind = declared_schema(self.metric, X), options.target_type
         has_target = y is not None or isinstance(X, Table)
-        plan.kernels[0].check(has_target=has_target, has_classes=True)  # before reading any row
+        check_kernel(self.kernel, has_target=has_target, has_classes=True)  # before reading a row
+        if isinstance(y, str) and kind != "auto":
+            declared = with_target(declared, y, "numeric" if kind == "numbers" else "categorical")
         with self._executor() as executor:
-            kind: Any = self.target_type
-            if isinstance(y, str) and kind != "auto":
-                declared = with_target(
-                    declared, y, "numeric" if kind == "numbers" else "categorical"
-                )
-            table, names = read_target(X, y, declared, kind, executor, "y")
-            validation: Table | float = self.validation_fraction
+            table, labels = read_target(X, y, declared, kind, executor, "y")
+            validation = None
             if X_val is not None:
                 y_val = y if isinstance(y, str) and y_val is None else y_val
-                validation = _read_validation(X_val, y_val, table, names, executor)
-                validation = validation.shared(executor)
-            if self.kernel == "precomputed":
-                matrix = open_targets(targets, table.n_rows)
-                plan = replace(plan, kernels=[replace(plan.kernels[0], matrix=matrix)])
-            seed = resolve_seed(self.random_state)
-            sweep = run_protocol(table.shared(executor), validation, plan, seed, executor)
-        return self._adopt(sweep, table.schema, names)
+                validation = _read_validation(X_val, y_val, table, labels, executor)
+            model = fit(
+                table.shared(executor),
+                options,
+                executor,
+                seed=resolve_seed(self.random_state),
+                validation=validation and validation.shared(executor),
+                matrix=open_targets(targets, table.n_rows)
+                if self.kernel == "precomputed"
+                else None,
+                takes_frames=takes_frames,
+            )
+        self._model = replace(model, labels=labels, sweep=None)
+        return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """The rows as points, of shape (n_rows, n_components_), in the units of the kernel."""
+        """Map rows to points, in the units of the kernel.
+
+        Parameters
+        ----------
+        X : array, data frame, Dask frame or path
+            Rows with the columns that were fitted.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_components_)
+
+        Examples
+        --------
+        >>> DANN(3, max_strips=1, random_state=0).fit(people, pets).transform(people[:2]).shape
+        (2, 3)
+        """
         return self._points(X)
 
-    @available_if(lambda self: hasattr(self, "classes_") or not hasattr(self, "schema_"))
+    @available_if(lambda self: hasattr(self, "classes_") or not hasattr(self, "_model"))
     def predict(self, X: Any) -> np.ndarray:
-        """The linear SVM's label for each row. It exists after a fit with class labels."""
-        return self._labels(self._points(X))
+        """The linear SVM's label for each row. It exists after a fit with class labels.
+
+        Parameters
+        ----------
+        X : array, data frame, Dask frame or path
+            Rows with the columns that were fitted.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+
+        Examples
+        --------
+        >>> DANN(max_strips=1, random_state=0).fit(people, pets).predict(people).shape
+        (8,)
+        """
+        points = self._points(X)
+        return self._model.predict(points)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        svm, labels = self._model.embedding.svm, self._model.labels
+        if svm is None or labels is None:
+            raise AttributeError("A DANN that was fitted without class labels has no classes_.")
+        return np.sort(labels[svm.classes])
 
     def _points(self, X: Any) -> np.ndarray:
+        """`transform`, which `set_output` may wrap in a frame."""
         X = self._checked(X, reset=False)
         with self._executor() as executor:
             rows = ingest_like(X, self.schema_, executor)
-            blocks = self._embedding_for(rows).blocks(executor.share(rows.values), executor)
+            blocks = rows.map_blocks(self._model.embedding_for(rows).embed_rows, executor)
             return np.concatenate([np.empty((0, self.n_components_)), *blocks])
 
-    def _embedding_for(self, rows: Table) -> Embedding:
-        inputs = for_new_rows(self._embedding.inputs, self.schema_, rows.schema)
-        return replace(self._embedding, inputs=inputs)
-
-    def _labels(self, points: np.ndarray) -> np.ndarray:
-        assert self._embedding.svm is not None
-        assert self._names is not None
-        return self._names[self._embedding.svm.predict(points)]
-
     def _output_columns(self, rows: Table) -> dict[str, Any]:
-        points = self._embedding_for(rows).embed(rows.values.read(0, rows.n_rows))
-        predictions = {"prediction": self._labels(points)} if self._embedding.svm else {}
-        return predictions | as_columns(points)
-
-    def _plan(self, *, takes_frames: bool = True) -> Plan:
-        def unless_auto(value: Any) -> Any:
-            return None if value == "auto" else value
-
-        recipe = Recipe(
-            training=self.training,
-            sampling=unless_auto(self.sampling),
-            learning_rate=unless_auto(self.learning_rate),
-            penalty=unless_auto(self.penalty),
-            max_strips=self.max_strips,
-            patience=self.patience,
-            solver=self.solver,
-            class_weight=self.class_weight,
-        )
-        choice = KernelChoice(
-            self.kernel, self.dpca_components, self.dpca_pairs, None, takes_frames
-        )
-        sizes = [self.n_components]
-        return Plan([choice], sizes, self.n_hidden, self.n_restarts, recipe, self.n_prototypes)
-
-    def _adopt(self, sweep: Sweep, schema: Schema, names: np.ndarray | None) -> Self:
-        """Become the winner of a sweep."""
-        best = sweep.best
-        assert best.network is not None
-        self.schema_ = schema
-        self.n_components_, self.n_hidden_ = best.setting.n_components, best.setting.n_hidden
-        self.n_strips_, self.loss_, self.score_ = best.best_strip, best.loss, best.score
-        self.C_ = best.svm and best.svm.cost
-        self.trials_ = [trial.summary() for trial in sweep.records]
-        self._set_embedding(Embedding(sweep.inputs, best.network, best.svm), names)
-        return self
-
-    def _set_embedding(self, embedding: Embedding, names: np.ndarray | None) -> None:
-        self._embedding, self._names = embedding, names
-        self._n_features_out = self.n_components_
-        self.__dict__.pop("classes_", None)
-        if embedding.svm and names is not None:
-            self.classes_ = np.sort(names[embedding.svm.classes])
-
-    def _state(self) -> dict[str, Any]:
-        embedding = self._embedding
-        return {name: getattr(self, name) for name in _FITTED} | {
-            "inputs": embedding.inputs.state(),
-            "network": embedding.network.state(),
-            "svm": embedding.svm and asdict(embedding.svm),
-            "labels": self._names,
-        }
+        return self._model.columns(rows)
 
     def _restore(self, state: dict[str, Any]) -> None:
-        for name in _FITTED:
-            setattr(self, name, state[name])
-        inputs = restore_inputs(state["inputs"], self.schema_)
-        network = Network.from_state(state["network"])
-        svm = state["svm"] and LinearSVM(**state["svm"])
-        self._set_embedding(Embedding(inputs, network, svm), state["labels"])
+        self._model = DannModel.from_state(state)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
 
     def _check_arguments(self, targets: Any, X_val: Any) -> None:
         if targets is not None and self.kernel != "precomputed":

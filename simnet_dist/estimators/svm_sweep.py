@@ -6,14 +6,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_X_y
 
-from simnet_dist.compute.executor import Executor
-from simnet_dist.errors import InputError, quote, suggest
+from simnet_dist.errors import InputError
 from simnet_dist.estimators.base import executor_for
 from simnet_dist.linear import sweep
-from simnet_dist.store.arrays import RowArray
+from simnet_dist.options.dann import SweepOptions
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.table import Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,11 @@ class SVMSweep:
         The sorted labels.
     coef, intercept : ndarray
         The best model, laid out as in scikit-learn's `LinearSVC`.
+
+    Examples
+    --------
+    >>> sweep_linear_svm([[0], [9]], ["a", "b"], [[1], [8]], ["a", "b"]).coef.shape
+    (1, 1)
     """
 
     scores: dict[float, float]
@@ -38,8 +45,23 @@ class SVMSweep:
     coef: np.ndarray
     intercept: np.ndarray
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The best model's label for each row."""
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The best model's label for each row.
+
+        Parameters
+        ----------
+        X : array or data frame
+            Finite numbers, in the columns that the sweep learned from.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+
+        Examples
+        --------
+        >>> sweep_linear_svm([[0], [9]], [0, 1], [[1], [8]], [0, 1]).predict([[7]])
+        array([1])
+        """
         coefficients = np.vstack([self.coef.T, self.intercept])
         return sweep.LinearSVM(coefficients, self.classes, self.C).predict(check_array(X))
 
@@ -77,8 +99,21 @@ def sweep_linear_svm(
         "balanced" gives each class the same weight, on both sides of every problem.
     n_jobs, client, work_dir : optional
         Threads, or a Dask client and a folder that its workers can reach.
+
+    Returns
+    -------
+    SVMSweep
+        Every score, and the best model.
+
+    Examples
+    --------
+    >>> sweep_linear_svm([[0], [9]], ["a", "b"], [[1], [8]], ["a", "b"], C=[1, 10]).scores
+    {1.0: 1.0, 10.0: 1.0}
     """
-    costs = _checked_settings(C, solver, class_weight)
+    costs = np.unique(np.asarray(C, float)).tolist()
+    options = SweepOptions.from_parameters(
+        {"C": costs, "solver": solver, "class_weight": class_weight}
+    )
     (X, y), (X_val, y_val) = (check_X_y(*rows, dtype=float) for rows in ((X, y), (X_val, y_val)))
     check_classification_targets(y)
     if X.shape[1] != X_val.shape[1]:
@@ -87,11 +122,13 @@ def sweep_linear_svm(
     labels, classes = codes[: len(y)], np.unique(codes[: len(y)])
     if len(classes) < 2:
         raise InputError("y has only one class. An SVM needs rows of at least two.")
-    rows = sweep.Labelled(X, labels, sweep.row_weights(labels, np.ones(len(y)), class_weight))
+    rows = sweep.reweighted(Rows.of(values=X, target=labels), class_weight)
     with executor_for(client, n_jobs, work_dir) as executor:
-        paths = _solve_on(executor, rows, sweep.positive_classes(classes), costs, solver)
+        task = partial(_solve_class, Table.of(rows).shared(executor), options)
+        positives = sweep.positive_classes(classes).tolist()
+        paths = np.concatenate(list(executor.map(task, positives)), axis=-1)
     models = [sweep.LinearSVM(path, classes, c) for path, c in zip(paths, costs, strict=True)]
-    validation = sweep.Labelled(X_val, codes[len(y) :], np.ones(len(y_val)))
+    validation = Rows.of(values=X_val, target=codes[len(y) :])
     best, scores = sweep.choose_svm(models, validation)
     by_cost = dict(zip(costs, scores, strict=True))
     return SVMSweep(
@@ -99,24 +136,5 @@ def sweep_linear_svm(
     )
 
 
-def _checked_settings(costs: Any, solver: str, class_weight: str | None) -> list[float]:
-    if solver not in sweep.SOLVERS:
-        raise InputError(f"Unknown solver {quote(solver)}. {suggest(solver, sweep.SOLVERS)}")
-    if class_weight not in (None, "balanced"):
-        raise InputError(f"class_weight must be None or 'balanced', not {class_weight!r}.")
-    rising = np.unique(np.asarray(costs, float))
-    if not (len(rising) and np.isfinite(rising).all() and rising[0] > 0):
-        raise InputError(f"C must be one or more numbers above 0, not {costs!r}.")
-    return rising.tolist()
-
-
-def _solve_on(
-    executor: Executor, rows: sweep.Labelled, positives: np.ndarray, costs: list[float], solver: str
-) -> np.ndarray:
-    task = partial(_solve_class, [executor.share(array) for array in rows], costs, solver)
-    return np.concatenate(list(executor.map(task, positives.tolist())), axis=-1)
-
-
-def _solve_class(arrays: list[RowArray], costs: list[float], solver: str, label: int) -> np.ndarray:
-    rows = sweep.Labelled(*(array.read(0, array.shape[0]) for array in arrays))
-    return sweep.solve_paths(rows, [label], costs, solver)
+def _solve_class(table: Table, options: SweepOptions, label: int) -> np.ndarray:
+    return sweep.solve_paths(table.read(), [label], options.C, options.solver)

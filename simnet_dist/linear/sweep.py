@@ -3,20 +3,14 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from simnet_dist.linear.scores import confusion_matrix, mean_balanced_accuracy
 from simnet_dist.linear.sweep_newton import newton_path
+from simnet_dist.rows.rows import Rows
 
 COSTS = (1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3)
-
-
-class Labelled(NamedTuple):
-    features: np.ndarray
-    labels: np.ndarray  # class codes
-    weights: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +27,11 @@ class LinearSVM:
             return self.classes[(decisions[:, 0] > 0).astype(np.intp)]
         return self.classes[decisions.argmax(axis=1)]
 
-    def score(self, rows: Labelled) -> float:
-        n_classes = int(max(rows.labels.max(), self.classes[-1])) + 1
-        predicted = self.predict(rows.features)
+    def score(self, rows: Rows) -> float:
+        n_classes = int(max(rows.classes.max(), self.classes[-1])) + 1
+        predicted = self.predict(rows.values)
         return mean_balanced_accuracy(
-            confusion_matrix(rows.labels, predicted, n_classes, rows.weights)
+            confusion_matrix(rows.classes, predicted, n_classes, rows.weights)
         )
 
 
@@ -50,7 +44,7 @@ def liblinear_path(
 
     models = [LinearSVC(C=c, dual=False, fit_intercept=False, random_state=0) for c in costs]
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # validation judges the result
+        warnings.simplefilter("ignore", ConvergenceWarning)  # validation scores the result
         return np.array([m.fit(design, signs, sample_weight=weights).coef_[0] for m in models])
 
 
@@ -62,36 +56,36 @@ def positive_classes(classes: np.ndarray) -> np.ndarray:
     return classes[1:] if len(classes) == 2 else classes
 
 
-def row_weights(labels: np.ndarray, weights: np.ndarray, class_weight: str | None) -> np.ndarray:
+def reweighted(rows: Rows, class_weight: str | None) -> Rows:
     """Weights of mean 1. Balancing reweighs both sides of every problem, unlike LIBLINEAR's."""
+    weights = rows.weights
     if class_weight == "balanced":
-        weights = weights / np.bincount(labels, weights)[labels]
-    return weights / weights.mean()
+        weights = weights / np.bincount(rows.classes, weights)[rows.classes]
+    return rows.weighted(weights / weights.mean())
 
 
 def solve_paths(
-    rows: Labelled, positives: Sequence[int] | np.ndarray, costs: Sequence[float], solver: str
+    rows: Rows, positives: Sequence[int] | np.ndarray, costs: Sequence[float], solver: str
 ) -> np.ndarray:
     """Coefficients of shape (costs, features + 1, positives)."""
-    design = np.column_stack([rows.features, np.ones(len(rows.labels))])
-    signs = (np.where(rows.labels == positive, 1.0, -1.0) for positive in positives)
+    design = np.column_stack([rows.values, np.ones(len(rows))])
+    signs = (np.where(rows.classes == positive, 1.0, -1.0) for positive in positives)
     return np.stack([SOLVERS[solver](design, s, rows.weights, costs) for s in signs], axis=-1)
 
 
 def fit_svms(
-    rows: Labelled,
+    rows: Rows,
     costs: Sequence[float] = COSTS,
     solver: str = "newton",
     class_weight: str | None = None,
 ) -> list[LinearSVM]:
     """One model for each of the rising `costs`."""
-    classes = np.unique(rows.labels)
-    weighted = rows._replace(weights=row_weights(rows.labels, rows.weights, class_weight))
-    paths = solve_paths(weighted, positive_classes(classes), costs, solver)
+    classes = np.unique(rows.classes)
+    paths = solve_paths(reweighted(rows, class_weight), positive_classes(classes), costs, solver)
     return [LinearSVM(path, classes, cost) for path, cost in zip(paths, costs, strict=True)]
 
 
-def choose_svm(models: list[LinearSVM], validation: Labelled) -> tuple[LinearSVM, list[float]]:
+def choose_svm(models: list[LinearSVM], validation: Rows) -> tuple[LinearSVM, list[float]]:
     """The best model, the first among equals, and every model's score."""
     scores = [model.score(validation) for model in models]
     return models[int(np.argmax(scores))], scores

@@ -1,14 +1,20 @@
-"""Settings of the DANN stage."""
+"""Options of DANN, and of the linear SVM's C sweep."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
+from simnet_dist.errors import quote, suggest
 from simnet_dist.options.base import Options, option
 
 KernelName = Literal[
     "class", "original", "original+class", "equal-mix", "dpca", "gower", "precomputed"
 ]
+KernelOption = str | Callable[..., Any]
+ARTICLE_KERNELS = ("class", "original", "original+class", "dpca")
+_Solver = Literal["newton", "liblinear"]
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class DannOptions(Options):
@@ -41,10 +47,15 @@ class DannOptions(Options):
     sampling: Literal["auto", "balanced", "uniform"] = option(
         "auto", "Whether every class, or every row, is equally likely in a pair."
     )
-    penalty: NonNegativeFloat | Literal["auto"] = option(
+    penalty: Annotated[float, Field(ge=0, allow_inf_nan=False)] | Literal["auto"] = option(
         "auto", "L1 penalty on the first layer, in batch training."
     )
-    solver: Literal["newton", "liblinear"] = option("newton", "Solver of the linear SVM's C sweep.")
+    learning_rate: _Positive | Literal["auto"] = option("auto", "A fixed step size.")
+    patience: PositiveInt = option(5, "Strips without a gain on validation that end a trial.")
+    validation_fraction: float = option(
+        0.2, "Share of the rows on which trials are stopped and compared.", ge=0, lt=1
+    )
+    solver: _Solver = option("newton", "Solver of the linear SVM's C sweep.")
     class_weight: Literal["balanced", "none"] | None = option(
         None, "balanced gives every class the same weight in the linear SVM."
     )
@@ -53,10 +64,88 @@ class DannOptions(Options):
         None, "Differences from which dpca finds its axes. By default, all."
     )
     prototypes: PositiveInt | None = option(
-        None, "Feed the network similarities to this many medoids, not the columns."
+        None,
+        "Feed the network similarities to this many medoids, not the columns.",
+        parameter="n_prototypes",
     )
     targets: str | None = option(
         None,
         "For the precomputed kernel: a square zarr or .npy matrix of target squared "
         "distances between the table's rows.",
     )
+
+    @property
+    def n_hidden(self) -> int | str:
+        return self.hidden or ("grow" if self.grid == "full" else "auto")
+
+    @property
+    def n_restarts(self) -> int:
+        return self.restarts or (8 if self.grid == "full" else 2)
+
+    @property
+    def most_strips(self) -> int:
+        return self.max_strips or (120 if self.grid == "full" else 20)
+
+    @property
+    def svm_class_weight(self) -> str | None:
+        # Unweighted, the SVM may predict only the commonest class of a noisy target, and all
+        # trials tie.
+        weight = self.class_weight or ("none" if self.grid == "full" else "balanced")
+        return None if weight == "none" else weight
+
+    def kernels_for(self, has_target: bool, n_classes: int) -> list[KernelOption]:
+        if self.kernels:
+            return list(dict.fromkeys(self.kernels))
+        if self.targets:
+            return ["precomputed"]
+        if not n_classes:
+            return ["class" if has_target else "gower"]
+        return list(ARTICLE_KERNELS) if self.grid == "full" else ["class", "dpca"]
+
+    def components_for(self, n_classes: int) -> tuple[int | str, ...]:
+        """Sizes, "auto" for the kernel's own, and "article" for ten from 1 to beyond the inputs."""
+        if self.grid == "full":
+            return self.components or ("article", "auto", 5)
+        return self.components or ((2, 5, "auto") if n_classes else (2, "auto"))
+
+
+class DannParameters(DannOptions):
+    """The estimator's: a grid of one kernel, which may be a function, and one output size."""
+
+    kernel: Any = "class"
+    n_components: PositiveInt | Literal["auto"] = "auto"
+    hidden: PositiveInt | Literal["auto", "grow"] = option("auto", "", parameter="n_hidden")
+    restarts: PositiveInt = option(2, "", parameter="n_restarts")
+    max_strips: PositiveInt = 120
+    class_weight: Literal["balanced"] | None = None
+    target_type: Literal["auto", "classes", "numbers"] = "auto"
+
+    @model_validator(mode="after")
+    def _check_kernel(self) -> Self:
+        kernel, names = self.kernel, get_args(KernelName)
+        if isinstance(kernel, str) and kernel not in names:
+            raise ValueError(f"Unknown kernel {quote(kernel)}. {suggest(kernel, names)}")
+        if not (isinstance(kernel, str) or callable(kernel)):
+            raise ValueError(
+                f"kernel must be a name or a function, not a {type(kernel).__name__}. For a "
+                "matrix, use DANN(kernel='precomputed').fit(X, targets=matrix)"
+            )
+        return self
+
+    @property
+    def svm_class_weight(self) -> str | None:
+        return self.class_weight
+
+    def kernels_for(self, has_target: bool, n_classes: int) -> list[KernelOption]:
+        return [self.kernel]
+
+    def components_for(self, n_classes: int) -> tuple[int | str, ...]:
+        return (self.n_components,)
+
+
+class SweepOptions(Options):
+    """Those of `sweep_linear_svm`."""
+
+    C: list[_Positive] = Field(min_length=1)
+    solver: _Solver
+    class_weight: Literal["balanced"] | None

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,13 +10,14 @@ from scipy.spatial.distance import pdist
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
-from simnet_dist.dann.embedding import Embedding, as_columns
-from simnet_dist.dann.inputs import for_new_rows
-from simnet_dist.dann.kernels import ARTICLE_KERNELS, KernelChoice
-from simnet_dist.dann.problems import pool_rows
-from simnet_dist.dann.protocol import Cell, Plan, Sweep, article_outputs, hidden_sizes, run_protocol
+from simnet_dist.dann.fit import fit
+from simnet_dist.dann.kernels import check_kernel
+from simnet_dist.dann.model import DannModel, Embedding, as_columns
+from simnet_dist.dann.protocol import hidden_sizes, output_sizes
 from simnet_dist.dann.sampling import count_classes
 from simnet_dist.dann.tabulate import open_targets
+from simnet_dist.dann.training_data import pool_rows
+from simnet_dist.dann.trial import Trial, best_of
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
 from simnet_dist.estimators.dann import DANN
@@ -25,6 +25,7 @@ from simnet_dist.linear import scores
 from simnet_dist.linear.sweep import COSTS
 from simnet_dist.options.dann import DannOptions
 from simnet_dist.options.run import RunConfig
+from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table, gather
 from simnet_dist.stages.calibration import Costs
@@ -34,12 +35,6 @@ from simnet_dist.store import files, output
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.decode import class_names
 
-# Unweighted, the SVM may predict only the commonest class of a noisy target, and all trials tie.
-_GRIDS: dict[str, dict[str, Any]] = {
-    "small": {"hidden": "auto", "restarts": 2, "max_strips": 20, "class_weight": "balanced"},
-    "full": {"hidden": "grow", "restarts": 8, "max_strips": 120, "class_weight": "none"},
-}
-_SHARED_SETTINGS = {"training", "sampling", "penalty", "solver", "dpca_components", "dpca_pairs"}
 _MOST_LISTED_FAILURES = 20
 _MOST_CONFUSION_CLASSES = 50
 _DISTANCE_CHECK_ROWS = 1000
@@ -64,101 +59,54 @@ def embed(context: StageContext) -> Metrics:
     - `training_rows` and `validation_rows`: how many distinct rows the trials drew on.
     """
     table = context.table if context.table.target is None else context.learning
-    estimator, plan = _plan(context.config.dann, table, context.table.n_rows, context.seed)
-    results_url = files.join(context.work_url, "trials")
-    share = estimator.validation_fraction
-    sweep = run_protocol(table, share, plan, context.seed, context.executor, results_url)
-    chosen = sweep.best.setting
-    estimator.set_params(kernel=chosen.kernel, n_components=chosen.n_components)
-    context.save_model(estimator._adopt(sweep, table.schema, class_names(table.schema)))
-    embedding = estimator._embedding
-    _write_embedding(context, embedding)
-    metrics = _sweep_metrics(sweep)
-    if embedding.svm:
-        metrics["held_out"] = _held_out_scores(context, embedding)
-    if chosen.kernel == "gower":
-        metrics["gower"] = _distance_errors(context, table, embedding)
+    options, results_url = context.config.dann, files.join(context.work_url, "trials")
+    matrix = _matrix(options, context.table)
+    model = fit(
+        table, options, context.executor, seed=context.seed, matrix=matrix, results_url=results_url
+    )
+    metrics = _sweep_metrics(model)
+    context.save_model(_estimator(options, metrics["chosen"], context.seed), model)
+    rows = context.table
+    task = partial(_embed_block, model.embedding, rows.values, rows.ids, rows.schema.id_column)
+    blocks = context.executor.map_blocks(task, rows.n_rows, label="Embedding")
+    output.write_rows(context.url("embedding.parquet"), blocks)
+    if model.embedding.svm:
+        metrics["held_out"] = _held_out_scores(context, model)
+    if metrics["chosen"]["kernel"] == "gower":
+        metrics["gower"] = _distance_errors(context, table, model.embedding)
     return metrics
 
 
 def _check(table: Table, config: RunConfig, executor: Executor) -> None:
     """Refuse, cheaply, a kernel that the table cannot serve and a matrix of the wrong shape."""
-    for choice in _plan(config.dann, table, table.n_rows, 0)[1].kernels:
-        choice.check(has_target=table.target is not None, has_classes=count_classes(table) > 0)
+    _matrix(config.dann, table)
+    has_target, n_classes = table.target is not None, count_classes(table)
+    for kernel in config.dann.kernels_for(has_target, n_classes):
+        check_kernel(kernel, has_target=has_target, has_classes=n_classes > 0)
 
 
-@dataclass(frozen=True)
-class TrialSizes:
-    settings: list[tuple[str, int, int]]  # kernel, outputs and hidden units
-    restarts: int
-    max_strips: int
-    n_inputs: int
-    pool_rows: int
-
-
-def trial_sizes(options: DannOptions, table: Table) -> TrialSizes:
-    """About what the sweep will train, without drawing a row. A hidden layer grows twice."""
-    grid, n_classes = _grid(options), count_classes(table)
-    levels = (min(len(c.levels), 64) if c.levels else 1 for c in table.schema.inputs)
-    n_inputs = options.prototypes or min(sum(levels), 1024 + 8 * table.schema.width)
-    own_sizes = {"class": min(max(2, n_classes - 1), 64), "dpca": options.dpca_components}
-    settings = []
-    for kernel in dict.fromkeys(options.kernels or _default_kernels(options, table)):
-        named = {"auto": [own_sizes.get(kernel, 8)], "article": article_outputs(n_inputs)}
-        asked = options.components or _default_components(options.grid, n_classes)
-        for size in {n for s in asked for n in (named[s] if isinstance(s, str) else [s])}:
-            settings += [(kernel, size, n) for n in hidden_sizes(grid["hidden"], size)[:3]]
-    rows = pool_rows(table.schema.width)
-    return TrialSizes(settings, grid["restarts"], grid["max_strips"], n_inputs, rows)
-
-
-def _grid(options: DannOptions) -> dict[str, Any]:
-    return _GRIDS[options.grid] | options.model_dump(exclude_none=True)
-
-
-def _plan(options: DannOptions, table: Table, n_rows: int, seed: int) -> tuple[DANN, Plan]:
-    """An estimator with the shared settings, and its plan widened to the whole grid."""
-    grid = _grid(options)
-    estimator = DANN(
-        n_prototypes=options.prototypes,
-        n_hidden=grid["hidden"],
-        n_restarts=grid["restarts"],
-        max_strips=grid["max_strips"],
-        class_weight="balanced" if grid["class_weight"] == "balanced" else None,
-        random_state=seed,
-        **options.model_dump(include=_SHARED_SETTINGS),
-    )
-    names = list(dict.fromkeys(options.kernels)) or _default_kernels(options, table)
-    if options.targets and "precomputed" not in names:
-        raise InputError("A matrix of targets needs the kernel 'precomputed'.")
-    matrix = open_targets(options.targets, n_rows) if "precomputed" in names else None
-    kernels = [KernelChoice(n, options.dpca_components, options.dpca_pairs, matrix) for n in names]
-    sizes = options.components or _default_components(options.grid, count_classes(table))
-    return estimator, replace(estimator._plan(), kernels=kernels, components=sizes)
-
-
-def _default_kernels(options: DannOptions, table: Table) -> list[str]:
+def _matrix(options: DannOptions, table: Table) -> Any:
+    if "precomputed" in options.kernels_for(table.target is not None, count_classes(table)):
+        return open_targets(options.targets, table.n_rows)
     if options.targets:
-        return ["precomputed"]
-    if table.target is None:
-        return ["gower"]
-    if not count_classes(table):
-        return ["class"]
-    return list(ARTICLE_KERNELS) if options.grid == "full" else ["class", "dpca"]
+        raise InputError("A matrix of targets needs the kernel 'precomputed'.")
+    return None
 
 
-def _default_components(grid: str, n_classes: int) -> tuple[int | str, ...]:
-    if grid == "full":
-        return ("article", "auto", 5)
-    return (2, 5, "auto") if n_classes else (2, "auto")
-
-
-def _write_embedding(context: StageContext, embedding: Embedding) -> None:
-    table = context.table
-    id_name = table.schema.id_column
-    task = partial(_embed_block, embedding, table.values, table.ids, id_name)
-    blocks = context.executor.map_blocks(task, table.n_rows, label="Embedding")
-    output.write_rows(context.url("embedding.parquet"), blocks)
+def _estimator(options: DannOptions, chosen: Metrics, seed: int) -> DANN:
+    """One that would try just the chosen kernel and output size."""
+    alike = options.model_dump(include=set(DANN().get_params()) - {"max_strips", "class_weight"})
+    return DANN(
+        chosen["n_components"],
+        kernel=chosen["kernel"],
+        n_prototypes=options.prototypes,
+        n_hidden=options.n_hidden,
+        n_restarts=options.n_restarts,
+        max_strips=options.most_strips,
+        class_weight=options.svm_class_weight,
+        random_state=seed,
+        **alike,
+    )
 
 
 def _embed_block(
@@ -177,14 +125,16 @@ def _embed_block(
     return columns
 
 
-def _sweep_metrics(sweep: Sweep) -> Metrics:
-    failures = [trial.summary() for trial in sweep.records if trial.failure]
+def _sweep_metrics(model: DannModel) -> Metrics:
+    sweep = model.sweep
+    assert sweep is not None
+    failures = [summary for summary in model.trials if summary["failure"]]
     return {
-        "selected_by": "loss" if sweep.best.score is None else "score",
-        "chosen": sweep.best.summary(),
-        "C_values": list(COSTS) if sweep.best.svm else [],
-        "sweep": [_cell_metrics(cell) for cell in sweep.cells if cell.best],
-        "trials": len(sweep.records),
+        "selected_by": "loss" if model.score is None else "score",
+        "chosen": model.chosen,
+        "C_values": list(COSTS) if model.embedding.svm else [],
+        "sweep": [_cell_metrics(trials) for trials in sweep.cells],
+        "trials": len(model.trials),
         "trials_reused": sweep.n_reused,
         "trials_failed": len(failures),
         "failures": failures[:_MOST_LISTED_FAILURES],
@@ -193,18 +143,26 @@ def _sweep_metrics(sweep: Sweep) -> Metrics:
     }
 
 
-def _cell_metrics(cell: Cell) -> Metrics:
-    assert cell.best is not None
-    restarts = [abs(trial.merit) for trial in cell.trials if not trial.failure]
-    return cell.best.summary() | {"scores_by_C": cell.best.scores_by_cost, "restarts": restarts}
+def _cell_metrics(trials: list[Trial]) -> Metrics:
+    best, restarts = best_of(trials), [abs(trial.merit) for trial in trials]
+    assert best is not None
+    return best.summary() | {"scores_by_C": best.scores_by_cost, "restarts": restarts}
 
 
-def _held_out_scores(context: StageContext, embedding: Embedding) -> Metrics | None:
-    rows = context.held_out
-    inputs = for_new_rows(embedding.inputs, context.learning.schema, rows.schema)
-    confusion = replace(embedding, inputs=inputs).confusion(
-        rows, count_classes(rows), context.executor
+def _confusion(embedding: Embedding, n_classes: int, rows: Rows) -> np.ndarray:
+    assert embedding.svm is not None
+    predicted, is_known = (
+        embedding.svm.predict(embedding.embed(rows.values)),
+        ~np.isnan(rows.classes),
     )
+    return scores.confusion_matrix(rows.classes[is_known], predicted[is_known], n_classes)
+
+
+def _held_out_scores(context: StageContext, model: DannModel) -> Metrics | None:
+    rows, n_classes = context.held_out, count_classes(context.held_out)
+    task = partial(_confusion, model.embedding_for(rows), n_classes)
+    blocks = rows.map_blocks(task, context.executor, label="Scoring")
+    confusion = sum(blocks, np.zeros((n_classes, n_classes), np.int64))
     if not confusion.any():
         return None
     metrics: Metrics = {
@@ -237,15 +195,30 @@ def _distance_errors(context: StageContext, table: Table, embedding: Embedding) 
     }
 
 
-def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
+def _settings(options: DannOptions, table: Table, n_inputs: int) -> list[tuple[Any, int, int]]:
+    """About which kernels, outputs and hidden units will be tried. A hidden layer grows twice."""
+    n_classes = count_classes(table)
+    auto: dict[Any, int] = {
+        "class": min(max(2, n_classes - 1), 64),
+        "dpca": options.dpca_components,
+    }
+    return [
+        (kernel, size, n_hidden)
+        for kernel in options.kernels_for(table.target is not None, n_classes)
+        for size in output_sizes(options.components_for(n_classes), auto.get(kernel, 8), n_inputs)
+        for n_hidden in hidden_sizes(options.n_hidden, size)[:3]
+    ]
 
-    options, n_rows = config.dann, shape.n_learning(config)
-    trials = trial_sizes(options, shape.table)
-    n_inputs, n_classes = trials.n_inputs, shape.n_classes
-    pool = min(0.8 * n_rows, trials.pool_rows)
+
+def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
+    options, n_rows, schema = config.dann, shape.n_learning(config), shape.table.schema
+    levels = (min(len(c.levels), 64) if c.levels else 1 for c in schema.inputs)
+    n_inputs = options.prototypes or min(sum(levels), 1024 + 8 * schema.width)
+    settings, n_classes = _settings(options, shape.table, n_inputs), shape.n_classes
+    pool = min(0.8 * n_rows, pool_rows(schema.width))
     steps = 20 * min(max(pool, 1024), 8192) / 256
     seconds = n_weights = 0.0
-    for kernel, n_outputs, n_hidden in trials.settings:
+    for kernel, n_outputs, n_hidden in settings:
         weights = (n_inputs + n_outputs) * n_hidden
         step = (1.2e-4 + 2.5e-8 * weights) * costs.second
         step += (kernel == "gower") * 256**2 * (1.5 * costs.distance + 3e-9 * costs.second)
@@ -253,12 +226,12 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
         svms = (n_classes - (n_classes == 2)) * svm * costs.second
         # A loss goes on falling for longer than a score rises, and needs the SVMs only once.
         by_loss = kernel in ("gower", "precomputed") or not n_classes
-        strips = min(trials.max_strips, 18 if by_loss else 14 if n_classes > 2 else 10)
-        seconds += trials.restarts * (strips * steps * step + (1 if by_loss else strips) * svms)
-        n_weights += trials.restarts * weights
-    n_pools = min(trials.max_strips, math.ceil(n_rows / trials.pool_rows))
+        strips = min(options.most_strips, 18 if by_loss else 14 if n_classes > 2 else 10)
+        seconds += options.n_restarts * (strips * steps * step + (1 if by_loss else strips) * svms)
+        n_weights += options.n_restarts * weights
+    n_pools = min(options.most_strips, math.ceil(n_rows / pool_rows(schema.width)))
     return Work(
-        len(trials.settings) * trials.restarts + shape.tasks(4),
+        len(settings) * options.n_restarts + shape.tasks(4),
         shared_seconds=seconds + 12 * shape.n_rows * costs.row_read,
         serial_seconds=costs.first_call + (0.5 + 4e-4 * n_inputs) * costs.second,
         held_bytes=pool * (16 * shape.width + 32 * n_inputs) + 8 * n_weights,

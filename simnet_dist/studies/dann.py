@@ -1,7 +1,6 @@
 """The experiments of Christoph Lassner's article on distance-based neural networks."""
 
 import hashlib
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,12 @@ import numpy as np
 from simnet_dist import __version__, progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
-from simnet_dist.dann.embedding import Embedding
-from simnet_dist.dann.kernels import ARTICLE_KERNELS, KernelChoice
-from simnet_dist.dann.protocol import Cell, Plan, run_protocol
-from simnet_dist.dann.trial import Recipe, Trial
+from simnet_dist.dann.fit import fit
+from simnet_dist.dann.inputs import Inputs
+from simnet_dist.dann.model import Embedding
+from simnet_dist.dann.trial import Trial, best_of
 from simnet_dist.errors import DamagedDataError, InputError
+from simnet_dist.options.dann import ARTICLE_KERNELS, DannOptions
 from simnet_dist.report import dann_study
 from simnet_dist.report.style import to_png
 from simnet_dist.rows.table import Table
@@ -61,20 +61,27 @@ def reproduce(
     return markdown
 
 
-def _plans(name: str, full: bool) -> dict[str, Plan]:
+def _options(**settings: Any) -> DannOptions:
+    """Unchecked, because the sizes "article" and "narrow" are not offered to users."""
+    defaults = {"grid": "full", "kernels": ("class",), "hidden": "auto"}
+    return DannOptions().model_copy(update=defaults | settings)
+
+
+def _plans(name: str, full: bool) -> dict[str, DannOptions]:
     """The article's training with each kernel, and the default recipe with either SVM."""
-    kernels = [KernelChoice(kernel) for kernel in (*ARTICLE_KERNELS, "equal-mix")]
-    article = Plan(kernels, ("article", 2, 5), "grow", 8, Recipe(training="pairs"))
+    grid: dict[str, Any] = {"components": ("article", 2, 5), "hidden": "grow"}
     if not full:
         sizes, max_strips = _QUICK_GRIDS[name]
-        article = Plan(kernels, sizes, "narrow", 2, replace(article.recipe, max_strips=max_strips))
-    default = Plan([KernelChoice("class")], (1, 2, 5), restarts=8)
-    weighted = replace(default, components=(2, 5), recipe=Recipe(class_weight="balanced"))
-    return {"article": article, "default": default, "default, weighted": weighted}
+        grid = {"components": sizes, "hidden": "narrow", "restarts": 2, "max_strips": max_strips}
+    return {
+        "article": _options(kernels=(*ARTICLE_KERNELS, "equal-mix"), training="pairs", **grid),
+        "default": _options(components=(1, 2, 5)),
+        "default, weighted": _options(components=(2, 5), class_weight="balanced"),
+    }
 
 
 def study_set(
-    split: Split, plans: dict[str, Plan], seed: int, executor: Executor, trials_url: str
+    split: Split, plans: dict[str, DannOptions], seed: int, executor: Executor, trials_url: str
 ) -> dict[str, Any]:
     """The baselines, and for each plan a record of every kernel and output size."""
     digest = hashlib.sha256(b"".join(array.tobytes() for part in split for array in part))
@@ -85,12 +92,17 @@ def study_set(
     n_classes = int(max(part.labels.max() for part in split)) + 1
     target = Column("class", "categorical", levels=tuple(map(str, range(n_classes))))
     training, validation = (_table(*part, target, executor) for part in split[:2])
-    for name, plan in plans.items():
-        sweep = run_protocol(training, validation, plan, seed, executor, trials_url)
+    for name, options in plans.items():
+        dann = fit(
+            training, options, executor, seed=seed, validation=validation, results_url=trials_url
+        )
+        assert dann.sweep is not None
         found[name] = {
-            "trials": len(sweep.records),
-            "failures": [trial.summary() for trial in sweep.records if trial.failure],
-            "cells": [_record(cell, split.test) for cell in sweep.cells if cell.best],
+            "trials": len(dann.trials),
+            "failures": [summary for summary in dann.trials if summary["failure"]],
+            "cells": [
+                _record(cell, dann.embedding.inputs, split.test) for cell in dann.sweep.cells
+            ],
         }
     return found
 
@@ -112,18 +124,18 @@ def _stored_baseline(item: tuple[Split, str, str]) -> float:
     return found
 
 
-def _record(cell: Cell, test: Part) -> dict[str, Any]:
+def _record(trials: list[Trial], inputs: Inputs, test: Part) -> dict[str, Any]:
     """`score` is on validation, and `test` is that restart's. Nothing is chosen on the latter."""
 
     def test_score(trial: Trial) -> float:
         assert trial.network is not None
         assert trial.svm is not None
-        points = Embedding(cell.problem.inputs, trial.network, None).embed(test.inputs)
+        points = Embedding(inputs, trial.network, None).embed(test.inputs)
         return score(test.labels, trial.svm.predict(points))
 
-    assert cell.best is not None
-    restarts = [test_score(trial) for trial in cell.trials if not trial.failure]
-    return cell.best.summary() | {"test": test_score(cell.best), "test_by_restart": restarts}
+    best, restarts = best_of(trials), [test_score(trial) for trial in trials]
+    assert best is not None
+    return best.summary() | {"test": test_score(best), "test_by_restart": restarts}
 
 
 def coloured_shells(out: str, seed: int, executor: Executor) -> dict[str, float]:
@@ -138,10 +150,10 @@ def coloured_shells(out: str, seed: int, executor: Executor) -> dict[str, float]
     training, validation = (
         _table(points[rows], _SHELL_COLOURS[labels[rows]], colour, executor) for rows in parts[:2]
     )
-    plan = Plan([KernelChoice("class")], (3,), restarts=2)
-    sweep = run_protocol(training, validation, plan, seed, executor)
-    assert sweep.best.network is not None
-    mapped = Embedding(sweep.inputs, sweep.best.network, None).embed(points)
+    options = _options(components=(3,), restarts=2)
+    mapped = fit(training, options, executor, seed=seed, validation=validation).embedding.embed(
+        points
+    )
     before, after = (
         linear_score(Split(*(Part(space[rows], labels[rows]) for rows in parts)))
         for space in (points, mapped)

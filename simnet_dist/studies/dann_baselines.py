@@ -8,7 +8,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from simnet_dist.linear.scores import confusion_matrix, mean_balanced_accuracy
-from simnet_dist.linear.sweep import COSTS, Labelled, choose_svm, fit_svms
+from simnet_dist.linear.sweep import COSTS, choose_svm, fit_svms
+from simnet_dist.rows.rows import Rows
 from simnet_dist.studies.proben1 import Part, Split
 
 BASELINES = ("linear", "linear, weighted", "rbf", "rbf, weighted")
@@ -33,7 +34,7 @@ def baseline_score(split: Split, baseline: str) -> float:
 
 
 def linear_score(split: Split, class_weight: str | None = None) -> float:
-    training, validation, test = (Labelled(*part, np.ones(len(part.labels))) for part in split)
+    training, validation, test = (Rows.of(values=X, target=y) for X, y in split)
     return choose_svm(fit_svms(training, class_weight=class_weight), validation)[0].score(test)
 
 

@@ -17,7 +17,7 @@ def rings(n_rows=300, n_classes=3, seed=0):
 
 
 def mixed(n_rows=400, seed=0):
-    """A frame with gaps, and labels that depend on a number and a category together."""
+    """A frame with missing values, and labels that depend on a number and a category together."""
     generator = np.random.default_rng(seed)
     frame = pd.DataFrame(
         {

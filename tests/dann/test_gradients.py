@@ -1,16 +1,17 @@
 """Kernels against their definitions, and both modes' gradients against finite differences."""
 
-from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
 import pytest
 
-from simnet_dist.dann.kernels import KernelChoice, fit_kernel
+from simnet_dist.dann.kernels import DISTANCE_KERNELS, fit_distance_kernel, fit_point_kernel
 from simnet_dist.dann.network import Network
 from simnet_dist.dann.pair_loop import descend_pairs
-from simnet_dist.dann.sampling import Sample
 from simnet_dist.dann.training import BatchTrainer, batch_gradient, pair_gradient
+from simnet_dist.distance.metric import Metric
+from simnet_dist.options.dann import DannOptions
+from simnet_dist.rows.rows import Rows
 from tests.dann.tables import numeric_table
 
 N_ROWS = 9
@@ -52,14 +53,15 @@ def naive_kernel(case):
 
 def fitted(case, **settings):
     """The kernel's targets on all rows, and the matrix that they should amount to."""
-    sample = Sample(np.arange(N_ROWS), X, np.ones(N_ROWS), LABELS, targets=naive_kernel(case))
-    if case == "class of numbers":
-        sample = replace(sample, labels=None, annotations=NUMBERS)
-    name = {"class of numbers": "class", "function": len}.get(case, case)
-    choice = KernelChoice(name, dpca_components=2, **settings)
-    n_classes = 0 if sample.labels is None else 3
-    kernel = fit_kernel(choice, numeric_table(X).schema, n_classes, sample, X, 0)
-    return kernel.targets(sample, X), naive_kernel(case) / kernel.unit
+    n_classes, matrix = 0 if case == "class of numbers" else 3, naive_kernel(case)
+    rows = Rows.of(values=X, target=LABELS if n_classes else NUMBERS)
+    if case in DISTANCE_KERNELS:
+        metric = Metric(numeric_table(X).schema) if case == "gower" else None
+        kernel = fit_distance_kernel(metric, rows, X, matrix)
+    else:
+        options = DannOptions(dpca_components=2, **settings)
+        kernel = fit_point_kernel(case.split()[0], n_classes, rows, X, options, 0)
+    return kernel.targets(rows, X, matrix), matrix / kernel.unit
 
 
 def new_network():
@@ -144,10 +146,9 @@ def test_the_penalty_shrinks_the_first_layer():
 @pytest.mark.parametrize("name", ["dpca", "original"])
 def test_more_columns_than_rows_give_the_same_targets_and_loss(name):
     turned = X @ np.linalg.qr(np.random.default_rng(2).normal(size=(600, 4)))[0].T
-    sample = Sample(np.arange(N_ROWS), turned, np.ones(N_ROWS), LABELS)
-    choice = KernelChoice(name, dpca_components=2)
-    kernel = fit_kernel(choice, numeric_table(X).schema, 3, sample, turned, 0)
-    targets, (narrow, wanted) = kernel.targets(sample, turned), fitted(name)
+    rows = Rows.of(values=turned, target=LABELS)
+    kernel = fit_point_kernel(name, 3, rows, turned, DannOptions(dpca_components=2), 0)
+    targets, (narrow, wanted) = kernel.targets(rows, turned, None), fitted(name)
     left, right = np.divmod(np.arange(N_ROWS**2), N_ROWS)
     np.testing.assert_allclose(targets.pairs(left, right), wanted.ravel(), atol=1e-5)
     assert targets.loss(NUMBERS) == pytest.approx(narrow.loss(NUMBERS))

@@ -8,7 +8,7 @@ from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from simnet_dist import DANN, Gower, InputError, SimnetWarning, load
-from simnet_dist.dann import problems
+from simnet_dist.dann import training_data
 from simnet_dist.studies import proben1
 from simnet_dist.studies.dann_baselines import score
 from tests.dann.tables import mixed, rings
@@ -113,6 +113,17 @@ def test_every_form_of_a_function_or_matrix_gives_the_same_network(tmp_path):
             np.testing.assert_array_equal(other, found[0])
 
 
+def test_a_stored_matrix_leaves_out_its_missing_cells_as_an_array_does(tmp_path):
+    X = rings(60)[0]
+    matrix = cdist(X, X, "sqeuclidean")
+    matrix[:20, 10:40] = np.nan
+    zarr.create_array(tmp_path / "m.zarr", data=matrix, chunks=(25, 25))
+    stored, held = (
+        quick(2, kernel="precomputed").fit(X, targets=t) for t in (tmp_path / "m.zarr", matrix)
+    )
+    np.testing.assert_array_equal(stored.transform(X), held.transform(X))
+
+
 def test_a_function_sees_the_users_own_values():
     frame = mixed(100)[0]
     model = quick(2, kernel=lambda a, b: 4.0 * ((a["colour"] == "red") != (b["colour"] == "red")))
@@ -120,8 +131,8 @@ def test_a_function_sees_the_users_own_values():
     assert distance_error(model.fit_transform(frame), cdist(is_red, is_red, "sqeuclidean")) < 0.1
 
 
-def test_an_asymmetric_matrix_with_gaps_is_met_in_the_mean_over_several_pools(monkeypatch):
-    monkeypatch.setitem(problems._TABULATED_ROWS, "precomputed", 50)
+def test_an_asymmetric_matrix_with_missing_cells_is_met_in_the_mean_over_several_pools(monkeypatch):
+    monkeypatch.setitem(training_data._TABULATED_ROWS, "precomputed", 50)
     X = rings(200)[0]
     matrix = cdist(X, X, "sqeuclidean")
     uneven = 1.5 * np.triu(matrix) + 0.5 * np.tril(matrix)
@@ -140,7 +151,7 @@ def test_a_path_and_a_dask_frame_on_a_cluster_match_the_frame(client, tmp_path):
         np.testing.assert_array_equal(model.transform(source), expected)
 
 
-def test_validation_rows_and_gaps_in_the_labels():
+def test_validation_rows_and_missing_labels():
     (X, y), (new, new_y) = rings(), rings(seed=1)
     labels = pd.Series(y).map({0: "a", 1: "b", 2: "c"}).mask(np.arange(len(y)) % 7 == 0)
     model = quick().fit(X, labels, X_val=new, y_val=np.array(["a", "c", "z"])[new_y])
@@ -163,8 +174,8 @@ def test_validation_rows_and_gaps_in_the_labels():
         ({"kernel": lambda a, b: np.ones(7)}, {}, "one target squared distance for each pair"),
         ({}, {"y": np.zeros(30)}, "only one class"),
         ({}, {"y": np.zeros(29)}, "X has 30 rows"),
-        ({"n_components": 0}, {}, "from 1 up or 'auto'"),
-        ({"learning_rate": -1}, {}, "above 0"),
+        ({"n_components": 0}, {}, "`n_components` 0: .* greater than 0; or .* 'auto'"),
+        ({"learning_rate": -1}, {}, "`learning_rate` -1: .* greater than 0"),
         ({"training": "pair"}, {}, "Did you mean 'pairs'"),
     ],
 )
@@ -207,7 +218,7 @@ def test_a_users_gower_similarity_is_tabulated_once():
     assert len(calls) < 10
 
 
-def test_a_target_given_by_name_keeps_its_declared_gaps_and_mappings():
+def test_a_target_given_by_name_keeps_its_declared_missing_values_and_mappings():
     rows = pd.DataFrame({"dose": np.arange(40.0), "risk": ["low", "high", "severe", "unsure"] * 10})
     metric = Gower(mappings={"risk": {"severe": "high"}}, missing={"risk": ["unsure"]})
     model = quick(metric=metric, max_strips=1).fit(rows, "risk")

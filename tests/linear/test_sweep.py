@@ -10,8 +10,9 @@ from sklearn.utils.class_weight import compute_sample_weight
 from simnet_dist import InputError
 from simnet_dist.estimators.svm_sweep import sweep_linear_svm
 from simnet_dist.linear import scores
-from simnet_dist.linear.sweep import COSTS, Labelled, fit_svms
+from simnet_dist.linear.sweep import COSTS, fit_svms
 from simnet_dist.linear.sweep_newton import newton_path
+from simnet_dist.rows.rows import Rows
 
 
 def problem(n_classes):
@@ -26,7 +27,7 @@ def problem(n_classes):
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_newton_agrees_with_liblinear_at_every_cost(n_classes, class_weight):
     X, y, X_val, _ = problem(n_classes)
-    for model in fit_svms(Labelled(X, y, np.ones(len(y))), class_weight=class_weight):
+    for model in fit_svms(Rows.of(values=X, target=y), class_weight=class_weight):
         reference = LinearSVC(C=model.cost, dual=False, tol=1e-10, max_iter=10_000)
         reference.fit(X, y, sample_weight=compute_sample_weight(class_weight, y))
         expected = np.vstack([reference.coef_.T, reference.intercept_])
@@ -62,7 +63,11 @@ def test_the_public_sweep_with_either_solver_and_on_dask(client, tmp_path):
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"C": [0, 1]}, "above 0"), ({"solver": "newtn"}, "'newton'"), ({"class_weight": 2}, "None")],
+    [
+        ({"C": [0, 1]}, "`C` 0.0: .* greater than 0"),
+        ({"solver": "newtn"}, "'newton'"),
+        ({"class_weight": 2}, "class_weight 2.*'balanced'"),
+    ],
 )
 def test_bad_sweep_settings(settings, message):
     with pytest.raises(InputError, match=message):

@@ -81,10 +81,10 @@ def test_a_crashed_sweep_goes_on_with_its_finished_trials(table, monkeypatch):
     table.with_name("run").rename(table.with_name("undisturbed"))
     run_trial = protocol.run_trial
 
-    def crash_on_dpca(problem, setting):
+    def crash_on_dpca(data, setting):
         if setting.kernel == "dpca":
             raise MemoryError
-        return run_trial(problem, setting)
+        return run_trial(data, setting)
 
     with monkeypatch.context() as patched:
         patched.setattr(protocol, "run_trial", crash_on_dpca)

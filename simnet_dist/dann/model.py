@@ -1,0 +1,111 @@
+"""A fitted DANN."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from simnet_dist.dann.inputs import Inputs
+from simnet_dist.dann.network import Network
+from simnet_dist.dann.protocol import Sweep
+from simnet_dist.distance.metric import Metric
+from simnet_dist.linear.sweep import LinearSVM
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.table import Table
+from simnet_dist.table.schema import Schema
+
+_CELLS_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """The map from encoded rows to points. Tasks get this, without the schema."""
+
+    inputs: Inputs
+    network: Network
+    svm: LinearSVM | None
+
+    def embed(self, values: np.ndarray) -> np.ndarray:
+        points = np.empty((len(values), self.network.second.shape[1]))
+        step = max(1, _CELLS_AT_ONCE // max(self.network.first.shape))
+        for start in range(0, len(values), step):
+            features = self.inputs.transform(values[start : start + step])
+            points[start : start + step] = self.network.forward(features)
+        return points
+
+    def embed_rows(self, rows: Rows) -> np.ndarray:
+        return self.embed(rows.values)
+
+
+@dataclass(frozen=True, eq=False)
+class DannModel:
+    schema: Schema
+    embedding: Embedding
+    labels: np.ndarray | None  # the user's label for each class code
+    n_strips: int
+    loss: float
+    score: float | None
+    trials: list[dict[str, Any]]
+    # These two are not stored.
+    chosen: dict[str, Any] | None = None  # the winning trial's summary
+    sweep: Sweep | None = None
+
+    @property
+    def n_components(self) -> int:
+        return self.embedding.network.second.shape[1]
+
+    @property
+    def n_hidden(self) -> int:
+        return len(self.embedding.network.bias)
+
+    @property
+    def cost(self) -> float | None:
+        return self.embedding.svm.cost if self.embedding.svm else None
+
+    def embedding_for(self, rows: Table) -> Embedding:
+        """A user's similarity function must be shown the levels that only the new rows have."""
+        inputs = self.embedding.inputs
+        if inputs.metric and rows.schema is not self.schema:
+            inputs = replace(inputs, metric=Metric(self.schema, query_schema=rows.schema))
+        return replace(self.embedding, inputs=inputs)
+
+    def predict(self, points: np.ndarray) -> np.ndarray:
+        assert self.embedding.svm is not None
+        assert self.labels is not None
+        return self.labels[self.embedding.svm.predict(points)]
+
+    def columns(self, rows: Table) -> dict[str, Any]:
+        points = self.embedding_for(rows).embed(rows.values.read(0, rows.n_rows))
+        predictions = {"prediction": self.predict(points)} if self.embedding.svm else {}
+        return predictions | as_columns(points)
+
+    def state(self) -> dict[str, Any]:
+        embedding = self.embedding
+        return {
+            "schema_": self.schema,
+            "n_components_": self.n_components,
+            "n_hidden_": self.n_hidden,
+            "n_strips_": self.n_strips,
+            "loss_": self.loss,
+            "score_": self.score,
+            "C_": self.cost,
+            "trials_": self.trials,
+            "inputs": embedding.inputs.state(),
+            "network": embedding.network.state(),
+            "svm": embedding.svm and asdict(embedding.svm),
+            "labels": self.labels,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        inputs = Inputs.from_state(state["inputs"], state["schema_"])
+        svm = state["svm"] and LinearSVM(**state["svm"])
+        embedding = Embedding(inputs, Network.from_state(state["network"]), svm)
+        keys = "labels", "n_strips_", "loss_", "score_", "trials_"
+        return cls(state["schema_"], embedding, *(state[key] for key in keys))
+
+
+def as_columns(points: np.ndarray) -> dict[str, np.ndarray]:
+    """How result files hold an embedding."""
+    columns = np.ascontiguousarray(points.T, np.float32)
+    return {f"dann{index}": column for index, column in enumerate(columns)}
