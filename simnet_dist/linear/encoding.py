@@ -1,7 +1,7 @@
-"""Turn the rows of a mixed table with gaps into plain centred numbers."""
+"""Turn the rows of a mixed table with missing values into plain centred numbers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Self
 
@@ -24,17 +24,17 @@ class _Kind(IntEnum):
     FLAG = 4
     LEVEL = 5  # the parameter is the level's code
     LABEL = 6  # the parameter is the label's bit
-    GAP = 7
+    MISSING = 7
 
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
     """A fitted map from encoded rows to features.
 
-    Numbers, dates and ordinal positions are standardised, and a gap becomes the mean. An angle
-    becomes its sine and cosine. The commonest levels of a category or set get an indicator each,
-    and so does a gap in a column that had any. Indicators are centred but not standardised, which
-    would blow up the rare ones: their two values lie 2 apart.
+    Numbers, dates and ordinal positions are standardised, and a missing one becomes the mean. An
+    angle becomes its sine and cosine. The commonest levels of a category or set get an indicator
+    each, and so does being missing, in a column where any was. Indicators are centred but not
+    standardised, which would blow up the rare ones: their two values lie 2 apart.
     """
 
     slots: np.ndarray
@@ -46,7 +46,7 @@ class Encoding:
     @classmethod
     def from_values(cls, schema: Schema, values: np.ndarray) -> Self:
         """Fit on rows that are in memory."""
-        n_listed = sum(column.type in ("categorical", "set") for column in schema.inputs)
+        n_listed = sum(_is_category(c) or c.traits.is_multivalued for c in schema.inputs)
         most_levels = min(_MOST_LEVELS, max(_FEWEST_LEVELS, _MOST_INDICATORS // max(1, n_listed)))
         features = [
             feature
@@ -80,37 +80,42 @@ class Encoding:
         return features
 
     def state(self) -> dict[str, np.ndarray]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        keys = "slots", "kinds", "parameters", "means", "scales"
+        return {key: getattr(self, key) for key in keys}
 
     @classmethod
     def from_state(cls, state: dict[str, np.ndarray]) -> Self:
         return cls(**state)
 
 
+def _is_category(column: Column) -> bool:
+    return column.traits.is_nominal and not column.traits.is_two_valued
+
+
 def _features(
     column: Column, slot: int, values: np.ndarray, most_levels: int
 ) -> Iterator[tuple[int, _Kind, float]]:
-    is_gap = np.isnan(values[:, slot])
-    present = values[~is_gap, slot : slot + column.width]
-    if column.type == "categorical":
+    is_missing = np.isnan(values[:, slot])
+    present = values[~is_missing, slot : slot + column.width]
+    if _is_category(column):
         codes, counts = np.unique(present, return_counts=True)
         for code in codes[_commonest(counts, most_levels)]:
             yield slot, _Kind.LEVEL, code
-    elif column.type == "set":
+    elif column.traits.is_multivalued:
         yield slot, _Kind.NUMBER, 0
         words = present[:, 1:].astype(np.int64)
         per_bit = [((words >> bit) & 1).sum(axis=0) for bit in range(LABELS_PER_SLOT)]
         for label in _commonest(np.transpose(per_bit).ravel(), most_levels):
             yield slot + 1 + label // LABELS_PER_SLOT, _Kind.LABEL, label % LABELS_PER_SLOT
-    elif column.type == "circular":
+    elif column.traits.is_periodic:
         yield slot, _Kind.SINE, column.period or 1
         yield slot, _Kind.COSINE, column.period or 1
-    elif column.type in ("binary", "asymmetric_binary"):
+    elif column.traits.is_two_valued:
         yield slot, _Kind.FLAG, 0
     else:
-        yield slot, _Kind.LOG if column.type == "logratio" else _Kind.NUMBER, 0
-    if is_gap.any():
-        yield slot, _Kind.GAP, 0
+        yield slot, _Kind.LOG if column.traits.is_logarithmic else _Kind.NUMBER, 0
+    if is_missing.any():
+        yield slot, _Kind.MISSING, 0
 
 
 def _commonest(counts: np.ndarray, most: int) -> np.ndarray:
@@ -119,7 +124,7 @@ def _commonest(counts: np.ndarray, most: int) -> np.ndarray:
 
 
 def _read(slots: np.ndarray, kind: _Kind, parameter: Any) -> np.ndarray:
-    """Features before centring. NaN is a gap."""
+    """Features before centring. NaN is missing."""
     match kind:
         case _Kind.LOG:
             return np.log(np.where(slots > 0, slots, np.nan))
@@ -133,7 +138,7 @@ def _read(slots: np.ndarray, kind: _Kind, parameter: Any) -> np.ndarray:
             return slots == parameter
         case _Kind.LABEL:
             return np.floor(slots / 2.0**parameter) % 2
-        case _Kind.GAP:
+        case _Kind.MISSING:
             return np.isnan(slots)
     return slots
 
