@@ -67,7 +67,7 @@ def tabulate(
             task, values = partial(_squared_gower, Metric(schema)), [s.values for s in group]
             blocks = list(executor.map(task, values, label="Computing targets"))
         elif isinstance(matrix, StoredMatrix):
-            cells = read_cells(matrix, [(s.numbers, s.numbers) for s in group], executor, np.nan)
+            cells = read_cells(matrix, [(s.numbers, s.numbers) for s in group], executor)
             blocks = [block**2 for block in cells] if matrix.is_gower else cells
         else:
             blocks = [_from_array(matrix, sample.numbers) for sample in group]
