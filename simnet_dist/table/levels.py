@@ -1,7 +1,11 @@
 """Give the categories seen in a table their levels and codes."""
 
-from collections.abc import Mapping, Sequence
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
@@ -10,13 +14,86 @@ import pyarrow.compute as pc
 
 from simnet_dist.errors import InputError, quote
 from simnet_dist.table import cells
-from simnet_dist.table.level_index import Levels, loose_spelling, plain_numbers
 from simnet_dist.table.numbers import parse_numbers
 from simnet_dist.table.reading import Remarks
 from simnet_dist.table.schema import Column
 from simnet_dist.table.types.categories import Levelled
 
 _MOST_TO_COMPARE = 100_000
+_MOST_TO_COPY = 1000
+
+
+class Levels(tuple[str, ...]):
+    """With lookups, built once for all batches: each gives the first level of a certain form."""
+
+    @classmethod
+    def of(cls, levels: Sequence[str] | None) -> "Levels":
+        return levels if isinstance(levels, cls) else cls(levels or ())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (tuple(self),)  # without the lookups
+
+    @cached_property
+    def by_text(self) -> dict[str, int]:
+        return _first_places(self)
+
+    @cached_property
+    def by_key(self) -> dict[str, int]:
+        text = cells.texts(self)
+        keys = cells.keys(text)
+        return self.by_text if keys.equals(text) else _first_places(keys.to_pylist())
+
+    @cached_property
+    def by_number(self) -> dict[float, int]:
+        numbers = _plain_numbers(cells.texts(self))
+        codes = np.flatnonzero(~np.isnan(numbers))[::-1]
+        return dict(zip(numbers[codes].tolist(), codes.tolist(), strict=True))
+
+    @cached_property
+    def by_loose_spelling(self) -> dict[str, int]:
+        return _first_places(list(map(_loose_spelling, self)))
+
+    def followed_by(self, added: Sequence[str]) -> Sequence[str]:
+        return (*self, *added) if len(self) <= _MOST_TO_COPY else _Joined(self, tuple(added))
+
+
+class _Joined(Sequence[str]):
+    """Two lists of levels as one, without a copy."""
+
+    def __init__(self, first: Sequence[str], second: Sequence[str]) -> None:
+        self._first, self._second = first, second
+
+    def __len__(self) -> int:
+        return len(self._first) + len(self._second)
+
+    def __iter__(self) -> Iterator[str]:
+        return chain(self._first, self._second)
+
+    def __getitem__(self, index: Any) -> Any:
+        place, n_first = range(len(self))[index], len(self._first)
+        if isinstance(place, range):
+            return tuple(self[code] for code in place)
+        return self._first[place] if place < n_first else self._second[place - n_first]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and tuple(self) == tuple(other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+
+def _plain_numbers(text: pa.Array) -> np.ndarray:
+    """NaN for all but digits with a sign and a point."""
+    return parse_numbers(pc.if_else(cells.matches(text, r"^-?\d{1,15}(\.\d+)?$"), text, None))
+
+
+def _loose_spelling(level: str) -> str:
+    """Without case, spacing or a final full stop."""
+    return re.sub(r"[\s\u200b\ufeff]+|\.$", "", unicodedata.normalize("NFKC", level)).casefold()
+
+
+def _first_places(forms: Sequence[str]) -> dict[str, int]:
+    return dict(zip(reversed(forms), range(len(forms) - 1, -1, -1), strict=True))
 
 
 def _traits(column: Column) -> Levelled:
@@ -76,7 +153,7 @@ def _match(seen: pa.Array, levels: Levels, column: Column) -> np.ndarray:
         return codes
     codes[codes < 0] = _look_up(cells.keys(seen.filter(codes < 0)).to_pylist(), levels.by_key)
     # 2.50 is the level 2.5, and 1234 the level 01234 that a frame has stripped of its zero.
-    numbers = plain_numbers(seen)
+    numbers = _plain_numbers(seen)
     if (is_number := (codes < 0) & ~np.isnan(numbers) & ~cells.matches(seen, r"^0\d")).any():
         codes[is_number] = _look_up(numbers[is_number].tolist(), levels.by_number)
     if len(levels) > 2:
@@ -143,7 +220,7 @@ def _near_duplicates(column: Column, known: Levels, added: Sequence[str]) -> lis
     spellings: dict[str, str] = {}
     pairs = []
     for level in added:
-        loose = loose_spelling(level)
+        loose = _loose_spelling(level)
         code = known.by_loose_spelling.get(loose)
         earlier = spellings.setdefault(loose, level) if code is None else known[code]
         if earlier != level:

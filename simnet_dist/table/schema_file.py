@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from simnet_dist.errors import DamagedDataError, InputError, quote, suggest
 from simnet_dist.table.declared import FROM_FILE, check_column, check_gaps
 from simnet_dist.table.functions import import_name
-from simnet_dist.table.level_index import Levels
+from simnet_dist.table.levels import Levels
 from simnet_dist.table.schema import Column, Schema
 from simnet_dist.table.types import TYPES
 
@@ -29,14 +29,8 @@ _MOST_LISTED_LEVELS = 100
 _LINE_WIDTH = 100
 _NUMBER = (int, float)
 _TABLE_KEYS = {
-    "format_version": int,
-    "target": str,
-    "id": str,
-    "row_weight": str,
-    "balance_weights": bool,
-    "gaps": str,
-    "similarity": str,
-    "columns": dict,
+    **dict.fromkeys(("target", "id", "row_weight", "gaps", "similarity"), str),
+    **{"format_version": int, "balance_weights": bool, "columns": dict},
 }
 _COLUMN_KEYS = {
     **dict.fromkeys(("type", "scale", "similarity", "decimal", "date_format", "separator"), str),

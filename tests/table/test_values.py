@@ -138,7 +138,7 @@ def test_near_duplicates_are_kept_apart_with_a_warning(cells):
 
 
 @pytest.mark.parametrize("n_before", [30, SAMPLE_ROWS + 5000])
-def test_a_stray_value_is_reported_with_its_row(cells, small_pieces, n_before):
+def test_a_misfit_is_reported_with_its_row(cells, small_pieces, n_before):
     with pytest.raises(InputError, match=rf"row {n_before} .*'x' holds 'oops'"):
         cells([*range(n_before), "oops", 1])
 
