@@ -1,29 +1,21 @@
 """The similarity network as a scikit-learn classifier."""
 
+import os
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
-from simnet_dist.compute.seeds import resolve_seed
-from simnet_dist.errors import InputError
-from simnet_dist.estimators.gower import declared_schema
-from simnet_dist.estimators.layer_base import LayerEstimator, read_labelled
-from simnet_dist.estimators.medoid_inputs import check_count
+from simnet_dist.estimators.gower import Gower
+from simnet_dist.estimators.layer_base import LayerEstimator, fitted
 from simnet_dist.ingest.tables import ingest_like
 from simnet_dist.linear import losses
-from simnet_dist.linear.heads import LinearHead
-from simnet_dist.network import effects
-from simnet_dist.network.explanations import Explainer
-from simnet_dist.network.other_heads import RbfHead
-from simnet_dist.network.readout import Head
-from simnet_dist.network.settings import Settings
-from simnet_dist.network.training import Training, check_row_limit
-from simnet_dist.network.work import warn_if_long
+from simnet_dist.network.fit import fit
+from simnet_dist.network.model import NetworkModel
+from simnet_dist.options.network import ExplanationOptions
 from simnet_dist.rows.table import Table
-
-_EXPLAINED_IN_FILES = 2  # prototypes for, and as many against
 
 
 class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
@@ -50,7 +42,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
     scaling : {"auto", "given", "rank"}, optional
         Whether numbers without a scale or range of your own are compared by rank.
     gaps : {"skip", "level"}, optional
-        Whether a gap in a categorical column is skipped or is a level of its own.
+        Whether a missing category is skipped or is a level of its own.
     sharpness : float or "auto", optional
         0 gives the similarity 1 - d, and a model that is additive in the columns. A value s above
         0 gives exp(-s * d / mean d), which can learn interactions.
@@ -86,17 +78,25 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
     validation_ : list of dict
         The settings that were tried, each with its validation log loss.
     schema_ : Schema
+
+    Examples
+    --------
+    >>> network = SimilarityNetworkClassifier(preset="paper").fit(people, pets)
+    >>> network.score(people, pets)
+    1.0
     """
 
-    classes_: np.ndarray
-    _head: Head
-    _usual_similarities: np.ndarray
-    _importances: np.ndarray
-    _curves: list[effects.Curve] | None
+    _model: NetworkModel
+
+    classes_: np.ndarray = fitted("classes")
+    coef_: np.ndarray = fitted("head.coefficients.T")
+    intercept_: np.ndarray = fitted("head.intercept")
+    column_importances_: pd.Series = fitted("column_importances")
+    column_curves_: dict[str, pd.DataFrame] | None = fitted("column_curves")
 
     def __init__(
         self,
-        metric: Any = None,
+        metric: Gower | None = None,
         preset: str = "auto",
         *,
         n_prototypes: int | str | None = None,
@@ -107,11 +107,11 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
         sharpness: float | str | None = None,
         head: Any = "logistic",
         C: float | str | None = None,
-        class_weight: Any = None,
+        class_weight: str | Mapping[Any, float] | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
         client: Any = None,
-        work_dir: Any = None,
+        work_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         self.metric = metric
         self.preset = preset
@@ -130,32 +130,88 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
         self.work_dir = work_dir
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn from a frame, an array, a Dask frame or a file.
+        """Learn from the rows that have a label.
 
-        `y` holds the labels, or is the name of their column in `X`. Rows without one are left out.
+        Parameters
+        ----------
+        X : table
+            A frame, an array, a Dask frame or a file.
+        y : array or str
+            The labels, or the name of their column in `X`.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> SimilarityNetworkClassifier(preset="paper").fit(people, pets).classes_.tolist()
+        ['cat', 'dog']
         """
-        settings = self._settings()
-        X = self._checked(X, reset=True, y=y)
-        with self._executor() as executor:
-            table, labels = read_labelled(X, y, declared_schema(self.metric, X), executor)
-            n_rows = int(labels.counts.sum())
-            check_row_limit(settings.head, n_rows)
-            warn_if_long(settings, n_rows, table.schema.width, len(labels.names))
-            labels, seed = labels.weighted(self.class_weight), resolve_seed(self.random_state)
-            return self._fit(Training.prepare(table, labels, seed, executor))
+        return self._fit(fit, X, y, self._options(preset=self.preset), is_labelled=True)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """One value per row and class. With two classes, the second one's alone."""
-        decisions = self._apply(self._checked(X, reset=False), self._head.decide)
+        """Score each row for each class.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the fitted columns.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            With two classes, the second one's column alone.
+
+        Examples
+        --------
+        >>> network = SimilarityNetworkClassifier(preset="paper").fit(people, pets)
+        >>> network.decision_function(people).shape
+        (8,)
+        """
+        decisions = self._apply(self._checked(X, reset=False), self._model.head.decide)
         return decisions[:, 0] if decisions.shape[1] == 1 else decisions
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """One probability per row and class, in the order of `classes_`."""
-        return self._apply(self._checked(X, reset=False), self._head.probabilities)
+        """Estimate the probability of each class.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the fitted columns.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            In the order of `classes_`.
+
+        Examples
+        --------
+        >>> network = SimilarityNetworkClassifier(preset="paper").fit(people, pets)
+        >>> network.predict_proba(people[:1]).round(2)
+        array([[1., 0.]])
+        """
+        return self._apply(self._checked(X, reset=False), self._model.head.probabilities)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable label of each row."""
-        decisions = self._apply(self._checked(X, reset=False), self._head.decide)
+        """Give each row its most probable label.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the fitted columns.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+
+        Examples
+        --------
+        >>> network = SimilarityNetworkClassifier(preset="paper").fit(people, pets)
+        >>> network.predict(people[3:5]).tolist()
+        ['cat', 'dog']
+        """
+        decisions = self._apply(self._checked(X, reset=False), self._model.head.decide)
         return self.classes_[losses.predicted_classes(decisions)]
 
     def explain(self, X: Any, top: int | None = 3) -> pd.DataFrame:
@@ -176,94 +232,26 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
             listed) or "intercept". A prototype's line has its `similarity` to the row, the
             columns on which it `agrees` and `differs`, its row number as `prototype`, its `label`
             and its values.
+
+        Examples
+        --------
+        >>> network = SimilarityNetworkClassifier(preset="paper").fit(people, pets)
+        >>> network.explain(people[:1])["role"].tolist()[-2:]
+        ['others', 'intercept']
         """
         X = self._checked(X, reset=False)
-        if top is not None:
-            check_count("top", top, 1)
+        top = ExplanationOptions.from_parameters({"top": top}).top
         with self._executor() as executor:
             rows = ingest_like(X, self.schema_, executor)
-            return self._explainer(rows).frame(rows.values.read(0, rows.n_rows), top)
-
-    @property
-    def coef_(self) -> np.ndarray:
-        return self._linear_attribute("coefficients").T
-
-    @property
-    def intercept_(self) -> np.ndarray:
-        return self._linear_attribute("intercept")
-
-    @property
-    def column_importances_(self) -> pd.Series:
-        return pd.Series(self._importances, self.column_weights_.index)
-
-    @property
-    def column_curves_(self) -> dict[str, pd.DataFrame] | None:
-        if self._curves is None:
-            return None
-        return effects.curve_frames(self.schema_, self._curves, self.classes_)
-
-    def _linear_attribute(self, name: str) -> np.ndarray:
-        if not isinstance(self._head, LinearHead):
-            raise AttributeError(f"Only a linear head has {name}.")
-        return getattr(self._head, name)
-
-    def _settings(self) -> Settings:
-        names = ("n_prototypes", "selector", "column_weights", "scaling", "gaps", "sharpness")
-        given = {name: getattr(self, name) for name in (*names, "head", "C")}
-        return Settings.resolve(self.preset, **given)
-
-    def _fit(self, training: Training) -> Self:
-        assert training.labels is not None
-        settings = self._settings()
-        layer, design = self._fit_layer(training, settings)
-        self.classes_ = training.labels.names
-        self._head, self._usual_similarities = training.fit_head(settings, layer, design)
-        fitted = (self.schema_, layer.neurons, self._head, training.sample)
-        self._importances = effects.importances(*fitted, training.seed)
-        self._curves = effects.curves(*fitted)
-        return self
-
-    def _explainer(self, rows: Table) -> Explainer:
-        if not isinstance(self._head, LinearHead):
-            raise InputError(
-                "Only a linear head's decision splits by prototype. To get explanations, train "
-                "with the head 'logistic', 'lda' or 'linear_svm'."
-            )
-        model = (self._neurons(rows), self._head, self._usual_similarities, self.classes_)
-        labels = self.classes_[self._prototype_classes]
-        return Explainer(*model, self.prototypes_, labels, self._prototype_ids, self._importances)
-
-    def _output_columns(self, rows: Table) -> dict[str, Any]:
-        features = self._neurons(rows)(rows.values.read(0, rows.n_rows))
-        probabilities = self._head.probabilities(features)
-        names = (f"probability_{label}" for label in self.classes_)
-        prediction = self.classes_[probabilities.argmax(axis=1)]
-        return {"prediction": prediction, **dict(zip(names, probabilities.T, strict=True))}
+            return self._model.explainer(rows).frame(rows.read().values, top)
 
     def _explanation_columns(self, rows: Table) -> dict[str, Any]:
-        return self._explainer(rows).columns(rows.values.read(0, rows.n_rows), _EXPLAINED_IN_FILES)
+        return self._model.explanation_columns(rows)
 
     def _saved_params(self) -> dict[str, Any]:
-        if hasattr(self, "_head"):
-            self._head.state()  # a foreign classifier refuses here, with the remedy
+        if hasattr(self, "_model"):
+            self._model.head.state()  # a foreign classifier refuses here, with the remedy
         return super()._saved_params()
 
-    def _state(self) -> dict[str, Any]:
-        return {
-            **super()._state(),
-            "classes": self.classes_,
-            "linear_head" if isinstance(self._head, LinearHead) else "rbf_head": self._head.state(),
-            "usual_similarities": self._usual_similarities,
-            "importances": self._importances,
-            "curves": self._curves,
-        }
-
     def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
-        self.classes_ = state["classes"]
-        is_linear = "linear_head" in state
-        self._head = (
-            LinearHead(**state["linear_head"]) if is_linear else RbfHead(**state["rbf_head"])
-        )
-        self._usual_similarities = state["usual_similarities"]
-        self._importances, self._curves = state["importances"], state["curves"]
+        self._model = NetworkModel.from_state(state)

@@ -5,12 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from simnet_dist import SimilarityLayer
 from simnet_dist.compute.seeds import resolve_seed
-from simnet_dist.errors import InputError
-from simnet_dist.estimators.gower import declared_schema
+from simnet_dist.estimators.gower import Gower, declared_schema
+from simnet_dist.estimators.layer import SimilarityLayer
 from simnet_dist.estimators.layer_base import read_labelled
-from simnet_dist.estimators.medoid_inputs import check_count
 from simnet_dist.network.comparison import (
     LEARNERS,
     MOST_COMPARED_ROWS,
@@ -18,15 +16,16 @@ from simnet_dist.network.comparison import (
     name_learners,
     random_split,
 )
+from simnet_dist.network.fit import check_row_limit
 from simnet_dist.network.sample import draw_sample
-from simnet_dist.network.training import check_row_limit
+from simnet_dist.options.network import ComparisonOptions
 
 
 def compare_treatments(
     X: Any,
     y: Any,
     *,
-    metric: Any = None,
+    metric: Gower | None = None,
     learners: Sequence[Any] = LEARNERS,
     n_splits: int = 10,
     test_size: float = 0.25,
@@ -38,9 +37,9 @@ def compare_treatments(
 ) -> pd.DataFrame:
     """Test errors of the three treatments of Belanche's paper, over stratified random splits.
 
-    "raw" reads every column as a number and gaps as 0. "std" imputes gaps by chained equations
-    and dummy-codes categories. "sim" takes similarities to the prototypes of the preset "paper".
-    Ranges, imputations, prototypes and scales come from each split's learning rows alone.
+    "raw" reads every column as a number and a missing value as 0. "std" imputes by chained
+    equations and dummy-codes categories. "sim" takes similarities to the prototypes of the preset
+    "paper". Ranges, imputations, prototypes and scales come from each split's learning rows alone.
 
     Parameters
     ----------
@@ -62,11 +61,14 @@ def compare_treatments(
     -------
     DataFrame
         The `error` for each `split`, `treatment` and `learner`.
+
+    Examples
+    --------
+    >>> compare_treatments(people, pets, learners=["lda"], n_splits=1)["treatment"].tolist()
+    ['raw', 'std', 'sim']
     """
-    check_count("n_splits", n_splits, 1)
-    check_count("max_rows", max_rows, 4)
-    if not 0 < test_size < 1:
-        raise InputError(f"test_size must be a share above 0 and below 1, not {test_size!r}.")
+    given = {"n_splits": n_splits, "test_size": test_size, "max_rows": max_rows}
+    ComparisonOptions.from_parameters(given)
     named, seed = name_learners(learners), resolve_seed(random_state)
     layer = SimilarityLayer(metric, n_jobs=n_jobs, client=client, work_dir=work_dir)
     with layer._executor() as executor:

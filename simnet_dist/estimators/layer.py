@@ -1,18 +1,16 @@
 """The layer of S-neurons as a scikit-learn transformer."""
 
+import os
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from simnet_dist.compute.seeds import resolve_seed
-from simnet_dist.estimators.gower import declared_schema
-from simnet_dist.estimators.layer_base import LayerEstimator, read_labelled
-from simnet_dist.ingest.tables import fit_table
-from simnet_dist.network.settings import Settings
-from simnet_dist.network.training import Training
-from simnet_dist.rows.table import Table
+from simnet_dist.estimators.gower import Gower
+from simnet_dist.estimators.layer_base import LayerEstimator
+from simnet_dist.network.fit import fit_layer
+from simnet_dist.network.model import LayerModel
 
 
 class SimilarityLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEstimator):
@@ -53,11 +51,16 @@ class SimilarityLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEs
     validation_ : list of dict
         The settings that were tried, each with its validation log loss.
     schema_ : Schema
+
+    Examples
+    --------
+    >>> SimilarityLayer(n_prototypes=2).fit_transform(people).shape
+    (8, 2)
     """
 
     def __init__(
         self,
-        metric: Any = None,
+        metric: Gower | None = None,
         n_prototypes: int | str | None = None,
         *,
         selector: Any = "pam",
@@ -68,7 +71,7 @@ class SimilarityLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEs
         random_state: Any = None,
         n_jobs: int | None = None,
         client: Any = None,
-        work_dir: Any = None,
+        work_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         self.metric = metric
         self.n_prototypes = n_prototypes
@@ -83,36 +86,55 @@ class SimilarityLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEs
         self.work_dir = work_dir
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Pick the prototypes among the rows of a frame, an array, a Dask frame or a file."""
-        settings = self._settings()
-        X = self._checked(X, reset=True, y=y)
-        with self._executor() as executor:
-            labels = None
-            if settings.needs_labels or isinstance(y, str):
-                table, labels = read_labelled(X, y, declared_schema(self.metric, X), executor)
-            else:
-                table = fit_table(X, declared_schema(self.metric, X), executor)
-            seed = resolve_seed(self.random_state)
-            self._fit_layer(Training.prepare(table, labels, seed, executor), settings)
-        return self
+        """Pick the prototypes.
+
+        Parameters
+        ----------
+        X : table
+            A frame, an array, a Dask frame or a file.
+        y : array or str, optional
+            The labels, or the name of their column in `X`.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> SimilarityLayer().fit(people).prototypes_["town"].tolist()
+        ['Ely', 'Rye']
+        """
+        options = self._options(preset="paper").resolved()
+        if options.needs_validation:
+            options = self._options(preset="paper", C="auto").resolved()
+        is_labelled = options.needs_labels or isinstance(y, str)
+        return self._fit(fit_layer, X, y, options, is_labelled=is_labelled)
 
     def transform(self, X: Any) -> np.ndarray:
-        """float32 similarities of shape (rows, prototypes)."""
+        """Compare rows with the prototypes.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the fitted columns.
+
+        Returns
+        -------
+        float32 ndarray of shape (rows, prototypes)
+
+        Examples
+        --------
+        >>> SimilarityLayer().fit(people).transform(people[:3]).shape
+        (3, 2)
+        """
         return self._apply(self._checked(X, reset=False), np.asarray)
 
-    def _settings(self) -> Settings:
-        names = ("n_prototypes", "selector", "column_weights", "scaling", "gaps", "sharpness")
-        given = {name: getattr(self, name) for name in names}
-        is_tuned = "auto" in given.values() or self.column_weights == "evidence"
-        return Settings.resolve("paper", C="auto" if is_tuned else None, **given)
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._model = LayerModel.from_state(state)
 
     @property
     def _n_features_out(self) -> int:
         return len(self.prototype_indices_)
-
-    def _output_columns(self, rows: Table) -> dict[str, Any]:
-        features = self._neurons(rows)(rows.values.read(0, rows.n_rows))
-        return dict(zip(self.get_feature_names_out(), features.T, strict=True))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from operator import attrgetter
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
@@ -14,45 +16,40 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import resolve_seed
 from simnet_dist.errors import InputError
 from simnet_dist.estimators.base import Estimator
-from simnet_dist.ingest.tables import ingest_like
+from simnet_dist.estimators.gower import declared_schema
+from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.ingest.target import read_target, read_target_like
+from simnet_dist.linear.passes import Featurise
 from simnet_dist.network.diagnostics import similarity_profile
 from simnet_dist.network.labels import BIN_IT, Labels, find_labels
+from simnet_dist.network.model import LayerModel
 from simnet_dist.network.sample import draw_sample
-from simnet_dist.network.search import Design, Layer
-from simnet_dist.network.settings import Settings
-from simnet_dist.network.similarity import Neurons, Similarity
-from simnet_dist.network.training import Training
-from simnet_dist.rows.table import Table, gather
-from simnet_dist.store.arrays import RowArray
-from simnet_dist.table.decode import decode
+from simnet_dist.network.similarity import Neurons
+from simnet_dist.options.network import NetworkOptions, NetworkParameters
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.table import Table
 from simnet_dist.table.schema import Schema
 
 _USUAL_CLASSES = 50  # more whole numbers than this are more likely a measurement
+
+
+def fitted(name: str) -> Any:
+    """A fitted attribute, which shows the model's `name`."""
+    return property(attrgetter(f"_model.{name}"))
 
 
 class LayerEstimator(Estimator):
     metric: Any
     selector: Any
     random_state: Any
+    _model: LayerModel
 
-    schema_: Schema
-    prototype_indices_: np.ndarray
-    settings_: dict[str, Any]
-    validation_: list[dict[str, Any]]
-    _prototype_values: np.ndarray
-    _prototype_classes: np.ndarray
-    _prototype_ids: np.ndarray | None
-    _rate: float
-
-    @property
-    def prototypes_(self) -> pd.DataFrame:
-        frame = decode(self.schema_, self._prototype_values)
-        return frame.set_axis(pd.Index(self.prototype_indices_, name="row"))
-
-    @property
-    def column_weights_(self) -> pd.Series:
-        return pd.Series({column.name: column.weight for column in self.schema_.inputs})
+    schema_: Schema = fitted("schema")
+    prototypes_: pd.DataFrame = fitted("prototypes")
+    prototype_indices_: np.ndarray = fitted("prototype_indices")
+    column_weights_: pd.Series = fitted("column_weights")
+    settings_: dict[str, Any] = fitted("settings")
+    validation_: list[dict[str, Any]] = fitted("validation")
 
     def similarity_profile(self, X: Any, y: Any, *, max_rows: int = 5_000) -> dict[str, Any]:
         """How the fitted similarity is distributed within and between classes.
@@ -70,41 +67,63 @@ class LayerEstimator(Estimator):
             `mean_within` and `mean_between`; `class_means`, a frame of the mean for each pair of
             classes; the histograms `all`, `within` and `between`, each summing to 1, over
             `edges`; and the number of `rows` used.
+
+        Examples
+        --------
+        >>> layer = SimilarityLayer().fit(people)
+        >>> profile = layer.similarity_profile(people, pets)
+        >>> profile["mean_within"] > profile["mean_between"]
+        True
         """
         X = self._checked(X, reset=False)
         with self._executor() as executor:
             table, labels = read_labelled(X, y, self.schema_, executor, is_fitted=True)
             sample = draw_sample(table, labels, max_rows, resolve_seed(self.random_state), executor)
-            profile = similarity_profile(self._neurons(table).similarity, sample, executor)
+            neurons = self._model.neurons(table)
+            profile = similarity_profile(neurons.metric, sample, executor, neurons.rate)
         means = pd.DataFrame(profile["class_means"], labels.names, labels.names)
         return {**profile, "class_means": means}
 
-    def _fit_layer(self, training: Training, settings: Settings) -> tuple[Layer, Design]:
-        layer, design, tried = training.fit_layer(settings)
-        table, rows, executor = training.table, layer.prototypes.rows, training.executor
-        self.schema_ = layer.schema
-        self.prototype_indices_ = gather(table.origin, rows, executor) if table.origin else rows
-        self._prototype_ids = gather(table.ids, rows, executor) if table.ids else None
-        self._prototype_values = layer.prototypes.values
-        self._prototype_classes = layer.prototypes.classes
-        self._rate = layer.neurons.similarity.rate
-        self.validation_ = [trial.summary() for trial in tried]
-        chosen = {**design.summary(), "n_prototypes": len(rows), "gaps": settings.gaps}
-        self.settings_ = {name: value for name, value in chosen.items() if name != "log_loss"}
-        return layer, design
+    def _options(self, **fixed: Any) -> NetworkOptions:
+        given = {
+            name: value for name, value in self.get_params(deep=False).items() if value is not None
+        }
+        if isinstance(self.selector, Estimator):
+            metric = getattr(self.selector, "metric", None)
+            if metric is None or isinstance(metric, Estimator):  # it is to use the layer's
+                given["selector"] = clone(self.selector).set_params(metric="precomputed")
+        return NetworkParameters.from_parameters(given | fixed)
 
-    def _neurons(self, rows: Table | None = None) -> Neurons:
-        """For new `rows`, whose unseen labels a user's function has to be shown."""
-        query_schema = None if rows is None else rows.schema
-        similarity = Similarity.of(self.schema_, self.settings_["gaps"], query_schema)
-        return Neurons(similarity.with_rate(self._rate), self._prototype_values)
+    def _fit(
+        self,
+        fit: Callable[..., LayerModel],
+        X: Any,
+        y: Any,
+        options: NetworkOptions,
+        *,
+        is_labelled: bool,
+    ) -> Self:
+        X = self._checked(X, reset=True, y=y)
+        with self._executor() as executor:
+            declared, labels = declared_schema(self.metric, X), None
+            if is_labelled:
+                table, labels = read_labelled(X, y, declared, executor)
+            else:
+                table = fit_table(X, declared, executor)
+            seed = resolve_seed(self.random_state)
+            self._model = fit(table, options, executor, seed=seed, labels=labels)
+        return self
 
-    def _apply(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def _apply(self, X: Any, finish: Featurise) -> np.ndarray:
         """`finish` of the similarities of checked rows to the prototypes, block by block."""
         with self._executor() as executor:
             rows = ingest_like(X, self.schema_, executor)
-            task = partial(_apply_block, self._neurons(rows), finish, executor.share(rows.values))
-            return np.concatenate(list(executor.map_blocks(task, rows.n_rows, most_per_task=2)))
+            task = partial(_apply_block, self._model.neurons(rows), finish)
+            blocks = Table(rows.schema, rows.values).map_blocks(task, executor, most_per_task=2)
+            return np.concatenate(list(blocks))
+
+    def _output_columns(self, rows: Table) -> dict[str, Any]:
+        return self._model.columns(rows)
 
     def _saved_params(self) -> dict[str, Any]:
         params = super()._saved_params()
@@ -112,15 +131,8 @@ class LayerEstimator(Estimator):
             params["selector"] = None  # its work is done, and it could only be pickled
         return params
 
-    def _state(self) -> dict[str, Any]:
-        return {name.strip("_"): getattr(self, name) for name in _SAVED}
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        for name in _SAVED:
-            setattr(self, name, state[name.strip("_")])
-
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "settings_")
+        return hasattr(self, "_model")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -128,20 +140,8 @@ class LayerEstimator(Estimator):
         return tags
 
 
-_SAVED = (
-    *("schema_", "prototype_indices_", "settings_", "validation_"),
-    *("_prototype_values", "_prototype_classes", "_prototype_ids", "_rate"),
-)
-
-
-def _apply_block(
-    neurons: Neurons,
-    finish: Callable[[np.ndarray], np.ndarray],
-    values: RowArray,
-    start: int,
-    stop: int,
-) -> np.ndarray:
-    return finish(neurons(values.read(start, stop)))
+def _apply_block(neurons: Neurons, finish: Featurise, rows: Rows) -> np.ndarray:
+    return finish(neurons(rows.values))
 
 
 def read_labelled(
@@ -167,6 +167,6 @@ def read_labelled(
             f"y has {len(labels.names):,} different numbers, and each becomes a class. If they are "
             "measurements, cut them into a few classes first."
         )
-    if n_unlabelled := table.n_rows - int(labels.counts.sum()):
+    if n_unlabelled := table.n_rows - labels.n_rows:
         progress.warn(f"{n_unlabelled:,} rows have no label and are left out of training.")
     return table, labels

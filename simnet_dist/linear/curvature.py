@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
-from simnet_dist.linear.examples import Examples
 from simnet_dist.linear.lbfgs import Solve
 from simnet_dist.linear.losses import Loss, log_loss
+from simnet_dist.rows.rows import Rows
 
 _CHUNK_ROWS = 2048
 EXACT_ROWS = 20_000  # over all outputs; the rows beyond count with their mean curvature
@@ -17,9 +17,8 @@ MOST_FACTOR_CELLS = 2**23  # of all factors together; with more, the outputs sha
 class Curvature:
     """One block of the Hessian per output. Parameters have the intercept as their last row."""
 
-    def __init__(self, sample: Examples, loss: Loss) -> None:
-        self._features = sample.featurise(sample.values.read(0, sample.n_rows))
-        self._classes, self._weights = sample.labels(0, sample.n_rows)
+    def __init__(self, sample: Rows, loss: Loss) -> None:
+        self._features, self._classes, self._weights = sample.values, sample.classes, sample.weights
         self._loss = loss
         self._blocks: list[np.ndarray] = []
         self._sizes = np.ones(1)

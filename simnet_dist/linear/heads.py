@@ -5,7 +5,7 @@ With `ridge = I / C`, logistic and multinomial regression minimise the objective
 LDA is `LinearDiscriminantAnalysis(solver="lsqr")`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count
 from typing import Any
@@ -15,10 +15,11 @@ from scipy.optimize import minimize, minimize_scalar
 
 from simnet_dist.linear import losses
 from simnet_dist.linear.curvature import Curvature, affine
-from simnet_dist.linear.examples import Examples, Sums
 from simnet_dist.linear.lbfgs import Solve, minimise
+from simnet_dist.linear.passes import Passes, Sums
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.table import Table
 
-LINEAR_HEADS = ("logistic", "lda", "linear_svm")
 _LOSSES = {"logistic": losses.log_loss, "linear_svm": losses.squared_hinge}
 _MOST_STEPS = 400
 _FEWEST_STEPS = 8
@@ -40,28 +41,31 @@ class LinearHead:
         return losses.probabilities(self.confidence * self.decide(features))
 
     def state(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {
+            key: getattr(self, key) for key in ("coefficients", "intercept", "confidence", "passes")
+        }
 
 
 class HeadTrainer:
     """Fits one kind of head on a sample in memory, and from there on any number of rows."""
 
-    def __init__(self, kind: str, sample: Examples) -> None:
+    def __init__(self, kind: str, sample: Rows) -> None:
+        """The sample's values are features."""
         self._kind, self._sample = kind, sample
-        self._classes, self._weights = sample.labels(0, sample.n_rows)
+        self._passes = Passes(Table.of(sample))
 
     def fit(
         self, ridge: np.ndarray, start: LinearHead | None = None, tolerance: float = 1e-9
     ) -> LinearHead:
         """Minimise the sample's summed loss plus `w' ridge w / 2`, to `tolerance` per row."""
         if self._kind == "lda":
-            return _discriminant(self._moments, ridge)
+            return _discriminant(self._sample_moments, ridge)
         start = start or self._constant_head(len(ridge))
-        return self._descend(self._sample, ridge, start, 1.0, tolerance, None)
+        return self._descend(self._passes, ridge, start, 1.0, tolerance, None)
 
     def fit_all(
         self,
-        rows: Examples,
+        rows: Passes,
         ridge: np.ndarray,
         label: str,
         start: LinearHead | None = None,
@@ -69,10 +73,9 @@ class HeadTrainer:
     ) -> LinearHead:
         """The same over `rows`, of which the sample is a fair part, in few passes."""
         if self._kind == "lda":
-            return _discriminant(_moments(rows, self._centre, label), ridge)
+            return _discriminant(self._moments(rows, label), ridge)
         start = start or self.fit(ridge, tolerance=1e-5)
-        (weight,) = replace(rows, featurise=np.asarray, values=rows.target).total(_total_weight)
-        scale = float(weight / self._weights.sum())
+        scale = float(rows.total_weight() / self._sample.weights.sum())
         return self._descend(rows, ridge, start, scale, tolerance, label)
 
     @cached_property
@@ -81,14 +84,21 @@ class HeadTrainer:
 
     @cached_property
     def _centre(self) -> np.ndarray:
-        return self._sample.total(_feature_sums)[0] / self._sample.n_rows
+        return self._passes.total(_feature_sums)[0] / len(self._sample)
 
     @cached_property
-    def _moments(self) -> Sums:
-        return _moments(self._sample, self._centre, None)
+    def _sample_moments(self) -> Sums:
+        return self._moments(self._passes, None)
+
+    def _moments(self, rows: Passes, label: str | None) -> Sums:
+        """Class sizes, class means and the scatter within classes. Centring keeps their digits."""
+        summand = partial(_centred_sums, self._centre, self._sample.n_classes)
+        sizes, sums, gram = rows.total(summand, label)
+        means = sums / np.maximum(sizes, 1e-300)[:, None]
+        return sizes, means + self._centre, gram - means.T @ sums
 
     def _constant_head(self, n_features: int) -> LinearHead:
-        sizes = np.bincount(self._classes, self._weights, self._sample.n_classes)
+        sizes = np.bincount(self._sample.classes, self._sample.weights, self._sample.n_classes)
         odds = np.log(np.maximum(sizes / sizes.sum(), 1e-9))
         intercept = np.diff(odds) if len(odds) == 2 else odds - odds.mean()
         if self._kind == "linear_svm":
@@ -97,7 +107,7 @@ class HeadTrainer:
 
     def _descend(
         self,
-        rows: Examples,
+        rows: Passes,
         ridge: np.ndarray,
         start: LinearHead,
         scale: float,
@@ -108,7 +118,7 @@ class HeadTrainer:
 
         def precondition(parameters: np.ndarray) -> Solve:
             # A head of this sample at another C had much the same curvature.
-            may_reuse = next(refreshes) == 0 and rows is self._sample and start.passes > 0
+            may_reuse = next(refreshes) == 0 and rows is self._passes and start.passes > 0
             return self._curvature.inverse(ridge, scale, parameters, may_reuse)
 
         def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
@@ -119,21 +129,21 @@ class HeadTrainer:
             return float(loss + np.vdot(pull, parameters[:-1]) / 2), gradient
 
         # New curvature is exact, and soon repays its cost, only for one output on the sample.
-        is_exact = rows is self._sample and len(start.intercept) == 1
+        is_exact = rows is self._passes and len(start.intercept) == 1
         parameters, passes = minimise(
             objective,
             precondition,
             np.vstack([start.coefficients, start.intercept]),
-            tolerance=tolerance * scale * self._weights.sum(),
-            most_steps=most_steps(rows.n_rows),
+            tolerance=tolerance * scale * self._sample.weights.sum(),
+            most_steps=most_steps(rows.table.n_rows),
             refresh=10 if is_exact else 25,
         )
         return LinearHead(parameters[:-1], parameters[-1], passes=passes)
 
 
-def fit_wide_logistic(rows: Examples, n_features: int, label: str) -> LinearHead:
+def fit_wide_logistic(rows: Passes, n_features: int, n_classes: int, label: str) -> LinearHead:
     """With `ridge = I`, for standardised features that are too many to have their Hessian kept."""
-    shape = (n_features + 1, rows.n_classes if rows.n_classes > 2 else 1)
+    shape = (n_features + 1, n_classes if n_classes > 2 else 1)
     numbers = count(1)
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
@@ -160,12 +170,12 @@ def calibrate(decisions: np.ndarray, classes: np.ndarray, weights: np.ndarray) -
 
     As in Platt's method, the labels are softened, so that separable rows give a finite factor.
     """
-    doubt = 1 / (len(classes) + 2)
+    smoothing = 1 / (len(classes) + 2)
 
     def loss(log_factor: float) -> float:
         logs = np.log(losses.probabilities(np.exp(log_factor) * decisions).clip(1e-300))
         own = logs[np.arange(len(classes)), classes]
-        return -float(weights @ ((1 - doubt) * own + doubt * logs.mean(axis=1)))
+        return -float(weights @ ((1 - smoothing) * own + smoothing * logs.mean(axis=1)))
 
     return float(np.exp(minimize_scalar(loss, bounds=(-5, 5), method="bounded").x))
 
@@ -182,19 +192,8 @@ def _loss_and_gradient(
     return weights @ values, np.vstack([(slopes.T @ features).T, slopes.sum(axis=0)])
 
 
-def _total_weight(_features: np.ndarray, _classes: np.ndarray, weights: np.ndarray) -> Sums:
-    return (weights.sum(),)
-
-
 def _feature_sums(features: np.ndarray, _classes: np.ndarray, _weights: np.ndarray) -> Sums:
     return (features.sum(axis=0),)
-
-
-def _moments(rows: Examples, centre: np.ndarray, label: str | None) -> Sums:
-    """Class sizes, class means and the scatter within classes. Centring keeps their digits."""
-    sizes, sums, gram = rows.total(partial(_centred_sums, centre, rows.n_classes), label)
-    means = sums / np.maximum(sizes, 1e-300)[:, None]
-    return sizes, means + centre, gram - means.T @ sums
 
 
 def _centred_sums(

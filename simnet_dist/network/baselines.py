@@ -5,8 +5,8 @@ import numpy as np
 from simnet_dist.linear.encoding import Encoding
 from simnet_dist.linear.heads import LinearHead, fit_wide_logistic
 from simnet_dist.network.evaluation import Classifier
-from simnet_dist.network.readout import Readout
-from simnet_dist.network.training import Training
+from simnet_dist.network.fit import Training
+from simnet_dist.network.readout import Head, Readout
 
 MOST_HESSIAN_FEATURES = 1_500
 _LABEL = "Training the baseline"
@@ -25,11 +25,12 @@ def one_hot(training: Training) -> Classifier:
     sample = training.sample
     encoding = Encoding.from_values(training.table.schema, sample.values)
     if encoding.n_features > MOST_HESSIAN_FEATURES:
-        rows = training.examples(encoding.transform)
-        return Classifier(encoding.transform, fit_wide_logistic(rows, encoding.n_features, _LABEL))
-    features = encoding.transform(sample.values, np.float32)
-    readout = Readout("logistic", features, sample, np.eye(encoding.n_features), training.seed)
-    head = training.fit_on_all_rows(readout, 1.0, encoding.transform, _LABEL)
+        passes = training.passes(encoding.transform)
+        head: Head = fit_wide_logistic(passes, encoding.n_features, sample.n_classes, _LABEL)
+    else:
+        rows = sample.with_values(encoding.transform(sample.values, np.float32))
+        readout = Readout("logistic", rows, np.eye(encoding.n_features), training.seed)
+        head = training.fit_on_all_rows(readout, 1.0, encoding.transform, _LABEL)
     return Classifier(encoding.transform, head)
 
 

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from simnet_dist.distance.metric import Metric
-from simnet_dist.network.similarity import Neurons
+from simnet_dist.network.similarity import Neurons, activate, cells_by_input
 from simnet_dist.table.schema import Column, Schema
-
-SKIPPED_BY_VALUE = ("asymmetric_binary", "set")
 
 
 def each_column(schema: Schema, a: np.ndarray, b: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
@@ -23,9 +21,8 @@ def each_column(schema: Schema, a: np.ndarray, b: np.ndarray) -> Iterator[tuple[
 def shared_weight(schema: Schema, rows: np.ndarray) -> np.ndarray:
     """For each pair of `rows`, the weight of the columns that are not skipped."""
     always, total = 0.0, np.zeros((len(rows), len(rows)))
-    for column, slot in zip(schema.inputs, schema.offsets, strict=False):
-        cells = rows[:, slot : slot + column.width]
-        if column.type in SKIPPED_BY_VALUE or column.similarity or np.isnan(cells).any():
+    for column, cells in cells_by_input(schema, rows):
+        if column.traits.skips_absences or column.similarity or np.isnan(cells).any():
             distances = _alone(schema, column).pairwise(cells, cells)
             total += _weight(column, cells, cells) * ~np.isnan(distances)
         else:
@@ -41,8 +38,7 @@ def with_each_replaced(
     Only the column's own term of the distance is computed again, so the cost is linear in the
     number of columns. A single row serves for all donors.
     """
-    similarity = neurons.similarity
-    rows, donors, prototypes = map(similarity.rows, (rows, donors, neurons.prototypes))
+    rows, donors, prototypes = map(neurons.metric.rows, (rows, donors, neurons.prototypes))
 
     def terms(values: np.ndarray) -> Iterator[np.ndarray]:
         for weight, distances in each_column(schema, values, prototypes):
@@ -51,13 +47,15 @@ def with_each_replaced(
     sums = sum(terms(rows))
     least = 1e-12 * sum(column.weight for column in schema.inputs)  # above what rounding leaves
     for term in terms(np.vstack([rows, donors])):
-        top, bottom = sums - term[:, : len(rows)] + term[:, len(rows) :]
-        distances = np.divide(top, bottom, out=np.ones_like(top), where=bottom > least)
-        yield similarity.activate(distances)
+        distance_sum, weight_sum = sums - term[:, : len(rows)] + term[:, len(rows) :]
+        distances = np.divide(
+            distance_sum, weight_sum, out=np.ones_like(distance_sum), where=weight_sum > least
+        )
+        yield activate(distances, neurons.rate)
 
 
 def _weight(column: Column, a: np.ndarray, b: np.ndarray) -> Any:
-    """One number, or one for each pair of cells where an expected gap has only a share of it."""
+    """One number, or one for each pair of cells where a missing one has only a share of it."""
     if not column.expected or column.expected[1] == 1:
         return column.weight
     return column.weight * np.where(np.isnan(a[:, :1]) | np.isnan(b[:, 0]), column.expected[1], 1)

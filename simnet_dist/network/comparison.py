@@ -17,18 +17,19 @@ from simnet_dist.network import treatments
 from simnet_dist.network.labels import Labels
 from simnet_dist.network.other_heads import standardisation
 from simnet_dist.network.readout import Readout
-from simnet_dist.network.sample import Sample, draw_sample
-from simnet_dist.network.settings import Settings
+from simnet_dist.network.sample import draw_sample
 from simnet_dist.network.similarity import without_levels
+from simnet_dist.options.network import ComparisonOptions, NetworkParameters
+from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.schema import Schema
 
-# From standardised learning features, their rows, test features and a seed: the test classes.
-Learner = Callable[[np.ndarray, Sample, np.ndarray, int], np.ndarray]
+# From learning rows of standardised features, test features and a seed: the test classes.
+Learner = Callable[[Rows, np.ndarray, int], np.ndarray]
 
 LEARNERS = ("logistic", "lda", "linear_svm", "rbf_svm")
-MOST_COMPARED_ROWS = 5_000
+MOST_COMPARED_ROWS = ComparisonOptions().max_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,17 +50,12 @@ class Trial:
 def compare_on_split(
     learning: Table, test: Table, labels: Labels, seed: int, executor: Executor
 ) -> list[dict[str, Any]]:
-    """The same for one given split, with at most a sample of each side."""
-    sides = (
-        (labels.recounted(learning, executor), learning),
-        (labels.recounted(test, executor), test),
-    )
+    """`compare` for one given split, with at most a sample of each side."""
     parts = [
-        draw_sample(table, found, MOST_COMPARED_ROWS, seed, executor) for found, table in sides
+        draw_sample(table, labels.recounted(table, executor), MOST_COMPARED_ROWS, seed, executor)
+        for table in (learning, test)
     ]
-    fields = zip(*((p.rows, p.values, p.classes, p.weights) for p in parts), strict=True)
-    rows, values, classes, weights = map(np.concatenate, fields)
-    sample = Sample(rows, values, classes, weights, len(labels.names))
+    sample = Rows.join(parts)
     split = np.arange(len(parts[0])), np.arange(len(parts[0]), len(sample))
     errors = compare(test.schema, sample, [split], name_learners(LEARNERS), seed, executor)
     return errors.drop(columns="split").to_dict("records")
@@ -68,16 +64,14 @@ def compare_on_split(
 def name_learners(learners: Iterable[Any]) -> dict[str, Learner]:
     named: dict[str, Learner] = {}
     for learner in [learners] if isinstance(learners, str) else learners:
-        Settings.resolve("paper", head=learner)
+        NetworkParameters.from_parameters({"head": learner})
         C = np.inf if learner == "lda" else 1.0
         named[learner if isinstance(learner, str) else repr(learner)] = partial(learn, learner, C)
     return named
 
 
-def learn(
-    head: Any, C: float, features: np.ndarray, sample: Sample, test: np.ndarray, seed: int
-) -> np.ndarray:
-    fitted = Readout.standardised(head, features, sample, seed).fit(C, tolerance=1e-6)
+def learn(head: Any, C: float, sample: Rows, test: np.ndarray, seed: int) -> np.ndarray:
+    fitted = Readout.standardised(head, sample, seed).fit(C, tolerance=1e-6)
     return predicted_classes(fitted.decide(test))
 
 
@@ -113,7 +107,7 @@ def run_trials(
 
 def compare(
     schema: Schema,
-    sample: Sample,
+    sample: Rows,
     splits: list[tuple[np.ndarray, np.ndarray]],
     learners: Mapping[str, Learner],
     seed: int,
@@ -138,8 +132,7 @@ def compare(
 def _run(learners: Mapping[str, Learner], trial: Trial) -> dict[str, float]:
     rows, n = trial.learning, len(trial.learning)
     features = values = trial.values.take(np.concatenate([rows, trial.test]))
-    n_classes = int(trial.classes.max()) + 1
-    learning = Sample(rows, values[:n], trial.classes[rows], trial.weights[rows], n_classes)
+    learning = Rows.of(rows, values[:n], trial.weights[rows], trial.classes[rows])
     if trial.treatment == "std":
         features = treatments.standard_features(trial.schema, values, n, trial.seed)
     elif trial.treatment == "sim":
@@ -148,11 +141,8 @@ def _run(learners: Mapping[str, Learner], trial: Trial) -> dict[str, float]:
     centre, spread = standardisation(features[:n])
     features = (features - centre) / spread
     truth, weights = trial.classes[trial.test], trial.weights[trial.test]
+    learning, test = learning.with_values(features[:n]), features[n:]
     return {
-        name: float(
-            np.average(
-                learner(features[:n], learning, features[n:], trial.seed) != truth, weights=weights
-            )
-        )
+        name: float(np.average(learner(learning, test, trial.seed) != truth, weights=weights))
         for name, learner in learners.items()
     }

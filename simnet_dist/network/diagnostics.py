@@ -1,30 +1,31 @@
 """The paper's diagnostics: how similar rows are within and between classes, summed by tiles."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.network.sample import Sample
-from simnet_dist.network.similarity import Similarity
-from simnet_dist.store.arrays import RowArray
+from simnet_dist.distance.metric import Metric
+from simnet_dist.network.similarity import activate
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.table import Table
 
 N_BINS = 50
 _TILE = 1024
 
 
 def similarity_profile(
-    similarity: Similarity, sample: Sample, executor: Executor
+    metric: Metric, sample: Rows, executor: Executor, rate: float = 0.0
 ) -> dict[str, Any]:
     """Over all distinct pairs of the sample that have something to compare.
 
     `within` and `between` are histograms over `edges`, each summing to 1. `class_means` has the
     mean similarity for each pair of classes, and NaN where there is no such pair.
     """
-    tags = np.column_stack([sample.classes, sample.weights])
-    rows = executor.share(np.hstack([tags, similarity.rows(sample.values)]))
-    task = partial(_strip_sums, similarity, rows, sample.n_classes)
+    table = replace(Table.of(sample), origin=None).for_tasks(executor)
+    task = partial(_sums_with_later_rows, metric, rate, table, sample.n_classes)
     histograms, totals = np.zeros((2, N_BINS)), np.zeros((2, sample.n_classes, sample.n_classes))
     for histogram, total in executor.map(task, range(0, len(sample), _TILE)):
         histograms += histogram
@@ -45,22 +46,21 @@ def similarity_profile(
         }
 
 
-def _strip_sums(
-    similarity: Similarity, rows: RowArray, n_classes: int, top: int
+def _sums_with_later_rows(
+    metric: Metric, rate: float, table: Table, n_classes: int, top: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs of one strip of rows with the rows after them."""
     histogram, totals = np.zeros(2 * N_BINS), np.zeros((2, n_classes, n_classes))
-    a = rows.read(top, top + _TILE)
-    for left in range(top, rows.shape[0], _TILE):
-        b = rows.read(left, left + _TILE)
-        tile = similarity.activate(similarity.metric.pairwise(a[:, 2:], b[:, 2:]))
-        weights = np.outer(a[:, 1], b[:, 1]) * ~np.isnan(tile)
+    a = table.read(top, top + _TILE)
+    for left in range(top, table.n_rows, _TILE):
+        b = table.read(left, left + _TILE)
+        tile = activate(metric.pairwise(a.values, b.values), rate)
+        weights = np.outer(a.weights, b.weights) * ~np.isnan(tile)
         if left == top:
             weights = np.triu(weights, 1)
         np.nan_to_num(tile, copy=False)
         bins = np.minimum((tile * N_BINS).astype(np.intp), N_BINS - 1)
-        bins += N_BINS * (a[:, :1] == b[:, 0])
+        bins += N_BINS * (a.classes[:, None] == b.classes)
         histogram += np.bincount(bins.ravel(), weights.ravel(), 2 * N_BINS)
-        of_a, of_b = (np.eye(n_classes)[side[:, 0].astype(np.intp)] for side in (a, b))
+        of_a, of_b = (np.eye(n_classes)[side.classes] for side in (a, b))
         totals += [of_a.T @ (weights * tile) @ of_b, of_a.T @ weights @ of_b]
     return histogram.reshape(2, N_BINS), totals

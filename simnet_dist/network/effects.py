@@ -7,12 +7,13 @@ import pandas as pd
 
 from simnet_dist.compute.seeds import stream
 from simnet_dist.linear.heads import LinearHead
-from simnet_dist.network.columns import SKIPPED_BY_VALUE, with_each_replaced
+from simnet_dist.network.columns import with_each_replaced
 from simnet_dist.network.readout import Head
-from simnet_dist.network.sample import Sample
+from simnet_dist.network.sample import thinned
 from simnet_dist.network.similarity import Neurons, has_own_function
+from simnet_dist.rows.rows import Rows
 from simnet_dist.table.decode import decode_column
-from simnet_dist.table.schema import MEASURED_TYPES, Column, Schema
+from simnet_dist.table.schema import Column, Schema
 
 _MOST_ROWS, _FEWEST_ROWS = 600, 40
 _COMPARISONS = 2 * 10**9  # of single cells, for all columns together
@@ -24,14 +25,14 @@ Curve = tuple[np.ndarray, np.ndarray]
 
 
 def importances(
-    schema: Schema, neurons: Neurons, head: Head, sample: Sample, seed: int
+    schema: Schema, neurons: Neurons, head: Head, sample: Rows, seed: int
 ) -> np.ndarray:
     """Each input's share of how far the probabilities move when one input is shuffled."""
     generator = stream(seed, "importances")
     size = _COMPARISONS // (len(neurons.prototypes) * len(schema.inputs) ** 2)
     if has_own_function(schema) or not isinstance(head, LinearHead):
         size = min(size, 3 * _FEWEST_ROWS)
-    rows = sample.thinned(min(max(size, _FEWEST_ROWS), _MOST_ROWS), generator)
+    rows = thinned(sample, min(max(size, _FEWEST_ROWS), _MOST_ROWS), generator)
     before = head.probabilities(neurons(rows.values))
     donors = generator.choice(len(sample), len(rows), p=sample.weights / sample.weights.sum())
     shuffled = _replaced(schema, neurons, rows.values, sample.values[donors])
@@ -41,13 +42,13 @@ def importances(
     return moves / moves.sum() if moves.any() else moves
 
 
-def curves(schema: Schema, neurons: Neurons, head: Head, sample: Sample) -> list[Curve] | None:
+def curves(schema: Schema, neurons: Neurons, head: Head, sample: Rows) -> list[Curve] | None:
     """For each input, with a mean of about 0. None unless complete rows' decisions add up so."""
-    is_additive = not neurons.similarity.rate and schema.similarity is None
+    is_additive = not neurons.rate and schema.similarity is None
     if not is_additive or not isinstance(head, LinearHead):
         return None
     # A skipped column changes the weight of every other one.
-    if any(column.type in SKIPPED_BY_VALUE and column.weight for column in schema.inputs):
+    if any(column.traits.skips_absences and column.weight for column in schema.inputs):
         return None
     first_present = np.isnan(sample.values).argmin(axis=0)
     complete = sample.values[first_present, np.arange(schema.width)]
@@ -92,10 +93,10 @@ def curve_frames(
 
 def _grid(column: Column, cells: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Values that the column takes, and the share of the rows that each stands for."""
-    is_present = ~np.isnan(cells) & (column.type != "set")
+    is_present = ~np.isnan(cells) & (not column.traits.is_multivalued)
     distinct, codes = np.unique(cells[is_present], return_inverse=True)
     sizes = np.bincount(codes, weights[is_present], len(distinct)) + 1e-300
-    if len(distinct) > _CURVE_POINTS and column.type in MEASURED_TYPES:
+    if len(distinct) > _CURVE_POINTS and column.traits.is_measured:
         places = sizes.cumsum() / sizes.sum() + np.linspace(0, 1, len(distinct))
         steps = np.linspace(places[0], places[-1], _CURVE_POINTS)
         kept = np.unique(np.searchsorted(places, steps).clip(0, len(distinct) - 1))

@@ -1,7 +1,7 @@
 """Score classifiers on any number of labelled rows, in one pass over row blocks."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,11 +11,12 @@ from sklearn.metrics import roc_auc_score
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.linear import scores
+from simnet_dist.linear.passes import Featurise
 from simnet_dist.network.labels import Labels
 from simnet_dist.network.readout import Head
 from simnet_dist.network.sample import quotas
+from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table
-from simnet_dist.store.arrays import RowArray
 
 _MOST_AUC_CELLS = 10**6  # probabilities kept per model; beyond them, the AUC is a sample's
 _CELLS_AT_ONCE = 2**20  # each may become several features
@@ -23,7 +24,7 @@ _CELLS_AT_ONCE = 2**20  # each may become several features
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    featurise: Callable[[np.ndarray], np.ndarray]
+    featurise: Featurise
     head: Head
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
@@ -34,33 +35,30 @@ class Classifier:
 def evaluate(
     models: Mapping[str, Classifier], table: Table, labels: Labels, executor: Executor
 ) -> dict[str, dict[str, Any]]:
-    """Each model's scores on a shared table whose target has the codes that `labels` knows."""
-    assert table.target is not None
+    """Each model's scores on a table whose target has the codes that `labels` knows."""
     labels = labels.recounted(table, executor)
     counts = labels.counts
     rates = quotas(counts, _MOST_AUC_CELLS // len(counts)) / np.maximum(counts, 1)
-    task = partial(_score_block, models, table.values, table.target, labels.class_of_code, rates)
-    confusions = {name: np.zeros((len(counts),) * 2, np.int64) for name in models}
-    surprises = dict.fromkeys(models, 0.0)
-    kept: dict[str, list[np.ndarray]] = {name: [] for name in models}
-    kept_classes = []
-    for classes, results in executor.map_blocks(task, table.n_rows, label="Scoring"):
+    task = partial(_score_block, models, labels, rates)
+    blocks = replace(table, origin=None, weight=None).map_blocks(task, executor, label="Scoring")
+    kept_classes, kept, totals = [], [], np.zeros(len(models))
+    confusions = np.zeros((len(models), len(counts), len(counts)), np.int64)
+    for classes, confusion, surprises, probabilities in blocks:
         kept_classes.append(classes)
-        for name, (confusion, surprise, probabilities) in results.items():
-            confusions[name] += confusion
-            surprises[name] += surprise
-            kept[name].append(probabilities)
+        kept.append(probabilities)
+        confusions += confusion
+        totals += surprises
     classes = np.concatenate(kept_classes)
     return {
         name: {
             "accuracy": scores.accuracy(confusion),
             "mean_recall": scores.mean_recall(confusion),
             "mean_balanced_accuracy": scores.mean_balanced_accuracy(confusion),
-            "auc": mean_auc(classes, np.vstack(kept[name]), 1 / rates[classes]),
-            "log_loss": surprises[name] / int(counts.sum()),
+            "auc": mean_auc(classes, np.vstack(parts), 1 / rates[classes]),
+            "log_loss": float(total) / labels.n_rows,
             "confusion": confusion.tolist(),
         }
-        for name, confusion in confusions.items()
+        for name, confusion, total, *parts in zip(models, confusions, totals, *kept, strict=True)
     }
 
 
@@ -79,20 +77,15 @@ def mean_auc(
 
 
 def _score_block(
-    models: Mapping[str, Classifier],
-    values: RowArray,
-    target: RowArray,
-    class_of_code: np.ndarray,
-    rates: np.ndarray,
-    start: int,
-    stop: int,
-) -> tuple[np.ndarray, dict[str, tuple[np.ndarray, float, np.ndarray]]]:
-    rows, classes = values.read(start, stop), class_of_code[target.read(start, stop).astype(int)]
-    is_kept = stream(0, "auc", start).random(len(classes)) < rates[classes]
-    results = {}
-    for name, model in models.items():
-        probabilities = model(rows)
+    models: Mapping[str, Classifier], labels: Labels, rates: np.ndarray, rows: Rows
+) -> tuple[Any, ...]:
+    """The classes kept for the AUC; then by model, confusions, log losses and kept rows."""
+    classes = labels.classify(rows).classes
+    is_kept = stream(0, "auc", int(rows.numbers[0])).random(len(rows)) < rates[classes]
+    results = []
+    for model in models.values():
+        probabilities = model(rows.values)
         confusion = scores.confusion_matrix(classes, probabilities.argmax(axis=1), len(rates))
-        own = probabilities[np.arange(len(classes)), classes]
-        results[name] = confusion, -float(np.log(own.clip(1e-15)).sum()), probabilities[is_kept]
-    return classes[is_kept], results
+        own = probabilities[np.arange(len(rows)), classes]
+        results.append((confusion, -float(np.log(own.clip(1e-15)).sum()), probabilities[is_kept]))
+    return classes[is_kept], *zip(*results, strict=True)

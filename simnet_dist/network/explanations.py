@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,9 @@ from simnet_dist.linear.heads import LinearHead
 from simnet_dist.linear.losses import predicted_classes
 from simnet_dist.network.similarity import Neurons
 from simnet_dist.store.output import free_name
+
+if TYPE_CHECKING:
+    from simnet_dist.network.model import NetworkModel
 
 _AGREEMENT = 0.1  # two cells agree up to this distance
 _MOST_NAMED_COLUMNS = 8
@@ -30,18 +34,13 @@ class Explainer:
     changing each prototype's feature least, so the large terms are those of nearby prototypes.
     """
 
+    model: "NetworkModel"
     neurons: Neurons
     head: LinearHead
-    usual: np.ndarray  # the mean similarity to each prototype
-    class_names: np.ndarray
-    prototypes: pd.DataFrame  # in the user's values, indexed by row number
-    prototype_labels: np.ndarray
-    prototype_ids: np.ndarray | None
-    importances: np.ndarray  # of the columns
 
     def lines(self, values: np.ndarray, top: int | None) -> pd.DataFrame:
         """For each row: its prototypes for and against, the rest, and the intercept."""
-        n_prototypes = len(self.usual)
+        n_prototypes = len(self.neurons.prototypes)
         top = min(top or n_prototypes, n_prototypes)
         step = max(_CELLS_AT_ONCE // max(n_prototypes, top * values.shape[1]), 1)
         firsts = range(0, len(values), step)
@@ -52,12 +51,12 @@ class Explainer:
         """`lines`, with each prototype's row number, label and values."""
         lines = self.lines(values, top)
         neurons = lines.pop("neuron").to_numpy()
-        known = {"prototype": self.prototypes.index, "label": self.prototype_labels}
-        if self.prototype_ids is not None:
-            known["id"] = self.prototype_ids
-        taken = [*lines, *known, *self.prototypes]
-        clashes = {n: free_name(n, taken) for n in self.prototypes if n in (*lines, *known)}
-        cells = self.prototypes.rename(columns=clashes).reset_index(drop=True)
+        known = {"prototype": self._prototypes.index, "label": self.prototype_labels}
+        if self.model.prototype_ids is not None:
+            known["id"] = self.model.prototype_ids
+        taken = [*lines, *known, *self._prototypes]
+        clashes = {n: free_name(n, taken) for n in self._prototypes if n in (*lines, *known)}
+        cells = self._prototypes.rename(columns=clashes).reset_index(drop=True)
         about = pd.concat([pd.DataFrame(known), cells], axis=1).convert_dtypes()
         shown = about.reindex(neurons).reset_index(drop=True)
         return pd.concat([lines.drop(columns="rank"), shown], axis=1)
@@ -69,10 +68,14 @@ class Explainer:
         columns = {"decision": pa.array(rest["others"]["decision"])}
         columns |= {role: pa.array(part["contribution"]) for role, part in rest.items()}
         about = {
-            "row": pa.array(self.prototypes.index),
-            **({} if self.prototype_ids is None else {"id": pa.array(self.prototype_ids)}),
+            "row": pa.array(self._prototypes.index),
+            **(
+                {}
+                if self.model.prototype_ids is None
+                else {"id": pa.array(self.model.prototype_ids)}
+            ),
             "label": pa.array(self.prototype_labels),
-            "values": pa.array(_spelled_out(self.prototypes, self.importances)),
+            "values": pa.array(_spelled_out(self._prototypes, self.model.importances)),
         }
         for role in _ROLES:
             for rank in range(top):
@@ -87,6 +90,14 @@ class Explainer:
                     parts[name] = pa.array(texts, pa.string())
                 columns |= {f"{role}_{rank + 1}_{name}": part for name, part in parts.items()}
         return columns
+
+    @cached_property
+    def _prototypes(self) -> pd.DataFrame:
+        return self.model.prototypes
+
+    @property
+    def prototype_labels(self) -> np.ndarray:
+        return self.model.classes[self.model.prototype_classes]
 
     @cached_property
     def _roots(self) -> tuple[np.ndarray, np.ndarray]:
@@ -105,9 +116,10 @@ class Explainer:
             coefficients, intercepts, decisions = (
                 np.hstack([-part, part]) for part in (coefficients, intercepts, decisions)
             )
-        baselines = intercepts + self.usual @ coefficients
+        usual = self.model.usual_similarities
+        baselines = intercepts + usual @ coefficients
         root, inverse_root = self._roots
-        pushes = ((features - self.usual) @ inverse_root) * (root @ coefficients).T[predicted]
+        pushes = ((features - usual) @ inverse_root) * (root @ coefficients).T[predicted]
         others = pushes.sum(axis=1)
         parts = []
         for role, sign in _ROLES.items():
@@ -124,21 +136,19 @@ class Explainer:
             parts.append(pd.DataFrame({"row": np.arange(len(values)), **rest}))
         lines = pd.concat(parts).sort_values("row", kind="stable")
         rows = lines["row"].to_numpy()
-        lines.insert(1, "prediction", self.class_names[predicted[rows]])
+        lines.insert(1, "prediction", self.model.classes[predicted[rows]])
         lines.insert(2, "decision", decisions[rows, predicted[rows]])
         return lines.assign(row=rows + first_row)
 
     def _compare(self, values: np.ndarray, neurons: np.ndarray) -> tuple[pd.Series, pd.Series]:
         """The columns on which each pair agrees and differs, the weightiest first."""
-        similarity = self.neurons.similarity
-        pairs = (similarity.rows(rows) for rows in (values, self.neurons.prototypes[neurons]))
-        distances, weights = similarity.metric.parts(*pairs)
+        distances, weights = self.neurons.metric.parts(values, self.neurons.prototypes[neurons])
         is_close = distances <= _AGREEMENT
         return self._names(weights * is_close), self._names(weights * distances * ~is_close)
 
     def _names(self, strengths: np.ndarray) -> pd.Series:
         order = np.argsort(-strengths, axis=1, kind="stable")[:, :_MOST_NAMED_COLUMNS]
-        names = np.array(self.prototypes.columns, dtype=object)[order].tolist()
+        names = np.array(self._prototypes.columns, dtype=object)[order].tolist()
         counts = (strengths > 0).sum(axis=1)
         return pd.Series([row[:n] for row, n in zip(names, counts, strict=True)], dtype=object)
 

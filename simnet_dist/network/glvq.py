@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simnet_dist.network.sample import Sample
+from simnet_dist.rows.rows import Rows
 
 _SWEEPS = 4
 _CANDIDATES = 24  # this many of a prototype's nearest rows, and as many at random
@@ -10,13 +10,14 @@ _STEEPNESS = 4.0
 
 
 def improve_margins(
-    distances: np.ndarray, pool: Sample, start: np.ndarray, generator: np.random.Generator
+    distances: np.ndarray, pool: Rows, start: np.ndarray, generator: np.random.Generator
 ) -> np.ndarray:
     """Swap each prototype for a row of its class wherever that lowers the cost."""
     places = start.copy()
     owners = pool.classes[places]
     nearest = np.array([_nearest(distances, places[owners == c]) for c in range(pool.n_classes)])
     everyone = np.arange(len(pool))
+    is_rival = np.arange(len(nearest))[:, None] != pool.classes
     for _ in range(_SWEEPS):
         before = places.copy()
         for neuron, label in enumerate(owners):
@@ -24,7 +25,6 @@ def improve_margins(
             others = np.delete(places, neuron)
             nearest[label] = _nearest(distances, others[np.delete(owners, neuron) == label])
             own = nearest[pool.classes, everyone]
-            is_rival = np.arange(pool.n_classes)[:, None] != pool.classes
             rival = nearest.min(axis=0, where=is_rival, initial=1)
             free = np.setdiff1d(np.flatnonzero(is_member), others)
             candidates = _candidates(places[neuron], free, distances, generator)

@@ -9,9 +9,9 @@ import numpy as np
 from simnet_dist.compute.seeds import stream
 from simnet_dist.linear.curvature import weighted_gram
 from simnet_dist.linear.encoding import Encoding
-from simnet_dist.linear.examples import Examples
 from simnet_dist.linear.heads import HeadTrainer
-from simnet_dist.table.schema import MEASURED_TYPES, Schema
+from simnet_dist.rows.rows import Rows
+from simnet_dist.table.schema import Schema
 
 _ROUNDS = 5
 _DONORS = 5
@@ -20,14 +20,16 @@ _RIDGE = 4.0  # C = 1 on indicators that are 0 or 1
 
 
 def impute(schema: Schema, values: np.ndarray, n_learning: int, seed: int) -> np.ndarray:
-    """Fill the gaps of all rows with models, and values, of the first `n_learning` alone."""
-    filled, is_gap = values.copy(), np.isnan(values)
+    """Complete all rows with models, and values, of the first `n_learning` alone."""
+    filled, is_missing = values.copy(), np.isnan(values)
     columns = {
         slot: column
         for column, slot in zip(schema.inputs, schema.offsets, strict=False)
-        if column.type != "set" and is_gap[:, slot].any() and not is_gap[:n_learning, slot].all()
+        if not column.traits.is_multivalued
+        and is_missing[:, slot].any()
+        and not is_missing[:n_learning, slot].all()
     }
-    known = {slot: np.flatnonzero(~is_gap[:n_learning, slot]) for slot in columns}
+    known = {slot: np.flatnonzero(~is_missing[:n_learning, slot]) for slot in columns}
 
     def draws(*keys: int | str) -> np.ndarray:
         """One for each row, so that a learning row's do not depend on the rows after it."""
@@ -35,17 +37,17 @@ def impute(schema: Schema, values: np.ndarray, n_learning: int, seed: int) -> np
 
     for slot, rows in known.items():
         donors = rows[(draws("start", slot) * len(rows)).astype(np.intp)]
-        filled[:, slot] = np.where(is_gap[:, slot], values[donors, slot], values[:, slot])
+        filled[:, slot] = np.where(is_missing[:, slot], values[donors, slot], values[:, slot])
     encoding = Encoding.from_values(schema, filled[:n_learning])
     features = encoding.transform(filled)
     for turn in range(_ROUNDS):
         for slot, rows in known.items():
-            gaps, is_own = is_gap[:, slot], encoding.slots == slot
+            missing, is_own = is_missing[:, slot], encoding.slots == slot
             others = features[:, ~is_own]
-            fill = _match_means if columns[slot].type in MEASURED_TYPES else _draw_levels
-            chances = draws(turn, slot)[gaps]
-            filled[gaps, slot] = fill(others[rows], values[rows, slot], others[gaps], chances)
-            features[gaps] = encoding.transform(filled[gaps])
+            fill = _match_means if columns[slot].traits.is_measured else _draw_levels
+            chances = draws(turn, slot)[missing]
+            filled[missing, slot] = fill(others[rows], values[rows, slot], others[missing], chances)
+            features[missing] = encoding.transform(filled[missing])
     return filled
 
 
@@ -72,9 +74,7 @@ def _draw_levels(
         return np.full(len(wanting), levels[0])
     is_kept = np.isin(cells, levels)
     classes = np.searchsorted(levels, cells[is_kept])
-    trainer = HeadTrainer(
-        "logistic", Examples.in_memory(features[is_kept], classes, len(levels), None)
-    )
+    trainer = HeadTrainer("logistic", Rows.of(values=features[is_kept], target=classes))
     head = trainer.fit(_RIDGE * np.eye(features.shape[1]), tolerance=1e-3)
     return levels[
         (head.probabilities(wanting).cumsum(axis=1)[:, :-1] < chances[:, None]).sum(axis=1)

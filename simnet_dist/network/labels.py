@@ -1,6 +1,5 @@
 """A target's classes: finding, checking and weighting them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,12 +7,12 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError, quote, suggest
-from simnet_dist.linear.examples import Examples
-from simnet_dist.network.settings import MOST_CLASSES
+from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import class_counts
 from simnet_dist.rows.table import Table
 from simnet_dist.table.decode import decode_target
 
+_MOST_CLASSES = 500
 BIN_IT = "A classifier needs labels: cut the numbers into classes, or choose another target."
 
 
@@ -26,11 +25,15 @@ class Labels:
     class_of_code: np.ndarray  # -1 for a level without rows
     weights: np.ndarray
 
-    def examples(self, table: Table, featurise: Any, executor: Executor) -> Examples:
-        """The labelled rows of a shared table."""
-        assert table.target is not None
-        arrays = (table.values, table.target, len(self.names), table.weight)
-        return Examples(*arrays, self.weights, self.class_of_code, featurise, executor)
+    @property
+    def n_rows(self) -> int:
+        return int(self.counts.sum())
+
+    def classify(self, rows: Rows) -> Rows:
+        """With class numbers for codes, and class weights. An unlabelled row weighs nothing."""
+        classes = self.class_of_code[np.nan_to_num(rows.classes).astype(np.intp)].clip(0)
+        weights = ~np.isnan(rows.classes) * rows.weights * self.weights[classes]
+        return replace(rows, weights=weights, target=classes)
 
     def recounted(self, table: Table, executor: Executor) -> "Labels":
         """Unweighted, for other rows with the same codes. Refuses labels beyond these."""
@@ -49,10 +52,8 @@ class Labels:
     def weighted(self, class_weight: Any) -> "Labels":
         if class_weight is None:
             return self
-        if isinstance(class_weight, str) and class_weight == "balanced":
+        if class_weight == "balanced":
             return replace(self, weights=self.counts.mean() / self.counts)
-        if not isinstance(class_weight, Mapping):
-            raise InputError(f"class_weight must be 'balanced' or a dict, not {class_weight!r}.")
         names = self.names.tolist()
         places = {form: i for i, name in enumerate(names) for form in (name, str(name))}
         places = {str(name).lower(): i for i, name in enumerate(names)} | places
@@ -81,17 +82,12 @@ def find_labels(table: Table, executor: Executor, names: np.ndarray | None = Non
     order = np.argsort(names, kind="stable")
     class_of_code = np.full(len(counts), -1)
     class_of_code[codes[order]] = np.arange(len(codes))
-    labels = Labels(names[order], counts[codes[order]], class_of_code, np.ones(len(codes)))
-    return _checked(subject, labels)
-
-
-def _checked(subject: str, labels: Labels) -> Labels:
-    if len(labels.names) < 2:
-        found = f"only one class, {quote(labels.names[0])}" if len(labels.names) else "no label"
+    if len(names) < 2:
+        found = f"only one class, {quote(names[0])}" if len(names) else "no label"
         raise InputError(f"{subject} has {found}. A classifier needs rows of at least two classes.")
-    if len(labels.names) > MOST_CLASSES:
+    if len(names) > _MOST_CLASSES:
         raise InputError(
-            f"{subject} has {len(labels.names):,} different values, and the limit is "
-            f"{MOST_CLASSES} classes. Is it continuous, or an identifier? {BIN_IT}"
+            f"{subject} has {len(names):,} different values, and the limit is "
+            f"{_MOST_CLASSES} classes. Is it continuous, or an identifier? {BIN_IT}"
         )
-    return labels
+    return Labels(names[order], counts[codes[order]], class_of_code, np.ones(len(codes)))

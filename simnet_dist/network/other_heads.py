@@ -14,10 +14,20 @@ from simnet_dist.compute.seeds import stream
 from simnet_dist.errors import InputError
 from simnet_dist.linear import losses
 from simnet_dist.linear.heads import calibrate
-from simnet_dist.network.sample import Sample
+from simnet_dist.rows.rows import Rows
 
 _SIGEST_PAIRS = 4_000
 _KERNEL_CELLS = 2**21
+_RBF_KEYS = (
+    "centre",
+    "spread",
+    "gamma",
+    "support",
+    "n_support",
+    "duals",
+    "intercepts",
+    "confidence",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +44,9 @@ class RbfHead:
     confidence: float = 1.0
 
     @classmethod
-    def fit(cls, features: np.ndarray, sample: Sample, C: float, seed: int) -> "RbfHead":
-        centre, spread = standardisation(features)
-        scaled = (features - centre) / spread
+    def fit(cls, sample: Rows, C: float, seed: int) -> "RbfHead":
+        centre, spread = standardisation(sample.values)
+        scaled = (sample.values - centre) / spread
         gamma = sigest(scaled, stream(seed, "sigest"))
         # libsvm drops rows of weight 0, and with them a class that has no others.
         weights = np.maximum(sample.weights, 1e-12)
@@ -53,7 +63,7 @@ class RbfHead:
         return losses.probabilities(self.confidence * self.decide(features))
 
     def state(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {key: getattr(self, key) for key in _RBF_KEYS}
 
     def _vote(self, features: np.ndarray) -> np.ndarray:
         """As `SVC.decision_function`: votes, with the summed margins to break ties."""
@@ -81,17 +91,17 @@ class ForeignHead:
     confidence: float = 1.0
 
     @classmethod
-    def fit(cls, template: Any, features: np.ndarray, sample: Sample, seed: int) -> "ForeignHead":
+    def fit(cls, template: Any, sample: Rows, seed: int) -> "ForeignHead":
         classifier = clone(template)
         if classifier.get_params().get("random_state", 0) is None:
             classifier.set_params(random_state=seed)
         weighting = {}
         if np.ptp(sample.weights) > 0 and has_fit_parameter(classifier, "sample_weight"):
             weighting["sample_weight"] = sample.weights
-        head = cls(classifier.fit(features, sample.classes, **weighting), sample.n_classes)
+        head = cls(classifier.fit(sample.values, sample.classes, **weighting), sample.n_classes)
         if hasattr(classifier, "predict_proba"):
             return head
-        confidence = calibrate(head.decide(features), sample.classes, sample.weights)
+        confidence = calibrate(head.decide(sample.values), sample.classes, sample.weights)
         return replace(head, confidence=confidence)
 
     def decide(self, features: np.ndarray) -> np.ndarray:

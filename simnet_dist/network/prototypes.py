@@ -10,15 +10,15 @@ from sklearn.base import clone
 
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import ArrayDistances, numbered_table
 from simnet_dist.errors import InputError
-from simnet_dist.estimators.base import Estimator
 from simnet_dist.medoids.fit import find_medoids
 from simnet_dist.medoids.missing import SAMPLE_ROWS, Penalties
 from simnet_dist.medoids.problem import TooFewRowsError
 from simnet_dist.network.glvq import improve_margins
-from simnet_dist.network.sample import Sample, quotas
-from simnet_dist.network.similarity import Neurons, Similarity
+from simnet_dist.network.sample import quotas, thinned
+from simnet_dist.network.similarity import Neurons
 from simnet_dist.options.clusters import MedoidOptions
 from simnet_dist.rows.rows import Rows
 
@@ -34,29 +34,33 @@ _GOOD_ENOUGH = 0.8  # of what the best row outside the shortlist may offer
 
 
 def pick_prototypes(
-    sample: Sample,
-    similarity: Similarity,
+    sample: Rows,
+    metric: Metric,
+    rate: float,
     selector: Any,
     count: int | None,
     seed: int,
     lookup: Lookup | None = None,
-) -> Sample:
+) -> Rows:
     """Up to `count` distinct rows, in table order. None leaves the number to a clusterer."""
     generator = stream(seed, "prototypes")
     is_named = isinstance(selector, str)
     if selector in ("spanning", "random"):
-        sample = sample[_is_complete_enough(sample, similarity)]
+        sample = sample[_is_complete_enough(sample, metric)]
     size = _POOL_ROWS.get(selector, _MATRIX_POOL_ROWS) if is_named else _MATRIX_POOL_ROWS
-    pool = sample.thinned(size, generator)
+    pool = thinned(sample, size, generator)
     if selector == "spanning":
-        places = _spanning(pool, similarity, count or 1)
+        places = _spanning(pool, metric, rate, count or 1)
     elif selector == "random":
         places = generator.permutation(_distinct(pool.values))[:count]
     else:
-        distances = lookup(pool.rows) if lookup else similarity.distances(pool.values, pool.values)
+        if lookup:
+            distances = lookup(pool.numbers)
+        else:
+            distances = metric.prepare(pool.values).distances(pool.values, undefined=1.0)
         np.fill_diagonal(distances, 0)
         if selector != "pam_rows" and getattr(selector, "min_coverage", "auto") == "auto":
-            _penalise_missing(distances, similarity, pool, is_symmetric=not is_named)
+            _penalise_missing(distances, metric, pool, is_symmetric=not is_named)
         if is_named:
             places = _by_medoids(selector, distances, pool, count or 1, seed)
         else:
@@ -65,21 +69,21 @@ def pick_prototypes(
 
 
 def _penalise_missing(
-    distances: np.ndarray, similarity: Similarity, pool: Sample, *, is_symmetric: bool
+    distances: np.ndarray, metric: Metric, pool: Rows, *, is_symmetric: bool
 ) -> None:
     """Make them the costs of a search for medoids. A user's clusterer needs them symmetric."""
-    rows = similarity.rows(pool.values)
-    sample = Rows.of(np.arange(len(rows)), rows)[:: -(-len(rows) // SAMPLE_ROWS)]
-    penalties = Penalties.fit(ArrayDistances(distances), sample, similarity.metric.slot_weights())
+    rows = metric.rows(pool.values)
+    sample = Rows.of(values=rows)[:: -(-len(rows) // SAMPLE_ROWS)]
+    penalties = Penalties.fit(ArrayDistances(distances), sample, metric.slot_weights())
     penalties.towards(rows)(distances, rows)
     if is_symmetric:
         np.maximum(distances, distances.T, out=distances)
         np.fill_diagonal(distances, 0)
 
 
-def _is_complete_enough(sample: Sample, similarity: Similarity) -> np.ndarray:
+def _is_complete_enough(sample: Rows, metric: Metric) -> np.ndarray:
     """A nearly empty row resembles everything, so it would make a useless prototype."""
-    coverage = similarity.metric.coverage(similarity.rows(sample.values))
+    coverage = metric.coverage(sample.values)
     best_of_class = np.zeros(sample.n_classes)
     np.maximum.at(best_of_class, sample.classes, coverage)
     return coverage >= np.minimum(np.median(coverage) * 2 / 3, best_of_class[sample.classes])
@@ -90,7 +94,7 @@ def _distinct(values: np.ndarray) -> np.ndarray:
     return np.array(sorted({values[i].tobytes(): i for i in reversed(range(len(values)))}.values()))
 
 
-def _spanning(pool: Sample, similarity: Similarity, count: int) -> np.ndarray:
+def _spanning(pool: Rows, metric: Metric, rate: float, count: int) -> np.ndarray:
     """Pivoted Cholesky: next comes the row whose similarities the others explain least.
 
     Rare values get a prototype this way, which clustering would not spend on them.
@@ -98,8 +102,8 @@ def _spanning(pool: Sample, similarity: Similarity, count: int) -> np.ndarray:
     candidates = _distinct(pool.values)
     if len(candidates) <= count:
         return candidates
-    rows = _without_gaps(similarity.rows(pool.values[candidates]))
-    towards_pool = Neurons(similarity, rows)
+    rows = _completed(metric.rows(pool.values[candidates]))
+    towards_pool = Neurons(metric, rows, rate)
     factors = np.zeros((count, len(rows)), np.float32)
     unexplained = np.ones(len(rows))
     chosen: list[int] = []
@@ -107,7 +111,9 @@ def _spanning(pool: Sample, similarity: Similarity, count: int) -> np.ndarray:
         known = factors[: len(chosen)]
         # Pivots are found among a shortlist, so that the whole pool is visited once per batch.
         short = np.argsort(-unexplained, kind="stable")[:_SHORTLIST]
-        among = Neurons(similarity, rows[short])(rows[short]) - known[:, short].T @ known[:, short]
+        among = (
+            Neurons(metric, rows[short], rate)(rows[short]) - known[:, short].T @ known[:, short]
+        )
         np.fill_diagonal(among, unexplained[short])
         least = max(_GOOD_ENOUGH * unexplained[short[-1]], _NOTHING_NEW / 2)
         places, triangle = _pivots(among.astype(float), least, count - len(chosen))
@@ -130,24 +136,24 @@ def _pivots(matrix: np.ndarray, least: float, most: int) -> tuple[np.ndarray, np
     return order[:kept] - 1, np.tril(factor[:kept, :kept])
 
 
-def _without_gaps(values: np.ndarray) -> np.ndarray:
-    """Gaps make the similarities indefinite. A middle value stands in, for the choice only."""
+def _completed(values: np.ndarray) -> np.ndarray:
+    """Missing values make similarities indefinite. A middle value stands in, for the choice."""
     filled = values.copy()
     for cells in filled.T:
-        is_gap = np.isnan(cells)
-        if is_gap.any() and not is_gap.all():
-            cells[is_gap] = np.quantile(cells[~is_gap], 0.5, method="lower")
+        is_missing = np.isnan(cells)
+        if is_missing.any() and not is_missing.all():
+            cells[is_missing] = np.quantile(cells[~is_missing], 0.5, method="lower")
     return filled
 
 
 def _by_medoids(
-    selector: str, distances: np.ndarray, pool: Sample, count: int, seed: int
+    selector: str, distances: np.ndarray, pool: Rows, count: int, seed: int
 ) -> np.ndarray:
     if selector == "pam_rows":
         distances = squareform(pdist(distances, "cityblock").astype(np.float32))
     if selector in ("pam", "pam_rows"):
         return _pam(distances, pool.values, count, seed)
-    sizes = np.bincount(pool.classes, minlength=pool.n_classes)
+    sizes = np.bincount(pool.classes)
     shares = quotas(sizes, count)
     while shares.sum() < min(count, sizes.sum()):  # what rounding down left over
         shares[np.argmax(np.where(shares < sizes, sizes / (shares + 1), 0))] += 1
@@ -180,14 +186,11 @@ def _by_clusterer(selector: Any, distances: np.ndarray, count: int | None, seed:
     """It gets distances if its metric is "precomputed", and else rows of similarities."""
     clusterer = clone(selector)
     params = clusterer.get_params()
-    metric = params.get("metric")
-    if isinstance(clusterer, Estimator) and (metric is None or isinstance(metric, Estimator)):
-        clusterer.set_params(metric=(metric := "precomputed"))
     if count is not None and "n_clusters" in params:
         clusterer.set_params(n_clusters=min(count, len(distances)))
     if params.get("random_state", 0) is None:
         clusterer.set_params(random_state=seed)
-    clusterer.fit(distances if metric == "precomputed" else 1 - distances)
+    clusterer.fit(distances if params.get("metric") == "precomputed" else 1 - distances)
     if getattr(clusterer, "medoid_indices_", None) is None:
         raise InputError(
             f"The selector {type(selector).__name__} has no medoid_indices_ after fitting. "

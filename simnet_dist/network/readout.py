@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from simnet_dist.linear.heads import LINEAR_HEADS, HeadTrainer, LinearHead, calibrate
+from simnet_dist.linear.heads import HeadTrainer, LinearHead, calibrate
 from simnet_dist.network.other_heads import ForeignHead, RbfHead, standardisation
-from simnet_dist.network.sample import Sample
-from simnet_dist.network.settings import Settings
 from simnet_dist.network.similarity import Neurons
+from simnet_dist.options.network import LINEAR_HEADS, NetworkOptions
+from simnet_dist.rows.rows import Rows
 
 Head = LinearHead | RbfHead | ForeignHead
 
@@ -20,49 +20,48 @@ _NUGGET = 1e-4
 @dataclass(frozen=True, eq=False)
 class Readout:
     kind: Any
-    features: np.ndarray
-    sample: Sample
+    rows: Rows  # their values are the features
     penalty: np.ndarray  # the quadratic form of a linear head's coefficients that C divides
     seed: int
 
     @classmethod
     def on_layer(
-        cls, kind: Any, neurons: Neurons, sample: Sample, settings: Settings, seed: int
+        cls, kind: Any, neurons: Neurons, sample: Rows, options: NetworkOptions, seed: int
     ) -> "Readout":
-        features = neurons(sample.values)
-        if settings.has_kernel_penalty:
-            return cls(kind, features, sample, kernel_penalty(neurons), seed)
-        return cls.standardised(kind, features, sample, seed)
+        rows = sample.with_values(neurons(sample.values))
+        if options.has_kernel_penalty:
+            return cls(kind, rows, kernel_penalty(neurons), seed)
+        return cls.standardised(kind, rows, seed)
 
     @classmethod
-    def standardised(cls, kind: Any, features: np.ndarray, sample: Sample, seed: int) -> "Readout":
+    def standardised(cls, kind: Any, rows: Rows, seed: int) -> "Readout":
         """With the usual penalty on the coefficients of standardised features."""
-        return cls(kind, features, sample, np.diag(standardisation(features)[1] ** 2), seed)
+        return cls(kind, rows, np.diag(standardisation(rows.values)[1] ** 2), seed)
 
     @cached_property
     def trainer(self) -> HeadTrainer:
-        return HeadTrainer(self.kind, self.sample.examples(self.features))
+        return HeadTrainer(self.kind, self.rows)
 
     def fit(self, C: float, start: Head | None = None, tolerance: float = 1e-8) -> Head:
         if self.kind in LINEAR_HEADS:
             begin = start if isinstance(start, LinearHead) else None
             return self.trainer.fit(self.penalty / C, begin, tolerance)
         if self.kind == "rbf_svm":
-            return RbfHead.fit(self.features, self.sample, C, self.seed)
-        return ForeignHead.fit(self.kind, self.features, self.sample, self.seed)
+            return RbfHead.fit(self.rows, C, self.seed)
+        return ForeignHead.fit(self.kind, self.rows, self.seed)
 
     def calibrated(self, head: Head, confidence: float | None) -> Head:
         """With the confidence that validation found. An SVM needs one, so else fit it here."""
         if confidence is None and self.kind in ("linear_svm", "rbf_svm"):
-            decisions = head.decide(self.features)
-            confidence = calibrate(decisions, self.sample.classes, self.sample.weights)
+            decisions = head.decide(self.rows.values)
+            confidence = calibrate(decisions, self.rows.classes, self.rows.weights)
         return head if confidence is None else replace(head, confidence=confidence)
 
 
 def kernel_penalty(neurons: Neurons) -> np.ndarray:
     """The prototypes' own similarities: the same as whitening the features by Nyström's method.
 
-    Gaps make the matrix indefinite, so its eigenvalues count by magnitude. It is scaled so that
+    Missing values make it indefinite, so its eigenvalues count by magnitude. It is scaled so that
     one C means about the same for every sharpness.
     """
     kernel = neurons(neurons.prototypes).astype(float)

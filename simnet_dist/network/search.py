@@ -1,6 +1,6 @@
 """Choose a network's settings on validation folds of the learning sample.
 
-Weights and prototypes are learned anew inside each fold, so that the validation rows judge them
+Weights and prototypes are learned anew inside each fold, so that the validation rows test them
 too. An additive network and a sharp one are developed as two tasks. Each picks its scaling,
 then refines its column weights and walks C for as long as the validation loss falls.
 Of many classes, the heads on the folds learn only some, because their cost grows fastest.
@@ -16,22 +16,26 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.distance.metric import Metric
 from simnet_dist.linear import losses
-from simnet_dist.linear.heads import LINEAR_HEADS, LinearHead, calibrate
+from simnet_dist.linear.heads import LinearHead, calibrate
 from simnet_dist.network import weights
 from simnet_dist.network.prototypes import Lookup, pick_prototypes
 from simnet_dist.network.readout import Head, Readout
-from simnet_dist.network.sample import Sample, deal_folds
-from simnet_dist.network.settings import DEFAULT_MOST_PROTOTYPES, MOST_TUNED_CLASSES, Settings
+from simnet_dist.network.sample import deal_folds
 from simnet_dist.network.similarity import (
     Neurons,
-    Similarity,
+    rate_for,
     with_ranks,
     with_weights,
     without_levels,
 )
+from simnet_dist.options.network import DEFAULT_MOST_PROTOTYPES, LINEAR_HEADS, NetworkOptions
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.table import Table
 from simnet_dist.table.schema import Schema
 
+MOST_TUNED_CLASSES = 40
 _N_FOLDS = 5
 _ENOUGH_VALIDATION_ROWS = 3_000
 # Each starting sharpness, and those that are tried with its weights if it wins.
@@ -50,7 +54,7 @@ class Design:
     scaling: str
     sharpness: float
     C: float
-    n_prototypes: int | None = None  # None: as the settings say
+    n_prototypes: int | None = None  # None: as the options say
     evidence_steps: int = 0
     factors: np.ndarray | None = None  # of the column weights; None until they are learned
     fold_factors: Sequence[np.ndarray | None] = ()  # those that each fold learned by itself
@@ -63,7 +67,7 @@ class Design:
 
     def summary(self) -> dict[str, Any]:
         names = ("scaling", "sharpness", "evidence_steps", "n_prototypes", "C")
-        return {**{name: getattr(self, name) for name in names}, "log_loss": self.loss}
+        return {name: getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,15 +76,15 @@ class Layer:
 
     schema: Schema
     neurons: Neurons
-    prototypes: Sample
+    prototypes: Rows
     factors: np.ndarray
 
 
 def build_layer(
     design: Design,
     schema: Schema,
-    sample: Sample,
-    settings: Settings,
+    sample: Rows,
+    options: NetworkOptions,
     n_rows: int,
     seed: int,
     lookup: Lookup | None = None,
@@ -88,55 +92,63 @@ def build_layer(
     """`lookup` has the distances of `schema`; it is used if the design leaves them as they are."""
     factors = design.factors
     if factors is None:
-        is_learned = settings.column_weights != "given" and schema.similarity is None
+        is_learned = options.column_weights != "given" and schema.similarity is None
         factors = np.ones(len(schema.inputs))
         factors = weights.information_weights(schema, sample) if is_learned else factors
     changed = with_ranks(schema, sample.values) if design.scaling == "rank" else schema
     changed = with_weights(changed, factors)
-    similarity = Similarity.of(changed, settings.gaps).sharpened(design.sharpness, sample.values)
-    if lookup and (changed != schema or similarity.rows(sample.values) is not sample.values):
+    metric = Metric(changed, missing_as_level=options.gaps == "level")
+    rate = rate_for(design.sharpness, metric, sample.values)
+    if lookup and (changed != schema or metric.rows(sample.values) is not sample.values):
         lookup = None
     count = design.n_prototypes
-    if count is None and (isinstance(settings.selector, str) or settings.n_prototypes):
-        count = settings.count_prototypes(n_rows)
-    prototypes = pick_prototypes(sample, similarity, settings.selector, count, seed, lookup)
-    return Layer(changed, Neurons(similarity, prototypes.values), prototypes, factors)
+    if count is None and (isinstance(options.selector, str) or options.prototypes):
+        count = options.count_prototypes(n_rows)
+    prototypes = pick_prototypes(sample, metric, rate, options.selector, count, seed, lookup)
+    return Layer(changed, Neurons(metric, prototypes.values, rate), prototypes, factors)
 
 
 def choose_design(
-    schema: Schema, sample: Sample, settings: Settings, n_rows: int, seed: int, executor: Executor
+    schema: Schema,
+    sample: Rows,
+    options: NetworkOptions,
+    n_rows: int,
+    seed: int,
+    executor: Executor,
 ) -> tuple[Design, list[Design]]:
     """The design to use, and all that were tried."""
-    starts = _starting_designs(schema, sample, settings)
+    starts = _starting_designs(schema, sample, options)
     folds = deal_folds(sample.classes, _N_FOLDS, stream(seed, "folds"))
-    if not settings.needs_validation or not sample.weights[folds >= 0].any():
+    if not options.needs_validation or not sample.weights[folds >= 0].any():
         return starts[0][0], []
     tuned = _tuned_classes(sample, folds, seed)
-    shared = replace(sample, values=executor.share(sample.values))  # type: ignore[arg-type]
-    judge = _Judge(without_levels(schema), shared, folds, tuned, settings, n_rows, seed)
-    chains = executor.map(judge.refine, starts, label="Tuning the network", unit="settings")
+    shared = replace(Table.of(sample), values=executor.share(sample.values))
+    validator = CrossValidator(without_levels(schema), shared, folds, tuned, options, n_rows, seed)
+    chains = executor.map(validator.refine, starts, label="Tuning the network", unit="settings")
     tried = [design for chain in chains for design in chain]
     best = _simplest_of_the_best(sorted(tried, key=lambda design: design.evidence_steps))
-    if settings.sharpness == "auto":
+    if options.sharpness == "auto":
         variants = [replace(best, sharpness=value) for value in _SHARPNESSES[best.sharpness]]
-        sharpened = list(executor.map(partial(judge.retry, judge.guide), variants))
+        sharpened = list(executor.map(partial(validator.retry, validator.guide), variants))
         tried += sharpened
         best = _simplest_of_the_best([best, *sharpened])
-    if settings.n_prototypes == "auto":
+    if options.prototypes == "auto":
         most = min(len(sample) * (_N_FOLDS - 1) // _N_FOLDS, DEFAULT_MOST_PROTOTYPES)
         counts = sorted({max(most >> halvings, 2) for halvings in range(7)})
         variants = [replace(best, n_prototypes=count) for count in counts]
-        sized = list(executor.map(partial(judge.retry, judge.guide), variants, label="Sizing"))
+        sized = list(
+            executor.map(partial(validator.retry, validator.guide), variants, label="Sizing")
+        )
         tried += sized
         best = _simplest_of_the_best(sized)
-    if settings.head != judge.guide and settings.C == "auto":
-        (best,) = executor.map(partial(judge.retry, settings.head), [replace(best, C=1.0)])
+    if options.head != validator.guide and options.C == "auto":
+        (best,) = executor.map(partial(validator.retry, options.head), [replace(best, C=1.0)])
         tried.append(best)
-    elif settings.head != judge.guide:
-        best = replace(best, C=float(settings.C), confidence=None)
+    elif options.head != validator.guide:
+        best = replace(best, C=starts[0][0].C, confidence=None)
     if len(tuned) < sample.n_classes:
         # More classes overlap more: they need a stronger penalty, and their own scale of log-odds.
-        share = len(tuned) / sample.n_classes if settings.C == "auto" else 1
+        share = len(tuned) / sample.n_classes if options.C == "auto" else 1
         best = replace(best, C=best.C * share, confidence=None)
     return best, tried
 
@@ -147,7 +159,7 @@ def count_folds(n_rows: int, n_classes: int) -> int:
     return min(math.ceil(enough * _N_FOLDS / n_rows), _N_FOLDS)
 
 
-def _tuned_classes(sample: Sample, folds: np.ndarray, seed: int) -> np.ndarray:
+def _tuned_classes(sample: Rows, folds: np.ndarray, seed: int) -> np.ndarray:
     """All if they are few, or else a draw in which each counts by its validation rows."""
     if sample.n_classes <= MOST_TUNED_CLASSES:
         return np.arange(sample.n_classes)
@@ -156,13 +168,13 @@ def _tuned_classes(sample: Sample, folds: np.ndarray, seed: int) -> np.ndarray:
     return np.sort(np.argsort(-keys, kind="stable")[:MOST_TUNED_CLASSES])
 
 
-def _starting_designs(schema: Schema, sample: Sample, settings: Settings) -> list[list[Design]]:
+def _starting_designs(schema: Schema, sample: Rows, options: NetworkOptions) -> list[list[Design]]:
     """For each sharpness, a design for each scaling; the simpler ones first."""
-    scalings = ["given", "rank"] if settings.scaling == "auto" else [settings.scaling]
+    scalings = ["given", "rank"] if options.scaling == "auto" else [str(options.scaling)]
     if len(scalings) > 1 and with_ranks(schema, sample.values) == schema:
         scalings = ["given"]
-    sharpnesses = _SHARPNESSES if settings.sharpness == "auto" else [float(settings.sharpness)]
-    C = _FIRST_C if settings.C == "auto" else float(settings.C)
+    sharpnesses = [options.sharpness] if isinstance(options.sharpness, float) else _SHARPNESSES
+    C = options.C if isinstance(options.C, float) else _FIRST_C
     return [[Design(scaling, sharpness, C) for scaling in scalings] for sharpness in sharpnesses]
 
 
@@ -183,39 +195,37 @@ class _Fold:
     """It holds no rows' values, of which a wide table's folds would have too many."""
 
     schema: Schema
-    similarity: Similarity
+    metric: Metric
+    rate: float
     factors: np.ndarray
     prototype_rows: np.ndarray
     readout: Readout
-    held: Sample
-    held_features: np.ndarray
+    held: Rows  # their values are features
 
 
 @dataclass(frozen=True, eq=False)
-class _Judge:
+class CrossValidator:
     """Scores designs on the folds. It travels in tasks, with the sample's values shared."""
 
     schema: Schema
-    sample: Sample
+    sample: Table
     folds: np.ndarray
     tuned_classes: np.ndarray
-    settings: Settings
+    options: NetworkOptions
     n_rows: int
     seed: int
 
     @property
     def guide(self) -> str:
-        """The head that judges layers: the network's own only where that is cheap and enough."""
-        is_enough = self.settings.column_weights in ("given", "information")
-        return (
-            self.settings.head if is_enough and self.settings.head in LINEAR_HEADS else "logistic"
-        )
+        """The head that scores layers: the network's own only where that is cheap and enough."""
+        is_enough = self.options.column_weights in ("given", "information")
+        return self.options.head if is_enough and self.options.head in LINEAR_HEADS else "logistic"
 
     def refine(self, starts: list[Design]) -> list[Design]:
         """The starts, then steps of evidence from the best of them until one gains little."""
-        sample = self._read()
-        mode = self.settings.column_weights if self.schema.similarity is None else "given"
-        unlearned = [None] * len(self._used_folds)
+        sample = self.sample.read()
+        mode = self.options.column_weights if self.schema.similarity is None else "given"
+        unlearned = [None] * len(self._used_folds(sample))
         tried: list[Design] = []
         for start in starts:
             C = tried[-1].C if tried else start.C
@@ -240,49 +250,42 @@ class _Judge:
 
     def retry(self, head: Any, design: Design) -> Design:
         """A design that `refine` gave, with another head, sharpness or number of prototypes."""
-        return self._try(design, head, self._read())[0]
+        return self._try(design, head, self.sample.read())[0]
 
     def _try(
-        self, design: Design, head: Any, sample: Sample
+        self, design: Design, head: Any, sample: Rows
     ) -> tuple[Design, list[_Fold], list[Any]]:
         """The design at its best C, with the geometric mean of the folds' column weights."""
         folds = [
             self._fold(replace(design, factors=own), head, sample, self.folds == number)
-            for own, number in zip(design.fold_factors, self._used_folds, strict=True)
+            for own, number in zip(design.fold_factors, self._used_folds(sample), strict=True)
         ]
         design, heads = self._walk(design, head, folds)
         factors = np.exp(np.log([fold.factors for fold in folds]).mean(axis=0))
         return replace(design, factors=factors), folds, heads
 
-    @property
-    def _used_folds(self) -> np.ndarray:
-        is_tuned = np.isin(self.sample.classes, self.tuned_classes)
-        count = count_folds(int(is_tuned.sum()), self.sample.n_classes)
+    def _used_folds(self, sample: Rows) -> np.ndarray:
+        is_tuned = np.isin(sample.classes, self.tuned_classes)
+        count = count_folds(int(is_tuned.sum()), sample.n_classes)
         return np.unique(self.folds[is_tuned & (self.folds >= 0)])[:count]
 
-    def _read(self) -> Sample:
-        stored: Any = self.sample.values
-        return replace(self.sample, values=stored.read(0, len(self.sample)))
-
-    def _fold(self, design: Design, head: Any, sample: Sample, is_held: np.ndarray) -> _Fold:
+    def _fold(self, design: Design, head: Any, sample: Rows, is_held: np.ndarray) -> _Fold:
         """The layer is that of all classes."""
         learning = sample[~is_held]
-        layer = build_layer(design, self.schema, learning, self.settings, self.n_rows, self.seed)
-        learning, held = (s.of_classes(self.tuned_classes) for s in (learning, sample[is_held]))
-        readout = Readout.on_layer(head, layer.neurons, learning, self.settings, self.seed)
+        layer = build_layer(design, self.schema, learning, self.options, self.n_rows, self.seed)
+        held, neurons, tuned = sample[is_held], layer.neurons, self.tuned_classes
+        if len(tuned) < sample.n_classes:
+            parts = (rows[np.isin(rows.classes, tuned)] for rows in (learning, held))
+            learning, held = (replace(p, target=np.searchsorted(tuned, p.classes)) for p in parts)
+        readout = Readout.on_layer(head, neurons, learning, self.options, self.seed)
+        fitted = (layer.schema, neurons.metric, neurons.rate, layer.factors)
         return _Fold(
-            layer.schema,
-            layer.neurons.similarity,
-            layer.factors,
-            layer.prototypes.rows,
-            replace(readout, sample=learning.without_values()),
-            held.without_values(),
-            layer.neurons(held.values),
+            *fitted, layer.prototypes.numbers, readout, held.with_values(neurons(held.values))
         )
 
     def _walk(self, design: Design, head: Any, folds: list[_Fold]) -> tuple[Design, list[Any]]:
         """Step C up, or else down, for as long as that pays."""
-        is_free = self.settings.C == "auto" or head != self.settings.head
+        is_free = self.options.C == "auto" or head != self.options.head
         C = float(np.clip(design.C, *_C_RANGE)) if is_free else design.C
         best, heads = _score(replace(design, C=C), folds, [None] * len(folds))
         for factor in (_C_STEP, 1 / _C_STEP) if is_free else ():
@@ -300,7 +303,7 @@ def _score(design: Design, folds: list[_Fold], starts: list[Any]) -> tuple[Desig
     heads = [
         f.readout.fit(design.C, start, _TOLERANCE) for f, start in zip(folds, starts, strict=True)
     ]
-    decisions = np.vstack([h.decide(f.held_features) for f, h in zip(folds, heads, strict=True)])
+    decisions = np.vstack([h.decide(f.held.values) for f, h in zip(folds, heads, strict=True)])
     classes = np.concatenate([fold.held.classes for fold in folds])
     row_weights = np.concatenate([fold.held.weights for fold in folds])
     confidence = None
@@ -311,10 +314,10 @@ def _score(design: Design, folds: list[_Fold], starts: list[Any]) -> tuple[Desig
     return replace(design, confidence=confidence, row_losses=row_losses), heads
 
 
-def _next_factors(fold: _Fold, head: LinearHead, C: float, sample: Sample) -> np.ndarray:
+def _next_factors(fold: _Fold, head: LinearHead, C: float, sample: Rows) -> np.ndarray:
     readout = fold.readout
-    neurons = Neurons(fold.similarity, sample.values[np.isin(sample.rows, fold.prototype_rows)])
-    ridge = readout.penalty / min(C, _C_RANGE[1])
-    return weights.evidence_step(
-        fold.factors, fold.schema, neurons, readout.sample, readout.features, head, ridge
+    neurons = Neurons(
+        fold.metric, sample.values[np.isin(sample.numbers, fold.prototype_rows)], fold.rate
     )
+    ridge = readout.penalty / min(C, _C_RANGE[1])
+    return weights.evidence_step(fold.factors, fold.schema, neurons, readout.rows, head, ridge)

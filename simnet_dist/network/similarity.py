@@ -1,6 +1,6 @@
 """The similarity that a layer computes, and the layer of S-neurons itself."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,9 +12,6 @@ from simnet_dist.distance.expected import with_expected
 from simnet_dist.distance.metric import Metric
 from simnet_dist.table.schema import Column, Schema
 
-GAP_LEVEL = -1.0
-_CODED_TYPES = ("categorical", "binary")
-_RANKED_TYPES = ("numeric", "logratio", "datetime")
 _MOST_KNOTS, _FEWEST_KNOTS = 256, 16
 _KNOTS_IN_ALL = 2**16  # shared among the columns of a wide table
 _ROWS_FOR_MEAN = 300
@@ -22,81 +19,54 @@ _CELLS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
-class Similarity:
-    """1 - d of Gower's distance d or, with a `rate`, exp(-rate * d). Small when pickled."""
+class Neurons:
+    """Maps encoded rows to their float32 similarities to the prototypes. Small when pickled."""
 
     metric: Metric
-    gap_slots: tuple[int, ...] = ()  # where a gap is a level of its own
-    rate: float = 0.0
-
-    @classmethod
-    def of(cls, schema: Schema, gaps: str, query_schema: Schema | None = None) -> "Similarity":
-        slots = tuple(
-            slot
-            for column, slot in zip(schema.inputs, schema.offsets, strict=False)
-            if gaps == "level" and column.type in _CODED_TYPES and _is_ours(column, schema)
-        )
-        return cls(Metric(schema, query_schema), slots)
-
-    def sharpened(self, sharpness: float, values: np.ndarray) -> "Similarity":
-        """With the rate `sharpness` over the mean distance among `values`."""
-        if not sharpness:
-            return self
-        spread = values[:: -(-len(values) // _ROWS_FOR_MEAN)]
-        return self.with_rate(sharpness / (float(self.distances(spread, spread).mean()) or 1))
-
-    def with_rate(self, rate: float) -> "Similarity":
-        return replace(self, rate=rate)
-
-    def rows(self, values: np.ndarray) -> np.ndarray:
-        """Encoded rows as the metric is to see them."""
-        slots = list(self.gap_slots)
-        if not slots or not np.isnan(values[:, slots]).any():
-            return values
-        filled = values.copy()
-        filled[:, slots] = np.nan_to_num(values[:, slots], nan=GAP_LEVEL)
-        return filled
-
-    def distances(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """A pair with nothing comparable is at distance 1."""
-        return self.metric.prepare(self.rows(b)).distances(self.rows(a), undefined=1.0)
-
-    def activate(self, distances: np.ndarray) -> np.ndarray:
-        """Turn float32 distances into similarities, in place."""
-        if not self.rate:
-            return np.subtract(1, distances, out=distances)
-        distances *= np.float32(-self.rate)
-        return np.exp(distances, out=distances)
-
-
-@dataclass(frozen=True, eq=False)
-class Neurons:
-    """Maps encoded rows to their float32 similarities to the prototypes."""
-
-    similarity: Similarity
     prototypes: np.ndarray  # encoded rows
+    rate: float = 0.0
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         features = np.empty((len(values), len(self.prototypes)), np.float32)
         step = max(_CELLS_AT_ONCE // max(self.prototypes.shape), 1)
         for first in range(0, len(values), step):
             part = slice(first, first + step)
-            rows = self.similarity.rows(values[part])
-            self._packed.distances(rows, out=features[part], undefined=1.0)
-            self.similarity.activate(features[part])
+            self._packed.distances(values[part], out=features[part], undefined=1.0)
+            activate(features[part], self.rate)
         return features
 
     @cached_property
     def _packed(self) -> PackedRows:
-        return self.similarity.metric.prepare(self.similarity.rows(self.prototypes))
+        return self.metric.prepare(self.prototypes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.similarity, self.prototypes)
+        return type(self), (self.metric, self.prototypes, self.rate)
+
+
+def activate(distances: np.ndarray, rate: float) -> np.ndarray:
+    """Turn float32 distances d into 1 - d or, with a `rate`, into exp(-rate * d), in place."""
+    if not rate:
+        return np.subtract(1, distances, out=distances)
+    distances *= np.float32(-rate)
+    return np.exp(distances, out=distances)
+
+
+def rate_for(sharpness: float, metric: Metric, values: np.ndarray) -> float:
+    """`sharpness` over the mean distance among `values`."""
+    if not sharpness:
+        return 0.0
+    spread = values[:: -(-len(values) // _ROWS_FOR_MEAN)]
+    return sharpness / (float(metric.prepare(spread).distances(spread, undefined=1.0).mean()) or 1)
+
+
+def cells_by_input(schema: Schema, values: np.ndarray) -> Iterator[tuple[Column, np.ndarray]]:
+    for column, slot in zip(schema.inputs, schema.offsets, strict=False):
+        yield column, values[:, slot : slot + column.width]
 
 
 def with_inputs(schema: Schema, inputs: Sequence[Column]) -> Schema:
     changed = iter(inputs)
-    columns = tuple(c if c.type == "ignore" else next(changed) for c in schema.columns)
+    columns = tuple(next(changed) if c.traits.is_input else c for c in schema.columns)
     return replace(schema, columns=columns)
 
 
@@ -109,19 +79,17 @@ def with_weights(schema: Schema, factors: np.ndarray) -> Schema:
 def with_ranks(schema: Schema, values: np.ndarray) -> Schema:
     """Numbers compare by rank, except where the user chose a scale, a range or a function."""
     most = min(max(_KNOTS_IN_ALL // len(schema.inputs), _FEWEST_KNOTS), _MOST_KNOTS)
-    return with_inputs(
-        schema,
-        [
-            _ranked(column, values[:, slot], most) if _may_be_ranked(column, schema) else column
-            for column, slot in zip(schema.inputs, schema.offsets, strict=False)
-        ],
-    )
+    inputs = [
+        _ranked(column, cells[:, 0], most) if _may_be_ranked(column, schema) else column
+        for column, cells in cells_by_input(schema, values)
+    ]
+    return with_inputs(schema, inputs)
 
 
 def without_levels(schema: Schema) -> Schema:
     """A schema that defines the same distance and is small enough to travel in tasks."""
     inputs = [
-        replace(c, levels=None) if c.type in _CODED_TYPES and _is_ours(c, schema) else c
+        replace(c, levels=None) if c.traits.is_matched and _is_ours(c, schema) else c
         for c in schema.inputs
     ]
     return Schema(tuple(inputs), similarity=schema.similarity, gaps=schema.gaps)
@@ -137,13 +105,13 @@ def _is_ours(column: Column, schema: Schema) -> bool:
 
 def _may_be_ranked(column: Column, schema: Schema) -> bool:
     is_chosen = column.scale != "range" or column.range_supplied or not _is_ours(column, schema)
-    return column.type in _RANKED_TYPES and not is_chosen
+    return column.traits.is_measured and column.traits.has_scale and not is_chosen
 
 
 def _ranked(column: Column, cells: np.ndarray, most_knots: int) -> Column:
     """Half the mid-rank and half the rank among distinct values.
 
-    By mid-ranks alone, a column that is mostly zero would have no room for its other values.
+    By mid-ranks alone, a column that is mostly zero would leave no range for its other values.
     """
     distinct, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
     if len(distinct) < 3:

@@ -1,4 +1,4 @@
-"""The paper's three ways to turn a mixed table with gaps into features.
+"""The paper's three ways to turn a mixed table with missing values into features.
 
 Each is fitted on the learning rows, which come first, and applied to all rows.
 """
@@ -10,10 +10,10 @@ import pandas as pd
 
 from simnet_dist.linear.encoding import Encoding
 from simnet_dist.network.imputation import impute
-from simnet_dist.network.sample import Sample
 from simnet_dist.network.search import Design, build_layer
-from simnet_dist.network.settings import Settings
 from simnet_dist.network.similarity import with_inputs
+from simnet_dist.options.network import NetworkParameters
+from simnet_dist.rows.rows import Rows
 from simnet_dist.table.schema import Schema
 
 TREATMENTS = ("raw", "std", "sim")
@@ -21,7 +21,7 @@ _DUMMY_CODED = ("categorical", "ordinal")
 
 
 def raw_numbers(schema: Schema, values: np.ndarray) -> np.ndarray:
-    """`raw`: every column as a number, and a gap as 0. Words are numbered from 1."""
+    """`raw`: every column as a number, and a missing value as 0. Words are numbered from 1."""
     numbers = values[:, schema.offsets[:-1]]
     for cells, column in zip(numbers.T, schema.inputs, strict=True):
         if column.levels and column.type in (*_DUMMY_CODED, "binary"):
@@ -34,7 +34,7 @@ def raw_numbers(schema: Schema, values: np.ndarray) -> np.ndarray:
 
 
 def standard_features(schema: Schema, values: np.ndarray, n_learning: int, seed: int) -> np.ndarray:
-    """`std`: gaps imputed by chained equations, and a dummy for each level but the first."""
+    """`std`: imputed by chained equations, and a dummy for each level but the first."""
     inputs = [
         replace(c, type="categorical") if c.type in _DUMMY_CODED else c for c in schema.inputs
     ]
@@ -49,9 +49,11 @@ def standard_features(schema: Schema, values: np.ndarray, n_learning: int, seed:
 
 
 def similarity_features(
-    schema: Schema, values: np.ndarray, learning: Sample, selector: str, seed: int
+    schema: Schema, values: np.ndarray, learning: Rows, selector: str, seed: int
 ) -> np.ndarray:
     """`sim`: similarities to the prototypes of the preset "paper"."""
-    settings = Settings.resolve("paper", selector=selector)
-    design = Design("given", 0.0, float(settings.C))
-    return build_layer(design, schema, learning, settings, len(learning), seed).neurons(values)
+    options = NetworkParameters.from_parameters(
+        {"preset": "paper", "selector": selector}
+    ).resolved()
+    design = Design("given", 0.0, np.inf)
+    return build_layer(design, schema, learning, options, len(learning), seed).neurons(values)

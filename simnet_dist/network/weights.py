@@ -9,17 +9,16 @@ from simnet_dist.linear import losses
 from simnet_dist.linear.curvature import weighted_gram
 from simnet_dist.linear.heads import LinearHead
 from simnet_dist.network.columns import each_column, shared_weight
-from simnet_dist.network.sample import Sample
-from simnet_dist.network.similarity import Neurons
+from simnet_dist.network.similarity import Neurons, cells_by_input
+from simnet_dist.rows.rows import Rows
 from simnet_dist.table.schema import LABELS_PER_SLOT, Column, Schema
 
-_CODED_TYPES = ("categorical", "binary", "asymmetric_binary")
 _FLOOR = 0.1
 _LEAST_FACTOR = 0.005
 _PRIOR_DEGREES = 1.0  # a column that uses fewer degrees of freedom keeps its weight
 
 
-def information_weights(schema: Schema, sample: Sample) -> np.ndarray:
+def information_weights(schema: Schema, sample: Rows) -> np.ndarray:
     """The root of each column's mutual information with the class, above a floor.
 
     Classes count by the root of their size, or a column that marks a rare one would be lost.
@@ -27,14 +26,8 @@ def information_weights(schema: Schema, sample: Sample) -> np.ndarray:
     sizes = np.bincount(sample.classes, sample.weights)
     sample = replace(sample, weights=sample.weights / np.sqrt(sizes + 1e-300)[sample.classes])
     n_bins = int(np.clip(np.sqrt(len(sample) / sample.n_classes) / 3, 3, 12))
-    roots = np.sqrt(
-        [
-            _information(
-                _bins(column, sample.values[:, slot : slot + column.width], n_bins), sample
-            )
-            for column, slot in zip(schema.inputs, schema.offsets, strict=False)
-        ]
-    )
+    bins = (_bins(column, cells, n_bins) for column, cells in cells_by_input(schema, sample.values))
+    roots = np.sqrt([_information(found, sample) for found in bins])
     return _normalised(_normalised(roots) + _FLOOR)
 
 
@@ -42,8 +35,7 @@ def evidence_step(
     factors: np.ndarray,
     schema: Schema,
     neurons: Neurons,
-    sample: Sample,
-    features: np.ndarray,
+    sample: Rows,
     head: LinearHead,
     ridge: np.ndarray,
 ) -> np.ndarray:
@@ -52,15 +44,14 @@ def evidence_step(
     The penalty is a Gaussian prior to which each column adds a part. A column gains weight if
     the fit spends more of the penalty on that part than the degrees of freedom it takes there.
     """
-    outputs = len(head.intercept)
-    free = max(outputs - 1, 1)
+    features, free = sample.values, max(len(head.intercept) - 1, 1)
     curvature = losses.log_loss(head.decide(features), sample.classes)[2].sum(axis=1) / free
     gram = weighted_gram(features, np.arange(len(sample)), curvature * sample.weights)
     hessian = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1]) / max(gram[-1, -1], 1e-300)
     spent = head.coefficients @ head.coefficients.T
     taken = free * (np.linalg.inv(ridge) - np.linalg.inv(hessian + ridge))
-    kernel = neurons(neurons.prototypes) if neurons.similarity.rate else 1
-    rows = neurons.similarity.rows(neurons.prototypes)
+    kernel = neurons(neurons.prototypes) if neurons.rate else 1
+    rows = neurons.metric.rows(neurons.prototypes)
     shared = shared_weight(schema, rows)
     forms = np.array([-_centred(m) * kernel / np.maximum(shared, 1e-300) for m in (spent, taken)])
     forms = forms.reshape(2, -1)
@@ -87,14 +78,14 @@ def _normalised(factors: np.ndarray) -> np.ndarray:
 
 
 def _bins(column: Column, cells: np.ndarray, n_bins: int) -> np.ndarray:
-    """Each row's bin; gaps share one."""
-    if column.type == "set":  # by which of the commonest labels a cell has
+    """Each row's bin; missing values share one."""
+    if column.traits.is_multivalued:  # by which of the commonest labels a cell has
         words = np.nan_to_num(cells[:, 1:, None]).astype(np.int64)
         has = (words >> np.arange(LABELS_PER_SLOT) & 1).reshape(len(cells), -1)
         keys = has[:, np.argsort(-has.sum(axis=0), kind="stable")[:5]]
         return np.unique(keys @ 2 ** np.arange(keys.shape[1]), return_inverse=True)[1]
     distinct, codes, counts = np.unique(cells[:, 0], return_inverse=True, return_counts=True)
-    if column.type in _CODED_TYPES:
+    if column.traits.is_nominal:
         return np.where(counts[codes] > 1, codes, len(distinct))
     if len(distinct) <= n_bins:
         return codes
@@ -102,13 +93,14 @@ def _bins(column: Column, cells: np.ndarray, n_bins: int) -> np.ndarray:
     return np.where(np.isnan(distinct), n_bins, (places / 2 * n_bins).astype(np.intp))[codes]
 
 
-def _information(bins: np.ndarray, sample: Sample) -> float:
+def _information(bins: np.ndarray, sample: Rows) -> float:
     """Less its bias. Its standard error is added, so that pure noise gives even weights."""
-    size = (bins.max() + 1) * sample.n_classes
-    joint = np.bincount(bins * sample.n_classes + sample.classes, sample.weights, size)
-    joint = joint.reshape(-1, sample.n_classes) / max(joint.sum(), 1e-300)
+    n_classes = sample.n_classes
+    size = (bins.max() + 1) * n_classes
+    joint = np.bincount(bins * n_classes + sample.classes, sample.weights, size)
+    joint = joint.reshape(-1, n_classes) / max(joint.sum(), 1e-300)
     by_bin, by_class = joint.sum(axis=1), joint.sum(axis=0)
     raw = xlogy(joint, joint).sum() - xlogy(by_bin, by_bin).sum() - xlogy(by_class, by_class).sum()
     freedom = max(int((by_bin > 0).sum()) - 1, 0) * (int((by_class > 0).sum()) - 1)
     unit = (sample.weights @ sample.weights) / (2 * sample.weights.sum() ** 2 + 1e-300)
-    return float(max(raw - freedom * unit, 0) + np.sqrt(min(freedom, sample.n_classes)) * unit)
+    return float(max(raw - freedom * unit, 0) + np.sqrt(min(freedom, n_classes)) * unit)

@@ -7,8 +7,8 @@ from simnet_dist import progress
 from simnet_dist.linear.curvature import EXACT_ROWS, MOST_FACTOR_CELLS
 from simnet_dist.linear.heads import most_steps
 from simnet_dist.network.sample import sample_size
-from simnet_dist.network.search import count_folds
-from simnet_dist.network.settings import MOST_TUNED_CLASSES, Settings
+from simnet_dist.network.search import MOST_TUNED_CLASSES, count_folds
+from simnet_dist.options.network import NetworkOptions
 from simnet_dist.store.arrays import BLOCK_ROWS
 
 # Seconds on one ordinary core: for a cell of a distance, and for a multiplication in a product.
@@ -44,22 +44,22 @@ class TrainingWork:
     peak_bytes: int  # of arrays, in one task or in the calling process
 
 
-def count_work(settings: Settings, n_rows: int, width: int, n_classes: int) -> TrainingWork:
+def count_work(options: NetworkOptions, n_rows: int, width: int, n_classes: int) -> TrainingWork:
     """For `n_rows` learning rows of `width` slots, with the column effects and the baselines."""
-    rows = min(n_rows, sample_size(width))
-    count = min(settings.count_prototypes(n_rows), rows)
+    options, rows = options.resolved(), min(n_rows, sample_size(width))
+    count = min(options.count_prototypes(n_rows), rows)
     outputs = n_classes if n_classes > 2 else 1
     layer = Work(min(rows, 8000) * count * 2, rows * count**2 / 2 + 8 * count**3)
     layer += Work(0, width * (_COLUMN_CALL + 3000 * rows))
     tuning, folds, tuned_rows = Work(), 0, 0
-    if settings.needs_validation:
+    if options.needs_validation:
         tuned = min(n_classes, MOST_TUNED_CLASSES)
         tuned_rows = math.ceil(rows * tuned / n_classes)
         folds = count_folds(tuned_rows, n_classes)
         fit = _fit(0.8 * tuned_rows, count, min(outputs, tuned), 14 if outputs > 1 else 5)
         tuning = folds * (layer + _FITS_PER_LAYER * fit)
-        tuning = (_LAYERS if settings.preset == "auto" else 2) * tuning
-    if settings.column_weights in ("auto", "evidence"):
+        tuning = (_LAYERS if options.preset == "auto" else 2) * tuning
+    if options.column_weights in ("auto", "evidence"):
         step = Work(0, width * (_COLUMN_CALL + 60 * count**2) + 20 * count**3)
         tuning += _EVIDENCE_STEPS * folds * step
     steps = min(15 + 0.8 * outputs, most_steps(rows))
@@ -77,27 +77,27 @@ def count_work(settings: Settings, n_rows: int, width: int, n_classes: int) -> T
     return TrainingWork(tuning, on_sample + effects, passes * one_pass, passes, peak)
 
 
-def warn_if_long(settings: Settings, n_rows: int, width: int, n_classes: int) -> None:
-    if (seconds := _seconds(settings, n_rows, width, n_classes)) > _LONG_SECONDS:
+def warn_if_long(options: NetworkOptions, n_rows: int, width: int, n_classes: int) -> None:
+    if (seconds := _seconds(options, n_rows, width, n_classes)) > _LONG_SECONDS:
         progress.warn(
             f"Training will take roughly {seconds / 60:,.0f} minutes of processor time. "
-            f"To shorten that, {remedy(settings, n_rows, width, n_classes)}."
+            f"To shorten that, {remedy(options, n_rows, width, n_classes)}."
         )
 
 
-def remedy(settings: Settings, n_rows: int, width: int, n_classes: int) -> str:
+def remedy(options: NetworkOptions, n_rows: int, width: int, n_classes: int) -> str:
     """It names the count whose reduction would save most."""
     cuts = {
         f"learn from fewer than these {n_rows:,} rows": (min(n_rows, 100_000), width, n_classes),
         f"merge some of the {n_classes:,} classes": (n_rows, width, min(n_classes, 10)),
         f"drop some of the {width:,} columns": (n_rows, min(width, 100), n_classes),
     }
-    best = min(cuts, key=lambda cut: _seconds(settings, *cuts[cut]))
+    best = min(cuts, key=lambda cut: _seconds(options, *cuts[cut]))
     return f"{best}, which are the main cause, or ask for fewer prototypes"
 
 
-def _seconds(settings: Settings, n_rows: int, width: int, n_classes: int) -> float:
-    work = count_work(settings, n_rows, width, n_classes)
+def _seconds(options: NetworkOptions, n_rows: int, width: int, n_classes: int) -> float:
+    work = count_work(options, n_rows, width, n_classes)
     total = work.tuning + work.on_sample + work.on_all_rows
     return total.seconds((width + 5) * _CELL, _MULTIPLICATION)
 

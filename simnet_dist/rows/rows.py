@@ -57,9 +57,17 @@ class Rows:
         assert self.target is not None
         return self.target
 
+    @property
+    def n_classes(self) -> int:
+        """Where the last class has a row."""
+        return int(self.classes.max()) + 1
+
     def unique(self) -> "Rows":
         """Each row once, in table order."""
         return self[np.unique(self.numbers, return_index=True)[1]]
+
+    def with_values(self, values: np.ndarray) -> "Rows":
+        return replace(self, values=values)
 
     def weighted(self, weights: np.ndarray) -> "Rows":
         return replace(self, weights=np.ascontiguousarray(weights, np.float64))

@@ -13,18 +13,20 @@ from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import ComputedDistances, StoredDistances
 from simnet_dist.errors import InputError, quote
 from simnet_dist.estimators.classifier import SimilarityNetworkClassifier
-from simnet_dist.linear.heads import LINEAR_HEADS
+from simnet_dist.linear.heads import LinearHead
 from simnet_dist.network import baselines
+from simnet_dist.network.comparison import compare_on_split
 from simnet_dist.network.diagnostics import similarity_profile
 from simnet_dist.network.evaluation import Classifier, evaluate
+from simnet_dist.network.fit import Training, check_row_limit
 from simnet_dist.network.labels import Labels, find_labels
-from simnet_dist.network.similarity import Similarity, has_own_function
-from simnet_dist.network.training import Training, check_row_limit
+from simnet_dist.network.model import EXPLAINED_IN_FILES, NetworkModel
+from simnet_dist.network.sample import thinned
+from simnet_dist.network.similarity import has_own_function
 from simnet_dist.network.work import count_work, remedy
-from simnet_dist.options.network import NetworkOptions
 from simnet_dist.options.run import RunConfig
 from simnet_dist.rows.rows import Rows
-from simnet_dist.rows.sampling import gather_table, stratified_rows
+from simnet_dist.rows.sampling import stratified_rows
 from simnet_dist.rows.table import Table, gather
 from simnet_dist.stages.calibration import Costs
 from simnet_dist.stages.cost import Shape, Work
@@ -41,14 +43,14 @@ _MOST_CURVED_CLASSES = 20
 _EXPLAINED_ROWS = 3
 _ROWS_TO_EXPLAIN_FROM = 40
 _MOST_LONE_CLASSES = 100
+_SHOWN_OF_A_LINE = ("role", "contribution", "similarity", "agrees", "differs")
 
 
 def _check(table: Table, config: RunConfig, executor: Executor) -> None:
-    """Refuse a target that is not classes, unusable settings or too many rows for the head."""
+    """Refuse a target that is not classes, or too many rows for the head."""
     options, held_share = config.network, 0 if config.test else config.holdout
-    _estimator(options)._settings()
     labels = find_labels(table, executor).weighted(options.class_weight)
-    n_classes, n_rows = len(labels.counts), int(labels.counts.sum())
+    n_classes, n_rows = len(labels.counts), labels.n_rows
     if n_classes > max(_MOST_LONE_CLASSES, n_rows / 2):
         raise InputError(
             f"The target {quote(table.schema.target and table.schema.target.name)} has "
@@ -80,17 +82,19 @@ def train(context: StageContext) -> Metrics:
     """
     table, options, executor = context.learning, context.config.network, context.executor
     labels = find_labels(table, executor).weighted(options.class_weight)
-    check_row_limit(options.head, int(labels.counts.sum()))
+    check_row_limit(options.head, labels.n_rows)
     stored = _StoredLookup.open(context)
-    training = Training.prepare(table, labels, context.seed, executor, stored)
-    network = _estimator(options, context.seed)._fit(training)
+    training = Training(table, labels, context.seed, executor, stored)
+    network = training.fit_network(options)
     models = {
-        "network": Classifier(network._neurons(context.held_out), network._head),
+        "network": Classifier(network.neurons(context.held_out), network.head),
         "majority": baselines.majority(training),
         "one_hot": baselines.one_hot(training),
     }
     scores = evaluate(models, context.held_out, labels, executor)
-    context.save_model(network)
+    parameters = options.model_dump(exclude={"prototypes", "compare"})
+    parameters |= {"n_prototypes": options.prototypes, "random_state": context.seed}
+    context.save_model(SimilarityNetworkClassifier(**parameters), network)
     metrics = {
         "target": table.schema.target and table.schema.target.name,
         "classes": labels.names,
@@ -99,29 +103,20 @@ def train(context: StageContext) -> Metrics:
         "scored_rows": context.held_out.n_rows,
         **scores.pop("network"),
         "baselines": scores,
-        "settings": {"preset": options.preset, "head": options.head, **network.settings_},
-        "validation": network.validation_,
-        "passes": getattr(network._head, "passes", None),
+        "settings": {"preset": options.preset, "head": options.head, **network.settings},
+        "validation": network.validation,
+        "passes": getattr(network.head, "passes", None),
         "distances": "stored" if stored and stored.was_used else "computed",
         "columns": _describe_columns(network),
         "curves": _describe_curves(network),
         "similarities": _profile(training),
-        "explanations": _explain_some(network, context, labels)
-        if options.head in LINEAR_HEADS
-        else [],
+        "explanations": _explain_some(network, context, labels),
     }
     if options.compare:
-        from simnet_dist.network.comparison import compare_on_split
-
         metrics["comparison"] = compare_on_split(
             table, context.held_out, labels, context.seed, executor
         )
     return _as_json(metrics)
-
-
-def _estimator(options: NetworkOptions, seed: int = 0) -> SimilarityNetworkClassifier:
-    shared = options.model_dump(exclude={"prototypes", "compare"})
-    return SimilarityNetworkClassifier(n_prototypes=options.prototypes, random_state=seed, **shared)
 
 
 class _StoredLookup:
@@ -160,15 +155,15 @@ def _distance_of(schema: Schema) -> list[Any]:
     ]
 
 
-def _describe_columns(network: SimilarityNetworkClassifier) -> list[dict[str, Any]]:
-    weights = network.column_weights_
-    ranked = network.column_importances_.sort_values(ascending=False, kind="stable")
+def _describe_columns(network: NetworkModel) -> list[dict[str, Any]]:
+    weights = network.column_weights
+    ranked = network.column_importances.sort_values(ascending=False, kind="stable")
     return [{"name": n, "importance": share, "weight": weights[n]} for n, share in ranked.items()]
 
 
-def _describe_curves(network: SimilarityNetworkClassifier) -> list[dict[str, Any]]:
-    curves = network.column_curves_ or {}
-    types = {column.name: column.type for column in network.schema_.inputs}
+def _describe_curves(network: NetworkModel) -> list[dict[str, Any]]:
+    curves = network.column_curves or {}
+    types = {column.name: column.type for column in network.schema.inputs}
     names = [entry["name"] for entry in _describe_columns(network) if entry["name"] in curves]
     return [
         {
@@ -185,36 +180,34 @@ def _profile(training: Training) -> dict[str, Any]:
     assert training.labels is not None
     schema, class_weights = training.table.schema, training.labels.weights
     size = _PROFILED_ROWS // 4 if has_own_function(schema) else _PROFILED_ROWS
-    sample = training.sample.thinned(size, stream(training.seed, "profile"))
+    sample = thinned(training.sample, size, stream(training.seed, "profile"))
     unweighted = sample.weights / np.maximum(class_weights, 1e-300)[sample.classes]
-    plain = Similarity.of(schema, "skip")
-    return similarity_profile(plain, replace(sample, weights=unweighted), training.executor)
+    return similarity_profile(Metric(schema), sample.weighted(unweighted), training.executor)
 
 
 def _explain_some(
-    network: SimilarityNetworkClassifier, context: StageContext, labels: Labels
+    network: NetworkModel, context: StageContext, labels: Labels
 ) -> list[dict[str, Any]]:
     """Random scored rows: right predictions of different classes, then one mistake."""
+    if not isinstance(network.head, LinearHead):
+        return []
     held_out, generator = context.held_out, stream(context.seed, "explained")
     assert held_out.schema.target is not None
     per_class = -(-_ROWS_TO_EXPLAIN_FROM // len(labels.names))
     each = np.full(len(held_out.schema.target.levels or ()), per_class)
     picked = generator.permutation(stratified_rows(held_out, each, generator, context.executor))
-    rows = gather_table(held_out, np.sort(picked[:_ROWS_TO_EXPLAIN_FROM]), context.executor)
-    values, codes, origin = (
-        rows.arrays[n].read(0, rows.n_rows) for n in ("values", "target", "origin")
-    )
+    rows = labels.classify(held_out.take(np.sort(picked[:_ROWS_TO_EXPLAIN_FROM]), context.executor))
     shown = [entry["name"] for entry in _describe_columns(network)[:_MOST_SHOWN_COLUMNS]]
-    cells = decode(rows.schema, values)[shown].to_dict("records")
-    prototypes = network.prototypes_[shown].to_dict("records")
-    explainer = network._explainer(rows)
-    probabilities = network._head.probabilities(explainer.neurons(values))
-    classes = labels.class_of_code[codes.astype(np.intp)]
-    chosen = _varied(classes, probabilities.argmax(axis=1), generator)
+    cells = decode(held_out.schema, rows.values)[shown].to_dict("records")
+    prototypes = network.prototypes[shown].to_dict("records")
+    explainer = network.explainer(held_out)
+    probabilities = network.head.probabilities(explainer.neurons(rows.values))
+    chosen = _varied(rows.classes, probabilities.argmax(axis=1), generator)
+    explained = explainer.lines(rows.values[chosen], EXPLAINED_IN_FILES).groupby("row")
     return [
         {
-            "row": origin[row],
-            "label": labels.names[classes[row]],
+            "row": rows.numbers[row],
+            "label": labels.names[rows.classes[row]],
             "prediction": lines["prediction"].iloc[0],
             "probability": probabilities[row].max(),
             "values": cells[row],
@@ -222,20 +215,15 @@ def _explain_some(
             **lines[lines["neuron"] < 0].set_index("role")["contribution"].to_dict(),
             "prototypes": [
                 {
-                    **{
-                        n: line[n]
-                        for n in ("role", "contribution", "similarity", "agrees", "differs")
-                    },
-                    "row": network.prototype_indices_[line["neuron"]],
+                    **{key: line[key] for key in _SHOWN_OF_A_LINE},
+                    "row": network.prototype_indices[line["neuron"]],
                     "label": explainer.prototype_labels[line["neuron"]],
                     "values": prototypes[line["neuron"]],
                 }
                 for line in lines[lines["neuron"] >= 0].to_dict("records")
             ],
         }
-        for row, (_, lines) in zip(
-            chosen, explainer.lines(values[chosen], 2).groupby("row"), strict=True
-        )
+        for row, (_, lines) in zip(chosen, explained, strict=True)
     ]
 
 
@@ -251,7 +239,7 @@ def _varied(
 
 
 def _as_json(value: Any) -> Any:
-    """With dates as text and pandas' gaps as None."""
+    """With dates as text and pandas' missing values as None."""
     return json.loads(json.dumps(files.plain(value), default=_as_text))
 
 
@@ -260,10 +248,9 @@ def _as_text(cell: Any) -> str | None:
 
 
 def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
-
-    n_rows, settings = shape.n_learning(config), _estimator(config.network)._settings()
+    n_rows, options = shape.n_learning(config), config.network
     sizes = n_rows, shape.width, max(shape.n_classes, 2)
-    work = count_work(settings, *sizes)
+    work = count_work(options, *sizes)
     tuning, on_sample, on_all_rows = (
         part.seconds(costs.distance, costs.multiplication)
         for part in (work.tuning, work.on_sample, work.on_all_rows)
@@ -273,8 +260,8 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
         shared_seconds=on_all_rows + (work.passes + 4) * n_rows * costs.row_read,
         serial_seconds=tuning / min(shape.workers, 2) + on_sample + 2 * costs.first_call,
         held_bytes=work.peak_bytes,
-        disk_bytes=8 * settings.count_prototypes(n_rows) * (shape.width + shape.n_classes) * 2,
-        remedy=remedy(settings, *sizes),
+        disk_bytes=8 * options.count_prototypes(n_rows) * (shape.width + shape.n_classes) * 2,
+        remedy=remedy(options, *sizes),
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
+from simnet_dist.distance.metric import Metric
 from simnet_dist.ingest.tables import ingest
 from simnet_dist.network.comparison import (
     Learner,
@@ -18,10 +19,10 @@ from simnet_dist.network.comparison import (
     run_trials,
 )
 from simnet_dist.network.diagnostics import similarity_profile
-from simnet_dist.network.sample import Sample
-from simnet_dist.network.similarity import Similarity, without_levels
+from simnet_dist.network.similarity import without_levels
 from simnet_dist.report.network_study import plot_similarities
 from simnet_dist.report.style import to_png
+from simnet_dist.rows.rows import Rows
 from simnet_dist.store import files
 from simnet_dist.studies import networks_published as published
 from simnet_dist.studies import uci
@@ -92,15 +93,14 @@ def _encode(problem: uci.Problem, inputs: pd.DataFrame) -> tuple[Schema, np.ndar
     columns = [Column(name, kind, levels=problem.levels.get(name)) for name, kind in types.items()]
     with ThreadExecutor(1) as executor:
         table = ingest(inputs, Schema(tuple(columns)), executor)
-    return table.schema, table.values.read(0, table.n_rows)
+    return table.schema, table.read().values
 
 
 def _profile(problem: uci.Problem, inputs: pd.DataFrame, labels: pd.Series) -> dict[str, Any]:
     schema, values = _encode(problem, uci.with_pooled_ranks(inputs, problem.pooled))
-    names, classes = np.unique(labels.to_numpy(str), return_inverse=True)
-    sample = Sample(np.arange(len(values)), values, classes, np.ones(len(values)), len(names))
+    sample = Rows.of(values=values, target=np.unique(labels.to_numpy(str), return_inverse=True)[1])
     with ThreadExecutor(1) as executor:
-        return similarity_profile(Similarity.of(schema, "skip"), sample, executor)
+        return similarity_profile(Metric(schema), sample, executor)
 
 
 def _errors(

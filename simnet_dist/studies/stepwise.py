@@ -5,23 +5,23 @@ import numpy as np
 from simnet_dist.linear import losses
 from simnet_dist.linear.curvature import weighted_gram
 from simnet_dist.linear.heads import HeadTrainer, LinearHead
-from simnet_dist.network.sample import Sample
+from simnet_dist.rows.rows import Rows
 
 _RIDGE = 1e-6  # keeps the fit finite on separable rows
 _TRIES = 3
 
 
-def stepwise_logistic(
-    features: np.ndarray, sample: Sample, test: np.ndarray, seed: int
-) -> np.ndarray:
+def stepwise_logistic(sample: Rows, test: np.ndarray, seed: int) -> np.ndarray:
     """Two classes. Of all the drops, each step tries the few with the lowest Wald statistics."""
-    kept = np.arange(features.shape[1])
-    head, aic = _fit(features, sample)
+    kept = np.arange(sample.values.shape[1])
+    head, aic = _fit(sample, kept)
     while len(kept) > 1:
-        weakest = np.argsort(_wald(features[:, kept], sample, head), kind="stable")[:_TRIES]
+        weakest = np.argsort(_wald(sample.values[:, kept], sample.classes, head), kind="stable")[
+            :_TRIES
+        ]
         for place in weakest:
             rest = np.delete(kept, place)
-            new_head, new_aic = _fit(features[:, rest], sample)
+            new_head, new_aic = _fit(sample, rest)
             if new_aic < aic:
                 kept, head, aic = rest, new_head, new_aic
                 break
@@ -30,15 +30,16 @@ def stepwise_logistic(
     return losses.predicted_classes(head.decide(test[:, kept]))
 
 
-def _fit(features: np.ndarray, sample: Sample) -> tuple[LinearHead, float]:
+def _fit(sample: Rows, kept: np.ndarray) -> tuple[LinearHead, float]:
+    features = sample.values[:, kept]
     ridge = _RIDGE * np.eye(features.shape[1])
-    head = HeadTrainer("logistic", sample.examples(features)).fit(ridge, tolerance=1e-6)
+    head = HeadTrainer("logistic", sample.with_values(features)).fit(ridge, tolerance=1e-6)
     deviance = 2 * losses.log_loss(head.decide(features), sample.classes)[0].sum()
     return head, deviance + 2 * (features.shape[1] + 1)
 
 
-def _wald(features: np.ndarray, sample: Sample, head: LinearHead) -> np.ndarray:
-    curvature = losses.log_loss(head.decide(features), sample.classes)[2][:, 0]
-    information = weighted_gram(features, np.arange(len(sample)), curvature)
+def _wald(features: np.ndarray, classes: np.ndarray, head: LinearHead) -> np.ndarray:
+    curvature = losses.log_loss(head.decide(features), classes)[2][:, 0]
+    information = weighted_gram(features, np.arange(len(classes)), curvature)
     variances = np.linalg.inv(information + _RIDGE * np.eye(len(information))).diagonal()
     return head.coefficients[:, 0] ** 2 / variances[:-1]

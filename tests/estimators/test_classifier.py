@@ -11,11 +11,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils import estimator_checks as checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from simnet_dist import Gower, InputError, SimilarityLayer, SimnetWarning, load
 from simnet_dist import SimilarityNetworkClassifier as Network
-from simnet_dist.network import sample, training
+from simnet_dist.network import fit, sample
+from simnet_dist.options.network import NetworkParameters
 from tests.network.tables import UNTUNED, patients
 
 
@@ -30,6 +32,28 @@ def test_scikit_learn_checks(estimator, check):
 @parametrize_with_checks([Network(n_jobs=1), Network(preset="paper", n_jobs=1)])
 def test_scikit_learn_checks_of_the_presets(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("preset", ["auto", "paper"])
+@pytest.mark.parametrize(
+    "check",
+    [checks.check_classifiers_classes, checks.check_estimators_pickle, checks.check_fit_idempotent],
+)
+def test_a_few_scikit_learn_checks_of_the_presets(preset, check):
+    check("SimilarityNetworkClassifier", Network(preset=preset, n_jobs=1))
+
+
+def test_the_constructors_defaults_are_those_of_the_options():
+    assert NetworkParameters.from_parameters(Network().get_params()) == NetworkParameters()
+    paper = NetworkParameters(preset="paper").resolved()
+    layer = NetworkParameters.from_parameters({**SimilarityLayer().get_params(), "preset": "paper"})
+    assert dict(layer) == dict(paper) | {"C": None}
+
+
+def test_numpy_scalars_and_whole_numbers_serve_as_settings():
+    given = {"n_prototypes": np.int64(4), "sharpness": 1, "C": np.float32(2), "head": None}
+    network = Network(preset="paper", n_jobs=1, **given).fit(*patients(40))
+    assert [network.settings_[name] for name in ("n_prototypes", "sharpness", "C")] == [4, 1, 2]
 
 
 def test_auto_finds_the_columns_that_matter_and_gives_sound_probabilities():
@@ -90,7 +114,7 @@ def test_paper_preset_is_pam_then_plain_logistic_regression(n_classes):
 def test_rbf_head_is_scikit_learns_svm(n_classes):
     X, y = patients(200, n_classes=n_classes)
     network = Network(preset="paper", head="rbf_svm", random_state=0, n_jobs=1).fit(X, y)
-    svm = SVC(gamma=network._head.gamma)
+    svm = SVC(gamma=network._model.head.gamma)
     reference = make_pipeline(SimilarityLayer(random_state=0, n_jobs=1), StandardScaler(), svm)
     expected = reference.fit(X, y).decision_function(X)
     np.testing.assert_allclose(network.decision_function(X), expected, atol=5e-3)
@@ -146,8 +170,8 @@ def test_a_rare_class_at_the_end_is_learned_alike_on_dask_and_in_threads(
     client, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(sample, "MOST_SAMPLE_ROWS", 1000)
-    monkeypatch.setattr(training, "_MANY_ROWS", 10_000)
-    monkeypatch.setattr(training, "_LARGER_SAMPLE_CELLS", 64_000)
+    monkeypatch.setattr(fit, "_MANY_ROWS", 10_000)
+    monkeypatch.setattr(fit, "_LARGER_SAMPLE_CELLS", 64_000)
     X, y = patients(17_000, gaps=0)
     X.loc[16_915:, "noise"] += 8
     y[16_915:] = "rare"
@@ -186,9 +210,9 @@ def test_rows_without_a_label_are_left_out():
         ({}, [0, 1] * 5, "40 rows but y has 10"),
         ({"preset": "papers"}, None, "Did you mean 'paper'"),
         ({"selector": "kmeans"}, None, "Unknown selector"),
-        ({"n_prototypes": 0}, None, "number of prototypes"),
-        ({"sharpness": -1}, None, "sharpness must be"),
-        ({"C": 0}, None, "C must be"),
+        ({"n_prototypes": 0}, None, "`n_prototypes` 0.* greater than 0"),
+        ({"sharpness": -1}, None, "`sharpness` -1.* greater than or equal to 0"),
+        ({"C": 0}, None, "`C` 0.* greater than 0"),
         ({"class_weight": {"lo": 2}}, None, "Did you mean 'low'"),
     ],
 )
@@ -219,7 +243,7 @@ def test_a_head_that_cannot_take_class_weights_is_warned_of():
         network.fit(*make_blobs(40, centers=2, random_state=0))
 
 
-def test_doubtful_targets_are_warned_of():
+def test_suspect_targets_are_warned_of():
     rows = pd.DataFrame({"dose": np.arange(180.0), "grams": np.arange(180) // 3 * 25})
     network = Network(preset="paper", head="lda", n_jobs=1)
     with pytest.warns(SimnetWarning, match="60 different numbers"):

@@ -8,8 +8,10 @@ from sklearn.svm import LinearSVC
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.linear import curvature
-from simnet_dist.linear.examples import Examples
 from simnet_dist.linear.heads import HeadTrainer, calibrate
+from simnet_dist.linear.passes import Passes
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.table import Table
 
 C = 0.05
 N_FEATURES = 12
@@ -43,9 +45,8 @@ def assert_same_model(head, fitted, X, atol):
 
 
 def fit_in_blocks(kind, X, y, executor, **options):
-    n_classes = y.max() + 1
-    rows = Examples(executor.share(X), executor.share(y * 1.0), n_classes, executor=executor)
-    trainer = HeadTrainer(kind, Examples.in_memory(X[:2000], y[:2000], n_classes, None))
+    rows = Passes(Table.of(Rows.of(values=X, target=y)).for_tasks(executor), executor)
+    trainer = HeadTrainer(kind, Rows.of(values=X[:2000], target=y[:2000]))
     return trainer.fit_all(rows, ridge(kind), "Training", **options)
 
 
@@ -74,7 +75,7 @@ def test_a_sample_leaves_few_passes_over_all_rows(n_classes):
 def test_weights_agree_with_scikit_learn(kind):
     X, y = problem(600, 3)
     weights = np.random.default_rng(0).uniform(0, 3, len(y))
-    head = HeadTrainer(kind, Examples.in_memory(X, y, 3, weights)).fit(ridge(kind))
+    head = HeadTrainer(kind, Rows.of(values=X, weights=weights, target=y)).fit(ridge(kind))
     assert_same_model(head, reference(kind).fit(X, y, sample_weight=weights), X, atol=1e-3)
 
 
@@ -82,7 +83,7 @@ def test_weights_agree_with_scikit_learn(kind):
 def test_cheaper_curvature_reaches_the_same_minimum(limit, monkeypatch):
     monkeypatch.setattr(curvature, limit, 500)
     X, y = problem(1500, 8)
-    head = HeadTrainer("logistic", Examples.in_memory(X, y, 8, None)).fit(ridge("logistic"))
+    head = HeadTrainer("logistic", Rows.of(values=X, target=y)).fit(ridge("logistic"))
     assert_same_model(head, reference("logistic").fit(X, y), X, atol=1e-3)
 
 
@@ -90,7 +91,7 @@ def test_cheaper_curvature_reaches_the_same_minimum(limit, monkeypatch):
 def test_separable_rows_and_repeated_features_need_no_penalty(kind):
     x = np.r_[np.linspace(0, 1, 20), np.linspace(2, 3, 20)]
     X, y = np.c_[x, x, np.ones(40)], (x > 1.5).astype(int)
-    head = HeadTrainer(kind, Examples.in_memory(X, y, 2, None)).fit(np.zeros((3, 3)))
+    head = HeadTrainer(kind, Rows.of(values=X, target=y)).fit(np.zeros((3, 3)))
     np.testing.assert_array_equal(head.decide(X)[:, 0] > 0, y)
 
 

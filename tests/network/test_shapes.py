@@ -15,15 +15,15 @@ from simnet_dist.errors import SimnetWarning
 from simnet_dist.estimators.layer_base import read_labelled
 from simnet_dist.linear.heads import HeadTrainer
 from simnet_dist.network import baselines, effects
-from simnet_dist.network.settings import Settings
+from simnet_dist.network.fit import Training
 from simnet_dist.network.similarity import Neurons
-from simnet_dist.network.training import Training
+from simnet_dist.options.network import NetworkOptions
 from simnet_dist.pipeline.predict import predict_table
 from simnet_dist.table.schema import Schema
 from tests.network.tables import UNTUNED, patients
 
 
-def panel(n_rows, n_columns):
+def wide_table(n_rows, n_columns):
     """The first three columns tell the class."""
     X, y = np.random.default_rng(0).normal(size=(n_rows, n_columns)), np.arange(n_rows) % 2
     X[:, :3] += 3 * y[:, None]
@@ -39,7 +39,7 @@ def blobs(n_rows, n_classes):
 
 def prepared(X, y):
     executor = ThreadExecutor(1)
-    return Training.prepare(*read_labelled(X, y, Schema(), executor), 0, executor)
+    return Training(*read_labelled(X, y, Schema(), executor), 0, executor)
 
 
 def with_peak_bytes(work):
@@ -51,12 +51,12 @@ def with_peak_bytes(work):
 
 
 def test_the_folds_keep_no_copies_of_wide_rows():
-    training = prepared(*panel(2000, 300))
+    training = prepared(*wide_table(2000, 300))
     fixed = {"column_weights": "given", "scaling": "given", "sharpness": 0, "selector": "random"}
-    training.fit_layer(Settings.resolve("auto", n_prototypes=2, C=1, **fixed))  # loads the kernel
-    settings = Settings.resolve("auto", n_prototypes=20, **fixed)
-    (_, _, tried), peak = with_peak_bytes(lambda: training.fit_layer(settings))
-    assert tried
+    training.fit_layer(NetworkOptions(prototypes=2, C=1, **fixed).resolved())  # loads the kernel
+    options = NetworkOptions(prototypes=20, **fixed).resolved()
+    (layer, _), peak = with_peak_bytes(lambda: training.fit_layer(options))
+    assert layer.validation
     assert peak < 7 * training.sample.values.nbytes
 
 
@@ -65,6 +65,7 @@ def test_the_baseline_of_a_wide_survey_is_logistic_regression_without_a_hessian(
     answers = np.random.default_rng(0).choice(list("abcdefgh"), (90, 250))
     y = np.arange(90) % n_classes
     training = prepared(pd.DataFrame(answers), y)
+    assert len(training.sample) == 90
     model, peak = with_peak_bytes(lambda: baselines.one_hot(training))
     features = model.featurise(training.sample.values)
     assert peak < features.shape[1] ** 2 * 8 / 2
@@ -74,7 +75,7 @@ def test_the_baseline_of_a_wide_survey_is_logistic_regression_without_a_hessian(
 
 @pytest.fixture(scope="module")
 def wide():
-    X, y = panel(60, 300)
+    X, y = wide_table(60, 300)
     compared, compare = [], Neurons.__call__
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Neurons, "__call__", lambda *a: compared.append(len(a[1])) or compare(*a))

@@ -1,0 +1,68 @@
+"""Sums over the rows of a table, whose features are made chunk by chunk."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from simnet_dist.compute.executor import Executor
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.table import Table
+from simnet_dist.store.arrays import BLOCK_ROWS
+
+Sums = tuple[np.ndarray, ...]
+Summand = Callable[[np.ndarray, np.ndarray, np.ndarray], Sums]
+Featurise = Callable[[np.ndarray], np.ndarray]
+
+_CHUNK_ROWS = 512  # features of this many rows stay in the processor's cache
+_FEWEST_TASKS = 16
+_MOST_BLOCKS_PER_TASK = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Passes:
+    table: Table  # ready for tasks
+    executor: Executor | None = None  # None keeps the work in the caller
+    featurise: Featurise = np.asarray
+    classify: Callable[[Rows], Rows] | None = None  # where the target is not class numbers
+
+    def total(self, summand: Summand, label: str | None = None) -> Sums:
+        """The sum of `summand(features, classes, weights)` over all rows, in a fixed order."""
+        n_rows = self.table.n_rows
+        blocks = min(n_rows // (_FEWEST_TASKS * BLOCK_ROWS), _MOST_BLOCKS_PER_TASK)
+        step = max(blocks, 1) * BLOCK_ROWS
+        spans = [range(i, min(i + step, n_rows)) for i in range(0, n_rows, step)]
+        if self.executor is None:
+            return _add_up(self._span_total(summand, span) for span in spans)
+        task = partial(replace(self, executor=None)._span_total, summand)
+        return _add_up(self.executor.map(task, spans, label=label, unit="rows", size=len))
+
+    def total_weight(self) -> np.ndarray:
+        """Without reading the values."""
+        assert self.table.target is not None
+        narrow = replace(self.table, values=self.table.target)
+        return replace(self, table=narrow, featurise=np.asarray).total(_weight)[0]
+
+    def _span_total(self, summand: Summand, span: range) -> Sums:
+        return _add_up(
+            summand(*chunk) for start in span[::BLOCK_ROWS] for chunk in self._chunks(start)
+        )
+
+    def _chunks(self, start: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        block = self.table.read(start, start + BLOCK_ROWS)
+        block = self.classify(block) if self.classify else block
+        for first in range(0, len(block), _CHUNK_ROWS):
+            rows = block[first : first + _CHUNK_ROWS]
+            yield np.asarray(self.featurise(rows.values), float), rows.classes, rows.weights
+
+
+def _weight(_features: np.ndarray, _classes: np.ndarray, weights: np.ndarray) -> Sums:
+    return (weights.sum(),)
+
+
+def _add_up(terms: Iterator[Sums]) -> Sums:
+    totals = next(terms)
+    for term in terms:
+        totals = tuple(total + part for total, part in zip(totals, term, strict=True))
+    return totals
