@@ -66,8 +66,12 @@ def _row(column: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _values(column: dict[str, Any]) -> str:
+    from simnet_dist.table.types import TYPES
+
     if column["levels"]:
-        joined = (" < " if column["type"] == "ordinal" else ", ").join(column["levels"])
+        joined = (" < " if TYPES[column["type"]].has_ordered_levels else ", ").join(
+            column["levels"]
+        )
         text = f"{column['n_levels']:,}: {joined}"
         is_whole = len(text) <= _WIDEST_VALUES and len(column["levels"]) == column["n_levels"]
         return text if is_whole else f"{text[: _WIDEST_VALUES - 3]}..."

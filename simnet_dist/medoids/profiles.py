@@ -19,10 +19,6 @@ _ROWS_PER_SIDE = 1_000
 _COLUMNS_SHOWN = 5
 _LEAST_SEPARATION = 0.01
 _CLEAR_DIFFERENCE = 0.1  # between shares; a smaller one does not describe a cluster
-_KINDS = {
-    **dict.fromkeys(("categorical", "binary", "asymmetric_binary"), "share"),
-    **dict.fromkeys(("numeric", "logratio", "ordinal", "datetime"), "median"),
-}
 
 
 def measure_clusters(partition: Partition) -> pd.DataFrame:
@@ -90,7 +86,9 @@ def plain_value(value: Any) -> Any:
 
 
 def _kind(column: Column) -> str:
-    return "similarity" if column.similarity else _KINDS.get(str(column.type), "similarity")
+    if column.similarity or not (column.traits.is_nominal or column.traits.has_scale):
+        return "similarity"
+    return "share" if column.traits.is_nominal else "median"
 
 
 def _mean_parts(schema: Schema, metric: Metric, rows: Rows, medoid: np.ndarray) -> np.ndarray:

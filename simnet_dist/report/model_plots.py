@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from simnet_dist.report.style import COLOURS, GREY, label, new_figure
+from simnet_dist.table.types import TYPES
 
 _MOST_BARS = 15
 _MOST_LEVELS = 12
@@ -34,10 +35,11 @@ def column_curve(curve: dict[str, Any]) -> Figure:
     heights = np.array(list(effects.values()), float)
     effect = f"Push towards {label(*effects)}" if len(effects) == 1 else "Push towards the class"
     values, name = curve["values"], label(curve["column"])
-    if curve["type"] in ("numeric", "logratio", "circular", "datetime"):
+    traits = TYPES[curve["type"]]
+    if traits.is_measured:
         is_known = np.array([value is not None for value in values])
         known = [value for value in values if value is not None]
-        if curve["type"] == "datetime":
+        if traits.is_date:
             known = list(np.array([text[:19] for text in known], "datetime64[s]"))
             axes.tick_params(axis="x", labelrotation=30)
         styles = cycle(("-", "--", "-.", ":"))
@@ -45,7 +47,7 @@ def column_curve(curve: dict[str, Any]) -> Figure:
         axes.set(xlabel=name, ylabel=effect)
     else:
         shown = np.sort(np.argsort(-np.abs(heights).max(axis=0))[:_MOST_LEVELS])
-        if curve["type"] != "ordinal":
+        if not traits.has_ordered_levels:
             shown = shown[np.argsort(-heights[0, shown])]
         places = np.arange(len(shown))
         lines = [
