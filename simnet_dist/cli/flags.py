@@ -7,6 +7,7 @@ import click
 from click.core import ParameterSource
 from pydantic.fields import FieldInfo
 
+from simnet_dist.errors import quote
 from simnet_dist.options.base import declared, words
 from simnet_dist.options.run import RunConfig
 
@@ -82,7 +83,7 @@ def _by_column(given: tuple[str, ...], form: str) -> dict[str, Any]:
     def pair(text: str, separator: str) -> tuple[str, str]:
         left, found, right = text.partition(separator)
         if not found:
-            raise click.BadParameter(f"{text!r} is not of the form {form}.")
+            raise click.BadParameter(f"{quote(text)} is not of the form {form}.")
         return left.strip(), right.strip()
 
     columns: dict[str, Any] = {}

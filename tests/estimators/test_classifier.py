@@ -207,7 +207,7 @@ def test_rows_without_a_label_are_left_out():
         ({}, ["a"] * 40, "only one class, 'a'"),
         ({}, np.linspace(0, 1, 40), "continuous"),
         ({}, "dose", "'dose' is continuous"),
-        ({}, [0, 1] * 5, "40 rows but y has 10"),
+        ({}, [0, 1] * 5, "40 rows, and y has shape .10,"),
         ({"preset": "papers"}, None, "Did you mean 'paper'"),
         ({"selector": "kmeans"}, None, "Unknown selector"),
         ({"n_prototypes": 0}, None, "`n_prototypes` 0.* greater than 0"),
