@@ -60,7 +60,7 @@ class OwnFunction:
 
         is_present = ~np.isnan(cells[:, 0]) | self.takes_rows
         wanted = np.flatnonzero(is_present[left] & is_present[right])
-        # Without the gaps, which would turn a column of integers or booleans into another dtype.
+        # Without missing values, which would change the dtype of integers or booleans.
         decoded: Any = decode(self.schema, cells[is_present])
         decoded = decoded if self.takes_rows else decoded.iloc[:, 0]
         places = np.cumsum(is_present) - 1
@@ -98,6 +98,6 @@ class OwnFunction:
 
 
 def _as_floats(result: Any) -> np.ndarray:
-    if hasattr(result, "iloc"):  # nullable pandas types need to be told what a gap becomes
+    if hasattr(result, "iloc"):  # nullable pandas types need to be told what NA becomes
         return result.to_numpy(dtype=np.float64, na_value=np.nan)
     return np.asarray(result, dtype=np.float64)

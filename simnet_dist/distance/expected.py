@@ -1,4 +1,4 @@
-"""Fit what a gap counts for: its column's mean distance between two rows that have a value."""
+"""Fit what a missing value counts for: its column's mean distance between two values."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ _MOST_VALUES = 512
 
 
 def with_expected(column: Column, cells: np.ndarray) -> Column:
-    """`cells` are the column's slots in some rows. Without a pair to compare, gaps are skipped."""
+    """`cells` are the column's slots in some rows. Without a pair to compare, nothing is fitted."""
     column = replace(column, expected=None)
     cells = cells[~np.isnan(cells[:, 0])]
     if len(cells) < 2 or not column.weight:

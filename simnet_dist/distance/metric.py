@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from simnet_dist.distance.cpu.packed import PackedRows
+from simnet_dist.distance.cpu import Packer
 from simnet_dist.distance.custom import OwnFunction
 from simnet_dist.distance.layout import lay_out, lay_out_rows
+from simnet_dist.distance.prepared import PreparedRows
 from simnet_dist.table.schema import Schema
 
 _PAIRS_AT_ONCE = 8192
@@ -25,7 +26,7 @@ class Metric:
         self.width = schema.width
         # False when a user's function of whole rows replaces the mean of the columns.
         self.is_additive = schema.similarity is None
-        self.skips_gaps = self.is_additive and schema.gaps == "skip"
+        self.skips_missing = self.is_additive and schema.gaps == "skip"
         self._first_slots = np.array(schema.offsets[:-1], np.int64)
         self._weights = np.array([column.weight for column in schema.inputs], np.float64)
         self._by_column = self._whole = lay_out(
@@ -33,10 +34,11 @@ class Metric:
         )
         if not self.is_additive:
             self._whole = lay_out_rows(OwnFunction.for_rows(decoding, schema.similarity))
+        self._prepare = Packer(self._whole)
 
-    def prepare(self, b: np.ndarray) -> PackedRows:
-        """Pack one side, to compare many rows with it."""
-        return PackedRows(self._whole, self.rows(b))
+    def prepare(self, b: np.ndarray, numbers: np.ndarray | None = None) -> PreparedRows:
+        """One side, to compare many rows with. Searches give its `numbers`, or else positions."""
+        return self._prepare(self.rows(b), numbers)
 
     def pairwise(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """float32 (len(a), len(b)), with NaN where nothing is comparable."""
@@ -48,9 +50,9 @@ class Metric:
         distances = np.empty(len(a), np.float32)
         for start in range(0, len(a), _PAIRS_AT_ONCE):
             part = slice(start, start + _PAIRS_AT_ONCE)
-            top, bottom = (units.sum(axis=0) for units in self._whole.units(a[part], b[part]))
+            distance_sum, weight_sum = (u.sum(axis=0) for u in self._whole.units(a[part], b[part]))
             with np.errstate(invalid="ignore"):
-                distances[part] = top.astype(np.float32) / bottom.astype(np.float32)
+                distances[part] = distance_sum.astype(np.float32) / weight_sum.astype(np.float32)
         return distances
 
     def parts(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,11 +4,16 @@ from typing import Protocol
 
 import numpy as np
 
+# A neighbour is one sortable key: the bits of its float32 distance, then its row number.
+NUMBER_BITS = 33
+NO_NEIGHBOR = 0x3FFFFFFF << NUMBER_BITS
+
 
 class PreparedRows(Protocol):
-    """Rows that are ready to be compared with any number of others. Threads may share them.
+    """Numbered rows that are ready to be compared with any others. Threads may share them.
 
-    `undefined` is the distance of a pair that has nothing comparable.
+    `undefined` is the distance of a pair that has nothing comparable. In a search it lies in
+    [0, 1], or is NaN for a pair that is never found. Ties go to the lower row number.
     """
 
     def distances(
@@ -17,4 +22,31 @@ class PreparedRows(Protocol):
         """float32 (len(a), prepared rows). `out` may be a rectangle of a larger array."""
 
     def nearest(self, a: np.ndarray, *, undefined: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
-        """The position of each row's nearest prepared row, the first in a tie, and its distance."""
+        """The number of each row's nearest prepared row, and its distance."""
+
+    def top_k(
+        self,
+        a: np.ndarray,
+        keys: np.ndarray,
+        *,
+        own: np.ndarray | None = None,
+        undefined: float = np.nan,
+    ) -> None:
+        """Keep in `keys`, which began as `new_keys`, each row's nearest rows so far.
+
+        Offer each row of a table once, in any order and grouping, and sort `keys` at the end.
+        `own[i]` is the number of a row that is no neighbour of `a[i]`.
+        """
+
+
+def new_keys(n_rows: int, n_neighbors: int) -> np.ndarray:
+    return np.full((n_rows, n_neighbors), NO_NEIGHBOR, np.int64)
+
+
+def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Distances and row numbers; NaN and -1 where no neighbour was found."""
+    distances = (keys >> NUMBER_BITS).astype(np.int32).view(np.float32)
+    numbers = keys & (2**NUMBER_BITS - 1)
+    is_absent = keys == NO_NEIGHBOR
+    distances[is_absent], numbers[is_absent] = np.nan, -1
+    return distances, numbers

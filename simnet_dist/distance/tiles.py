@@ -6,18 +6,16 @@ from functools import partial
 import numpy as np
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
-from simnet_dist.compute.tiling import SIDE_STEP, Tiling, spans, upper_batches
-from simnet_dist.distance.cpu.lanes import mirror_square
-from simnet_dist.distance.cpu.packed import PackedRows, aligned
-from simnet_dist.distance.cpu.packing import UNCOUNTED
+from simnet_dist.compute.tiling import Tiling, spans, upper_batches
+from simnet_dist.distance.cpu import aligned, round_to_steps, transpose
 from simnet_dist.distance.metric import Metric
-from simnet_dist.jit import kernel
+from simnet_dist.distance.prepared import PreparedRows
 from simnet_dist.store import matrix
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 
 _MOST_TILES_PER_TASK = 16
 _TASKS_PER_THREAD = 4
-_CELLS_PER_STRIP = 2**22
+_CELLS_PER_TASK = 2**22
 _PACKED_BYTES_PER_SLOT = 16
 _ROUNDED_ROWS = 128
 
@@ -29,9 +27,9 @@ def dense_matrix(metric: Metric, a: RowArray, b: RowArray, executor: Executor) -
     across = spans(b.shape[0], max(256, fitting))
     if isinstance(executor, ThreadExecutor):  # threads write in place, and share the packing
         for columns in across:
-            packed = metric.prepare(b.read(columns.start, columns.stop))
-            down = spans(a.shape[0], max(64, _CELLS_PER_STRIP // packed.n_rows))
-            deque(executor.map(partial(_fill, packed, a, out[:, columns]), down), maxlen=0)
+            prepared = metric.prepare(b.read(columns.start, columns.stop))
+            down = spans(a.shape[0], max(64, _CELLS_PER_TASK // (columns.stop - columns.start)))
+            deque(executor.map(partial(_fill, prepared, a, out[:, columns]), down), maxlen=0)
         return out
     height = max(1, executor.task_memory // (16 * BLOCK_ROWS))
     tiles = [(r, c) for r in spans(len(out), height) for c in spans(b.shape[0], BLOCK_ROWS)]
@@ -71,8 +69,8 @@ def write_matrix(
     return tiling, n_wanted
 
 
-def _fill(packed: PackedRows, a: RowArray, out: np.ndarray, rows: slice) -> None:
-    packed.distances(a.read(rows.start, rows.stop), out[rows])
+def _fill(prepared: PreparedRows, a: RowArray, out: np.ndarray, rows: slice) -> None:
+    prepared.distances(a.read(rows.start, rows.stop), out[rows])
 
 
 def _tile(metric: Metric, a: RowArray, b: RowArray, place: tuple[slice, slice]) -> np.ndarray:
@@ -95,43 +93,26 @@ def _write_tiles(
     tile, mirror = aligned(side, side, dtype), aligned(side, side, dtype)
     for column in columns:
         across = tiling.span(column)
-        packed = metric.prepare(values.read(across.start, across.stop))
-        if min(len(ours), packed.n_rows) < side:  # the padding is stored too
+        theirs = values.read(across.start, across.stop)
+        if min(len(ours), len(theirs)) < side:  # the padding is stored too
             tile.fill(matrix.undefined_of(dtype))
-        _compute_tile(packed, ours, tile)
+        _compute_tile(metric, ours, theirs, tile)
         if row == column:  # a row without values is still at distance 0 from itself
             np.fill_diagonal(tile[: len(ours)], 0)
         matrix.write_tile(url, (row, column), tile)
         if row != column:
-            _transpose(tile, mirror)
+            transpose(tile, mirror)
             matrix.write_tile(url, (column, row), mirror)
 
 
-def _compute_tile(packed: PackedRows, rows: np.ndarray, tile: np.ndarray) -> None:
+def _compute_tile(metric: Metric, rows: np.ndarray, columns: np.ndarray, tile: np.ndarray) -> None:
+    prepared = metric.prepare(columns)
     if tile.dtype == np.float32:
-        packed.distances(rows, tile[: len(rows), : packed.n_rows])
+        prepared.distances(rows, tile[: len(rows), : len(columns)])
         return
-    strip = aligned(_ROUNDED_ROWS, tile.shape[1], np.float32)  # rounded while it is in cache
-    strip[:, packed.n_rows :] = np.nan
+    scratch = aligned(_ROUNDED_ROWS, tile.shape[1], np.float32)  # rounded while it is in cache
+    scratch[:, len(columns) :] = np.nan
     for part in spans(len(rows), _ROUNDED_ROWS):
-        distances = strip[: part.stop - part.start]
-        packed.distances(rows[part], distances[:, : packed.n_rows])
-        _round(distances.ravel(), matrix.steps_of(tile.dtype.name), tile[part].ravel())
-
-
-@kernel()
-def _round(distances: np.ndarray, steps: int, out: np.ndarray) -> None:
-    for i in range(len(distances)):
-        scaled = np.rint(np.float64(distances[i]) * steps)
-        out[i] = np.int32(scaled if scaled < steps + 1.0 else steps + 1.0)  # NaN fails the test
-
-
-@kernel(**UNCOUNTED)
-def _transpose(tile: np.ndarray, out: np.ndarray) -> None:
-    """In squares that stay in cache. A tile that has a mirror is a whole number of them."""
-    step = 16 // tile.itemsize
-    for top in range(0, len(tile), SIDE_STEP):
-        for left in range(0, len(tile), SIDE_STEP):
-            for column in range(left, left + SIDE_STEP, step):
-                for row in range(top, top + SIDE_STEP, step):
-                    mirror_square(tile, out, row, column)
+        distances = scratch[: part.stop - part.start]
+        prepared.distances(rows[part], distances[:, : len(columns)])
+        round_to_steps(distances.ravel(), matrix.steps_of(tile.dtype.name), tile[part].ravel())

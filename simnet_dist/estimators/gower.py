@@ -19,11 +19,12 @@ from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.estimators.base import Estimator
 from simnet_dist.ingest.declaring import declared_by
 from simnet_dist.ingest.tables import fit_table, ingest_like
-from simnet_dist.neighbors.exhaustive import JUDGED_RANKS, NeighborSearch
+from simnet_dist.neighbors.fit import fit
+from simnet_dist.neighbors.model import NeighborModel
+from simnet_dist.options.neighbors import NeighborOptions
 from simnet_dist.options.table import TableOptions
 from simnet_dist.rows.table import Table
 from simnet_dist.store import files
-from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.table.declared import check_gaps
 from simnet_dist.table.functions import resolve_function
 from simnet_dist.table.schema import Schema
@@ -61,20 +62,20 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     ranges : dict, optional
         The low and high end to use in place of the fitted ones.
     missing : dict, optional
-        Values that are gaps in a column, such as ``{"glucose": [0]}``.
+        Values that mean "missing" in a column, such as ``{"glucose": [0]}``.
     mappings : dict, optional
         Values to replace as a column is read, such as ``{"smoker": {"n": "no"}}``.
     balance_weights : bool, default=False
         Choose the weights so that each column adds as much to the mean distance.
     gaps : {"skip", "expected"}, default="skip"
         A column that either row lacks is skipped, as Gower defined it, or counts at its mean
-        distance, so that a row with gaps is not closer to all others. "expected" in a `schema`
+        distance, so that an incomplete row is not closer to all others. "expected" in a `schema`
         holds either way.
     similarity : callable, str or dict, optional
         Your own similarity for whole rows or, in a dictionary, for single columns.
-        ``function(a, b)`` gets two DataFrames (for a column, two Series without gaps) of equal
-        length, and returns the similarity of each ``a[i]`` and ``b[i]``: 0 to 1, or NaN to skip
-        it. It must be symmetric. A string is an import name, "module:function".
+        ``function(a, b)`` gets two DataFrames (for a column, two Series without missing values)
+        of equal length, and returns the similarity of each ``a[i]`` and ``b[i]``: 0 to 1, or NaN
+        to skip it. It must be symmetric. A string is an import name, "module:function".
     schema : path or URL, optional
         A `schema.toml` that declares any of the above. The other parameters override it.
     n_jobs : int, optional
@@ -104,6 +105,8 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
            [0.125, 0.   , 0.875],
            [1.   , 0.875, 0.   ]], dtype=float32)
     """
+
+    _model: NeighborModel
 
     def __init__(
         self,
@@ -140,32 +143,91 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.client = client
         self.work_dir = work_dir
 
+    @property
+    def schema_(self) -> Schema:
+        return self._model.schema
+
+    @property
+    def n_samples_fit_(self) -> int:
+        return self._model.n_rows
+
+    _n_features_out = n_samples_fit_
+
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit types and ranges to a frame, an array or a file, and keep its encoded rows."""
+        """Fit types and ranges, and keep the encoded rows.
+
+        Parameters
+        ----------
+        X : table
+            A frame, an array or a file.
+        y : ignored
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> [column.type for column in Gower().fit(people).schema_.inputs]
+        ['numeric', 'binary']
+        """
         X = self._checked(X, reset=True)
         with self._executor() as executor:
             table = fit_table(X, declared_schema(self, X), executor)
-            self._restore({"schema": table.schema, "values": table.values.read(0, table.n_rows)})
+            kept = Table.in_memory(table.schema, values=table.values.read(0, table.n_rows))
+            self._model = fit(kept, NeighborOptions(), executor)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
-        """Fit, and return the float32 (n, n) matrix. It is symmetric, with a zero diagonal."""
+        """Fit, and return the distances among the rows.
+
+        Parameters
+        ----------
+        X : table
+        y : ignored
+
+        Returns
+        -------
+        float32 ndarray of shape (rows, rows)
+            Symmetric, with a zero diagonal.
+
+        Examples
+        --------
+        >>> Gower().fit_transform(people).shape
+        (8, 8)
+        """
         self.fit(X)
         with self._executor() as executor:
-            distances = self._matrix(Table.in_memory(self.schema_, values=self._values), executor)
+            distances = self._matrix(Table(self.schema_, self._model.values), executor)
         np.fill_diagonal(distances, 0)
         return distances
 
     def transform(self, X: Any) -> np.ndarray:
-        """Return float32 (rows of X, fitted rows) distances, with the fitted ranges."""
+        """Return the distances to the fitted rows, with the fitted ranges.
+
+        Parameters
+        ----------
+        X : table
+
+        Returns
+        -------
+        float32 ndarray of shape (rows, fitted rows)
+
+        Examples
+        --------
+        >>> Gower().fit(people).transform(people[:1])[0, [0, 1, 7]]
+        array([0.  , 0.01, 1.  ], dtype=float32)
+        """
         X = self._checked(X, reset=False)
         with self._executor() as executor:
             return self._matrix(ingest_like(X, self.schema_, executor), executor)
 
-    def kneighbors(self, X: Any = None, n_neighbors: int = 5, return_distance: bool = True) -> Any:
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int = 5, return_distance: bool = True
+    ) -> tuple[np.ndarray, np.ndarray] | np.ndarray:
         """Find the exact nearest fitted rows, without a matrix.
 
-        Where gaps are skipped, it warns if rows with few values are the nearest of many queries.
+        With ``gaps="skip"``, it warns if rows with few values are the nearest of many queries.
 
         Parameters
         ----------
@@ -180,6 +242,11 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             Nearest first. NaN where too few fitted rows share a column with the row.
         indices : int64 ndarray of shape (rows, n_neighbors)
             Positions in the fitted table, the lower first in a tie; -1 beside NaN.
+
+        Examples
+        --------
+        >>> Gower().fit(people).kneighbors(people[:1], n_neighbors=3)[1]
+        array([[0, 1, 2]])
         """
         distances, indices = self._neighbors(X, n_neighbors, _NEIGHBOR_BYTES)
         return (distances, indices) if return_distance else indices
@@ -189,7 +256,21 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     ) -> sparse.csr_matrix:
         """Return `kneighbors` as a sparse (rows, fitted rows) graph for ``metric="precomputed"``.
 
-        A distance of 0 is stored explicitly. With ``mode="connectivity"`` every entry is 1.
+        Parameters
+        ----------
+        X : table, optional
+        n_neighbors : int, default=5
+        mode : {"distance", "connectivity"}, default="distance"
+            Whether an entry is the distance, stored even if it is 0, or is always 1.
+
+        Returns
+        -------
+        float32 scipy.sparse.csr_matrix
+
+        Examples
+        --------
+        >>> Gower().fit(people).kneighbors_graph(n_neighbors=2).nnz
+        16
         """
         if mode not in _GRAPH_MODES:
             raise InputError(f"Unknown mode {quote(mode)}. {suggest(mode, _GRAPH_MODES)}")
@@ -212,8 +293,14 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Returns
         -------
         DataFrame of shape (pairs, columns)
-            Each row sums to the pair's distance. A column that was skipped is NaN; an expected
-            gap has its part.
+            Each row sums to the pair's distance. A column that was skipped is NaN; with
+            ``gaps="expected"`` a missing value has its part.
+
+        Examples
+        --------
+        >>> Gower().fit(people).explain(0, 4).round(2)
+           age  town
+        0  0.4   0.5
         """
         check_is_fitted(self)
         if self.schema_.similarity is not None:
@@ -241,7 +328,7 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             n_rows = self.n_samples_fit_
             if (outside := positions[(positions < -n_rows) | (positions >= n_rows)]).size:
                 raise InputError(f"There is no row {outside[0]} among the {n_rows:,} fitted rows.")
-            return self._values[positions], schema
+            return self._model.values.take(positions), schema
         table = ingest_like(self._checked(rows, reset=False), schema, executor)
         return table.values.read(0, table.n_rows), table.schema
 
@@ -250,21 +337,14 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         X = None if X is None else self._checked(X, reset=False)
         with self._executor() as executor:
             rows = None if X is None else ingest_like(X, self.schema_, executor)
-            search = NeighborSearch.of(Table.in_memory(self.schema_, values=self._values), k, rows)
-            shape, n_thin = (search.n_queries, int(k)), 0
+            search = self._model.search(k, rows)
             _check_memory(
-                f"{shape[0]:,} × {k:,} neighbours",
-                bytes_each * shape[0] * shape[1],
+                f"{search.n_queries:,} × {k:,} neighbours",
+                bytes_each * search.n_queries * search.k,
                 "Lower n_neighbors, pass the rows in batches, or write the neighbours to a file "
                 "with simnet neighbors.",
             )
-            distances, indices = np.empty(shape, np.float32), np.empty(shape, np.int64)
-            for strip, *found in search.run(search.strips(executor.task_memory), executor):
-                distances[strip], indices[strip], overlaps = found
-                judged = overlaps[:, :JUDGED_RANKS]
-                n_thin += search.count_thin(strip, np.indices(judged.shape)[0], judged)
-        search.warn_of_thin(n_thin, 'gaps="expected" to Gower')
-        return distances, indices
+            return search.in_memory(executor, 'gaps="expected" to Gower')
 
     def _matrix(self, rows: Table, executor: Executor) -> np.ndarray:
         _check_memory(
@@ -273,15 +353,13 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             "Use kneighbors or KMedoids, which need no matrix, or store it with simnet matrix.",
         )
         metric = Metric(self.schema_, rows.schema)
-        return dense_matrix(metric, rows.values, MemoryArray(self._values), executor)
-
-    def _state(self) -> dict[str, Any]:
-        return {"schema": self.schema_, "values": self._values}
+        return dense_matrix(metric, rows.values, self._model.values, executor)
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self.schema_: Schema = state["schema"]
-        self._values: np.ndarray = state["values"]
-        self.n_samples_fit_ = self._n_features_out = len(self._values)
+        self._model = NeighborModel.from_state(state)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

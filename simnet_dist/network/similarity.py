@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from simnet_dist.distance.cpu.packed import PackedRows
 from simnet_dist.distance.expected import with_expected
 from simnet_dist.distance.metric import Metric
+from simnet_dist.distance.prepared import PreparedRows
 from simnet_dist.table.schema import Column, Schema
 
 _MOST_KNOTS, _FEWEST_KNOTS = 256, 16
@@ -36,7 +36,7 @@ class Neurons:
         return features
 
     @cached_property
-    def _packed(self) -> PackedRows:
+    def _packed(self) -> PreparedRows:
         return self.metric.prepare(self.prototypes)
 
     def __reduce__(self) -> tuple[Any, ...]:

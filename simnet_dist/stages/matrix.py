@@ -81,23 +81,23 @@ def _decide(n_rows: int, options: MatrixOptions, folder: str, task_memory: int) 
         return _Decision(False, n_bytes, f"The matrix is not stored, as asked. {on_demand}")
     if options.mode == "auto" and n_bytes > options.budget:
         return _Decision(False, n_bytes, f"{subject}, over the budget of {budget}. {on_demand}")
-    room = _room(url, n_bytes)
+    free = _free_bytes(url, n_bytes)
     if options.mode == "auto":
-        if n_bytes > _AUTO_SHARE_OF_FREE_SPACE * room:
-            reason = f"{subject}, and only {format_bytes(room)} is free. {on_demand}"
+        if n_bytes > _AUTO_SHARE_OF_FREE_SPACE * free:
+            reason = f"{subject}, and only {format_bytes(free)} is free. {on_demand}"
             return _Decision(False, n_bytes, reason)
         return _Decision(True, n_bytes, f"{subject}, within the budget of {budget}: it is stored.")
-    if n_bytes > room:
+    if n_bytes > free:
         smaller = "" if options.dtype == "uint8" else "use --dtype uint8 for a smaller matrix, "
         raise InputError(
-            f"{subject}, and the disk of {folder} has room for {format_bytes(room)}. Free some "
+            f"{subject}, and the disk of {folder} has room for {format_bytes(free)}. Free some "
             f"space, choose another --out, {smaller}or do without: the other commands compute "
             "distances on demand."
         )
     return _Decision(True, n_bytes, f"{subject}. It is stored, as asked.")
 
 
-def _room(url: str, wanted: int) -> float:
+def _free_bytes(url: str, wanted: int) -> float:
     """Free bytes, with those of a matrix that will be resumed or replaced where they matter."""
     free = files.free_bytes(url)
     if free is None:

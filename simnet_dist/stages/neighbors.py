@@ -13,7 +13,8 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import DamagedDataError
 from simnet_dist.ingest.configured import estimate_rows, read_like
 from simnet_dist.ingest.source_files import fingerprint
-from simnet_dist.neighbors.exhaustive import JUDGED_RANKS, NeighborSearch
+from simnet_dist.neighbors.exhaustive import CHECKED_RANKS, NeighborSearch
+from simnet_dist.neighbors.fit import fit
 from simnet_dist.options.run import RunConfig
 from simnet_dist.rows.table import Table, gather
 from simnet_dist.stages.calibration import Costs
@@ -25,15 +26,15 @@ from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 
 _BINS = 50
 _COPIES_OF_AN_ID = 8  # as Arrow builds, encodes and reads it
-_SHORT_ID_BYTES = 16  # the search leaves room for these
+_SHORT_ID_BYTES = 16  # the search allows for these
 
 
 def find_neighbors(context: StageContext) -> Metrics:
     """Write each query row's k nearest rows of the table; without a query, each row's others.
 
     `rank` counts from 1. An id column `x` adds `x` for the row and `neighbor_x`. `overlap` is
-    the share of the column weight that both rows have values for. Finished strips of rows are kept
-    in the work folder, so that an interrupted search resumes.
+    the share of the column weight that both rows have values for. Finished batches of queries are
+    kept in the work folder, so that an interrupted search resumes.
 
     The metrics are `k`, the table's `rows`, the number of `queries`, `has_query`, the `pairs`
     written, the `short_rows` that are comparable with fewer than k rows, the `thin_rows` whose
@@ -45,21 +46,20 @@ def find_neighbors(context: StageContext) -> Metrics:
         with unchanged(config.query, context.parameters["query"]):
             query = read_like(config.query, table.schema, config.read, context.executor, None)
     k = config.neighbors.k
-    search = NeighborSearch.of(table, k, query)
-    strips = search.strips(
-        context.executor.task_memory, _id_bytes(table) + _id_bytes(query or table)
-    )
+    search = fit(table, config.neighbors, context.executor).search(k, query)
+    id_bytes = _id_bytes(table) + _id_bytes(query or table)
+    batches = search.query_batches(context.executor.task_memory, id_bytes)
     folder = files.join(context.work_url, "strips")
     finished = set(files.list_names(folder))
-    waiting = [strip for strip in strips if _name(strip) not in finished]
-    for strip, distances, indices, overlaps in search.run(waiting, context.executor):
-        columns = _long_form(strip, distances, indices)
+    waiting = [batch for batch in batches if _name(batch) not in finished]
+    for batch, distances, indices, overlaps in search.run(waiting, context.executor):
+        columns = _long_form(batch, distances, indices)
         columns |= _ids(columns, table, query or table, context.executor)
         columns[output.free_name("overlap", columns)] = overlaps[indices >= 0]
-        output.write_rows(files.join(folder, _name(strip)), [columns])
+        output.write_rows(files.join(folder, _name(batch)), [columns])
 
     summary = _Summary(search)
-    parts = (summary.add(strip, _read(folder, strip, search)) for strip in strips)
+    parts = (summary.add(batch, _read(folder, batch, search)) for batch in batches)
     output.write_rows(context.url("neighbors.parquet"), parts)
     files.remove(folder)
     search.warn_of_thin(summary.n_thin, "--gaps expected")
@@ -82,17 +82,17 @@ def find_neighbors(context: StageContext) -> Metrics:
 class _Summary:
     def __init__(self, search: NeighborSearch) -> None:
         self.search, self.n_pairs, self.n_full, self.n_thin = search, 0, 0, 0
-        self._sums = [0, 0]  # in units of 2**-30, so that they do not depend on the strips
+        self._sums = [0, 0]  # in units of 2**-30, so that they do not depend on the batches
         self._histogram = np.zeros(_BINS, np.int64)
 
-    def add(self, strip: slice, pairs: pa.Table) -> pa.Table:
+    def add(self, batch: slice, pairs: pa.Table) -> pa.Table:
         ranks, distances = pairs["rank"].to_numpy(), pairs["distance"].to_numpy()
         nearest = distances[ranks == 1]
         self.n_pairs += len(ranks)
         self.n_full += int(np.count_nonzero(ranks == self.search.k))
-        judged = ranks <= JUDGED_RANKS
-        rows, overlaps = (pairs.column(place).to_numpy()[judged] for place in (0, -1))
-        self.n_thin += self.search.count_thin(strip, rows - strip.start, overlaps)
+        checked = ranks <= CHECKED_RANKS
+        rows, overlaps = (pairs.column(place).to_numpy()[checked] for place in (0, -1))
+        self.n_thin += self.search.count_thin(batch, rows - batch.start, overlaps)
         for place, values in enumerate((nearest, distances)):
             self._sums[place] += int((values * 2**30).astype(np.int64).sum())
         self._histogram += np.histogram(nearest, _BINS, (0, 1))[0]
@@ -109,13 +109,13 @@ class _Summary:
         }
 
 
-def _name(strip: slice) -> str:
-    return f"{strip.start}-{strip.stop}.parquet"
+def _name(batch: slice) -> str:
+    return f"{batch.start}-{batch.stop}.parquet"
 
 
-def _read(folder: str, strip: slice, search: NeighborSearch) -> pa.Table:
+def _read(folder: str, batch: slice, search: NeighborSearch) -> pa.Table:
     """The last column is the overlap."""
-    url = files.join(folder, _name(strip))
+    url = files.join(folder, _name(batch))
     content = pa.BufferReader(files.read_bytes(url))
     try:
         pairs = pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
@@ -124,16 +124,16 @@ def _read(folder: str, strip: slice, search: NeighborSearch) -> pa.Table:
         raise DamagedDataError(f"{url} was damaged. Run the same command again.") from error
     if pairs.column_names[-1].startswith("overlap"):
         return pairs
-    # The first release's strips have none.
-    rows, neighbors = pairs["row"].to_numpy() - strip.start, pairs["neighbor"].to_numpy()
-    overlaps = search.overlaps(search.read_queries(strip), rows, neighbors)
+    # The first release's batches have none.
+    rows, neighbors = pairs["row"].to_numpy() - batch.start, pairs["neighbor"].to_numpy()
+    overlaps = search.overlaps(search.read_queries(batch), rows, neighbors)
     return pairs.append_column(output.free_name("overlap", pairs.column_names), [overlaps])
 
 
-def _long_form(strip: slice, distances: np.ndarray, indices: np.ndarray) -> dict[str, Any]:
+def _long_form(batch: slice, distances: np.ndarray, indices: np.ndarray) -> dict[str, Any]:
     rows, places = np.nonzero(indices >= 0)
     return {
-        "row": strip.start + rows,
+        "row": batch.start + rows,
         "rank": places + 1,
         "neighbor": indices[rows, places],
         "distance": distances[rows, places],
@@ -141,7 +141,7 @@ def _long_form(strip: slice, distances: np.ndarray, indices: np.ndarray) -> dict
 
 
 def _id_bytes(table: Table) -> int:
-    """The memory that a long id adds to each pair, judged by the first rows."""
+    """The memory that a long id adds to each pair, going by the first rows."""
     if table.ids is None or table.ids.dtype != object:
         return 0
     first = pa.array(table.ids.read(0, BLOCK_ROWS), pa.string())
@@ -150,7 +150,7 @@ def _id_bytes(table: Table) -> int:
 
 def _ids(pairs: dict[str, Any], table: Table, query: Table, executor: Executor) -> dict[str, Any]:
     def look_up(ids: RowArray, rows: np.ndarray) -> pa.Array:
-        kind = pa.string() if ids.dtype == object else None  # an empty strip has no type to infer
+        kind = pa.string() if ids.dtype == object else None  # an empty batch has no type to infer
         return pa.array(gather(ids, rows, executor), kind)
 
     name, found = table.schema.id_column, {}
@@ -162,7 +162,7 @@ def _ids(pairs: dict[str, Any], table: Table, query: Table, executor: Executor) 
 
 
 def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
-    """Strips of pairs are kept until they have been joined into one file."""
+    """Batches of pairs are kept until they have been joined into one file."""
     n_rows = shape.n_rows
     query, schema = config.query, shape.table.schema
     n_queries = n_rows if query is None else estimate_rows(query, config.read, schema)
@@ -170,11 +170,11 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
     n_pairs = k * n_queries
     # Beside the distance: the neighbour's number, and the row's, which its k pairs share.
     size = n_pairs * (costs.neighbor_bytes + math.log2(n_rows + 1) / 8) + 8 * n_queries
-    n_strips = math.ceil(max(n_queries / BLOCK_ROWS, 256 * n_pairs / shape.task_memory))
+    n_batches = math.ceil(max(n_queries / BLOCK_ROWS, 256 * n_pairs / shape.task_memory))
     keeping = n_pairs * math.log2(k + 1) * (1 + math.log(n_rows / k)) * 8e-9 * costs.second
-    reading = n_strips * n_rows * costs.row_read
+    reading = n_batches * n_rows * costs.row_read
     return Work(
-        max(2, n_strips * math.ceil(n_rows / 256 / BLOCK_ROWS)),
+        max(2, n_batches * math.ceil(n_rows / 256 / BLOCK_ROWS)),
         shared_seconds=n_queries * n_rows * costs.distance + keeping + 2 * reading,
         serial_seconds=2.5e-7 * n_pairs * costs.second + costs.first_call,
         held_bytes=max(3 * shape.block_bytes, 100 * k),

@@ -43,7 +43,7 @@ def test_every_way_to_a_distance_gives_the_naive_one(weights):
     assert_close(found, sample.expected(new, gaps="expected"))
     assert_close(gower.explain(new, 5).sum(axis=1), found[:, 5])
     assert_same_bits(gower.kneighbors(new, 3)[0], np.sort(found, axis=1)[:, :3])
-    metric, values = Metric(gower.schema_), gower._values
+    metric, values = Metric(gower.schema_), gower._model.values.data
     square = metric.pairwise(values, values)
     assert_same_bits(square, square.T)
     assert_same_bits(metric.pairwise(values, values[7:8])[:, 0], square[7])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from simnet_dist.distance.metric import Metric
+from simnet_dist.distance.prepared import new_keys, split_keys
 from simnet_dist.table.schema import Column, Schema
 from tests.distance.tables import KINDS, assert_close, assert_same_bits, mixed
 
@@ -22,7 +23,7 @@ WEIGHTS = {
 def fitted(request):
     sample = mixed(333, weights=WEIGHTS[request.param])
     gower = sample.gower().fit(sample.frame)
-    metric, values = Metric(gower.schema_), gower._values.copy()
+    metric, values = Metric(gower.schema_), gower._model.values.data.copy()
     values[7] = np.nan
     return metric, values, metric.pairwise(values, values)
 
@@ -71,6 +72,46 @@ def test_nearest_counts_undefined_as_one_and_takes_the_first_of_a_tie(fitted):
     assert_same_bits(distances, defined.min(axis=1))
 
 
+@pytest.mark.parametrize("undefined", [np.nan, 0.25, 1])
+@pytest.mark.parametrize("k", [1, 5, 400])
+def test_rows_may_be_offered_in_any_order(fitted, k, undefined):
+    metric, values, whole = fitted
+    generator = np.random.default_rng(k)
+    rows = generator.integers(20, size=400)  # each some twenty times, so that most ranks are ties
+    expected = np.nan_to_num(whole[np.ix_(rows, rows)], nan=undefined)
+    shuffled = generator.permutation(400)
+    found, least = metric.prepare(values[rows[shuffled]], shuffled).nearest(
+        values[rows], undefined=undefined
+    )
+    first = np.argsort(expected, axis=1, kind="stable")[:, 0]
+    assert_same_bits(least, expected[np.arange(400), first])
+    np.testing.assert_array_equal(found, np.where(np.isnan(least), -1, first))
+
+    np.fill_diagonal(expected, np.nan)
+    order = np.argsort(expected, axis=1, kind="stable")[:, :k]
+    nearest, offset = np.take_along_axis(expected, order, axis=1), 2**32 - 200
+    for offered in (np.arange(400), np.arange(400)[::-1], shuffled):
+        keys = new_keys(400, k)
+        for part in np.split(offered, [0, 1, 64, 200]):
+            prepared = metric.prepare(values[rows[part]], offset + part)
+            prepared.top_k(values[rows], keys, own=offset + np.arange(400), undefined=undefined)
+        distances, numbers = split_keys(np.sort(keys))
+        assert_same_bits(distances, nearest)
+        np.testing.assert_array_equal(numbers, np.where(np.isnan(nearest), -1, offset + order))
+
+
+def test_a_missing_category_may_be_a_level_in_every_method():
+    columns = (*(Column(n, "categorical") for n in "ab"), Column("c", "numeric", range=(0, 1)))
+    metric = Metric(Schema(columns), missing_as_level=True)
+    values = np.array([[0, np.nan, np.nan], [np.nan, np.nan, 0], [1, 0, 0]])
+    expected = np.array([[0, 1 / 2, 1], [1 / 2, 0, 2 / 3], [1, 2 / 3, 0]])
+    assert_close(metric.prepare(values).distances(values), expected)
+    assert_close(metric.paired(values, values[1:2]), expected[1])
+    assert_close(metric.prepare(values[:1]).nearest(values)[1], expected[0])
+    assert metric.presence(values).tolist() == [[True, True, False], [True] * 3, [True] * 3]
+    assert np.isnan(values).sum() == 4
+
+
 def test_out_may_be_any_rectangle_and_nothing_beyond_it_is_touched(fitted):
     metric, values, whole = fitted
     packed = metric.prepare(values[:70])
@@ -87,6 +128,12 @@ def test_arrays_of_the_wrong_shape_are_refused(fitted):
         metric.prepare(values).nearest(values[:, :-1])
     with pytest.raises(ValueError, match="out must be"):
         metric.prepare(values).distances(values, np.empty((3, 3), np.float32))
+    with pytest.raises(ValueError, match="keys must be"):
+        metric.prepare(values).top_k(values, new_keys(3, 2))
+    with pytest.raises(ValueError, match="needs a number"):
+        metric.prepare(values, np.arange(3)).nearest(values)
+    with pytest.raises(ValueError, match="undefined must be"):
+        metric.prepare(values).nearest(values, undefined=2)
 
 
 def test_coverage_is_the_share_of_weight_present():

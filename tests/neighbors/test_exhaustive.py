@@ -98,7 +98,7 @@ def test_the_stage_searches_for_a_query_table(context, tmp_path):
     )
 
 
-def test_an_interrupted_search_keeps_its_finished_strips(context):
+def test_an_interrupted_search_keeps_its_finished_batches(context):
     def interrupt(event):
         if getattr(event, "done", 0) > 200 * 300:
             raise KeyboardInterrupt

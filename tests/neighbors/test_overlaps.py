@@ -11,7 +11,7 @@ import pytest
 from simnet_dist import Gower, InputError, SimnetWarning, progress
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.ingest.tables import ingest, ingest_like
-from simnet_dist.neighbors.exhaustive import NeighborSearch
+from simnet_dist.neighbors.fit import fit
 from simnet_dist.options.neighbors import NeighborOptions
 from simnet_dist.stages.neighbors import find_neighbors
 from simnet_dist.table.schema import Column, Schema
@@ -82,22 +82,23 @@ def test_overlaps_are_shares_of_the_weight_across_blocks(share, n_jobs):
     frame, new = blanked(17_000, share), blanked(20, 0.1, seed=1)
     with ThreadExecutor(n_jobs) as executor:
         table = ingest(frame, Schema((Column("a", weight=3),)), executor)
-        search = NeighborSearch.of(table, 40, ingest_like(new, table.schema, executor))
-        [(_, _, indices, overlaps)] = search.run(search.strips(2**30), executor)
+        query = ingest_like(new, table.schema, executor)
+        search = fit(table, NeighborOptions(), executor).search(40, query)
+        [(_, _, indices, overlaps)] = search.run(search.query_batches(2**30), executor)
     shared = new.notna().to_numpy()[:, None] & frame.notna().to_numpy()[indices]
     np.testing.assert_array_equal(overlaps, shared @ [3, 1, 1, 1, 1, 1] / 8)
 
 
 @pytest.mark.filterwarnings("ignore:Thin overlaps")
-def test_strips_of_the_first_release_resume(context_for):
+def test_batches_of_the_first_release_resume(context_for):
     context, options = context_for(blanked(300, 0.1), Schema(), "neighbors"), NeighborOptions(k=4)
     metrics, whole = (
         find_neighbors(configured(context, neighbors=options)),
         pd.read_parquet(context.url("neighbors.parquet")),
     )
-    strip = Path(context.work_url, "strips", "128-256.parquet")
-    strip.parent.mkdir(parents=True)
-    whole[whole["row"].between(128, 255)].drop(columns="overlap").to_parquet(strip, index=False)
+    batch = Path(context.work_url, "strips", "128-256.parquet")
+    batch.parent.mkdir(parents=True)
+    whole[whole["row"].between(128, 255)].drop(columns="overlap").to_parquet(batch, index=False)
     events = []
     with progress.listening(events.append):
         assert find_neighbors(configured(context, neighbors=options)) == metrics
@@ -105,7 +106,7 @@ def test_strips_of_the_first_release_resume(context_for):
     pd.testing.assert_frame_equal(pd.read_parquet(context.url("neighbors.parquet")), whole)
 
 
-def test_long_ids_count_towards_the_memory_of_a_strip(context_for):
+def test_long_ids_count_towards_the_memory_of_a_batch(context_for):
     frame = blanked(64, 0).assign(overlap=[f"{row:0500}x" for row in range(64)])
     context = context_for(frame, Schema(id_column="overlap"), "neighbors")
     find_neighbors(configured(context, neighbors=NeighborOptions(k=10)))

@@ -1,1 +1,6 @@
-"""The compiled Gower loops for processors."""
+"""The compiled kernels for processors. Other code imports only these names."""
+
+from simnet_dist.distance.cpu.packed import Packer, aligned
+from simnet_dist.distance.cpu.squares import round_to_steps, transpose
+
+__all__ = ["Packer", "aligned", "round_to_steps", "transpose"]

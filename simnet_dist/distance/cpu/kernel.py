@@ -35,33 +35,28 @@ from simnet_dist.distance.cpu.lanes import (
     widen,
 )
 from simnet_dist.distance.cpu.packing import (
-    BOTTOM,
     BYTE_UNMATCHED,
-    CIRCLE,
-    CODE,
+    DISTANCE_SUM,
     FIRST_COLUMN,
-    INTERVAL,
-    PRESENCE,
-    TOP,
     UNCOUNTED,
+    WEIGHT_SUM,
     inlined,
     position_of,
 )
+from simnet_dist.distance.layout import CIRCLE, CODE, INTERVAL, PRESENCE
+from simnet_dist.distance.prepared import NUMBER_BITS
 from simnet_dist.jit import kernel
 
 # A program is a header, then one list per loop. An entry is an offset in a block and up to three
 # operands. Lists end in a marker, not at a count, or LLVM would unroll them and spill the sums.
-_PLAIN, _BYTES, _CLIPPED, _WORDS, _OFF_TOP, _OFF_BOTTOM = range(6)
-_ROUND, _SPAN, _FAR, _GAP_TOP, _GAP_BOTTOM = range(6, 11)  # the rare ones
+_PLAIN, _BYTES, _CLIPPED, _WORDS, _OFF_DISTANCE, _OFF_WEIGHT = range(6)
+_ROUND, _SPAN, _FAR, _MISSING_DISTANCE, _MISSING_WEIGHT = range(6, 11)  # the rare ones
 _N_LOOPS, _ENTRY, _END = 11, 4, -1
 # The header holds the end of each list, and then these.
 _OWN_SUM, _HAS_RARE, _IS_DEFINED, _HEADER = range(_N_LOOPS, _N_LOOPS + 4)
 
 # What `compare` does with the distances.
-WRITE, NEAREST, NEIGHBORS = range(3)
-# A neighbour is one sortable key: the bits of its float32 distance, then its row number.
-INDEX_BITS = 33
-NO_NEIGHBOR = 0x3FFFFFFF << INDEX_BITS
+WRITE, NEAREST, TOP_K = range(3)
 _NEVER_NEAR = 0x7FFFFFFF
 
 
@@ -102,14 +97,14 @@ def _plan(
         kind, weight, weights_at = column.kind, column.weight, at + n_columns * LANES
         value = item(row, column.slot)
         if value != value:
-            if column.gap_weight:
-                _append(program, _GAP_TOP, weights_at, column.gap_units, 0)
-                if column.gap_weight < weight:
-                    _append(program, _GAP_BOTTOM, weights_at, weight - column.gap_weight, 0)
+            if column.missing_weight:
+                _append(program, _MISSING_DISTANCE, weights_at, column.missing_units, 0)
+                if column.missing_weight < weight:
+                    _append(program, _MISSING_WEIGHT, weights_at, weight - column.missing_weight, 0)
             else:
-                _append(program, _OFF_BOTTOM, weights_at, 0, 0)
+                _append(program, _OFF_WEIGHT, weights_at, 0, 0)
             if column.is_summed or kind == CODE:
-                _append(program, _OFF_TOP, at if column.is_summed else weights_at, 0, 0)
+                _append(program, _OFF_DISTANCE, at if column.is_summed else weights_at, 0, 0)
         elif column.byte_at >= 0:
             _append(program, _BYTES, column.byte_at, min(np.int64(value), BYTE_UNMATCHED), weight)
         elif kind == CODE:
@@ -118,7 +113,7 @@ def _plan(
             position = position_of(value, column)
             word = _word(position, reach)
             if kind == PRESENCE and word == 0:
-                _append(program, _OFF_BOTTOM, column.extra_at, 0, 0)
+                _append(program, _OFF_WEIGHT, column.extra_at, 0, 0)
             else:
                 is_defined |= column.is_summed != 0
             is_near = column.high - weight <= position <= column.low + weight
@@ -130,7 +125,7 @@ def _plan(
                     _append(program, _PLAIN, weights_at + n_columns * LANES, 2 * word, 0)
                 continue
             if column.is_summed:
-                _append(program, _OFF_TOP, at, 0, 0)
+                _append(program, _OFF_DISTANCE, at, 0, 0)
             if kind == CIRCLE:
                 _append(program, _ROUND, at, word, 2 * weight)
             elif kind == INTERVAL:
@@ -158,10 +153,11 @@ def _operand(program: np.ndarray, place: int, like: Any) -> Any:
 def _usual_sum(program: np.ndarray, n_columns: int, words: np.ndarray, codes: np.ndarray) -> Any:
     """The weighted distances of one row to one block, over numbers and categories."""
     # |a - b| = a + b - min(2a, 2b), where nothing is missing or clipped.
-    top, entry = load(words, TOP) + _operand(program, _OWN_SUM, words), _list(_PLAIN, n_columns)
+    distance_sum = load(words, DISTANCE_SUM) + _operand(program, _OWN_SUM, words)
+    entry = _list(_PLAIN, n_columns)
     while item(program, entry) != _END:
         at = item(program, entry)
-        top -= lesser(load(words, at), _operand(program, entry + 1, words))
+        distance_sum -= lesser(load(words, at), _operand(program, entry + 1, words))
         entry += _ENTRY
 
     # Categories start as mismatches. Those of the commonest weight are counted in bytes.
@@ -171,21 +167,21 @@ def _usual_sum(program: np.ndarray, n_columns: int, words: np.ndarray, codes: np
         matches -= where_equal(load(codes, at), _operand(program, entry + 1, codes), 255)
         entry += _ENTRY
     if entry != _list(_BYTES, n_columns):
-        top -= widen(matches, words) * _operand(program, entry - _ENTRY + 2, words)
+        distance_sum -= widen(matches, words) * _operand(program, entry - _ENTRY + 2, words)
     entry = _list(_WORDS, n_columns)
     while item(program, entry) != _END:
         at = item(program, entry)
         code = _operand(program, entry + 1, words)
-        top -= where_equal(load(words, at), code, item(program, entry + 2))
+        distance_sum -= where_equal(load(words, at), code, item(program, entry + 2))
         entry += _ENTRY
 
     entry = _list(_CLIPPED, n_columns)
     while item(program, entry) != _END:
         at = item(program, entry)
-        gap = apart(load(words, at), _operand(program, entry + 1, words))
-        top += lesser(gap, load(words, at + n_columns * LANES))
+        difference = apart(load(words, at), _operand(program, entry + 1, words))
+        distance_sum += lesser(difference, load(words, at + n_columns * LANES))
         entry += _ENTRY
-    return _subtract_listed(top, program, _list(_OFF_TOP, n_columns), words)
+    return _subtract_listed(distance_sum, program, _list(_OFF_DISTANCE, n_columns), words)
 
 
 @inlined
@@ -208,39 +204,38 @@ def _add_capped(total: Any, program: np.ndarray, entry: int, words: np.ndarray) 
 
 @inlined
 def _add_rare(
-    top: Any,
+    distance_sum: Any,
     program: np.ndarray,
     far_row: np.ndarray,
     reach: float,
     words: np.ndarray,
     far: np.ndarray,
 ) -> Any:
-    """Circles, Podani's intervals, values too far from their range for a word, and gaps."""
+    """Circles, Podani's intervals, values too far out for a word, and missing values."""
     n_columns = len(far_row)
     to_weights, entry = n_columns * LANES, _list(_ROUND, n_columns)
     while item(program, entry) != _END:
         at = item(program, entry)
         arc = apart(load(words, at), _operand(program, entry + 1, words))
         arc = lesser(arc, apart(_operand(program, entry + 2, words), arc))
-        top += lesser(arc, load(words, at + to_weights))
+        distance_sum += lesser(arc, load(words, at + to_weights))
         entry += _ENTRY
     entry = _list(_SPAN, n_columns)
     while item(program, entry) != _END:
         at = item(program, entry)
         before = _operand(program, entry + 1, words) - load(words, item(program, entry + 3))
         after = load(words, at) - _operand(program, entry + 2, words)
-        top += lesser(
-            greater(greater(after, before), repeat(0, words)), load(words, at + to_weights)
-        )
+        difference = greater(greater(after, before), repeat(0, words))
+        distance_sum += lesser(difference, load(words, at + to_weights))
         entry += _ENTRY
     entry = _list(_FAR, n_columns)
     while item(program, entry) != _END:
         at = item(program, entry)
         own = _operand(far_row, item(program, entry + 1), far)
-        gap = lesser(apart(load(far, item(program, entry + 2)), own), repeat(reach, far))
-        top += lesser(truncate(gap, words), load(words, at + to_weights))
+        difference = lesser(apart(load(far, item(program, entry + 2)), own), repeat(reach, far))
+        distance_sum += lesser(truncate(difference, words), load(words, at + to_weights))
         entry += _ENTRY
-    return _add_capped(top, program, _list(_GAP_TOP, n_columns), words)
+    return _add_capped(distance_sum, program, _list(_MISSING_DISTANCE, n_columns), words)
 
 
 @inlined
@@ -259,22 +254,23 @@ def _push(heap: np.ndarray, key: int) -> None:
 
 @inlined
 def _keep_nearest(
-    bits: Any, task: int, heap: np.ndarray, first_index: int, own_index: int, room: np.ndarray
+    bits: Any, task: int, search: tuple[np.ndarray, ...], i: int, block: int, scratch: np.ndarray
 ) -> None:
-    best, worst_kept = least(bits), item(heap, 0) >> INDEX_BITS
-    if best >= worst_kept:
+    keys, own, numbers, lowest = search
+    heap, best = keys[np.uint64(i)], least(bits)
+    # Below this, a distance with the block's lowest number is a smaller key than the worst kept.
+    # So a block of mere ties costs nothing, unless one of its numbers could win them.
+    limit = (item(heap, 0) - item(lowest, block) - 1 >> NUMBER_BITS) + 1
+    if best >= limit:
         return
-    if task == NEAREST:
-        index = first_index + lowest_bit(lanes_below(bits, best + 1))
-        put(heap, 0, np.int64(best) << INDEX_BITS | index)
-        return
-    store(room, 0, bits)
-    closer = lanes_below(bits, worst_kept)
+    store(scratch, 0, bits)
+    closer = lanes_below(bits, best + 1 if task == NEAREST else limit)
     while closer:
         lane = lowest_bit(closer)
         closer &= closer - 1
-        key = np.int64(item(room, lane)) << INDEX_BITS | first_index + lane
-        if key < item(heap, 0) and first_index + lane != own_index:
+        number = item(numbers, block * LANES + lane)
+        key = np.int64(item(scratch, lane)) << NUMBER_BITS | number
+        if key < item(heap, 0) and number != item(own, i):
             _push(heap, key)
 
 
@@ -283,48 +279,49 @@ def compare(
     rows: np.ndarray,
     columns: np.ndarray,
     reach: float,
-    packed: tuple[np.ndarray, np.ndarray, np.ndarray, int],
+    packed: tuple[np.ndarray, np.ndarray, np.ndarray, int, int],
     added: np.ndarray,
-    room: tuple[np.ndarray, np.ndarray, np.ndarray, int],
+    scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
     task: int,
     undefined: float,
     out: tuple[np.ndarray, int],
-    nearest: tuple[np.ndarray, int, int],
+    search: tuple[np.ndarray, ...],
 ) -> None:
     """Compare `rows` with the packed ones.
 
     `added` is empty, or holds (rows, 2, padded rows) sums from columns computed elsewhere. As
-    many rows as `room` has programs for go through `panel` blocks at a time, to stay in cache.
-    WRITE fills `out`, a first row and a stride. The other tasks update a heap of `keys` for each
-    row: packed rows count from `first_index`, and row i is never given `first_own + i`.
+    many rows as `scratch` has programs for sweep a few blocks at a time, to stay in cache.
+    WRITE fills `out`, a first row and a stride. For the other tasks `search` has each row's heap
+    of keys and own number, the packed rows' numbers, and the lowest of those in each block.
     """
-    words, codes, far, n_packed = packed
-    programs, far_rows, bits_room, panel = room
-    (cells, stride), (keys, first_index, first_own) = out, nearest
+    words, codes, far, n_packed, blocks_per_sweep = packed
+    programs, far_rows, bits_scratch = scratch
+    cells, stride = out
     n_columns, n_blocks = len(columns), len(words)
     for first in range(0, len(rows), len(programs)):
         n_rows = min(len(programs), len(rows) - first)
         for r in range(n_rows):
             _plan(rows[first + r], columns, reach, programs[r], far_rows[r])
-        for first_block in range(0, n_blocks, panel):
+        for first_block in range(0, n_blocks, blocks_per_sweep):
+            last_block = min(first_block + blocks_per_sweep, n_blocks)
             for r in range(n_rows):
                 i, program = first + r, programs[r]
-                for b in range(first_block, min(first_block + panel, n_blocks)):
-                    block = np.uint64(b)
-                    top = _usual_sum(program, n_columns, words[block], codes[block])
+                for b in range(first_block, last_block):
+                    block = words[np.uint64(b)]
+                    distance_sum = _usual_sum(program, n_columns, block, codes[np.uint64(b)])
                     if item(program, _HAS_RARE):
-                        top = _add_rare(top, program, far_rows[r], reach, words[block], far[block])
-                    skipped = _list(_OFF_BOTTOM, n_columns)
-                    bottom = _subtract_listed(
-                        load(words[block], BOTTOM), program, skipped, words[block]
-                    )
-                    lighter = _list(_GAP_BOTTOM, n_columns)
-                    if item(program, _GAP_BOTTOM) != lighter:
-                        bottom -= _add_capped(repeat(0, words), program, lighter, words[block])
+                        distance_sum = _add_rare(
+                            distance_sum, program, far_rows[r], reach, block, far[np.uint64(b)]
+                        )
+                    skipped = _list(_OFF_WEIGHT, n_columns)
+                    weight_sum = _subtract_listed(load(block, WEIGHT_SUM), program, skipped, block)
+                    lighter = _list(_MISSING_WEIGHT, n_columns)
+                    if item(program, _MISSING_WEIGHT) != lighter:
+                        weight_sum -= _add_capped(repeat(0, words), program, lighter, block)
                     if len(added):
-                        top += load(added, (2 * i * n_blocks + b) * LANES)
-                        bottom += load(added, ((2 * i + 1) * n_blocks + b) * LANES)
-                    distances = ratio(top, bottom)
+                        distance_sum += load(added, (2 * i * n_blocks + b) * LANES)
+                        weight_sum += load(added, ((2 * i + 1) * n_blocks + b) * LANES)
+                    distances = ratio(distance_sum, weight_sum)
                     if not item(program, _IS_DEFINED):
                         distances = or_else(distances, undefined)
 
@@ -333,10 +330,7 @@ def compare(
                         bits = float_bits(distances)
                         if n_lanes < LANES:
                             bits = keep_first(bits, n_lanes, _NEVER_NEAR)
-                        heap = keys[np.uint64(i)]
-                        _keep_nearest(
-                            bits, task, heap, first_index + start, first_own + i, bits_room
-                        )
+                        _keep_nearest(bits, task, search, i, b, bits_scratch)
                     elif n_lanes >= LANES:
                         store(cells, i * stride + start, distances)
                     else:
@@ -347,20 +341,20 @@ def compare(
 def add_column(distances: np.ndarray, weight: float, added: np.ndarray) -> None:
     """Add a column that was computed elsewhere, in which NaN is a skip, to `compare`'s sums."""
     for i in range(len(distances)):
-        row, top, bottom = distances[i], added[i, 0], added[i, 1]
+        row, distance_sum, weight_sum = distances[i], added[i, 0], added[i, 1]
         for j in range(len(row)):
             is_compared = row[j] == row[j]
-            top[j] += added.dtype.type(np.rint(row[j] * weight) if is_compared else 0.0)
-            bottom[j] += added.dtype.type(weight if is_compared else 0.0)
+            distance_sum[j] += added.dtype.type(np.rint(row[j] * weight) if is_compared else 0.0)
+            weight_sum[j] += added.dtype.type(weight if is_compared else 0.0)
 
 
 @kernel()
-def add_gaps(
+def add_missing(
     ours: np.ndarray, theirs: np.ndarray, units: int, weight: int, added: np.ndarray
 ) -> None:
-    """Add what such a column counts for where `ours[i]` or `theirs[j]` marks a gap."""
+    """Add what such a column counts for where `ours[i]` or `theirs[j]` marks a missing value."""
     for i in range(len(ours)):
-        lacks, top, bottom = ours[i], added[i, 0], added[i, 1]
+        lacks, distance_sum, weight_sum = ours[i], added[i, 0], added[i, 1]
         for j in range(len(theirs)):
-            top[j] += added.dtype.type(units if lacks | theirs[j] else 0)
-            bottom[j] += added.dtype.type(weight if lacks | theirs[j] else 0)
+            distance_sum[j] += added.dtype.type(units if lacks | theirs[j] else 0)
+            weight_sum[j] += added.dtype.type(weight if lacks | theirs[j] else 0)

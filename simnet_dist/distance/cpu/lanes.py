@@ -143,11 +143,11 @@ def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
 @intrinsic
 def store_first(_: Any, array: Any, offset: Any, lanes: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        room = cgutils.alloca_once(builder, args[2].type)
-        room.align = 64
-        builder.store(args[2], room, align=64)
+        scratch = cgutils.alloca_once(builder, args[2].type)
+        scratch.align = 64
+        builder.store(args[2], scratch, align=64)
         target = _pointer(context, builder, array, *args[:2])
-        cgutils.raw_memcpy(builder, target, room, args[3], array.dtype.bitwidth // 8)
+        cgutils.raw_memcpy(builder, target, scratch, args[3], array.dtype.bitwidth // 8)
 
     return types.void(array, types.intp, Lanes(array.dtype), types.intp), emit
 
@@ -233,14 +233,14 @@ def truncate(_: Any, floats: Any, like: Any) -> Any:
 
 
 @intrinsic
-def ratio(_: Any, top: Any, bottom: Any) -> Any:
-    """float32(top) / float32(bottom)."""
+def ratio(_: Any, a: Any, b: Any) -> Any:
+    """float32(a) / float32(b)."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
         return builder.fdiv(builder.sitofp(args[0], vector), builder.sitofp(args[1], vector))
 
-    return Lanes(types.float32)(top, bottom), emit
+    return Lanes(types.float32)(a, b), emit
 
 
 @intrinsic
@@ -294,11 +294,6 @@ def lowest_bit(_: Any, bits: Any) -> Any:
         return builder.cttz(args[0], cgutils.true_bit)
 
     return types.int64(types.int64), emit
-
-
-@intrinsic
-def count_bits(_: Any, bits: Any) -> Any:
-    return bits(bits), lambda _context, builder, _signature, args: builder.ctpop(args[0])
 
 
 @intrinsic

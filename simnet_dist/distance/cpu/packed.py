@@ -1,47 +1,70 @@
-"""Rows packed for the kernel, to be compared with any number of others."""
+"""`PreparedRows` on the processor: rows packed for the kernel."""
 
+from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from simnet_dist.distance.cpu import kernel, packing
 from simnet_dist.distance.cpu.lanes import LANES
-from simnet_dist.distance.layout import Layout
+from simnet_dist.distance.layout import CODE, INTERVAL, PRESENCE, Layout
+from simnet_dist.distance.prepared import NUMBER_BITS, PreparedRows, new_keys, split_keys
 
 _ROWS_PER_SWEEP = 32
-_PANEL_BYTES = 20_000  # of packed rows that stay in the first-level cache during a sweep
+_SWEEP_BYTES = 20_000  # of packed rows that stay in the first-level cache during a sweep
+_MOST_BYTE_COLUMNS = 255  # matches are counted in a byte
 _CELLS_ADDED_AT_ONCE = 2**18
-_NOT_OWN = -(2**62)
 _NO_CELLS = (np.empty(0, np.float32), 0)
-_NO_KEYS = (np.empty((0, 0), np.int64), 0, 0)
+_NO_SEARCH = (np.empty((0, 0), np.int64), *np.empty((3, 0), np.int64))
 
 
-class PackedRows:
-    """Safe to share between threads."""
+class Packer:
+    """Gives each column of a layout its places in a block, and packs rows accordingly."""
 
-    def __init__(self, layout: Layout, values: np.ndarray) -> None:
-        self.n_rows = len(values)
-        self._layout = layout
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.columns = columns = np.zeros(len(layout.axes), packing.COLUMN)
+        columns[list(layout.axes.dtype.names or ())] = layout.axes
+        columns["byte_at"] = columns["far_at"] = -1
+        is_code, weights = columns["kind"] == CODE, columns["weight"]
+        commonest = next((w for w, n in Counter(weights[is_code]).most_common(1) if n > 1), -1)
+        in_bytes = np.flatnonzero(is_code & (weights == commonest))[:_MOST_BYTE_COLUMNS]
+        columns["byte_at"][in_bytes] = LANES * np.arange(len(in_bytes))
+        with_extra = np.flatnonzero(np.isin(columns["kind"], (PRESENCE, INTERVAL)))
+        first_extra = packing.FIRST_COLUMN + 3 * LANES * len(columns)
+        columns["extra_at"][with_extra] = first_extra + LANES * np.arange(len(with_extra))
+        # An odd stride spreads blocks over the cache.
+        self.n_words = (first_extra + LANES * len(with_extra)) | LANES
+        self.n_bytes = LANES * len(in_bytes)
+
+    def __call__(self, values: np.ndarray, numbers: np.ndarray | None) -> PreparedRows:
+        return _PackedRows(self, values, numbers)
+
+
+class _PackedRows:
+    def __init__(self, packer: Packer, values: np.ndarray, numbers: np.ndarray | None) -> None:
+        self._n_rows, self._given_numbers = len(values), numbers
+        self._layout = layout = packer.layout
         self._values = values if layout.elsewhere else values[:0]
-        self._columns = columns = layout.columns.copy()
+        self._columns = columns = packer.columns.copy()
         rows, n_blocks = layout.coordinates(values), -(-len(values) // LANES)
-        n_words, n_bytes = layout.block_sizes
         n_far = packing.survey(rows, columns, layout.reach, np.empty((3, rows.shape[1])))
         self._blocks = (
-            aligned(n_blocks, n_words, layout.word),
-            aligned(n_blocks, n_bytes, np.uint8),
+            aligned(n_blocks, packer.n_words, layout.word),
+            aligned(n_blocks, packer.n_bytes, np.uint8),
             np.empty((n_blocks, n_far)),
         )
         packing.pack(rows, columns, layout.reach, *self._blocks, np.empty(LANES))
         words_read = 2 + np.where(columns["byte_at"] >= 0, 0.25, 2 - columns["is_summed"]).sum()
-        self._panel = max(1, int(_PANEL_BYTES / (words_read * LANES * layout.word.itemsize)))
+        block_bytes = words_read * LANES * layout.word.itemsize
+        self._blocks_per_sweep = max(1, int(_SWEEP_BYTES / block_bytes))
 
     def distances(
-        self, a: np.ndarray, out: np.ndarray | None = None, undefined: float = np.nan
+        self, a: np.ndarray, out: np.ndarray | None = None, *, undefined: float = np.nan
     ) -> np.ndarray:
-        """float32 (len(a), packed rows). `out` may be a rectangle of a larger array."""
-        shape = (len(a), self.n_rows)
+        shape = (len(a), self._n_rows)
         if out is None:
             out = aligned(*shape, np.float32)
         elif out.shape != shape or out.dtype != np.float32 or not out.flags.writeable:
@@ -49,7 +72,7 @@ class PackedRows:
         if not out.size:
             return out
         stride, remainder = divmod(out.strides[0], 4)
-        if out.strides[1] != 4 or remainder or stride < self.n_rows:
+        if out.strides[1] != 4 or remainder or stride < self._n_rows:
             out[:] = self.distances(a, undefined=undefined)
             return out
         for part, added in self._batches(a):
@@ -57,32 +80,47 @@ class PackedRows:
         return out
 
     def nearest(self, a: np.ndarray, *, undefined: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's nearest packed row and its distance. Ties go to the first."""
         keys = new_keys(len(a), 1)
-        for part, added in self._batches(a):
-            self._compare(
-                a[part], added, kernel.NEAREST, undefined, nearest=(keys[part], 0, _NOT_OWN)
-            )
-        distances, indices = split_keys(keys[:, 0])
-        return indices, distances
+        self._search(a, keys, None, kernel.NEAREST, undefined)
+        distances, numbers = split_keys(keys[:, 0])
+        return numbers, distances
 
-    def offer_neighbors(
-        self, a: np.ndarray, keys: np.ndarray, first_index: int, first_own: int | None = None
+    def top_k(
+        self,
+        a: np.ndarray,
+        keys: np.ndarray,
+        *,
+        own: np.ndarray | None = None,
+        undefined: float = np.nan,
     ) -> None:
-        """Keep in `keys` the nearest rows so far. Offer packed rows in the order of their numbers.
+        self._search(a, keys, own, kernel.TOP_K, undefined)
 
-        They count from `first_index`. With `first_own`, a[i] is row `first_own + i` and is not
-        its own neighbour.
-        """
+    @cached_property
+    def _numbers(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's number, and the lowest in each block."""
+        given = self._given_numbers
+        numbers = np.arange(self._n_rows) if given is None else np.array(given, np.int64)
+        if numbers.shape != (self._n_rows,) or (numbers >> NUMBER_BITS).any():
+            raise ValueError(f"each prepared row needs a number from 0 to 2**{NUMBER_BITS} - 1")
+        return numbers, np.minimum.reduceat(numbers, np.arange(0, self._n_rows, LANES))
+
+    def _search(
+        self, a: np.ndarray, keys: np.ndarray, own: np.ndarray | None, task: int, undefined: float
+    ) -> None:
+        own = np.full(len(a), -1) if own is None else np.array(own, np.int64)
+        is_usable = keys.dtype == np.int64 and keys.flags.c_contiguous and keys.shape[1]
+        if not (is_usable and len(keys) == len(own) == len(a)):  # the kernel checks no bounds
+            raise ValueError("keys must be from new_keys, and like own have a row for each of a")
+        if undefined < 0 or undefined > 1:
+            raise ValueError(f"undefined must be NaN or from 0 to 1, not {undefined}")
         for part, added in self._batches(a):
-            own = _NOT_OWN if first_own is None else first_own + part.start
-            nearest = (keys[part], int(first_index), int(own))
-            self._compare(a[part], added, kernel.NEIGHBORS, np.nan, nearest=nearest)
+            search = (keys[part], own[part], *self._numbers)
+            self._compare(a[part], added, task, abs(undefined), search=search)  # a sign would sort
 
     def _batches(self, a: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Slices of `a`, each with the sums of the columns that the kernel does not handle."""
         layout = self._layout
-        if not layout.elsewhere or not self.n_rows:
+        if not layout.elsewhere or not self._n_rows:
             yield slice(0, len(a)), np.empty((0, 2, 0), layout.word)
             return
         padded = len(self._blocks[0]) * LANES
@@ -93,9 +131,9 @@ class PackedRows:
             for index, comparer in layout.elsewhere.items():
                 distances = np.ascontiguousarray(comparer.pairwise(rows, self._values))
                 kernel.add_column(distances, layout.weights[index], added)
-                if gap := layout.gaps.get(index):
-                    ours, theirs = (np.isnan(side[:, gap.slot]) for side in (rows, self._values))
-                    kernel.add_gaps(ours, theirs, gap.units, gap.weight, added)
+                if missing := layout.missing.get(index):
+                    ours, theirs = (np.isnan(x[:, missing.slot]) for x in (rows, self._values))
+                    kernel.add_missing(ours, theirs, missing.units, missing.weight, added)
             yield slice(start, start + step), added
 
     def _compare(
@@ -105,43 +143,21 @@ class PackedRows:
         task: int,
         undefined: float,
         out: tuple[np.ndarray, int] = _NO_CELLS,
-        nearest: tuple[np.ndarray, int, int] = _NO_KEYS,
+        search: tuple[np.ndarray, ...] = _NO_SEARCH,
     ) -> None:
-        layout, n_columns = self._layout, len(self._columns)
+        layout, columns = self._layout, self._columns
         if a.ndim != 2 or a.shape[1:] != self._values.shape[1:]:
             raise ValueError(f"rows of shape {a.shape} do not match those that were packed")
-        room = (
-            np.empty((_ROWS_PER_SWEEP, kernel.program_size(n_columns)), layout.word),
-            np.empty((_ROWS_PER_SWEEP, n_columns)),
+        scratch = (
+            np.empty((_ROWS_PER_SWEEP, kernel.program_size(len(columns))), layout.word),
+            np.empty((_ROWS_PER_SWEEP, len(columns))),
             np.empty(LANES, np.int32),
-            self._panel,
         )
-        rows, packed = layout.coordinates(a), (*self._blocks, self.n_rows)
+        rows, undefined = layout.coordinates(a), float(undefined)
+        packed = (*self._blocks, self._n_rows, self._blocks_per_sweep)
         kernel.compare(
-            rows,
-            self._columns,
-            layout.reach,
-            packed,
-            added,
-            room,
-            task,
-            float(undefined),
-            out,
-            nearest,
+            rows, columns, layout.reach, packed, added, scratch, task, undefined, out, search
         )
-
-
-def new_keys(n_rows: int, n_neighbors: int) -> np.ndarray:
-    return np.full((n_rows, n_neighbors), kernel.NO_NEIGHBOR, np.int64)
-
-
-def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Distances and row numbers; NaN and -1 where no neighbour was found."""
-    distances = (keys >> kernel.INDEX_BITS).astype(np.int32).view(np.float32)
-    indices = keys & (2**kernel.INDEX_BITS - 1)
-    is_absent = keys == kernel.NO_NEIGHBOR
-    distances[is_absent], indices[is_absent] = np.nan, -1
-    return distances, indices
 
 
 def aligned(n_rows: int, n_columns: int, dtype: DTypeLike) -> np.ndarray:

@@ -1,10 +1,11 @@
 """Jaccard distance for columns that hold several labels in a cell."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numba.extending import intrinsic
 
-from simnet_dist.distance.cpu.lanes import count_bits
 from simnet_dist.jit import kernel
 
 
@@ -32,6 +33,11 @@ class SetColumn:
         return cells[:, 0].copy(), np.nan_to_num(cells[:, 1:]).astype(np.uint32, order="C")
 
 
+@intrinsic
+def _count_bits(_: Any, bits: Any) -> Any:
+    return bits(bits), lambda _context, builder, _signature, args: builder.ctpop(args[0])
+
+
 @kernel()
 def _jaccard(
     sizes_a: np.ndarray,
@@ -46,7 +52,7 @@ def _jaccard(
             ours, theirs = bits_a[i, word], bits_b[word]
             if ours:
                 for j in range(len(row)):
-                    row[j] += count_bits(np.int32(ours & theirs[j]))
+                    row[j] += _count_bits(np.int32(ours & theirs[j]))  # type: ignore[call-arg]
         for j in range(len(row)):
             union = sizes_a[i] + sizes_b[j] - row[j]
             row[j] = (union - row[j]) / union

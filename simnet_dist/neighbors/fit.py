@@ -1,0 +1,11 @@
+"""Fit a search for nearest neighbours."""
+
+from simnet_dist.compute.executor import Executor
+from simnet_dist.neighbors.model import NeighborModel
+from simnet_dist.options.neighbors import NeighborOptions
+from simnet_dist.rows.table import Table
+
+
+def fit(table: Table, options: NeighborOptions, executor: Executor) -> NeighborModel:
+    """An exhaustive search builds no index: the model reads the rows where the table has them."""
+    return NeighborModel(table.schema, table.values)
