@@ -15,6 +15,7 @@ import numpy as np
 
 from simnet_dist import progress
 from simnet_dist.compute.blas import single_threaded_blas
+from simnet_dist.compute.tiling import spans
 from simnet_dist.errors import InputError
 from simnet_dist.store import files
 from simnet_dist.store.arrays import MemoryArray, RowArray, StoredArray, row_blocks
@@ -86,8 +87,8 @@ class Executor(ABC):
             while True:
                 if label:
                     progress.emit(progress.Progress(label, done, total or 0, unit))
-                room = _TASKS_IN_FLIGHT_PER_THREAD * self.n_threads - len(running)
-                for item in islice(waiting, max(room, 0)):
+                n_free = _TASKS_IN_FLIGHT_PER_THREAD * self.n_threads - len(running)
+                for item in islice(waiting, max(n_free, 0)):
                     running.append((self._submit(task, item), size(item)))
                 if not running:
                     return
@@ -115,10 +116,9 @@ class Executor(ABC):
         blocks = row_blocks(n_rows)
         per_task = len(blocks) // (_TASKS_IN_FLIGHT_PER_THREAD * self.n_threads)
         per_task = max(1, min(per_task, most_per_task))
-        batches = [blocks[first : first + per_task] for first in range(0, len(blocks), per_task)]
         for results in self.map(
             partial(_run_blocks, function),
-            batches,
+            [blocks[part] for part in spans(len(blocks), per_task)],
             label=label,
             unit="rows",
             size=lambda batch: batch[-1][1] - batch[0][0],

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import islice
 from typing import Any, TypeVar
 
 import dask
@@ -24,12 +23,11 @@ def map_partitions(
     """Yield `function(partition)` in order, computing only some partitions ahead."""
     tasks = [dask.delayed(function, pure=False)(part) for part in frame.to_delayed()]
     client = getattr(executor, "client", None)
-    waiting = iter(tasks)
     futures: deque[Any] = deque()
     done = 0
     try:
         # In groups, so that partitions share the work of a shuffle or join above them.
-        while group := list(islice(waiting, at_once or 16 * executor.n_threads)):
+        while group := tasks[done : done + (at_once or 16 * executor.n_threads)]:
             if client is None:
                 results = dask.compute(*group, scheduler="threads", num_workers=executor.n_threads)
             else:

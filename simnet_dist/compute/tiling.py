@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# A tile and its mirror, or the copies that zarr makes while it decodes one, with room to spare.
+# A tile and its mirror, or the copies that zarr makes while it decodes one, and a margin.
 _WORKING_BYTES_PER_CELL = 32
 SIDE_STEP = 64
 _LONGEST_SIDE = 4096
@@ -47,5 +47,4 @@ def upper_batches(is_wanted: np.ndarray, size: int) -> Iterator[tuple[int, list[
     """Lazily, a row of the grid and up to `size` of its wanted tiles from the diagonal on."""
     for row, flags in enumerate(is_wanted):
         columns = (row + np.flatnonzero(flags[row:])).tolist()
-        for first in range(0, len(columns), size):
-            yield row, columns[first : first + size]
+        yield from ((row, columns[part]) for part in spans(len(columns), size))

@@ -7,6 +7,7 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.compute.tiling import spans
 from simnet_dist.distance.expected import with_expected
 from simnet_dist.distance.metric import Metric
 from simnet_dist.rows.sampling import sample_rows
@@ -93,5 +94,5 @@ def _sampled_parts(table: Table, executor: Executor) -> Iterator[tuple[np.ndarra
         left = np.arange(n_pairs) % len(rows)
         right = (left + generator.integers(1, len(rows), n_pairs)) % len(rows)
     metric, step = Metric(table.schema), max(1, _CELLS_AT_ONCE // width)
-    for start in range(0, len(left), step):
-        yield metric.parts(values[left[start : start + step]], values[right[start : start + step]])
+    for part in spans(len(left), step):
+        yield metric.parts(values[left[part]], values[right[part]])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from simnet_dist.compute.tiling import spans
 from simnet_dist.distance.cpu import Packer
 from simnet_dist.distance.custom import OwnFunction
 from simnet_dist.distance.layout import lay_out, lay_out_rows
@@ -48,8 +49,7 @@ class Metric:
         """float32: the distance of a[i] to b[i]. A single row on one side serves for all."""
         a, b = np.broadcast_arrays(self.rows(a), self.rows(b))
         distances = np.empty(len(a), np.float32)
-        for start in range(0, len(a), _PAIRS_AT_ONCE):
-            part = slice(start, start + _PAIRS_AT_ONCE)
+        for part in spans(len(a), _PAIRS_AT_ONCE):
             distance_sum, weight_sum = (u.sum(axis=0) for u in self._whole.units(a[part], b[part]))
             with np.errstate(invalid="ignore"):
                 distances[part] = distance_sum.astype(np.float32) / weight_sum.astype(np.float32)

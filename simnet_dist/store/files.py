@@ -9,7 +9,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -156,18 +156,14 @@ def _remove_remote(url: str) -> None:
             (system.rmdir if is_folder else system.rm_file)(name)
 
 
-@contextmanager
-def writing(url: str) -> Iterator[IO[bytes]]:
+def writing(url: str) -> AbstractContextManager[IO[bytes]]:
     """Open a file that appears, whole, only if the block succeeds."""
     if is_local(url):
-        opened = _writing_locally
-    else:
-        opened = _committing if scheme(url) in _COMMITTING_SCHEMES else _moving_into_place
-    with opened(url) as file:
-        yield file
+        return writing_locally(url)
+    return _committing(url) if scheme(url) in _COMMITTING_SCHEMES else _moving_into_place(url)
 
 
-def partial_name(path: str) -> str:
+def _partial_name(path: str) -> str:
     return f"{path}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
 
 
@@ -188,7 +184,7 @@ def _committing(url: str) -> Iterator[IO[bytes]]:
 def _moving_into_place(url: str) -> Iterator[IO[bytes]]:
     system, path = resolve_to_change(url)
     make_parent(url)
-    partial = partial_name(path)
+    partial = _partial_name(path)
     # Without a rename of its own, a file system has fsspec's `mv`, which expands patterns.
     can_rename = type(system).mv is not fsspec.AbstractFileSystem.mv
     try:
@@ -201,14 +197,15 @@ def _moving_into_place(url: str) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _writing_locally(url: str) -> Iterator[IO[bytes]]:
-    partial = Path(partial_name(url))
+def writing_locally(url: str, *, sync: bool = True) -> Iterator[IO[bytes]]:
+    partial = Path(_partial_name(url))
     partial.parent.mkdir(parents=True, exist_ok=True)
     try:
         with partial.open("wb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(url)
     finally:
         partial.unlink(missing_ok=True)

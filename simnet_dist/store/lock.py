@@ -24,7 +24,7 @@ _Lease = dict[str, Any]
 
 
 @contextmanager
-def locked(folder: str) -> Iterator[Callable[[], None]]:
+def locked(folder: str) -> Iterator[Callable[[], Any]]:
     """Hold the folder's lock. Yields a check that raises if the lock has been lost."""
     url = files.join(folder, LOCK_NAME)
     if not files.is_local(url):
@@ -57,7 +57,7 @@ def is_locked(folder: str) -> bool:
 
 
 @contextmanager
-def _leased(url: str, folder: str) -> Iterator[Callable[[], None]]:
+def _leased(url: str, folder: str) -> Iterator[Callable[[], Any]]:
     token = uuid.uuid4().hex
 
     def own_lease() -> _Lease:
@@ -65,9 +65,6 @@ def _leased(url: str, folder: str) -> Iterator[Callable[[], None]]:
         if lease.get("token") != token:
             raise SimnetError(f"Another run has taken over {folder}. Let it finish.")
         return lease
-
-    def check() -> None:
-        own_lease()
 
     def renew() -> None:
         while not released.wait(_RENEW_SECONDS):
@@ -84,7 +81,7 @@ def _leased(url: str, folder: str) -> Iterator[Callable[[], None]]:
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
-        yield check
+        yield own_lease
     except BaseException:
         with suppress(Exception):
             release()

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import google_crc32c
@@ -17,7 +16,7 @@ import zarr
 from simnet_dist import __version__
 from simnet_dist.errors import DamagedDataError, InputError
 from simnet_dist.store import chunks, files
-from simnet_dist.store.model import FORMAT_VERSION, check_format
+from simnet_dist.store.model import FORMAT_STAMP, check_format
 from simnet_dist.store.npy import NpyArray
 
 ARRAY = "distance"
@@ -66,22 +65,15 @@ def write_tile(url: str, position: tuple[int, int], tile: np.ndarray) -> None:
     content = tile.reshape(-1).view(np.uint8)
     parts = (content.data, google_crc32c.value(content).to_bytes(4, "little"))
     target = chunks.chunk_url(files.join(url, ARRAY), position)
-    if not files.is_local(target):
-        files.write_bytes(target, b"".join(parts))
-        return
-    partial = Path(files.partial_name(target))
-    partial.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with partial.open("wb") as file:
+    if files.is_local(target):
+        with files.writing_locally(target, sync=False) as file:
             file.writelines(parts)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    else:
+        files.write_bytes(target, b"".join(parts))
 
 
 def mark(url: str, *, complete: bool) -> None:
-    version = {"format_version": FORMAT_VERSION, "simnet_dist": __version__}
-    chunks.create_group(url, version | {"complete": complete})
+    chunks.create_group(url, FORMAT_STAMP | {"complete": complete})
 
 
 def written_tiles(url: str, n_rows: int, dtype: str) -> tuple[int, np.ndarray] | None:

@@ -22,6 +22,7 @@ from simnet_dist.table import schema_file
 from simnet_dist.table.schema import Schema
 
 FORMAT_VERSION = 1
+FORMAT_STAMP = {"format_version": FORMAT_VERSION, "simnet_dist": __version__}
 MANIFEST = "model.json"
 _PAYLOAD = re.compile(r"[0-9a-f]{24}\.(parquet|toml|json)")
 
@@ -79,14 +80,8 @@ def _commit(url: str, parts: dict[str, Any], payload: dict[str, bytes]) -> None:
         raise InputError(f"{url} is a file. A model is a folder: give a new name.")
     for name, content in payload.items():
         files.write_bytes(files.join(url, name), content)
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "simnet_dist": __version__,
-        "files": sorted(payload),
-        "checksum": _checksum(parts),
-        "parts": parts,
-    }
-    files.write_json(files.join(url, MANIFEST), manifest)
+    manifest = {"files": sorted(payload), "checksum": _checksum(parts), "parts": parts}
+    files.write_json(files.join(url, MANIFEST), FORMAT_STAMP | manifest)
     _remove_payload(url, keep=payload)
 
 

@@ -37,8 +37,7 @@ def write_rows(url: str, batches: Iterable[Any], *, exact_csv: bool = False) -> 
 
     def tables() -> Iterator[pa.Table]:
         nonlocal n_rows
-        for batch in batches:
-            table = _to_arrow(batch)
+        for table in map(_to_arrow, batches):
             n_rows += table.num_rows
             yield table
 

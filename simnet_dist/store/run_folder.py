@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from simnet_dist import __version__
 from simnet_dist.errors import DamagedDataError, InputError
 from simnet_dist.store import files
-from simnet_dist.store.model import FORMAT_VERSION, check_format
+from simnet_dist.store.model import FORMAT_STAMP, check_format
 
 MANIFEST = "run.json"
 
@@ -60,7 +59,7 @@ class RunFolder:
             ) from error
 
     def save(self) -> None:
-        document = {"format_version": FORMAT_VERSION, "simnet_dist": __version__, **asdict(self)}
+        document = FORMAT_STAMP | asdict(self)
         del document["url"]
         files.write_json(self.path(MANIFEST), document)
 

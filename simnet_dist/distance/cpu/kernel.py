@@ -55,7 +55,7 @@ _N_LOOPS, _ENTRY, _END = 11, 4, -1
 # The header holds the end of each list, and then these.
 _OWN_SUM, _HAS_RARE, _IS_DEFINED, _HEADER = range(_N_LOOPS, _N_LOOPS + 4)
 
-# What `compare` does with the distances.
+# What `compare` does with the distances. NEAREST is a short cut for rows numbered by position.
 WRITE, NEAREST, TOP_K = range(3)
 _NEVER_NEAR = 0x7FFFFFFF
 
@@ -263,8 +263,12 @@ def _keep_nearest(
     limit = (item(heap, 0) - item(lowest, block) - 1 >> NUMBER_BITS) + 1
     if best >= limit:
         return
+    if task == NEAREST:
+        number = block * LANES + lowest_bit(lanes_below(bits, best + 1))
+        put(heap, 0, np.int64(best) << NUMBER_BITS | number)
+        return
     store(scratch, 0, bits)
-    closer = lanes_below(bits, best + 1 if task == NEAREST else limit)
+    closer = lanes_below(bits, limit)
     while closer:
         lane = lowest_bit(closer)
         closer &= closer - 1

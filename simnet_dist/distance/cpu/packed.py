@@ -81,7 +81,8 @@ class _PackedRows:
 
     def nearest(self, a: np.ndarray, *, undefined: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         keys = new_keys(len(a), 1)
-        self._search(a, keys, None, kernel.NEAREST, undefined)
+        task = kernel.NEAREST if self._given_numbers is None else kernel.TOP_K
+        self._search(a, keys, None, task, undefined)
         distances, numbers = split_keys(keys[:, 0])
         return numbers, distances
 
