@@ -169,7 +169,7 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Examples
         --------
         >>> [column.type for column in Gower().fit(people).schema_.inputs]
-        ['numeric', 'binary']
+        ['numeric', 'categorical']
         """
         X = self._checked(X, reset=True)
         with self._executor() as executor:
