@@ -1,33 +1,74 @@
-"""Check a distance matrix that the user brings."""
+"""Read and check a distance matrix that the user brings."""
 
+import os
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tiling import spans
-from simnet_dist.distance.sources import UNDEFINED, ArrayDistances, StoredDistances
+from simnet_dist.distance.sources import (
+    UNDEFINED,
+    ArrayDistances,
+    Distances,
+    StoredDistances,
+    numbered_table,
+)
+from simnet_dist.distance.vector_metric import read_numbers
 from simnet_dist.errors import InputError
+from simnet_dist.rows.table import Table
 from simnet_dist.store import files
 from simnet_dist.store.matrix import StoredMatrix
 
 _TOLERANCE = 1e-5  # of the largest distance in a tile
 _ARRAY_TILE = 512
 _TILES_PER_TASK = 16
+_PROBED_ROWS = 64
+_FEWEST_MATRIX_ROWS = 5
 
 Reader = Callable[[slice, slice], np.ndarray]
 
 
-def array_distances(array: np.ndarray) -> ArrayDistances:
+def warn_if_matrix(X: Any) -> None:
+    """A distance matrix passes for a table with as many columns as rows."""
+    is_square = isinstance(X, np.ndarray | pd.DataFrame) and X.shape == (len(X), len(X))
+    if not is_square or len(X) < _FEWEST_MATRIX_ROWS:
+        return
+    corner = np.asarray(getattr(X, "iloc", X)[:_PROBED_ROWS, :_PROBED_ROWS])
+    is_hollow = corner.dtype.kind in "iuf" and corner.any() and not corner.diagonal().any()
+    if is_hollow and np.allclose(corner, corner.T, equal_nan=True):
+        progress.warn(
+            f"X looks like a distance matrix, but is read as a table of {len(X):,} columns. To "
+            "cluster by its distances, pass metric='precomputed'."
+        )
+
+
+def matrix_array(X: Any) -> np.ndarray:
+    """Distances in memory, where NaN marks a pair with nothing comparable."""
+    remedy = (
+        "The metric 'precomputed' needs a matrix of distances; for a table, leave the metric at "
+        "its default."
+    )
+    return read_numbers(X, remedy, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan")
+
+
+def read_matrix(X: Any, executor: Executor) -> tuple[Table, Distances]:
+    """The rows and the distances of a square array, or of the matrix at a path."""
+    if isinstance(X, str | os.PathLike):
+        stored = stored_distances(files.absolute(X), executor)
+        return numbered_table(stored.store.n_rows), stored
+    array = matrix_array(X)
     if array.shape[0] != array.shape[1]:
         raise InputError(f"A precomputed matrix must be square, but its shape is {array.shape}.")
     pairs = _upper_tiles(len(array), _ARRAY_TILE)
     _warn_of_undefined(
         [_check_tiles(lambda rows, columns: array[rows, columns], "The matrix", pairs)]
     )
-    return ArrayDistances(array)
+    return numbered_table(len(array)), ArrayDistances(array)
 
 
 def stored_distances(url: str, executor: Executor) -> StoredDistances:

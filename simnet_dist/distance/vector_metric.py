@@ -1,5 +1,6 @@
 """scikit-learn's metric names, and users' functions of two vectors, as a metric for k-medoids."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise_distances
+from sklearn.utils import check_array
 
 from simnet_dist.errors import InputError, quote, suggest
 
@@ -85,3 +87,21 @@ def check_metric_name(metric: Any) -> None:
 
 def allows_missing(metric: Any) -> bool:
     return callable(metric) or metric == "nan_euclidean"
+
+
+def read_vectors(X: Any, metric: Any) -> np.ndarray:
+    if isinstance(X, str | os.PathLike) or hasattr(X, "dask"):
+        raise InputError(
+            "Files and Dask frames are read only for the Gower metric. Pass an array, or "
+            "leave the metric at its default."
+        )
+    remedy = "This metric needs numbers; the default metric takes text and missing values too."
+    finite = "allow-nan" if allows_missing(metric) else True
+    return read_numbers(X, remedy, dtype=np.float64, order="C", ensure_all_finite=finite)
+
+
+def read_numbers(X: Any, remedy: str, **checks: Any) -> np.ndarray:
+    try:
+        return check_array(X, **checks)
+    except ValueError as error:
+        raise InputError(f"{str(error).splitlines()[0].rstrip('.')}. {remedy}") from error

@@ -1,9 +1,11 @@
 """What the k-medoids estimators share: all but their parameters."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,11 +16,11 @@ from sklearn.utils import Tags
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.seeds import resolve_seed
+from simnet_dist.distance import own_matrix, vector_metric
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import ComputedDistances, Distances, defined
-from simnet_dist.distance.vector_metric import VectorMetric, allows_missing, check_metric_name
+from simnet_dist.distance.vector_metric import VectorMetric, allows_missing
 from simnet_dist.errors import InputError
-from simnet_dist.estimators import medoid_inputs as inputs
 from simnet_dist.estimators.base import Estimator
 from simnet_dist.estimators.gower import Gower, declared_schema
 from simnet_dist.ingest.tables import fit_table, ingest_like
@@ -31,6 +33,7 @@ from simnet_dist.medoids.problem import MedoidProblem
 from simnet_dist.options.clusters import MedoidOptions
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table
+from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.table.decode import decode
 from simnet_dist.table.schema import Schema
 
@@ -67,7 +70,7 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
         X = self._checked(X, reset=True)
         with self._executor_for(X) as executor:
             table, source = self._read_to_fit(X, executor)
-            table = inputs.weighted(table, sample_weight)
+            table = weighted(table, sample_weight)
             model = fit(table, options, executor, seed=seed, source=source)
             assert model.partition
             labels = model.partition.labels.read(0, table.n_rows).astype(np.intp)
@@ -139,8 +142,8 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
         >>> round(KMedoids(2).fit(people).silhouette(people).mean, 2)
         0.95
         """
-        if sample_size is not None:
-            inputs.check_count("sample_size", sample_size, 2)
+        if sample_size is not None and not (isinstance(sample_size, Integral) and sample_size > 1):
+            raise InputError(f"sample_size must be an integer from 2 up, not {sample_size!r}.")
         with self._partition(X, sample_weight) as (partition, executor):
             if sample_size is None or sample_size >= partition.problem.n_rows:
                 return silhouette.exact_silhouette(partition, executor)
@@ -233,32 +236,32 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
     def _is_gower(self) -> bool:
         return isinstance(self.metric, Gower) or self.metric is None or self.metric == "gower"
 
+    def _is_matrix_in_memory(self, X: Any) -> bool:
+        return self._is_precomputed and not isinstance(X, str | os.PathLike)
+
     def _executor_for(self, X: Any) -> Any:
         """A matrix in this process's memory is not worth sending anywhere."""
-        is_local = self._is_precomputed and not inputs.is_path(X)
-        return ThreadExecutor(self.n_jobs) if is_local else self._executor()
+        return ThreadExecutor(self.n_jobs) if self._is_matrix_in_memory(X) else self._executor()
 
     def _read_to_fit(self, X: Any, executor: Executor) -> tuple[Table, Distances | None]:
         """The rows of `X`, and their distances unless their schema defines those."""
         if self._is_precomputed:
-            table, source = inputs.read_matrix(X, executor)
+            table, source = own_matrix.read_matrix(X, executor)
             self.n_features_in_ = table.n_rows
             return table, source
-        inputs.warn_if_matrix(X)
+        own_matrix.warn_if_matrix(X)
         if self._is_gower:
             declared = declared_schema(self.metric if isinstance(self.metric, Gower) else None, X)
             return fit_table(X, declared, executor), None
-        check_metric_name(self.metric)
-        values = inputs.vectors(X, self.metric)
+        vector_metric.check_metric_name(self.metric)
+        values = vector_metric.read_vectors(X, self.metric)
         metric = VectorMetric.fit(self.metric, values)
         return Table.in_memory(Schema(), values=values), ComputedDistances(metric)
 
-    def _read(
-        self, X: Any, executor: Executor, *, with_weights: bool = False
-    ) -> tuple[Table, Distances]:
+    def _read(self, X: Any, executor: Executor, with_weights: bool) -> tuple[Table, Distances]:
         """The rows of `X`, and their distances by the fitted metric."""
         if self._is_precomputed:
-            table, source = inputs.read_matrix(X, executor)
+            table, source = own_matrix.read_matrix(X, executor)
             self._check_width(table.n_rows)
             return table, source
         if self._is_gower:
@@ -267,7 +270,7 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
             return table, ComputedDistances(Metric(self.schema_, query_schema=table.schema))
         if hasattr(X, "columns"):
             X = self._in_fitted_order(X)
-        values = inputs.vectors(X, self.metric)
+        values = vector_metric.read_vectors(X, self.metric)
         self._check_width(values.shape[1])
         metric = VectorMetric(self.metric, self._model.fitted_metric or {})
         return Table.in_memory(Schema(), values=values), ComputedDistances(metric)
@@ -287,13 +290,13 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
 
     def _per_block(self, X: Any, function: Callable[..., np.ndarray]) -> np.ndarray:
         X = self._checked(X, reset=False)
-        if self._is_precomputed and not inputs.is_path(X):
-            array = inputs.matrix_array(X)
+        if self._is_matrix_in_memory(X):
+            array = own_matrix.matrix_array(X)
             self._check_width(array.shape[1])
             distances = defined(array[:, self.medoid_indices_])
             return distances.argmin(axis=1) if function is _labels_of else distances
         with self._executor() as executor:
-            table, source = self._read(X, executor)
+            table, source = self._read(X, executor, with_weights=False)
             task = partial(function, source, self._model.medoids)
             return np.concatenate(list(table.map_blocks(task, executor, label="Assigning rows")))
 
@@ -302,7 +305,7 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
         X = self._checked(X, reset=False)
         with self._executor_for(X) as executor:
             table, source = self._read(X, executor, with_weights=sample_weight is None)
-            problem = MedoidProblem.create(inputs.weighted(table, sample_weight), source, executor)
+            problem = MedoidProblem.create(weighted(table, sample_weight), source, executor)
             yield Partition.assign(problem, self._model.medoids, executor), executor
 
     def _output_columns(self, rows: Table) -> dict[str, Any]:
@@ -326,6 +329,24 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
         if tags.transformer_tags:
             tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
+
+
+def weighted(table: Table, sample_weight: Any) -> Table:
+    if sample_weight is None:
+        return table
+    weights, n_rows = np.asarray(sample_weight, np.float64), table.n_rows
+    weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
+    if weights.shape != (n_rows,):
+        raise InputError(
+            f"sample_weight has shape {weights.shape}. Give one weight for each of {n_rows:,} rows."
+        )
+    if len(wrong := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
+        raise InputError(
+            f"sample_weight is {weights[wrong[0]]} in row {wrong[0]}. Use numbers from 0 up."
+        )
+    if not weights.any():
+        raise InputError("Every sample_weight is zero. Give some rows a positive weight.")
+    return replace(table, weight=MemoryArray(weights))
 
 
 def _labels_of(source: Distances, medoids: Rows, block: Rows) -> np.ndarray:

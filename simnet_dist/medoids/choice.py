@@ -10,9 +10,9 @@ from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.distance.sources import ArrayDistances, Distances
 from simnet_dist.medoids.problem import MedoidProblem
-from simnet_dist.medoids.samples import Solver, distinct_candidates
 from simnet_dist.medoids.search import WHOLE_ROWS, whole_solver
 from simnet_dist.medoids.silhouette import score_rows, summarise
+from simnet_dist.medoids.swaps import Solver
 from simnet_dist.options.clusters import MedoidOptions
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table
@@ -52,7 +52,7 @@ def _try_choices(
     problem: MedoidProblem, sample: Rows, solver: Solver, seed: int, choices: list[int]
 ) -> Curve:
     source = ArrayDistances(problem.source.matrix(sample, sample), (sample.numbers, sample.numbers))
-    candidates = distinct_candidates(replace(problem, source=source), sample, ThreadExecutor(1))
+    candidates = replace(problem, source=source).distinct_candidates(sample, ThreadExecutor(1))
     curve = []
     for k in choices:
         if candidates is not None and k <= len(candidates.rows):
@@ -63,8 +63,8 @@ def _try_choices(
 
 def _score(source: Distances, sample: Rows, medoids: Rows, is_whole: bool) -> dict[str, float]:
     labels, distances = source.nearest(sample, medoids)
-    sample = replace(sample, target=labels)
-    totals = score_rows(source, sample, Table.of(sample), len(medoids))
+    table = Table.of(replace(sample, target=labels))
+    totals = score_rows(source, table, table, len(medoids), slice(0, len(sample)))
     shares = sample.weights / sample.weights.sum()
     found = summarise(totals, len(sample), None if is_whole else float(np.sum(shares**2)))
     values = (len(medoids), found.mean, found.low, found.high, float(np.sum(shares * distances)))

@@ -6,6 +6,7 @@ from simnet_dist.distance.sources import MOST_CELLS
 from simnet_dist.errors import InputError
 from simnet_dist.medoids.problem import MedoidProblem
 from simnet_dist.medoids.refinement import Budget
+from simnet_dist.medoids.search import sample_size
 from simnet_dist.medoids.swaps import MOST_TABLE_CELLS
 from simnet_dist.options.clusters import FULL_PASS_ROWS
 from simnet_dist.store.files import format_bytes
@@ -22,7 +23,7 @@ def search_bytes(
     `width` is that of an encoded row. `is_read` says that the distances cannot be computed again,
     because they come from the user's own stored matrix, or one made with their function.
     """
-    sample = min(n_rows, 40 + 2 * k if method == "clara" else max(1_000, 3 * k))
+    sample = min(n_rows, sample_size(k, method))
     loss_rows = sample if method == "clara" else n_rows
     if method == "auto" and n_rows > FULL_PASS_ROWS:
         loss_rows = min(n_rows, Budget.plan(k, 1.0).loss_rows)

@@ -14,6 +14,7 @@ from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import ComputedDistances, Distances, numbered_table
 from simnet_dist.errors import InputError
 from simnet_dist.medoids import kernels, missing
+from simnet_dist.medoids.swaps import Candidates
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table
@@ -34,7 +35,6 @@ class TooFewRowsError(InputError):
             "is only 1 distinct row" if available == 1 else f"are only {available:,} distinct rows"
         )
         super().__init__(f"Cannot make {k:,} clusters: there {rows}{rule}. {remedy}")
-        self.available = available
         self._arguments = (k, available, min_coverage)
 
     def __reduce__(self) -> tuple[type, tuple[int, int, float]]:
@@ -116,6 +116,12 @@ class MedoidProblem:
             firsts = np.unique(kernels.hash_rows(bits), return_index=True)[1]
             allowed[np.delete(places, firsts)] = False
         return allowed
+
+    def distinct_candidates(self, sample: Rows, executor: Executor) -> Candidates | None:
+        """The sample's allowed rows as candidates to serve all of it; None if there are none."""
+        if not (is_allowed := self.candidates_among(sample)).any():
+            return None
+        return Candidates(self.costs, sample[is_allowed], sample, executor).distinct()
 
     def losses(self, choices: list[Rows], executor: Executor) -> np.ndarray:
         """The loss over all rows of each set of medoids, in one pass."""

@@ -7,23 +7,24 @@ shortlist on all loss rows, so their loss never rises.
 
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import starmap
 
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
-from simnet_dist.distance.sources import Distances
 from simnet_dist.medoids import kernels
 from simnet_dist.medoids.missing import MedoidCosts
 from simnet_dist.medoids.problem import MedoidProblem
-from simnet_dist.medoids.swaps import MOST_TABLE_CELLS, Candidates, MedoidSet
+from simnet_dist.medoids.swaps import MOST_TABLE_CELLS, Candidates, Solution
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import BLOCK_ROWS, row_blocks
 
 _MOST_BLOCKS_PER_TASK = 8
 _COPIES = 4  # of its rows that a screening task holds at worst
+
+# Rows with their clusters as the target, and the local loss if each replaces, or joins, its medoid.
+Scored = tuple[Rows, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -52,72 +53,138 @@ class Budget:
         )
 
 
+class Refinement:
+    """It begins with the best of `starts`, improved with the medoids of the others."""
+
+    def __init__(
+        self,
+        problem: MedoidProblem,
+        starts: list[Rows],
+        budget: Budget,
+        seed: int,
+        executor: Executor,
+    ) -> None:
+        self.problem, self.budget, self.seed, self.executor = problem, budget, seed, executor
+        self.loss_rows = self._draw_loss_rows(starts[0])
+        self.shared_loss_rows = Table.of(self.loss_rows).shared(executor)
+        pool = Candidates(problem.costs, Rows.join(starts).unique(), self.loss_rows, executor)
+        sets = (pool.as_medoids(np.searchsorted(pool.rows.numbers, s.numbers)) for s in starts)
+        self.current = min(sets, key=lambda medoids: medoids.loss)
+        if len(starts) > 1:
+            self.current.swap_eagerly(pool, None if pool.is_kept else 1)
+        self.medoids = self._current_among(pool.rows)
+
+    def run(self) -> Solution:
+        rounds = 0
+        while rounds < self.budget.rounds and (before := self.current.loss) > 0:
+            generator = stream(self.seed, "round", rounds)
+            screened = self._screen(self._sample_clusters(generator), rounds)
+            offered = Rows.join([screened, self._distant_rows(generator)]).unique()
+            self._try(offered[~np.isin(offered.numbers, self.medoids.numbers)])
+            rounds += 1
+            if before - self.current.loss < self.budget.least_gain * before:
+                break
+        return Solution(self.medoids.unique(), max(rounds, 1))
+
+    def _draw_loss_rows(self, medoids: Rows) -> Rows:
+        """Rows far from the medoids are favoured, so small distinct groups are not missed."""
+        problem, size = self.problem, self.budget.loss_rows
+        if size >= problem.n_rows:
+            return problem.table.read()
+        importance = partial(_sensitivity, problem, medoids)
+        [(numbers, weights)] = problem.draw(importance, size, 1, self.seed + 1, self.executor)
+        return problem.table.take(numbers, self.executor).weighted(weights)
+
+    def _current_among(self, rows: Rows) -> Rows:
+        """The medoids, in the order of their slots."""
+        return rows[np.searchsorted(rows.numbers, self.current.numbers)]
+
+    def _try(self, offered: Rows) -> None:
+        if len(offered):
+            candidates = Candidates(self.problem.costs, offered, self.loss_rows, self.executor)
+            self.current.swap_eagerly(candidates, 3 if candidates.is_kept else 1)
+            self.medoids = self._current_among(Rows.join([self.medoids, offered]).unique())
+
+    def _distant_rows(self, generator: np.random.Generator) -> Rows:
+        """Loss rows drawn by their part of the loss. They offer places that have no medoid yet."""
+        rows, size = self.loss_rows, self.budget.distant_rows
+        odds = rows.weights * self.current.near * self.problem.may_be_medoids(rows)
+        drawn = np.argsort(-odds / generator.exponential(size=len(odds)), kind="stable")[:size]
+        return rows[drawn[odds[drawn] > 0]]
+
+    def _sample_clusters(self, generator: np.random.Generator) -> "ClusterSamples":
+        current, k = self.current, len(self.medoids)
+        roles = 2 if k > 1 else 1
+        clusters = np.concatenate([current.nearest, current.second][:roles])
+        without = np.concatenate([current.far, current.near][:roles])
+        order = np.lexsort((generator.random(len(clusters)), clusters))
+        order = order[_places_in_group(clusters[order]) < self.budget.rows_per_cluster]
+        entries = order % len(self.loss_rows)
+        caps = np.array([current.near[entries], without[order]])
+        ends = np.searchsorted(clusters[order], np.arange(k + 1))
+        return ClusterSamples(self.shared_loss_rows, self.medoids, entries, caps, ends)
+
+    def _screen(self, samples: "ClusterSamples", round_index: int) -> Rows:
+        """A large table's blocks take turns, so that a round sees all parts of a sorted file."""
+        problem, budget, executor = self.problem, self.budget, self.executor
+        turns = min(-(-problem.n_rows // budget.rows_per_round), budget.rounds)
+        blocks = row_blocks(problem.n_rows)[round_index % turns :: turns]
+        # A task pays for each cluster, so there are as few as keep all workers equally busy.
+        block_bytes = _COPIES * BLOCK_ROWS * 8 * (self.medoids.values.shape[1] + 8)
+        per_task = int(np.clip(executor.task_memory // block_bytes, 1, _MOST_BLOCKS_PER_TASK))
+        waves = -(-len(blocks) // (per_task * executor.n_threads))
+        shares = np.array_split(blocks, min(len(blocks), waves * executor.n_threads))
+        results = executor.map(
+            partial(samples.screen, problem, budget.shortlist),
+            [share.tolist() for share in shares],
+            label=f"Improving medoids, round {round_index + 1}",
+            unit="rows",
+            size=lambda batch: sum(stop - start for start, stop in batch),
+        )
+        best: list[Scored] = []
+        for result in filter(None, results):
+            rows, scores = zip(*best, *result, strict=True)
+            best = [_shortlist(Rows.join(rows), np.concatenate(scores), budget.shortlist)]
+        return best[0][0] if best else self.medoids[:0]
+
+
 @dataclass(frozen=True, eq=False)
 class ClusterSamples:
     """For each cluster, some loss rows whose nearest or second-nearest medoid is that cluster's."""
 
     loss_rows: Table
     medoids: Rows
-    # Sorted by cluster: the loss row's place, its weight, and its distance to its nearest medoid
-    # with and without this cluster's.
-    sample_entries: np.ndarray
-    ends: np.ndarray
+    sample_entries: np.ndarray  # places in `loss_rows`, sorted by cluster
+    caps: np.ndarray  # (2, entries): distance to the nearest medoid with and without the cluster's
+    ends: np.ndarray  # of each cluster's entries
 
+    def screen(self, problem: MedoidProblem, size: int, blocks: list[list[int]]) -> list[Scored]:
+        rows = Rows.join([problem.table.read(*block) for block in blocks])
+        rows = rows[problem.may_be_medoids(rows) & ~np.isin(rows.numbers, self.medoids.numbers)]
+        if not len(rows):
+            return []
+        sampled = self.loss_rows.read()[self.sample_entries]
+        needed = Rows.join([sampled, self.medoids]).unique()
+        shortlists = []
+        for piece, source in problem.source.preloaded(rows, needed):
+            scored = self._score(MedoidCosts(source, problem.penalties), piece, sampled)
+            shortlists.append(_shortlist(*scored, size))
+            del source, scored  # before the next distances are read
+        return shortlists
 
-@dataclass(frozen=True, eq=False)
-class Shortlist:
-    """Screened rows. Their `scores` are the local loss if they replace, or join, their medoid."""
-
-    rows: Rows  # with their clusters as the target
-    scores: np.ndarray  # (rows, 2)
-
-    def best(self, size: int) -> "Shortlist":
-        """The best rows by each score in each cluster, however the rows were divided."""
-        kept = np.union1d(*(_lowest(self.rows, score, size) for score in self.scores.T))
-        return Shortlist(self.rows[kept], self.scores[kept])
-
-    @classmethod
-    def join(cls, parts: list["Shortlist"]) -> "Shortlist":
-        return cls(
-            Rows.join([part.rows for part in parts]),
-            np.concatenate([part.scores for part in parts]),
-        )
-
-
-def refine(
-    problem: MedoidProblem, starts: list[Rows], budget: Budget, seed: int, executor: Executor
-) -> tuple[Rows, int]:
-    """Better medoids than any of `starts`, and the number of rounds that they took."""
-    loss_rows = _draw_loss_rows(problem, starts[0], budget.loss_rows, seed, executor)
-    shared = Table.of(loss_rows).shared(executor)
-    current, medoids = _combine(problem.costs, starts, loss_rows, executor)
-    rounds = 0
-    while rounds < budget.rounds and current.loss > 0:
-        generator = stream(seed, "round", rounds)
-        before = current.loss
-        samples = ClusterSamples(
-            shared, medoids, *_sample_clusters(current, budget.rows_per_cluster, generator)
-        )
-        screened = _screen(problem, samples, budget, rounds, executor)
-        distant_rows = _poorly_served(problem, loss_rows, current, budget.distant_rows, generator)
-        medoids = _try(
-            problem.costs, current, medoids, [screened, distant_rows], loss_rows, executor
-        )
-        rounds += 1
-        if before - current.loss < budget.least_gain * before:
-            break
-    return medoids.unique(), max(rounds, 1)
-
-
-def _draw_loss_rows(
-    problem: MedoidProblem, medoids: Rows, size: int, seed: int, executor: Executor
-) -> Rows:
-    """Rows far from the medoids are drawn more often, so small distinct groups are not missed."""
-    if size >= problem.n_rows:
-        return problem.table.read()
-    importance = partial(_sensitivity, problem, medoids)
-    [(numbers, weights)] = problem.draw(importance, size, 1, seed + 1, executor)
-    return problem.table.take(numbers, executor).weighted(weights)
+    def _score(self, costs: MedoidCosts, rows: Rows, sampled: Rows) -> Scored:
+        rows = replace(rows, target=costs.cheapest(rows, self.medoids))
+        rows = rows[np.argsort(rows.classes, kind="stable")]
+        bounds = np.searchsorted(rows.classes, np.arange(len(self.medoids) + 1))
+        scores = np.zeros((len(rows), 2))
+        for cluster in np.flatnonzero((np.diff(bounds) > 0) & (np.diff(self.ends) > 0)):
+            members, entries = (slice(*ends[cluster : cluster + 2]) for ends in (bounds, self.ends))
+            for places, distance_block in costs.blocks(rows[members], sampled[entries]):
+                for kind, caps in enumerate(self.caps):
+                    scores[members][places, kind] = kernels.capped_sums(
+                        distance_block, sampled.weights[entries], caps[entries]
+                    )
+        return rows, scores
 
 
 def _sensitivity(problem: MedoidProblem, medoids: Rows, block: Rows) -> np.ndarray:
@@ -125,135 +192,10 @@ def _sensitivity(problem: MedoidProblem, medoids: Rows, block: Rows) -> np.ndarr
     return block.weights * (distances + (distances.mean() or 1e-6))
 
 
-def _combine(
-    costs: MedoidCosts, starts: list[Rows], loss_rows: Rows, executor: Executor
-) -> tuple[MedoidSet, Rows]:
-    """The best start, improved with the medoids of the others."""
-    pool = Candidates(costs, Rows.join(starts).unique(), loss_rows, executor)
-    sets = (pool.as_medoids(np.searchsorted(pool.rows.numbers, s.numbers)) for s in starts)
-    current = min(sets, key=lambda medoids: medoids.loss)
-    if len(starts) > 1:
-        current.swap_eagerly(pool, None if pool.is_kept else 1)
-    return current, pool.rows[np.searchsorted(pool.rows.numbers, current.numbers)]
-
-
-def _try(
-    costs: MedoidCosts,
-    current: MedoidSet,
-    medoids: Rows,
-    offers: list[Rows],
-    loss_rows: Rows,
-    executor: Executor,
-) -> Rows:
-    """Make the swaps that gain, and return the medoids in the order of their slots."""
-    offered = Rows.join(offers).unique()
-    offered = offered[~np.isin(offered.numbers, medoids.numbers)]
-    if not len(offered):
-        return medoids
-    candidates = Candidates(costs, offered, loss_rows, executor)
-    current.swap_eagerly(candidates, 3 if candidates.is_kept else 1)
-    known = Rows.join([medoids, offered]).unique()
-    return known[np.searchsorted(known.numbers, current.numbers)]
-
-
-def _poorly_served(
-    problem: MedoidProblem,
-    loss_rows: Rows,
-    current: MedoidSet,
-    size: int,
-    generator: np.random.Generator,
-) -> Rows:
-    """Loss rows drawn by their part of the loss. They offer places that have no medoid yet."""
-    odds = loss_rows.weights * current.near * problem.may_be_medoids(loss_rows)
-    drawn = np.argsort(-odds / generator.exponential(size=len(odds)), kind="stable")[:size]
-    return loss_rows[drawn[odds[drawn] > 0]]
-
-
-def _sample_clusters(
-    current: MedoidSet, size: int, generator: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """The entries and ends of `ClusterSamples` with at most `size` random rows per cluster."""
-    k, n_loss_rows = len(current.numbers), len(current.weights)
-    roles = 2 if k > 1 else 1
-    clusters = np.concatenate([current.nearest, current.second][:roles])
-    places = np.tile(np.arange(n_loss_rows), roles)
-    without = np.concatenate([current.far, current.near][:roles])
-    order = np.lexsort((generator.random(len(places)), clusters))
-    order = order[_places_in_group(clusters[order]) < size]
-    sampled = places[order]
-    entries = np.column_stack(
-        [sampled, current.weights[sampled], current.near[sampled], without[order]]
-    )
-    return entries, np.searchsorted(clusters[order], np.arange(k + 1))
-
-
-def _screen(
-    problem: MedoidProblem,
-    samples: ClusterSamples,
-    budget: Budget,
-    round_index: int,
-    executor: Executor,
-) -> Rows:
-    """A large table's blocks take turns, so that a round sees all parts of a sorted file."""
-    turns = min(-(-problem.n_rows // budget.rows_per_round), budget.rounds)
-    blocks = row_blocks(problem.n_rows)[round_index % turns :: turns]
-    # A task pays for each cluster, so there are as few as keep all workers equally busy.
-    block_bytes = _COPIES * BLOCK_ROWS * 8 * (samples.medoids.values.shape[1] + 8)
-    per_task = int(np.clip(executor.task_memory // block_bytes, 1, _MOST_BLOCKS_PER_TASK))
-    waves = -(-len(blocks) // (per_task * executor.n_threads))
-    shares = np.array_split(blocks, min(len(blocks), waves * executor.n_threads))
-    results = executor.map(
-        partial(_screen_blocks, problem, samples, budget.shortlist),
-        [share.tolist() for share in shares],
-        label=f"Improving medoids, round {round_index + 1}",
-        unit="rows",
-        size=lambda batch: sum(stop - start for start, stop in batch),
-    )
-    best: list[Shortlist] = []
-    for result in results:
-        best = [Shortlist.join(best + result).best(budget.shortlist)] if result else best
-    return best[0].rows if best else samples.medoids[:0]
-
-
-def _screen_blocks(
-    problem: MedoidProblem, samples: ClusterSamples, size: int, blocks: list[tuple[int, int]]
-) -> list[Shortlist]:
-    rows = Rows.join([problem.table.read(*block) for block in blocks])
-    rows = rows[problem.may_be_medoids(rows) & ~np.isin(rows.numbers, samples.medoids.numbers)]
-    if not len(rows):
-        return []
-    loss_rows = samples.loss_rows.read()
-    sampled = loss_rows[np.unique(samples.sample_entries[:, 0]).astype(np.int64)]
-    needed = Rows.join([sampled, samples.medoids]).unique()
-    pieces = problem.source.preloaded(rows, needed)
-    # Unlike a loop, starmap lets go of each piece's distances before the next are read.
-    return list(starmap(partial(_screen_rows, problem, loss_rows, samples, size), pieces))
-
-
-def _screen_rows(
-    problem: MedoidProblem,
-    loss_rows: Rows,
-    samples: ClusterSamples,
-    size: int,
-    rows: Rows,
-    source: Distances,
-) -> Shortlist:
-    costs = MedoidCosts(source, problem.penalties)
-    rows = replace(rows, target=costs.cheapest(rows, samples.medoids))
-    rows = rows[np.argsort(rows.classes, kind="stable")]
-    bounds = np.searchsorted(rows.classes, np.arange(len(samples.medoids) + 1))
-    sampled = loss_rows[samples.sample_entries[:, 0].astype(np.int64)]
-    weights = np.ascontiguousarray(samples.sample_entries[:, 1])
-    caps = np.ascontiguousarray(samples.sample_entries[:, 2:].T, np.float32)
-    scores = np.zeros((len(rows), 2))
-    for cluster in np.flatnonzero((np.diff(bounds) > 0) & (np.diff(samples.ends) > 0)):
-        members, entries = slice(*bounds[cluster : cluster + 2]), slice(*samples.ends[cluster:][:2])
-        for places, distance_block in costs.blocks(rows[members], sampled[entries]):
-            for kind, cap in enumerate(caps):
-                scores[members][places, kind] = kernels.capped_sums(
-                    distance_block, weights[entries], cap[entries]
-                )
-    return Shortlist(rows, scores).best(size)
+def _shortlist(rows: Rows, scores: np.ndarray, size: int) -> Scored:
+    """The best rows by each score in each cluster, however the rows were divided."""
+    kept = np.union1d(*(_lowest(rows, score, size) for score in scores.T))
+    return rows[kept], scores[kept]
 
 
 def _lowest(rows: Rows, scores: np.ndarray, size: int) -> np.ndarray:

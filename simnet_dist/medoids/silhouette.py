@@ -68,11 +68,14 @@ def summarise(totals: np.ndarray, n_rows: int, variance_share: float | None) -> 
     return Silhouette(mean, low, high, n_rows, variance_share is None, by_cluster)
 
 
-def score_rows(source: Distances, rows: Rows, references: Table, k: int) -> np.ndarray:
-    """Per cluster, the weighted sums of the rows' silhouettes to the powers 0, 1 and 2.
+def score_rows(
+    source: Distances, scored: Table, references: Table, k: int, span: slice
+) -> np.ndarray:
+    """Per cluster, the weighted sums of a span's silhouettes to the powers 0, 1 and 2.
 
-    Each row must be among the `references`. Both have their clusters as the target.
+    Each scored row must be among the `references`. Both have their clusters as the target.
     """
+    rows = scored.read(span.start, span.stop)
     pieces = spans(len(rows), max(1, _SUMS_AT_ONCE // k))
     values = np.concatenate([_score(source, rows[piece], references, k) for piece in pieces])
     return np.array([np.bincount(rows.classes, rows.weights * values**p, k) for p in range(3)])
@@ -111,17 +114,12 @@ def _totals(
     partition: Partition, scored: Table, references: Table, step: int, executor: Executor
 ) -> np.ndarray:
     k = len(partition.medoids)
+    task = partial(score_rows, partition.problem.source, scored, references, k)
     results = executor.map(
-        partial(_score_span, partition.problem.source, scored, references, k),
+        task,
         spans(scored.n_rows, step),
         label="Silhouettes",
         unit="rows",
-        size=lambda span: span.stop - span.start,
+        size=lambda s: s.stop - s.start,
     )
     return sum(results, np.zeros((3, k)))
-
-
-def _score_span(
-    source: Distances, scored: Table, references: Table, k: int, span: slice
-) -> np.ndarray:
-    return score_rows(source, scored.read(span.start, span.stop), references, k)

@@ -3,8 +3,10 @@
 PAM is from Kaufman and Rousseeuw, "Finding Groups in Data".
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import count
+from typing import Self
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from simnet_dist.compute.tiling import spans
 from simnet_dist.distance.sources import MOST_CELLS
 from simnet_dist.medoids import kernels
 from simnet_dist.medoids.missing import MedoidCosts
+from simnet_dist.options.clusters import MedoidOptions
 from simnet_dist.rows.rows import Rows
 
 # Distances from medoids to loss rows are kept up to this many, and else computed when needed.
@@ -38,8 +41,8 @@ class Candidates:
         if self._kept is not None:
             yield self.rows, self._kept
             return
-        for places, distance_block in self.costs.blocks(self.rows, self.loss_rows, self.executor):
-            yield self.rows[places], distance_block
+        for places, block in self.costs.blocks(self.rows, self.loss_rows, self.executor):
+            yield self.rows[places], block
             progress.emit(progress.Progress("Trying swaps", places.stop, len(self.rows), "rows"))
 
     def take(self, places: np.ndarray | list[int]) -> np.ndarray:
@@ -55,17 +58,16 @@ class Candidates:
     def sums(self, caps: np.ndarray) -> np.ndarray:
         """The loss with each candidate added, where `caps` are the present distances."""
         weights = self.loss_rows.weights
-        return np.concatenate(
-            [kernels.capped_sums(distance_block, weights, caps) for _, distance_block in self]
-        )
+        return np.concatenate([kernels.capped_sums(block, weights, caps) for _, block in self])
 
-    def drop_duplicates(self) -> None:
-        """Of candidates that no loss row tells apart, keep the first."""
-        hashes = [kernels.hash_rows(distance_block.view(np.uint32)) for _, distance_block in self]
+    def distinct(self) -> Self:
+        """Of candidates that no loss row tells apart, keep the first, in place."""
+        hashes = [kernels.hash_rows(block.view(np.uint32)) for _, block in self]
         places = np.sort(np.unique(np.concatenate(hashes), return_index=True)[1])
         if len(places) < len(self.rows):
             self.rows = self.rows[places]
             self._kept = None if self._kept is None else self._kept[places]
+        return self
 
 
 class MedoidSet:
@@ -103,10 +105,10 @@ class MedoidSet:
         """PAM's SWAP: make the best swap of each pass. Returns the number of passes."""
         for passes in _up_to(max_iter):
             best_gain, best = 0.0, None
-            for rows, distance_block in candidates:
-                place, slot, gain = self._scan(rows.numbers, distance_block, is_eager=False)
+            for rows, block in candidates:
+                place, slot, gain = self._scan(rows.numbers, block, is_eager=False)
                 if gain > best_gain:
-                    best_gain, best = gain, (slot, rows[place], distance_block[place].copy())
+                    best_gain, best = gain, (slot, rows[place], block[place].copy())
             if best is None:
                 return passes
             self._swap(*best)
@@ -121,19 +123,19 @@ class MedoidSet:
         """
         for passes in _up_to(max_iter):
             before = self.loss
-            for rows, distance_block in candidates:
-                self._swap_all(rows, distance_block)
+            for rows, block in candidates:
+                self._swap_all(rows, block)
             if before - self.loss <= least_gain * before:
                 return passes
         return max_iter or 0
 
-    def _swap_all(self, rows: Rows, distance_block: np.ndarray) -> None:
-        while len(distance_block):
-            place, slot, _ = self._scan(rows.numbers, distance_block, is_eager=True)
+    def _swap_all(self, rows: Rows, block: np.ndarray) -> None:
+        while len(block):
+            place, slot, _ = self._scan(rows.numbers, block, is_eager=True)
             if place < 0 or self._table.size:
                 return
-            self._swap(slot, rows[place], distance_block[place])
-            rows, distance_block = rows[place + 1 :], distance_block[place + 1 :]
+            self._swap(slot, rows[place], block[place])
+            rows, block = rows[place + 1 :], block[place + 1 :]
 
     def _swap(self, slot: int, row: Rows, distances: np.ndarray) -> None:
         self.numbers[slot], self._medoids.values[slot] = row.numbers, row.values
@@ -149,10 +151,41 @@ class MedoidSet:
                 whole[places[piece]] = part
 
     def _scan(
-        self, numbers: np.ndarray, distance_block: np.ndarray, is_eager: bool
+        self, numbers: np.ndarray, block: np.ndarray, is_eager: bool
     ) -> tuple[int, int, float]:
         state = (self.weights, self.numbers, self._table, self._ranks)
-        return kernels.scan_swaps(distance_block, numbers, *state, is_eager)
+        return kernels.scan_swaps(block, numbers, *state, is_eager)
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    medoids: Rows  # in table order
+    passes: int
+
+
+@dataclass(frozen=True)
+class Solver:
+    """PAM, or FasterPAM if `is_eager`. Only a random `init` takes several `starts`."""
+
+    options: MedoidOptions
+    is_eager: bool
+    starts: int = 1
+    least_gain: float = 0.0
+
+    def solve(self, candidates: Candidates, k: int, generator: np.random.Generator) -> Solution:
+        init, max_iter = self.options.init, self.options.max_iter
+        if init == "auto":
+            init = "random" if self.is_eager else "build"
+
+        def run() -> tuple[MedoidSet, int]:
+            medoids = candidates.as_medoids(np.array(INITS[init](candidates, k, generator)))
+            if self.is_eager:
+                return medoids, medoids.swap_eagerly(candidates, max_iter, self.least_gain)
+            return medoids, medoids.swap_best(candidates, max_iter)
+
+        starts = self.starts if init in ("random", "k-medoids++") else 1
+        best, passes = min((run() for _ in range(starts)), key=lambda found: found[0].loss)
+        return Solution(candidates.rows[np.isin(candidates.rows.numbers, best.numbers)], passes)
 
 
 def _new_ranks(n_loss_rows: int) -> kernels.Ranks:
@@ -195,12 +228,7 @@ def _spread_out(candidates: Candidates, k: int, generator: np.random.Generator) 
     return places
 
 
-INITS: dict[str, Callable[[Candidates, int, np.random.Generator], list[int]]] = {
-    "build": _build,
-    "random": _random,
-    "heuristic": _most_central,
-    "k-medoids++": _spread_out,
-}
+INITS = {"build": _build, "random": _random, "heuristic": _most_central, "k-medoids++": _spread_out}
 
 
 def _up_to(limit: int | None) -> Iterator[int]:

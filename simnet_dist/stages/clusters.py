@@ -15,16 +15,20 @@ from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import MOST_CELLS, ComputedDistances, Distances, StoredDistances
 from simnet_dist.errors import InputError
 from simnet_dist.estimators.kmedoids import KMedoids
-from simnet_dist.linear.curvature import EXACT_ROWS
-from simnet_dist.medoids import profiles, silhouette
+from simnet_dist.medoids import profiles
 from simnet_dist.medoids.fit import fit
 from simnet_dist.medoids.memory import search_bytes
 from simnet_dist.medoids.model import MedoidModel
 from simnet_dist.medoids.partition import Partition
 from simnet_dist.medoids.problem import TooFewRowsError
 from simnet_dist.medoids.refinement import Budget
-from simnet_dist.medoids.search import WHOLE_ROWS
-from simnet_dist.medoids.silhouette import SAMPLED_ROWS
+from simnet_dist.medoids.search import WHOLE_ROWS, sample_size
+from simnet_dist.medoids.silhouette import (
+    EXACT_ROWS,
+    SAMPLED_ROWS,
+    exact_silhouette,
+    sampled_silhouette,
+)
 from simnet_dist.medoids.swaps import MOST_TABLE_CELLS
 from simnet_dist.options.clusters import FULL_PASS_ROWS, ClusterOptions, MedoidOptions
 from simnet_dist.options.run import RunConfig
@@ -71,7 +75,10 @@ def cluster(context: StageContext) -> Metrics:
     _save_model(context, options, model)
 
     members = partition.sample(context.seed, executor)
-    found = _silhouette(partition, members, context)
+    if table.n_rows <= EXACT_ROWS:
+        found = exact_silhouette(partition, executor)
+    else:
+        found = sampled_silhouette(partition, members, SAMPLED_ROWS, context.seed, executor)
     return files.plain(
         {
             "rows": table.n_rows,
@@ -110,20 +117,17 @@ def _count_distinct(table: Table, enough: int, executor: Executor) -> int:
     columns = table.schema.inputs
     is_used = np.repeat([c.weight > 0 for c in columns], [c.width for c in columns])
     is_used |= table.schema.similarity is not None
-    task = partial(_distinct_rows, table.values, table.weight, is_used, enough)
-    seen = task(0, BLOCK_ROWS)
+    task = partial(_distinct_rows, is_used, enough)
+    seen = task(table.read(0, BLOCK_ROWS))
     if len(seen) < enough and table.n_rows > BLOCK_ROWS:
-        for found in executor.map_blocks(task, table.n_rows):
+        for found in table.map_blocks(task, executor):
             if len(seen := seen | found) >= enough:
                 break
     return len(seen)
 
 
-def _distinct_rows(
-    values: RowArray, weights: RowArray | None, is_used: np.ndarray, most: int, *span: int
-) -> set[bytes]:
-    rows = values.read(*span)[:, is_used]
-    rows = rows if weights is None else rows[weights.read(*span) > 0]
+def _distinct_rows(is_used: np.ndarray, most: int, block: Rows) -> set[bytes]:
+    rows = block.values[np.ix_(block.weights > 0, is_used)]
     canonical = np.where(np.isnan(rows), np.nan, rows + 0.0)  # one NaN, and no -0.0
     return set(sorted({row.tobytes() for row in canonical})[:most])
 
@@ -178,15 +182,6 @@ def _write_medoids(context: StageContext, partition: Partition, originals: pd.Da
     renamed = pd.DataFrame({names[name]: values for name, values in theirs.items()})
     both = pd.concat([frame, renamed], axis=1)
     output.write_rows(context.url("medoids.csv"), [both], exact_csv=context.config.exact_csv)
-
-
-def _silhouette(
-    partition: Partition, members: Rows, context: StageContext
-) -> silhouette.Silhouette:
-    if partition.problem.n_rows <= silhouette.EXACT_ROWS:
-        return silhouette.exact_silhouette(partition, context.executor)
-    size = silhouette.SAMPLED_ROWS
-    return silhouette.sampled_silhouette(partition, members, size, context.seed, context.executor)
 
 
 def _profiles(
@@ -256,7 +251,7 @@ def _medoid_search(
             swap += k * costs.row_read
         return passes(count, size, size) + 2 * k * swap
 
-    sample = min(n_rows, 40 + 2 * k if method == "clara" else max(1_000, 3 * k))
+    sample = min(n_rows, sample_size(k, method))
     if method == "clara":
         scoring = n_rows * (k * costs.distance + costs.row_read)
         return 0, 5 * effort * (solved(sample, 1.5 * k) + scoring)

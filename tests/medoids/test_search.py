@@ -14,7 +14,7 @@ from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import ArrayDistances, ComputedDistances, StoredDistances
-from simnet_dist.estimators.medoid_inputs import weighted
+from simnet_dist.estimators.medoid_base import weighted
 from simnet_dist.ingest.tables import fit_table
 from simnet_dist.medoids.fit import fit
 from simnet_dist.medoids.problem import MedoidProblem

@@ -12,7 +12,7 @@ from benchmarks import datasets
 from simnet_dist import CLARA, Gower, InputError, KMedoids
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.distance.sources import ArrayDistances, numbered_table
-from simnet_dist.estimators.medoid_inputs import weighted
+from simnet_dist.estimators.medoid_base import weighted
 from simnet_dist.medoids import swaps
 from simnet_dist.medoids.fit import fit
 from simnet_dist.options.clusters import MedoidOptions
@@ -115,10 +115,10 @@ def test_whole_weights_count_as_repeated_rows():
     [
         ({"method": "fastpam"}, "Did you mean 'fasterpam'"),
         ({"init": np.zeros((2, 2))}, "Unknown init"),
-        ({"effort": 0}, "`effort` 0.*greater than 0"),
-        ({"min_coverage": 50}, "`min_coverage` 50.*less than or equal to 1"),
-        ({"max_iter": -1}, "`max_iter` -1.*greater than or equal to 0"),
-        ({"n_clusters": 2.5}, "`n_clusters` 2.5.*valid integer"),
+        ({"effort": 0}, "`effort` '0'.*greater than 0"),
+        ({"min_coverage": 50}, "`min_coverage` '50'.*less than or equal to 1"),
+        ({"max_iter": -1}, "`max_iter` '-1'.*greater than or equal to 0"),
+        ({"n_clusters": 2.5}, "`n_clusters` '2.5'.*valid integer"),
         ({"n_clusters": 11}, "Ask for fewer"),
         ({"metric": "euclidian"}, "Did you mean 'euclidean'"),
     ],
