@@ -115,8 +115,8 @@ def test_whole_weights_count_as_repeated_rows():
     [
         ({"method": "fastpam"}, "Did you mean 'fasterpam'"),
         ({"init": np.zeros((2, 2))}, "Unknown init"),
-        ({"effort": 0}, "`effort` '0'.*greater than 0"),
-        ({"min_coverage": 50}, "`min_coverage` '50'.*less than or equal to 1"),
+        ({"effort": 0}, "`effort` '0.0'.*greater than 0"),
+        ({"min_coverage": 50}, "`min_coverage` '50.0'.*less than or equal to 1"),
         ({"max_iter": -1}, "`max_iter` '-1'.*greater than or equal to 0"),
         ({"n_clusters": 2.5}, "`n_clusters` '2.5'.*valid integer"),
         ({"n_clusters": 11}, "Ask for fewer"),
