@@ -28,7 +28,7 @@ def read_like(
     *,
     with_target: bool = False,
 ) -> Table:
-    """Encode new rows by a fitted schema. Settings may add gaps and mappings, and name the id."""
+    """Encode new rows by a fitted schema. Options may add missing values, mappings and an id."""
     declared = declared_by(options, None)
     given = {c.name: check_column(c) for c in (*declared.columns, *filter(None, [declared.target]))}
 

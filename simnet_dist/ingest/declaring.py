@@ -10,7 +10,6 @@ from simnet_dist.store import files
 from simnet_dist.table import schema_file
 from simnet_dist.table.declared import UNUSED_TARGET
 from simnet_dist.table.schema import Column, Schema
-from simnet_dist.table.types.base import ColumnType
 
 
 def declared_by(
@@ -62,7 +61,7 @@ def schema_target(options: TableOptions) -> str | None:
     return target.name if target else None
 
 
-def with_target(declared: Schema, name: str, column_type: ColumnType | None = None) -> Schema:
+def with_target(declared: Schema, name: str, column_type: str | None = None) -> Schema:
     """Make a column the target. What was declared of it, such as its mappings, stays."""
     others = {column.name: column for column in declared.columns}
     target = others.pop(name.strip(), Column(name))

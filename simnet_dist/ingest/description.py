@@ -10,20 +10,15 @@ from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.distance.fitting import column_shares
-from simnet_dist.ingest.doubts import (
-    NEARLY_EMPTY,
-    column_doubts,
-    count_nearly_empty,
-    looks_like_totals,
-    target_doubts,
-)
+from simnet_dist.ingest.data_warnings import column_warnings, looks_like_totals, target_warnings
+from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table, gather
 from simnet_dist.store import files
-from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.decode import decode_column
 from simnet_dist.table.schema import Column
 
+_NEARLY_EMPTY = 0.25  # a row with at most this share of its inputs
 _SAMPLE_CELLS = 500_000
 _MOST_SAMPLE_ROWS = 20_000
 _MOST_LEVELS_SHOWN = 12
@@ -32,7 +27,7 @@ _MOST_REMARKS = 100
 
 
 def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
-    """Plain JSON of bounded size. Doubts that only the whole table shows are warned of here.
+    """Plain JSON of bounded size. What only the whole table shows is warned of here.
 
     - `rows`, `rows_without_target`, `nearly_empty_rows`; `id` and `row_weight`: names or None;
     - `columns`, and `target` or None. Each has `name`, `type`, `why`, `weight`, `scale`, `period`,
@@ -41,23 +36,22 @@ def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
     - `notices` (what was decided) and `warnings` (what looks wrong), as sentences.
     """
     schema = table.schema
-    shared = table.shared(executor)
-    task = partial(_add_up, shared.values, shared.target, schema.offsets)
-    totals = reduce(add, executor.map_blocks(task, table.n_rows))
+    unweighted = Table(schema, table.values, table.target)
+    totals = reduce(add, unweighted.map_blocks(partial(_add_up, schema.offsets), executor))
     n_empty, n_unlabelled = int(totals[0]), int(totals[1])
     size = min(_MOST_SAMPLE_ROWS, max(500, _SAMPLE_CELLS // schema.width))
     sample = gather(table.values, sample_rows(table.n_rows, size, stream(0, "describe")), executor)
-    doubts = [*target_doubts(schema.target), *column_doubts(schema, sample)]
+    warnings = [*target_warnings(schema.target), *column_warnings(schema, sample)]
     if n_empty:
-        doubts.append(
-            f"Nearly empty rows, with at most {NEARLY_EMPTY:.0%} of their values: {n_empty:,} of "
+        warnings.append(
+            f"Nearly empty rows, with at most {_NEARLY_EMPTY:.0%} of their values: {n_empty:,} of "
             f"{table.n_rows:,}. Their distances rest on very few columns."
         )
     last_row = table.values.read(table.n_rows - 1, table.n_rows)[0]
     if table.n_rows > 4 and looks_like_totals(schema, last_row, totals[2:]):
-        doubts.append("The last row looks like a row of totals. If it is one, delete it.")
-    for doubt in doubts[:_MOST_REMARKS]:
-        progress.warn(doubt)
+        warnings.append("The last row looks like a row of totals. If it is one, delete it.")
+    for warning in warnings[:_MOST_REMARKS]:
+        progress.warn(warning)
     names = (column.name for column in schema.inputs)
     shares = dict(zip(names, column_shares(table, executor).tolist(), strict=True))
     target = schema.target and _describe_column(schema.target, None)
@@ -72,24 +66,23 @@ def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
         "columns": [_describe_column(c, shares.get(c.name)) for c in schema.columns],
         "target": target,
         "notices": schema.notices[:_MOST_REMARKS],
-        "warnings": [*schema.warnings, *doubts][:_MOST_REMARKS],
+        "warnings": [*schema.warnings, *warnings][:_MOST_REMARKS],
     }
     return files.plain(described)
 
 
-def _add_up(
-    values: RowArray, target: RowArray | None, offsets: tuple[int, ...], start: int, stop: int
-) -> np.ndarray:
+def _add_up(offsets: tuple[int, ...], rows: Rows) -> np.ndarray:
     """A block's nearly empty rows, its rows without a target, and the sum of each slot."""
-    block = values.read(start, stop)
-    n_unlabelled = 0 if target is None else int(np.isnan(target.read(start, stop)).sum())
-    return np.append([count_nearly_empty(offsets, block), n_unlabelled], np.nansum(block, axis=0))
+    is_present = ~np.isnan(rows.values[:, list(offsets[:-1])])
+    n_empty = (is_present.mean(axis=1) <= _NEARLY_EMPTY).sum()
+    n_unlabelled = 0 if rows.target is None else np.isnan(rows.target).sum()
+    return np.append([n_empty, n_unlabelled], np.nansum(rows.values, axis=0))
 
 
 def _describe_column(column: Column, share: float | None) -> dict[str, Any]:
-    is_used, levels = column.type != "ignore", column.levels
-    span: Any = column.range if column.type != "ordinal" else None
-    if span and column.type == "datetime":
+    is_used, levels = column.traits.is_input, column.levels
+    span: Any = None if column.traits.has_ordered_levels else column.range
+    if span and column.traits.is_date:
         moments = decode_column(column, np.array(span)[:, None])
         span = [str(moment).replace("T", " ")[:19] for moment in moments]
     return {

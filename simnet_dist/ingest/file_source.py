@@ -3,18 +3,14 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError
-from simnet_dist.ingest.formats import streams
-from simnet_dist.ingest.formats.delimited import open_delimited
-from simnet_dist.ingest.formats.json_lines import is_json, open_json
-from simnet_dist.ingest.formats.parquet import open_parquet
-from simnet_dist.ingest.formats.text_files import read_opening
-from simnet_dist.ingest.formats.workbook import open_sheet
+from simnet_dist.ingest.formats.base import TableFile
+from simnet_dist.ingest.formats.registry import open_file
 from simnet_dist.ingest.source import Batches, Piece, Result, Source, batch_length
 from simnet_dist.ingest.source_files import SourceFile, list_source
 from simnet_dist.options.table import TableOptions
@@ -26,31 +22,6 @@ from simnet_dist.table.reading import Remarks, RowError
 
 # Up to this size, handing the work to other processes costs more than it saves.
 MOST_LOCAL_CELLS = 2_000_000
-_OTHER_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "an old or locked Excel file. Save it as xlsx or CSV",
-    b"ARROW1": "an Arrow file. Save it as Parquet",
-    b"\x28\xb5\x2f\xfd": "packed with zstd. Unpack it, or pack it with gzip",
-    b"%PDF": "a PDF document. Export the table as CSV",
-    b"<!DOCTYPE": "a web page. Download the table itself",
-    b"<!doctype": "a web page. Download the table itself",
-    b"<html": "a web page. Download the table itself",
-    b"<?xml": "XML. Export the table as CSV",
-}
-
-
-class TableFile(Protocol):
-    """One file whose format and columns are known."""
-
-    file: SourceFile
-    names: list[str]
-    is_untyped: bool
-
-    @property
-    def delimiter(self) -> str | None: ...
-
-    def estimate_rows(self) -> int: ...
-
-    def pieces(self, *, split: bool) -> Sequence[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -79,7 +50,7 @@ class FileSource(Source):
             self.label += f" and {len(found) - 1:,} more"
         self._tables: list[TableFile] = []
         for file in found:
-            for table in _open_file(file, read, known, self.remarks):
+            for table in open_file(file, read, known, self.remarks):
                 self._tables.append(table)
                 known = {*known, *table.names}
         if not self._tables:
@@ -138,29 +109,3 @@ class FileSource(Source):
 
 def _names(table: TableFile) -> list[str]:
     return list(dict.fromkeys([*table.names, *(name for name, _ in table.file.partition)]))
-
-
-def _open_file(
-    file: SourceFile, read: TableOptions, known: Collection[str], remarks: Remarks
-) -> list[TableFile]:
-    """A file's format shows in its first bytes, whatever its name."""
-    with streams.unpacked(file) as (content, _):
-        start = content.read(10)
-    table: TableFile | None
-    if start.startswith((b"PK\3\4", b"PK\5\6")) and not streams.is_packed(file):
-        members = streams.archive_members(file)
-        if members is not None:
-            return [t for member in members for t in _open_file(member, read, known, remarks)]
-        table = open_sheet(file, read, known, remarks)
-    elif start.startswith(b"PAR1") and (start[4:5] < b" " or file.suffixes[-1:] == ["parquet"]):
-        table = open_parquet(file, remarks)
-    else:
-        for prefix, remedy in _OTHER_FORMATS.items():
-            if start.startswith(prefix):
-                raise InputError(f"Cannot read {file.label}: it is {remedy}.")
-        opening = read_opening(file, read.encoding, remarks)
-        if is_json(file, opening):
-            table = open_json(file, opening, remarks)
-        else:
-            table = open_delimited(file, opening, read, known, remarks)
-    return [table] if table and table.names else []

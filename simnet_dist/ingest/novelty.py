@@ -16,7 +16,7 @@ from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import MemoryArray, RowArray, row_blocks
 from simnet_dist.table.cells import listed
 from simnet_dist.table.reading import Remarks
-from simnet_dist.table.schema import MEASURED_TYPES, Column, Schema
+from simnet_dist.table.schema import Column, Schema
 from simnet_dist.table.statistics import Seen, Tally
 from simnet_dist.table.types.scales import QUANTILES
 
@@ -33,35 +33,35 @@ _ASSUMED_ROWS = 200  # for a schema that does not say how many were fitted
 _MOST_WARNINGS = 20
 
 
-def judge_new_rows(
+def check_new_rows(
     fitted: Schema, rows: Table, tally: Tally, executor: Executor, remarks: Remarks
 ) -> None:
     """Add a remark for each column whose values in `rows` are unlike the fitted ones."""
     limits = np.full((7, fitted.width), np.nan)
     sets = []
-    for column, slot in zip(fitted.inputs, fitted.offsets, strict=False):
-        if column.type in MEASURED_TYPES and column.range:
+    for column, slot in fitted.input_slots:
+        if column.traits.is_measured and column.range:
             limits[:, slot] = _limits(column, rows.n_rows)
-        elif column.type == "set":
+        elif column.traits.is_multivalued:
             sets.append(slice(slot, slot + column.width))
-        elif column.type in ("categorical", "binary"):
+        elif column.traits.is_matched:
             limits[1, slot] = len(column.levels or ()) - 1
     task = partial(_count_block, rows.values, limits, sets)
     if isinstance(rows.values, MemoryArray):
         counts = reduce(add, (task(*block) for block in row_blocks(rows.n_rows)))
     else:
         counts = reduce(add, executor.map_blocks(task, rows.n_rows))
-    doubts = []
+    found = []
     for column, new, slot in zip(fitted.inputs, rows.schema.inputs, fitted.offsets, strict=False):
         n_values = tally.n_rows - int(tally.n_missing[slot])
         if not (n_values and column.weight):
             continue
-        if column.type in MEASURED_TYPES:
+        if column.traits.is_measured:
             span = tally.low[slot], tally.high[slot]
-            doubts.append(_judge_amounts(column, span, counts[:, slot], n_values, tally.n_rows))
+            found.append(_amounts_warning(column, span, counts[:, slot], n_values, tally.n_rows))
         elif counts[0, slot]:
-            doubts.append(_judge_levels(column, new, counts[0, slot], n_values, tally, remarks))
-    warnings = list(filter(None, doubts))
+            found.append(_levels_warning(column, new, counts[0, slot], n_values, tally, remarks))
+    warnings = list(filter(None, found))
     remarks.warnings += warnings[:_MOST_WARNINGS]
     if len(warnings) > _MOST_WARNINGS:
         more = len(warnings) - _MOST_WARNINGS
@@ -101,7 +101,7 @@ def _limits(column: Column, n_rows: int) -> tuple[float, ...]:
     width = reach * ((high - low) or _OTHER_UNIT * size or math.inf) + margin
     far_low, far_high = low - width, high + width
     tiny = 0.0
-    if typical and column.type != "datetime":
+    if typical and not column.traits.is_date:
         ends = (-size, size) if low < 0 < high else (low, high)
         with np.errstate(all="ignore"):
             tail_low, tail_high = [end * np.float64(abs(end) / typical) ** reach for end in ends]
@@ -134,7 +134,7 @@ def _count_block(
     return np.array([np.count_nonzero(kind, axis=0) for kind in kinds])
 
 
-def _judge_amounts(
+def _amounts_warning(
     column: Column, new: tuple[float, float], counts: np.ndarray, n_values: int, n_rows: int
 ) -> str | None:
     n_outside, n_far, n_small, n_large, n_nonzero = counts.tolist()
@@ -145,7 +145,7 @@ def _judge_amounts(
     has_tails = column.scale == "quantile" and not column.seen
     rank = 2 + (2 * QUANTILES[0] * seen.n_values if has_tails else 0)
     is_all_apart = 0 < _OTHER_UNIT * high <= new[0] or 0 < _OTHER_UNIT * new[1] <= low
-    is_all_apart &= column.type in ("numeric", "logratio")
+    is_all_apart &= column.traits.is_amount
     if not has_tails and is_all_apart:
         finding = f"lies outside its fitted range in {_share(n_values, n_rows)}"
     elif _are_many(n_outside, n_values, rank, seen.n_values, _CHANCE_OUTSIDE):
@@ -155,7 +155,7 @@ def _judge_amounts(
     elif (
         min(n_nonzero, seen.n_nonzero) >= _FEWEST_FOR_MAGNITUDE
         and max(n_small, n_large) >= _NEARLY_ALL * n_nonzero
-        and column.type in ("numeric", "logratio")
+        and column.traits.is_amount
     ):
         finding = (
             f"is over {_OTHER_UNIT} times {'smaller' if n_small > n_large else 'larger'} than its "
@@ -163,7 +163,7 @@ def _judge_amounts(
         )
     else:
         return None
-    remedy = "dates are read rightly" if column.type == "datetime" else "they are in the same unit"
+    remedy = "dates are read rightly" if column.traits.is_date else "they are in the same unit"
     return (
         f"Column {quote(column.name)} {finding}. It was fitted on {_span(column, low, high)}, and "
         f"the new rows hold {_span(column, *new)}. The answers for these rows are guesses: check "
@@ -171,7 +171,7 @@ def _judge_amounts(
     )
 
 
-def _judge_levels(
+def _levels_warning(
     column: Column, new: Column, n_new: int, n_values: int, tally: Tally, remarks: Remarks
 ) -> str | None:
     n_levels = len(column.levels or ())
@@ -208,7 +208,7 @@ def _share(count: int, n_rows: int) -> str:
 
 
 def _span(column: Column, low: float, high: float) -> str:
-    if column.type == "datetime":
+    if column.traits.is_date:
         moments = (str(np.datetime64(int(end), "s")) for end in (low, high))
         return " to ".join(moment.removesuffix("T00:00:00") for moment in moments)
     return f"{low:g} to {high:g}"

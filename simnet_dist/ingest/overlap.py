@@ -9,9 +9,9 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table
-from simnet_dist.store.arrays import RowArray
 
 _SAMPLED_ROWS = 5000
 _LEAST_EXCESS = 0.02
@@ -25,11 +25,10 @@ def warn_of_overlap(training: Table, test: Table, executor: Executor) -> float:
     A table of a few categories repeats itself, so fresh rows find a twin among the training rows
     as often as those do among each other.
     """
-    training, test = training.shared(executor), test.shared(executor)
+    training, test = (Table(t.schema, t.values).for_tasks(executor) for t in (training, test))
     (own, own_sum), (theirs, their_sum) = (_sample_hashes(t, executor) for t in (training, test))
     wanted = np.union1d(own, theirs)
-    task = partial(_count_hashes, training.values, wanted)
-    counts = reduce(add, executor.map_blocks(task, training.n_rows))
+    counts = reduce(add, training.map_blocks(partial(_count_hashes, wanted), executor))
     is_shared = counts[np.searchsorted(wanted, theirs)] > 0
     has_twin = counts[np.searchsorted(wanted, own)] > 1
     share, pooled = float(is_shared.mean()), np.append(is_shared, has_twin).mean()
@@ -50,19 +49,17 @@ def warn_of_overlap(training: Table, test: Table, executor: Executor) -> float:
 def _sample_hashes(table: Table, executor: Executor) -> tuple[np.ndarray, int]:
     """The hashes of some rows, and the sum of all, which does not depend on their order."""
     rows = sample_rows(table.n_rows, _SAMPLED_ROWS, stream(0, "overlap"))
-    parts = list(executor.map_blocks(partial(_pick_hashes, table.values, rows), table.n_rows))
+    parts = list(table.map_blocks(partial(_pick_hashes, rows), executor))
     return np.concatenate([picked for picked, _ in parts]), sum(s for _, s in parts) % 2**64
 
 
-def _pick_hashes(
-    values: RowArray, rows: np.ndarray, start: int, stop: int
-) -> tuple[np.ndarray, int]:
-    hashes = _hashes(values.read(start, stop))
-    return hashes[rows[(rows >= start) & (rows < stop)] - start], int(hashes.sum())
+def _pick_hashes(wanted: np.ndarray, rows: Rows) -> tuple[np.ndarray, int]:
+    hashes = _hashes(rows.values)
+    return hashes[np.isin(rows.numbers, wanted)], int(hashes.sum())
 
 
-def _count_hashes(values: RowArray, wanted: np.ndarray, start: int, stop: int) -> np.ndarray:
-    hashes = np.sort(_hashes(values.read(start, stop)))
+def _count_hashes(wanted: np.ndarray, rows: Rows) -> np.ndarray:
+    hashes = np.sort(_hashes(rows.values))
     return np.searchsorted(hashes, wanted, "right") - np.searchsorted(hashes, wanted)
 
 

@@ -1,5 +1,6 @@
 """The first pass: parse every piece once, set it aside, and collect the categories."""
 
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.ingest.parcels import Parcel
 from simnet_dist.ingest.source import Piece, Source, batch_length
+from simnet_dist.store import files
 from simnet_dist.table import cells
 from simnet_dist.table.levels import check_level_count
 from simnet_dist.table.parse import Parser, categories, seen_values
@@ -22,13 +23,42 @@ class BadSplit(Exception):
     """A file was cut inside a quoted cell, so it has to be read from start to end."""
 
 
+@dataclass(frozen=True)
+class ParsedBatch:
+    """Arrow columns passed from task to task: in memory, or through a scratch folder."""
+
+    n_rows: int
+    content: list[pa.Array] | str
+
+    @classmethod
+    def pack(cls, columns: list[pa.Array], folder: str | None) -> "ParsedBatch":
+        if folder is None:
+            return cls(len(columns[0]), columns)
+        batch = pa.record_batch(columns, names=list(map(str, range(len(columns)))))
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        # A fresh name each time, so a task that runs twice never writes over a file in use.
+        url = files.join(folder, f"{uuid.uuid4().hex}.arrow")
+        system, path = files.resolve(url)
+        files.make_parent(url)
+        with system.open(path, "wb") as file:
+            file.write(sink.getvalue())
+        return cls(batch.num_rows, url)
+
+    def open(self) -> list[pa.Array]:
+        if not isinstance(self.content, str):
+            return self.content
+        return pa.ipc.open_stream(files.read_bytes(self.content)).read_next_batch().columns
+
+
 @dataclass
 class Scan:
     """What parsing found, in one piece or in all."""
 
     parser: Parser
-    parcels: list[Parcel] = field(default_factory=list)
-    labels: list[str] = field(default_factory=list)  # each parcel's file
+    batches: list[ParsedBatch] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)  # each batch's file
     has_text_ids: bool = False
     remarks: Remarks = field(default_factory=Remarks)
     fault: RowError | BadSplit | None = None
@@ -36,7 +66,7 @@ class Scan:
 
     @property
     def n_rows(self) -> int:
-        return sum(parcel.n_rows for parcel in self.parcels)
+        return sum(batch.n_rows for batch in self.batches)
 
     def see(self, place: int, values: pa.Array) -> None:
         waiting = self._seen.setdefault(place, [])
@@ -51,7 +81,7 @@ class Scan:
 
     def _merge(self, place: int) -> pa.Array:
         merged = pa.chunked_array(self._seen[place]).unique()
-        # Gaps and spacing will merge some, so only a clear excess is refused this early.
+        # Missing values and spacing will merge some, so only a clear excess is refused this early.
         check_level_count(self.parser.fields[place], len(merged) * 2 // 3)
         self._seen[place] = [merged]
         return merged
@@ -59,18 +89,30 @@ class Scan:
     def locate(self, place: int, value: str, problem: str) -> str:
         """The problem, with the first row in which a column has this category."""
         rows: dict[str, int] = {}
-        for parcel, label in zip(self.parcels, self.labels, strict=True):
-            written = parcel.open()[place].dictionary_decode()
+        for batch, label in zip(self.batches, self.labels, strict=True):
+            written = batch.open()[place].dictionary_decode()
             meant = categories(written, self.parser.fields[place])
             found = cells.places(meant, cells.texts([value]))
             if (found == 0).any():
                 row = rows.get(label, 0) + int(np.argmax(found))
                 return str(RowError(row, problem).located(label))
-            rows[label] = rows.get(label, 0) + parcel.n_rows
+            rows[label] = rows.get(label, 0) + batch.n_rows
         return problem
 
 
 def scan_source(source: Source, parser: Parser, executor: Executor, folder: str | None) -> Scan:
+    """The batches are set aside in `folder`, or else in memory."""
+    try:
+        scan = _scan_pieces(source, parser, executor, folder)
+    except BadSplit:
+        source.stop_splitting()
+        scan = _scan_pieces(source, parser, executor, folder)
+    source.remarks.notices += scan.remarks.notices
+    source.remarks.warnings += scan.remarks.warnings
+    return scan
+
+
+def _scan_pieces(source: Source, parser: Parser, executor: Executor, folder: str | None) -> Scan:
     whole = Scan(parser)
     rows_before: dict[str, int] = {}
     for label, piece in source.scan(partial(_scan_piece, parser, folder), executor):
@@ -79,8 +121,8 @@ def scan_source(source: Source, parser: Parser, executor: Executor, folder: str 
         if piece.fault:
             raise piece.fault
         rows_before[label] = rows_before.get(label, 0) + piece.n_rows
-        whole.parcels += piece.parcels
-        whole.labels += [label] * len(piece.parcels)
+        whole.batches += piece.batches
+        whole.labels += [label] * len(piece.batches)
         whole.has_text_ids |= piece.has_text_ids
         whole.remarks.notices += piece.remarks.notices
         whole.remarks.warnings += piece.remarks.warnings
@@ -102,11 +144,11 @@ def _scan_piece(parser: Parser, folder: str | None, piece: Piece) -> Scan:
                 if (values := seen_values(column)) is not None:
                     scan.see(place, values)
             scan.has_text_ids |= cells.is_text(parsed[-1].type)
-            scan.parcels.append(Parcel.pack(parsed, folder))
+            scan.batches.append(ParsedBatch.pack(parsed, folder))
     except RowError as fault:
         scan.fault = fault.shifted(scan.n_rows)
     except BadSplit as fault:
         scan.fault = fault
-    if len(scan.parcels) > 1:
+    if len(scan.batches) > 1:
         list(scan.seen())  # merge here, not in the driver
     return scan

@@ -8,14 +8,32 @@ import pyarrow.compute as pc
 
 from simnet_dist.errors import InputError
 from simnet_dist.ingest.source import Source, batch_length
+from simnet_dist.options.table import TableOptions
 from simnet_dist.table import cells, frames
 from simnet_dist.table.conventions import AmbiguousColumn
+from simnet_dist.table.declared import check_declared
 from simnet_dist.table.frames import Batch
-from simnet_dist.table.plan import Head
+from simnet_dist.table.plan import Head, plan_fit
 from simnet_dist.table.reading import SAMPLE_ROWS
 from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.target import TargetKind
 
 _MOST_DISTINCT = 200_000
+
+
+def plan_schema(
+    source: Source, declared: Schema, read: TableOptions, target_kind: TargetKind = "auto"
+) -> Schema:
+    """The type of each column, from what is declared and from the first rows of the source."""
+    declared = check_declared(declared, source.names, source.label)
+    ignored = {column.name for column in declared.columns if column.type == "ignore"}
+    ignored.discard(declared.weight_column or "")
+    names = [name for name in source.names if name not in ignored] or source.names
+
+    def decide(head: Head) -> Schema:
+        return plan_fit(head, source.names, declared, read, source.remarks, target_kind)
+
+    return survey(source, names, decide, fill_empty=True)
 
 
 def survey(
@@ -38,11 +56,11 @@ def survey(
     while True:
         try:
             return decide(source.describe(batch))
-        except AmbiguousColumn as doubt:
-            if not has_more or doubt.name in widened:
-                raise InputError(f"In {source.label}: {doubt}") from None
-            widened.add(doubt.name)
-            batch[doubt.name] = _distinct_values(source, doubt.name)
+        except AmbiguousColumn as ambiguity:
+            if not has_more or ambiguity.name in widened:
+                raise InputError(f"In {source.label}: {ambiguity}") from None
+            widened.add(ambiguity.name)
+            batch[ambiguity.name] = _distinct_values(source, ambiguity.name)
 
 
 def _filled(column: pa.Array) -> pa.Array:
@@ -58,7 +76,7 @@ def _is_empty(column: pa.Array) -> bool:
 
 
 def _first_values(source: Source, names: list[str]) -> Batch:
-    """For each column, a sample's worth of its first cells that are not gaps."""
+    """For each column, a sample's worth of its first cells that are not missing."""
     found: dict[str, list[pa.Array]] = {name: [] for name in names}
     if names:
         with closing(source.batches(names)) as batches:

@@ -1,39 +1,53 @@
 """Any source as an encoded table: with a schema fitted to it, or by one fitted before."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.distance.fitting import fit_on_pairs
 from simnet_dist.errors import InputError, quote
-from simnet_dist.ingest.novelty import judge_new_rows
-from simnet_dist.ingest.scanning import BadSplit, Scan, scan_source
+from simnet_dist.ingest.novelty import check_new_rows
 from simnet_dist.ingest.source import MemorySource, Source
-from simnet_dist.ingest.surveying import survey
-from simnet_dist.ingest.writing import write_arrays
+from simnet_dist.ingest.surveying import plan_schema, survey
+from simnet_dist.ingest.writing import write_table
 from simnet_dist.options.table import TableOptions
 from simnet_dist.rows.statistics import fit_statistics
 from simnet_dist.rows.table import Table
-from simnet_dist.store import files
 from simnet_dist.table import levels, plan
-from simnet_dist.table.cells import distinct, spread
-from simnet_dist.table.declared import check_declared
-from simnet_dist.table.encode import Encoder, Lookups
-from simnet_dist.table.infer import DECLARED
-from simnet_dist.table.parse import Parser, categories
-from simnet_dist.table.reading import SAMPLE_ROWS, Remarks, UnknownLevel
+from simnet_dist.table.parse import Parser
+from simnet_dist.table.reading import SAMPLE_ROWS
 from simnet_dist.table.schema import Column, Schema
-from simnet_dist.table.statistics import Tally, counted_slots
 from simnet_dist.table.target import TargetKind
 
-LevelRule = Callable[[Column, pa.Array, Remarks], tuple[Column, np.ndarray]]
 _DETECTED = TableOptions()
+
+
+def fit_table(source: Any, declared: Schema, executor: Executor, **options: Any) -> Table:
+    """`ingest`, and then what is fitted on pairs of rows. A Table passes through as it is."""
+    if isinstance(source, Table):
+        return source
+    if declared.gaps == "expected" and declared.similarity is not None:
+        raise InputError(
+            "Expected gaps count column by column, but a similarity function of whole rows "
+            "replaces the columns. Handle missing values there, and leave gaps at 'skip'."
+        )
+    table = ingest(source, declared, executor, **options)
+    if not any(column.weight for column in table.schema.inputs):
+        raise InputError("Every column has weight 0 or is ignored. Give one a weight above 0.")
+    fitted = fit_on_pairs(table, executor)
+    for given, used in zip(table.schema.inputs, fitted.inputs, strict=True):
+        if given.weight not in (1, used.weight):
+            progress.warn(
+                f"Balanced weights replace the given ones, such as that of {quote(given.name)}. "
+                "Turn balance_weights off to keep them."
+            )
+            break
+    return table.with_schema(fitted)
 
 
 def ingest(
@@ -52,10 +66,9 @@ def ingest(
     """
     if isinstance(source, Table):
         return source
-    opened = open_source(source, read, _names_in(declared), executor)
-    declared = check_declared(declared, opened.names, opened.label)
+    opened = _open_source(source, read, _names_in(declared), executor)
     schema = plan_schema(opened, declared, read, target_kind)
-    table, tally = _encode(opened, schema, levels.fit_levels, executor, url)
+    table, tally = write_table(opened, schema, levels.fit_levels, executor, url)
     remarks = opened.remarks
     remarks.tell()
     notices, warnings = (tuple(dict.fromkeys(told)) for told in (remarks.notices, remarks.warnings))
@@ -79,15 +92,15 @@ def ingest_like(
     """
     if isinstance(source, Table):
         return source
-    opened = open_source(source, read, _names_in(fitted), executor)
+    opened = _open_source(source, read, _names_in(fitted), executor)
     if isinstance(opened, MemorySource):
         _name_by_position(opened, fitted)
     wanted = plan.columns_for_new_rows(fitted, opened.names, opened.label, with_target=with_target)
     schema = survey(
         opened, Parser.of(wanted).names, lambda head: plan.plan_like(head, wanted, read)
     )
-    table, tally = _encode(opened, schema, levels.match_levels, executor, url)
-    judge_new_rows(fitted, table, tally, executor, opened.remarks)
+    table, tally = write_table(opened, schema, levels.match_levels, executor, url)
+    check_new_rows(fitted, table, tally, executor, opened.remarks)
     opened.remarks.tell()
     return table.with_schema(_with_levels_of(fitted, table.schema))
 
@@ -97,17 +110,17 @@ def ingest_start(source: Any, declared: Schema, read: TableOptions) -> tuple[Tab
     from simnet_dist.ingest.file_source import FileSource
 
     opened = FileSource(source, read, _names_in(declared))
-    schema = plan_schema(opened, check_declared(declared, opened.names, opened.label), read, "auto")
+    schema = plan_schema(opened, declared, read)
     batch = opened.head(Parser.of(schema).names)
     start = MemorySource(pa.table(batch), opened.label)
     with ThreadExecutor(1) as executor:
-        table, tally = _encode(start, schema, levels.fit_levels, executor, None)
+        table, tally = write_table(start, schema, levels.fit_levels, executor, None)
         table = table.with_schema(fit_statistics(table, executor, tally))
     is_whole = table.n_rows < SAMPLE_ROWS
     return table, table.n_rows if is_whole else max(opened.estimate_rows(), SAMPLE_ROWS + 1)
 
 
-def open_source(
+def _open_source(
     source: Any, read: TableOptions, known: Collection[str], executor: Executor
 ) -> Source:
     """`known` names help to tell a file's header from its data."""
@@ -123,20 +136,6 @@ def open_source(
 
         return DaskSource(source, executor)
     return MemorySource(source)
-
-
-def plan_schema(
-    source: Source, declared: Schema, read: TableOptions, target_kind: TargetKind
-) -> Schema:
-    """The type of each column, from the first rows of the source."""
-    ignored = {column.name for column in declared.columns if column.type == "ignore"}
-    ignored.discard(declared.weight_column or "")
-    names = [name for name in source.names if name not in ignored] or source.names
-
-    def decide(head: plan.Head) -> Schema:
-        return plan.plan_fit(head, source.names, declared, read, source.remarks, target_kind)
-
-    return survey(source, names, decide, fill_empty=True)
 
 
 def _names_in(schema: Schema) -> set[str]:
@@ -163,77 +162,10 @@ def _name_by_position(source: MemorySource, fitted: Schema) -> None:
 
 def _with_levels_of(fitted: Schema, encoded: Schema) -> Schema:
     def extended(column: Column, other: Column | None) -> Column:
-        is_same = other is None or other.levels is column.levels
-        return column if is_same or other is None else replace(column, levels=other.levels)
+        if other is None or other.levels is column.levels:
+            return column
+        return replace(column, levels=other.levels)
 
     columns = tuple(map(extended, fitted.columns, encoded.columns))
     target = fitted.target and extended(fitted.target, encoded.target)
     return replace(fitted, columns=columns, target=target)
-
-
-def _encode(
-    source: Source, schema: Schema, rule: LevelRule, executor: Executor, url: str | None
-) -> tuple[Table, Tally]:
-    folder = None if source.is_local else executor.scratch_url() or (url and f"{url}.parts")
-    parser = Parser.of(schema)
-    try:
-        try:
-            scan = scan_source(source, parser, executor, folder)
-        except BadSplit:
-            source.stop_splitting()
-            scan = scan_source(source, parser, executor, folder)
-        source.remarks.notices += scan.remarks.notices
-        source.remarks.warnings += scan.remarks.warnings
-        schema, lookups = _settle_levels(schema, scan, rule, source.remarks)
-        encoder = Encoder.of(schema, has_text_ids=scan.has_text_ids)
-        counted = counted_slots(schema)
-        arrays, tally = write_arrays(scan.parcels, encoder, lookups, counted, executor, url, folder)
-    finally:
-        if folder:
-            files.remove(folder)
-    return Table(schema, **arrays), tally
-
-
-def _settle_levels(
-    schema: Schema, scan: Scan, rule: LevelRule, remarks: Remarks
-) -> tuple[Schema, Lookups]:
-    fields: Sequence[Column] = (*schema.inputs, *filter(None, [schema.target]))
-    settled, lookups = {}, {}
-    for place, written in scan.seen():
-        column = fields[place]
-        seen, index = distinct(categories(written, column))
-        try:
-            settled[column.name], codes = rule(column, seen, remarks)
-        except UnknownLevel as error:
-            if column.type != "binary" or column.reason == DECLARED:
-                raise InputError(scan.locate(place, error.value, str(error))) from None
-            column, problem = levels.widen_binary(column, error.value)
-            remarks.warnings.append(scan.locate(place, error.value, problem))
-            settled[column.name], codes = rule(column, seen, remarks)
-        lookups[place] = written, spread(codes.astype(np.float64), index, np.nan)
-    columns = tuple(settled.get(column.name, column) for column in schema.columns)
-    target = schema.target and settled.get(schema.target.name, schema.target)
-    return replace(schema, columns=columns, target=target), lookups
-
-
-def fit_table(source: Any, declared: Schema, executor: Executor, **options: Any) -> Table:
-    """`ingest`, and then what is fitted on pairs of rows. A Table passes through as it is."""
-    if isinstance(source, Table):
-        return source
-    if declared.gaps == "expected" and declared.similarity is not None:
-        raise InputError(
-            "Expected gaps count column by column, but a similarity function of whole rows "
-            "replaces the columns. Handle gaps in that function, and leave gaps at 'skip'."
-        )
-    table = ingest(source, declared, executor, **options)
-    if not any(column.weight for column in table.schema.inputs):
-        raise InputError("Every column has weight 0 or is ignored. Give one a weight above 0.")
-    fitted = fit_on_pairs(table, executor)
-    for given, used in zip(table.schema.inputs, fitted.inputs, strict=True):
-        if given.weight not in (1, used.weight):
-            progress.warn(
-                f"Balanced weights replace the given ones, such as that of {quote(given.name)}. "
-                "Turn balance_weights off to keep them."
-            )
-            break
-    return table.with_schema(fitted)

@@ -16,8 +16,8 @@ from simnet_dist.table.statistics import Tally, counted_slots, fit_schema, sampl
 QUANTILE_ROWS = 100_000
 _MOST_SAMPLED_CELLS = 10_000_000
 _BLOCKS_PER_TASK = 16
-_GLANCED_BLOCKS = 8
-_MOST_GLANCED_CELLS = 1_000_000
+_SPREAD_BLOCKS = 8
+_MOST_SPREAD_CELLS = 1_000_000
 
 
 def fit_statistics(table: Table, executor: Executor, tally: Tally | None = None) -> Schema:
@@ -30,16 +30,18 @@ def fit_statistics(table: Table, executor: Executor, tally: Tally | None = None)
         tally = reduce(add, executor.map_blocks(task, table.n_rows, label="Fitting ranges"))
     slots = sampled_slots(table.schema)
     samples = dict(zip(slots, _sample(values, slots, executor).T, strict=True)) if slots else {}
-    return with_seen(fit_schema(table.schema, tally, samples), tally, _glance(values, executor))
+    return with_seen(
+        fit_schema(table.schema, tally, samples), tally, _spread_rows(values, executor)
+    )
 
 
-def _glance(values: RowArray, executor: Executor) -> np.ndarray:
+def _spread_rows(values: RowArray, executor: Executor) -> np.ndarray:
     """Rows from a few blocks that are spread over the table, so that it is not read again."""
     n_rows, width = values.shape
     blocks = row_blocks(n_rows)
-    blocks = blocks[:: max(1, -(-len(blocks) // _GLANCED_BLOCKS))]
+    blocks = blocks[:: max(1, -(-len(blocks) // _SPREAD_BLOCKS))]
     rows = np.concatenate([np.empty(0, np.int64), *(np.arange(*block) for block in blocks)])
-    size = min(BLOCK_ROWS, _MOST_GLANCED_CELLS // max(width, 1))
+    size = min(BLOCK_ROWS, _MOST_SPREAD_CELLS // max(width, 1))
     return gather(values, rows[sample_rows(len(rows), size, stream(0, "glance"))], executor)
 
 

@@ -151,6 +151,14 @@ def test_windows_text_late_in_a_file(write, small_pieces):
     assert "Windows-1252" in said(table)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("n_plain", [0, 40_000])
+def test_characters_survive_the_ends_of_blocks(write, small_pieces, encoding, n_plain):
+    towns = ["York"] * n_plain + ["東京都千代田区😀", "Köln"] * 15_000
+    text = "town,n\n" + "".join(f"{town},1\n" for town in towns)
+    assert values(read(write(gzip.compress(text.encode(encoding)))))["town"] == towns
+
+
 def test_several_files_match_by_name_and_read_in_natural_order(write, tmp_path):
     first = write(HEADER + ROWS[0] + ROWS[1], "parts/part-9.csv")
     second = write("open;town;size\nyes;Köln;\nno;Nice;-3.25\n", "parts/part-10.csv")

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from simnet_dist.errors import InputError, quote
-from simnet_dist.ingest.formats import dialect, header
+from simnet_dist.ingest.formats import dialect
+from simnet_dist.ingest.formats.header import find_header
 from simnet_dist.ingest.formats.text_files import Opening, TextFile
 from simnet_dist.ingest.source_files import SourceFile
 from simnet_dist.options.table import TableOptions
@@ -127,7 +128,7 @@ def check_cell_lengths(batch: Batch) -> None:
                 raise RowError(
                     int(np.argmax(is_long)),
                     f"a cell of column {quote(name)} is longer than the limit of "
-                    f"{LONGEST_CELL >> 20} MiB. Look for a stray quote, or --ignore the column.",
+                    f"{LONGEST_CELL >> 20} MiB. Look for an open quote, or --ignore the column.",
                 )
 
 
@@ -156,19 +157,26 @@ def open_delimited(
         if opening.is_whole:
             return None
         raise InputError(f"{file.label} starts with nothing but blank lines. Delete them.")
-    top = header.read_top(records, dialect.usual_width(records), read, known, file.label, remarks)
-    start += found[top.first_data - 1][1] if top.first_data else 0
+    header = find_header(records, dialect.usual_width(records), read, known, file.label, remarks)
+    start += found[header.first_data - 1][1] if header.first_data else 0
     keep_blank_rows = read.keep_blank_rows
     if keep_blank_rows is None:
-        keep_blank_rows = _has_many_gaps(records[top.first_data :], len(top.names))
-    rows_per_byte = len(found) / found[-1][1] * len(text) / opening.stored_bytes
-    top_bytes = len(text[:start].encode())
+        keep_blank_rows = _has_many_missing(records[header.first_data :], len(header.names))
+    rows_per_byte = len(found) / found[-1][1] * opening.characters_per_byte
+    header_bytes = len(text[:start].encode())
     return DelimitedFile(
-        file, top.names, opening.encoding, delimiter, top_bytes, rows_per_byte, keep_blank_rows
+        file,
+        header.names,
+        opening.encoding,
+        opening.can_split,
+        delimiter,
+        header_bytes,
+        rows_per_byte,
+        keep_blank_rows,
     )
 
 
-def _has_many_gaps(records: list[list[str]], width: int) -> bool:
+def _has_many_missing(records: list[list[str]], width: int) -> bool:
     """Where most columns have empty cells anyway, a row of them is a row and not a spacer."""
     rows = [record for record in records if len(record) == width and any(record)]
     return sum(any(column) and not all(column) for column in zip(*rows, strict=True)) > width / 2

@@ -15,8 +15,8 @@ WHITESPACE = " "
 NO_DELIMITER = "\x1f"
 _NAMED = {"tab": "\t", "\\t": "\t", "whitespace": " ", "space": " ", "comma": ",", "semicolon": ";"}
 _QUOTED = r'"(?:[^"]++|"")*+'
-_RECORDS_TO_JUDGE = 100
-_CELLS_TO_JUDGE = 50_000
+_FIRST_RECORDS = 100
+_FIRST_CELLS = 50_000
 _TEXT_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
 
 
@@ -38,10 +38,10 @@ def _stops(delimiter: str) -> str:
 def _field(delimiter: str) -> re.Pattern[str]:
     stops = _stops(delimiter)
     is_blank = delimiter == WHITESPACE
-    lead, gap = (r"[ \t]*+", r"[ \t]*+(?![\r\n]|\Z)") if is_blank else (" *+", f"[{stops[:4]}]")
+    lead, between = (r"[ \t]*+", r"[ \t]*+(?![\r\n]|\Z)") if is_blank else (" *+", f"[{stops[:4]}]")
     tail = r"[ \t]*+" if is_blank else ""
     return re.compile(
-        rf'{lead}(?:({_QUOTED})(?:"|\Z))?([^{stops}]*+)(?:({gap})|{tail}(?:\r\n?|\n|\Z))'
+        rf'{lead}(?:({_QUOTED})(?:"|\Z))?([^{stops}]*+)(?:({between})|{tail}(?:\r\n?|\n|\Z))'
     )
 
 
@@ -51,9 +51,9 @@ def records(text: str, delimiter: str) -> Iterator[tuple[list[str], int]]:
     while position < len(text):
         cells, has_more = [], True
         while has_more and (match := pattern.match(text, position)):
-            quoted, rest, gap = match.groups()
+            quoted, rest, between = match.groups()
             cells.append(((quoted or "")[1:].replace('""', '"') + rest).strip())
-            position, has_more = match.end(), gap is not None
+            position, has_more = match.end(), between is not None
         yield cells, position
 
 
@@ -64,7 +64,7 @@ def first_records(text: str, delimiter: str, *, is_whole: bool) -> list[tuple[li
             break
         found.append(record)
         n_cells, n_filled = n_cells + len(record[0]), n_filled + any(record[0])
-        if n_filled >= _RECORDS_TO_JUDGE or (n_cells > _CELLS_TO_JUDGE and n_filled > 5):
+        if n_filled >= _FIRST_RECORDS or (n_cells > _FIRST_CELLS and n_filled > 5):
             break
     return found
 

@@ -19,31 +19,31 @@ _MOST_TITLES = 30
 
 
 @dataclass(frozen=True)
-class Top:
+class Header:
     names: list[str]
     first_data: int  # the number of records above the data
 
 
-def read_top(
+def find_header(
     records: list[Record],
     width: int,
     read: TableOptions,
     known: Collection[str],
     label: str,
     remarks: Remarks,
-) -> Top:
+) -> Header:
     """`records` have trimmed cells; `width` is the number of fields in most of them."""
     check_width(width, label)
     filled = [place for place, record in enumerate(records) if any(record)]
     place = _first_row(records, filled, width, known) if read.skip_rows is None else filled[0]
     first = records[place]
     body = [record for record in records[place + 1 :] if len(record) == width and any(record)]
-    verdict = _header_verdict(first, body, {*known, *(read.names or ())})
+    evidence = _header_evidence(first, body, {*known, *(read.names or ())})
     has_header = read.header
     if has_header is None:
-        has_header = verdict > 0 or (verdict == 0 and not read.names)
+        has_header = evidence > 0 or (evidence == 0 and not read.names)
     if place > filled[0]:
-        _check_titles(records[filled[0] : place], width, verdict > 0, label, remarks)
+        _check_titles(records[filled[0] : place], width, evidence > 0, label, remarks)
     written = _fit_header(first, body, width, label) if has_header else [""] * width
     if read.names:
         if len(read.names) != width:
@@ -57,7 +57,7 @@ def read_top(
             f"The first row of {label} looks like data, so the columns are column_1 to "
             f"column_{width}. Name them with --names, or pass --header."
         )
-    return Top(unique_names(written, remarks), place + has_header)
+    return Header(unique_names(written, remarks), place + has_header)
 
 
 def _first_row(records: list[Record], filled: list[int], width: int, known: Collection[str]) -> int:
@@ -76,9 +76,9 @@ def _first_row(records: list[Record], filled: list[int], width: int, known: Coll
         if _is_sparse(records[place]):
             continue
         body = [records[later] for later in full[index + 1 :]]
-        verdict = _header_verdict(records[place], body, known)
+        evidence = _header_evidence(records[place], body, known)
         is_lone_cell = width > 2 and sum(map(bool, records[first])) == 1
-        if verdict > 0 or (verdict == 0 and is_lone_cell and body):
+        if evidence > 0 or (evidence == 0 and is_lone_cell and body):
             return place
     return first
 
@@ -92,7 +92,7 @@ def _is_sparse(record: Record) -> bool:
 def _is_odd_header(record: Record, first: Record, body: list[Record], width: int) -> bool:
     """A header with a trailing delimiter that the rows lack, or the other way round."""
     n_names = len(_without_trailing_blanks(record))
-    return n_names > 1 and n_names in (width, width - 1) and _header_verdict(first, body, ()) <= 0
+    return n_names > 1 and n_names in (width, width - 1) and _header_evidence(first, body, ()) <= 0
 
 
 def _without_trailing_blanks(record: Record) -> Record:
@@ -114,7 +114,7 @@ def _fit_header(header: Record, body: list[Record], width: int, label: str) -> R
     )
 
 
-def _header_verdict(first: Record, body: list[Record], known: Collection[str]) -> int:
+def _header_evidence(first: Record, body: list[Record], known: Collection[str]) -> int:
     """Above 0 for a header, below 0 for data, and 0 where nothing tells."""
     n_known = sum(cell in known and not _VALUE.fullmatch(cell) for cell in first)
     names = values = repeats = texts = 0

@@ -8,6 +8,8 @@ from typing import Any
 
 from simnet_dist.errors import InputError, quote
 from simnet_dist.ingest.formats import streams
+from simnet_dist.ingest.formats.base import WholeFile
+from simnet_dist.ingest.formats.decoding import utf8_blocks
 from simnet_dist.ingest.formats.delimited import check_cell_lengths
 from simnet_dist.ingest.formats.text_files import Opening, TextFile
 from simnet_dist.ingest.source_files import SourceFile
@@ -42,24 +44,14 @@ class JsonLinesFile(TextFile):
 
 
 @dataclass
-class RecordList:
-    """A JSON list cannot be read in parts, so it is one piece."""
+class RecordList(WholeFile):
+    """A JSON list, which cannot be read in parts."""
 
-    file: SourceFile
-    names: list[str]
     records: list[dict[str, Any]]
     is_untyped = False
-    delimiter = None
-
-    @property
-    def size(self) -> int:
-        return self.file.size
 
     def estimate_rows(self) -> int:
         return len(self.records)
-
-    def pieces(self, *, split: bool) -> list["RecordList"]:
-        return [self]
 
     def batches(self, names: Sequence[str], remarks: Remarks) -> Iterator[Batch]:
         yield _columns(self.records, names)
@@ -79,15 +71,15 @@ def open_json(
         records = _load_lines(start)
     except RowError as fault:
         raise fault.located(file.label) from None
-    rows_per_byte = len(records) / len(start) * len(opening.text) / opening.stored_bytes
-    return JsonLinesFile(file, _keys(records, file), opening.encoding, None, 0, rows_per_byte)
+    rows_per_byte = len(records) / len(start) * opening.characters_per_byte
+    return JsonLinesFile(
+        file, _keys(records, file), opening.encoding, opening.can_split, None, 0, rows_per_byte
+    )
 
 
 def _read(file: SourceFile, opening: Opening, remarks: Remarks, enough: int) -> bytes:
     content = b""
-    for block in streams.utf8_blocks(
-        streams.byte_blocks(file), opening.encoding, file.label, remarks
-    ):
+    for block in utf8_blocks(streams.byte_blocks(file), opening.encoding, file.label, remarks):
         content += block
         if len(content) >= enough:
             break

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from simnet_dist.ingest.formats import dialect, streams
+from simnet_dist.ingest.formats import decoding, dialect, streams
 from simnet_dist.ingest.scanning import BadSplit
 from simnet_dist.ingest.source_files import SourceFile
 from simnet_dist.table.frames import Batch
@@ -21,9 +21,10 @@ _MOST_STARTS_TRIED = 100
 class TextFile(ABC):
     file: SourceFile
     names: list[str]
-    encoding: str
+    encoding: str | None  # None where the file starts as ASCII
+    can_split: bool
     delimiter: str | None  # None where a record is always one line
-    top_bytes: int  # titles and header, as UTF-8
+    header_bytes: int  # titles and header, as UTF-8
     rows_per_byte: float  # of the file as stored
 
     @abstractmethod
@@ -40,12 +41,10 @@ class TextFile(ABC):
         return round(self.file.size * self.rows_per_byte)
 
     def pieces(self, *, split: bool) -> list["TextPiece"]:
-        is_large = self.file.size > max(PIECE_BYTES, 4 * self.top_bytes)
-        if not (split and is_large and streams.can_split(self.encoding)):
+        is_large = self.file.size > max(PIECE_BYTES, 4 * self.header_bytes)
+        if not (split and is_large and self.can_split):
             return [TextPiece(self, 0, None)]
-        if streams.is_packed(self.file):
-            return [TextPiece(self, 0, None)]
-        step = max(PIECE_BYTES, 2 * self.top_bytes)
+        step = max(PIECE_BYTES, 2 * self.header_bytes)
         starts = range(0, self.file.size, step)
         return [TextPiece(self, a, b) for a, b in zip(starts, [*starts[1:], None], strict=True)]
 
@@ -70,8 +69,8 @@ class TextPiece:
             raise BadSplit
         with closing(streams.byte_blocks(source.file, start, stop)) as raw:
             label = source.file.label
-            blocks = streams.utf8_blocks(raw, source.encoding, label, remarks, is_start=not start)
-            for data, is_end in self._whole_records(blocks, 0 if start else source.top_bytes):
+            blocks = decoding.utf8_blocks(raw, source.encoding, label, remarks, is_start=not start)
+            for data, is_end in self._whole_records(blocks, 0 if start else source.header_bytes):
                 yield from source.parse(data, names, remarks, is_last=is_end and stop is None)
 
     def _whole_records(self, blocks: Iterator[bytes], skip: int) -> Iterator[tuple[bytes, bool]]:
@@ -120,9 +119,10 @@ class Opening:
     """The start of a text file."""
 
     text: str
-    encoding: str
+    encoding: str | None
     is_whole: bool
-    stored_bytes: float  # roughly, what the file spends on this text
+    characters_per_byte: float  # of the file as stored
+    can_split: bool
 
 
 def read_opening(file: SourceFile, given_encoding: str | None, remarks: Remarks) -> Opening:
@@ -140,7 +140,16 @@ def read_opening(file: SourceFile, given_encoding: str | None, remarks: Remarks)
         if content is not raw and not is_whole:  # unpackers read ahead, so measure over more
             n_unpacked = len(start) + len(content.read(2**22))
             stored *= raw.tell() / n_unpacked
-    encoding = streams.detect_encoding(start, given_encoding, file.label)
-    blocks = streams.utf8_blocks([start], encoding, file.label, remarks)
-    text = b"".join(blocks) if is_whole else next(blocks)
-    return Opening(text.decode(), encoding, is_whole, max(file.size if is_whole else stored, 1))
+        is_packed = content is not raw
+    if not is_whole:  # two ASCII bytes at a multiple of 4 start a character in any of the encodings
+        ends = range(len(start) - 4, len(start) // 2, -4)
+        start = start[: next((end for end in ends if start[end : end + 2].isascii()), None)]
+    if given_encoding:
+        encoding: str | None = decoding.encoding_named(given_encoding)
+    else:
+        encoding = decoding.encoding_of(start, decoding.ENCODINGS, file.label, remarks)
+    blocks = decoding.utf8_blocks([start], encoding, file.label, remarks)
+    text = (b"".join(blocks) if is_whole else next(blocks)).decode()
+    stored_bytes = max(file.size if is_whole else stored, 1)
+    can_split = decoding.can_split(encoding) and not is_packed
+    return Opening(text, encoding, is_whole, len(text) / stored_bytes, can_split)

@@ -9,7 +9,8 @@ from itertools import islice
 from typing import Any
 
 from simnet_dist.errors import InputError, import_extra, quote, suggest
-from simnet_dist.ingest.formats import header
+from simnet_dist.ingest.formats.base import WholeFile
+from simnet_dist.ingest.formats.header import find_header
 from simnet_dist.ingest.source_files import SourceFile, reaching
 from simnet_dist.options.table import TableOptions
 from simnet_dist.store import files
@@ -18,29 +19,19 @@ from simnet_dist.table.frames import Batch
 from simnet_dist.table.reading import Remarks, RowError
 
 _BATCH_CELLS = 200_000
-_RECORDS_TO_JUDGE = 200
+_FIRST_RECORDS = 200
 _BYTES_PER_CELL = 6
 
 
 @dataclass
-class Sheet:
-    file: SourceFile
-    names: list[str]
+class Sheet(WholeFile):
     title: str | None
     first_data: int
     keep_blank_rows: bool
     is_untyped = True
-    delimiter = None
-
-    @property
-    def size(self) -> int:
-        return self.file.size
 
     def estimate_rows(self) -> int:
         return self.file.size // (_BYTES_PER_CELL * len(self.names))
-
-    def pieces(self, *, split: bool) -> list["Sheet"]:
-        return [self]
 
     def batches(self, names: Sequence[str], remarks: Remarks) -> Iterator[Batch]:
         width = len(self.names)
@@ -61,13 +52,15 @@ def open_sheet(
 ) -> Sheet | None:
     skipped = read.skip_rows or 0
     with closing(_rows(file, read.sheet, remarks)) as rows:
-        records = list(islice(rows, skipped, skipped + _RECORDS_TO_JUDGE))
+        records = list(islice(rows, skipped, skipped + _FIRST_RECORDS))
     width = max(map(len, records), default=0)
     if not width:
         return None
     padded = [record + [""] * (width - len(record)) for record in records]
-    top = header.read_top(padded, width, read, known, file.label, remarks)
-    return Sheet(file, top.names, read.sheet, skipped + top.first_data, bool(read.keep_blank_rows))
+    header = find_header(padded, width, read, known, file.label, remarks)
+    return Sheet(
+        file, header.names, read.sheet, skipped + header.first_data, bool(read.keep_blank_rows)
+    )
 
 
 def _rows(
@@ -112,7 +105,7 @@ def _choose(book: Any, title: str | None, file: SourceFile, remarks: Remarks) ->
 def _likeness_to_table(sheet: Any) -> int:
     """2 for rows of several cells, 1 for notes or a lone column, 0 for nothing."""
     sheet.reset_dimensions()
-    rows = islice(sheet.iter_rows(values_only=True), _RECORDS_TO_JUDGE)
+    rows = islice(sheet.iter_rows(values_only=True), _FIRST_RECORDS)
     widths = [sum(cell is not None for cell in row) for row in rows]
     return 2 if sum(width > 1 for width in widths) > 2 else int(any(widths))
 

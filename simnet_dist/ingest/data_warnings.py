@@ -1,4 +1,4 @@
-"""What looks wrong in an encoded table, judged from its schema and a sample of its rows."""
+"""What looks wrong in an encoded table, as seen from its schema and a sample of its rows."""
 
 import re
 
@@ -9,7 +9,6 @@ from simnet_dist.table.cells import listed
 from simnet_dist.table.infer import DECLARED
 from simnet_dist.table.schema import Column, Schema
 
-NEARLY_EMPTY = 0.25  # a row with at most this share of its inputs
 _FLAT = 0.1  # the share of the range that the middle 90% of the values must span
 _FEWEST_FOR_OUTLIERS = 8
 _CODE_NAME = re.compile(
@@ -21,32 +20,32 @@ _MOST_NUMBERED_CLASSES = 20
 _SENTINELS = (-9999, -999, -99, -9, 99, 999, 9999, 99999, 999999)
 
 
-def column_doubts(schema: Schema, sample: np.ndarray) -> list[str]:
-    constant, coded, doubts = [], [], []
-    for column, slot in zip(schema.inputs, schema.offsets, strict=False):
+def column_warnings(schema: Schema, sample: np.ndarray) -> list[str]:
+    constant, coded, warnings = [], [], []
+    for column, slot in schema.input_slots:
         values = sample[:, slot][~np.isnan(sample[:, slot])]
         if column.missing_share == 1:
-            doubts.append(f"Column {quote(column.name)} has no values, so it has no effect.")
+            warnings.append(f"Column {quote(column.name)} has no values, so it has no effect.")
         elif _is_constant(column, values):
             constant.append(column.name)
-        elif column.type == "numeric" and column.reason != DECLARED and _are_codes(column, values):
+        elif _is_linear_amount(column) and column.reason != DECLARED and _are_codes(column, values):
             coded.append(column.name)
         elif outliers := _outliers(column, values):
-            doubts.append(outliers)
+            warnings.append(outliers)
     if constant:
-        doubts.append(
+        warnings.append(
             f"These columns are constant, so they only shrink the distances: {listed(constant)}. "
             "Leave them out with --ignore."
         )
     if coded:
-        doubts.append(
+        warnings.append(
             f"These columns hold integers that look like codes, but are compared as amounts: "
             f"{listed(coded, 12)}. If they are codes, pass --type COLUMNS=categorical."
         )
-    return doubts
+    return warnings
 
 
-def target_doubts(target: Column | None) -> list[str]:
+def target_warnings(target: Column | None) -> list[str]:
     if target is None or target.reason == DECLARED or target.kind not in ("integer", "float"):
         return []
     n_classes = len(target.levels or ())
@@ -61,20 +60,19 @@ def target_doubts(target: Column | None) -> list[str]:
 
 def looks_like_totals(schema: Schema, last_row: np.ndarray, sums: np.ndarray) -> bool:
     """Whether each number in the last row is the sum of those above it. `sums` include it."""
-    slots = [s for c, s in zip(schema.inputs, schema.offsets, strict=False) if c.type == "numeric"]
+    slots = [s for c, s in schema.input_slots if _is_linear_amount(c)]
     last, above = last_row[slots], sums[slots] - last_row[slots]
     is_given = ~np.isnan(last) & (last != 0)
     is_sum = np.isclose(last[is_given], above[is_given], rtol=1e-6, atol=0)
     return bool(is_sum.sum() >= 2 or (is_sum.any() and np.isnan(last_row).any()))
 
 
-def count_nearly_empty(schema_offsets: tuple[int, ...], values: np.ndarray) -> int:
-    present = ~np.isnan(values[:, list(schema_offsets[:-1])])
-    return int((present.mean(axis=1) <= NEARLY_EMPTY).sum())
+def _is_linear_amount(column: Column) -> bool:
+    return column.traits.is_amount and not column.traits.is_logarithmic
 
 
 def _is_constant(column: Column, values: np.ndarray) -> bool:
-    if column.type in ("categorical", "binary"):
+    if column.traits.is_matched:
         return len(column.levels or ()) == 1
     return column.range is not None and column.range[0] == column.range[1]
 
@@ -96,7 +94,7 @@ def _are_codes(column: Column, values: np.ndarray) -> bool:
 
 
 def _outliers(column: Column, values: np.ndarray) -> str | None:
-    is_ranged = column.type in ("numeric", "datetime") and column.scale == "range"
+    is_ranged = (_is_linear_amount(column) or column.traits.is_date) and column.scale == "range"
     if not is_ranged or column.range is None or len(values) < _FEWEST_FOR_OUTLIERS:
         return None
     low = np.quantile(values, 0.05, method="higher")
