@@ -14,6 +14,7 @@ KernelName = Literal[
 KernelOption = str | Callable[..., Any]
 ARTICLE_KERNELS = ("class", "original", "original+class", "dpca")
 _Solver = Literal["newton", "liblinear"]
+_ClassWeight = Literal[None, "balanced"]  # so that a refusal offers None too
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
@@ -117,7 +118,7 @@ class DannParameters(DannOptions):
     hidden: PositiveInt | Literal["auto", "grow"] = option("auto", "", parameter="n_hidden")
     restarts: PositiveInt = option(2, "", parameter="n_restarts")
     max_strips: PositiveInt = 120
-    class_weight: Literal["balanced"] | None = None
+    class_weight: _ClassWeight = None
     target_type: Literal["auto", "classes", "numbers"] = "auto"
 
     @model_validator(mode="after")
@@ -148,4 +149,4 @@ class SweepOptions(Options):
 
     C: list[_Positive] = Field(min_length=1)
     solver: _Solver
-    class_weight: Literal["balanced"] | None
+    class_weight: _ClassWeight

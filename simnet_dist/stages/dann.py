@@ -151,10 +151,8 @@ def _cell_metrics(trials: list[Trial]) -> Metrics:
 
 def _confusion(embedding: Embedding, n_classes: int, rows: Rows) -> np.ndarray:
     assert embedding.svm is not None
-    predicted, is_known = (
-        embedding.svm.predict(embedding.embed(rows.values)),
-        ~np.isnan(rows.classes),
-    )
+    predicted = embedding.svm.predict(embedding.embed_rows(rows))
+    is_known = ~np.isnan(rows.classes)
     return scores.confusion_matrix(rows.classes[is_known], predicted[is_known], n_classes)
 
 

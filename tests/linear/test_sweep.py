@@ -66,7 +66,7 @@ def test_the_public_sweep_with_either_solver_and_on_dask(client, tmp_path):
     [
         ({"C": [0, 1]}, "`C` .0.0.: .* greater than 0"),
         ({"solver": "newtn"}, "'newton'"),
-        ({"class_weight": 2}, "class_weight 2.*'balanced'"),
+        ({"class_weight": 2}, "None"),
     ],
 )
 def test_bad_sweep_settings(settings, message):
