@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from simnet_dist.table.schema import LABELS_PER_SLOT, Column, Schema
+from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.types import LABELS_PER_SLOT
 
 _MOST_LEVELS, _FEWEST_LEVELS = 64, 8
 _MOST_INDICATORS = 1024  # shared among the columns, down to _FEWEST_LEVELS each

@@ -12,7 +12,6 @@ from simnet_dist.network.readout import Head
 from simnet_dist.network.sample import thinned
 from simnet_dist.network.similarity import Neurons, has_own_function
 from simnet_dist.rows.rows import Rows
-from simnet_dist.table.decode import decode_column
 from simnet_dist.table.schema import Column, Schema
 
 _MOST_ROWS, _FEWEST_ROWS = 600, 40
@@ -84,7 +83,7 @@ def curve_frames(
     names = class_names[1:] if len(class_names) == 2 else class_names
     return {
         column.name: pd.DataFrame(
-            effects, pd.Index(decode_column(column, grid[:, None]), name=column.name), names
+            effects, pd.Index(column.traits.decode(column, grid[:, None]), name=column.name), names
         )
         for column, (grid, effects) in zip(schema.inputs, found, strict=True)
         if len(grid)

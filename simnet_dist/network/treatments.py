@@ -17,14 +17,13 @@ from simnet_dist.rows.rows import Rows
 from simnet_dist.table.schema import Schema
 
 TREATMENTS = ("raw", "std", "sim")
-_DUMMY_CODED = ("categorical", "ordinal")
 
 
 def raw_numbers(schema: Schema, values: np.ndarray) -> np.ndarray:
     """`raw`: every column as a number, and a missing value as 0. Words are numbered from 1."""
     numbers = values[:, schema.offsets[:-1]]
     for cells, column in zip(numbers.T, schema.inputs, strict=True):
-        if column.levels and column.type in (*_DUMMY_CODED, "binary"):
+        if column.levels and (column.traits.is_matched or column.traits.has_ordered_levels):
             written = pd.to_numeric(pd.Series(list(column.levels)), errors="coerce").to_numpy(float)
             if not np.isfinite(written).all():
                 written = np.arange(len(written)) + 1.0
@@ -36,12 +35,12 @@ def raw_numbers(schema: Schema, values: np.ndarray) -> np.ndarray:
 def standard_features(schema: Schema, values: np.ndarray, n_learning: int, seed: int) -> np.ndarray:
     """`std`: imputed by chained equations, and a dummy for each level but the first."""
     inputs = [
-        replace(c, type="categorical") if c.type in _DUMMY_CODED else c for c in schema.inputs
+        replace(c, type="categorical") if c.traits.has_ordered_levels else c for c in schema.inputs
     ]
     schema = with_inputs(schema, inputs)
     filled = impute(schema, values, n_learning, seed)
     encoding = Encoding.from_values(schema, filled[:n_learning])
-    coded = [s for c, s in zip(inputs, schema.offsets, strict=False) if c.type == "categorical"]
+    coded = [s for c, s in schema.input_slots if c.traits.is_matched and not c.traits.is_two_valued]
     is_first = np.diff(encoding.slots, prepend=-1) != 0
     is_dropped = is_first & np.isin(encoding.slots, coded)
     features = encoding.transform(filled)

@@ -11,7 +11,8 @@ from simnet_dist.linear.heads import LinearHead
 from simnet_dist.network.columns import each_column, shared_weight
 from simnet_dist.network.similarity import Neurons, cells_by_input
 from simnet_dist.rows.rows import Rows
-from simnet_dist.table.schema import LABELS_PER_SLOT, Column, Schema
+from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.types import LABELS_PER_SLOT
 
 _FLOOR = 0.1
 _LEAST_FACTOR = 0.005

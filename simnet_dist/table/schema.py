@@ -12,7 +12,6 @@ from itertools import accumulate
 from typing import Any, Literal
 
 from simnet_dist.errors import InputError, quote, suggest
-from simnet_dist.table.types import LABELS_PER_SLOT as LABELS_PER_SLOT
 from simnet_dist.table.types import TYPES, ColumnType
 
 Scale = Literal["range", "quantile", "rank", "podani"]
