@@ -15,7 +15,6 @@ from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table, gather
 from simnet_dist.store import files
-from simnet_dist.table.decode import decode_column
 from simnet_dist.table.schema import Column
 
 _NEARLY_EMPTY = 0.25  # a row with at most this share of its inputs
@@ -83,7 +82,7 @@ def _describe_column(column: Column, share: float | None) -> dict[str, Any]:
     is_used, levels = column.traits.is_input, column.levels
     span: Any = None if column.traits.has_ordered_levels else column.range
     if span and column.traits.is_date:
-        moments = decode_column(column, np.array(span)[:, None])
+        moments = column.traits.decode(column, np.array(span)[:, None])
         span = [str(moment).replace("T", " ")[:19] for moment in moments]
     return {
         "name": column.name,

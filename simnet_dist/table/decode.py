@@ -1,11 +1,9 @@
 """Encoded rows back in the user's own values."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.schema import Schema
 
 
 def decode(schema: Schema, values: np.ndarray) -> pd.DataFrame:
@@ -23,11 +21,6 @@ def decode_target(schema: Schema, codes: np.ndarray) -> np.ndarray:
     if target.traits.is_measured:
         return codes
     return target.traits.decode(target, codes.reshape(-1, 1)).reshape(codes.shape)
-
-
-def decode_column(column: Column, slots: np.ndarray) -> Any:
-    """One column, from its slots: an array of shape (rows, column.width)."""
-    return column.traits.decode(column, slots)
 
 
 def class_names(schema: Schema) -> np.ndarray | None:

@@ -17,7 +17,6 @@ from simnet_dist.table.types import TYPES, ColumnType
 Scale = Literal["range", "quantile", "rank", "podani"]
 Gaps = Literal["skip", "expected"]
 ValueKind = Literal["text", "integer", "float", "boolean", "date", "utc"]
-MEASURED_TYPES = ("numeric", "logratio", "circular", "datetime")
 
 
 @dataclass(frozen=True)
