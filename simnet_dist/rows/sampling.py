@@ -8,7 +8,7 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
-from simnet_dist.rows.table import Table, gather
+from simnet_dist.rows.table import Table
 from simnet_dist.store import chunks, files
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, row_blocks
 
@@ -20,12 +20,6 @@ def sample_rows(n_rows: int, size: int, generator: np.random.Generator) -> np.nd
     if size >= n_rows:
         return np.arange(n_rows)
     return np.sort(generator.choice(n_rows, size, replace=False))
-
-
-def gather_table(table: Table, rows: np.ndarray, executor: Executor) -> Table:
-    """The given rows as a table in memory, with their row numbers as `origin`."""
-    arrays = {name: gather(array, rows, executor) for name, array in table.arrays.items()}
-    return Table.in_memory(table.schema, **{"origin": np.asarray(rows, np.int64), **arrays})
 
 
 def class_counts(table: Table, executor: Executor) -> np.ndarray:
