@@ -10,8 +10,8 @@ from simnet_dist.pipeline.config import load_config
 from simnet_dist.pipeline.predict import predict_table
 from simnet_dist.pipeline.run import run_pipeline
 from simnet_dist.report.summary import text_summary
-from simnet_dist.stages.clusters import cluster
 from tests.medoids import naive
+from tests.pipeline.commands import refusal
 
 
 def run(frame, folder, *commands, **settings):
@@ -131,5 +131,4 @@ def test_predict_writes_each_rows_distance_to_its_medoid(tmp_path):
 def test_the_flag_sets_min_coverage(tmp_path):
     naive.grouped_table(60, gaps=0.3)[0].to_csv(table := tmp_path / "table.csv", index=False)
     arguments = [str(table), "--out", str(tmp_path / "run"), "-k", "50", "--min-coverage", "1"]
-    with pytest.raises(InputError, match="coverage of at least 1"):
-        cluster.main([*arguments, "--quiet"], standalone_mode=False)
+    assert "coverage of at least 1" in refusal("cluster", *arguments)
