@@ -26,7 +26,7 @@ from simnet_dist.rows.table import Table, gather
 _MOST_RBF_ROWS = 20_000
 _MOST_FOREIGN_CELLS = 2**25
 _MANY_ROWS = 500_000
-_ROUGH_TOLERANCE = 1e-3  # with many classes, each further digit takes dozens of dear passes
+_ROUGH_TOLERANCE = 1e-3  # with many classes, each further digit takes dozens of slow passes
 _LARGER_SAMPLE_CELLS = 3_200_000
 
 
@@ -146,7 +146,7 @@ class Training:
 
     @cached_property
     def _larger_sample(self) -> Table:
-        """Where passes over all rows are dear, they start from the solution for these."""
+        """Where passes over all rows are costly, they start from the solution for these."""
         sample = self._draw(_LARGER_SAMPLE_CELLS // max(self.table.schema.width, 16))
         return replace(Table.of(sample), origin=None).for_tasks(self.executor)
 

@@ -25,9 +25,8 @@ from simnet_dist.network.sample import thinned
 from simnet_dist.network.similarity import has_own_function
 from simnet_dist.network.work import count_work, remedy
 from simnet_dist.options.run import RunConfig
-from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import stratified_rows
-from simnet_dist.rows.table import Table, gather
+from simnet_dist.rows.table import Table
 from simnet_dist.stages.calibration import Costs
 from simnet_dist.stages.cost import Shape, Work
 from simnet_dist.stages.stage import Metrics, Stage, StageContext
@@ -133,18 +132,13 @@ class _StoredLookup:
         is_same = _distance_of(context.table.schema) == _distance_of(context.learning.schema)
         return cls(context, store) if store and store.is_exact and is_same else None
 
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        table, origin, executor = (
-            self._context.table,
-            self._context.learning.origin,
-            self._context.executor,
-        )
-        rows = gather(origin, rows, executor) if origin else rows
-        points = Rows.of(rows, gather(table.values, rows, executor))
+    def __call__(self, places: np.ndarray) -> np.ndarray:
+        table, executor = self._context.table, self._context.executor
+        rows = self._context.learning.take(places, executor)
         computed = ComputedDistances(Metric(table.schema))
         source = StoredDistances(self._store, None if has_own_function(table.schema) else computed)
         self.was_used = True
-        return source.matrix(points, points, executor)
+        return source.matrix(rows, rows, executor)
 
 
 def _distance_of(schema: Schema) -> list[Any]:

@@ -24,9 +24,8 @@ from simnet_dist.report.network_study import plot_similarities
 from simnet_dist.report.style import to_png
 from simnet_dist.rows.rows import Rows
 from simnet_dist.store import files
-from simnet_dist.studies import networks_published as published
 from simnet_dist.studies import uci
-from simnet_dist.studies.networks_tables import FIGURE, markdown
+from simnet_dist.studies.networks_tables import FIGURE, PUBLISHED, markdown
 from simnet_dist.studies.stepwise import stepwise_logistic
 from simnet_dist.table.schema import Column, Schema
 
@@ -108,8 +107,7 @@ def _errors(
 ) -> dict[str, dict[str, dict[str, Any]]]:
     """By treatment and learner: the error on the paper's split, and those on random splits."""
     names, trials = zip(*_trials(problem, n_splits, seed, executor), strict=True)
-    used = zip(published.LEARNERS, published.ERRORS["raw"][problem.name], strict=True)
-    learners = {name: _LEARNERS[name] for name, error in used if error is not None}
+    learners = {name: _LEARNERS[name] for name in PUBLISHED["errors"]["raw"][problem.name]}
     errors = pd.DataFrame(run_trials(trials, learners, executor), index=list(names))
     return {
         str(treatment): {

@@ -1,12 +1,14 @@
 """The results of the similarity-network study as Markdown."""
 
+import tomllib
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from simnet_dist.studies import networks_published as published
-
+PUBLISHED = tomllib.loads(Path(__file__).with_name("networks_published.toml").read_text("utf-8"))
+_LEARNERS, _NOTES = PUBLISHED["learners"], PUBLISHED["notes"]
 FIGURE = "similarities.png"
 _TITLES = {
     "raw": "Table 3: raw",
@@ -24,14 +26,14 @@ def markdown(results: dict[str, Any]) -> str:
         f"The seed is {results['seed']}.",
         "## Table 2: the data",
         _data(problems),
-        published.DATA_NOTE,
+        _NOTES["data"],
         "## Figure 1: similarities",
         f"![Similarities within and between classes in the four problems]({FIGURE})",
         _intra_class(problems),
-        published.INTRA_CLASS_NOTE,
+        _NOTES["intra_class"],
     ]
     for treatment, title in _TITLES.items():
-        sections += [f"## {title}", _errors(problems, treatment), published.ERROR_NOTES[treatment]]
+        sections += [f"## {title}", _errors(problems, treatment), _NOTES[treatment]]
     if results["splits"]:
         sections += [
             f"## Means over {results['splits']} random splits",
@@ -46,7 +48,7 @@ def _data(problems: dict[str, Any]) -> str:
     return _table(
         ["Data", *header],
         (
-            [name, *map(_beside, found["data"].values(), published.DATA_SETS[name], ["g"] * 6)]
+            [name, *map(_beside, found["data"].values(), PUBLISHED["data"][name], ["g"] * 6)]
             for name, found in problems.items()
         ),
     )
@@ -58,7 +60,7 @@ def _intra_class(problems: dict[str, Any]) -> str:
         (
             [name, label, _beside(found["intra_class"][label], theirs)]
             for name, found in problems.items()
-            for label, theirs in published.INTRA_CLASS[name].items()
+            for label, theirs in PUBLISHED["intra_class"][name].items()
         ),
     )
 
@@ -66,11 +68,12 @@ def _intra_class(problems: dict[str, Any]) -> str:
 def _errors(problems: dict[str, Any], treatment: str) -> str:
     rows = []
     for name, found in problems.items():
-        ours = found["errors"][treatment]
-        pairs = zip(published.LEARNERS, published.ERRORS[treatment[:3]][name], strict=True)
-        cells = ("–" if e is None else _beside(ours[n]["paper_split"], e) for n, e in pairs)
+        ours, theirs = found["errors"][treatment], PUBLISHED["errors"][treatment[:3]][name]
+        cells = (
+            _beside(ours[n]["paper_split"], theirs[n]) if n in theirs else "–" for n in _LEARNERS
+        )
         rows.append([name, *cells])
-    return _table(["Test error", *published.LEARNERS], rows)
+    return _table(["Test error", *_LEARNERS], rows)
 
 
 def _means(problems: dict[str, Any]) -> str:
@@ -79,9 +82,9 @@ def _means(problems: dict[str, Any]) -> str:
         return f"{np.mean(splits):.3f} ± {np.std(splits):.3f}" if splits else "–"
 
     return _table(
-        ["Data", "Treatment", *published.LEARNERS],
+        ["Data", "Treatment", *_LEARNERS],
         (
-            [name, treatment.replace("_", ", "), *(spread(ours.get(n)) for n in published.LEARNERS)]
+            [name, treatment.replace("_", ", "), *(spread(ours.get(n)) for n in _LEARNERS)]
             for name, found in problems.items()
             for treatment, ours in found["errors"].items()
         ),

@@ -1,11 +1,12 @@
 """The four problems of Belanche's "Learning in Networks of Similarity Processing Neurons".
 
 The paper leaves most of the preparation unsaid. This one gives its intra-class similarities.
-Column and row numbers count from 1, as the data sets' documentation does.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,30 +14,7 @@ import pandas as pd
 from simnet_dist.errors import InputError
 from simnet_dist.store import files
 
-_PIMA_COLUMNS = "pregnancies glucose blood_pressure skin_thickness insulin bmi pedigree age class"
-_HORSE_COLUMNS = """surgery age hospital_number rectal_temperature pulse respiratory_rate
-extremity_temperature peripheral_pulse mucous_membranes capillary_refill pain peristalsis
-abdominal_distension nasogastric_tube nasogastric_reflux reflux_ph feces abdomen packed_cell_volume
-total_protein abdominocentesis_appearance abdominocentesis_protein outcome surgical_lesion"""
-_HORSE_NOMINAL = {1: "12", 2: "19", 9: "123456", 10: "12", 18: "12345", 21: "123"}
-# Codes from low to high. A code that is not listed counts as a gap.
-_HORSE_ORDINAL = {
-    **{7: "4312", 8: "4312", 11: "12345", 12: "321"},
-    **{13: "1234", 14: "123", 15: "132", 17: "312"},
-}
-# The columns in which at least four rows differ from the commonest value.
-_AUDIOLOGY_COLUMNS = """1:age_gt_60 2:air 3:airBoneGap 4:ar_c 5:ar_u 6:bone 7:boneAbnormal
-10:history_dizziness 11:history_fluctuating 14:history_nausea 15:history_noise 17:history_ringing
-18:history_roaring 19:history_vomiting 25:m_m_sn 26:m_m_sn_gt_1k 27:m_m_sn_gt_2k 37:m_sn_gt_1k
-38:m_sn_gt_2k 39:m_sn_gt_3k 40:m_sn_gt_4k 53:mod_sn_gt_2k 54:mod_sn_gt_3k 57:notch_4k
-58:notch_at_4k 59:o_ar_c 60:o_ar_u 62:s_sn_gt_2k 64:speech 65:static_normal 66:tymp"""
-_AUDIOLOGY_ORDINAL = {
-    **dict.fromkeys(("ar_c", "ar_u", "o_ar_c", "o_ar_u"), ("absent", "normal", "elevated")),
-    "speech": ("very_poor", "poor", "normal", "good", "very_good"),
-    # Alphabetical, not clinical: only this order gives the published similarities.
-    "air": ("mild", "moderate", "normal", "profound", "severe"),
-    "bone": ("mild", "moderate", "normal"),
-}
+_DECLARED = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +22,11 @@ class Problem:
     """The first `n_learning` rows are the paper's learning part, the others its test part."""
 
     name: str
-    inputs: pd.DataFrame  # floats, categories and ordered categories, with NaN for gaps
+    inputs: pd.DataFrame  # floats, categories and ordered categories, with NaN where missing
     labels: pd.Series
     n_learning: int
-    raw: pd.DataFrame  # the file's own codes as numbers, with 0 for gaps
-    pooled: tuple[str, ...] = field(default=())  # columns that the author ranks together
+    raw: pd.DataFrame  # the file's own codes as numbers, with 0 where missing
+    pooled: tuple[str, ...] = ()  # columns that the author ranks together
 
     @property
     def types(self) -> dict[str, str]:
@@ -62,17 +40,12 @@ class Problem:
 
 def problems(data_dir: str) -> list[Problem]:
     """All four, from a folder that holds the UCI files itself or in `uci/`."""
-    return [
-        pima(data_dir),
-        horse_colic(data_dir, 23),
-        horse_colic(data_dir, 24),
-        audiology(data_dir),
-    ]
+    return [pima(data_dir), *(horse_colic(data_dir, n) for n in (23, 24)), audiology(data_dir)]
 
 
 def pima(data_dir: str) -> Problem:
     cells = _read(data_dir, ["pima-indians-diabetes.data"], ",")
-    cells.columns = _PIMA_COLUMNS.split()
+    cells.columns = _DECLARED["pima"]["columns"]
     raw = cells.drop(columns="class").astype(float)
     inputs = raw.assign(**{name: raw[name].replace(0, np.nan) for name in raw.columns[1:6]})
     labels = cells["class"].map({"0": "No", "1": "Yes"})
@@ -81,15 +54,14 @@ def pima(data_dir: str) -> Problem:
 
 def horse_colic(data_dir: str, target: int) -> Problem:
     """`target` is column 23 (the outcome) or 24 (whether the lesion was surgical)."""
-    names = dict(enumerate(_HORSE_COLUMNS.split(), start=1))
-    dropped = {23: [29, 133, 217, 289, 309], 24: [29, 216, 288]}[target]
-    words = {23: {"1": "Lived", "2": "Died", "3": "Euthanized"}, 24: {"1": "Yes", "2": "No"}}
+    horse = _DECLARED["horse"]
+    names, task = dict(enumerate(horse["columns"], start=1)), horse["targets"][str(target)]
     cells = _read(data_dir, ["horse-colic.data", "horse-colic.test"], r"\s+")
-    cells = cells.drop(index=[row - 1 for row in dropped]).reset_index(drop=True)
+    cells = cells.drop(index=[row - 1 for row in task["dropped"]]).reset_index(drop=True)
     used = [1, 2, *range(4, 23)]
-    codes = {**_HORSE_NOMINAL, **_HORSE_ORDINAL}
+    codes = {int(n): list(c) for n, c in (horse["nominal"] | horse["ordinal"]).items()}
     inputs = {
-        names[n]: _categories(cells[n], list(codes[n]), ordered=n in _HORSE_ORDINAL)
+        names[n]: _categories(cells[n], codes[n], ordered=str(n) in horse["ordinal"])
         if n in codes
         else cells[n].astype(float)
         for n in used
@@ -97,7 +69,7 @@ def horse_colic(data_dir: str, target: int) -> Problem:
     return Problem(
         f"Horse Colic-{target}",
         pd.DataFrame(inputs),
-        cells[target].map(words[target]).rename(names[target]),
+        cells[target].map(task["labels"]).rename(names[target]),
         len(cells) - 68,
         cells[used].astype(float).fillna(0).rename(columns=names),
         tuple(names[n] for n in (5, 6, 20, 22)),
@@ -106,14 +78,14 @@ def horse_colic(data_dir: str, target: int) -> Problem:
 
 def audiology(data_dir: str) -> Problem:
     cells = _read(data_dir, ["audiology.standardized.data", "audiology.standardized.test"], ",")
-    inputs, raw = {}, {}
-    for number, name in (entry.split(":") for entry in _AUDIOLOGY_COLUMNS.split()):
+    inputs, raw, ordinal = {}, {}, _DECLARED["audiology"]["ordinal"]
+    for number, name in _DECLARED["audiology"]["columns"].items():
         column = cells[int(number)]
         alphabetical = sorted(column.dropna().unique())
-        levels = _AUDIOLOGY_ORDINAL.get(name, alphabetical)
-        inputs[name] = _categories(column, levels, ordered=name in _AUDIOLOGY_ORDINAL)
+        levels = ordinal.get(name, alphabetical)
+        inputs[name] = _categories(column, levels, ordered=name in ordinal)
         raw[name] = _categories(column, alphabetical, ordered=False).cat.codes + 1.0
-    groups: Mapping[str, str] = {"cochlear": "Cochlear", "mixed": "Mixed", "normal": "Normal"}
+    groups = {"cochlear": "Cochlear", "mixed": "Mixed", "normal": "Normal"}
     labels = cells[71].map(lambda diagnosis: groups.get(diagnosis.split("_")[0], "Other"))
     return Problem(
         "Audiology", pd.DataFrame(inputs), labels.rename("class"), 200, pd.DataFrame(raw)

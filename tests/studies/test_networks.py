@@ -4,7 +4,7 @@ import pytest
 
 from simnet_dist import InputError
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.studies import networks, networks_published, uci
+from simnet_dist.studies import networks, networks_tables, uci
 
 
 def test_ten_intra_class_similarities_match_the_paper(data_dir):
@@ -12,7 +12,7 @@ def test_ten_intra_class_similarities_match_the_paper(data_dir):
         (problem.name, label)
         for problem in uci.problems(str(data_dir))
         for label, mean in networks.intra_class_similarities(problem).items()
-        if round(mean, 3) != networks_published.INTRA_CLASS[problem.name][label]
+        if round(mean, 3) != networks_tables.PUBLISHED["intra_class"][problem.name][label]
     ]
     assert misses == [("Horse Colic-23", "Euthanized")]
 
