@@ -99,8 +99,9 @@ def build_layer(
     changed = with_weights(changed, factors)
     metric = Metric(changed, missing_as_level=options.gaps == "level")
     rate = rate_for(design.sharpness, metric, sample.values)
-    if lookup and (changed != schema or metric.rows(sample.values) is not sample.values):
-        lookup = None
+    if lookup:
+        is_filled = not np.array_equal(metric.rows(sample.values), sample.values, equal_nan=True)
+        lookup = None if changed != schema or is_filled else lookup
     count = design.n_prototypes
     if count is None and (isinstance(options.selector, str) or options.prototypes):
         count = options.count_prototypes(n_rows)

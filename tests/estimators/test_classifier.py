@@ -210,9 +210,9 @@ def test_rows_without_a_label_are_left_out():
         ({}, [0, 1] * 5, "40 rows, and y has shape .10,"),
         ({"preset": "papers"}, None, "Did you mean 'paper'"),
         ({"selector": "kmeans"}, None, "Unknown selector"),
-        ({"n_prototypes": 0}, None, "`n_prototypes` 0.* greater than 0"),
-        ({"sharpness": -1}, None, "`sharpness` -1.* greater than or equal to 0"),
-        ({"C": 0}, None, "`C` 0.* greater than 0"),
+        ({"n_prototypes": 0}, None, "`n_prototypes` '?0.* greater than 0"),
+        ({"sharpness": -1}, None, "`sharpness` '?-1.* greater than or equal to 0"),
+        ({"C": 0}, None, "`C` '?0.* greater than 0"),
         ({"class_weight": {"lo": 2}}, None, "Did you mean 'low'"),
     ],
 )
