@@ -391,7 +391,7 @@ def declared_schema(metric: Gower | None, X: Any = None) -> Schema:
     by_option: dict[str, Any] = {name: _by_column(name, getattr(metric, name)) for name in same}
     # Not validated as options: the values may be any Python objects, and each column is checked.
     options = TableOptions.model_construct(
-        schema_file=metric.schema,
+        schema_file=None if metric.schema is None else os.fspath(metric.schema),
         missing_in=_by_column("missing", metric.missing),
         balance_weights=bool(metric.balance_weights),
         gaps="expected" if check_gaps(metric.gaps, "gaps") == "expected" else None,
