@@ -69,9 +69,9 @@ def _values(column: dict[str, Any]) -> str:
     from simnet_dist.table.types import TYPES
 
     if column["levels"]:
-        joined = (" < " if TYPES[column["type"]].has_ordered_levels else ", ").join(
-            column["levels"]
-        )
+        joined = (
+            " < " if TYPES[column["type"].removesuffix(" target")].has_ordered_levels else ", "
+        ).join(column["levels"])
         text = f"{column['n_levels']:,}: {joined}"
         is_whole = len(text) <= _WIDEST_VALUES and len(column["levels"]) == column["n_levels"]
         return text if is_whole else f"{text[: _WIDEST_VALUES - 3]}..."

@@ -74,9 +74,10 @@ class Options(BaseModel):
 
 def explain(name: str, field: FieldInfo, problems: Sequence[Mapping[str, Any]]) -> str:
     """Why a value was refused. A union reports one problem for each of its members."""
-    value = quote(problems[0]["input"])
+    given = problems[0]["input"]
+    value = given if isinstance(given, int | float) else quote(given)
     if all(problem["type"] == "literal_error" for problem in problems):
-        return f"Unknown {name} {value}. {suggest(problems[0]['input'], words(field.annotation))}"
+        return f"Unknown {name} {value}. {suggest(given, words(field.annotation))}"
     return f"Bad setting `{name}` {value}: {reasons(problems)}."
 
 

@@ -221,3 +221,9 @@ def test_fingerprint_follows_content_and_not_names(write):
     assert fingerprint(same[0]) == fingerprint(same[1]) != fingerprint(same)
     assert fingerprint(write(PLAIN.replace("20", "21"))) != fingerprint(same[0])
     assert source_bytes(same) == 2 * len(PLAIN.encode())
+
+
+@pytest.mark.parametrize("cells", [["±½", "→€"], ["°", "™"], ["µ²", "§¶"], ["✓", "✗"], ["¬", "×÷"]])
+def test_symbols_in_utf8_stay_as_they_are(write, cells):
+    text = "sign,n\n" + "".join(f"{cell},1\n" for cell in cells * 20)
+    assert values(read(write(text)))["sign"] == cells * 20

@@ -20,13 +20,17 @@ def encoding_of(data: bytes, candidates: list[str], label: str, remarks: Remarks
     if data.isascii() and b"\0" not in data:
         return None
     # Tables are no prose: none is too noisy to be text, and none is in a language.
-    match = from_bytes(
+    matches = from_bytes(
         data,
         cp_isolation=candidates,
         threshold=math.inf,
         language_threshold=math.inf,
         preemptive_behaviour=False,
-    ).best()
+    )
+    # Symbols look as noisy in UTF-8 as their bytes do in Windows-1252, so the ranking can err.
+    match = next(
+        (m for m in matches if m.encoding == "utf_8" and b"\0" not in data), matches.best()
+    )
     if match is None:
         raise _not_text(label)
     encoding = codecs.lookup(match.encoding).name
