@@ -2,7 +2,7 @@
 
 python -m benchmarks.dry_run [held-out | fitting] [--only WORD]
 
-The constants of `simnet_dist/stages/work.py` are set on the fitting shapes, never on the others.
+The constants of the stages' `_work` functions are set on the fitting shapes, never on the others.
 """
 
 import argparse
