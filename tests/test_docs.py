@@ -1,3 +1,4 @@
+import inspect
 import os
 import re
 import subprocess
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import simnet_dist
 from scripts import write_reference
 
 ROOT = Path(__file__).parents[1]
@@ -37,3 +39,21 @@ def test_the_reference_is_current():
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def public_callables():
+    for name in simnet_dist.__all__:
+        item = getattr(simnet_dist, name)
+        if inspect.isclass(item) and issubclass(item, Exception):
+            continue
+        methods = write_reference.own_methods(item) if inspect.isclass(item) else []
+        yield from (item, *(getattr(item, method) for method in methods))
+
+
+@pytest.mark.parametrize("item", list(public_callables()), ids=lambda item: item.__qualname__)
+def test_a_docstring_has_every_parameter_and_an_example(item):
+    """pytest runs the examples, in `simnet_dist/estimators` and `simnet_dist/report/plots.py`."""
+    text = inspect.getdoc(item)
+    described = re.findall(r"\w+", text.partition("Parameters\n----------")[2])
+    assert set(inspect.signature(item).parameters) - {"self"} <= set(described)
+    assert ">>> " in text.partition("Examples\n--------")[2]

@@ -4,11 +4,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import date
-from typing import Any, Self
+from operator import attrgetter
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
@@ -21,6 +23,11 @@ from simnet_dist.table.functions import import_name, resolve_function
 _PLACEMENT = ("client", "work_dir", "n_jobs")
 
 
+def fitted(name: str) -> Any:
+    """A fitted attribute, which shows the model's `name`."""
+    return property(attrgetter(f"_model.{name}"))
+
+
 class Estimator(BaseEstimator):
     """Subclasses take `client`, `work_dir` and `n_jobs`. All that `fit` learns is in `_model`."""
 
@@ -28,19 +35,21 @@ class Estimator(BaseEstimator):
     work_dir: Any
     n_jobs: int | None
     _model: Any
+    _model_class: ClassVar[Any]  # with `from_state`, which undoes the model's `state`
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted estimator to a folder or URL that `simnet_dist.load` reads."""
+        """Write the fitted estimator to a folder or URL that `simnet_dist.load` reads.
+
+        Parameters
+        ----------
+        path : path or URL
+
+        Examples
+        --------
+        >>> Gower().fit(people).save("people-model")
+        """
         check_is_fitted(self)
         model.save_parts(files.absolute(path), {"estimator": self._describe()})
-
-    def _state(self) -> dict[str, Any]:
-        """All that was fitted, as JSON values, tuples, NumPy arrays and schemas."""
-        return self._model.state()
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        """The inverse of `_state`."""
-        raise NotImplementedError
 
     def _saved_params(self) -> dict[str, Any]:
         return {k: v for k, v in self.get_params(deep=False).items() if k not in _PLACEMENT}
@@ -52,7 +61,7 @@ class Estimator(BaseEstimator):
             return described
         names = ("n_features_in_", "feature_names_in_")
         inputs = {name: getattr(self, name) for name in names if hasattr(self, name)}
-        return {**described, "inputs": inputs, "state": self._state()}
+        return {**described, "inputs": inputs, "state": self._model.state()}
 
     def _executor(self) -> AbstractContextManager[Executor]:
         return executor_for(self.client, self.n_jobs, self.work_dir)
@@ -63,7 +72,7 @@ class Estimator(BaseEstimator):
         A column that `y` names is no feature.
         """
         if reset:
-            for name in ("n_features_in_", "feature_names_in_"):
+            for name in ("n_features_in_", "feature_names_in_", "_model"):
                 self.__dict__.pop(name, None)
         else:
             check_is_fitted(self)
@@ -86,6 +95,16 @@ class Estimator(BaseEstimator):
             X = np.array(X, dtype=object)  # NumPy would turn the numbers into text
         return validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        if tags.transformer_tags:
+            tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
     def __sklearn_clone__(self) -> Self:
         detached = object.__new__(type(self))
         detached.__dict__ = {**vars(self), "client": None}  # a connection cannot be copied
@@ -100,7 +119,7 @@ class Estimator(BaseEstimator):
 @contextmanager
 def executor_for(client: Any, n_jobs: int | None, work_dir: Any) -> Iterator[Executor]:
     """The executor that the public parameters of these names ask for."""
-    if isinstance(client, Executor):  # a stage lends its own
+    if isinstance(client, Executor):  # one that is open already
         yield client
         return
     work_dir = work_dir and files.absolute(work_dir)

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
+from simnet_dist.estimators.base import fitted
 from simnet_dist.estimators.gower import Gower
-from simnet_dist.estimators.layer_base import LayerEstimator, fitted
+from simnet_dist.estimators.layer_base import LayerEstimator
 from simnet_dist.ingest.tables import ingest_like
 from simnet_dist.linear import losses
 from simnet_dist.network.fit import fit
 from simnet_dist.network.model import NetworkModel
 from simnet_dist.options.network import ExplanationOptions
-from simnet_dist.rows.table import Table
 
 
 class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
@@ -87,6 +87,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
     """
 
     _model: NetworkModel
+    _model_class = NetworkModel
 
     classes_: np.ndarray = fitted("classes")
     coef_: np.ndarray = fitted("head.coefficients.T")
@@ -245,13 +246,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
             rows = ingest_like(X, self.schema_, executor)
             return self._model.explainer(rows).frame(rows.read().values, top)
 
-    def _explanation_columns(self, rows: Table) -> dict[str, Any]:
-        return self._model.explanation_columns(rows)
-
     def _saved_params(self) -> dict[str, Any]:
         if hasattr(self, "_model"):
             self._model.head.state()  # a foreign classifier refuses here, with the remedy
         return super()._saved_params()
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        self._model = NetworkModel.from_state(state)

@@ -1,7 +1,6 @@
 """The DANN estimator."""
 
 from dataclasses import replace
-from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -16,13 +15,14 @@ from simnet_dist.dann.kernels import LABEL_KERNELS, check_kernel
 from simnet_dist.dann.model import DannModel
 from simnet_dist.dann.tabulate import open_targets
 from simnet_dist.errors import InputError
-from simnet_dist.estimators.base import Estimator
+from simnet_dist.estimators.base import Estimator, fitted
 from simnet_dist.estimators.gower import Gower, declared_schema
 from simnet_dist.ingest.declaring import with_target
 from simnet_dist.ingest.tables import ingest_like
 from simnet_dist.ingest.target import read_target, read_target_like
 from simnet_dist.options.dann import DannParameters, KernelOption
 from simnet_dist.rows.table import Table
+from simnet_dist.table.schema import Schema
 
 
 class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -114,14 +114,16 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """
 
     _model: DannModel
-    schema_ = property(attrgetter("_model.schema"))
-    n_components_ = _n_features_out = property(attrgetter("_model.n_components"))
-    n_hidden_ = property(attrgetter("_model.n_hidden"))
-    n_strips_ = property(attrgetter("_model.n_strips"))
-    loss_ = property(attrgetter("_model.loss"))
-    score_ = property(attrgetter("_model.score"))
-    C_ = property(attrgetter("_model.cost"))
-    trials_ = property(attrgetter("_model.trials"))
+    _model_class = DannModel
+    schema_: Schema = fitted("schema")
+    n_components_: int = fitted("n_components")
+    _n_features_out = n_components_
+    n_hidden_: int = fitted("n_hidden")
+    n_strips_: int = fitted("n_strips")
+    loss_: float = fitted("loss")
+    score_: float | None = fitted("score")
+    C_: float | None = fitted("cost")
+    trials_: list[dict[str, Any]] = fitted("trials")
 
     def __init__(
         self,
@@ -284,15 +286,6 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             blocks = rows.map_blocks(self._model.embedding_for(rows).embed_rows, executor)
             return np.concatenate([np.empty((0, self.n_components_)), *blocks])
 
-    def _output_columns(self, rows: Table) -> dict[str, Any]:
-        return self._model.columns(rows)
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        self._model = DannModel.from_state(state)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
-
     def _check_arguments(self, targets: Any, X_val: Any) -> None:
         if targets is not None and self.kernel != "precomputed":
             raise InputError("A matrix of targets needs kernel='precomputed'.")
@@ -304,7 +297,7 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = ["float64"]
         tags.target_tags.required = isinstance(self.kernel, str) and self.kernel in LABEL_KERNELS
         return tags
 

@@ -16,7 +16,7 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.tiles import dense_matrix
 from simnet_dist.errors import InputError, quote, suggest
-from simnet_dist.estimators.base import Estimator
+from simnet_dist.estimators.base import Estimator, fitted
 from simnet_dist.ingest.declaring import declared_by
 from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.neighbors.fit import fit
@@ -107,6 +107,10 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """
 
     _model: NeighborModel
+    _model_class = NeighborModel
+    schema_: Schema = fitted("schema")
+    n_samples_fit_: int = fitted("n_rows")
+    _n_features_out = n_samples_fit_
 
     def __init__(
         self,
@@ -142,16 +146,6 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.n_jobs = n_jobs
         self.client = client
         self.work_dir = work_dir
-
-    @property
-    def schema_(self) -> Schema:
-        return self._model.schema
-
-    @property
-    def n_samples_fit_(self) -> int:
-        return self._model.n_rows
-
-    _n_features_out = n_samples_fit_
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit types and ranges, and keep the encoded rows.
@@ -354,18 +348,6 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         )
         metric = Metric(self.schema_, rows.schema)
         return dense_matrix(metric, rows.values, self._model.values, executor)
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        self._model = NeighborModel.from_state(state)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
-        tags.transformer_tags.preserves_dtype = ["float32"]
-        return tags
 
 
 def declared_schema(metric: Gower | None, X: Any = None) -> Schema:

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
 
 from simnet_dist.estimators.gower import Gower
 from simnet_dist.estimators.layer_base import LayerEstimator
@@ -57,6 +56,8 @@ class SimilarityLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEs
     >>> SimilarityLayer(n_prototypes=2).fit_transform(people).shape
     (8, 2)
     """
+
+    _model_class = LayerModel
 
     def __init__(
         self,
@@ -129,14 +130,6 @@ class SimilarityLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEs
         """
         return self._apply(self._checked(X, reset=False), np.asarray)
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        self._model = LayerModel.from_state(state)
-
     @property
     def _n_features_out(self) -> int:
         return len(self.prototype_indices_)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float32"]
-        return tags

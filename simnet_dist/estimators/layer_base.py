@@ -2,20 +2,18 @@
 
 from collections.abc import Callable
 from functools import partial
-from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.utils import Tags
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import resolve_seed
 from simnet_dist.errors import InputError
-from simnet_dist.estimators.base import Estimator
+from simnet_dist.estimators.base import Estimator, fitted
 from simnet_dist.estimators.gower import declared_schema
 from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.ingest.target import read_target, read_target_like
@@ -31,11 +29,6 @@ from simnet_dist.rows.table import Table
 from simnet_dist.table.schema import Schema
 
 _USUAL_CLASSES = 50  # more whole numbers than this are more likely a measurement
-
-
-def fitted(name: str) -> Any:
-    """A fitted attribute, which shows the model's `name`."""
-    return property(attrgetter(f"_model.{name}"))
 
 
 class LayerEstimator(Estimator):
@@ -122,22 +115,11 @@ class LayerEstimator(Estimator):
             blocks = Table(rows.schema, rows.values).map_blocks(task, executor, most_per_task=2)
             return np.concatenate(list(blocks))
 
-    def _output_columns(self, rows: Table) -> dict[str, Any]:
-        return self._model.columns(rows)
-
     def _saved_params(self) -> dict[str, Any]:
         params = super()._saved_params()
         if hasattr(self.selector, "fit") and not isinstance(self.selector, Estimator):
             params["selector"] = None  # its work is done, and it could only be pickled
         return params
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
-        return tags
 
 
 def _apply_block(neurons: Neurons, finish: Featurise, rows: Rows) -> np.ndarray:

@@ -28,9 +28,20 @@ def load(path: str | os.PathLike[str], *, part: str | None = None, trust: bool =
         that the run has.
     trust
         Allow importing the functions that the model names. Importing runs their module's code.
+
+    Returns
+    -------
+    estimator
+        Fitted, and of the class that was saved.
+
+    Examples
+    --------
+    >>> KMedoids(2).fit(people).save("groups")
+    >>> load("groups").n_clusters_
+    2
     """
     url = find_model(path)
-    parts = model_parts(url)
+    parts = _model_parts(url)
     if part is not None and part not in parts:
         raise InputError(f"The model in {url} has no part {quote(part)}. {suggest(part, parts)}")
     described = model.load_part(url, part or parts[0])
@@ -40,6 +51,11 @@ def load(path: str | os.PathLike[str], *, part: str | None = None, trust: bool =
             "If you trust it, pass trust=True (--trust on the command line)."
         )
     return _build(described)
+
+
+def load_models(url: str, *, trust: bool) -> list[Any]:
+    """The model of each part, without its estimator."""
+    return [load(url, part=part, trust=trust)._model for part in _model_parts(url)]
 
 
 def find_model(path: str | os.PathLike[str]) -> str:
@@ -54,7 +70,7 @@ def find_model(path: str | os.PathLike[str]) -> str:
     )
 
 
-def model_parts(url: str) -> list[str]:
+def _model_parts(url: str) -> list[str]:
     present = model.read_manifest(url)["parts"]
     return [name for name in _PREFERRED_PARTS if name in present]
 
@@ -79,7 +95,7 @@ def _build(described: dict[str, Any]) -> Estimator:
     if "state" in described:
         for name, value in described["inputs"].items():
             setattr(estimator, name, value)
-        estimator._restore(_revive(described["state"]))
+        estimator._model = estimator._model_class.from_state(_revive(described["state"]))
     return estimator
 
 

@@ -21,7 +21,7 @@ from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import ComputedDistances, Distances, defined
 from simnet_dist.distance.vector_metric import VectorMetric, allows_missing
 from simnet_dist.errors import InputError
-from simnet_dist.estimators.base import Estimator
+from simnet_dist.estimators.base import Estimator, fitted
 from simnet_dist.estimators.gower import Gower, declared_schema
 from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.medoids import profiles, silhouette
@@ -42,6 +42,10 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
     metric: Any
     random_state: Any
     _model: MedoidModel
+    _model_class = MedoidModel
+    medoid_indices_: np.ndarray = fitted("indices")
+    inertia_: float = fitted("loss")
+    n_iter_: int = fitted("passes")
     _fixed_options: ClassVar[dict[str, Any]] = {}
 
     def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -66,7 +70,6 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
         """
         options = MedoidOptions.from_parameters(self.get_params(deep=False) | self._fixed_options)
         seed = resolve_seed(self.random_state)
-        self.__dict__.pop("_model", None)
         X = self._checked(X, reset=True)
         with self._executor_for(X) as executor:
             table, source = self._read_to_fit(X, executor)
@@ -184,18 +187,6 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
         return frame.assign(columns=[{c["name"]: c["text"] for c in each} for each in found])
 
     @property
-    def medoid_indices_(self) -> np.ndarray:
-        return self._model.indices
-
-    @property
-    def inertia_(self) -> float:
-        return self._model.loss
-
-    @property
-    def n_iter_(self) -> int:
-        return self._model.passes
-
-    @property
     def labels_(self) -> np.ndarray:
         if self._model.labels is None:
             raise AttributeError("The model of a run has no labels_. Read its clusters.parquet.")
@@ -211,6 +202,8 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
     def n_clusters_(self) -> int:
         return len(self.medoid_indices_)
 
+    _n_features_out = n_clusters_
+
     @property
     def cluster_centers_(self) -> pd.DataFrame | np.ndarray | None:
         model = self._model
@@ -223,10 +216,6 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
     def silhouette_curve_(self) -> pd.DataFrame | None:
         curve = self._model.curve
         return pd.DataFrame(curve, columns=list(CURVE_FIELDS)) if curve else None
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.n_clusters_
 
     @property
     def _is_precomputed(self) -> bool:
@@ -308,15 +297,6 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
             problem = MedoidProblem.create(weighted(table, sample_weight), source, executor)
             yield Partition.assign(problem, self._model.medoids, executor), executor
 
-    def _output_columns(self, rows: Table) -> dict[str, Any]:
-        return self._model.columns(rows)
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        self._model = MedoidModel.from_state(state)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags = replace(
@@ -326,8 +306,6 @@ class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer
             allow_nan=self._is_gower or self._is_precomputed or allows_missing(self.metric),
             string=self._is_gower,
         )
-        if tags.transformer_tags:
-            tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from simnet_dist import progress
 from simnet_dist.errors import InputError, SimnetError
-from simnet_dist.estimators.loading import find_model, load, model_parts
+from simnet_dist.estimators.loading import find_model, load_models
 from simnet_dist.ingest.configured import read_like
 from simnet_dist.ingest.source_files import list_source, source_bytes
 from simnet_dist.options.compute import ComputeOptions
@@ -41,8 +41,8 @@ def predict_table(
     """Write `row`, the user's id and what each part of the model gives, block by block."""
     url, out = find_model(model), files.absolute(out)
     version = read_manifest(url)["checksum"]
-    estimators = _load_parts(url, version, trust)
-    schema = _input_schema(estimators, url, explain)
+    parts = _load_parts(url, version, trust)
+    schema = _input_schema(parts, url, explain)
     _check_destination(out, table, force)
     # Beside the output, because that is a place which the workers can reach too.
     work_url = files.join(out.rpartition("/")[0], f".simnet-{uuid.uuid4().hex[:12]}")
@@ -62,11 +62,11 @@ def predict_table(
     return {"rows": n_rows, "out": out, "model": url, "warnings": warnings}
 
 
-def _input_schema(estimators: list[Any], url: str, explain: bool) -> Schema:
-    if explain and not any(hasattr(part, "_explanation_columns") for part in estimators):
+def _input_schema(parts: list[Any], url: str, explain: bool) -> Schema:
+    if explain and not any(hasattr(part, "explanation_columns") for part in parts):
         raise InputError(f"The model in {url} has no classifier to explain. Drop --explain.")
-    schema = getattr(estimators[0], "schema_", None)
-    if schema is None or not hasattr(estimators[0], "_output_columns"):
+    schema = getattr(parts[0], "schema", None)
+    if schema is None or not hasattr(parts[0], "columns"):
         raise InputError(
             f"The model in {url} predicts nothing from a table's columns. "
             "Use it from Python, through simnet_dist.load."
@@ -91,10 +91,10 @@ def _followed(url: str) -> str:
 
 @lru_cache(maxsize=1)
 def _load_parts(url: str, version: str, trust: bool) -> list[Any]:
-    estimators = [load(url, part=part, trust=trust) for part in model_parts(url)]
+    parts = load_models(url, trust=trust)
     if read_manifest(url)["checksum"] != version:
         raise SimnetError(f"The model in {url} was replaced during the prediction. Run it again.")
-    return [estimator.set_params(n_jobs=1) for estimator in estimators]
+    return parts
 
 
 _read_schema_once = lru_cache(maxsize=1)(read_schema)
@@ -110,10 +110,10 @@ def _predict_block(
 ) -> dict[str, Any]:
     rows = Table.in_memory(_read_schema_once(schema_url), values=arrays["values"].read(start, stop))
     results: dict[str, Any] = {}
-    for estimator in _load_parts(*model):
-        columns = estimator._output_columns(rows)
-        if explain and hasattr(estimator, "_explanation_columns"):
-            columns |= estimator._explanation_columns(rows)
+    for part in _load_parts(*model):
+        columns = part.columns(rows)
+        if explain and hasattr(part, "explanation_columns"):
+            columns |= part.explanation_columns(rows)
         results |= {name: column for name, column in columns.items() if name not in results}
     keys: dict[str, Any] = {"row": np.arange(start, stop)}
     if "ids" in arrays and rows.schema.id_column:

@@ -23,6 +23,10 @@ def plots(run: str | os.PathLike[str]) -> dict[str, Figure]:
     dict
         "similarities", "heat_map" and "map" and, as far as the run has them, "silhouette",
         "neighbors", "importances", "curve_1" to "curve_4", "dann_outputs" and "dann_C".
+
+    Examples
+    --------
+    >>> plots(run_folder)["map"].savefig("map.png")
     """
     return draw(Summary.read(os.fspath(run)))
 

@@ -99,11 +99,11 @@ class StageContext:
         url = self.url("work", "split", "held-out")
         return Table.open(f"{url}.zarr", read_schema(url))
 
-    def save_model(self, estimator: Estimator, fitted: Any = None) -> None:
+    def save_model(self, estimator: Estimator, fitted: Any) -> None:
         """Hand in the stage's part of `model/`, which is replaced when the whole run is done."""
         model.save_parts(
             files.join(self.work_url, "model"),
-            {self.stage: describe(estimator, fitted) if fitted else estimator._describe()},
+            {self.stage: describe(estimator, fitted)},
         )
 
 

@@ -17,4 +17,5 @@ def _example_names(request, doctest_namespace):
     pets = pd.Series(["cat"] * 4 + ["dog"] * 4, name="pet")
     public = {name: getattr(simnet_dist, name) for name in simnet_dist.__all__}
     doctest_namespace.update(public, people=people, pets=pets)
+    doctest_namespace["run_folder"] = request.config.rootpath / "tests/data/format-1/run"
     request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
