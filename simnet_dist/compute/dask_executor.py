@@ -3,14 +3,17 @@
 import asyncio
 import itertools
 import math
+import operator
 import os
 import pickle
 import tempfile
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent import futures
 from contextlib import nullcontext, suppress
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -19,12 +22,13 @@ from distributed.protocol.pickle import dumps
 
 from simnet_dist import __version__, progress
 from simnet_dist.compute import worker_side
-from simnet_dist.compute.executor import DEFAULT_TASK_MEMORY, Executor
+from simnet_dist.compute.executor import DEFAULT_TASK_MEMORY, Executor, run_task, task_name
 from simnet_dist.compute.memory import task_memory
 from simnet_dist.errors import ClusterError, InputError
 from simnet_dist.store import files
 from simnet_dist.store.arrays import MemoryArray, RowArray, row_blocks
 
+_FAN_IN = 16
 _POLL_SECONDS = 1.0
 _NOTICE_SECONDS = 5.0
 _LONGEST_SILENCE = 60.0
@@ -65,12 +69,16 @@ class DaskExecutor(Executor):
         self._requirements = worker_side.Requirements(__version__, str(self.scratch_url()))
         self._has_marker = False
         self._order = itertools.count()
+        self._token = uuid.uuid4().hex[:16]  # in the key of each of our tasks
         self._unfinished: set[Any] = set()
 
     def __enter__(self) -> Self:
         super().__enter__()
         try:
+            # An adaptive cluster starts its first worker only for a task that waits.
+            request = self._start_task("waiting-for-workers", (int,))
             self._wait_for_workers(self._least_workers)
+            self._cancel([request])
             self._check_workers()
             self._size_tasks()
         except BaseException as error:
@@ -104,27 +112,78 @@ class DaskExecutor(Executor):
         self._has_marker = False
         super().clear_scratch()
 
-    def _submit(self, function: Callable[[Any], Any], item: Any) -> Any:
+    def reduce_groups(
+        self,
+        function: Callable[[Any], Any],
+        merge: Callable[[Any, Any], Any],
+        finish: Callable[[Any], Any],
+        items: Iterable[Any],
+        group_size: int | None = None,
+        **counting: Any,
+    ) -> Iterator[Any]:
+        """Results pass from worker to worker. Only what `finish` returns comes here."""
+        name = f"{task_name(function, counting.get('label'))}-merge"
+        leaves = self._collect(self._finished, function, items, **counting)
+        roots: deque[Any] = deque()
+        held: list[tuple[int, Any]] = []  # futures that await a merge, each with its height
+
+        def merged(count: int, last_step: Callable[[Any], Any] | None = None) -> Any:
+            inputs = [future for _, future in held[-count:]]
+            future = self._submit(_merge, (merge, last_step), name, *inputs)
+            self._unfinished.difference_update(inputs)
+            del held[-count:]
+            return future
+
+        try:
+            for first in leaves:
+                held.append((0, first))
+                for leaf in itertools.islice(leaves, group_size and group_size - 1):
+                    while len(held) >= _FAN_IN and held[-_FAN_IN][0] == (height := held[-1][0]):
+                        held.append((height + 1, merged(_FAN_IN)))
+                    held.append((0, leaf))
+                roots.append(merged(len(held), finish))
+                while roots and (roots[0].done() or len(roots) > self.n_threads):
+                    yield self._value(roots.popleft())
+            while roots:
+                yield self._value(roots.popleft())
+        finally:
+            if abandoned := [*roots, *(future for _, future in held)]:
+                self._cancel(abandoned)
+
+    def _submit(self, function: Callable[..., Any], item: Any, name: str, *inputs: Any) -> Any:
+        """The task is `function(item, *results of inputs)`."""
         self._leave_marker()
-        task = worker_side.SealedTask(self._requirements, dumps((function, item)))
+        sealed = pickle.dumps(worker_side.SealedTask(self._requirements, dumps((function, item))))
+        return self._start_task(name, (operator.call, (pickle.loads, sealed), *inputs))
+
+    def _start_task(self, name: str, task: tuple[Any, ...]) -> Any:
         if self.client.status != "running":
             raise self._lost()
-        future = self.client.submit(
-            pickle.loads,
-            pickle.dumps(task),
-            key=f"simnet-{uuid.uuid4().hex}",
-            priority=-next(self._order),  # results are consumed oldest first
-        )
+        order = next(self._order)
+        key = f"{name}-{self._token}{order:016}"
+        # Results are consumed oldest first.
+        future = self.client.get({key: task}, key, sync=False, priority=-order)
         self._unfinished.add(future)
         return future
 
+    def _finished(self, future: Any) -> Any:
+        """Wait for a task, and leave its result on the worker."""
+        if future.status != "finished":
+            self._await(future, future.exception)
+        return future
+
     def _result(self, future: Any) -> Any:
-        fetch = self._start(lambda: future)
+        result = self._await(future, lambda: future)
+        self._unfinished.discard(future)
+        return result
+
+    def _await(self, future: Any, request: Callable[[], Awaitable[Any]]) -> Any:
+        fetch = self._start(request)
         active_at = time.monotonic()
         try:
             while not futures.wait([fetch], _POLL_SECONDS).done:
                 self._wait_for_workers(1)
-                if not (worker := self._paused_worker_of(future)):
+                if not (worker := self._paused_worker()):
                     active_at = time.monotonic()
                 elif time.monotonic() - active_at > self._timeout:
                     raise ClusterError(
@@ -134,18 +193,17 @@ class DaskExecutor(Executor):
                     )
         finally:
             fetch.cancel()
-        self._unfinished.discard(future)
         if future.status == "error":
             raise self._failure(future)
         if fetch.cancelled() or isinstance(fetch.exception(), OSError | futures.CancelledError):
             raise self._lost()
         return fetch.result()
 
-    def _paused_worker_of(self, future: Any) -> str | None:
+    def _paused_worker(self) -> str | None:
         """Dask leaves a paused worker its tasks, even while other workers are idle."""
         assigned = self._ask(lambda: self.client.scheduler.processing())
         paused = assigned.keys() - self._threads.keys()
-        return next((worker for worker in paused if future.key in assigned[worker]), None)
+        return next((w for w in paused for key in assigned[w] if self._token in str(key)), None)
 
     def _failure(self, future: Any) -> BaseException:
         error = self._ask(future.exception)
@@ -249,3 +307,11 @@ class DaskExecutor(Executor):
         if not self._worker_memory:  # only the user's word makes tasks larger
             sizes.append(DEFAULT_TASK_MEMORY)
         self.task_memory = min(sizes, default=DEFAULT_TASK_MEMORY)
+
+
+def _merge(steps: tuple[Any, Any], *inputs: tuple[Any, list[str]]) -> tuple[Any, list[str]]:
+    merge, finish = steps
+    values, told = zip(*inputs, strict=True)
+    value, warnings = run_task(partial(reduce, merge), values)
+    value, more = run_task(finish, value) if finish else (value, [])
+    return value, list(dict.fromkeys(itertools.chain(*told, warnings, more)))

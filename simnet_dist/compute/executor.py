@@ -1,13 +1,15 @@
 """The interface through which every algorithm runs its tasks, and its threaded form."""
 
 import os
+import re
+import time
 import uuid
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
 from typing import Any, Self, TypeVar
 
@@ -15,17 +17,18 @@ import numpy as np
 
 from simnet_dist import progress
 from simnet_dist.compute.blas import single_threaded_blas
-from simnet_dist.compute.tiling import spans
+from simnet_dist.compute.tree import Tree, root
 from simnet_dist.errors import InputError
 from simnet_dist.store import files
-from simnet_dist.store.arrays import MemoryArray, RowArray, StoredArray, row_blocks
+from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, StoredArray
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 DEFAULT_TASK_MEMORY = 128 * 2**20
 _TASKS_IN_FLIGHT_PER_THREAD = 4
-_MOST_BLOCKS_PER_TASK = 8
+_FIRST_ROWS_PER_TASK = 8 * BLOCK_ROWS
+_SECONDS_PER_TASK = 2.0  # long beside the cost of scheduling, short beside a user's patience
 
 
 class Executor(ABC):
@@ -54,7 +57,7 @@ class Executor(ABC):
         """Tasks that can run at once. It may shape batches, never results."""
 
     @abstractmethod
-    def _submit(self, function: Callable[[Item], Any], item: Item) -> Any: ...
+    def _submit(self, function: Callable[[Item], Any], item: Item, name: str) -> Any: ...
 
     @abstractmethod
     def _result(self, future: Any) -> Any: ...
@@ -76,10 +79,117 @@ class Executor(ABC):
 
         With a `label`, progress is counted in `size(item)` units. Lazy `items` need a `total`.
         """
+        return self._collect(
+            self._value, function, items, label=label, unit=unit, size=size, total=total
+        )
+
+    def map_blocks(
+        self,
+        function: Callable[[int, int], Result],
+        n_rows: int,
+        *,
+        label: str | None = None,
+        most_per_task: int | None = None,
+        block_rows: int = BLOCK_ROWS,
+    ) -> Iterator[Result]:
+        """Yield `function(start, stop)` for each fixed row block, in order.
+
+        Blocks share tasks. Set `most_per_task` where a block's result is large.
+        """
+        for results in self.map(
+            partial(_run_blocks, function),
+            self._runs_of_blocks(n_rows, block_rows, most_per_task),
+            label=label,
+            unit="rows",
+            size=lambda starts: starts.stop - starts.start,
+            total=n_rows,
+        ):
+            yield from results
+
+    def reduce(
+        self,
+        function: Callable[[Item], Result],
+        combine: Callable[[Result, Result], Result],
+        items: Iterable[Item],
+        *,
+        label: str | None = None,
+        unit: str = "tasks",
+        size: Callable[[Item], float] = lambda _: 1,
+    ) -> Result:
+        """Combine `function(item)` of one or more items, where the results are.
+
+        `combine(earlier, later)` must leave its arguments unchanged. It is applied in a tree whose
+        shape depends on the number of items alone, so rounding does not depend on the workers.
+        """
+        leaves = [(number, [item]) for number, item in enumerate(items)]
+        tree = Tree(combine, len(leaves))
+        [result] = self.reduce_groups(
+            partial(tree.grow, function),
+            tree.join,
+            root,
+            leaves,
+            label=label,
+            unit=unit,
+            size=lambda leaf: size(leaf[1][0]),
+        )
+        return result
+
+    def reduce_blocks(
+        self,
+        function: Callable[[int, int], Result],
+        combine: Callable[[Result, Result], Result],
+        n_rows: int,
+        *,
+        label: str | None = None,
+    ) -> Result:
+        """`reduce` over `function(start, stop)` of each fixed row block. Blocks share tasks."""
+        tree = Tree(combine, -(-n_rows // BLOCK_ROWS))
+        runs = self._runs_of_blocks(n_rows, BLOCK_ROWS)
+        [result] = self.reduce_groups(
+            partial(tree.grow, partial(_run_block, function, n_rows)),
+            tree.join,
+            root,
+            ((starts.start // BLOCK_ROWS, starts) for starts in runs),
+            label=label,
+            unit="rows",
+            size=lambda leaves: leaves[1].stop - leaves[1].start,
+            total=n_rows,
+        )
+        return result
+
+    def reduce_groups(
+        self,
+        function: Callable[[Item], Any],
+        merge: Callable[[Any, Any], Any],
+        finish: Callable[[Any], Result],
+        items: Iterable[Item],
+        group_size: int | None = None,
+        **counting: Any,
+    ) -> Iterator[Result]:
+        """Yield `finish` of the merged results of each `group_size` items, or else of all.
+
+        `merge` must be exactly associative. `counting` is as for `map`.
+        """
+        results = self.map(function, items, **counting)
+        for first in results:
+            yield finish(reduce(merge, islice(results, group_size and group_size - 1), first))
+
+    def _collect(
+        self,
+        wait: Callable[[Any], Any],
+        function: Callable[[Item], Any],
+        items: Iterable[Item],
+        *,
+        label: str | None = None,
+        unit: str = "tasks",
+        size: Callable[[Item], float] = lambda _: 1,
+        total: float | None = None,
+    ) -> Iterator[Any]:
+        """Yield `wait(future)` for each item's task, in order."""
         if label and total is None:
             items = list(items)
             total = sum(map(size, items))
-        task = partial(progress.defer_warnings, partial(_run_pinned, function))
+        task, name = partial(run_task, function), task_name(function, label)
         waiting = iter(items)
         running: deque[tuple[Any, float]] = deque()
         done = 0.0
@@ -89,41 +199,40 @@ class Executor(ABC):
                     progress.emit(progress.Progress(label, done, total or 0, unit))
                 n_free = _TASKS_IN_FLIGHT_PER_THREAD * self.n_threads - len(running)
                 for item in islice(waiting, max(n_free, 0)):
-                    running.append((self._submit(task, item), size(item)))
+                    running.append((self._submit(task, item, name), size(item)))
                 if not running:
                     return
-                result, warnings = self._result(running[0][0])
-                for text in warnings:
-                    progress.warn(text)
+                result = wait(running[0][0])
                 done += running.popleft()[1]
                 yield result
         finally:
             if running:
                 self._cancel([future for future, _ in running])
 
-    def map_blocks(
-        self,
-        function: Callable[[int, int], Result],
-        n_rows: int,
-        *,
-        label: str | None = None,
-        most_per_task: int = _MOST_BLOCKS_PER_TASK,
-    ) -> Iterator[Result]:
-        """Yield `function(start, stop)` for each fixed row block, in order.
+    def _value(self, future: Any) -> Any:
+        result, warnings = self._result(future)
+        for text in warnings:
+            progress.warn(text)
+        return result
 
-        Blocks share tasks. Set `most_per_task=1` where a block's result is large.
+    def _runs_of_blocks(
+        self, n_rows: int, block_rows: int, most: int | None = None
+    ) -> Iterator[range]:
+        """Lazily, the blocks' first rows for each task. Tasks grow as far as their speed allows.
+
+        A task's blocks are a whole subtree of a reduction, so that it hands on one value.
         """
-        blocks = row_blocks(n_rows)
-        per_task = len(blocks) // (_TASKS_IN_FLIGHT_PER_THREAD * self.n_threads)
-        per_task = max(1, min(per_task, most_per_task))
-        for results in self.map(
-            partial(_run_blocks, function),
-            [blocks[part] for part in spans(len(blocks), per_task)],
-            label=label,
-            unit="rows",
-            size=lambda batch: batch[-1][1] - batch[0][0],
-        ):
-            yield from results
+        n_blocks, started, stops = -(-n_rows // block_rows), time.monotonic(), [0]
+        while (first := stops[-1]) < n_blocks:
+            n_threads = self.n_threads
+            in_flight = _TASKS_IN_FLIGHT_PER_THREAD * n_threads
+            n_done = stops[max(len(stops) - in_flight, 0)]
+            speed = n_done / n_threads / max(time.monotonic() - started, 1e-6)
+            by_work = max(int(speed * _SECONDS_PER_TASK), _FIRST_ROWS_PER_TASK // block_rows)
+            by_share = 2 * (n_blocks // in_flight) - 1
+            count = max(1, min(by_work, by_share, most or n_blocks, first & -first or n_blocks))
+            stops.append(first + 2 ** (count.bit_length() - 1))
+            yield range(first * block_rows, min(stops[-1] * block_rows, n_rows), block_rows)
 
     def scratch_url(self) -> str | None:
         """A new temporary location that tasks can reach; None where all stays in memory."""
@@ -166,7 +275,7 @@ class ThreadExecutor(Executor):
             self._pool = None
         super().__exit__()
 
-    def _submit(self, function: Callable[[Item], Any], item: Item) -> Any:
+    def _submit(self, function: Callable[[Item], Any], item: Item, name: str) -> Any:
         if self._n_threads == 1:  # run in the caller, when the result is asked for
             return partial(function, item)
         self._pool = self._pool or ThreadPoolExecutor(self._n_threads, "simnet")
@@ -192,12 +301,23 @@ def thread_count(n_jobs: int | None) -> int:
     return int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
 
 
-def _run_pinned(function: Callable[[Item], Result], item: Item) -> Result:
+def task_name(function: Any, label: str | None) -> str:
+    """For Dask's dashboard: the label, or else the name of the innermost function."""
+    while isinstance(function, partial):
+        function = next(filter(callable, function.args[:1]), function.func)
+    words = re.findall("[a-z]+", (label or getattr(function, "__name__", "")).lower())
+    return "-".join(words) or "task"
+
+
+def run_task(function: Callable[[Item], Result], item: Item) -> tuple[Result, list[str]]:
+    """The result, and the warnings on the way to it."""
     with single_threaded_blas():
-        return function(item)
+        return progress.defer_warnings(function, item)
 
 
-def _run_blocks(
-    function: Callable[[int, int], Result], blocks: Sequence[tuple[int, int]]
-) -> list[Result]:
-    return [function(start, stop) for start, stop in blocks]
+def _run_block(function: Callable[[int, int], Result], n_rows: int, start: int) -> Result:
+    return function(start, min(start + BLOCK_ROWS, n_rows))
+
+
+def _run_blocks(function: Callable[[int, int], Result], starts: range) -> list[Result]:
+    return [function(start, min(start + starts.step, starts.stop)) for start in starts]

@@ -5,7 +5,7 @@ import pickle
 import socket
 import uuid
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import simnet_dist
@@ -63,7 +63,7 @@ async def check_worker_aside(requirements: Requirements) -> None:
 
 @dataclass(frozen=True)
 class SealedTask:
-    """A task that runs when it is unpickled.
+    """Unpickled, it is a function of the results of the tasks that it depends on.
 
     It travels as bytes, for `pickle.loads`. So Dask does not walk its argument and read tuples
     as tasks, and the scheduler needs neither this package nor the user's.
@@ -73,10 +73,10 @@ class SealedTask:
     call: bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _run, (self.requirements, self.call)
+        return partial, (_run, self.requirements, self.call)
 
 
-def _run(requirements: Requirements, call: bytes) -> Any:
+def _run(requirements: Requirements, call: bytes, *inputs: Any) -> Any:
     check_worker(requirements)  # for workers that joined late
     keep_freed_memory()
     try:
@@ -86,4 +86,4 @@ def _run(requirements: Requirements, call: bytes) -> Any:
             f"A worker on {socket.gethostname()} lacks a module that the task needs ({error}). "
             "Install it on every worker."
         ) from error
-    return function(item)
+    return function(item, *inputs)

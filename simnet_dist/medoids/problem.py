@@ -161,7 +161,7 @@ class MedoidProblem:
         """
         task = partial(_draw_block, importance, size, count, seed)
         held: list[list[np.ndarray]] = [[] for _ in range(count)]
-        for block in self.table.map_blocks(task, executor, label="Sampling"):
+        for block in self.table.map_blocks(task, executor, label="Sampling", most_per_task=8):
             for parts, part in zip(held, block, strict=True):
                 parts.append(part)
                 if sum(map(len, parts)) > 4 * size:

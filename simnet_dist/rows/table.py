@@ -88,6 +88,17 @@ class Table:
         task = partial(_on_block, function, self.for_tasks(executor))
         return executor.map_blocks(task, self.n_rows, **options)
 
+    def reduce_blocks(
+        self,
+        function: Callable[[Rows], Result],
+        combine: Callable[[Result, Result], Result],
+        executor: Executor,
+        label: str | None = None,
+    ) -> Result:
+        """`function` of each fixed block of rows, combined on the workers in a fixed tree."""
+        task = partial(_on_block, function, self.for_tasks(executor))
+        return executor.reduce_blocks(task, combine, self.n_rows, label=label)
+
     def _rows(self, places: np.ndarray, fetch: Callable[[RowArray], np.ndarray]) -> Rows:
         arrays = (getattr(self, name) for name in _AS_ROWS)
         numbers, *others = (None if array is None else fetch(array) for array in arrays)

@@ -160,7 +160,9 @@ def _write_rows(context: StageContext, partition: Partition) -> None:
     if table.ids is not None and table.schema.id_column:
         arrays[output.free_name(table.schema.id_column, ["row", *arrays])] = table.ids
     task = partial(_read_columns, arrays)
-    blocks = context.executor.map_blocks(task, table.n_rows, label="Writing clusters")
+    blocks = context.executor.map_blocks(
+        task, table.n_rows, label="Writing clusters", most_per_task=8
+    )
     output.write_rows(context.url("clusters.parquet"), blocks)
 
 

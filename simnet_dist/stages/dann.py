@@ -68,7 +68,7 @@ def embed(context: StageContext) -> Metrics:
     context.save_model(_estimator(options, metrics["chosen"], context.seed), model)
     rows = context.table
     task = partial(_embed_block, model.embedding, rows.values, rows.ids, rows.schema.id_column)
-    blocks = context.executor.map_blocks(task, rows.n_rows, label="Embedding")
+    blocks = context.executor.map_blocks(task, rows.n_rows, label="Embedding", most_per_task=8)
     output.write_rows(context.url("embedding.parquet"), blocks)
     if model.embedding.svm:
         metrics["held_out"] = _held_out_scores(context, model)

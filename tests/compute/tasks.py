@@ -38,3 +38,32 @@ def keep_a_semaphore(_):
 def call_hook(item):
     """For workers in the test's own process, which sets `hook`."""
     return sys.modules[__name__].hook(item)
+
+
+def bracket(earlier, later):
+    return f"({earlier} {later})"
+
+
+def block_number(start, _):
+    return str(start // 8192)
+
+
+class StaysOnWorkers(int):
+    """A number that refuses to be unpickled in the process `driver`."""
+
+    def __new__(cls, driver, value):
+        assert os.getpid() != driver
+        number = super().__new__(cls, value)
+        number.driver = driver
+        return number
+
+    def __reduce__(self):
+        return type(self), (self.driver, int(self))
+
+
+def warn_if_odd(number):
+    from simnet_dist import progress
+
+    if number % 2:
+        progress.warn(f"{number % 4} is odd")
+    return number
