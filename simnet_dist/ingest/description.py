@@ -1,6 +1,6 @@
 """Describe how a table was read: for `simnet inspect`, and for the report of a run."""
 
-from functools import partial, reduce
+from functools import partial
 from operator import add
 from typing import Any
 
@@ -36,7 +36,7 @@ def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
     """
     schema = table.schema
     unweighted = Table(schema, table.values, table.target)
-    totals = reduce(add, unweighted.map_blocks(partial(_add_up, schema.offsets), executor))
+    totals = unweighted.reduce_blocks(partial(_add_up, schema.offsets), add, executor)
     n_empty, n_unlabelled = int(totals[0]), int(totals[1])
     size = min(_MOST_SAMPLE_ROWS, max(500, _SAMPLE_CELLS // schema.width))
     sample = gather(table.values, sample_rows(table.n_rows, size, stream(0, "describe")), executor)

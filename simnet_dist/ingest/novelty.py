@@ -50,7 +50,7 @@ def check_new_rows(
     if isinstance(rows.values, MemoryArray):
         counts = reduce(add, (task(*block) for block in row_blocks(rows.n_rows)))
     else:
-        counts = reduce(add, executor.map_blocks(task, rows.n_rows))
+        counts = executor.reduce_blocks(task, add, rows.n_rows)
     found = []
     for column, new, slot in zip(fitted.inputs, rows.schema.inputs, fitted.offsets, strict=False):
         n_values = tally.n_rows - int(tally.n_missing[slot])

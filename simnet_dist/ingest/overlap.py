@@ -1,8 +1,9 @@
 """Whether a test table repeats the training rows, found without gathering either."""
 
 import math
-from functools import partial, reduce
+from functools import partial
 from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def warn_of_overlap(training: Table, test: Table, executor: Executor) -> float:
     training, test = (Table(t.schema, t.values).for_tasks(executor) for t in (training, test))
     (own, own_sum), (theirs, their_sum) = (_sample_hashes(t, executor) for t in (training, test))
     wanted = np.union1d(own, theirs)
-    counts = reduce(add, training.map_blocks(partial(_count_hashes, wanted), executor))
+    counts = training.reduce_blocks(partial(_count_hashes, wanted), add, executor)
     is_shared = counts[np.searchsorted(wanted, theirs)] > 0
     has_twin = counts[np.searchsorted(wanted, own)] > 1
     share, pooled = float(is_shared.mean()), np.append(is_shared, has_twin).mean()
@@ -49,8 +50,11 @@ def warn_of_overlap(training: Table, test: Table, executor: Executor) -> float:
 def _sample_hashes(table: Table, executor: Executor) -> tuple[np.ndarray, int]:
     """The hashes of some rows, and the sum of all, which does not depend on their order."""
     rows = sample_rows(table.n_rows, _SAMPLED_ROWS, stream(0, "overlap"))
-    parts = list(table.map_blocks(partial(_pick_hashes, rows), executor))
-    return np.concatenate([picked for picked, _ in parts]), sum(s for _, s in parts) % 2**64
+    return table.reduce_blocks(partial(_pick_hashes, rows), _join_hashes, executor)
+
+
+def _join_hashes(earlier: tuple[np.ndarray, int], later: tuple[np.ndarray, int]) -> Any:
+    return np.append(earlier[0], later[0]), (earlier[1] + later[1]) % 2**64
 
 
 def _pick_hashes(wanted: np.ndarray, rows: Rows) -> tuple[np.ndarray, int]:

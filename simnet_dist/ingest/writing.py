@@ -106,8 +106,7 @@ def _write_arrays(
     spans = _spans(scan.batches, max(1, min(rows // BLOCK_ROWS, 64)) * BLOCK_ROWS)
     if folder is None:
         return arrays, reduce(add, map(task, spans))
-    tallies = executor.map(task, spans, label="Encoding", unit="rows", size=_span_rows)
-    return arrays, reduce(add, tallies)
+    return arrays, executor.reduce(task, add, spans, label="Encoding", unit="rows", size=_span_rows)
 
 
 def _spans(batches: list[ParsedBatch], rows_per_span: int) -> list[Span]:

@@ -16,6 +16,8 @@ from simnet_dist.store.arrays import RowArray
 _SAMPLE_ROWS = 30_000
 _ROWS_PER_CLUSTER = (8, 100)  # the least that a sample takes, with very many and with few clusters
 
+Totals = tuple[np.ndarray, np.ndarray]  # each cluster's three sums, and its radius
+
 
 @dataclass(frozen=True, eq=False)
 class Partition:
@@ -38,11 +40,8 @@ class Partition:
         if isinstance(source, StoredDistances):  # final results come from the matrix itself
             source = StoredDistances(source.store)
         task = partial(_assign_block, source, medoids, labels, distances)
-        totals, radii = np.zeros((3, len(medoids))), np.zeros(len(medoids))
-        by_block = problem.table.map_blocks(task, executor, label="Assigning rows")
-        for block_totals, block_radii in by_block:
-            totals += block_totals
-            radii = np.maximum(radii, block_radii)
+        totals, radii = problem.table.reduce_blocks(task, _add_totals, executor, "Assigning rows")
+        radii = radii.astype(np.float64)
         sizes, masses, losses = totals
         return cls(
             problem, medoids, labels, distances, sizes.astype(np.int64), masses, losses, radii
@@ -64,12 +63,12 @@ class Partition:
         rates = quotas / np.maximum(self.masses, np.finfo(np.float32).tiny)
         if self.problem.n_rows <= _SAMPLE_ROWS:
             rates = np.full(len(rates), np.finfo(np.float32).max, np.float64)
-        return Rows.join(list(self.table.map_blocks(partial(_sample_block, rates, seed), executor)))
+        return self.table.reduce_blocks(partial(_sample_block, rates, seed), _join_rows, executor)
 
 
 def _assign_block(
     source: Distances, medoids: Rows, labels: RowArray, distances: RowArray, block: Rows
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Totals:
     nearest, near = source.nearest(block, medoids)
     labels.write(int(block.numbers[0]), nearest)
     distances.write(int(block.numbers[0]), near)
@@ -77,6 +76,14 @@ def _assign_block(
     radii = np.zeros(len(medoids), np.float32)
     np.maximum.at(radii, nearest, near)
     return np.array([np.bincount(nearest, term, len(medoids)) for term in terms]), radii
+
+
+def _add_totals(earlier: Totals, later: Totals) -> Totals:
+    return earlier[0] + later[0], np.maximum(earlier[1], later[1])
+
+
+def _join_rows(earlier: Rows, later: Rows) -> Rows:
+    return Rows.join([earlier, later])
 
 
 def _sample_block(rates: np.ndarray, seed: int, block: Rows) -> Rows:

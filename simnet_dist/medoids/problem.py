@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
+from operator import add, attrgetter
 from typing import Any
 
 import numpy as np
@@ -128,8 +128,7 @@ class MedoidProblem:
         union = Rows.join(choices).unique()
         places = [np.searchsorted(union.numbers, choice.numbers) for choice in choices]
         task = partial(_block_losses, self.costs, union, places)
-        by_block = self.table.map_blocks(task, executor, label="Scoring medoids")
-        return sum(by_block, np.zeros(len(choices)))
+        return self.table.reduce_blocks(task, add, executor, "Scoring medoids")
 
     def samples(self, size: int, count: int, seed: int, executor: Executor) -> list[Rows]:
         """Independent samples in table order, each weighted to stand for all rows."""
@@ -160,13 +159,8 @@ class MedoidProblem:
         This is Duffield, Lund and Thorup's priority sampling, which needs just one pass.
         """
         task = partial(_draw_block, importance, size, count, seed)
-        held: list[list[np.ndarray]] = [[] for _ in range(count)]
-        for block in self.table.map_blocks(task, executor, label="Sampling", most_per_task=8):
-            for parts, part in zip(held, block, strict=True):
-                parts.append(part)
-                if sum(map(len, parts)) > 4 * size:
-                    parts[:] = [_highest_priorities(np.concatenate(parts), size + 1)]
-        return [_finish_draw(np.concatenate(parts), size) for parts in held]
+        drawn = self.table.reduce_blocks(task, partial(_join_draws, size), executor, "Sampling")
+        return [_finish_draw(records, size) for records in drawn]
 
 
 def _block_losses(
@@ -189,6 +183,11 @@ def _draw_block(
     luck = 1 - stream(seed, "priority", int(block.numbers[0])).random((count, len(block)))
     records = (np.column_stack([scores / u, block.numbers, scores, block.weights]) for u in luck)
     return [_highest_priorities(part[scores > 0], size + 1) for part in records]
+
+
+def _join_draws(size: int, earlier: list[np.ndarray], later: list[np.ndarray]) -> list[np.ndarray]:
+    pairs = zip(earlier, later, strict=True)
+    return [_highest_priorities(np.concatenate(pair), size + 1) for pair in pairs]
 
 
 def _highest_priorities(records: np.ndarray, size: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Fit a schema's statistics to an encoded table, without gathering it."""
 
-from functools import partial, reduce
+from functools import partial
 from operator import add
 
 import numpy as np
@@ -8,14 +8,13 @@ import numpy as np
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.rows.sampling import sample_rows
-from simnet_dist.rows.table import Table, gather
+from simnet_dist.rows.table import Table, gather, share_out
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, group_by_block, row_blocks
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.statistics import Tally, counted_slots, fit_schema, sampled_slots, with_seen
 
 QUANTILE_ROWS = 100_000
 _MOST_SAMPLED_CELLS = 10_000_000
-_BLOCKS_PER_TASK = 16
 _SPREAD_BLOCKS = 8
 _MOST_SPREAD_CELLS = 1_000_000
 
@@ -27,7 +26,7 @@ def fit_statistics(table: Table, executor: Executor, tally: Tally | None = None)
         tally = Tally.of(values.data, counted)
     elif tally is None:
         task = partial(_tally_block, values, counted)
-        tally = reduce(add, executor.map_blocks(task, table.n_rows, label="Fitting ranges"))
+        tally = executor.reduce_blocks(task, add, table.n_rows, label="Fitting ranges")
     slots = sampled_slots(table.schema)
     samples = dict(zip(slots, _sample(values, slots, executor).T, strict=True)) if slots else {}
     return with_seen(
@@ -56,7 +55,7 @@ def _sample(values: RowArray, slots: list[int], executor: Executor) -> np.ndarra
     if isinstance(values, MemoryArray):
         return values.data[rows[:, None], slots]
     groups = [rows[places] for _, places in group_by_block(rows)]
-    batches = [groups[i : i + _BLOCKS_PER_TASK] for i in range(0, len(groups), _BLOCKS_PER_TASK)]
+    batches = share_out(groups, executor)
     return np.concatenate(list(executor.map(partial(_take_slots, values, slots), batches)))
 
 

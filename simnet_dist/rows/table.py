@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 ARRAY_NAMES = ("values", "target", "weight", "ids", "origin")
 _AS_ROWS = ("origin", "values", "weight", "target")
-_BLOCKS_PER_GATHER = 16
+_BLOCKS_PER_GATHER = (16, 512)  # the fewest and the most that a task reads
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,15 +109,20 @@ def gather(array: RowArray, rows: np.ndarray, executor: Executor) -> np.ndarray:
     """`array.take(rows)`, with the reading spread over the workers."""
     rows = np.asarray(rows, dtype=np.int64)
     groups = [] if isinstance(array, MemoryArray) else [g for _, g in group_by_block(rows)]
-    if len(groups) <= _BLOCKS_PER_GATHER:
+    if len(groups) <= _BLOCKS_PER_GATHER[0]:
         return array.take(rows)
-    firsts = range(0, len(groups), _BLOCKS_PER_GATHER)
-    batches = [np.concatenate(groups[first : first + _BLOCKS_PER_GATHER]) for first in firsts]
+    batches = [np.concatenate(share) for share in share_out(groups, executor)]
     taken = np.empty((len(rows), *array.shape[1:]), array.dtype)
     parts = executor.map(array.take, (rows[places] for places in batches))
     for places, part in zip(batches, parts, strict=True):
         taken[places] = part
     return taken
+
+
+def share_out(by_block: list[np.ndarray], executor: Executor) -> list[list[np.ndarray]]:
+    """Reading a block is quick beside scheduling a task, so each thread gets about one."""
+    step = int(np.clip(-(-len(by_block) // executor.n_threads), *_BLOCKS_PER_GATHER))
+    return [by_block[first : first + step] for first in range(0, len(by_block), step)]
 
 
 def _on_block(function: Callable[[Rows], Result], table: Table, start: int, stop: int) -> Result:

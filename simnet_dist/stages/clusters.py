@@ -120,7 +120,7 @@ def _count_distinct(table: Table, enough: int, executor: Executor) -> int:
     task = partial(_distinct_rows, is_used, enough)
     seen = task(table.read(0, BLOCK_ROWS))
     if len(seen) < enough and table.n_rows > BLOCK_ROWS:
-        for found in table.map_blocks(task, executor):
+        for found in table.map_blocks(task, executor, most_per_task=8):
             if len(seen := seen | found) >= enough:
                 break
     return len(seen)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from functools import partial
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -159,8 +160,7 @@ def _confusion(embedding: Embedding, n_classes: int, rows: Rows) -> np.ndarray:
 def _held_out_scores(context: StageContext, model: DannModel) -> Metrics | None:
     rows, n_classes = context.held_out, count_classes(context.held_out)
     task = partial(_confusion, model.embedding_for(rows), n_classes)
-    blocks = rows.map_blocks(task, context.executor, label="Scoring")
-    confusion = sum(blocks, np.zeros((n_classes, n_classes), np.int64))
+    confusion = rows.reduce_blocks(task, add, context.executor, "Scoring")
     if not confusion.any():
         return None
     metrics: Metrics = {
