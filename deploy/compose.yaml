@@ -11,9 +11,7 @@ x-credentials: &credentials
 
 x-simnet: &simnet
   image: simnet-dist:0.1.0
-  build:
-    context: ..
-    dockerfile: deploy/Dockerfile
+  pull_policy: never
   init: true
   restart: unless-stopped
   environment:
@@ -42,6 +40,11 @@ services:
 
   dask-scheduler:
     <<: *simnet
+    # For all services: several builds of one image would collide.
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
+    pull_policy: build
     command: dask scheduler --port 8786 --no-dashboard
     environment: {}
     ports: ["127.0.0.1:8786:8786"]
@@ -59,6 +62,8 @@ services:
     environment:
       PREFECT_SERVER_UI_API_URL: http://127.0.0.1:4200/api
       PREFECT_SERVER_CORS_ALLOWED_ORIGINS: http://127.0.0.1:4200,http://localhost:4200
+      # In memory, a restart would lose a run's lease, and its slot would stay taken for ever.
+      PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE: prefect.server.concurrency.lease_storage.filesystem
     healthcheck:
       test: [CMD, python, -c, "import httpx; httpx.get('http://127.0.0.1:4200/api/health')"]
       interval: 10s

@@ -6,6 +6,10 @@
 # SIMNET_ROOT is an absolute path or a URL. It holds pipeline.toml (with out = "runs"),
 # sweep.toml and new.csv. Parameters are stored in clear text, so credentials belong in the
 # worker's environment.
+#
+# A server of your own needs this setting, or its restart during a run cancels every later one:
+#
+#   PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE=prefect.server.concurrency.lease_storage.filesystem
 name: simnet
 
 pull:

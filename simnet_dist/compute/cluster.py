@@ -5,9 +5,11 @@ import os
 import pkgutil
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,7 @@ _CLUSTER_CLOSE_SECONDS = 120
 # After 15 s, Dask would close for good the nanny or job of a worker that is still restarting.
 _PATIENT_RESTARTS = {"distributed.deploy.lost-worker-timeout": "52w"}
 _SLURM_MEMORY = 2 * 2**30
+_JOB_LOST_SECONDS = 60  # longer than a worker takes to restart within its job
 # Workers hold no data that could be spilled, so a paused one would never resume.
 _NEVER_PAUSE = "export DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE=False"
 _NOISY_LOGGERS = (
@@ -113,7 +116,15 @@ def slurm_cluster(
     jobqueue = import_extra("dask_jobqueue", "cluster", "A Slurm cluster")
     cores = options.get("cores", 1)
     processes = options.get("processes", cores)
-    scheduler = {"dashboard_address": "127.0.0.1:0", **options.get("scheduler_options", {})}
+    count = workers or options.get("n_workers") or processes
+    scheduler = {
+        "dashboard_address": "127.0.0.1:0",
+        # Jobs reach their time limit together. A task is then handed from one dying worker to
+        # the next, about log(count) times, and Dask blames it for each death.
+        "allowed_failures": dask.config.get("distributed.scheduler.allowed-failures")
+        + 3 * count.bit_length(),
+        **options.get("scheduler_options", {}),
+    }
     prologue = options.get("job_script_prologue") or options.get("env_extra")  # its older name
     prologue = prologue or dask.config.get("jobqueue.slurm.job-script-prologue") or []
     settings = {
@@ -125,13 +136,50 @@ def slurm_cluster(
         "job_script_prologue": [_NEVER_PAUSE, *prologue],
         "scheduler_options": scheduler,
     }
-    count = workers or options.get("n_workers") or processes
     with ExitStack() as stack:
         if "security" not in settings:
             # Jobs read the keys from files, and nodes share the home folder but not /tmp.
             shared = os.path.expanduser(options.get("shared_temp_directory") or "~")
             settings["security"] = stack.enter_context(_throwaway_keys(shared))
-        yield stack.enter_context(_started("Slurm", jobqueue.SLURMCluster, count, settings))
+        client = stack.enter_context(_started("Slurm", jobqueue.SLURMCluster, count, settings))
+        stack.enter_context(_lost_jobs_replaced(client.cluster))
+        yield client
+
+
+@contextmanager
+def _lost_jobs_replaced(cluster: Any) -> Iterator[None]:
+    """Submit again each job that had workers and has none left, as at its time limit."""
+    last_seen: dict[str, float] = {}
+    closing = threading.Event()
+
+    async def replace() -> None:
+        now = time.monotonic()
+        for worker in cluster.scheduler.workers.values():
+            # The workers of one job are named JOB-0, JOB-1 and so on.
+            names = {str(worker.name), str(worker.name).rpartition("-")[0]}
+            last_seen.update(dict.fromkeys(names & cluster.workers.keys(), now))
+        for name, seen in list(last_seen.items()):
+            if now - seen > _JOB_LOST_SECONDS and not closing.is_set():
+                last_seen[name] = now  # if Slurm refuses, try again after as long
+                await cluster.workers[name].close()
+                await cluster.workers[name].start()
+                del last_seen[name]
+
+    def watch() -> None:
+        while not closing.wait(1):
+            try:
+                cluster.sync(replace)
+            except Exception as error:
+                cause = " ".join(str(error).split())
+                progress.warn(f"A Slurm job has ended, and could not be replaced yet: {cause}")
+
+    watcher = threading.Thread(target=copy_context().run, args=(watch,), daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        closing.set()
+        watcher.join(_CLOSE_SECONDS)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, TypeVar
 
 from simnet_dist.flows.server import prefect_api, send_what_is_queued
@@ -10,6 +11,8 @@ from simnet_dist.flows.settings import unless_set
 from simnet_dist.options.secrets import refuse_secret_urls
 
 Result = TypeVar("Result")
+
+_MOST_RECORDED = 50
 
 
 def call_as_flow(name: str, settings: dict[str, Any], body: Callable[[], Result]) -> Result:
@@ -26,9 +29,21 @@ def call_as_flow(name: str, settings: dict[str, Any], body: Callable[[], Result]
                 return body()
 
         try:
-            return recorded(settings)
+            return recorded(_abridged(settings))
         finally:
             send_what_is_queued()  # at exit, Prefect would log on the console while it waits
+
+
+def _abridged(value: Any) -> Any:
+    """Prefect refuses parameters above 512 KiB, as a list of some thousand files would be."""
+    if not isinstance(value, dict | list):
+        return value
+    note = f"{len(value):,} in all"
+    is_long = len(value) > _MOST_RECORDED
+    if isinstance(value, list):
+        return [*map(_abridged, value[:_MOST_RECORDED]), *([f"… {note}"] if is_long else [])]
+    first = {key: _abridged(item) for key, item in islice(value.items(), _MOST_RECORDED)}
+    return first | ({"…": note} if is_long else {})
 
 
 @contextmanager

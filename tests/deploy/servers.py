@@ -4,8 +4,9 @@ from contextlib import contextmanager, suppress
 
 import httpx
 import pytest
+import yaml
 
-from tests.deploy.support import CREDENTIALS, PYTHON, free_port, wait_for
+from tests.deploy.support import CREDENTIALS, PYTHON, ROOT, free_port, wait_for
 
 PREFECT = [PYTHON, "-m", "prefect"]
 
@@ -117,23 +118,35 @@ class Api:
 
 
 class PrefectServer(Api):
+    """It has the settings of the Compose stack's."""
+
     def __init__(self, start):
-        port = free_port()
-        super().__init__(f"http://127.0.0.1:{port}/api")
+        self._start, self._port = start, free_port()
+        super().__init__(f"http://127.0.0.1:{self._port}/api")
         self.home = start.folder / "home"
         self.env = {"PREFECT_API_URL": self.url, "PREFECT_HOME": str(self.home)}
+        self._boot()
+
+    def reboot(self):
+        self._server.kill()
+        self._boot()
+
+    def _boot(self):
+        services = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"]
         quicker = {
             "PREFECT_SERVER_UI_ENABLED": "false",
             "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
             "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "3",
+            "PREFECT_SERVER_SERVICES_REPOSSESSOR_LOOP_SECONDS": "2",
+            "PREFECT_SERVER_CONCURRENCY_INITIAL_DEPLOYMENT_LEASE_DURATION": "30",  # the least
         }
-        server = start(
+        server = self._server = self._start(
             *PREFECT,
             "server",
             "start",
             "--host=127.0.0.1",
-            f"--port={port}",
-            env=self.env | quicker,
+            f"--port={self._port}",
+            env=services["prefect-server"]["environment"] | self.env | quicker,
         )
         wait_for(lambda: self.is_up() or server.popen.poll() is not None, "the Prefect server")
         assert self.is_up(), server.output

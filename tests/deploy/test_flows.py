@@ -8,9 +8,11 @@ from contextlib import closing
 
 import pytest
 import s3fs
+import yaml
 
 from tests.deploy.support import (
     PYTHON,
+    ROOT,
     SIMNET,
     assert_no_credentials,
     assert_stopped_cleanly,
@@ -72,6 +74,47 @@ def test_bad_input_is_one_message_and_is_not_retried(prefect_server, start, tmp_
     run = newest_run(prefect_server)
     assert run["state_type"] == "FAILED"
     assert prefect_server.tasks_of(run, 1)["networks"]["run_count"] == 1
+
+
+def test_a_long_list_of_files_is_recorded_in_part(prefect_server, start):
+    code = """
+from simnet_dist.flows.direct import call_as_flow
+
+names = [f"{n:060}" for n in range(9000)]
+call_as_flow("long", {"table": names, "read": {"types": dict.fromkeys(names, "ignore")}}, int)
+"""
+    start(PYTHON, "-c", code, env=prefect_server.env).finish()
+    recorded = newest_run(prefect_server)["parameters"]["settings"]
+    assert recorded["table"] == [*(f"{n:060}" for n in range(50)), "… 9,000 in all"]
+    assert recorded["read"]["types"]["…"] == "9,000 in all"
+
+
+def test_a_reboot_during_a_run_does_not_cancel_every_later_one(prefect_server):
+    api = prefect_server
+    nightly = yaml.safe_load((ROOT / "deploy/prefect.yaml").read_text())["deployments"][0]
+    limit = nightly["concurrency_limit"]
+    deployment = api.post(
+        "deployments/",
+        {
+            "name": "rebooted",
+            "flow_id": api.post("flows/", {"name": "rebooted"})["id"],
+            "concurrency_limit": limit["limit"],
+            "concurrency_options": {"collision_strategy": limit["collision_strategy"]},
+        },
+    )
+    path = f"deployments/{deployment['id']}"
+
+    def tick():
+        run = api.post(f"{path}/create_flow_run", {})
+        api.post(f"flow_runs/{run['id']}/set_state", {"state": {"type": "PENDING"}})
+        return api.refresh(run)["state_type"]
+
+    try:
+        assert [tick(), tick()] == ["PENDING", "CANCELLED"]
+        api.reboot()
+        wait_for(lambda: tick() == "PENDING", "the dead run's slot", seconds=90)
+    finally:
+        api.request("DELETE", path)
 
 
 def test_a_backlog_of_events_is_sent_in_silence(prefect_server, start):

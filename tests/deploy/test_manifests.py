@@ -6,6 +6,7 @@ import os
 import shlex
 import subprocess
 from importlib.metadata import distribution
+from pathlib import Path
 
 import jsonschema
 import kubernetes_validate
@@ -18,7 +19,7 @@ from simnet_dist import __version__
 from simnet_dist.cli.pipeline import make_command
 from simnet_dist.flows.settings import TELEMETRY_OFF
 from simnet_dist.pipeline.config import load_config
-from tests.deploy.support import ROOT, require
+from tests.deploy.support import PYTHON, ROOT, require
 
 pytestmark = pytest.mark.deploy
 
@@ -69,6 +70,21 @@ def test_the_image_is_not_root_is_quiet_and_copies_what_exists():
         assert f"!{source}" in admitted
 
 
+def test_the_image_has_the_commands_that_kubecluster_starts(tmp_path):
+    from dask_kubernetes.operator import make_cluster_spec
+
+    with (DEPLOY / "Dockerfile").open("rb") as file:
+        steps = DockerfileParser(fileobj=file).structure
+    (script,) = (s["value"] for s in steps if "/usr/local/bin" in s["value"])
+    subprocess.run(["sh", "-c", script.replace("/usr/local/bin", str(tmp_path))], check=True)
+    path = {"PATH": f"{tmp_path}:{Path(PYTHON).parent}"}
+    for role in ("scheduler", "worker"):
+        (container,) = make_cluster_spec("simnet")["spec"][role]["spec"]["containers"]
+        command = [*container["args"], "--help"]
+        assert f"Usage: dask {role}" in subprocess.check_output(command, env=path, text=True)
+        parse_command(["dask", role, *container["args"][1:]])
+
+
 def test_the_compose_stack_is_valid_and_published_on_loopback_only():
     checked = compose(DEPLOY / "compose.yaml")
     assert checked.returncode == 0, checked.stderr
@@ -77,6 +93,9 @@ def test_the_compose_stack_is_valid_and_published_on_loopback_only():
     assert len(ports) == 3
     assert all(port.startswith("127.0.0.1:") for port in ports)
     assert {service["image"] for name, service in services.items() if name != "store"} == {IMAGE}
+    (builder,) = (service for service in services.values() if "build" in service)
+    users = [s for s in services.values() if s["image"] == IMAGE and s is not builder]
+    assert {service["pull_policy"] for service in users} == {"never"}
     for name in ("dask-scheduler", "dask-worker"):
         parse_command(shlex.split(services[name]["command"]))
 

@@ -1,13 +1,19 @@
 """A real single-node Slurm on loopback, driven by the files in deploy/."""
 
+import asyncio
 import os
 import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
+from distributed import Worker
 
+from simnet_dist.compute import cluster
+from simnet_dist.options.compute import ComputeOptions
+from simnet_dist.pipeline.executors import open_executor
 from tests.deploy.support import (
     PYTHON,
     ROOT,
@@ -106,6 +112,48 @@ def test_a_submitted_driver_starts_workers_and_gets_the_same_results(
     assert results(tmp_path / "run") == undisturbed
     assert "tls://127.0.0.1" in "".join(log.read_text() for log in tmp_path.glob("slurm-*.out"))
     assert not list(slurm.home.glob(".simnet-tls-*"))
+
+
+@pytest.mark.parametrize("cores", [1, 2])  # a job of several workers numbers their names
+def test_a_job_that_ends_is_replaced(slurm, tmp_path, monkeypatch, cores):
+    for name, value in slurm.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cluster, "_JOB_LOST_SECONDS", 2)
+    options = ComputeOptions(
+        cluster="slurm", timeout=120, cluster_options={"interface": "lo", "cores": cores}
+    )
+    with open_executor(options, str(tmp_path), prefer_threads=False) as executor:
+        (first,) = executor.map(os.getenv, ["SLURM_JOB_ID"])
+        time.sleep(1.5)  # for the job's worker to be noticed
+        slurm.ask("scancel", first)  # the same signals as at the time limit
+        wait_for(lambda: not executor.client.nthreads(), "the workers to end")
+        (second,) = executor.map(os.getenv, ["SLURM_JOB_ID"])
+        assert int(second) == int(first) + 1
+    wait_for(lambda: not slurm.ask("squeue", "-h"), "the second job to be cancelled", seconds=45)
+
+
+def test_no_task_is_blamed_when_all_jobs_end_at_once(monkeypatch):
+    """The workers stand in for jobs, and live in this process."""
+    monkeypatch.setattr(cluster, "scale", lambda *_: None)
+    options = {"security": None, "scheduler_options": {"host": "127.0.0.1"}}
+
+    async def end_together(address):
+        settings = {"nthreads": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        workers = [await Worker(address, **settings) for _ in range(48)]
+        tasks = client.map(asyncio.sleep, range(100, 148))
+        while not all(worker.state.executing_count for worker in workers):
+            await asyncio.sleep(0.05)
+        for worker in workers:
+            worker.batched_stream.abort()  # killed: no word to the scheduler
+        await asyncio.gather(*(worker.close(executor_wait=False) for worker in workers))
+        return tasks
+
+    with cluster.slurm_cluster(48, None, options) as client:
+        tasks = client.sync(end_together, client.scheduler.address)
+        wait_for(lambda: not client.nthreads(), "the workers to end")
+        states = [client.cluster.scheduler.tasks[task.key].state for task in tasks]
+    assert "erred" not in states
 
 
 def test_slurms_refusal_reaches_the_user(slurm, start, table, tmp_path):
