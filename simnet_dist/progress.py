@@ -24,6 +24,8 @@ class Notice:
     is_warning: bool = False
 
 
+_MOST_LINES = 30
+
 Event = Progress | Notice
 Listener = Callable[[Event], None]
 
@@ -51,6 +53,27 @@ def keeping_warnings() -> Iterator[list[str]]:
         yield kept
     finally:
         _kept.reset(token)
+
+
+@contextmanager
+def as_one_warning() -> Iterator[None]:
+    """Where no display listens, give the block's notices and warnings as one Python warning."""
+    if _listeners.get():
+        yield
+        return
+    told: dict[str, None] = {}
+
+    def note(event: Event) -> None:
+        if isinstance(event, Notice):
+            told[event.text] = None
+
+    with listening(note):
+        yield
+    if told:
+        lines = list(told)
+        if len(lines) > _MOST_LINES:
+            lines[_MOST_LINES:] = [f"And {len(lines) - _MOST_LINES:,} more."]
+        warnings.warn("\n".join(lines), SimnetWarning, stacklevel=4)
 
 
 def defer_warnings(task: Callable[[Any], Any], item: Any) -> tuple[Any, list[str]]:

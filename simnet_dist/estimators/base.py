@@ -37,6 +37,12 @@ class Estimator(BaseEstimator):
     _model: Any
     _model_class: ClassVar[Any]  # with `from_state`, which undoes the model's `state`
 
+    @property
+    def notices_(self) -> tuple[str, ...]:
+        """What was decided, and what was warned of, when the fitted table was read."""
+        schema = self.schema_  # type: ignore[attr-defined,unused-ignore]
+        return (*schema.notices, *schema.warnings)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted estimator to a folder or URL that `simnet_dist.load` reads.
 

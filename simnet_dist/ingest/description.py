@@ -84,10 +84,11 @@ def _describe_column(column: Column, share: float | None) -> dict[str, Any]:
     if span and column.traits.is_date:
         moments = column.traits.decode(column, np.array(span)[:, None])
         span = [str(moment).replace("T", " ")[:19] for moment in moments]
+    years = "; two digits are {} to {}".format(*column.years or (0, 0))
     return {
         "name": column.name,
         "type": column.type,
-        "why": column.reason,
+        "why": column.reason + (years if column.years else ""),
         "weight": column.weight if is_used else None,
         "scale": column.scale if column.range else None,
         "period": column.period,

@@ -89,7 +89,8 @@ class FileSource(Source):
         first = self._tables[0]
         # JSON and Parquet have types, but a column of mixed values arrives as text from either.
         untyped = self.names if first.is_untyped else [name for name, _ in first.file.partition]
-        return Head(self.label, batch, set(untyped), first.delimiter, is_file=True)
+        row_labels = getattr(first, "row_labels", ())
+        return Head(self.label, batch, set(untyped), first.delimiter, row_labels=row_labels)
 
     def _pieces(self, *, split: bool) -> list[_FilePiece]:
         return [

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -51,15 +52,19 @@ def survey(
         )
     has_more = batch_length(batch) == SAMPLE_ROWS
     if has_more and fill_empty:
-        batch |= _first_values(source, [name for name in names if _is_empty(batch[name])])
-    widened = set()
+        later = _first_values(source, [name for name in names if _is_empty(batch[name])])
+        for name, filled in later.items():  # a word such as "none" may turn out to be a level
+            if cells.is_text(batch[name].type) and filled.type == batch[name].type:
+                filled = pa.concat_arrays([batch[name].unique(), filled])
+            batch[name] = filled
+    with_more = set(names if has_more else ())
     while True:
         try:
-            return decide(source.describe(batch))
+            return decide(replace(source.describe(batch), with_more=with_more))
         except AmbiguousColumn as ambiguity:
-            if not has_more or ambiguity.name in widened:
+            if ambiguity.name not in with_more:
                 raise InputError(f"In {source.label}: {ambiguity}") from None
-            widened.add(ambiguity.name)
+            with_more.remove(ambiguity.name)
             batch[ambiguity.name] = _distinct_values(source, ambiguity.name)
 
 

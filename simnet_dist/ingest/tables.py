@@ -27,6 +27,7 @@ from simnet_dist.table.target import TargetKind
 _DETECTED = TableOptions()
 
 
+@progress.as_one_warning()
 def fit_table(source: Any, declared: Schema, executor: Executor, **options: Any) -> Table:
     """`ingest`, and then what is fitted on pairs of rows. A Table passes through as it is."""
     if isinstance(source, Table):
@@ -50,6 +51,7 @@ def fit_table(source: Any, declared: Schema, executor: Executor, **options: Any)
     return table.with_schema(fitted)
 
 
+@progress.as_one_warning()
 def ingest(
     source: Any,
     declared: Schema,
@@ -76,6 +78,7 @@ def ingest(
     return table.with_schema(replace(fitted, notices=notices, warnings=warnings))
 
 
+@progress.as_one_warning()
 def ingest_like(
     source: Any,
     fitted: Schema,

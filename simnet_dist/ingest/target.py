@@ -21,6 +21,7 @@ from simnet_dist.table.target import TargetKind, are_classes
 Labelled = tuple[Table, np.ndarray | None]
 
 
+@progress.as_one_warning()
 def read_target(
     X: Any, y: Any, declared: Schema, kind: TargetKind, executor: Executor, name: str = "(target)"
 ) -> Labelled:

@@ -78,6 +78,13 @@ class TableOptions(Options):
         "'dmy', 'mdy' or a strptime pattern. Detected by default.",
         flag="--date-format FORMAT",
     )
+    first_year: int | None = option(
+        None,
+        "The first year that two digits can mean: with 1930, 30 is 1930 and 29 is 2029.",
+        flag="--first-year YEAR",
+        ge=1000,
+        le=2100,
+    )
     sheet: str | None = option(
         None, "The sheet of a workbook. By default the first table.", flag="--sheet NAME"
     )

@@ -23,6 +23,7 @@ MISSING_WORDS = (
     *("NA", "na", "Na", "n.a.", "N.A.", "None", "none", "NONE", "null", "Null", "NULL"),
     *("nil", "missing", "Missing", "-", "--", "–", "—", ".", ".."),
 )
+NONE = "none"  # No program writes this for a missing value, so among words it is one of them.
 TRUE_WORDS = ("true", "yes", "t", "y", "1")
 FALSE_WORDS = ("false", "no", "f", "n", "0")
 _BOOLEAN_FAMILIES = ({"true", "false", "yes", "no", "y", "n"}, {"true", "false", "t", "f"})

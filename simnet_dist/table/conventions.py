@@ -6,12 +6,16 @@ import numpy as np
 
 from simnet_dist.errors import InputError, quote
 from simnet_dist.options.table import TableOptions
-from simnet_dist.table import cells
-from simnet_dist.table.infer import ColumnSample
+from simnet_dist.table import cells, dates
+from simnet_dist.table.infer import DECLARED
+from simnet_dist.table.notations import may_be_choices
 from simnet_dist.table.reading import Remarks
+from simnet_dist.table.sample import ColumnSample
 from simnet_dist.table.schema import Column
+from simnet_dist.table.times import TIME_UNITS
 
 Typed = list[tuple[Column, ColumnSample]]
+_START_OF_2030 = 1_893_456_000
 
 
 class AmbiguousColumn(InputError):
@@ -48,9 +52,21 @@ def settle_decimals(
     found = {
         column.name: _evidence(sample, sample.numbers)
         for column, sample in typed
-        if column.traits.is_number and sample.is_text
+        if column.traits.is_number and sample.is_text and column.unit not in TIME_UNITS
     }
     agreed = _agreed(found)
+    marks = [own for own, _ in found.values()]
+    if not is_new and read.decimal != "," and "," in marks:
+        with_comma = [(c, s) for c, s in typed if found.get(c.name, [None])[0] == ","]
+        unclear = [(c, s) for c, s in with_comma if _may_be_set(c, s)]
+        if "." in marks or read.decimal or (delimiter == "," and len(unclear) == len(with_comma)):
+            for column, _ in unclear:
+                raise AmbiguousColumn(
+                    f"Column {quote(column.name)} holds {quote(found[column.name][1])}, which may "
+                    "be two choices or a number with a decimal comma. Declare it a set or numeric "
+                    "(--type, or `types` in Python).",
+                    column.name,
+                )
 
     def settle(column: Column) -> Column:
         own, example = found[column.name]
@@ -70,6 +86,10 @@ def settle_decimals(
     return [(settle(c) if c.name in found else c, sample) for c, sample in typed]
 
 
+def _may_be_set(column: Column, sample: ColumnSample) -> bool:
+    return column.reason != DECLARED and not column.decimal and may_be_choices(sample.text)
+
+
 def settle_date_orders(typed: Typed, read: TableOptions, *, is_new: bool) -> Typed:
     """Give each column of dates in text its order of day and month."""
     if read.date_format:
@@ -86,8 +106,11 @@ def settle_date_orders(typed: Typed, read: TableOptions, *, is_new: bool) -> Typ
     }
     agreed = _agreed(found)
 
-    def settle(column: Column) -> Column:
+    def settle(column: Column, sample: ColumnSample) -> Column:
         own, example = found[column.name]
+        if sample.has_more and not (own or agreed or example):  # 01/01/2019 says nothing yet
+            is_open = cells.matches(sample.text, r"^\D*\d\d?[-/.]\d\d?[-/.]\d").any()
+            example = sample.text[0].as_py() if is_open else None
         if example and not (own or agreed):
             raise AmbiguousColumn(
                 f"Column {quote(column.name)} holds dates such as {quote(example)}, and none shows "
@@ -98,7 +121,41 @@ def settle_date_orders(typed: Typed, read: TableOptions, *, is_new: bool) -> Typ
             )
         return replace(column, date_format=own or agreed)
 
-    return [(settle(c) if c.name in found else c, sample) for c, sample in typed]
+    typed = [(settle(c, sample) if c.name in found else c, sample) for c, sample in typed]
+    return [
+        (_settle_century(c, sample, read, is_new) if c.traits.is_date else c, sample)
+        for c, sample in typed
+    ]
+
+
+def _settle_century(
+    column: Column, sample: ColumnSample, read: TableOptions, is_new: bool
+) -> Column:
+    """Two digits are read only where POSIX and Excel agree on the year, unless the user says."""
+    if read.first_year and (is_new or not column.years):
+        return replace(column, years=(read.first_year, read.first_year + 99))
+    # A range that reaches the disputed years was fitted by the POSIX rule, which then stays.
+    if column.years or not sample.is_text or (column.range or (0, 0))[1] >= _START_OF_2030:
+        return column
+    short = sample.text
+    if "%y" not in (column.date_format or ""):
+        short = short.filter(~cells.matches(short, r"^[^:]*\d{4}|:\d\d \d{4}"))
+    if not len(short):
+        return column
+    late, early = (
+        dates.parse_dates(short, column.date_format, years)
+        for years in (dates.POSIX_YEARS, dates.EXCEL_YEARS)
+    )
+    if len(disputed := np.flatnonzero(late > early)):
+        year = np.datetime64(int(late[disputed[0]]), "s").item().year
+        raise AmbiguousColumn(
+            f"Column {quote(column.name)} holds {quote(short[int(disputed[0])])}, whose year may "
+            f"be {year - 100} or {year}. Give the first year that two digits can mean, such as "
+            "--first-year 1927 or --first-year 2000 (or `years = [1927, 2026]` in the schema; in a "
+            "frame, convert it to dates).",
+            column.name,
+        )
+    return replace(column, years=(dates.POSIX_YEARS[0], dates.EXCEL_YEARS[1]))
 
 
 def settle_missing_words(typed: Typed, remarks: Remarks) -> Typed:
@@ -108,7 +165,7 @@ def settle_missing_words(typed: Typed, remarks: Remarks) -> Typed:
         for column, sample in typed
         if column.traits.is_measured and sample.is_text
         for word in sample.missing_words
-    }
+    } - {cells.NONE}
     settled = []
     for column, sample in typed:
         traits = column.traits
@@ -129,6 +186,11 @@ def settle_missing_words(typed: Typed, remarks: Remarks) -> Typed:
             ]
         elif is_one_label and traits.is_matched:
             remarks.notices += [_decision(column, word, True) for word in sample.missing_words]
+        elif traits.is_number and sample.is_text and cells.NONE in sample.missing_words:
+            remarks.notices.append(
+                f"In column {quote(column.name)}, 'none' is read as a gap. If it means 0, map it "
+                "(--map, or `mapping` in the schema)."
+            )
         settled.append((column, sample))
     return settled
 

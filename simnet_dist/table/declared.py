@@ -61,6 +61,13 @@ def check_column(column: Column) -> Column:
                 f"{where} has the unknown {key} {quote(value)}. {suggest(value, choices)}"
             )
     check_date_format(column.date_format)
+    years = column.years
+    if years is not None and not (
+        len(years) == 2 and all(map(_is_number, years)) and 0 <= years[1] - years[0] < 100
+    ):
+        raise InputError(
+            f"{where} has the years {quote(years)}. Give the first and the last of at most 100."
+        )
     column = replace(column, name=str(column.name).strip(), type=_implied_type(column))
     traits = column.traits
     has_scale = traits.has_scale or column.type is None
@@ -94,6 +101,7 @@ def check_column(column: Column) -> Column:
         counts=None,
         expected=None,
         period=float(column.period or 0) if traits.is_periodic else None,
+        unit=column.unit if traits.is_number else None,
         missing=missing,
         not_missing=tuple(dict.fromkeys((*_texts(column.not_missing), *kept))),
         mapping=mapping,
@@ -129,7 +137,9 @@ def _implied_type(column: Column) -> str | None:
         return "set"
     if column.levels is not None or column.scale == "podani":
         return "ordinal"
-    return "datetime" if column.date_format else None
+    if column.unit:
+        return "numeric"
+    return "datetime" if column.date_format or column.years else None
 
 
 def _is_number(value: Any) -> bool:

@@ -131,6 +131,10 @@ def simplify(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
     if types.is_dictionary(dtype):
         values = simplify(cells.dictionary)
         return pa.DictionaryArray.from_arrays(cells.indices, values, ordered=dtype.ordered)
+    if types.is_decimal(dtype) and dtype.scale == 0:  # as floats, long ids would lose digits
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(pa.int64())
+        return cells.cast(pa.string())
     if types.is_decimal(dtype):
         return cells.cast(pa.string()).cast(pa.float64())  # the direct cast is off by an ulp
     if types.is_float16(dtype):

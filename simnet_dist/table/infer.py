@@ -1,8 +1,7 @@
 """Decide each undeclared column's type from a sample of its cells, and say why."""
 
 import re
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +9,8 @@ import pyarrow.compute as pc
 
 from simnet_dist.errors import quote
 from simnet_dist.table import cells, dates, numbers
+from simnet_dist.table.notations import find_notation, find_unit
+from simnet_dist.table.sample import FEWEST_TO_DECIDE, ColumnSample
 from simnet_dist.table.schema import Column, ValueKind
 from simnet_dist.table.target import TargetKind, are_classes
 
@@ -17,96 +18,47 @@ DECLARED = "declared"
 IDENTIFIER = "an identifier: every value is different"
 FREE_TEXT = "free text"
 EMPTY = "no values"
+ROW_LABELS = "row labels"
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key)$|^id[\W_]|^rowid$)|[a-z](Id|ID)$")
-_COUNTER_NAME = re.compile(r"(?i)column_1|unnamed: 0|index|row(_?n\w*)?|no\.?|nr\.?|#")
-_FEWEST_TO_DECIDE = 20
+_COUNTER_NAME = re.compile(r"(?i)column_1|row(_?n\w*)?|no\.?|nr\.?|#|(?P<index>index|level_0)")
+# What pandas, Arrow and R's readr and Rdatasets call a column of row labels that had no name
+_UNNAMED = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1|rownames")
 _FEWEST_WITH_ID_NAME = 3
 _WORDS_IN_FREE_TEXT = 6
 _CAST_MISSING = {"nan", "<NA>", "None"}  # what astype(str) makes of missing values
 
 
-@dataclass
-class ColumnSample:
-    """The first cells of one column, with what the user declared of it."""
-
-    column: Column
-    cells: pa.Array
-    # Text from a file may be anything; a frame's text was not made a number by its owner.
-    is_untyped: bool = False
-    data_warnings: list[str] = field(default_factory=list)
-
-    @property
-    def is_text(self) -> bool:
-        is_mapped = bool(self.column.mapping) and not pa.types.is_nested(self.dtype)
-        return cells.is_text(self.dtype) or pa.types.is_null(self.dtype) or is_mapped
-
-    @property
-    def is_category(self) -> bool:
-        return pa.types.is_dictionary(self.cells.type)
-
-    @property
-    def dtype(self) -> pa.DataType:
-        return self.cells.type.value_type if self.is_category else self.cells.type
-
-    @cached_property
-    def _tally(self) -> tuple[pa.Array, np.ndarray, list[str]]:
-        values, index = cells.distinct(self.cells)
-        text, merged = cells.distinct(cells.mapped_text(values, self.column))
-        counts = np.bincount(merged[index[index >= 0]], minlength=len(text))
-        is_missing = cells.find_missing(text, self.column, words=True)
-        words = text.filter(is_missing & ~cells.find_missing(text, self.column, words=False))
-        return text.filter(~is_missing), counts[~is_missing], words.to_pylist()
-
-    @property
-    def text(self) -> pa.Array:
-        """The distinct values, without those that are or may be missing."""
-        return self._tally[0]
-
-    @property
-    def counts(self) -> np.ndarray:
-        return self._tally[1]
-
-    @property
-    def missing_words(self) -> list[str]:
-        return self._tally[2]
-
-    @cached_property
-    def numbers(self) -> dict[str, np.ndarray]:
-        """The distinct values as read with each decimal mark."""
-        with_point = numbers.parse_numbers(self.text, ".")
-        has_marks = cells.matches(self.text, r"[.,]\d").any()
-        return {
-            ".": with_point,
-            ",": numbers.parse_numbers(self.text, ",") if has_marks else with_point,
-        }
-
-    @cached_property
-    def dates(self) -> dict[str, np.ndarray]:
-        """The distinct values as read in each order of day and month."""
-        is_declared = self.column.traits.is_date
-        return {
-            order: dates.parse_dates(self.text, order, declared=is_declared)
-            for order in dates.DATE_ORDERS
-        }
-
-    def readable(self, readings: dict[str, np.ndarray]) -> np.ndarray:
-        return ~np.isnan(np.fmax(*readings.values()))
-
-    def typed(self, type: str, reason: str, kind: ValueKind | None = None) -> Column:
-        return replace(self.column, type=type, reason=reason, kind=kind)
-
-
-def infer_input(sample: ColumnSample, *, may_leave_out: bool) -> Column:
+def infer_input(sample: ColumnSample, *, may_leave_out: bool, is_unnamed: bool = False) -> Column:
+    """`is_unnamed` says that this is the first column, and that only it lacks a name."""
     column = sample.column
     if column.type == "ignore":
         return replace(column, reason=column.reason or DECLARED)
     if column.type:
         return _complete_declared(sample)
-    found = _infer_text(sample) if sample.is_text and not sample.is_category else _by_dtype(sample)
-    if may_leave_out and (reason := _reason_to_leave_out(sample, found)):
+    found = _infer_plain(sample)
+    reason = _reason_to_leave_out(sample, found, is_unnamed) if may_leave_out else None
+    is_named_id = reason == IDENTIFIER and has_id_name(column.name)
+    if reason not in (EMPTY, ROW_LABELS) and not is_named_id:
+        warned = len(sample.data_warnings)
+        if better := find_notation(sample, found):
+            del sample.data_warnings[:warned]
+            sample.notice = (
+                f"Column {quote(column.name)} is read as {better.type} ({better.reason}), from "
+                f"cells such as {quote(sample.text[0])}. Declare its type to read it otherwise."
+            )
+            return better
+    if reason:
         sample.data_warnings.clear()
         return sample.typed("ignore", reason)
-    if found.type == "categorical" and (column.range or column.scale != "range"):
+    return _by_range(sample, found)
+
+
+def _infer_plain(sample: ColumnSample) -> Column:
+    return _infer_text(sample) if sample.is_text and not sample.is_category else _by_dtype(sample)
+
+
+def _by_range(sample: ColumnSample, found: Column) -> Column:
+    if found.type == "categorical" and (found.range or found.scale != "range"):
         return sample.typed("numeric", "it was given a range or scale")
     return found
 
@@ -115,8 +67,12 @@ def infer_target(sample: ColumnSample, kind: TargetKind) -> Column:
     """Classes, unless the values are clearly measurements."""
     if sample.column.type:
         return _complete_declared(sample)
-    found = infer_input(sample, may_leave_out=False)
+    found = _by_range(sample, _infer_plain(sample))
     sample.data_warnings.clear()
+    # A few values such as "3 stars" are labels, to be given back as they are.
+    may_measure = kind == "numbers" or (kind == "auto" and len(sample.text) > FEWEST_TO_DECIDE)
+    if may_measure and found.type == "categorical" and (measured := find_unit(sample)):
+        return replace(measured, type="numeric", period=None, reason="a continuous target")
     if found.type == "datetime" or (
         found.type == "numeric" and not _holds_classes(sample, found, kind)
     ):
@@ -140,6 +96,13 @@ def _holds_classes(sample: ColumnSample, found: Column, kind: TargetKind) -> boo
 
 def _complete_declared(sample: ColumnSample) -> Column:
     column = sample.column
+    if column.traits.is_number and sample.is_text and not column.unit:
+        if not sample.readable(sample.numbers).all():
+            find_unit(sample)
+            sample.data_warnings.clear()
+        column = sample.column
+    elif column.type == "binary" and column.levels is None and len(sample.text) == 1:
+        column = replace(column, not_missing=(*column.not_missing, *sample.missing_words[:1]))
     levels = column.levels
     if column.traits.has_ordered_levels and levels is None and sample.is_category:
         levels = _category_order(sample)
@@ -201,10 +164,18 @@ def _infer_text(sample: ColumnSample) -> Column:
     if not len(text):
         return sample.typed("categorical", EMPTY, "text")
     if cells.are_boolean(text):
-        return sample.typed("binary", "yes/no values", "text")
+        is_constant = len(set(cells.truths(text))) == 1
+        if cells.NONE in sample.missing_words or (is_constant and sample.missing_words):
+            return sample.typed("categorical", "text", "text")
+        binary = sample.typed("binary", "yes/no values", "text")
+        if is_constant and sample.has_more:  # its other value is still to come
+            return replace(binary, not_missing=(*binary.not_missing, cells.NONE))
+        return binary
+    if len(text) == 1 and cells.NONE in sample.missing_words:
+        return sample.typed("categorical", "text", "text")
     if not cells.matches(text, r"\d").any():
         return sample.typed("categorical", "text", "text")
-    if dates.look_like_dates(text) and _mostly(sample, sample.readable(sample.dates), "dates"):
+    if dates.look_like_dates(text) and sample.mostly(sample.readable(sample.dates), "dates"):
         has_clock = cells.matches(text, ":").any()
         return sample.typed("datetime", "dates", None if has_clock else "date")
     is_number = sample.readable(sample.numbers)
@@ -213,15 +184,17 @@ def _infer_text(sample: ColumnSample) -> Column:
         return sample.typed("categorical", "codes (zero-padded or long)", "text")
     if not (sample.is_untyped or sample.column.mapping or _has_missing_markers(sample)):
         has_fractions = cells.matches(written, r"\d[.,]\d").any()
-        if is_number.mean() >= 0.75 and (has_fractions or len(text) > _FEWEST_TO_DECIDE):
+        if is_number.mean() >= 0.75 and (has_fractions or len(text) > FEWEST_TO_DECIDE):
             sample.data_warnings.append(
                 f"Column {quote(sample.column.name)} holds numbers as text, so they are compared "
                 "as categories. Declare it numeric if they are amounts."
             )
         return sample.typed("categorical", "a text dtype", "text")
-    if not numbers.mixes_units(written) and _mostly(sample, is_number, "numbers"):
+    signs = numbers.signs_in(written)
+    if len(signs) <= 1 and sample.mostly(is_number, "numbers"):
         is_whole = not cells.matches(written, r"[^\d+-]").any()
-        return sample.typed("numeric", "numbers", "integer" if is_whole else "float")
+        found = sample.typed("numeric", "numbers", "integer" if is_whole else "float")
+        return replace(found, unit=signs, reason=f"numbers in {signs}") if signs else found
     return sample.typed("categorical", "text", "text")
 
 
@@ -232,42 +205,38 @@ def _has_missing_markers(sample: ColumnSample) -> bool:
     return bool(set(missing) - _CAST_MISSING) and bool(sample.readable(sample.numbers).all())
 
 
-def _mostly(sample: ColumnSample, fits: np.ndarray, what: str) -> bool:
-    """Whether the cells that do not fit are slips, which parsing will report with their rows."""
-    n_fitting, n_misfits = sample.counts[fits].sum(), sample.counts[~fits].sum()
-    is_few_words = (~fits).sum() <= 3 and fits.sum() > _FEWEST_TO_DECIDE
-    if n_misfits * 9 <= n_fitting or (n_misfits == 1 and n_fitting >= 3) or is_few_words:
-        return True
-    if n_fitting >= n_misfits:
-        sample.data_warnings.append(
-            f"Column {quote(sample.column.name)} mixes {what} with text such as "
-            f"{cells.listed(sample.text.filter(~fits)[:3].to_pylist())}, so it is read as "
-            "categories. If that text marks gaps, list it as missing."
-        )
-    return False
-
-
-def _reason_to_leave_out(sample: ColumnSample, found: Column) -> str | None:
+def _reason_to_leave_out(sample: ColumnSample, found: Column, is_unnamed: bool) -> str | None:
     name = found.name
     if found.reason == EMPTY:
         return EMPTY
     is_text = found.type == "categorical" and sample.is_text and not sample.is_category
-    is_integer = found.type == "numeric" and found.kind == "integer"
-    is_named_id = has_id_name(name)
-    may_count_rows = is_integer and bool(_COUNTER_NAME.fullmatch(name))
-    if not (is_text or (is_integer and is_named_id) or may_count_rows):
+    is_named_id, counter = has_id_name(name), _COUNTER_NAME.fullmatch(name)
+    is_unnamed = is_unnamed or bool(_UNNAMED.fullmatch(name))
+    is_integer = bool(is_named_id or counter or is_unnamed) and _are_whole(sample, found)
+    if not (is_text or is_integer or (is_unnamed and found.traits.is_date)):
         return None
     n_values, n_cells = len(sample.text), sample.counts.sum()
+    # Frames that were stacked or resampled repeat their row numbers.
+    may_repeat = is_integer and n_values >= min(n_cells / 2, FEWEST_TO_DECIDE)
+    if is_unnamed and n_values > 1 and (n_values == n_cells or may_repeat):
+        return ROW_LABELS
     if is_text and n_values > max(n_cells / 2, 4):
         n_words = pc.count_substring(sample.text, " ").to_numpy() + 1
         if n_words.mean() >= _WORDS_IN_FREE_TEXT:
             return FREE_TEXT
     if n_values < n_cells or n_cells < max(_FEWEST_WITH_ID_NAME, len(sample.cells) / 2):
         return None
-    if may_count_rows:
-        values = sample.numbers["."]
-        return IDENTIFIER if values[0] in (0, 1) and (np.diff(values) == 1).all() else None
-    return IDENTIFIER if is_named_id or n_cells >= _FEWEST_TO_DECIDE else None
+    if is_integer and counter:
+        steps = np.diff(values := sample.numbers["."])
+        counts_rows = values[0] in (0, 1) and (steps == 1).all()
+        return IDENTIFIER if counts_rows or (counter["index"] and (steps > 0).all()) else None
+    return IDENTIFIER if is_named_id or n_cells >= FEWEST_TO_DECIDE else None
+
+
+def _are_whole(sample: ColumnSample, found: Column) -> bool:
+    if found.type != "numeric" or found.unit or pa.types.is_temporal(sample.dtype):
+        return False
+    return found.kind == "integer" or not (sample.numbers["."] % 1).any()
 
 
 def has_id_name(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Numbers as people write them: either decimal mark, grouped digits, currency and percent."""
 
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -11,6 +12,16 @@ from simnet_dist.table.cells import matches
 UNITS = "$€£¥₹%"
 _BLANK = " \u00a0\u202f\u2009"
 _PLAIN_TRIAL = 8
+_CURRENCY = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD"
+# Letters that touch a number may be part of a code, as in 12B or 4WD, so only these count there.
+_TOUCHING = (
+    "(?i:[kmcµ]m|[km]g|[mcd]l|lbs?|oz|ft|mi|[kmgt]b|[kmg]hz|kwh?|hp|cc|mph|km/h|m/s|kcal|rpm|ms"
+    "|min|sec|hrs?|yrs?|mmhg)|[gmlhs]|in|m[2²³]|°[CF]?"
+)
+_WITH_UNIT = (
+    rf"^(?:(?P<before>{_CURRENCY})\pZ?[-\d].*|[-+−]?[\d.,'\pZ]*\d"
+    rf"(?:\pZ?(?P<touching>{_TOUCHING})|\pZ(?P<apart>(?:sq )?[\pL°][\pL°/²³.]{{0,11}}[23]?)))$"
+)
 
 
 def _pattern(decimal: str) -> str:
@@ -51,6 +62,26 @@ def are_codes(text: pa.Array) -> bool:
     return bool(matches(text, r"^(0\d+|\d{16,})$").any() and matches(text, r"^\d+$").all())
 
 
-def mixes_units(text: pa.Array) -> bool:
+def signs_in(text: pa.Array) -> str:
+    """The different currency and percent signs."""
     marked = text.filter(matches(text, f"[{UNITS}]")).to_pylist()
-    return len(set("".join(marked)) & set(UNITS)) > 1
+    return "".join(sorted(set("".join(marked)) & set(UNITS)))
+
+
+def units_of(text: pa.Array) -> list[str]:
+    """The unit beside each number, or "" for a cell of another form."""
+    parts = pc.extract_regex(text, _WITH_UNIT).flatten()
+    return pc.binary_join_element_wise(*parts, pa.scalar("", text.type)).fill_null("").to_pylist()
+
+
+def without_unit(text: pa.Array, unit: str | None) -> pa.Array:
+    """The bare numbers. A cell in another unit is left unreadable."""
+    if not unit:
+        return text
+    if unit not in UNITS:
+        stem = re.sub(r"(?i)(?<=[^\W\d]{2})s?\.?$", "", unit)
+        word = f"(?i:{re.escape(stem)}{'s?' if len(stem) > 1 else ''})\\.?"
+        if len(stem) <= 3 and stem[0] in "mM" and stem.lower() != "min":  # milli is not mega
+            word = f"{stem[0]}(?i:{re.escape(stem[1:])})"
+        text = pc.replace_substring_regex(text, rf"^{word}\pZ?|\pZ?{word}$", "")
+    return pc.if_else(matches(text, f"[{UNITS.replace(unit, '')}]"), None, text)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simnet_dist.errors import InputError, quote
-from simnet_dist.table import cells, dates, numbers
+from simnet_dist.table import cells, dates, numbers, times
 from simnet_dist.table.frames import Batch, simplify
 from simnet_dist.table.reading import RowError
 from simnet_dist.table.schema import Column, Schema
@@ -103,6 +103,8 @@ def parse_quantities(column_cells: pa.Array, column: Column, traits: Measured) -
         if dtype != pa.float64():
             column_cells = column_cells.cast(pa.float64(), safe=False)
         values = column_cells.to_numpy(zero_copy_only=False)
+    if column.period and column.unit in times.TIME_UNITS and not cells.is_number(dtype):
+        values = values / (times.DAY / column.period)
     if column.missing and traits.is_number:
         markers = numbers.parse_numbers(cells.texts(column.missing))
         if dtype == pa.float32():
@@ -119,7 +121,7 @@ def _parse_text(column_cells: pa.Array, column: Column, traits: Measured) -> np.
     else:
         values, index = cells.distinct(column_cells)
     text = cells.mapped_text(values, column)
-    is_plain = traits.is_number and not (column.decimal or column.missing)
+    is_plain = traits.is_number and not (column.decimal or column.missing or column.unit)
     if is_plain and index is not None:
         with suppress(pa.ArrowInvalid):
             return cells.spread(text.cast(pa.float64()).to_numpy(), index, np.nan)

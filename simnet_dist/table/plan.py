@@ -13,14 +13,16 @@ from simnet_dist.table.frames import Batch
 from simnet_dist.table.infer import (
     DECLARED,
     IDENTIFIER,
-    ColumnSample,
+    ROW_LABELS,
     has_id_name,
     infer_input,
     infer_target,
 )
 from simnet_dist.table.reading import Remarks
+from simnet_dist.table.sample import ColumnSample
 from simnet_dist.table.schema import Column, Schema
 from simnet_dist.table.target import TargetKind
+from simnet_dist.table.times import TIME_UNITS
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,15 @@ class Head:
     batch: Batch
     untyped: Collection[str] = ()
     delimiter: str | None = None
-    is_file: bool = False
+    row_labels: Collection[str] = ()  # a stored frame's index
+    with_more: Collection[str] = ()  # columns whose later rows can still be looked at
 
     def sample(self, column: Column, read: TableOptions) -> ColumnSample:
         known = (*column.missing, *column.not_missing)
         if extra := [m for m in map(value_text, read.missing) if m not in known]:
             column = replace(column, missing=(*column.missing, *extra))
-        return ColumnSample(column, self.batch[column.name], column.name in self.untyped)
+        name = column.name
+        return ColumnSample(column, self.batch[name], name in self.untyped, name in self.with_more)
 
 
 def plan_fit(
@@ -61,7 +65,13 @@ def plan_fit(
             columns[name] = replace(column, reason=column.reason or DECLARED)
         else:
             samples[name] = head.sample(column, read)
-            columns[name] = infer_input(samples[name], may_leave_out=name not in given)
+            if name in head.row_labels and name not in given:
+                columns[name] = samples[name].typed("ignore", ROW_LABELS)
+                continue
+            is_unnamed = name == names[0] == "column_1" and "column_2" not in names
+            columns[name] = infer_input(
+                samples[name], may_leave_out=name not in given, is_unnamed=is_unnamed
+            )
     if all(column.type == "ignore" for column in columns.values()):
         columns |= _last_resort(samples, head.label)
     left_out = [columns[name] for name in samples if columns[name].type == "ignore"]
@@ -75,12 +85,14 @@ def plan_fit(
     columns |= {column.name: column for column, _ in typed}
     target = columns.pop(target_name) if target_name else None
     remarks.warnings += [text for _, sample in typed for text in sample.data_warnings]
-    # A notice is seen only under a command, so a frame's owner gets a Python warning.
-    (remarks.notices if head.is_file else remarks.warnings).extend(
+    remarks.notices += [sample.notice for _, sample in typed if sample.notice]
+    remarks.notices.extend(
         f"Column {quote(c.name)} is left out ({c.reason}). Declare its type to use it."
         for c in left_out
     )
-    identifiers = [column.name for column in left_out if column.reason == IDENTIFIER]
+    identifiers = [c.name for c in left_out if c.reason == IDENTIFIER]
+    labels = (c.name for c in left_out if c.reason == ROW_LABELS)
+    identifiers += [name for name in labels if (samples[name].counts == 1).all()]
     best_id = max(identifiers, key=has_id_name, default=None)
     id_column = declared.id_column or best_id
     return replace(declared, columns=tuple(columns.values()), target=target, id_column=id_column)
@@ -177,6 +189,8 @@ def _check_same_quantity(sample: ColumnSample, label: str) -> None:
         found, fitted = "dates", "numbers"
     elif not has_dates and column.traits.is_date:
         found, fitted = "durations or times of day", "dates"
+    elif column.unit and column.unit not in TIME_UNITS:
+        found, fitted = "durations or times of day", f"numbers in {quote(column.unit)}"
     else:
         return
     raise InputError(

@@ -58,6 +58,10 @@ class Column:
     expected: tuple[float, float] | None = None
     # The fitted values in brief, to check new rows by: the fields of `statistics.Seen`.
     seen: tuple[float, ...] | None = field(default=None, compare=False, repr=False)
+    # What stands beside each number in text, such as "kg"; "h:m" or "m:s" for times.
+    unit: str | None = None
+    # The first and last year that two digits can mean. None is 1969 to 2068.
+    years: tuple[int, int] | None = None
 
     @property
     def traits(self) -> ColumnType:

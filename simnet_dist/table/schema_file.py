@@ -34,8 +34,8 @@ _TABLE_KEYS = {
 }
 _COLUMN_KEYS = {
     **dict.fromkeys(("type", "scale", "similarity", "decimal", "date_format", "separator"), str),
-    **dict.fromkeys(("levels", "range", "quantiles", "missing", "not_missing"), list),
-    **{"weight": _NUMBER, "period": _NUMBER, "mapping": dict},
+    **dict.fromkeys(("levels", "range", "quantiles", "missing", "not_missing", "years"), list),
+    **{"weight": _NUMBER, "period": _NUMBER, "mapping": dict, "unit": str},
 }
 _KIND_NAMES = {str: "text in quotes", list: "a list", dict: "a table", bool: "true or false"}
 _TYPE_NAMES = "\n#              ".join(
@@ -53,6 +53,8 @@ _INTRODUCTION = f"""\
 # period       for a circular column, such as 24 for hours
 # missing      more values that are gaps, such as [0]; not_missing keeps "?" or "NA" as values
 # mapping      values to replace as they are read, such as {{ "n" = "no" }}
+# unit         what stands beside each number, such as "kg"; "h:m" or "m:s" for times
+# years        the first and last year that two digits can mean, such as [1930, 2029]
 """
 
 
@@ -207,6 +209,8 @@ def _editable_entries(column: Column, *, is_target: bool) -> dict[str, Any]:
         "mapping": dict(column.mapping) or None,
         "decimal": column.decimal,
         "date_format": column.date_format,
+        "years": column.years,
+        "unit": column.unit,
         "separator": column.separator,
         "similarity": column.similarity and import_name(column.similarity),
     }

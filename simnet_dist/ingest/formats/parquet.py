@@ -24,6 +24,7 @@ class ParquetFile:
     names: list[str]
     places: list[int]  # of the named columns among the file's own
     group_rows: list[int]
+    row_labels: list[str]  # the columns that hold a pandas index
     is_untyped = False
     delimiter = None
 
@@ -71,9 +72,11 @@ def open_parquet(file: SourceFile, remarks: Remarks) -> ParquetFile:
     with _opened(file) as reader:
         stored, metadata = reader.schema_arrow.names, reader.metadata
         group_rows = [metadata.row_group(g).num_rows for g in range(metadata.num_row_groups)]
+        index = (reader.schema_arrow.pandas_metadata or {}).get("index_columns", [])
     check_width(len(stored), file.label)
     places = [place for place, name in enumerate(stored) if not name.startswith(_INDEX_NAMES)]
-    return ParquetFile(file, unique_names([stored[p] for p in places], remarks), places, group_rows)
+    names = unique_names([stored[p] for p in places], remarks)
+    return ParquetFile(file, names, places, group_rows, [name for name in names if name in index])
 
 
 @contextmanager

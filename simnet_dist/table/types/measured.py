@@ -34,12 +34,18 @@ class Measured(Ranged):
 
     def read_text(self, text: pa.Array, column: Column) -> np.ndarray:
         """The float64 value of each text; NaN where it is null or cannot be read."""
-        from simnet_dist.table.numbers import parse_numbers
+        from simnet_dist.table.numbers import parse_numbers, without_unit
+        from simnet_dist.table.times import TIME_UNITS, parse_times
 
-        return parse_numbers(text, column.decimal or ".")
+        if column.unit in TIME_UNITS:
+            return parse_times(text, column.unit)
+        return parse_numbers(without_unit(text, column.unit), column.decimal or ".")
 
     def misfit(self, column: Column, value: str) -> tuple[str, str]:
         """What an unreadable value should have been, and a setting that may help."""
+        if column.unit:
+            expected = "a time" if ":" in column.unit else f"a number in {quote(column.unit)}"
+            return expected, "map it to one (--map)"
         expected = "a number with a decimal comma" if column.decimal == "," else "a number"
         return expected, "set --decimal" if {",", "."} & set(value) else "map it to a number"
 
@@ -67,7 +73,7 @@ class Measured(Ranged):
 
 class Numeric(Measured):
     distance = "difference over the range, at most 1"
-    inferred_from = "numbers; durations, in seconds"
+    inferred_from = "numbers, with or without a unit; durations, in seconds"
     has_scale = is_amount = True
 
     def written_range(self, column: Column) -> Sequence[Any] | None:
@@ -90,7 +96,7 @@ class Logratio(Numeric):
 
 
 class Circular(Measured):
-    distance, inferred_from = "the shorter way round, over half the `period`", "a time-of-day dtype"
+    distance, inferred_from = "the shorter way round, over half the `period`", "times of day"
     is_periodic = True
 
     def check(self, column: Column) -> None:
@@ -114,10 +120,15 @@ class Datetime(Measured):
     def read_text(self, text: pa.Array, column: Column) -> np.ndarray:
         from simnet_dist.table.dates import parse_dates
 
-        return parse_dates(text, column.date_format)
+        return parse_dates(text, column.date_format, column.years)
 
     def misfit(self, column: Column, value: str) -> tuple[str, str]:
         order = f" in the format {column.date_format}" if column.date_format else ""
+        if column.years and column.years[1] - column.years[0] < 99:
+            order += " whose century is clear (two digits are read as {} to {})".format(
+                *column.years
+            )
+            return f"a date{order}", "give its --date-format or --first-year"
         return f"a date{order}", "give its --date-format"
 
     def decode(self, column: Column, slots: np.ndarray) -> Any:

@@ -27,7 +27,7 @@ LABELS_PER_SLOT = 32
 
 class Set(Levelled):
     distance = "1 − shared labels / labels in either (Jaccard); two empty sets drop the column"
-    inferred_from = "lists, tuples and sets"
+    inferred_from = "lists, tuples and sets; numbered choices"
     is_multivalued = skips_absences = True
     most_levels = MOST_SET_LABELS
 
