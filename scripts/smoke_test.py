@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import dask.dataframe
+import deltalake
 import google_crc32c
 import pandas as pd
 import s3fs
@@ -78,6 +79,8 @@ def use_the_cluster_extra() -> None:
 
 def use_an_estimator(table: str) -> None:
     frame = pd.read_csv(table)
+    deltalake.write_deltalake("delta", frame)
+    assert len(KMedoids(3, random_state=0).fit("delta").labels_) == len(frame)
     fitted = KMedoids(3, random_state=0).fit(dask.dataframe.from_pandas(frame, npartitions=2))
     fitted.save("medoids")
     assert (load("medoids").predict(frame) == fitted.labels_).all()

@@ -56,4 +56,4 @@ def estimate_rows(source: Any, options: TableOptions, schema: Schema) -> int:
     """Of new rows, which need not have every column that the settings name."""
     from simnet_dist.ingest.file_source import FileSource
 
-    return FileSource(source, options, [c.name for c in schema.columns]).estimate_rows()
+    return FileSource(source, options, {c.name: c for c in schema.columns}).estimate_rows()

@@ -1,7 +1,7 @@
 """Files of any format as one source of rows."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,16 +9,18 @@ import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError
-from simnet_dist.ingest.formats.base import TableFile
+from simnet_dist.ingest.formats.base import Known, TableFile
+from simnet_dist.ingest.formats.json_lines import JsonLinesFile, RecordList
 from simnet_dist.ingest.formats.registry import open_file
 from simnet_dist.ingest.source import Batches, Piece, Result, Source, batch_length
-from simnet_dist.ingest.source_files import SourceFile, list_source
+from simnet_dist.ingest.source_files import SourceFile, list_source, with_keys
 from simnet_dist.options.table import TableOptions
 from simnet_dist.table.cells import listed
 from simnet_dist.table.declared import check_date_format
 from simnet_dist.table.frames import Batch, simplify
 from simnet_dist.table.plan import Head
 from simnet_dist.table.reading import Remarks, RowError
+from simnet_dist.table.schema import Column
 
 # Up to this size, handing the work to other processes costs more than it saves.
 MOST_LOCAL_CELLS = 2_000_000
@@ -26,7 +28,7 @@ MOST_LOCAL_CELLS = 2_000_000
 
 @dataclass(frozen=True)
 class _FilePiece:
-    """A piece of a file, with the columns that its path holds."""
+    """A piece of a file, with the columns that its path holds, and gaps for those it lacks."""
 
     piece: Any
     file: SourceFile
@@ -37,26 +39,27 @@ class _FilePiece:
         stored = [name for name in names if name in own] or self.own_names[:1]
         for batch in self.piece.batches(stored, remarks):
             n_rows = batch_length(batch)
-            yield {n: batch[n] if n in own else pa.repeat(constants[n], n_rows) for n in names}
+            yield {n: batch[n] if n in own else pa.repeat(constants.get(n), n_rows) for n in names}
 
 
 class FileSource(Source):
-    def __init__(self, source: Any, read: TableOptions, known: Collection[str]) -> None:
+    def __init__(self, source: Any, read: TableOptions, known: Known) -> None:
         check_date_format(read.date_format)
         self.remarks = Remarks()
-        found = list_source(source)
+        found = [with_keys(file, set(known)) for file in list_source(source, self.remarks)]
         self.label = found[0].label
         if len(found) > 1:
             self.label += f" and {len(found) - 1:,} more"
         self._tables: list[TableFile] = []
+        seen = dict(known)
         for file in found:
-            for table in open_file(file, read, known, self.remarks):
+            for table in open_file(file, read, seen, self.remarks):
                 self._tables.append(table)
-                known = {*known, *table.names}
+                seen |= {name: Column(name) for name in table.names if name not in seen}
         if not self._tables:
             raise InputError(f"The table is empty: {self.label} has no rows. Check the file.")
-        self.names = _names(self._tables[0])
-        self._check_same_columns()
+        self._settle_listed_keys(known)
+        self.names = self._join_names()
         self.is_local = self.estimate_rows() * len(self.names) <= MOST_LOCAL_CELLS
         self._may_split = not self.is_local
 
@@ -99,13 +102,45 @@ class FileSource(Source):
             for piece in table.pieces(split=split)
         ]
 
-    def _check_same_columns(self) -> None:
+    def _settle_listed_keys(self, known: Known) -> None:
+        """A schema of all the stored columns is complete: no folder's name adds one to it."""
+        first = self._tables[0]
+        added = [key for key in first.file.listed_keys if key not in {*known, *first.names}]
+        if added and known.keys() >= set(first.names):
+            for table in self._tables:
+                kept = tuple(pair for pair in table.file.partition if pair[0] not in added)
+                table.file = replace(table.file, partition=kept)
+            self.remarks.notices.append(
+                f"The folders' names also give {listed(added)}. Declare its type to use it."
+            )
+        elif added:
+            self.remarks.notices.append(
+                f"The folders' names give the column {listed(added)}. To leave it out: --ignore."
+            )
+
+    def _join_names(self) -> list[str]:
+        """JSON omits what is null, and a logged table gains columns. Other files must agree."""
+        first, names = self._tables[0], dict.fromkeys(_names(self._tables[0]))
+        keyed = [t for t in self._tables if isinstance(t, JsonLinesFile | RecordList)]
+        may_differ = len(keyed) == len(self._tables) or all(t.file.is_logged for t in self._tables)
+        lacking: set[str] = set()
         for table in self._tables[1:]:
-            if different := sorted(set(_names(table)) ^ set(self.names)):
+            different = sorted(names.keys() ^ set(_names(table)))
+            if different and not (may_differ and names.keys() & set(table.names)):
                 raise InputError(
-                    f"{table.file.label} and {self._tables[0].file.label} have different columns: "
+                    f"{table.file.label} and {first.file.label} have different columns: "
                     f"only one has {listed(different)}. Read only files of one table together."
                 )
+            lacking.update(different)
+            names |= dict.fromkeys(_names(table))
+        if lacking:
+            self.remarks.notices.append(
+                f"Some files of {self.label} lack {listed(sorted(lacking))}: gaps in their rows."
+            )
+        for table in keyed:  # so that a key is read even if it first occurs late in one file
+            in_path = dict(table.file.partition).keys() - set(table.names)
+            table.names = [name for name in names if name not in in_path]
+        return list(names)
 
 
 def _names(table: TableFile) -> list[str]:

@@ -4,19 +4,29 @@ import glob
 import hashlib
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
+from zipfile import BadZipFile
 
-from simnet_dist.errors import InputError, suggest
+from simnet_dist.errors import InputError, is_store_error, suggest
+from simnet_dist.ingest.table_logs import DELTA_LOG, Partition, delta_files, refuse_logs
 from simnet_dist.store import files
+from simnet_dist.table.cells import listed
+from simnet_dist.table.reading import Remarks
 
 _TABLE_NAME = re.compile(
     r"(?i)\.(csv|tsv|tab|psv|txt|dat|data|parquet|parq|pq|jsonl|ndjson|json|xlsx|part)"
     r"(\.(gz|bz2|xz|zip))?$|\.(gz|bz2|xz|zip)$"
 )
+_PARQUET_NAME = re.compile(r"(?i)\.(parquet|parq|pq)(\.(gz|gzip|snappy|zstd))?$")
+_BARE_NAME = re.compile(r"(^|/)[^./]+(\.(c\d+|snappy|zstd))*$")
+# As Hadoop, Hive and Trino name the parts that they write.
+_PART_NAME = re.compile(r"(^|/)(part-(\w-)?\d+|\d{4,}_\d+|\d+_part_\d+)[^/]*$")
+_PASSING_REFUSALS = ("ExpiredToken", "TokenRefreshRequired", "RequestTimeTooSkewed")
 _NOT_DATA = re.compile(r"(?i)^(\.|_[^=]*$|~\$|(readme|licen[cs]e)(\.|$))")
 
 
@@ -25,8 +35,10 @@ class SourceFile:
     url: str
     size: int
     # Columns that a partitioned folder keeps in its paths, as in year=2024/.
-    partition: tuple[tuple[str, str], ...] = ()
+    partition: Partition = ()
     member: str | None = None  # a file inside a zip archive
+    listed_keys: tuple[str, ...] = ()  # of the partition: those above the place that was named
+    is_logged: bool = False  # a table's log lists it, so it may be older than some columns
 
     @property
     def label(self) -> str:
@@ -38,16 +50,29 @@ class SourceFile:
         return self.label.lower().rpartition("/")[2].split(".")[1:]
 
 
-def list_source(source: Any) -> list[SourceFile]:
+def list_source(source: Any, remarks: Remarks | None = None) -> list[SourceFile]:
     """The files in the order of their rows."""
     found: list[SourceFile] = []
     for location in source if isinstance(source, list | tuple) else [source]:
         url = files.absolute(location)
         with reaching(url):
-            found += _expand(url)
+            found += _expand(url, remarks or Remarks())
     if not found:
         raise InputError("The list of tables is empty. Name at least one file.")
-    return found
+    # A key in the folders that all files share has one value, so it tells no rows apart.
+    folders = zip(*(file.url.split("/")[:-1] for file in found), strict=False)
+    n_common = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))
+    below = [partition_in(file.url.split("/", n_common)[-1]) for file in found]
+    shared = set.intersection(*({key for key, _ in pairs} for pairs in below))
+    return [with_keys(file, shared) for file in found]
+
+
+def with_keys(file: SourceFile, keys: set[str]) -> SourceFile:
+    """With those of the columns in its whole path that are among `keys`."""
+    wanted = set() if file.is_logged else keys.difference(dict(file.partition))
+    more = {key: value for key, value in partition_in(file.url) if key in wanted}
+    partition = (*more.items(), *file.partition)
+    return replace(file, partition=partition, listed_keys=(*more, *file.listed_keys))
 
 
 def fingerprint(source: Any) -> str:
@@ -67,8 +92,16 @@ def source_bytes(source: Any) -> int:
 def reaching(url: str) -> Iterator[None]:
     """Report what trying again cannot mend as bad input. Outages pass, to be retried."""
     try:
-        yield
+        try:
+            yield
+        except BadZipFile as error:  # zipfile says so of any read that fails
+            if fault := store_fault(error):
+                raise fault from fault.__cause__
+            raise
     except PermissionError as error:
+        answer = getattr(error.__cause__, "response", None)
+        if isinstance(answer, dict) and answer.get("Error", {}).get("Code") in _PASSING_REFUSALS:
+            raise
         raise InputError(
             f"Cannot read {files.without_secrets(url)}: permission denied. Check its permissions "
             "or your credentials."
@@ -80,23 +113,40 @@ def reaching(url: str) -> Iterator[None]:
         ) from error
 
 
+def store_fault(error: BaseException | None) -> BaseException | None:
+    """The store's own failure, if that is what a reader's error comes from."""
+    while error and not is_store_error(error.__cause__ or error):
+        error = error.__context__
+    return error
+
+
 def in_natural_order(names: list[str]) -> list[str]:
     """Sorted so that part.10 follows part.9."""
     return sorted(names, key=lambda name: (re.sub(r"\d+", lambda m: m[0].zfill(20), name), name))
 
 
-def table_names(names: list[str]) -> list[str]:
+def table_names(names: list[str], is_parquet: Callable[[str], bool] | None = None) -> list[str]:
     """Those of a folder's or archive's files that hold rows, in order."""
-    visible = [name for name in names if not any(map(_NOT_DATA.match, name.split("/")))]
-    tables = [name for name in visible if _TABLE_NAME.search(name)]
-    parquet = [name for name in tables if name.lower().endswith(".parquet")]
-    return in_natural_order(parquet or tables or visible)
+    visible = _visible(names)
+    bare = list(filter(_BARE_NAME.search, visible))
+    parquet = {
+        *filter(_PARQUET_NAME.search, visible),
+        *(filter(is_parquet, bare) if is_parquet else ()),
+    }
+    tables = {*filter(_TABLE_NAME.search, visible), *filter(_PART_NAME.search, bare)}
+    if parquet and not is_parquet:  # in an archive, a part is known by its name
+        parquet.update(filter(_PART_NAME.search, bare))
+    return in_natural_order(list(parquet or tables or visible))
 
 
-def _expand(url: str) -> list[SourceFile]:
+def _visible(names: list[str]) -> list[str]:
+    return [name for name in names if not any(map(_NOT_DATA.match, name.split("/")))]
+
+
+def _expand(url: str, remarks: Remarks) -> list[SourceFile]:
     system, path = files.resolve(url)
     shown = files.without_secrets(url)
-    if system.isfile(path):
+    if files.is_file(url):
         return [SourceFile(url, int(system.size(path) or 0))]
     if system.isdir(path):
         root, entries = path.rstrip("/"), system.find(path, detail=True)
@@ -120,13 +170,46 @@ def _expand(url: str) -> list[SourceFile]:
         for name, entry in entries.items()
         if entry["type"] == "file" or (entry.get("islink") and system.isfile(name))
     }
-    names = table_names(list(sizes))
+    if base == url and any(name.startswith(f"{DELTA_LOG}/") for name in sizes):
+        return _delta_table(url, sizes, remarks)
+    refuse_logs(url, [*sizes, *_logs_beside(system, root, is_listed=root == path.rstrip("/"))])
+    names = table_names(list(sizes), lambda name: files.first_bytes(f"{base}/{name}", 4) == b"PAR1")
     if not names:
         raise InputError(f"There is no table file at {shown}. Check the folder or pattern.")
-    return [SourceFile(f"{base}/{name}", sizes[name], _partition(name)) for name in names]
+    if others := sorted(set(_visible(list(sizes))).difference(names)):
+        remarks.notices.append(
+            f"Not read from {shown}: {listed(others)}. To read other files, name them."
+        )
+    return [SourceFile(f"{base}/{name}", sizes[name], partition_in(name)) for name in names]
 
 
-def _partition(name: str) -> tuple[tuple[str, str], ...]:
+def _logs_beside(system: Any, root: str, *, is_listed: bool) -> list[str]:
+    """A pattern, a partition or Iceberg's folder `data` leaves the table's log out of sight."""
+    top = re.sub(r"(/[^/]*=[^/]*)+$", "", root)
+    found: list[str] = []
+    with suppress(PermissionError):  # access may end at the folder that was named
+        if top != root or not is_listed:
+            found += [f"{log}/" for log in (DELTA_LOG, ".hoodie") if system.isdir(f"{top}/{log}")]
+        if top.endswith("/data") and system.isdir(beside := f"{top[:-5]}/metadata"):
+            found += system.ls(beside, detail=False)
+    return found
+
+
+def _delta_table(url: str, sizes: dict[str, int], remarks: Remarks) -> list[SourceFile]:
+    version, current = delta_files(url)
+    table = f"Delta table {files.without_secrets(url)}"
+    if lost := [name for name in current if name not in sizes]:
+        raise InputError(f"The {table} lacks {listed(lost)}, which its log lists. Copy it again.")
+    if not current:
+        raise InputError(f"The {table} is empty. Give it at least one row.")
+    remarks.notices.append(f"Reading version {version} of the {table}.")
+    return [
+        SourceFile(f"{url}/{name}", sizes[name], partition, is_logged=True)
+        for name, partition in current.items()
+    ]
+
+
+def partition_in(name: str) -> Partition:
     pairs = (folder.partition("=") for folder in name.split("/")[:-1] if "=" in folder)
     return tuple(
         (unquote(key), "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value))

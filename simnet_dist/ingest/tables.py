@@ -1,7 +1,7 @@
 """Any source as an encoded table: with a schema fitted to it, or by one fitted before."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -124,7 +124,7 @@ def ingest_start(source: Any, declared: Schema, read: TableOptions) -> tuple[Tab
 
 
 def _open_source(
-    source: Any, read: TableOptions, known: Collection[str], executor: Executor
+    source: Any, read: TableOptions, known: Mapping[str, Column], executor: Executor
 ) -> Source:
     """`known` names help to tell a file's header from its data."""
     if isinstance(source, Source):
@@ -141,10 +141,10 @@ def _open_source(
     return MemorySource(source)
 
 
-def _names_in(schema: Schema) -> set[str]:
+def _names_in(schema: Schema) -> dict[str, Column]:
     columns = (*schema.columns, *filter(None, [schema.target]))
     roles = filter(None, (schema.id_column, schema.weight_column))
-    return {*(str(column.name) for column in columns), *roles}
+    return {**{name: Column(name) for name in roles}, **{str(c.name): c for c in columns}}
 
 
 def _name_by_position(source: MemorySource, fitted: Schema) -> None:

@@ -98,8 +98,13 @@ def exists(url: str) -> bool:
 
 
 def is_file(url: str) -> bool:
+    if is_local(url):
+        return os.path.isfile(url)
     system, path = resolve(url)
-    return bool(system.isfile(path))
+    try:  # fsspec's `isfile` takes any failure for a no
+        return system.info(path)["type"] == "file"
+    except (FileNotFoundError, NotADirectoryError):
+        return False
 
 
 def list_names(url: str) -> list[str]:
@@ -211,9 +216,15 @@ def writing_locally(url: str, *, sync: bool = True) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def reading(url: str) -> IO[bytes]:
+def reading(url: str, read_ahead: int = 2**22) -> IO[bytes]:
+    """An object store sends `read_ahead` bytes more than each read asks for."""
     system, path = resolve(url)
-    return system.open(path, "rb")
+    return system.open(path, "rb", block_size=read_ahead if is_object_store(url) else None)
+
+
+def first_bytes(url: str, count: int) -> bytes:
+    with reading(url, count) as file:
+        return file.read(count)
 
 
 def write_bytes(url: str, content: bytes) -> None:

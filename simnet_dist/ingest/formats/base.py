@@ -1,10 +1,14 @@
 """What the reader of any format offers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 from simnet_dist.ingest.source_files import SourceFile
+from simnet_dist.table.schema import Column
+
+# The columns that a schema or an earlier file names. They must keep their meaning.
+Known = Mapping[str, Column]
 
 
 class TableFile(Protocol):

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -14,7 +14,8 @@ import pyarrow.csv
 
 from simnet_dist.errors import InputError, quote
 from simnet_dist.ingest.formats import dialect
-from simnet_dist.ingest.formats.header import find_header
+from simnet_dist.ingest.formats.base import Known
+from simnet_dist.ingest.formats.header import Record, find_header, repeated_header_notice
 from simnet_dist.ingest.formats.text_files import Opening, TextFile
 from simnet_dist.ingest.source_files import SourceFile
 from simnet_dist.options.table import TableOptions
@@ -31,9 +32,21 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?(\r\n?|\n)')
 class DelimitedFile(TextFile):
     delimiter: str
     keep_blank_rows: bool
+    header_rows: list[Record]
+    may_escape: bool  # a backslash before a quote
     is_untyped = True
 
+    def standardise(self, data: bytes, remarks: Remarks, *, is_whole: bool) -> bytes:
+        doubled = dialect.doubled_quotes(data, self.delimiter, is_whole=is_whole)
+        if doubled and self.may_escape:
+            data = doubled
+            remarks.notices.append(
+                f"In {self.file.label}, a quote after a backslash is read as part of its cell."
+            )
+        return dialect.unpad(data, self.delimiter)
+
     def starts_record(self, text: bytes) -> bool:
+        text = self.standardise(text, Remarks(), is_whole=False)
         found = islice(dialect.records(text.decode("latin-1"), self.delimiter), 8)
         whole = [row for row, end in found if end < len(text) and any(row)]
         return all(len(row) == len(self.names) for row in whole)
@@ -48,6 +61,11 @@ class DelimitedFile(TextFile):
             data = data[: content + len(re.split(rb"[\r\n\x1a]", data[content:], maxsplit=1)[0])]
             data += b"\n"
         columns, ragged = self._split(data)
+        for record in self.header_rows:
+            mark = max('"'.join(record).split('"'), key=len).encode()  # quick to rule out
+            if mark in data and (is_header := _rows_equal_to(record, columns)).any():
+                remarks.notices.append(repeated_header_notice(self.file.label))
+                columns = [column.filter(~is_header) for column in columns]
         is_blank = _blank_rows(columns)
         if is_blank.any():
             remarks.notices.append(_blank_rows_notice(self.file.label, self.keep_blank_rows))
@@ -63,7 +81,8 @@ class DelimitedFile(TextFile):
                 0,
                 f"the row is ragged, with {ragged.actual_columns} fields where others have "
                 f"{ragged.expected_columns}: {quote(ragged.text)}. Correct or delete it; a cell "
-                "that holds the delimiter needs quotes.",
+                "that holds the delimiter needs quotes, and a quote in it is doubled or follows a "
+                "backslash.",
             )
 
     def _split(self, data: bytes) -> tuple[list[pa.Array], "pyarrow.csv.InvalidRow | None"]:
@@ -104,6 +123,18 @@ class DelimitedFile(TextFile):
         )
 
 
+def _rows_equal_to(record: Record, columns: list[pa.Array]) -> np.ndarray:
+    is_equal = np.ones(len(columns[0]), bool)
+    for place in reversed(range(len(columns))):
+        # Each joined file may start with a byte-order mark, which hides a quote from the parser.
+        edges = " \t" if place else ' \t"\ufeff'
+        trim = pc.ascii_trim if place else pc.utf8_trim
+        is_equal &= cells.mask(pc.equal(trim(columns[place], edges), record[place].strip(edges)))
+        if not is_equal.any():
+            break
+    return is_equal
+
+
 def _blank_rows(columns: list[pa.Array]) -> np.ndarray:
     is_blank = np.ones(len(columns[0]), bool)
     for column in columns:
@@ -133,7 +164,7 @@ def check_cell_lengths(batch: Batch) -> None:
 
 
 def open_delimited(
-    file: SourceFile, opening: Opening, read: TableOptions, known: Collection[str], remarks: Remarks
+    file: SourceFile, opening: Opening, read: TableOptions, known: Known, remarks: Remarks
 ) -> DelimitedFile | None:
     """None for a file with nothing in it."""
     text, start = opening.text, 0
@@ -143,6 +174,9 @@ def open_delimited(
     if hint := _EXCEL_HINT.match(text, start):
         delimiter, start = delimiter or dialect.delimiter_named(hint[1]), hint.end()
     body = text[start:]
+    may_escape = not _has_levels_cut_at_backslash(known)
+    doubled = dialect.doubled_quotes(body.encode(), delimiter or ",", is_whole=opening.is_whole)
+    body = doubled.decode() if doubled and may_escape else body
     if not opening.is_whole and not re.search(r"[\r\n]", body):
         raise InputError(
             f"No table starts in the first {len(text):,} characters of {file.label}. A row may "
@@ -157,7 +191,9 @@ def open_delimited(
         if opening.is_whole:
             return None
         raise InputError(f"{file.label} starts with nothing but blank lines. Delete them.")
-    header = find_header(records, dialect.usual_width(records), read, known, file.label, remarks)
+    width = dialect.usual_width(records)
+    like_r = delimiter in (dialect.WHITESPACE, "\t") or body.startswith('"')
+    header = find_header(records, width, read, known, file.label, remarks, may_name_rows=like_r)
     start += found[header.first_data - 1][1] if header.first_data else 0
     keep_blank_rows = read.keep_blank_rows
     if keep_blank_rows is None:
@@ -173,7 +209,15 @@ def open_delimited(
         header_bytes,
         rows_per_byte,
         keep_blank_rows,
+        header.rows,
+        may_escape,
     )
+
+
+def _has_levels_cut_at_backslash(known: Known) -> bool:
+    """Such levels were fitted with the backslash as text, and match only if it stays so."""
+    levels = (str(level) for c in known.values() for level in islice(c.levels or (), 1000))
+    return any(level.endswith('"') and "\\" in level.replace("\\\\", "") for level in levels)
 
 
 def _has_many_missing(records: list[list[str]], width: int) -> bool:

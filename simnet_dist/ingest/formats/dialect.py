@@ -122,6 +122,27 @@ def _closed_cells(delimiter: str) -> re.Pattern[bytes]:
     return re.compile(rf'(?:[^"]++|(?<![^{stops}]){_QUOTED}"|(?<=[^{stops}])")*+'.encode())
 
 
+@cache
+def _well_quoted(delimiter: str, is_whole: bool) -> re.Pattern[bytes]:
+    stops = rf",;| \t{_stops(delimiter)}"
+    end = rf'"(?![^{stops}])' + ("" if is_whole else r"|\Z")
+    return re.compile(rf'(?:[^"]++|(?<![^{stops}]){_QUOTED}(?:{end}))*+'.encode())
+
+
+def doubled_quotes(data: bytes, delimiter: str, *, is_whole: bool) -> bytes | None:
+    """Spark and R write a quote in a cell after a backslash. None unless only that reading fits.
+
+    The result has the same length. `data` starts a record.
+    """
+    if b"\\" not in data or b'\\"' not in data:
+        return None
+    fits = _well_quoted(delimiter, is_whole).fullmatch
+    if fits(data):
+        return None
+    doubled = b"\\\\".join(part.replace(b'\\"', b'""') for part in data.split(b"\\\\"))
+    return doubled if fits(doubled) else None
+
+
 def unpad(data: bytes, delimiter: str) -> bytes:
     """Drop spaces before opening quotes, which Arrow takes for text. `data` starts a record."""
     if delimiter == WHITESPACE or b'"' not in data or b' "' not in data:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import pairwise
 
 from simnet_dist.errors import InputError, quote
 from simnet_dist.options.table import TableOptions
@@ -16,12 +17,16 @@ _VALUE = re.compile(
 )
 _GAPS = frozenset(MISSING_TEXTS + MISSING_WORDS)
 _MOST_TITLES = 30
+_YEAR = re.compile(r"(1[89]|2[01])\d\d(\.0)?")
+_DATE = re.compile(r"\d{1,4}([-/])\w{1,9}\1\d{2,4}|\d\d\.\d\d\.\d{4}")
+_IMPORT_ID = re.compile(r"""\{["']ImportId["']:""")
 
 
 @dataclass(frozen=True)
 class Header:
     names: list[str]
     first_data: int  # the number of records above the data
+    rows: list[Record]  # as written: where one recurs, files were joined
 
 
 def find_header(
@@ -31,20 +36,47 @@ def find_header(
     known: Collection[str],
     label: str,
     remarks: Remarks,
+    *,
+    may_name_rows: bool = False,
 ) -> Header:
     """`records` have trimmed cells; `width` is the number of fields in most of them."""
     check_width(width, label)
     filled = [place for place, record in enumerate(records) if any(record)]
     place = _first_row(records, filled, width, known) if read.skip_rows is None else filled[0]
+    n_survey_rows = 0 if read.header is False else _count_survey_rows(records[filled[0] :])
+    place = filled[0] if n_survey_rows else place
     first = records[place]
-    body = [record for record in records[place + 1 :] if len(record) == width and any(record)]
-    evidence = _header_evidence(first, body, {*known, *(read.names or ())})
+    below = records[place + 1 + n_survey_rows :]
+    body = [record for record in below if len(record) == width and any(record)]
+    named = {*known, *(read.names or ())}
+    evidence = _header_evidence(first, body, named)
+    others = [record for record in body if record != first]
+    if n_survey_rows or (
+        0 < len(others) < len(body) and _header_evidence(first, others, named) > 0
+    ):
+        evidence = 1
+    is_open = evidence <= 0 and read.header is None and not read.names
+    if is_open and f"column_{width}" not in known and _are_periods(first, others, label):
+        evidence = 1
+        remarks.notices.append(
+            f"The years or dates in the first row of {label} are read as column names. If they "
+            "are data, pass --no-header."
+        )
     has_header = read.header
     if has_header is None:
         has_header = evidence > 0 or (evidence == 0 and not read.names)
     if place > filled[0]:
         _check_titles(records[filled[0] : place], width, evidence > 0, label, remarks)
-    written = _fit_header(first, body, width, label) if has_header else [""] * width
+    if n_survey_rows:
+        remarks.notices.append(
+            f"Skipped the rows of {label} that describe a survey's questions, below the header."
+        )
+    written = [""] * width
+    if has_header:
+        written = _fit_header(first, body, width, label, remarks, may_name_rows)
+    # A row of data may well equal a header of numbers, or a single name.
+    can_recur = has_header and width > 1 and any(c and not _VALUE.fullmatch(c) for c in written)
+    rows = [written, *records[place + 1 : place + 1 + n_survey_rows]] if can_recur else []
     if read.names:
         if len(read.names) != width:
             raise InputError(
@@ -57,7 +89,50 @@ def find_header(
             f"The first row of {label} looks like data, so the columns are column_1 to "
             f"column_{width}. Name them with --names, or pass --header."
         )
-    return Header(unique_names(written, remarks), place + has_header)
+    return Header(unique_names(written, remarks), place + has_header + n_survey_rows, rows)
+
+
+def repeated_header_notice(label: str) -> str:
+    return f"Skipped the rows of {label} that repeat its header."
+
+
+def _count_survey_rows(records: list[Record]) -> int:
+    """Qualtrics writes the questions below the header and then, except in a workbook, their ids."""
+    for count, record in enumerate(records[1:3], 1):
+        if len(record) != len(records[0]):
+            return 0
+        if all(map(_IMPORT_ID.match, record)):
+            return count
+    starts = [record[:2] for record in records[:2]]
+    return int(starts == [["StartDate", "EndDate"], ["Start Date", "End Date"]])
+
+
+def _are_periods(first: Record, body: list[Record], label: str) -> bool:
+    """Whether all values in this row are years or dates in order, unlike those below them."""
+    places = [place for place, cell in enumerate(first) if _VALUE.fullmatch(cell)]
+    if len(places) < 2 or len(body) < 2 or len(first) != len(body[0]):
+        return False
+    own, *below = ([record[place] for place in places] for record in (first, *body))
+    filled = [cell for row in below for cell in row if cell not in _GAPS]
+    if all(map(_DATE.match, own)):
+        return bool(filled) and not any(map(_DATE.match, filled))
+
+    def steps(row: Record) -> set[float]:
+        are_years = all(map(_YEAR.fullmatch, row))
+        return {float(b) - float(a) for a, b in pairwise(row)} if are_years else {0}
+
+    if min(steps(own)) <= 0 <= max(steps(own)) or not filled:
+        return False
+    like_years = sum(map(bool, map(_YEAR.fullmatch, filled))) / len(filled)
+    is_even = len(own) > 2 and len(steps(own)) == 1
+    if not like_years or (is_even and like_years < 0.5):
+        return True
+    if len(own) > 2 and like_years < 0.5:
+        raise InputError(
+            f"In the first row of {label}, {quote(own[0])} and the numbers after it may be years "
+            "that name the columns, or data. Say which: --header or --no-header."
+        )
+    return False
 
 
 def _first_row(records: list[Record], filled: list[int], width: int, known: Collection[str]) -> int:
@@ -100,16 +175,34 @@ def _without_trailing_blanks(record: Record) -> Record:
     return record[: last + 1]
 
 
-def _fit_header(header: Record, body: list[Record], width: int, label: str) -> Record:
+def _fit_header(
+    header: Record,
+    body: list[Record],
+    width: int,
+    label: str,
+    remarks: Remarks,
+    may_name_rows: bool,
+) -> Record:
     if len(header) == width or len(_without_trailing_blanks(header)) == width:
         return header[:width]
     if len(header) < width and not any(any(record[len(header) :]) for record in body):
         return header + [""] * (width - len(header))
     row_names = [record[0] for record in body]
-    if len(header) == width - 1 and row_names == [str(n + 1) for n in range(len(body))]:
-        return ["", *header]  # as R's write.table writes it
+    is_counted = row_names == [str(n + 1) for n in range(len(body))]
+    if len(header) != width - 1 or len(set(row_names)) < len(body):
+        remedy = "Correct it"
+    elif is_counted or may_name_rows:  # as R's write.table writes it
+        remarks.notices.append(
+            f"The header of {label} is one name short, so the first column is read as row names. "
+            "If another name is missing, give --names."
+        )
+        return ["", *header]
+    else:
+        remedy = (
+            f"{quote(header[0])} may name the first column, or the one after row names. Correct it"
+        )
     raise InputError(
-        f"In {label}, the header has {len(header)} fields, but the rows have {width}. Correct it, "
+        f"In {label}, the header has {len(header)} fields, but the rows have {width}. {remedy}, "
         "or skip it with --skip-rows and give --names."
     )
 

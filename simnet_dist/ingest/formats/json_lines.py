@@ -1,4 +1,4 @@
-"""JSON Lines, and for small files a JSON list of records."""
+"""JSON Lines, and for small files a JSON list or object that holds the table."""
 
 import json
 import re
@@ -8,9 +8,10 @@ from typing import Any
 
 from simnet_dist.errors import InputError, quote
 from simnet_dist.ingest.formats import streams
-from simnet_dist.ingest.formats.base import WholeFile
+from simnet_dist.ingest.formats.base import Known, WholeFile
 from simnet_dist.ingest.formats.decoding import utf8_blocks
 from simnet_dist.ingest.formats.delimited import check_cell_lengths
+from simnet_dist.ingest.formats.json_documents import find_table
 from simnet_dist.ingest.formats.text_files import Opening, TextFile
 from simnet_dist.ingest.source_files import SourceFile
 from simnet_dist.table.frames import Batch, from_objects
@@ -58,12 +59,17 @@ class RecordList(WholeFile):
 
 
 def open_json(
-    file: SourceFile, opening: Opening, remarks: Remarks
+    file: SourceFile, opening: Opening, known: Known, remarks: Remarks
 ) -> JsonLinesFile | RecordList | None:
     if not opening.text.strip():
         return None
     if opening.text.lstrip().startswith("["):
         return _open_list(file, opening, remarks)
+    # Spark calls its parts .json, and they hold lines even if there is just one.
+    has_lines = re.search(r"(?i)\.(jsonl|ndjson)(\.\w+)?$|/part-\d[^/]*$", file.label)
+    is_one_object = not (has_lines or re.search(r"\}\s*\n\s*\{", opening.text))
+    if is_one_object and (table := _open_object(file, opening, known, remarks)):
+        return table
     start = _read(file, opening, remarks, _KEY_BYTES)
     if len(start) >= _KEY_BYTES:
         start = start[: max(start.rfind(b"\n"), 0)] or opening.text.partition("\n")[0].encode()
@@ -84,6 +90,43 @@ def _read(file: SourceFile, opening: Opening, remarks: Remarks, enough: int) -> 
         if len(content) >= enough:
             break
     return content
+
+
+def _open_object(
+    file: SourceFile, opening: Opening, known: Known, remarks: Remarks
+) -> RecordList | None:
+    """None if the file is not one object after all."""
+    try:
+        document = json.loads(_read(file, opening, remarks, _LARGEST_LIST_BYTES))
+        record = _record(document)
+    except InputError:
+        raise
+    except (ValueError, RecursionError):
+        return None
+    # It may be one new row: then its keys are known, and its lists are sets or are left out.
+    records, n_known = (
+        [record],
+        sum(
+            not isinstance(cell, list)
+            or known[key].traits.is_multivalued
+            or known[key].type == "ignore"
+            for key, cell in record.items()
+            if key in known
+        ),
+    )
+    try:
+        found = None if n_known == len(record) else find_table(document, file.label)
+    except ValueError as error:
+        if not n_known:
+            is_told = isinstance(error, InputError)
+            problem = f"The rows and the column names in {file.label} differ in length. Correct it."
+            raise InputError(str(error) if is_told else problem) from None
+        found = None
+    rows = list(map(_record, found[0])) if found else []
+    if found and len(known.keys() & _keys(rows, file)) >= n_known:
+        records = rows
+        remarks.notices.append(f"The table in {file.label} is read as {found[1]}.")
+    return RecordList(file, _keys(records, file), records)
 
 
 def _open_list(file: SourceFile, opening: Opening, remarks: Remarks) -> RecordList:
@@ -109,7 +152,8 @@ def _load_lines(data: bytes) -> list[dict[str, Any]]:
             raise RowError(
                 len(records),
                 f"{quote(line.decode(errors='replace'))} is not a JSON object ({error}). "
-                "Write one whole object on each line.",
+                "Write one whole object on each line. A file that is a single object may have "
+                f"{_LARGEST_LIST_BYTES >> 20} MiB.",
             ) from None
     return records
 

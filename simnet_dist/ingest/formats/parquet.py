@@ -1,28 +1,61 @@
 """Parquet files, read by row groups."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from simnet_dist.errors import InputError
+from simnet_dist.errors import InputError, quote
 from simnet_dist.ingest.formats import streams
+from simnet_dist.ingest.formats.base import Known
 from simnet_dist.ingest.source_files import SourceFile
 from simnet_dist.table.frames import Batch, simplify
-from simnet_dist.table.reading import Remarks, check_width, unique_names
+from simnet_dist.table.reading import Remarks, RowError, check_width, unique_names
 
 PIECE_CELLS = 4_000_000
 _BATCH_CELLS = 1_000_000
 _INDEX_NAMES = ("__index_level_", "__null_dask_index__")
 
 
+@dataclass(frozen=True)
+class _Place:
+    """Where a column is stored, and what Arrow's type for it does not say."""
+
+    path: tuple[int, ...]  # among the file's own columns, then among the fields of each struct
+    is_interval: bool
+    is_category: bool
+
+    def read(self, stored: pa.Array, name: str) -> pa.Array:
+        cells = pc.struct_field(stored, list(self.path[1:])) if self.path[1:] else stored
+        if self.is_interval:
+            return _durations(cells, name)
+        return simplify(cells).dictionary_encode() if self.is_category else simplify(cells)
+
+
+def _durations(intervals: pa.Array, name: str) -> pa.Array:
+    """An INTERVAL is three counts: of months, days and milliseconds."""
+    filled = intervals.fill_null(bytes(12))
+    counts = np.frombuffer(filled.buffers()[1], "<u4", 3 * len(filled), 12 * filled.offset)
+    months, days, milliseconds = counts.reshape(-1, 3).astype(np.int64).T
+    if months.any():
+        raise RowError(
+            int(np.argmax(months > 0)),
+            f"column {quote(name)} holds an interval of months, which may have 28 to 31 days each. "
+            "Write it as a number of days, or declare it categorical (--type).",
+        )
+    is_null = intervals.is_null().to_numpy(zero_copy_only=False)
+    return pa.array(days * 86_400_000 + milliseconds, pa.duration("ms"), mask=is_null)
+
+
 @dataclass
 class ParquetFile:
     file: SourceFile
     names: list[str]
-    places: list[int]  # of the named columns among the file's own
+    places: list[_Place]
     group_rows: list[int]
     row_labels: list[str]  # the columns that hold a pandas index
     is_untyped = False
@@ -48,35 +81,70 @@ class ParquetFile:
 @dataclass
 class ParquetPiece:
     file: SourceFile
-    places: dict[str, int]
+    places: dict[str, _Place]
     groups: list[int]
     size: int
 
     def batches(self, names: Sequence[str], remarks: Remarks) -> Iterator[Batch]:
         with _opened(self.file) as reader:
             stored = reader.schema_arrow.names
-            wanted = [stored[self.places[name]] for name in names]
+            tops = {name: self.places[name].path[0] for name in names}
+            wanted = list(dict.fromkeys(stored[top] for top in tops.values()))
             # Arrow selects by name, and takes a dot for nesting.
             by_name = len(set(stored)) == len(stored) and not any("." in name for name in stored)
-            rows = max(1024, _BATCH_CELLS // len(wanted if by_name else stored))
+            rows = max(1024, _BATCH_CELLS // len(names if by_name else self.places))
             for group in self.groups:  # one at a time, or the reader keeps all it has read
                 for batch in reader.iter_batches(
                     rows, [group], wanted if by_name else None, use_threads=False
                 ):
                     batch.validate(full=True)
-                    keys = wanted if by_name else [self.places[name] for name in names]
-                    yield {n: simplify(batch.column(k)) for n, k in zip(names, keys, strict=True)}
+                    yield {
+                        name: self.places[name].read(batch[stored[top] if by_name else top], name)
+                        for name, top in tops.items()
+                    }
 
 
-def open_parquet(file: SourceFile, remarks: Remarks) -> ParquetFile:
+def open_parquet(file: SourceFile, known: Known, remarks: Remarks) -> ParquetFile:
     with _opened(file) as reader:
-        stored, metadata = reader.schema_arrow.names, reader.metadata
+        schema, metadata = reader.schema_arrow, reader.metadata
         group_rows = [metadata.row_group(g).num_rows for g in range(metadata.num_row_groups)]
-        index = (reader.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-    check_width(len(stored), file.label)
-    places = [place for place, name in enumerate(stored) if not name.startswith(_INDEX_NAMES)]
-    names = unique_names([stored[p] for p in places], remarks)
+        intervals = {c.path for c in reader.schema if c.converted_type == "INTERVAL"}
+    pandas = schema.pandas_metadata or {}
+    # Whether each category is ordered. Arrow restores only categories of text.
+    categories = {
+        column.get("field_name"): bool((column.get("metadata") or {}).get("ordered"))
+        for column in pandas.get("columns", [])
+        if column.get("pandas_type") == "categorical"
+    }
+    written, places = [], []
+    for name, path, dtype in _leaves(schema, known):
+        is_label = name in known and known[name].traits.has_levels
+        is_interval = name in intervals and dtype == pa.binary(12) and not is_label
+        is_lost = name in categories and not pa.types.is_dictionary(dtype)
+        is_lost = is_lost and not isinstance(dtype, pa.BaseExtensionType)
+        written.append(name)
+        places.append(_Place(path, is_interval, is_lost and not categories[name]))
+        if is_lost and categories[name] and not is_label:
+            remarks.notices.append(
+                f"Column {quote(name)} was an ordered category, but Parquet has lost the order, so "
+                "its values are read as they are. To restore it, give its --levels."
+            )
+    check_width(len(written), file.label)
+    names = unique_names(written, remarks)
+    index = pandas.get("index_columns", [])
     return ParquetFile(file, names, places, group_rows, [name for name in names if name in index])
+
+
+def _leaves(
+    fields: Iterable[pa.Field], known: Known, prefix: str = "", path: tuple[int, ...] = ()
+) -> Iterator[tuple[str, tuple[int, ...], pa.DataType]]:
+    """A struct's fields are columns such as address.city, unless the struct itself is known."""
+    for place, field in enumerate(fields):
+        name = prefix + field.name
+        if pa.types.is_struct(field.type) and name.strip() not in known:
+            yield from _leaves(field.type, known, f"{name}.", (*path, place))
+        elif not name.startswith(_INDEX_NAMES):
+            yield name, (*path, place), field.type
 
 
 @contextmanager
@@ -84,7 +152,11 @@ def _opened(file: SourceFile) -> Iterator[pq.ParquetFile]:
     with streams.unpacked(file) as (content, _):
         try:
             yield pq.ParquetFile(
-                content, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+                content,
+                buffer_size=2**20,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",  # nanoseconds span only the years 1677 to 2262
             )
         except (pa.ArrowException, OSError, UnicodeError) as error:
             if isinstance(error, OSError) and (error.errno or type(error) is not OSError):

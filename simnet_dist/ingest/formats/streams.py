@@ -6,19 +6,20 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import IO
 
 from fsspec.compression import compr
 
-from simnet_dist.errors import InputError
+from simnet_dist.errors import InputError, is_store_error
 from simnet_dist.ingest.source_files import SourceFile, reaching, table_names
 from simnet_dist.store import files
 from simnet_dist.table.reading import FREE_UNPACKED_BYTES, MOST_UNPACKED_RATIO
 
 BLOCK_BYTES = 7 * 2**20
+_LOOK_BYTES = 2**16
 # By its first bytes, since a file's name need not tell: fsspec's name for a compression.
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "xz"}
 _COMPRESSIONS |= {b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)}
@@ -45,6 +46,8 @@ def _intact(file: SourceFile) -> Iterator[None]:
 
 def _is_damage(error: Exception) -> bool:
     """The unpackers also report damage with general errors, which a failing store raises too."""
+    if is_store_error(error.__cause__ or error):
+        return False
     if isinstance(error, OSError) and error.errno == errno.EINVAL:  # a zip's offset is negative
         return True
     is_locked = isinstance(error, RuntimeError) and "encrypted" in str(error)
@@ -53,7 +56,11 @@ def _is_damage(error: Exception) -> bool:
 
 def archive_members(file: SourceFile) -> list[SourceFile] | None:
     """The tables in a zip archive; None if the archive is a workbook."""
-    with _intact(file), files.reading(file.url) as raw, zipfile.ZipFile(raw) as archive:
+    with (
+        _intact(file),
+        files.reading(file.url, _LOOK_BYTES) as raw,
+        zipfile.ZipFile(raw) as archive,
+    ):
         entries = {entry.filename: entry for entry in archive.infolist() if not entry.is_dir()}
     _check_unpacked(file, sum(entry.file_size for entry in entries.values()))
     if "xl/workbook.xml" in entries:
@@ -73,12 +80,15 @@ def _check_unpacked(file: SourceFile, n_bytes: int) -> None:
 
 
 @contextmanager
-def unpacked(file: SourceFile) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-    """The content, and the file as stored."""
-    with _intact(file), files.reading(file.url) as raw:
+def unpacked(file: SourceFile, *, is_look: bool = False) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    """The content, and the file as stored. `is_look` says that only its start will be read."""
+    with _intact(file), ExitStack() as opened:
+        raw = opened.enter_context(files.reading(file.url, _LOOK_BYTES))
         start = raw.read(10)
         raw.seek(0)
         name = next((name for mark, name in _COMPRESSIONS.items() if start.startswith(mark)), None)
+        if (name or file.member) and not is_look:  # unpackers read in small steps
+            raw = opened.enter_context(files.reading(file.url))
         unpack = partial(compr["zip"], filename=file.member) if file.member else compr[name]
         with unpack(raw, mode="rb") as content:
             yield content, raw

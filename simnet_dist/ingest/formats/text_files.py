@@ -33,6 +33,10 @@ class TextFile(ABC):
     ) -> Iterator[Batch]:
         """The named columns of some whole records."""
 
+    def standardise(self, data: bytes, remarks: Remarks, *, is_whole: bool) -> bytes:
+        """Text that starts with a record, quoted as the parser expects."""
+        return data
+
     def starts_record(self, text: bytes) -> bool:
         """A guess, which the piece before proves right or wrong."""
         return True
@@ -70,16 +74,20 @@ class TextPiece:
         with closing(streams.byte_blocks(source.file, start, stop)) as raw:
             label = source.file.label
             blocks = decoding.utf8_blocks(raw, source.encoding, label, remarks, is_start=not start)
-            for data, is_end in self._whole_records(blocks, 0 if start else source.header_bytes):
+            skip = 0 if start else source.header_bytes
+            for data, is_end in self._whole_records(blocks, skip, remarks):
                 yield from source.parse(data, names, remarks, is_last=is_end and stop is None)
 
-    def _whole_records(self, blocks: Iterator[bytes], skip: int) -> Iterator[tuple[bytes, bool]]:
+    def _whole_records(
+        self, blocks: Iterator[bytes], skip: int, remarks: Remarks
+    ) -> Iterator[tuple[bytes, bool]]:
         delimiter, rest = self.source.delimiter, b""
         block: bytes | None = next(blocks)
         while block is not None:
             data, skip = rest + block[skip:], max(0, skip - len(block))
             block = next(filter(None, blocks), None)
-            data = dialect.unpad(data, delimiter) if delimiter else data
+            is_end = block is None and self.stop is None  # a piece may be cut inside a cell
+            data = self.source.standardise(data, remarks, is_whole=is_end)
             data += b"\n" if block is None else b""
             end = dialect.last_record_end(data, delimiter)
             rest = data[end:]
@@ -128,7 +136,7 @@ class Opening:
 def read_opening(file: SourceFile, given_encoding: str | None, remarks: Remarks) -> Opening:
     """Enough for some dozens of lines, however wide they are."""
     start, size = b"", 2**18
-    with streams.unpacked(file) as (content, raw):
+    with streams.unpacked(file, is_look=True) as (content, raw):
         while True:
             block = content.read(size)
             start, is_whole = start + block, len(block) < size

@@ -1,33 +1,48 @@
 """One sheet of an xlsx workbook, read as text so that the rules for CSV apply."""
 
 import datetime
+import re
 import warnings
-from collections.abc import Collection, Generator, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cache
 from itertools import islice
 from typing import Any
 
 from simnet_dist.errors import InputError, import_extra, quote, suggest
-from simnet_dist.ingest.formats.base import WholeFile
-from simnet_dist.ingest.formats.header import find_header
-from simnet_dist.ingest.source_files import SourceFile, reaching
+from simnet_dist.ingest.formats.base import Known, WholeFile
+from simnet_dist.ingest.formats.header import Record, find_header, repeated_header_notice
+from simnet_dist.ingest.source_files import SourceFile, reaching, store_fault
 from simnet_dist.options.table import TableOptions
 from simnet_dist.store import files
-from simnet_dist.table.cells import texts
+from simnet_dist.table.cells import MISSING_TEXTS, MISSING_WORDS, texts
 from simnet_dist.table.frames import Batch
 from simnet_dist.table.reading import Remarks, RowError
+from simnet_dist.table.schema import Column
 
 _BATCH_CELLS = 200_000
 _FIRST_RECORDS = 200
 _BYTES_PER_CELL = 6
+_MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+)(\d+):[A-Z]+(\d+)""")
+_COMMA_NUMBER = re.compile(r"\W*\d[\d.\s']*,\d+\W*|\W*\d+(\.\d{3}){2,}\W*")
+_INLINE_TEXT = re.compile(rb"<(?:\w+:)?t(?: [^>]*)?>([^<]{3,40})<")
+_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_CODE_FORMAT = re.compile(r"00[0 -]*")
 
 
 @dataclass
 class Sheet(WholeFile):
-    title: str | None
+    title: str
     first_data: int
     keep_blank_rows: bool
+    header_rows: list[Record]
+    merged: dict[tuple[int, int], int]  # the last row of each merged cell, by its row and column
+    # The places of columns where number cells: show their zeros; may meet a decimal comma; do.
+    padded: set[int] = field(default_factory=set)
+    near_commas: set[int] = field(default_factory=set)
+    with_commas: set[int] = field(default_factory=set)
     is_untyped = True
 
     def estimate_rows(self) -> int:
@@ -36,52 +51,154 @@ class Sheet(WholeFile):
     def batches(self, names: Sequence[str], remarks: Remarks) -> Iterator[Batch]:
         width = len(self.names)
         places = {name: place for place, name in enumerate(self.names)}
-        with closing(_rows(self.file, self.title, Remarks())) as rows:
-            data = (r for r in islice(rows, self.first_data, None) if r or self.keep_blank_rows)
+        with closing(self._data_rows(remarks)) as data:
             while block := list(islice(data, max(1, _BATCH_CELLS // width))):
                 for number, row in enumerate(block):
                     if len(row) > width:
                         problem = f"{quote(row[-1])} stands to the right of the table. Delete it."
                         raise RowError(number, problem)
-                    row += [""] * (width - len(row))
                 yield {name: texts([row[places[name]] for row in block]) for name in names}
+
+    def _data_rows(self, remarks: Remarks) -> Generator[Record, None, None]:
+        starting: dict[int, dict[int, int]] = {}
+        for (number, place), last in self.merged.items():
+            starting.setdefault(number, {})[place] = last
+        covering: dict[int, tuple[int, str]] = {}
+        padded: set[int] = set()
+        with _opened(self.file) as book:
+            sheet = book[self.title]
+            sheet.reset_dimensions()
+            for number, cells in islice(enumerate(sheet.iter_rows()), self.first_data, None):
+                row = _trimmed([self._text(cell, at, padded) for at, cell in enumerate(cells)])
+                if not (row or self.keep_blank_rows):
+                    continue
+                row += [""] * (len(self.names) - len(row))
+                if row in self.header_rows:
+                    remarks.notices.append(repeated_header_notice(self.file.label))
+                    continue
+                for place, (last, text) in covering.items():
+                    row[place] = text if number <= last else row[place]
+                covering |= {p: (last, row[p]) for p, last in starting.get(number, {}).items()}
+                yield row
+        remarks.notices += [
+            f"Column {quote(self.names[place])} is read with the zeros that the sheet shows. "
+            "If it holds amounts, declare it numeric."
+            for place in sorted(padded)
+        ]
+
+    def _text(self, cell: Any, place: int, padded: set[int]) -> str:
+        value = cell.value
+        text = _cell_text(value)
+        if type(value) not in (int, float, datetime.timedelta):
+            return text
+        if place in self.padded and text.isdigit() and (code := _as_shown(text, cell)) != text:
+            padded.add(place)
+            return code
+        is_at_risk = place in self.near_commas and _LIKE_THOUSANDS.fullmatch(text)
+        if "." in text and (is_at_risk or place in self.with_commas):
+            sign, digits, exponent = Decimal(text).as_tuple()  # 1125e-3 needs no decimal mark
+            return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
+        return text
+
+
+def _as_shown(digits: str, cell: Any) -> str:
+    """A whole number in a format such as 00000 or 000-00-0000."""
+    shape = _code_shape(cell.number_format)
+    if not shape or len(digits) > shape.count("0"):
+        return digits
+    return shape.replace("0", "{}").format(*digits.zfill(shape.count("0")))
+
+
+@cache
+def _code_shape(number_format: str) -> str | None:
+    shape = re.sub(r'[\\"]|;.*', "", number_format).strip()
+    return shape if _CODE_FORMAT.fullmatch(shape) else None
 
 
 def open_sheet(
-    file: SourceFile, read: TableOptions, known: Collection[str], remarks: Remarks
+    file: SourceFile, read: TableOptions, known: Known, remarks: Remarks
 ) -> Sheet | None:
     skipped = read.skip_rows or 0
-    with closing(_rows(file, read.sheet, remarks)) as rows:
-        records = list(islice(rows, skipped, skipped + _FIRST_RECORDS))
+    with _opened(file) as book:
+        chosen = _choose(book, read.sheet, file, remarks)
+        chosen.reset_dimensions()  # many programs record them wrongly
+        rows = islice(chosen.iter_rows(values_only=True), skipped, skipped + _FIRST_RECORDS)
+        records = [_trimmed(list(map(_cell_text, row))) for row in rows]
+        merged, has_commas = _search(chosen)
     width = max(map(len, records), default=0)
     if not width:
         return None
-    padded = [record + [""] * (width - len(record)) for record in records]
-    header = find_header(padded, width, read, known, file.label, remarks)
-    return Sheet(
-        file, header.names, read.sheet, skipped + header.first_data, bool(read.keep_blank_rows)
-    )
+    records = [record + [""] * (width - len(record)) for record in records]
+    header = find_header(records, width, read, known, file.label, remarks)
+    first = skipped + header.first_data
+    merged = {at: last for at, last in merged.items() if first <= at[0] < last and at[1] < width}
+    keep_blank_rows = bool(read.keep_blank_rows)
+    sheet = Sheet(file, header.names, chosen.title, first, keep_blank_rows, header.rows, merged)
+    remarks.notices += [
+        f"A merged cell in column {quote(header.names[place])} gives its value to all its rows."
+        for place in sorted({place for _, place in merged})
+    ]
+    for place, name in enumerate(header.names):
+        column = known.get(name, Column(name))
+        cells = [record[place] for record in records[header.first_data :]]
+        if not _was_read_as_numbers(column):
+            sheet.padded.add(place)
+        if column.traits.has_levels or column.levels or column.mapping or _has_words(cells):
+            continue
+        if has_commas:
+            sheet.near_commas.add(place)
+        if "," in (read.decimal, column.decimal) or any(map(_COMMA_NUMBER.fullmatch, cells)):
+            sheet.with_commas.add(place)
+    return sheet
 
 
-def _rows(
-    file: SourceFile, title: str | None, remarks: Remarks
-) -> Generator[list[str], None, None]:
-    """Each row's cells, up to its last filled one."""
+def _was_read_as_numbers(column: Column) -> bool:
+    are_plain = (re.fullmatch(r"0|[1-9]\d*", str(level)) for level in column.levels or ())
+    return column.traits.is_number or (bool(column.levels) and all(are_plain))
+
+
+def _has_words(cells: list[str]) -> bool:
+    filled = [cell for cell in cells if cell not in MISSING_TEXTS + MISSING_WORDS]
+    return sum(cell[0].isalpha() for cell in filled) > max(1, len(filled) / 10)
+
+
+def _search(sheet: Any) -> tuple[dict[tuple[int, int], int], bool]:
+    """The merged cells, and whether any text is a number with a decimal comma.
+
+    openpyxl gives merged ranges only for a sheet that it holds whole, so its XML is searched.
+    """
+    from openpyxl.utils import column_index_from_string
+
+    merged, window = {}, b""
+    has_commas = any(_COMMA_NUMBER.fullmatch(str(text)) for text in sheet._shared_strings)
+    with sheet._get_source() as source:
+        while block := source.read(2**20):
+            window = window[-200:] + block
+            for letters, first, last in _MERGED.findall(window):
+                place = column_index_from_string(letters.decode()) - 1
+                merged[int(first) - 1, place] = int(last) - 1
+            inline = (text.decode(errors="replace") for text in _INLINE_TEXT.findall(window))
+            has_commas = has_commas or any(map(_COMMA_NUMBER.fullmatch, inline))
+    return merged, has_commas
+
+
+def _trimmed(row: Record) -> Record:
+    while row and not row[-1]:
+        row.pop()
+    return row
+
+
+@contextmanager
+def _opened(file: SourceFile) -> Iterator[Any]:
     openpyxl = import_extra("openpyxl", "excel", "Reading an xlsx workbook")
     with reaching(file.url), files.reading(file.url) as raw:
         try:
             with warnings.catch_warnings(action="ignore"):  # of styles and other things unread
                 book = openpyxl.load_workbook(raw, read_only=True, data_only=True)
-            sheet = _choose(book, title, file, remarks)
-            sheet.reset_dimensions()  # many programs record them wrongly
-            for values in sheet.iter_rows(values_only=True):
-                row = list(map(_cell_text, values))
-                while row and not row[-1]:
-                    row.pop()
-                yield row
-        except InputError:
-            raise
+            yield book
         except Exception as error:  # openpyxl lets any parser's error through
+            if isinstance(error, InputError) or store_fault(error):
+                raise
             raise InputError(
                 f"Cannot read the workbook {file.label}: it is damaged ({error!r}). Save it again."
             ) from error
