@@ -165,6 +165,10 @@ def test_a_backslash_that_ends_a_cell_is_no_escape(write):
     assert values(read(write('path,n\n"C:\\",1\n"D:\\a,b\\",2\n')))["path"] == ["C:\\", "D:\\a,b\\"]
 
 
+def test_a_stray_quote_makes_no_escape_of_a_backslash(write):
+    assert values(read(write('path,n\n"C:\\",1\n5" disk,2\n')))["path"] == ["C:\\", '5" disk']
+
+
 def test_late_escapes_and_joined_headers_in_pieces(write, monkeypatch):
     monkeypatch.setattr("simnet_dist.ingest.formats.text_files.PIECE_BYTES", 30_011)
     monkeypatch.setattr("simnet_dist.ingest.formats.streams.BLOCK_BYTES", 7_001)

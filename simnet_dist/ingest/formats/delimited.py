@@ -175,7 +175,7 @@ def open_delimited(
         delimiter, start = delimiter or dialect.delimiter_named(hint[1]), hint.end()
     body = text[start:]
     may_escape = not _has_levels_cut_at_backslash(known)
-    doubled = dialect.doubled_quotes(body.encode(), delimiter or ",", is_whole=opening.is_whole)
+    doubled = dialect.doubled_quotes(body.encode(), delimiter, is_whole=opening.is_whole)
     body = doubled.decode() if doubled and may_escape else body
     if not opening.is_whole and not re.search(r"[\r\n]", body):
         raise InputError(

@@ -123,24 +123,26 @@ def _closed_cells(delimiter: str) -> re.Pattern[bytes]:
 
 
 @cache
-def _well_quoted(delimiter: str, is_whole: bool) -> re.Pattern[bytes]:
-    stops = rf",;| \t{_stops(delimiter)}"
-    end = rf'"(?![^{stops}])' + ("" if is_whole else r"|\Z")
-    return re.compile(rf'(?:[^"]++|(?<![^{stops}]){_QUOTED}(?:{end}))*+'.encode())
+def _quoted_cell(delimiter: str | None, is_whole: bool) -> re.Pattern[bytes]:
+    stops = _stops(delimiter) if delimiter else rf",;|{_stops(WHITESPACE)}"
+    end = rf'"(?= *(?:[{stops}]|\Z))' + ("" if is_whole else r"|\Z")
+    return re.compile(rf"(?<![^{stops}]) *+{_QUOTED}(?:{end})".encode())
 
 
-def doubled_quotes(data: bytes, delimiter: str, *, is_whole: bool) -> bytes | None:
-    """Spark and R write a quote in a cell after a backslash. None unless only that reading fits.
+def doubled_quotes(data: bytes, delimiter: str | None, *, is_whole: bool) -> bytes | None:
+    """Spark and R write a quote in a cell after a backslash. None unless that reading fits better.
 
-    The result has the same length. `data` starts a record.
+    The result has the same length. `data` starts a record; the delimiter may be unknown yet.
     """
     if b"\\" not in data or b'\\"' not in data:
         return None
-    fits = _well_quoted(delimiter, is_whole).fullmatch
-    if fits(data):
-        return None
+
+    def count_stray(text: bytes) -> int:
+        return _quoted_cell(delimiter, is_whole).sub(b"", text).count(b'"')
+
+    n_stray = count_stray(data)
     doubled = b"\\\\".join(part.replace(b'\\"', b'""') for part in data.split(b"\\\\"))
-    return doubled if fits(doubled) else None
+    return doubled if n_stray and count_stray(doubled) < n_stray else None
 
 
 def unpad(data: bytes, delimiter: str) -> bytes:
