@@ -33,6 +33,7 @@ class LinearHead:
     intercept: np.ndarray
     confidence: float = 1.0  # turns decision values into log-odds
     passes: int = 0
+    rows_used: int | None = None  # where training left some out; it is not stored
 
     def decide(self, features: np.ndarray) -> np.ndarray:
         return affine(features, self.coefficients, self.intercept)
@@ -141,7 +142,9 @@ class HeadTrainer:
         return LinearHead(parameters[:-1], parameters[-1], passes=passes)
 
 
-def fit_wide_logistic(rows: Passes, n_features: int, n_classes: int, label: str) -> LinearHead:
+def fit_wide_logistic(
+    rows: Passes, n_features: int, n_classes: int, label: str, start: LinearHead | None = None
+) -> LinearHead:
     """With `ridge = I`, for standardised features that are too many to have their Hessian kept."""
     shape = (n_features + 1, n_classes if n_classes > 2 else 1)
     numbers = count(1)
@@ -154,9 +157,8 @@ def fit_wide_logistic(rows: Passes, n_features: int, n_classes: int, label: str)
         return float(loss + np.square(parameters[:-1]).sum() / 2), gradient.ravel()
 
     options = {"maxfun": MOST_WIDE_PASSES, "ftol": 1e-6}
-    found = minimize(
-        objective, np.zeros(shape).ravel(), method="L-BFGS-B", jac=True, options=options
-    )
+    first = np.vstack([start.coefficients, start.intercept]) if start else np.zeros(shape)
+    found = minimize(objective, first.ravel(), method="L-BFGS-B", jac=True, options=options)
     parameters = found.x.reshape(shape)
     return LinearHead(parameters[:-1], parameters[-1], passes=found.nfev)
 

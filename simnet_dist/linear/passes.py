@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -17,7 +17,7 @@ Featurise = Callable[[np.ndarray], np.ndarray]
 
 _CHUNK_ROWS = 512  # features of this many rows stay in the processor's cache
 _FEWEST_TASKS = 16
-_MOST_BLOCKS_PER_TASK = 8
+_MOST_ROWS_IN_TURN = 500_000  # a few dozen sums, added by the caller; more go through a tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +30,10 @@ class Passes:
     def total(self, summand: Summand, label: str | None = None) -> Sums:
         """The sum of `summand(features, classes, weights)` over all rows, in a fixed order."""
         n_rows = self.table.n_rows
-        blocks = min(n_rows // (_FEWEST_TASKS * BLOCK_ROWS), _MOST_BLOCKS_PER_TASK)
-        step = max(blocks, 1) * BLOCK_ROWS
+        if self.executor and n_rows > _MOST_ROWS_IN_TURN:
+            block_total = partial(replace(self, executor=None)._block_total, summand)
+            return self.executor.reduce_blocks(block_total, _add, n_rows, label=label)
+        step = max(n_rows // (_FEWEST_TASKS * BLOCK_ROWS), 1) * BLOCK_ROWS
         spans = [range(i, min(i + step, n_rows)) for i in range(0, n_rows, step)]
         if self.executor is None:
             return _add_up(self._span_total(summand, span) for span in spans)
@@ -43,6 +45,9 @@ class Passes:
         assert self.table.target is not None
         narrow = replace(self.table, values=self.table.target)
         return replace(self, table=narrow, featurise=np.asarray).total(_weight)[0]
+
+    def _block_total(self, summand: Summand, start: int, stop: int) -> Sums:
+        return self._span_total(summand, range(start, stop))
 
     def _span_total(self, summand: Summand, span: range) -> Sums:
         return _add_up(
@@ -61,8 +66,9 @@ def _weight(_features: np.ndarray, _classes: np.ndarray, weights: np.ndarray) ->
     return (weights.sum(),)
 
 
+def _add(earlier: Sums, later: Sums) -> Sums:
+    return tuple(a + b for a, b in zip(earlier, later, strict=True))
+
+
 def _add_up(terms: Iterator[Sums]) -> Sums:
-    totals = next(terms)
-    for term in terms:
-        totals = tuple(total + part for total, part in zip(totals, term, strict=True))
-    return totals
+    return reduce(_add, terms)

@@ -4,6 +4,7 @@ import numpy as np
 
 from simnet_dist.linear.encoding import Encoding
 from simnet_dist.linear.heads import LinearHead, fit_wide_logistic
+from simnet_dist.linear.passes import Passes
 from simnet_dist.network.evaluation import Classifier
 from simnet_dist.network.fit import Training
 from simnet_dist.network.readout import Head, Readout
@@ -25,12 +26,15 @@ def one_hot(training: Training) -> Classifier:
     sample = training.sample
     encoding = Encoding.from_values(training.table.schema, sample.values)
     if encoding.n_features > MOST_HESSIAN_FEATURES:
-        passes = training.passes(encoding.transform)
-        head: Head = fit_wide_logistic(passes, encoding.n_features, sample.n_classes, _LABEL)
+
+        def fit(rows: Passes, label: str, start: LinearHead | None, _: float) -> LinearHead:
+            return fit_wide_logistic(rows, encoding.n_features, sample.n_classes, label, start)
+
+        head: Head = training.curve.fit(fit, encoding.transform, _LABEL, None)
     else:
         rows = sample.with_values(encoding.transform(sample.values, np.float32))
         readout = Readout("logistic", rows, np.eye(encoding.n_features), training.seed)
-        head = training.fit_on_all_rows(readout, 1.0, encoding.transform, _LABEL)
+        head = training.fit_head(readout, 1.0, encoding.transform, _LABEL)
     return Classifier(encoding.transform, head)
 
 

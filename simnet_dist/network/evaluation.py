@@ -18,6 +18,10 @@ from simnet_dist.network.sample import quotas
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table
 
+# Each model's confusion matrix. Then for each block: the classes of the rows kept for the AUC, and
+# each model's summed log loss and probabilities for those rows.
+_Scored = tuple[np.ndarray, list[tuple[np.ndarray, Any, Any]]]
+
 _MOST_AUC_CELLS = 10**6  # probabilities kept per model; beyond them, the AUC is a sample's
 _CELLS_AT_ONCE = 2**20  # each may become several features
 
@@ -40,15 +44,10 @@ def evaluate(
     counts = labels.counts
     rates = quotas(counts, _MOST_AUC_CELLS // len(counts)) / np.maximum(counts, 1)
     task = partial(_score_block, models, labels, rates)
-    blocks = replace(table, origin=None, weight=None).map_blocks(task, executor, label="Scoring")
-    kept_classes, kept, totals = [], [], np.zeros(len(models))
-    confusions = np.zeros((len(models), len(counts), len(counts)), np.int64)
-    for classes, confusion, surprises, probabilities in blocks:
-        kept_classes.append(classes)
-        kept.append(probabilities)
-        confusions += confusion
-        totals += surprises
-    classes = np.concatenate(kept_classes)
+    rows = replace(table, origin=None, weight=None)
+    confusions, blocks = rows.reduce_blocks(task, _join, executor, "Scoring")
+    kept_classes, surprises, kept = zip(*blocks, strict=True)
+    classes, totals = np.concatenate(kept_classes), np.cumsum(surprises, axis=0)[-1]
     return {
         name: {
             "accuracy": scores.accuracy(confusion),
@@ -78,8 +77,7 @@ def mean_auc(
 
 def _score_block(
     models: Mapping[str, Classifier], labels: Labels, rates: np.ndarray, rows: Rows
-) -> tuple[Any, ...]:
-    """The classes kept for the AUC; then by model, confusions, log losses and kept rows."""
+) -> _Scored:
     classes = labels.classify(rows).classes
     is_kept = stream(0, "auc", int(rows.numbers[0])).random(len(rows)) < rates[classes]
     results = []
@@ -88,4 +86,9 @@ def _score_block(
         confusion = scores.confusion_matrix(classes, probabilities.argmax(axis=1), len(rates))
         own = probabilities[np.arange(len(rows)), classes]
         results.append((confusion, -float(np.log(own.clip(1e-15)).sum()), probabilities[is_kept]))
-    return classes[is_kept], *zip(*results, strict=True)
+    confusions, surprises, kept = zip(*results, strict=True)
+    return np.array(confusions), [(classes[is_kept], surprises, kept)]
+
+
+def _join(earlier: _Scored, later: _Scored) -> _Scored:
+    return earlier[0] + later[0], earlier[1] + later[1]

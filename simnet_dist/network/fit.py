@@ -13,6 +13,7 @@ from simnet_dist.errors import InputError
 from simnet_dist.linear.passes import Featurise, Passes
 from simnet_dist.network import effects
 from simnet_dist.network.labels import Labels, find_labels
+from simnet_dist.network.learning_curve import LearningCurve
 from simnet_dist.network.model import LayerModel, NetworkModel
 from simnet_dist.network.prototypes import Lookup
 from simnet_dist.network.readout import Head, Readout
@@ -25,9 +26,7 @@ from simnet_dist.rows.table import Table, gather
 
 _MOST_RBF_ROWS = 20_000
 _MOST_FOREIGN_CELLS = 2**25
-_MANY_ROWS = 500_000
 _ROUGH_TOLERANCE = 1e-3  # with many classes, each further digit takes dozens of slow passes
-_LARGER_SAMPLE_CELLS = 3_200_000
 
 
 def fit(
@@ -106,7 +105,7 @@ class Training:
         sample = self._rows_for(options.head, len(neurons.prototypes))
         _warn_of_lost_weights(options.head, sample)
         readout = Readout.on_layer(options.head, neurons, sample, options, self.seed)
-        head = self.fit_on_all_rows(readout, design.C, neurons, "Training the network")
+        head = self.fit_head(readout, design.C, neurons, "Training the network")
         head = readout.calibrated(head, design.confidence)
         usual = np.einsum("i,ij->j", sample.weights / sample.weights.sum(), readout.rows.values)
         del readout, sample  # the effects need the memory
@@ -120,35 +119,30 @@ class Training:
             curves=effects.curves(*fitted),
         )
 
-    def fit_on_all_rows(self, readout: Readout, C: float, featurise: Featurise, label: str) -> Head:
+    def fit_head(self, readout: Readout, C: float, featurise: Featurise, label: str) -> Head:
         """`readout` has the sample's features. A linear head goes on from there, block by block."""
         rough = _ROUGH_TOLERANCE if self.sample.n_classes > MOST_TUNED_CLASSES else None
         if len(readout.rows) == self.n_rows or readout.kind not in LINEAR_HEADS:
             return readout.fit(C, tolerance=rough or 1e-8)
         ridge, trainer = readout.penalty / C, readout.trainer
-        start = trainer.fit(ridge, tolerance=rough or 1e-5) if readout.kind != "lda" else None
-        if self.n_rows > _MANY_ROWS and readout.kind != "lda":
-            part = Passes(self._larger_sample, self.executor, featurise)
-            start = trainer.fit_all(part, ridge, f"{label} on a sample", start, rough or 1e-5)
-        return trainer.fit_all(self.passes(featurise), ridge, label, start, rough or 1e-6)
+        if readout.kind == "lda":
+            return trainer.fit_all(self.curve.all_rows(featurise), ridge, label)
 
-    def passes(self, featurise: Featurise) -> Passes:
-        """Over all learning rows, on the workers."""
+        def go_on(rows: Passes, label: str, start: Any, tolerance: float) -> Any:
+            head = trainer.fit_all(rows, ridge, label, start, rough or tolerance)
+            return readout.calibrated(head, None)
+
+        start = trainer.fit(ridge, tolerance=rough or 1e-5)
+        return self.curve.fit(go_on, featurise, label, start)
+
+    @cached_property
+    def curve(self) -> LearningCurve:
         assert self.labels is not None
-        return Passes(self._shared_table, self.executor, featurise, self.labels.classify)
+        table = replace(self.table, origin=None, ids=None).shared(self.executor)
+        return LearningCurve(table, self.labels, self.seed, self.executor)
 
     def _draw(self, size: int) -> Rows:
         return draw_sample(self.table, self.labels, size, self.seed, self.executor)
-
-    @cached_property
-    def _shared_table(self) -> Table:
-        return replace(self.table, origin=None).for_tasks(self.executor)
-
-    @cached_property
-    def _larger_sample(self) -> Table:
-        """Where passes over all rows are costly, they start from the solution for these."""
-        sample = self._draw(_LARGER_SAMPLE_CELLS // max(self.table.schema.width, 16))
-        return replace(Table.of(sample), origin=None).for_tasks(self.executor)
 
     def _rows_for(self, head: Any, n_prototypes: int) -> Rows:
         if head in LINEAR_HEADS or len(self.sample) == self.n_rows:
@@ -158,7 +152,7 @@ class Training:
         if size < self.n_rows:
             progress.warn(
                 f"The {type(head).__name__} needs its features in memory, so it learns from "
-                f"{size:,} of the {self.n_rows:,} rows. The built-in linear heads use all."
+                f"{size:,} of the {self.n_rows:,} rows. The built-in linear heads take any number."
             )
         return self._draw(size)
 

@@ -35,6 +35,10 @@ class Labels:
         weights = ~np.isnan(rows.classes) * rows.weights * self.weights[classes]
         return replace(rows, weights=weights, target=classes)
 
+    def by_code(self, counts: np.ndarray) -> np.ndarray:
+        """From a count for each class, one for each level of the target."""
+        return np.where(self.class_of_code < 0, 0, counts[self.class_of_code])
+
     def recounted(self, table: Table, executor: Executor) -> "Labels":
         """Unweighted, for other rows with the same codes. Refuses labels beyond these."""
         by_code = class_counts(table, executor).sum(axis=0)

@@ -35,9 +35,8 @@ def draw_sample(
         rows = table.take(sample_rows(table.n_rows, size, generator), executor)
         return replace(rows, target=np.zeros(len(rows), np.intp))
     kept = quotas(labels.counts, size)
-    by_code = np.where(labels.class_of_code < 0, 0, kept[labels.class_of_code])
-    rows = table.take(stratified_rows(table, by_code, generator, executor), executor)
-    return replace(labels, weights=_importance(labels.counts, kept) * labels.weights).classify(rows)
+    rows = table.take(stratified_rows(table, labels.by_code(kept), generator, executor), executor)
+    return replace(labels, weights=importance(labels.counts, kept) * labels.weights).classify(rows)
 
 
 def thinned(rows: Rows, size: int, generator: np.random.Generator) -> Rows:
@@ -51,7 +50,7 @@ def thinned(rows: Rows, size: int, generator: np.random.Generator) -> Rows:
         for label, n in enumerate(kept)
     ]
     part = rows[np.sort(np.concatenate(picks))]
-    return part.weighted(part.weights * _importance(counts, kept)[part.classes])
+    return part.weighted(part.weights * importance(counts, kept)[part.classes])
 
 
 def quotas(counts: np.ndarray, size: int) -> np.ndarray:
@@ -72,5 +71,5 @@ def deal_folds(classes: np.ndarray, n_folds: int, generator: np.random.Generator
     return folds
 
 
-def _importance(counts: np.ndarray, kept: np.ndarray) -> np.ndarray:
+def importance(counts: np.ndarray, kept: np.ndarray) -> np.ndarray:
     return counts / np.maximum(kept, 1) * (kept.sum() / counts.sum())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from simnet_dist import progress
 from simnet_dist.linear.curvature import EXACT_ROWS, MOST_FACTOR_CELLS
 from simnet_dist.linear.heads import most_steps
+from simnet_dist.network.learning_curve import usual_sizes
 from simnet_dist.network.sample import sample_size
 from simnet_dist.network.search import MOST_TUNED_CLASSES, count_folds
 from simnet_dist.options.network import NetworkOptions
@@ -40,7 +41,7 @@ class TrainingWork:
     tuning: Work  # two tasks share it
     on_sample: Work  # in the calling process
     on_all_rows: Work  # the workers share it
-    passes: int  # over all rows
+    passes: int  # readings of all rows, or as much
     peak_bytes: int  # of arrays, in one task or in the calling process
 
 
@@ -65,16 +66,22 @@ def count_work(options: NetworkOptions, n_rows: int, width: int, n_classes: int)
     steps = min(15 + 0.8 * outputs, most_steps(rows))
     effects = Work(0, width * (3 * _COLUMN_CALL + 200 * count * (outputs + _EXPONENTIAL)))
     on_sample = layer + _fit(rows, count, outputs, steps) + _fit(rows, width, outputs, 20, 0)
-    passes = 0 if rows == n_rows else round(min(steps / 2, most_steps(n_rows)))
-    one_pass = Work(n_rows * count) + _fit(n_rows, count, outputs, 1, 0)
-    one_pass += _fit(n_rows, 10 * width, 1, 1, 0) + _fit(n_rows, width, outputs, 1, 0)
+    on_all_rows, passes = Work(), 0.0
+    network_row = Work(count) + _fit(1, count, outputs, 1, 0)
+    baseline_row = _fit(1, 10 * width, 1, 1, 0) + _fit(1, width, outputs, 1, 0)
+    for features, row in ((count, network_row), (width, baseline_row)) if rows < n_rows else ():
+        sizes = usual_sizes(n_rows, features, n_classes)
+        visits = sum(size * round(min(steps / 2, most_steps(size))) for size in sizes)
+        on_all_rows += visits * row
+        # Drawing a sample reads every block.
+        passes = max(passes, visits / n_rows + sum(size < n_rows for size in sizes))
     sample_bytes = 50 * rows * width  # its copies, and the packed pool of prototypes
     fold_bytes = 2 * folds * (4 * tuned_rows * count + 24 * count**2 + 3000 * width)
     head_bytes = 4 * rows * count + 8 * outputs * (2 * rows + 60 * count)
     head_bytes += 16 * min(outputs * count**2, MOST_FACTOR_CELLS)
     block_bytes = 16 * min(n_rows, BLOCK_ROWS) * width
     peak = max(sample_bytes + max(fold_bytes, head_bytes), block_bytes)
-    return TrainingWork(tuning, on_sample + effects, passes * one_pass, passes, peak)
+    return TrainingWork(tuning, on_sample + effects, on_all_rows, math.ceil(passes), peak)
 
 
 def warn_if_long(options: NetworkOptions, n_rows: int, width: int, n_classes: int) -> None:

@@ -1,17 +1,23 @@
 """Seeded samples and splits of an encoded table, without gathering it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
-from simnet_dist.rows.table import Table
+from simnet_dist.rows.table import Table, share_out
 from simnet_dist.store import chunks, files
-from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, row_blocks
+from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, StoredArray, row_blocks
 
+# A block, and for each class the first rank to take and the first to leave, in a seeded order.
+_Pick = tuple[int, np.ndarray, np.ndarray]
+
+_OF_A_PART = ("origin", "target")  # the target is small, and is often read alone
+_COUNTS_SUFFIX = "_counts"
+_MOST_COUNTED = 1_000  # a target with more levels is hardly classes
+_BLOCKS_PER_PICK = 16
 _ROWS_PER_COPY = 4 * BLOCK_ROWS
 
 
@@ -24,10 +30,22 @@ def sample_rows(n_rows: int, size: int, generator: np.random.Generator) -> np.nd
 
 def class_counts(table: Table, executor: Executor) -> np.ndarray:
     """Labelled rows per row block and class. A numeric target counts as one class."""
-    task = partial(_count_classes, *_strata(table))
-    if isinstance(table.target, MemoryArray):  # it would travel whole with each task
+    target, n_classes = _strata(table)
+    if isinstance(target, StoredArray) and files.exists(url := target.url + _COUNTS_SUFFIX):
+        counts = StoredArray.open(url)
+        return counts.read(0, counts.shape[0])
+    task = partial(_count_classes, target, n_classes)
+    if isinstance(target, MemoryArray):  # it would travel whole with each task
         return np.array([task(*block) for block in row_blocks(table.n_rows)])
     return np.array(list(executor.map_blocks(task, table.n_rows)))
+
+
+def store_class_counts(table: Table, executor: Executor) -> None:
+    """Beside a stored target, where `class_counts` finds them."""
+    target = table.target
+    if isinstance(target, StoredArray) and table.n_rows and _strata(table)[1] <= _MOST_COUNTED:
+        counts = class_counts(table, executor)
+        StoredArray.create(target.url + _COUNTS_SUFFIX, counts.shape, np.int64).write(0, counts)
 
 
 def stratified_rows(
@@ -39,9 +57,24 @@ def stratified_rows(
     for label, ends in enumerate(counts.cumsum(axis=0).T):
         ranks = sample_rows(int(ends[-1]), int(quotas[label]), generator)
         chosen[:, label] = np.diff(np.searchsorted(ranks, ends), prepend=0)
-    pick = partial(_pick_rows, *_strata(table), int(generator.integers(2**31)), False)
-    items = [(block, quota) for block, quota in enumerate(chosen) if quota.any()]
+    pick = partial(_pick_rows, *_strata(table), int(generator.integers(2**31)))
+    blocks = [(block, 0 * quota, quota) for block, quota in enumerate(chosen) if quota.any()]
+    items = share_out(blocks, executor)
     return np.concatenate([np.empty(0, np.int64), *executor.map(pick, items)])
+
+
+def copy_sample(
+    table: Table, quotas: np.ndarray, skipped: np.ndarray, seed: int, executor: Executor
+) -> Table:
+    """A temporary table of `quotas[c]` random rows of class c, which the workers write.
+
+    It has none of the rows that the same seed gives for the quotas `skipped`.
+    """
+    counts = class_counts(table, executor)
+    firsts = _share_out(skipped, counts)
+    bounds = firsts, firsts + _share_out(quotas, counts - firsts)
+    names = table.arrays.keys() - {"ids", "origin"}
+    return Table(table.schema, **_copy_rows(table, names, bounds, seed, executor, None))
 
 
 def split_table(
@@ -53,17 +86,30 @@ def split_table(
 ) -> tuple[Table, Table]:
     """Learning and held-out rows, stratified and in table order, without unlabelled rows.
 
-    Every class keeps at least one learning row. Both parts keep the table's schema.
+    Every class keeps at least one learning row. Both parts keep the table's schema, and read their
+    values from it.
     """
     counts = class_counts(table, executor)
     totals = counts.sum(axis=0)
     wanted = np.minimum(np.round(totals * held_share), np.maximum(totals - 1, 0)).astype(np.int64)
-    held = np.diff(counts.cumsum(axis=0) * wanted // np.maximum(totals, 1), axis=0, prepend=0)
-    parts = []
-    for is_rest, sizes, url in zip((True, False), (counts - held, held), urls, strict=True):
-        pick = partial(_pick_rows, *_strata(table), seed, is_rest)
-        parts.append(_copy_rows(table, pick, held, sizes.sum(axis=1), executor, url))
-    return parts[0], parts[1]
+    held = _share_out(wanted, counts)
+    learning, held_out = (
+        table.part(table.schema, _copy_rows(table, _OF_A_PART, bounds, seed, executor, url))
+        for bounds, url in zip(((held, counts), (0 * held, held)), urls, strict=True)
+    )
+    return learning, held_out
+
+
+def copy_labelled(table: Table, executor: Executor, url: str) -> Table:
+    """The rows that have a label, stored whole."""
+    counts, names = class_counts(table, executor), {"origin", *table.arrays}
+    return Table(table.schema, **_copy_rows(table, names, (0 * counts, counts), 0, executor, url))
+
+
+def _share_out(wanted: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Each block's part of the rows `wanted` of each class."""
+    ends = counts.cumsum(axis=0)
+    return np.diff(ends * wanted // np.maximum(ends[-1], 1), axis=0, prepend=0)
 
 
 def _strata(table: Table) -> tuple[RowArray, int]:
@@ -82,54 +128,61 @@ def _count_classes(target: RowArray, n_classes: int, start: int, stop: int) -> n
     return np.bincount(classes[classes >= 0], minlength=n_classes)
 
 
-def _pick_rows(
-    target: RowArray, n_classes: int, seed: int, is_rest: bool, item: tuple[int, np.ndarray]
-) -> np.ndarray:
-    """A block's quota of random rows per class or, with `is_rest`, its other labelled rows."""
-    block, quotas = item
-    start = block * BLOCK_ROWS
-    classes = _read_classes(target, n_classes, start, start + BLOCK_ROWS)
-    order = np.lexsort((stream(seed, "pick", block).random(len(classes)), classes))
-    ranked = classes[order]
-    is_picked = np.arange(len(order)) - np.searchsorted(ranked, ranked) < quotas[ranked]
-    return start + np.sort(order[(is_picked != is_rest) & (ranked >= 0)])
+def _pick_rows(target: RowArray, n_classes: int, seed: int, picks: list[_Pick]) -> np.ndarray:
+    rows = []
+    for block, firsts, stops in picks:
+        start = block * BLOCK_ROWS
+        classes = _read_classes(target, n_classes, start, start + BLOCK_ROWS)
+        order = np.lexsort((stream(seed, "pick", block).random(len(classes)), classes))
+        ranked = classes[order]
+        ranks = np.arange(len(order)) - np.searchsorted(ranked, ranked)
+        is_picked = (ranked >= 0) & (firsts[ranked] <= ranks) & (ranks < stops[ranked])
+        rows.append(start + np.sort(order[is_picked]))
+    return np.concatenate(rows)
 
 
 def _copy_rows(
     table: Table,
-    pick: Callable[[Any], np.ndarray],
-    quotas: np.ndarray,
-    sizes: np.ndarray,
+    names: Collection[str],
+    bounds: tuple[np.ndarray, np.ndarray],
+    seed: int,
     executor: Executor,
     url: str | None,
-) -> Table:
+) -> dict[str, RowArray]:
+    """The named arrays, for the rows whose ranks lie within `bounds`, by block and class."""
+    firsts, stops = bounds
+    sizes = (stops - firsts).sum(axis=1)
     ends = sizes.cumsum()
     n_rows = int(ends[-1])
     if url:
         chunks.create_group(url)
-    layouts = {name: (array.shape[1:], array.dtype) for name, array in table.arrays.items()}
+    sources = {name: array for name, array in table.arrays.items() if name in names}
+    layouts = {name: (array.shape[1:], array.dtype) for name, array in sources.items()}
     copies = {
         name: executor.allocate((n_rows, *tail), dtype, url and files.join(url, name))
         for name, (tail, dtype) in {"origin": ((), np.dtype(np.int64)), **layouts}.items()
+        if name in names
     }
-    items = []
-    for start in range(0, n_rows, _ROWS_PER_COPY):
-        stop = min(start + _ROWS_PER_COPY, n_rows)
+    items, step = [], BLOCK_ROWS * max(1, _BLOCKS_PER_PICK * n_rows // table.n_rows)
+    for start in range(0, n_rows, step):
+        stop = min(start + step, n_rows)
         first, last = np.searchsorted(ends, [start, stop - 1], side="right")
-        blocks = [(block, quotas[block]) for block in range(first, last + 1)]
-        items.append((start, stop, start - int(ends[first] - sizes[first]), blocks))
-    task = partial(_copy_range, table.arrays, copies, pick)
-    list(executor.map(task, items, label="Splitting", unit="rows", size=lambda i: i[1] - i[0]))
-    return Table(table.schema, **copies)
+        picks = [(b, firsts[b], stops[b]) for b in range(first, last + 1) if sizes[b]]
+        items.append((start, stop, start - int(ends[first] - sizes[first]), picks))
+    task = partial(_copy_range, sources, copies, partial(_pick_rows, *_strata(table), seed))
+    list(executor.map(task, items, label="Picking rows", unit="rows", size=lambda i: i[1] - i[0]))
+    return copies
 
 
 def _copy_range(
     sources: dict[str, RowArray],
     copies: dict[str, RowArray],
-    pick: Callable[[Any], np.ndarray],
-    item: tuple[int, int, int, list[tuple[int, np.ndarray]]],
+    pick: Callable[[list[_Pick]], np.ndarray],
+    item: tuple[int, int, int, list[_Pick]],
 ) -> None:
-    start, stop, skipped, blocks = item
-    rows = np.concatenate([pick(block) for block in blocks])[skipped : skipped + stop - start]
-    for name, copy in copies.items():
-        copy.write(start, sources[name].take(rows) if name in sources else rows)
+    start, stop, skipped, picks = item
+    rows = pick(picks)[skipped : skipped + stop - start]
+    for first in range(0, len(rows), _ROWS_PER_COPY):
+        part = rows[first : first + _ROWS_PER_COPY]
+        for name, copy in copies.items():
+            copy.write(start + first, sources[name].take(part) if name in sources else part)

@@ -21,6 +21,31 @@ _BLOCKS_PER_GATHER = (16, 512)  # the fewest and the most that a task reads
 
 
 @dataclass(frozen=True, eq=False)
+class RowView:
+    """Some rows of an array, in the order of `rows`."""
+
+    source: RowArray
+    rows: RowArray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rows.shape + self.source.shape[1:]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.source.dtype
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.source.take(self.rows.read(start, stop))
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self.source.take(self.rows.take(rows))
+
+    def write(self, start: int, block: np.ndarray) -> None:
+        raise TypeError("a view cannot be written")
+
+
+@dataclass(frozen=True, eq=False)
 class Table:
     """In memory or in zarr. Tasks get it through `for_tasks`."""
 
@@ -45,8 +70,12 @@ class Table:
     @classmethod
     def open(cls, url: str, schema: Schema) -> "Table":
         """Open a zarr group that holds one array for each field in use."""
-        names = {"values", *files.list_names(url)} & set(ARRAY_NAMES)
-        return cls(schema, **{name: StoredArray.open(files.join(url, name)) for name in names})
+        return cls(schema, **open_arrays(url, "values"))
+
+    def part(self, schema: Schema, arrays: dict[str, RowArray]) -> "Table":
+        """The rows `arrays["origin"]`. Unless `arrays` has values too, they are read from here."""
+        views = {name: RowView(array, arrays["origin"]) for name, array in self.arrays.items()}
+        return Table(schema, **(arrays if "values" in arrays else views | arrays))
 
     @property
     def n_rows(self) -> int:
@@ -105,6 +134,12 @@ class Table:
         return Rows.of(places if numbers is None else numbers, *others)
 
 
+def open_arrays(url: str, needed: str) -> dict[str, RowArray]:
+    """A table's arrays in a zarr group. Without the `needed` one, the group is damaged."""
+    names = {needed, *files.list_names(url)} & set(ARRAY_NAMES)
+    return {name: StoredArray.open(files.join(url, name)) for name in names}
+
+
 def gather(array: RowArray, rows: np.ndarray, executor: Executor) -> np.ndarray:
     """`array.take(rows)`, with the reading spread over the workers."""
     rows = np.asarray(rows, dtype=np.int64)
@@ -119,7 +154,7 @@ def gather(array: RowArray, rows: np.ndarray, executor: Executor) -> np.ndarray:
     return taken
 
 
-def share_out(by_block: list[np.ndarray], executor: Executor) -> list[list[np.ndarray]]:
+def share_out(by_block: list[Result], executor: Executor) -> list[list[Result]]:
     """Reading a block is quick beside scheduling a task, so each thread gets about one."""
     step = int(np.clip(-(-len(by_block) // executor.n_threads), *_BLOCKS_PER_GATHER))
     return [by_block[first : first + step] for first in range(0, len(by_block), step)]

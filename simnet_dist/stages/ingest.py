@@ -9,6 +9,7 @@ from simnet_dist.ingest.configured import read_table
 from simnet_dist.ingest.description import describe_table
 from simnet_dist.ingest.source_files import fingerprint
 from simnet_dist.options.run import RunConfig, Source
+from simnet_dist.rows.sampling import store_class_counts
 from simnet_dist.stages.calibration import Costs
 from simnet_dist.stages.cost import FEWER_COLUMNS, Shape, Work
 from simnet_dist.stages.stage import Metrics, Stage, StageContext, write_schema
@@ -22,6 +23,7 @@ def ingest_table(context: StageContext) -> Metrics:
     with unchanged(config.table, context.parameters["table"]):
         url = context.url("table.zarr")
         table = read_table(config.table, config.read, config.target, context.executor, url)
+    store_class_counts(table, context.executor)
     write_schema(context.work_url, table.schema)
     return describe_table(table, context.executor)
 

@@ -67,6 +67,7 @@ def train(context: StageContext) -> Metrics:
     - `target`, `classes`, `learning_rows`, `scored_rows`, and `class_counts` of the learning rows.
     - `accuracy`, `mean_recall`, `mean_balanced_accuracy`, `auc` (None if one class is scored),
       `log_loss` and `confusion` (true classes down, in the order of `classes`).
+    - `rows_used`: fewer than `learning_rows` where more had ceased to help a linear head.
     - `baselines`: the same scores for `majority` and `one_hot`.
     - `settings` in use, the `validation` trials that chose them, `passes` of a linear head over
       the rows, and `distances`: whether prototypes were picked on "stored" or "computed" ones.
@@ -91,6 +92,8 @@ def train(context: StageContext) -> Metrics:
         "one_hot": baselines.one_hot(training),
     }
     scores = evaluate(models, context.held_out, labels, executor)
+    for name in ("network", "one_hot"):
+        scores[name]["rows_used"] = getattr(models[name].head, "rows_used", None) or labels.n_rows
     parameters = options.model_dump(exclude={"prototypes", "compare"})
     parameters |= {"n_prototypes": options.prototypes, "random_state": context.seed}
     context.save_model(SimilarityNetworkClassifier(**parameters), network)

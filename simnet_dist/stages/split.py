@@ -10,7 +10,7 @@ from simnet_dist.ingest.configured import read_like
 from simnet_dist.ingest.overlap import warn_of_overlap
 from simnet_dist.ingest.source_files import fingerprint
 from simnet_dist.options.run import RunConfig, Source
-from simnet_dist.rows.sampling import class_counts, split_table
+from simnet_dist.rows.sampling import class_counts, copy_labelled, split_table, store_class_counts
 from simnet_dist.rows.table import Table
 from simnet_dist.stages.calibration import Costs
 from simnet_dist.stages.cost import FEWER_COLUMNS, Shape, Work
@@ -35,10 +35,11 @@ def split_rows(context: StageContext) -> Metrics:
             test = read_like(
                 config.test, table.schema, config.read, executor, None, with_target=True
             )
+        store_class_counts(test, executor)
         overlap = warn_of_overlap(table, test, executor)
         _count_labelled(test, context, config.test)
         _check_known_labels(test, table, context)
-        held_out, _ = split_table(test, 0, context.seed, executor, (urls[1], None))
+        held_out = copy_labelled(test, executor, urls[1])
         learning = table
         if n_unlabelled:
             learning, _ = split_table(table, 0, context.seed, executor, (urls[0], None))
@@ -47,6 +48,8 @@ def split_rows(context: StageContext) -> Metrics:
             f"With {table.n_rows} rows, no class of {quote(config.target)} is large enough to hold "
             "rows out for scoring. Give a --test table, or more rows."
         )
+    for part in {learning, held_out} - {table}:
+        store_class_counts(part, executor)
     write_schema(learning_url, refit_schema(learning, executor))
     write_schema(held_url, held_out.schema)
     return {
@@ -88,9 +91,9 @@ def _check_known_labels(test: Table, table: Table, context: StageContext) -> Non
 def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
     return Work(
         shape.tasks(6),
-        shared_seconds=shape.n_rows * (2 * costs.row_written + 10 * costs.row_read),
+        shared_seconds=shape.n_rows * 12 * costs.row_read,
         held_bytes=2 * shape.block_bytes,
-        disk_bytes=shape.n_rows * costs.row_bytes,
+        disk_bytes=shape.n_rows * (costs.row_bytes if config.test else 3),
         remedy=f"{FEWER_COLUMNS}, or take fewer rows",
     )
 

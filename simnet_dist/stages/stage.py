@@ -11,7 +11,7 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError
 from simnet_dist.estimators.base import Estimator, describe
 from simnet_dist.options.run import RunConfig
-from simnet_dist.rows.table import Table
+from simnet_dist.rows.table import Table, open_arrays
 from simnet_dist.stages.calibration import Costs
 from simnet_dist.stages.commands import FIRST
 from simnet_dist.stages.cost import Shape, Work
@@ -91,13 +91,15 @@ class StageContext:
         """
         url = self.url("work", "split", "learning.zarr")
         schema = read_schema(self.url("work", "split", "learning"))
-        return Table.open(url, schema) if files.exists(url) else self.table.with_schema(schema)
+        if not files.exists(url):
+            return self.table.with_schema(schema)
+        return self.table.part(schema, open_arrays(url, "origin"))
 
     @cached_property
     def held_out(self) -> Table:
         """The labelled rows for final scores only: the test table, or a part of the input."""
         url = self.url("work", "split", "held-out")
-        return Table.open(f"{url}.zarr", read_schema(url))
+        return self.table.part(read_schema(url), open_arrays(f"{url}.zarr", "origin"))
 
     def save_model(self, estimator: Estimator, fitted: Any) -> None:
         """Hand in the stage's part of `model/`, which is replaced when the whole run is done."""

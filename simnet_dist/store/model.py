@@ -27,15 +27,15 @@ MANIFEST = "model.json"
 _PAYLOAD = re.compile(r"[0-9a-f]{24}\.(parquet|toml|json)")
 
 
-def check_format(document: Any, url: str) -> None:
+def check_format(document: Any, url: str, newest: int = FORMAT_VERSION) -> None:
     """Refuse a manifest that is not ours, or that a later release wrote."""
     version = document.get("format_version") if isinstance(document, dict) else None
     if not isinstance(version, int) or "simnet_dist" not in document:
         raise InputError(f"{url} was not written by simnet-dist. Choose another folder.")
-    if version > FORMAT_VERSION:
+    if version > newest:
         raise InputError(
             f"{url} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade simnet-dist."
+            f"{newest}. Upgrade simnet-dist."
         )
 
 

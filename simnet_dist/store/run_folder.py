@@ -9,6 +9,7 @@ from simnet_dist.store import files
 from simnet_dist.store.model import FORMAT_STAMP, check_format
 
 MANIFEST = "run.json"
+RUN_FORMAT_VERSION = 2  # models and matrices have a version of their own
 
 # "refused" is bad input: unlike a failed stage's work, its remains are worth nothing.
 State = Literal["running", "done", "failed", "refused"]
@@ -48,7 +49,7 @@ class RunFolder:
         if not files.exists(location):
             return cls(url)
         document = files.read_json(location)
-        check_format(document, location)
+        check_format(document, location, RUN_FORMAT_VERSION)
         del document["format_version"], document["simnet_dist"]
         try:
             stages = {name: StageRecord(**stage) for name, stage in document.pop("stages").items()}
@@ -59,7 +60,7 @@ class RunFolder:
             ) from error
 
     def save(self) -> None:
-        document = FORMAT_STAMP | asdict(self)
+        document = FORMAT_STAMP | {"format_version": RUN_FORMAT_VERSION} | asdict(self)
         del document["url"]
         files.write_json(self.path(MANIFEST), document)
 

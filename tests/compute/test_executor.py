@@ -6,7 +6,7 @@ import pytest
 from simnet_dist import progress
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.rows.sampling import split_table, stratified_rows
+from simnet_dist.rows.sampling import copy_sample, split_table, stratified_rows
 from simnet_dist.rows.table import Table
 from simnet_dist.table.schema import Column, Schema
 
@@ -62,3 +62,13 @@ def test_a_stratified_sample_fills_each_quota_from_the_whole_table(table):
         rows = stratified_rows(table, np.full(4, 100), np.random.default_rng(0), executor)
     assert np.bincount(table.target.take(rows).astype(int)).tolist() == [100, 100, 3, 1]
     assert 10_000 < rows[:100].mean() < 20_000
+
+
+def test_a_copied_sample_has_its_quotas_and_none_of_the_skipped_rows(table):
+    aside, quotas = np.array([3000, 900, 1, 0]), np.array([20_000, 8_100, 2, 1])
+    with ThreadExecutor(1) as executor:
+        first = copy_sample(table, aside, 0 * aside, 7, executor).read()
+        second = copy_sample(table, quotas, aside, 7, executor).read()
+    for rows, wanted in ((first, aside), (second, quotas)):
+        assert np.bincount(rows.target.astype(int), minlength=4).tolist() == wanted.tolist()
+    assert len(np.union1d(first.values, second.values)) == aside.sum() + quotas.sum()

@@ -178,7 +178,8 @@ def test_a_run_stores_the_matrix_and_refits_on_its_learning_rows(patients, tmp_p
     expected = Gower(gaps="expected").fit_transform(patients.drop(columns="label"))
     assert_same_bits(zarr.open_group(out / "matrix.zarr", mode="r")["distance"][:], expected)
     learning = read_schema(str(out / "work/split/learning"))
-    wards = zarr.open_group(out / "work/split/learning.zarr", mode="r")["values"][:, 2]
+    rows = zarr.open_group(out / "work/split/learning.zarr", mode="r")["origin"][:]
+    wards = zarr.open_group(out / "table.zarr", mode="r")["values"][:][rows, 2]
     mean, _ = naive.mean_terms(wards.tolist(), lambda a, b: a != b)
     assert learning.inputs[2].expected[0] == pytest.approx(mean, abs=1e-7)
     assert learning.inputs[2].expected != read_schema(str(out)).inputs[2].expected

@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from simnet_dist import Gower, InputError, SimilarityLayer, SimnetWarning, load
 from simnet_dist import SimilarityNetworkClassifier as Network
-from simnet_dist.network import fit, sample
+from simnet_dist.network import learning_curve, sample
 from simnet_dist.options.network import NetworkParameters
 from tests.network.tables import UNTUNED, patients
 
@@ -170,8 +170,8 @@ def test_a_rare_class_at_the_end_is_learned_alike_on_dask_and_in_threads(
     client, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(sample, "MOST_SAMPLE_ROWS", 1000)
-    monkeypatch.setattr(fit, "_MANY_ROWS", 10_000)
-    monkeypatch.setattr(fit, "_LARGER_SAMPLE_CELLS", 64_000)
+    monkeypatch.setattr(learning_curve, "FIRST_ROWS", 4_000)
+    monkeypatch.setattr("simnet_dist.linear.passes._MOST_ROWS_IN_TURN", 10_000)
     X, y = patients(17_000, gaps=0)
     X.loc[16_915:, "noise"] += 8
     y[16_915:] = "rare"

@@ -59,7 +59,7 @@ def test_a_file_that_no_run_wrote_survives_force(run_arguments, tmp_path):
 
 
 def test_a_folder_from_a_newer_format(folder, run_arguments):
-    (folder / "run.json").write_text(json.dumps({"format_version": 2, "simnet_dist": "9.0"}))
+    (folder / "run.json").write_text(json.dumps({"format_version": 99, "simnet_dist": "9.0"}))
     assert "Upgrade" in refusal(*run_arguments, "--out", folder, "--force")
     assert "Upgrade" in refusal("status", folder)
 

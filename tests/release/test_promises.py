@@ -12,6 +12,7 @@ from tests.pipeline.commands import digests, read_json, simnet
 from tests.release import released
 from tests.release.released import FORMAT_1
 
+FORMAT_2 = FORMAT_1.with_name("format-2")
 INTERFACE = read_json(FORMAT_1 / "interface.json")
 ANSWERS = read_json(FORMAT_1 / "answers.json")
 
@@ -66,9 +67,9 @@ def as_toml(settings):
     return "".join(f"{k} = {text(v)}\n" for k, v in settings.items() if v is not None)
 
 
-def rerun(name, tmp_path, change=lambda folder: None):
+def rerun(stored, tmp_path, change=lambda folder: None):
     """Run a stored folder's own command, with every setting that it recorded spelled out."""
-    folder = shutil.copytree(FORMAT_1 / name, tmp_path / name)
+    folder = shutil.copytree(stored, tmp_path / stored.name)
     record = read_json(folder / "run.json")
     settings = record["parameters"] | {"table": str(FORMAT_1 / "table.csv"), "out": str(folder)}
     (tmp_path / "run.toml").write_text(as_toml(settings | {"compute": {"cluster": "threads"}}))
@@ -76,12 +77,12 @@ def rerun(name, tmp_path, change=lambda folder: None):
     return folder, simnet(record["command"], "--config", tmp_path / "run.toml").stderr
 
 
-@pytest.mark.parametrize("name", ["run", "neighbors"])
-def test_a_rerun_keeps_every_stage(name, tmp_path):
-    folder, log = rerun(name, tmp_path)
-    stages = read_json(FORMAT_1 / name / "run.json")["stages"].keys() - {"report"}
+@pytest.mark.parametrize("stored", [FORMAT_1 / "run", FORMAT_1 / "neighbors", FORMAT_2 / "train"])
+def test_a_rerun_keeps_every_stage(stored, tmp_path):
+    folder, log = rerun(stored, tmp_path)
+    stages = read_json(stored / "run.json")["stages"].keys() - {"report"}
     assert all(f"Keeping the finished {stage} stage" in log for stage in stages)
-    assert digests(folder) | {"run.json": ""} == digests(FORMAT_1 / name) | {"run.json": ""}
+    assert digests(folder) | {"run.json": ""} == digests(stored) | {"run.json": ""}
 
 
 def test_a_rerun_goes_on_from_the_finished_stages(tmp_path):
@@ -92,8 +93,23 @@ def test_a_rerun_goes_on_from_the_finished_stages(tmp_path):
         (folder / "run.json").write_text(json.dumps(record))
         (folder / "report.html").unlink()
 
-    folder, log = rerun("run", tmp_path, interrupt)
+    folder, log = rerun(FORMAT_1 / "run", tmp_path, interrupt)
     assert log.count("Keeping the finished") == 5
     assert "grew" in (folder / "report.html").read_text()
     found, expected = (pd.read_parquet(f / "embedding.parquet") for f in (folder, FORMAT_1 / "run"))
     pd.testing.assert_frame_equal(found, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("stored", [FORMAT_1 / "run", FORMAT_2 / "train"])
+def test_a_network_learns_the_same_from_a_stored_split(stored, tmp_path):
+    def interrupt(folder):
+        record = read_json(folder / "run.json")
+        record["stages"]["network"]["state"] = "running"
+        (folder / "run.json").write_text(json.dumps(record))
+
+    folder, log = rerun(stored, tmp_path, interrupt)
+    assert "Keeping the finished split stage" in log
+    assert "Stage: network" in log
+    found, expected = (read_json(f / "metrics.json")["network"] for f in (folder, stored))
+    assert found["confusion"] == expected["confusion"]
+    assert found["log_loss"] == pytest.approx(expected["log_loss"], abs=1e-3)

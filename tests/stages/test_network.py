@@ -10,6 +10,8 @@ from simnet_dist.network import evaluation
 from simnet_dist.pipeline.config import load_config
 from simnet_dist.pipeline.predict import predict_table
 from simnet_dist.pipeline.run import run_pipeline
+from simnet_dist.rows import sampling
+from simnet_dist.store.arrays import StoredArray
 from tests.network.tables import UNTUNED, patients
 
 
@@ -119,3 +121,25 @@ def test_a_label_unseen_in_training_is_named(tmp_path):
     write(tmp_path / "a.csv", 100).replace("top", "peak").to_csv(tmp_path / "b.csv", index=False)
     with pytest.raises(InputError, match="'peak'"):
         run(tmp_path, {}, test=str(tmp_path / "b.csv"))
+
+
+@pytest.mark.parametrize("has_test", [False, True])
+def test_a_run_counts_the_classes_of_each_table_once(has_test, tmp_path, monkeypatch):
+    write(tmp_path / "a.csv", 200)
+    write(tmp_path / "b.csv", 100, seed=1)
+    counted, count = [], sampling._count_classes
+    monkeypatch.setattr(sampling, "_count_classes", lambda *a: counted.append(a[0]) or count(*a))
+    settings = {"test": str(tmp_path / "b.csv")} if has_test else {}
+    found = run(tmp_path, {**UNTUNED, "prototypes": 5}, **settings)
+    assert sum(found["class_counts"]) == (200 if has_test else 160)
+    stored = [target.url for target in counted if isinstance(target, StoredArray)]
+    assert len(stored) == len(set(stored)) >= 2
+
+
+def test_the_split_copies_no_cells_of_the_input(tmp_path):
+    write(tmp_path / "a.csv", 200)
+    run(tmp_path, {**UNTUNED, "prototypes": 5}, **{"read.id": "patient_id"})
+    arrays = {path.parent.name for path in tmp_path.glob("run/work/split/*.zarr/*/zarr.json")}
+    assert arrays == {"origin", "target", "target_counts"}
+    network = load(tmp_path / "run")
+    assert list(network._model.prototype_ids) == [f"p{i}" for i in network.prototype_indices_]

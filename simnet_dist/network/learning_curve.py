@@ -1,0 +1,138 @@
+"""Fit a linear head on samples that double, until more rows stop helping.
+
+A learning curve falls about as 1 / rows, so what the last doubling gained is what all further
+rows together have left to give. Each class is judged by itself, or a rare one would not count.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+from scipy.special import entr
+
+from simnet_dist import progress
+from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.seeds import stream
+from simnet_dist.linear.heads import LinearHead
+from simnet_dist.linear.passes import Featurise, Passes, Sums
+from simnet_dist.network.labels import Labels
+from simnet_dist.network.sample import importance, quotas
+from simnet_dist.rows.sampling import copy_sample
+from simnet_dist.rows.table import Table
+
+# From rows, a progress label, a start and a tolerance per row.
+Fit = Callable[[Passes, str, LinearHead | None, float], LinearHead]
+
+FIRST_ROWS = 125_000
+LEAST_GAIN = 0.002  # as a share of a class's entropy, which is its loss without a model
+_LEAST_SHARE = 0.001  # of the rows: a smaller sample costs more to draw than to learn from
+_MOST_VALIDATION_SHARE = 0.1  # of a class
+_TOLERANCES = 1e-6, 1e-5
+
+
+def sample_sizes(n_rows: int) -> list[int]:
+    """The sizes to compare. There are none where stopping could not save a row."""
+    first = max(FIRST_ROWS, int(_LEAST_SHARE * n_rows))
+    sizes = [first << doublings for doublings in range(((n_rows - 1) // first).bit_length() - 1)]
+    return sizes if len(sizes) > 1 else []
+
+
+def usual_sizes(n_rows: int, n_features: int, n_classes: int) -> list[int]:
+    """The rows of each fit, where classes are even and a class loses features / 2 / rows."""
+    sizes = sample_sizes(n_rows)
+    enough = n_features / 2 / (LEAST_GAIN * entropy(np.array(1 / n_classes)))
+    for place, size in enumerate(sizes[1:], 2):
+        if size >= enough:
+            return [*sizes[:place], 2 * size]
+    return [*sizes[:2], n_rows]
+
+
+def entropy(shares: np.ndarray) -> np.ndarray:
+    """Of each class against the rest."""
+    return entr(shares) + entr(1 - shares)
+
+
+@dataclass(frozen=True, eq=False)
+class LearningCurve:
+    """Stratified samples of the learning rows, which a network shares with its baseline."""
+
+    table: Table  # its arrays are ready for tasks
+    labels: Labels
+    seed: int
+    executor: Executor
+    _drawn: dict[tuple[bytes, bytes], Table] = field(default_factory=dict)
+
+    def fit(
+        self, fit: Fit, featurise: Featurise, label: str, start: LinearHead | None
+    ) -> LinearHead:
+        """On as many rows as help. The last fit may learn from the validation rows too."""
+        counts, n_rows = self.labels.counts, self.labels.n_rows
+        # The optimiser's own error must stay well below the gains that are judged.
+        least = LEAST_GAIN * entropy(counts / n_rows).min()
+        tolerance = float(np.clip(least / 10, *_TOLERANCES))
+
+        def fit_sample(kept: np.ndarray, skipped: np.ndarray) -> LinearHead:
+            rows = self._sample(kept, skipped, featurise)
+            return fit(rows, f"{label} on {kept.sum():,} rows", start, tolerance)
+
+        sizes, none = sample_sizes(n_rows), np.zeros_like(counts)
+        most_aside = (_MOST_VALIDATION_SHARE * counts).astype(np.int64)
+        aside = np.minimum(quotas(counts, sizes[0]), most_aside) if sizes else none
+        for size in sizes:
+            before, start = start, fit_sample(quotas(counts - aside, size), aside)
+            if before is None or size == sizes[0]:
+                continue
+            gain = largest_gain(before, start, self._sample(aside, none, featurise))
+            if gain < LEAST_GAIN:
+                kept = quotas(counts, 2 * size)
+                progress.notify(
+                    f"{label} stops at {kept.sum():,} of the {n_rows:,} rows: on validation rows, "
+                    "more have ceased to help any class."
+                )
+                return replace(fit_sample(kept, none), rows_used=int(kept.sum()))
+            if gain * size / sizes[-1] > LEAST_GAIN:  # even the largest sample would not do
+                break
+        return fit(self.all_rows(featurise), label, start, _TOLERANCES[0])
+
+    def all_rows(self, featurise: Featurise) -> Passes:
+        table = self.table.for_tasks(self.executor)
+        return Passes(table, self.executor, featurise, self.labels.classify)
+
+    def _sample(self, kept: np.ndarray, skipped: np.ndarray, featurise: Featurise) -> Passes:
+        """`kept` rows of each class after its first `skipped`, weighted back to the table's mix."""
+        labels, key = self.labels, (kept.tobytes(), skipped.tobytes())
+        if key not in self._drawn:
+            seed = int(stream(self.seed, "learning curve").integers(2**31))
+            wanted = labels.by_code(kept), labels.by_code(skipped)
+            drawn = copy_sample(self.table, *wanted, seed, self.executor)
+            self._drawn[key] = drawn.for_tasks(self.executor)
+        weighted = replace(labels, weights=importance(labels.counts, kept) * labels.weights)
+        return Passes(self._drawn[key], self.executor, featurise, weighted.classify)
+
+
+def largest_gain(before: LinearHead, after: LinearHead, validation: Passes) -> float:
+    """The most that a class's log loss against the rest fell, as a share of its entropy.
+
+    One standard error is added, so that too few validation rows never pass for a flat curve.
+    """
+    sizes, gains, squares = validation.total(partial(_gain_sums, before, after), "Validating")
+    entropies = sizes.sum() * entropy(sizes / max(sizes.sum(), 1e-300))
+    is_judged = entropies > 0
+    if not is_judged.any():
+        return np.inf
+    return float(((gains + np.sqrt(squares))[is_judged] / entropies[is_judged]).max())
+
+
+def _gain_sums(
+    before: LinearHead,
+    after: LinearHead,
+    features: np.ndarray,
+    classes: np.ndarray,
+    weights: np.ndarray,
+) -> Sums:
+    old, new = before.probabilities(features), after.probabilities(features)
+    is_own = classes[:, None] == np.arange(old.shape[1])
+    old, new = (np.log(np.where(is_own, p, 1 - p).clip(1e-15)) for p in (old, new))
+    gains = weights[:, None] * (new - old)
+    return weights @ is_own, gains.sum(axis=0), np.square(gains).sum(axis=0)
