@@ -163,6 +163,8 @@ def _infer_text(sample: ColumnSample) -> Column:
     text = sample.text
     if not len(text):
         return sample.typed("categorical", EMPTY, "text")
+    if sample.is_untyped and sample.fractions is not None:
+        return sample.typed("numeric", "numbers", "float")
     if cells.are_boolean(text):
         is_constant = len(set(cells.truths(text))) == 1
         if cells.NONE in sample.missing_words or (is_constant and sample.missing_words):

@@ -17,13 +17,12 @@ from simnet_dist.table.sample import FEWEST_TO_DECIDE, ColumnSample
 from simnet_dist.table.schema import Column
 from simnet_dist.table.times import DAY, parse_times
 
-_TRIAL = 8
 _YEAR = r"(1[89]|2[01])\d\d"
 _MONTH = r"(0[1-9]|1[0-2])"
 _DIGIT_DAY = rf"^({_YEAR}|9999){_MONTH}[0-3]\d(\.0+|[T ]?\d{{6}}Z?|[T ]\d\d?:.*)?$"
 _DIGIT_MONTH = rf"^{_YEAR}{_MONTH}$"
 _NAMED_MONTH = rf"(?i)^({_YEAR}([-/ mq]|-q| q)\w+|\w+\.?[-/ ]{_YEAR})$"
-_TIME = r"^-?(P|\d.*[:A-Za-z])"
+_TIME = r"-?(PT?\d|[\d.]+(:\d\d|\s?[wdhmsapWDHMSAP]))"
 _CLOCK = r"(?i)^(\d\d?:\d\d(:\d\d([.,]\d+)?)?|.*[ap]\.? ?m\.?)$"
 _CHOICES = r"^[1-9]\d?( ?[,;|] ?[1-9]\d?)*$"
 _DAY_PERIODS = (None, 24, 1440, DAY)  # a circle of one day, in hours, minutes or seconds
@@ -31,18 +30,18 @@ _DAY_PERIODS = (None, 24, 1440, DAY)  # a circle of one day, in hours, minutes o
 
 def find_notation(sample: ColumnSample, found: Column) -> Column | None:
     """A better reading of a column that was `found` to hold plain numbers or categories."""
-    if sample.is_category or not (found.traits.is_amount or found.type == "categorical"):
+    if sample.is_category or found.type not in ("numeric", "categorical"):
         return None
     if not sample.is_text:  # an array's columns are named by their places, and stay numbers
-        is_named_number = cells.is_number(sample.dtype) and not found.name.isdigit()
-        first = sample.cells.drop_null()[:_TRIAL].to_pylist() if is_named_number else []
-        return _dates(sample, [f"{n:.0f}" for n in first if n > 180_000])
-    first = sample.text[:_TRIAL].to_pylist()
-    if found.traits.is_amount:
-        return _dates(sample, first) or _choices(sample, first)
-    if not re.search(r"\d", "".join(first)):
+        if found.name.isdigit() or not cells.is_number(sample.dtype):
+            return None
+        present = sample.cells.drop_null() if sample.cells.null_count else sample.cells
+        large = [f"{n:.0f}" for n in present[:3].to_pylist() if n > 180_000]
+        return _dates(sample, large) if large else None
+    if not re.search(r"\d", "".join(sample.first)):
         return None
-    return _dates(sample, first) or find_unit(sample) or _choices(sample, first)
+    better = _dates(sample, sample.first) or _choices(sample)
+    return better or (find_unit(sample) if found.type == "categorical" else None)
 
 
 def _fits(sample: ColumnSample, fits: np.ndarray, what: str) -> bool:
@@ -51,6 +50,8 @@ def _fits(sample: ColumnSample, fits: np.ndarray, what: str) -> bool:
 
 
 def _dates(sample: ColumnSample, first: list[str]) -> Column | None:
+    if not re.search(_YEAR, " ".join(first)):
+        return None
     patterns = (_DIGIT_DAY, _DIGIT_MONTH, _NAMED_MONTH)
     pattern = next((p for p in patterns if any(re.match(p, cell) for cell in first)), None)
     if pattern is None:
@@ -83,9 +84,8 @@ def _is_season(text: str) -> bool:
 def find_unit(sample: ColumnSample) -> Column | None:
     """The column as times, or as numbers that all have one unit."""
     text = sample.text
-    first = text[:_TRIAL]
-    if any(numbers.units_of(first)):
-        units = numbers.units_of(text)
+    if any(numbers.units_of(sample.first)):
+        units = numbers.units_of(text.to_pylist())
         unit = Counter(filter(None, units)).most_common(1)[0][0]
         # pandas writes whole days without a clock, so other rows may have one.
         if not re.fullmatch(r"(?i)days?|[ap]\.?m\.?", unit):
@@ -102,7 +102,7 @@ def find_unit(sample: ColumnSample) -> Column | None:
                     f"{cells.listed(dict.fromkeys(units))}, so it is read as categories. Convert "
                     "it to one unit if it holds amounts."
                 )
-    return _times(sample) if cells.matches(first, _TIME).any() else None
+    return _times(sample) if any(re.match(_TIME, cell) for cell in sample.first) else None
 
 
 def _times(sample: ColumnSample) -> Column | None:
@@ -135,9 +135,9 @@ def _times(sample: ColumnSample) -> Column | None:
     return sample.typed("numeric", "times or durations, in seconds", "float")
 
 
-def _choices(sample: ColumnSample, first: list[str]) -> Column | None:
+def _choices(sample: ColumnSample) -> Column | None:
     """The column as a set, if cells such as 1,2,4 or 1;4 can be nothing else."""
-    if not re.match(_CHOICES, first[0]) or sample.readable(sample.numbers).all():
+    if not re.match(_CHOICES, sample.first[0]) or sample.readable(sample.numbers).all():
         return None
     if not may_be_choices(sample.text):
         return None

@@ -18,9 +18,9 @@ _TOUCHING = (
     "(?i:[kmcµ]m|[km]g|[mcd]l|lbs?|oz|ft|mi|[kmgt]b|[kmg]hz|kwh?|hp|cc|mph|km/h|m/s|kcal|rpm|ms"
     "|min|sec|hrs?|yrs?|mmhg)|[gmlhs]|in|m[2²³]|°[CF]?"
 )
-_WITH_UNIT = (
-    rf"^(?:(?P<before>{_CURRENCY})\pZ?[-\d].*|[-+−]?[\d.,'\pZ]*\d"
-    rf"(?:\pZ?(?P<touching>{_TOUCHING})|\pZ(?P<apart>(?:sq )?[\pL°][\pL°/²³.]{{0,11}}[23]?)))$"
+_WITH_UNIT = re.compile(
+    rf"({_CURRENCY})\s?[-\d].*|[-+−]?[\d.,'\s]*\d"
+    rf"(?:\s?({_TOUCHING})|\s((?:sq )?(?![/.])(?:[^\W\d_]|[°/.]){{1,12}}[23]?))"
 )
 
 
@@ -36,12 +36,18 @@ def _pattern(decimal: str) -> str:
 _PATTERNS = {decimal: _pattern(decimal) for decimal in ".,"}
 
 
+def parse_plain(text: pa.Array) -> np.ndarray | None:
+    """The values, if all are written as a program would write them."""
+    with suppress(pa.ArrowInvalid):
+        text[:_PLAIN_TRIAL].cast(pa.float64())  # a failing cast is slow, so try a few first
+        return np.array(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    return None
+
+
 def parse_numbers(text: pa.Array, decimal: str = ".") -> np.ndarray:
     """The value of each trimmed text; NaN where it is null or no number."""
-    if decimal == ".":
-        with suppress(pa.ArrowInvalid):
-            text[:_PLAIN_TRIAL].cast(pa.float64())  # a failing cast is slow, so try a few first
-            return np.array(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    if decimal == "." and (plain := parse_plain(text)) is not None:
+        return plain
     numbers = np.full(len(text), np.nan)
     is_number = matches(text, r"\d|(?i:inf)")
     if is_number.any():
@@ -68,10 +74,10 @@ def signs_in(text: pa.Array) -> str:
     return "".join(sorted(set("".join(marked)) & set(UNITS)))
 
 
-def units_of(text: pa.Array) -> list[str]:
+def units_of(text: list[str]) -> list[str]:
     """The unit beside each number, or "" for a cell of another form."""
-    parts = pc.extract_regex(text, _WITH_UNIT).flatten()
-    return pc.binary_join_element_wise(*parts, pa.scalar("", text.type)).fill_null("").to_pylist()
+    found = (len(cell) < 50 and _WITH_UNIT.fullmatch(cell) for cell in text)
+    return [match[match.lastindex or 0] if match else "" for match in found]
 
 
 def without_unit(text: pa.Array, unit: str | None) -> pa.Array:

@@ -1,5 +1,6 @@
 """The first cells of a column, and their readings as numbers and as dates."""
 
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from simnet_dist.table import cells, dates, numbers
 from simnet_dist.table.schema import Column, ValueKind
 
 FEWEST_TO_DECIDE = 20
+_SURE_POINT = re.compile(r"(\.\d\d?|\.\d{4,}|\b0\.\d+)\b")  # it cannot part thousands
 
 
 @dataclass
@@ -25,16 +27,16 @@ class ColumnSample:
     notice: str = ""
     data_warnings: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
     def is_text(self) -> bool:
         is_mapped = bool(self.column.mapping) and not pa.types.is_nested(self.dtype)
         return cells.is_text(self.dtype) or pa.types.is_null(self.dtype) or is_mapped
 
-    @property
+    @cached_property
     def is_category(self) -> bool:
         return pa.types.is_dictionary(self.cells.type)
 
-    @property
+    @cached_property
     def dtype(self) -> pa.DataType:
         return self.cells.type.value_type if self.is_category else self.cells.type
 
@@ -61,8 +63,20 @@ class ColumnSample:
         return self._tally[2]
 
     @cached_property
+    def first(self) -> list[str]:
+        """A few values, by which most rules see that they do not apply."""
+        return self.text[:8].to_pylist()
+
+    @cached_property
+    def fractions(self) -> np.ndarray | None:
+        """The values, if they are plainly numbers with a decimal point."""
+        return numbers.parse_plain(self.text) if _SURE_POINT.search(" ".join(self.first)) else None
+
+    @cached_property
     def numbers(self) -> dict[str, np.ndarray]:
         """The distinct values as read with each decimal mark."""
+        if self.fractions is not None:
+            return {".": self.fractions, ",": np.full(len(self.fractions), np.nan)}
         text = numbers.without_unit(self.text, self.column.unit)
         with_point = numbers.parse_numbers(text, ".")
         has_marks = cells.matches(text, r"[.,]\d").any()
