@@ -1,13 +1,18 @@
 """What looks wrong in an encoded table, as seen from its schema and a sample of its rows."""
 
 import re
+from operator import add
 
 import numpy as np
 
+from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import quote
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.table import Table
 from simnet_dist.table.cells import listed
 from simnet_dist.table.infer import DECLARED
 from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.statistics import Seen
 
 _FLAT = 0.1  # the share of the range that the middle 90% of the values must span
 _FEWEST_FOR_OUTLIERS = 8
@@ -58,13 +63,28 @@ def target_warnings(target: Column | None) -> list[str]:
     ]
 
 
-def looks_like_totals(schema: Schema, last_row: np.ndarray, sums: np.ndarray) -> bool:
-    """Whether each number in the last row is the sum of those above it. `sums` include it."""
-    slots = [s for c, s in schema.input_slots if _is_linear_amount(c)]
+def ends_in_totals(table: Table, executor: Executor) -> bool:
+    """Whether numbers in the last row are the sums of those above them."""
+    amounts = {
+        s: Seen(*c.seen) for c, s in table.schema.input_slots if c.seen and _is_linear_amount(c)
+    }
+    last_row = table.values.read(table.n_rows - 1, table.n_rows)[0]
+    # A sum is far above the usual size of its terms, so most tables need not be added up.
+    times = max(2, table.n_rows**0.5 / 4)
+    if table.n_rows <= 4 or not any(
+        abs(last_row[s]) > times * amounts[s].magnitude for s in amounts
+    ):
+        return False
+    slots = list(amounts)
+    sums = Table(table.schema, table.values).reduce_blocks(_sums, add, executor)
     last, above = last_row[slots], sums[slots] - last_row[slots]
     is_given = ~np.isnan(last) & (last != 0)
     is_sum = np.isclose(last[is_given], above[is_given], rtol=1e-6, atol=0)
     return bool(is_sum.sum() >= 2 or (is_sum.any() and np.isnan(last_row).any()))
+
+
+def _sums(rows: Rows) -> np.ndarray:
+    return np.nansum(rows.values, axis=0)
 
 
 def _is_linear_amount(column: Column) -> bool:

@@ -10,7 +10,7 @@ from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.distance.fitting import column_shares
-from simnet_dist.ingest.data_warnings import column_warnings, looks_like_totals, target_warnings
+from simnet_dist.ingest.data_warnings import column_warnings, target_warnings
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table, gather
@@ -46,9 +46,6 @@ def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
             f"Nearly empty rows, with at most {_NEARLY_EMPTY:.0%} of their values: {n_empty:,} of "
             f"{table.n_rows:,}. Their distances rest on very few columns."
         )
-    last_row = table.values.read(table.n_rows - 1, table.n_rows)[0]
-    if table.n_rows > 4 and looks_like_totals(schema, last_row, totals[2:]):
-        warnings.append("The last row looks like a row of totals. If it is one, delete it.")
     for warning in warnings[:_MOST_REMARKS]:
         progress.warn(warning)
     names = (column.name for column in schema.inputs)
@@ -71,11 +68,11 @@ def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
 
 
 def _add_up(offsets: tuple[int, ...], rows: Rows) -> np.ndarray:
-    """A block's nearly empty rows, its rows without a target, and the sum of each slot."""
+    """A block's nearly empty rows, and its rows without a target."""
     is_present = ~np.isnan(rows.values[:, list(offsets[:-1])])
     n_empty = (is_present.mean(axis=1) <= _NEARLY_EMPTY).sum()
     n_unlabelled = 0 if rows.target is None else np.isnan(rows.target).sum()
-    return np.append([n_empty, n_unlabelled], np.nansum(rows.values, axis=0))
+    return np.array([n_empty, n_unlabelled])
 
 
 def _describe_column(column: Column, share: float | None) -> dict[str, Any]:

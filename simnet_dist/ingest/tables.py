@@ -11,6 +11,7 @@ from simnet_dist import progress
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.distance.fitting import fit_on_pairs
 from simnet_dist.errors import InputError, quote
+from simnet_dist.ingest.data_warnings import ends_in_totals
 from simnet_dist.ingest.novelty import check_new_rows
 from simnet_dist.ingest.source import MemorySource, Source
 from simnet_dist.ingest.surveying import plan_schema, survey
@@ -72,9 +73,11 @@ def ingest(
     schema = plan_schema(opened, declared, read, target_kind)
     table, tally = write_table(opened, schema, levels.fit_levels, executor, url)
     remarks = opened.remarks
+    fitted = fit_statistics(table, executor, tally)
+    if not isinstance(opened, MemorySource) and ends_in_totals(table.with_schema(fitted), executor):
+        remarks.warnings.append("The last row looks like a row of totals. If it is one, delete it.")
     remarks.tell()
     notices, warnings = (tuple(dict.fromkeys(told)) for told in (remarks.notices, remarks.warnings))
-    fitted = fit_statistics(table, executor, tally)
     return table.with_schema(replace(fitted, notices=notices, warnings=warnings))
 
 

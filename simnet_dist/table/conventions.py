@@ -15,7 +15,7 @@ from simnet_dist.table.schema import Column
 from simnet_dist.table.times import TIME_UNITS
 
 Typed = list[tuple[Column, ColumnSample]]
-_START_OF_2030 = 1_893_456_000
+_START_OF_1969, _START_OF_2030 = -31_536_000, 1_893_456_000
 
 
 class AmbiguousColumn(InputError):
@@ -134,8 +134,10 @@ def _settle_century(
     """Two digits are read only where POSIX and Excel agree on the year, unless the user says."""
     if read.first_year and (is_new or not column.years):
         return replace(column, years=(read.first_year, read.first_year + 99))
-    # A range that reaches the disputed years was fitted by the POSIX rule, which then stays.
-    if column.years or not sample.is_text or (column.range or (0, 0))[1] >= _START_OF_2030:
+    # A column without `years` may have been fitted by the POSIX rule, which then stays.
+    low, high = column.range or (0, 0)
+    may_be_posix = low >= _START_OF_1969 and (is_new or high >= _START_OF_2030)
+    if column.years or not sample.is_text or may_be_posix:
         return column
     short = sample.text
     if "%y" not in (column.date_format or ""):

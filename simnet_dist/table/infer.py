@@ -38,15 +38,14 @@ def infer_input(sample: ColumnSample, *, may_leave_out: bool, is_unnamed: bool =
     found = _infer_plain(sample)
     reason = _reason_to_leave_out(sample, found, is_unnamed) if may_leave_out else None
     is_named_id = reason == IDENTIFIER and has_id_name(column.name)
-    if reason not in (EMPTY, ROW_LABELS) and not is_named_id:
-        warned = len(sample.data_warnings)
-        if better := find_notation(sample, found):
-            del sample.data_warnings[:warned]
-            sample.notice = (
-                f"Column {quote(column.name)} is read as {better.type} ({better.reason}), from "
-                f"cells such as {quote(sample.text[0])}. Declare its type to read it otherwise."
-            )
-            return better
+    is_open = reason not in (EMPTY, ROW_LABELS) and not is_named_id
+    if is_open and (better := find_notation(sample, found)):
+        sample.data_warnings.clear()
+        sample.notice = (
+            f"Column {quote(column.name)} is read as {better.type} ({better.reason}), from "
+            f"cells such as {quote(sample.text[0])}. Declare its type to read it otherwise."
+        )
+        return better
     if reason:
         sample.data_warnings.clear()
         return sample.typed("ignore", reason)

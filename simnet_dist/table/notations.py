@@ -46,7 +46,11 @@ def find_notation(sample: ColumnSample, found: Column) -> Column | None:
 
 def _fits(sample: ColumnSample, fits: np.ndarray, what: str) -> bool:
     """Among few values, one that does not fit shows that they are categories."""
-    return bool(fits.all() or (fits.sum() > FEWEST_TO_DECIDE and sample.mostly(fits, what)))
+    if fits.sum() > FEWEST_TO_DECIDE:
+        return sample.mostly(fits, what)
+    if 0.8 <= fits.mean() < 1 and not sample.data_warnings:
+        sample.warn_of_mixture(fits, what)
+    return bool(fits.all())
 
 
 def _dates(sample: ColumnSample, first: list[str]) -> Column | None:
@@ -62,13 +66,16 @@ def _dates(sample: ColumnSample, first: list[str]) -> Column | None:
     if pattern == _DIGIT_MONTH:  # one number in eight could be a month
         is_plain = fits.all() and len(text) >= 5 and len({t[:4] for t in text.to_pylist()}) > 1
     elif pattern == _DIGIT_DAY:
-        is_plain = len(text) >= 3 and fits.mean() > 0.9
+        is_plain = len(text) >= 3
     else:
         is_plain = not all(map(_is_season, text.to_pylist()))
     if not is_plain:
         return None
     seconds = dates.parse_dates(text, date_format)
-    if not _fits(sample, fits & ~np.isnan(seconds), "dates"):
+    fits = fits & ~np.isnan(seconds)
+    # Numbers that are not dates stay numbers, so there is no mixture to warn of.
+    is_doubtful = pattern != _NAMED_MONTH and fits.mean() < (1 if len(text) <= 30 else 0.9)
+    if is_doubtful or not _fits(sample, fits, "dates"):
         return None
     reason = "dates in digits" if pattern == _DIGIT_DAY else "months, by their first day"
     typed = sample.typed("datetime", reason, None if np.nansum(seconds % DAY) else "date")

@@ -104,9 +104,12 @@ class ColumnSample:
         if n_misfits * 9 <= n_fitting or (n_misfits == 1 and n_fitting >= 3) or is_few_words:
             return True
         if n_fitting >= n_misfits:
-            self.data_warnings.append(
-                f"Column {quote(self.column.name)} mixes {what} with text such as "
-                f"{cells.listed(self.text.filter(~fits)[:3].to_pylist())}, so it is read as "
-                "categories. If that text marks gaps, list it as missing."
-            )
+            self.warn_of_mixture(fits, what)
         return False
+
+    def warn_of_mixture(self, fits: np.ndarray, what: str) -> None:
+        self.data_warnings.append(
+            f"Column {quote(self.column.name)} mixes {what} with text such as "
+            f"{cells.listed(self.text.filter(~fits)[:3].to_pylist())}, so it is read as "
+            "categories. If that text marks gaps, list it as missing."
+        )

@@ -56,7 +56,7 @@ def test_the_advice_on_outliers_ends_the_warning(write):
 def test_a_plain_table_gets_no_warning_and_a_totals_row_does(write):
     rows = "a,b,c\n" + "".join(f"{n},{n * n},k{n % 2}\n" for n in range(10, 20))
     assert described(write(rows))[0]["warnings"] == []
-    assert "totals" in described(write(rows + "145,2185,Total\n"))[0]["warnings"][-1]
+    assert "totals" in described(write(rows + "145,2185,Total\n"))[0]["warnings"][0]
 
 
 def test_the_text_shows_each_column(shops):

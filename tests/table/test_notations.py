@@ -126,6 +126,16 @@ def test_mixed_units_get_a_warning(table_of):
     assert "'x' mixes the units 'kg', 'g', 'lb'" in said(read(table_of(["1 kg", "5 g", "2 lb"])))
 
 
+def test_a_slip_among_few_values_with_a_unit_gets_a_warning(table_of):
+    written = [f"{n} kg" for n in range(5)]
+    assert "text such as 'heavy'" in said(read(table_of([*written, "heavy"])))
+
+
+def test_python_callers_hear_of_a_row_of_totals(write):
+    with pytest.warns(SimnetWarning, match="row of totals"):
+        Gower().fit(write("a,b\n1,5\n2,6\n3,7\n4,8\n10,26\n"))
+
+
 def test_declared_types_decide(table_of):
     times = table_of(["06:00", "18:30"])
     assert values(read(times, Column("x", period=24)))["x"] == [6, 18.5]
@@ -173,6 +183,10 @@ def test_a_disputed_century_needs_the_first_year(table_of, spelling, date_format
 def test_a_schema_whose_range_has_the_disputed_years_keeps_them(table_of):
     stored = Column("x", "datetime", date_format="dmy", range=("1992-03-16", "2055-03-16"))
     assert values(read(table_of(["16/03/55"]), stored))["x"] == days("2055-03-16")
+    new = table_of(["16-Mar-35"], "new.csv")
+    assert values(read_new(new, read(table_of(["2024-01-01"]))))["x"] == days("2035-03-16")
+    with pytest.raises(InputError, match="1935 or 2035"):
+        read_new(new, read(table_of(["1950-01-01"])))
 
 
 def test_late_rows_tell_the_order_when_day_equals_month(table_of):
