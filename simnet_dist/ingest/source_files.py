@@ -149,7 +149,7 @@ def _expand(url: str, remarks: Remarks) -> list[SourceFile]:
     if files.is_file(url):
         return [SourceFile(url, int(system.size(path) or 0))]
     if system.isdir(path):
-        root, entries = path.rstrip("/"), system.find(path, detail=True)
+        root, entries = path.rstrip("/"), files.find(system, path)
         base = url
     elif glob.has_magic(path):
         root = path.rpartition("/")[0]
@@ -158,7 +158,7 @@ def _expand(url: str, remarks: Remarks) -> list[SourceFile]:
         base = url[: len(url) - len(path) + len(root)]
         entries = system.glob(glob.escape(root) + path[len(root) :], detail=True)
         for folder in [name for name, entry in entries.items() if entry["type"] == "directory"]:
-            entries |= system.find(folder, detail=True)
+            entries |= files.find(system, folder)
     elif files.is_local(url) and os.path.exists(url):
         raise InputError(f"{shown} is not a regular file. Save its content to a file first.")
     else:

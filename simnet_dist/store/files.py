@@ -120,7 +120,24 @@ def list_files(url: str) -> list[str]:
     """Every file below a folder, relative to it."""
     system, path = resolve(url)
     prefix = path.rstrip("/") + "/"
-    return sorted(name.removeprefix(prefix) for name in system.find(path) if name != path)
+    return sorted(name.removeprefix(prefix) for name in find(system, path) if name != path)
+
+
+def find(system: fsspec.AbstractFileSystem, path: str) -> dict[str, dict[str, Any]]:
+    """Each file's details. fsspec's walk would take a folder that it cannot list for empty."""
+    if system.async_impl:  # an object store lists all at once
+        return system.find(path, detail=True)
+    found, folder = {}, path.rstrip("/")
+    harmless: list[type[OSError]] = [FileNotFoundError, NotADirectoryError]
+    if folder.rpartition("/")[2].startswith((".", "lost+found")):
+        harmless.append(PermissionError)
+    with suppress(*harmless):
+        for entry in system.ls(path, detail=True):
+            if entry["type"] != "directory":
+                found[entry["name"]] = entry
+            elif entry["name"].rstrip("/") != folder:
+                found |= find(system, entry["name"])
+    return found
 
 
 def remove(url: str) -> None:
