@@ -62,8 +62,7 @@ class DelimitedFile(TextFile):
             data += b"\n"
         columns, ragged = self._split(data)
         for record in self.header_rows:
-            mark = max('"'.join(record).split('"'), key=len).encode()  # quick to rule out
-            if mark in data and (is_header := _rows_equal_to(record, columns)).any():
+            if (is_header := _rows_equal_to(record, columns)).any():
                 remarks.notices.append(repeated_header_notice(self.file.label))
                 columns = [column.filter(~is_header) for column in columns]
         is_blank = _blank_rows(columns)

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cache
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -27,7 +27,7 @@ _FIRST_RECORDS = 200
 _BYTES_PER_CELL = 6
 _MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+)(\d+):[A-Z]+(\d+)""")
 _COMMA_NUMBER = re.compile(r"\W*\d[\d.\s']*,\d+\W*|\W*\d+(\.\d{3}){2,}\W*")
-_INLINE_TEXT = re.compile(rb"<(?:\w+:)?t(?: [^>]*)?>([^<]{3,40})<")
+_INLINE_TEXT = re.compile(rb"<(?:\w+:)?t(?: [^>]*)?>([^<A-Za-z]{3,40})<")
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _CODE_FORMAT = re.compile(r"00[0 -]*")
 
@@ -68,8 +68,13 @@ class Sheet(WholeFile):
         with _opened(self.file) as book:
             sheet = book[self.title]
             sheet.reset_dimensions()
-            for number, cells in islice(enumerate(sheet.iter_rows()), self.first_data, None):
-                row = _trimmed([self._text(cell, at, padded) for at, cell in enumerate(cells)])
+            is_plain = not (self.padded or self.near_commas or self.with_commas)
+            rows = enumerate(sheet.iter_rows(values_only=is_plain))
+            for number, cells in islice(rows, self.first_data, None):
+                if is_plain:
+                    row = _trimmed(list(map(_cell_text, cells)))
+                else:
+                    row = _trimmed([self._text(cell, at, padded) for at, cell in enumerate(cells)])
                 if not (row or self.keep_blank_rows):
                     continue
                 row += [""] * (len(self.names) - len(row))
@@ -109,7 +114,7 @@ def _as_shown(digits: str, cell: Any) -> str:
     return shape.replace("0", "{}").format(*digits.zfill(shape.count("0")))
 
 
-@cache
+@lru_cache
 def _code_shape(number_format: str) -> str | None:
     shape = re.sub(r'[\\"]|;.*', "", number_format).strip()
     return shape if _CODE_FORMAT.fullmatch(shape) else None
@@ -125,6 +130,7 @@ def open_sheet(
         rows = islice(chosen.iter_rows(values_only=True), skipped, skipped + _FIRST_RECORDS)
         records = [_trimmed(list(map(_cell_text, row))) for row in rows]
         merged, has_commas = _search(chosen)
+        has_codes = any(map(_code_shape, book._number_formats))
     width = max(map(len, records), default=0)
     if not width:
         return None
@@ -141,7 +147,7 @@ def open_sheet(
     for place, name in enumerate(header.names):
         column = known.get(name, Column(name))
         cells = [record[place] for record in records[header.first_data :]]
-        if not _was_read_as_numbers(column):
+        if has_codes and not _was_read_as_numbers(column):
             sheet.padded.add(place)
         if column.traits.has_levels or column.levels or column.mapping or _has_words(cells):
             continue
@@ -228,8 +234,10 @@ def _likeness_to_table(sheet: Any) -> int:
 
 
 def _cell_text(value: Any) -> str:
+    if type(value) in (str, int, float):  # nearly all
+        return str(value).strip()
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
     if isinstance(value, datetime.timedelta):
         return str(value.total_seconds())
-    return "" if value is None else str(value).strip()
+    return "" if value is None else str(value)
