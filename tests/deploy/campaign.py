@@ -1,0 +1,179 @@
+"""One random fault for each seed, after which a run must end in the undisturbed run's results.
+
+    python -m tests.deploy.campaign 0-199 [further flags for simnet]
+
+A seed picks a stage, a call that the driver or a worker makes to the run folder in that stage, and
+what happens there: the process is killed, the call fails, or a chunk is damaged. The command may
+then fail once, with a message. All cases share two Dask workers, and a driver until it is killed;
+new processes are forked with the libraries loaded. Failed cases keep their folders.
+"""
+
+import argparse
+import json
+import multiprocessing.forkserver
+import random
+import shutil
+import sys
+import tempfile
+import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
+from functools import cache
+from itertools import chain
+from pathlib import Path
+
+import dask.config
+import pandas as pd
+
+from simnet_dist.compute.local_cluster import local_cluster
+from simnet_dist.stages.commands import STAGES
+from tests.deploy import faults
+from tests.deploy.support import PATIENCE, QUICK_SETTINGS, write_table
+from tests.pipeline.commands import digests
+
+PRELOADED = [
+    faults.__name__,
+    "simnet_dist.compute.local_cluster",
+    "simnet_dist.pipeline.run",
+    *(f"simnet_dist.stages.{stage}" for stage in STAGES),
+]
+COMMANDS = {"run": ["--matrix=always", "--dtype=uint8"], "neighbors": []}
+KILLED = "killed"
+# They hold times, or say what was resumed.
+RECORDS = ("work", "run.json", "metrics.json", "report.html", ".lock")
+
+
+class Driver:
+    """A process that runs commands, and is replaced when it dies."""
+
+    def __init__(self):
+        self._pool = None
+
+    def __call__(self, *arguments):
+        self._pool = self._pool or ProcessPoolExecutor(
+            1, multiprocessing.get_context("forkserver"), faults.watch, ("driver",)
+        )
+        try:
+            return self._pool.submit(faults.run_command, list(map(str, arguments))).result(PATIENCE)
+        except BrokenProcessPool:
+            self.close()
+            return KILLED, ""
+        except TimeoutError:
+            self.close()
+            raise
+
+    def close(self):
+        if self._pool:
+            for process in self._pool._processes.values():
+                process.kill()
+            self._pool.shutdown()
+        self._pool = None
+
+
+class Campaign:
+    def __init__(self, folder, driver, scheduler, n_rows, flags):
+        self.folder, self.driver, self.flags = folder, driver, flags
+        table = write_table(folder / "table.csv", n_rows)
+        (config := folder / "quick.toml").write_text(QUICK_SETTINGS)
+        self.arguments = [table, "--config", config, "--scheduler", scheduler]
+        self.undisturbed = cache(self._undisturbed)
+
+    def run(self, case, command):
+        name, *flags = command
+        return self.driver(name, *self.arguments, *COMMANDS[name], *flags, "--out", case / "run")
+
+    def _undisturbed(self, command):
+        (case := self.folder / f"case-{''.join(command)}").mkdir()
+        code, messages = self.run(case, command)
+        assert code == 0, messages
+        return case
+
+    def plan(self, seed):
+        chance = random.Random(seed)
+        stage = chance.choice([*STAGES, "between"])
+        command = ("neighbors" if stage == "neighbors" else "run", *self.flags)
+        calls = {
+            log.stem: [n for n, name in enumerate(log.read_text().split()) if name == stage]
+            for log in self.undisturbed(command).glob("*.stages")
+        }
+        # First the sort of call, such as worker-open, so that the rare sorts are hit too.
+        sort = chance.choice(sorted(sort for sort in calls if calls[sort]))
+        kind = faults.KINDS[seed % len(faults.KINDS)]
+        where = {"stage": stage, "calls": sort, "number": chance.choice(calls[sort])}
+        return {"seed": seed, "command": command, "kind": kind, **where}
+
+    def check(self, plan):
+        """Returns what was hit, and the first run's exit code."""
+        case, command = self.folder / f"case-{plan['seed']}", plan["command"]
+        shutil.rmtree(case, ignore_errors=True)
+        case.mkdir()
+        (case / "plan.json").write_text(json.dumps(plan))
+        first, messages = self.run(case, command)
+        if first == 0 and plan["number"] and not (case / "struck").exists():
+            # The number of calls varies a little with the worker that gets a task.
+            return self.check(plan | {"number": plan["number"] * 9 // 10})
+        hit = (case / "struck").read_text()
+        killed = [KILLED if plan["calls"].startswith("driver") else 0]
+        assert first in (killed if plan["kind"] == "kill" else [0, 1]), (hit, first, messages)
+        if first != 0 or plan["kind"] == "damage":  # the run may never have read that chunk again
+            code, messages = self.run(case, command)
+            assert code == 0, (hit, messages)
+        code, messages = self.driver("status", case / "run", "--verify")
+        assert code == 0, (hit, messages)
+        found, wanted = (results(c / "run") for c in (case, self.undisturbed(command)))
+        different = [name for name in found | wanted if found.get(name) != wanted.get(name)]
+        assert not different, (hit, different)
+        shutil.rmtree(case, ignore_errors=True)
+        return hit, first
+
+
+def results(run):
+    found = {name: d for name, d in digests(run).items() if Path(name).parts[0] not in RECORDS}
+    for table in run.glob("*.parquet"):  # by content, whatever its row groups or parts
+        found = {name: d for name, d in found.items() if Path(name).parts[0] != table.name}
+        found[table.name] = pd.read_parquet(table).to_csv()
+    for name, stage in json.loads((run / "run.json").read_text())["stages"].items():
+        found[f"checksummed by {name}"] = sorted([*stage["files"], *stage["arrays"]])
+    metrics = pd.json_normalize(json.loads((run / "metrics.json").read_text()))
+    return found | metrics.filter(regex="^(?!.*(seconds|tiles_computed))").iloc[0].to_dict()
+
+
+def _seeds(text):
+    first, _, last = text.partition("-")
+    return range(int(first), int(last or first) + 1)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("seeds", nargs="+", type=_seeds, help="such as 7, or 0-199")
+    parser.add_argument("--rows", type=int, default=8300, help="two blocks by default")
+    options, flags = parser.parse_known_args()
+    multiprocessing.set_forkserver_preload(PRELOADED)
+    multiprocessing.forkserver.ensure_running()
+    workers = {"multiprocessing-method": "forkserver", "preload": [faults.__name__]}
+    folder, failed = Path(tempfile.mkdtemp(prefix="simnet-faults-")), []
+    with (
+        dask.config.set({f"distributed.worker.{key}": value for key, value in workers.items()}),
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1w"}),
+        local_cluster(2, None) as client,
+        closing(Driver()) as driver,
+    ):
+        campaign = Campaign(folder, driver, client.scheduler.address, options.rows, flags)
+        for seed in chain(*options.seeds):
+            plan, started = campaign.plan(seed), time.monotonic()
+            try:
+                outcome = "passed; hit {}, first exit {}".format(*campaign.check(plan))
+            except Exception:
+                outcome = f"FAILED\n{traceback.format_exc()}"
+                failed.append(seed)
+            seconds = time.monotonic() - started
+            print(f"{json.dumps(plan)} {seconds:.1f} s: {outcome}", flush=True)  # noqa: T201
+    if failed:
+        sys.exit(f"Seeds {failed} failed. Their folders are in {folder}")
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()
