@@ -1,6 +1,7 @@
 """Time, memory, scores and the dry run's estimate at a million rows and beyond, on two workers.
 
 python -m benchmarks.scale rows [1000000 10000000]
+python -m benchmarks.scale driver [1000000 10000000]
 python -m benchmarks.scale matrix [100000]
 """
 
@@ -9,6 +10,7 @@ import json
 import shutil
 import sys
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -81,6 +83,22 @@ def measure_rows(folder, n_rows, fresh):
     return result
 
 
+def measure_driver(folder, sizes):
+    """What more workers cannot shorten. The local cluster's scheduler runs in the driver."""
+    seconds = []
+    for n_rows in sizes:
+        table, out = write_table(folder / "table.csv", n_rows), folder / "run"
+        flags = ["--target", "label", "-k", "100", "--parts", "--out", out, *FLAGS]
+        seconds.append(watch([*SIMNET, "run", table, *flags]).driver_seconds)
+        shutil.rmtree(out)
+    steps = pairwise(zip(sizes, seconds, strict=True))
+    slopes = ["", *(f"{1e6 * (t - s) / (m - n):.2f}" for (n, s), (m, t) in steps)]
+    return [
+        {"CPU time of the driver and scheduler, s": f"{s:.1f}", "for each further million": slope}
+        for s, slope in zip(seconds, slopes, strict=True)
+    ]
+
+
 def measure_matrix(folder, n_rows):
     table, out = write_table(folder / "table.csv", n_rows), folder / "run"
     shared = [table, "--target", "label", "--out", out, *FLAGS]
@@ -104,7 +122,7 @@ def measure_matrix(folder, n_rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["rows", "matrix"])
+    parser.add_argument("part", choices=["rows", "driver", "matrix"])
     parser.add_argument("sizes", nargs="*", type=int)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -113,6 +131,9 @@ def main():
             sizes = arguments.sizes or [10**6, 10**7]
             fresh = write_table(folder / "fresh.csv", 200_000, seed=1)
             results = [measure_rows(folder, n_rows, fresh) for n_rows in sizes]
+        elif arguments.part == "driver":
+            sizes = arguments.sizes or [10**6, 10**7]
+            results = measure_driver(folder, sizes)
         else:
             sizes = arguments.sizes or [10**5]
             results = [measure_matrix(folder, n_rows) for n_rows in sizes]

@@ -49,6 +49,7 @@ def command(
             read=config.read,
             compute=config.compute,
             exact_csv=config.exact_csv,
+            parts=config.parts,
             **choices,
         )
     if as_json:

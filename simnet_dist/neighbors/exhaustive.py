@@ -1,8 +1,9 @@
 """Exact nearest neighbours, reduced inside the kernel so that no matrix is ever held."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,11 @@ _THIN = 2 / 3 + 1e-6
 # Two ranks are checked for that, because the first may be the query itself.
 CHECKED_RANKS = 2
 _HARMLESS_THIN_QUERIES = 0.02
+
+Found = tuple[slice, np.ndarray, np.ndarray]  # a batch's sorted keys and their overlaps
+# A batch's distances, row numbers and overlaps; nearest first, and ties by row number.
+# Where fewer than k rows are comparable, NaN and -1 fill the rest.
+Neighbors = tuple[slice, np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +49,18 @@ class NeighborSearch:
         fitting = max(1, task_memory // ((_BYTES_PER_NEIGHBOR + more_bytes) * self.k))
         return spans(self.n_queries, min(BLOCK_ROWS, 2 ** (fitting.bit_length() - 1)))
 
-    def run(
-        self, batches: list[slice], executor: Executor
-    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
-        """Each batch's distances, row numbers and overlaps; nearest first, and ties by row number.
+    def shared(self, executor: Executor) -> "NeighborSearch":
+        """With arrays that are cheap to hand to tasks."""
+        queries = self.queries and executor.share(self.queries)
+        return replace(self, values=executor.share(self.values), queries=queries)
 
-        Where fewer than k rows are comparable, NaN and -1 fill the rest.
-        """
+    def run(
+        self,
+        batches: list[slice],
+        executor: Executor,
+        keep: Callable[[Neighbors], Any] = tuple,
+    ) -> Iterator[Any]:
+        """Yield what `keep` makes of each batch's neighbours, on a worker."""
         n_rows = self.values.shape[0]
         # Few queries still keep every thread busy, by sharing out the table.
         n_shares = (
@@ -57,24 +68,17 @@ class NeighborSearch:
         )
         n_blocks = min(_MOST_BLOCKS_PER_TASK, -(-n_rows // (BLOCK_ROWS * n_shares)))
         shares = spans(n_rows, n_blocks * BLOCK_ROWS)
-        values = executor.share(self.values)
-        queries = self.queries and executor.share(self.queries)
-        found = executor.map(
-            replace(self, values=values, queries=queries)._search,
-            ((batch, share) for batch in batches for share in shares),
-            label="Neighbours",
-            unit="pairs",
-            size=lambda item: (item[0].stop - item[0].start) * (item[1].stop - item[1].start),
-            total=sum(batch.stop - batch.start for batch in batches) * n_rows,
-        )
-        for batch in batches:
-            keys, overlaps = next(found)
-            for more in islice(found, len(shares) - 1):
-                keys, overlaps = map(np.hstack, zip((keys, overlaps), more, strict=True))
-                order = np.argsort(keys, axis=1, kind="stable")[:, : self.k]
-                keys, overlaps = (np.take_along_axis(x, order, axis=1) for x in (keys, overlaps))
-            yield batch, *split_keys(keys), overlaps
-        next(found, None)  # lets the executor report that all is done
+        search, finish = self.shared(executor)._search, partial(_finish, keep)
+        items = ((batch, share) for batch in batches for share in shares)
+        counting: dict[str, Any] = {
+            "label": "Neighbours",
+            "unit": "pairs",
+            "size": lambda item: (item[0].stop - item[0].start) * (item[1].stop - item[1].start),
+            "total": sum(batch.stop - batch.start for batch in batches) * n_rows,
+        }
+        if len(shares) == 1:
+            return executor.map(partial(_search_and_finish, search, finish), items, **counting)
+        return executor.reduce_groups(search, _merge, finish, items, len(shares), **counting)
 
     def in_memory(self, executor: Executor, remedy: str) -> tuple[np.ndarray, np.ndarray]:
         """All distances and row numbers, after a warning with `remedy` if overlaps are thin."""
@@ -122,7 +126,7 @@ class NeighborSearch:
                 "distance."
             )
 
-    def _search(self, item: tuple[slice, slice]) -> tuple[np.ndarray, np.ndarray]:
+    def _search(self, item: tuple[slice, slice]) -> Found:
         batch, share = item
         queries = self.read_queries(batch)
         keys = new_keys(len(queries), self.k)
@@ -134,4 +138,19 @@ class NeighborSearch:
         indices, overlaps = split_keys(keys)[1], np.full(keys.shape, np.nan, np.float32)
         is_found = indices >= 0
         overlaps[is_found] = self.overlaps(queries, is_found.nonzero()[0], indices[is_found])
-        return keys, overlaps
+        return batch, keys, overlaps
+
+
+def _merge(earlier: Found, later: Found) -> Found:
+    keys, overlaps = map(np.hstack, zip(earlier[1:], later[1:], strict=True))
+    order = np.argsort(keys, axis=1, kind="stable")[:, : keys.shape[1] // 2]
+    return earlier[0], np.take_along_axis(keys, order, 1), np.take_along_axis(overlaps, order, 1)
+
+
+def _finish(keep: Callable[[Neighbors], Any], found: Found) -> Any:
+    batch, keys, overlaps = found
+    return keep((batch, *split_keys(keys), overlaps))
+
+
+def _search_and_finish(search: Callable[..., Found], finish: Callable[..., Any], item: Any) -> Any:
+    return finish(search(item))

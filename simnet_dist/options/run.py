@@ -38,6 +38,12 @@ class RunConfig(Options):
         flag="--exact-csv",
         commands=["run", "cluster", "predict"],
     )
+    parts: bool = option(
+        False,
+        "Have the workers write each large output as a folder of Parquet parts.",
+        flag="--parts",
+        commands=["run", "cluster", "neighbors", "embed", "predict"],
+    )
     read: TableOptions = Field(default_factory=TableOptions)
     matrix: MatrixOptions = Field(default_factory=MatrixOptions)
     clusters: ClusterOptions = Field(default_factory=ClusterOptions)

@@ -4,6 +4,7 @@ import numpy as np
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor, ThreadExecutor
+from simnet_dist.compute.outputs import recommend_parts
 from simnet_dist.errors import InputError
 from simnet_dist.ingest.configured import preview
 from simnet_dist.options.run import RunConfig
@@ -62,9 +63,11 @@ def check_input(config: RunConfig, command: str, steps: dict[str, Step], folder:
         with ThreadExecutor(1) as executor:
             for name in steps:
                 stage_named(name).check(first_rows, config, executor)
-    check_limits(
-        config, command, list(steps), _finished(folder, steps), first_rows, n_rows, warn=True
-    )
+    finished = _finished(folder, steps)
+    check_limits(config, command, list(steps), finished, first_rows, n_rows, warn=True)
+    outputs = (entry for name in steps.keys() - finished for entry in stage_named(name).outputs)
+    if not config.parts and any(entry.endswith(".parquet") for entry in outputs):
+        recommend_parts(n_rows)
     return n_rows
 
 

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from simnet_dist.errors import InputError
+from simnet_dist.ingest import ranges
 from simnet_dist.ingest.declaring import schema_target
+from simnet_dist.ingest.source_files import fingerprint, source_bytes
 from simnet_dist.options.run import RunConfig
 from simnet_dist.stages.commands import COMMANDS, FIRST, stage_named
 from simnet_dist.stages.stage import hash_of
@@ -43,9 +45,20 @@ def for_command(config: RunConfig, command: str) -> RunConfig:
     return config.model_copy(update={"target": target, **implied})
 
 
-def plan_steps(config: RunConfig, command: str, folder: RunFolder) -> dict[str, Step]:
+def presumed_content(config: RunConfig, folder: RunFolder) -> str:
+    """The input's fingerprint. One by ranges is the folder's word, until workers confirm it."""
+    if source_bytes(config.table) <= ranges.MOST_WHOLE_BYTES:
+        return fingerprint(config.table)
+    recorded = folder.stages[FIRST].parameters["table"] if FIRST in folder.stages else ranges.PREFIX
+    if recorded.startswith(ranges.PREFIX) or recorded == fingerprint(config.table):
+        return recorded
+    return ranges.PREFIX
+
+
+def plan_steps(config: RunConfig, command: str, folder: RunFolder, content: str) -> dict[str, Step]:
+    """`content` is the fingerprint of the input."""
     _, *names = stage_names(config, command)
-    steps = {FIRST: _step(FIRST, config, {})}
+    steps = {FIRST: _step(FIRST, config, {}, table=content)}
     for name in filter(folder.is_done, COMMANDS[command].reuses):
         record = folder.stages[name]
         is_of_this_table = record.fingerprints[FIRST] == steps[FIRST].fingerprints[FIRST]
@@ -64,9 +77,9 @@ def wrote_nothing(name: str, record: StageRecord) -> bool:
     return record.state == "done" and not record.arrays and bool(stage_named(name).content)
 
 
-def _step(name: str, config: RunConfig, earlier: dict[str, Step]) -> Step:
+def _step(name: str, config: RunConfig, earlier: dict[str, Step], **given: str) -> Step:
     stage = stage_named(name)
-    parameters = stage.parameters(config, earlier)
+    parameters = given | stage.parameters(config, earlier)
     upstream = {need: earlier[need].fingerprints[need] for need in stage.needs if need in earlier}
     deciding = stage.content(config) if stage.content else parameters
     return Step(name, config, upstream | {name: hash_of([upstream, deciding])}, parameters)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from simnet_dist import progress
+from simnet_dist.compute.outputs import holds_only_parts, recommend_parts, write_output
 from simnet_dist.errors import InputError, SimnetError
 from simnet_dist.estimators.loading import find_model, load_models
 from simnet_dist.ingest.configured import read_like
@@ -37,13 +38,14 @@ def predict_table(
     trust: bool = False,
     exact_csv: bool = False,
     force: bool = False,
+    parts: bool = False,
 ) -> dict[str, Any]:
     """Write `row`, the user's id and what each part of the model gives, block by block."""
     url, out = find_model(model), files.absolute(out)
     version = read_manifest(url)["checksum"]
-    parts = _load_parts(url, version, trust)
-    schema = _input_schema(parts, url, explain)
-    _check_destination(out, table, force)
+    models = _load_parts(url, version, trust)
+    schema = _input_schema(models, url, explain)
+    _check_destination(out, table, force, parts)
     # Beside the output, because that is a place which the workers can reach too.
     work_url = files.join(out.rpartition("/")[0], f".simnet-{uuid.uuid4().hex[:12]}")
     is_small = source_bytes(table) < _SMALL_INPUT_BYTES
@@ -53,13 +55,23 @@ def predict_table(
             rows = read_like(table, schema, read or TableOptions(), pool, None)
             write_schema(schema_url := files.join(work_url, "rows"), rows.schema)
             task = partial(_predict_block, (url, version, trust), schema_url, rows.arrays, explain)
-            blocks = pool.map_blocks(task, rows.n_rows, label="Predicting", most_per_task=2)
-            n_rows = output.write_rows(out, blocks, exact_csv=exact_csv)
+            if not parts:
+                recommend_parts(rows.n_rows)
+            write_output(
+                out,
+                task,
+                rows.n_rows,
+                pool,
+                parts=parts,
+                label="Predicting",
+                exact_csv=exact_csv,
+                most_per_task=2,
+            )
     finally:
         _load_parts.cache_clear()
         _read_schema_once.cache_clear()
         files.remove(work_url)
-    return {"rows": n_rows, "out": out, "model": url, "warnings": warnings}
+    return {"rows": rows.n_rows, "out": out, "model": url, "warnings": warnings}
 
 
 def _input_schema(parts: list[Any], url: str, explain: bool) -> Schema:
@@ -74,14 +86,22 @@ def _input_schema(parts: list[Any], url: str, explain: bool) -> Schema:
     return schema
 
 
-def _check_destination(out: str, table: Source, force: bool) -> None:
-    output.output_format(out)
-    inputs = (_followed(file.url) for file in list_source(table))
-    if files.is_file(out) and any(files.is_within(url, _followed(out)) for url in inputs):
-        raise InputError(f"{out} is the input. Choose another --out.")
-    if files.exists(out) and not files.is_file(out):
+def _check_destination(out: str, table: Source, force: bool, parts: bool) -> None:
+    if output.output_format(out) != ".parquet" and parts:
+        raise InputError(f"Parts are Parquet files. End {out} in .parquet, or drop --parts.")
+    if not files.exists(out):
+        return
+    is_file = files.is_file(out)
+    if not (is_file or parts):
         raise InputError(f"{out} is a folder. Give --out the name of a file.")
-    if files.exists(out) and not force and output.first_column(out) != "row":
+    if any(files.is_within(_followed(file.url), _followed(out)) for file in list_source(table)):
+        raise InputError(f"{out} is the input. Choose another --out.")
+    if not (is_file or holds_only_parts(out)):
+        raise InputError(
+            f"{out} holds files that no prediction wrote, and even --force leaves alone. "
+            "Choose another --out."
+        )
+    if is_file and not force and output.first_column(out) != "row":
         raise InputError(f"{out} holds something else. Choose another --out, or pass --force.")
 
 

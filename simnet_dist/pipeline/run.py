@@ -9,10 +9,12 @@ from functools import partial
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import ClusterError, InputError
+from simnet_dist.ingest import ranges
+from simnet_dist.ingest.source_files import fingerprint
 from simnet_dist.options.run import RunConfig
 from simnet_dist.pipeline import checks
 from simnet_dist.pipeline.executors import open_executor, runs_on_threads
-from simnet_dist.pipeline.plan import Step, for_command, plan_steps, wrote_nothing
+from simnet_dist.pipeline.plan import Step, for_command, plan_steps, presumed_content, wrote_nothing
 from simnet_dist.stages import integrity
 from simnet_dist.stages.commands import FIRST, LAST, stage_named
 from simnet_dist.stages.stage import Metrics, StageContext, hash_of, with_warnings
@@ -51,14 +53,17 @@ def run_pipeline(
         folder = RunFolder.read(config.out)  # another run may have ended since the check
         checks.check_folder(folder, steps, config, force=force)
         run = _Run(folder, config, command, steps, resources, check_lock)
-        run.all_stages(run_stage or (lambda _, work: work()))
+        run_stage = run_stage or (lambda _, work: work())
+        if steps[FIRST].parameters["table"].startswith(ranges.PREFIX):
+            run_stage("fingerprint", partial(run.hash_input, force=force))
+        run.all_stages(run_stage)
     return Outcome(folder.url, files.read_json(folder.path("metrics.json")), run.stages_run)
 
 
 def check_run(config: RunConfig, command: str, *, force: bool = False) -> dict[str, Step]:
     """Refuse what can be refused without writing anything, and plan the rest."""
     config, folder = for_command(config, command), RunFolder.read(config.out)
-    steps = plan_steps(config, command, folder)
+    steps = plan_steps(config, command, folder, presumed_content(config, folder))
     checks.check_input(config, command, steps, folder)
     checks.check_folder(folder, steps, config, force=force)
     return steps
@@ -66,7 +71,8 @@ def check_run(config: RunConfig, command: str, *, force: bool = False) -> dict[s
 
 def run_fingerprint(config: RunConfig, command: str = "run") -> str:
     """Equal for two runs whose input and settings give the same results."""
-    steps = plan_steps(for_command(config, command), command, RunFolder(config.out))
+    config = for_command(config, command)
+    steps = plan_steps(config, command, RunFolder(config.out), fingerprint(config.table))
     return hash_of({name: step.parameters for name, step in steps.items()})
 
 
@@ -99,6 +105,21 @@ class _Run:
         self.stages_run: list[str] = []
         self._check_warnings: dict[str, list[str]] = {}
         self._open_executor: Executor | None = None
+
+    def hash_input(self, *, force: bool) -> None:
+        """Plan and check again, if the workers find another input than the plan presumed."""
+        folder, config, presumed = self.folder, self.config, self.steps[FIRST].parameters["table"]
+        folder.command = folder.command or self.command
+        folder.claim(["work"])  # for the executor's scratch
+        self._save()
+        with self._reconnecting():
+            content = ranges.fingerprint_by_ranges(config.table, self._executor)
+        self._executor.clear_scratch()
+        if content != presumed:
+            self.steps = plan_steps(config, self.command, folder, content)
+            checks.check_folder(folder, self.steps, config, force=force)
+            if presumed != ranges.PREFIX:  # the limits left out what seemed finished
+                checks.check_input(config, self.command, self.steps, folder)
 
     def all_stages(self, run_stage: StageRunner) -> None:
         folder = self.folder
@@ -136,10 +157,15 @@ class _Run:
         self.folder.save()
 
     def _attempt(self, step: Step) -> None:
-        try:
+        with self._reconnecting():
             self._bring_up_to_date(step)
             if step.name == FIRST:
                 self._adopt_table()
+
+    @contextmanager
+    def _reconnecting(self) -> Iterator[None]:
+        try:
+            yield
         except ClusterError:
             self._open_executor = None  # so that another attempt connects anew
             self.resources.close()
@@ -206,7 +232,7 @@ class _Run:
             metrics = with_warnings(metrics, self._check_warnings.get(name, []) + warnings)
             folder.discard(n for n in stage.outputs if not files.exists(folder.path(n)))
             files.write_json(files.join(context.work_url, "metrics.json"), metrics)
-            integrity.seal(folder, record, _kept_paths(name))
+            integrity.seal(folder, record, _kept_paths(name), context.written)
         except BaseException as error:
             record.state = "refused" if isinstance(error, InputError) else "failed"
             raise

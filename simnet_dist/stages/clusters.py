@@ -37,7 +37,7 @@ from simnet_dist.rows.table import Table, gather
 from simnet_dist.stages.calibration import Costs
 from simnet_dist.stages.cost import Shape, Work
 from simnet_dist.stages.matrix import check_matrix
-from simnet_dist.stages.stage import Metrics, Stage, StageContext, content_of
+from simnet_dist.stages.stage import Metrics, Stage, StageContext, content_of, output_form
 from simnet_dist.store import chunks, files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 from simnet_dist.store.matrix import ARRAY, StoredMatrix, steps_of
@@ -160,10 +160,7 @@ def _write_rows(context: StageContext, partition: Partition) -> None:
     if table.ids is not None and table.schema.id_column:
         arrays[output.free_name(table.schema.id_column, ["row", *arrays])] = table.ids
     task = partial(_read_columns, arrays)
-    blocks = context.executor.map_blocks(
-        task, table.n_rows, label="Writing clusters", most_per_task=8
-    )
-    output.write_rows(context.url("clusters.parquet"), blocks)
+    context.write_output("clusters.parquet", task, table.n_rows, label="Writing clusters")
 
 
 def _read_columns(arrays: dict[str, RowArray], start: int, stop: int) -> dict[str, np.ndarray]:
@@ -290,7 +287,7 @@ def _matrix_bytes_read(shape: Shape, config: RunConfig) -> int:
 def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
     reads_matrix = "matrix" in earlier and config.matrix.mode != "never"
     own, dtype = config.clusters.distances, config.matrix.dtype if reads_matrix else "float32"
-    others = {"seed": config.seed, "exact_csv": config.exact_csv}
+    others = {"seed": config.seed, "exact_csv": config.exact_csv} | output_form(config)
     return config.clusters.chosen() | others | {"distances": content_of(own) if own else dtype}
 
 

@@ -31,7 +31,7 @@ from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table, gather
 from simnet_dist.stages.calibration import Costs
 from simnet_dist.stages.cost import Shape, Work
-from simnet_dist.stages.stage import Metrics, Stage, StageContext, content_of
+from simnet_dist.stages.stage import Metrics, Stage, StageContext, content_of, output_form
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.decode import class_names
@@ -69,8 +69,7 @@ def embed(context: StageContext) -> Metrics:
     context.save_model(_estimator(options, metrics["chosen"], context.seed), model)
     rows = context.table
     task = partial(_embed_block, model.embedding, rows.values, rows.ids, rows.schema.id_column)
-    blocks = context.executor.map_blocks(task, rows.n_rows, label="Embedding", most_per_task=8)
-    output.write_rows(context.url("embedding.parquet"), blocks)
+    context.write_output("embedding.parquet", task, rows.n_rows, label="Embedding")
     if model.embedding.svm:
         metrics["held_out"] = _held_out_scores(context, model)
     if metrics["chosen"]["kernel"] == "gower":
@@ -242,7 +241,7 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
 
 def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
     own = {"targets": content_of(config.dann.targets)} if config.dann.targets else {}
-    return config.dann.chosen() | {"seed": config.seed} | own
+    return config.dann.chosen() | {"seed": config.seed} | own | output_form(config)
 
 
 STAGE = Stage(embed, _work, _parameters, ("embedding.parquet",), ("ingest", "split"), _check)

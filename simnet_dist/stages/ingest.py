@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from simnet_dist.errors import InputError
+from simnet_dist.compute.executor import Executor
+from simnet_dist.errors import ClusterError, InputError
+from simnet_dist.ingest import ranges
 from simnet_dist.ingest.configured import read_table
 from simnet_dist.ingest.description import describe_table
 from simnet_dist.ingest.source_files import fingerprint
@@ -20,7 +22,7 @@ from simnet_dist.table.reading import SAMPLE_ROWS
 def ingest_table(context: StageContext) -> Metrics:
     """Write `table.zarr` and the fitted schema; describe the columns."""
     config = context.config
-    with unchanged(config.table, context.parameters["table"]):
+    with unchanged(config.table, context.parameters["table"], context.executor):
         url = context.url("table.zarr")
         table = read_table(config.table, config.read, config.target, context.executor, url)
     store_class_counts(table, context.executor)
@@ -29,15 +31,27 @@ def ingest_table(context: StageContext) -> Metrics:
 
 
 @contextmanager
-def unchanged(source: Source, content: str | None) -> Iterator[None]:
+def unchanged(source: Source, content: str, executor: Executor | None = None) -> Iterator[None]:
     """A file that changes while it is read can give a table that never existed."""
-    try:
-        yield
-    finally:
-        if fingerprint(source) != content:
+
+    def check() -> None:
+        if executor and content.startswith(ranges.PREFIX):
+            found = ranges.fingerprint_by_ranges(source, executor)
+        else:
+            found = fingerprint(source)
+        if found != content:
             raise InputError(
                 f"{source} changed while it was being read. Run again when it is complete."
             )
+
+    try:
+        yield
+    except ClusterError:  # the workers cannot check either
+        raise
+    except Exception:
+        check()
+        raise
+    check()
 
 
 def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
@@ -56,9 +70,10 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
 
 
 def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
-    content, schema = fingerprint(config.table), config.read.schema_file
+    """The plan adds `table`, the fingerprint of the input."""
+    schema = config.read.schema_file
     read = config.read.chosen() | {"schema": schema and files.digest(schema)}
-    return {"table": content, "target": config.target, **read}
+    return {"target": config.target, **read}
 
 
 STAGE = Stage(ingest_table, _work, _parameters, ("table.zarr",), needs=(), prepares_rows=True)

@@ -1,7 +1,10 @@
 """The neighbours stage: `neighbors.parquet`."""
 
 import math
+from collections import deque
 from collections.abc import Collection
+from functools import partial
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -9,22 +12,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simnet_dist import progress
-from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import DamagedDataError
 from simnet_dist.ingest.configured import estimate_rows, read_like
 from simnet_dist.ingest.source_files import fingerprint
-from simnet_dist.neighbors.exhaustive import CHECKED_RANKS, NeighborSearch
+from simnet_dist.neighbors.exhaustive import CHECKED_RANKS, Neighbors, NeighborSearch
 from simnet_dist.neighbors.fit import fit
 from simnet_dist.options.run import RunConfig
-from simnet_dist.rows.table import Table, gather
+from simnet_dist.rows.table import Table
 from simnet_dist.stages.calibration import Costs
 from simnet_dist.stages.cost import Shape, Work
 from simnet_dist.stages.ingest import unchanged
-from simnet_dist.stages.stage import Metrics, Stage, StageContext
+from simnet_dist.stages.stage import Metrics, Stage, StageContext, output_form
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 
 _BINS = 50
+_UNITS = 2**30  # in a distance of 1. Sums of whole units do not depend on the batches.
 _COPIES_OF_AN_ID = 8  # as Arrow builds, encodes and reads it
 _SHORT_ID_BYTES = 16  # the search allows for these
 
@@ -45,25 +48,31 @@ def find_neighbors(context: StageContext) -> Metrics:
     if config.query is not None:
         with unchanged(config.query, context.parameters["query"]):
             query = read_like(config.query, table.schema, config.read, context.executor, None)
-    k = config.neighbors.k
-    search = fit(table, config.neighbors, context.executor).search(k, query)
-    id_bytes = _id_bytes(table) + _id_bytes(query or table)
-    batches = search.query_batches(context.executor.task_memory, id_bytes)
+    k, executor = config.neighbors.k, context.executor
+    search = fit(table, config.neighbors, executor).search(k, query).shared(executor)
+    batches = search.query_batches(
+        executor.task_memory, _id_bytes(table) + _id_bytes(query or table)
+    )
     folder = files.join(context.work_url, "strips")
     finished = set(files.list_names(folder))
     waiting = [batch for batch in batches if _name(batch) not in finished]
-    for batch, distances, indices, overlaps in search.run(waiting, context.executor):
-        columns = _long_form(batch, distances, indices)
-        columns |= _ids(columns, table, query or table, context.executor)
-        columns[output.free_name("overlap", columns)] = overlaps[indices >= 0]
-        output.write_rows(files.join(folder, _name(batch)), [columns])
+    ids = [rows.ids and executor.share(rows.ids) for rows in (query or table, table)]
+    keep = partial(_write_batch, folder, table.schema.id_column, ids)
+    deque(search.run(waiting, executor, keep), maxlen=0)
 
-    summary = _Summary(search)
-    parts = (summary.add(batch, _read(folder, batch, search)) for batch in batches)
-    output.write_rows(context.url("neighbors.parquet"), parts)
+    counts = executor.reduce(partial(_count, folder, search), add, batches)
+    n_pairs, n_full, n_thin, nearest_sum, distance_sum, *histogram = counts.tolist()
+    context.write_output(
+        "neighbors.parquet",
+        partial(_read, folder, search),
+        search.n_queries,
+        label="Writing neighbours",
+        block_rows=batches[0].stop if len(batches) > 1 else BLOCK_ROWS,
+        most_per_task=1,
+    )
     files.remove(folder)
-    search.warn_of_thin(summary.n_thin, "--gaps expected")
-    if n_short := search.n_queries - summary.n_full:
+    search.warn_of_thin(n_thin, "--gaps expected")
+    if n_short := search.n_queries - n_full:
         progress.warn(
             f"{n_short:,} rows have fewer than {k} neighbours, because they share no "
             "column with enough other rows."
@@ -74,47 +83,33 @@ def find_neighbors(context: StageContext) -> Metrics:
         "queries": search.n_queries,
         "has_query": query is not None,
         "short_rows": n_short,
-        "thin_rows": summary.n_thin,
-        **summary.metrics(),
+        "thin_rows": n_thin,
+        "pairs": n_pairs,
+        "mean_nearest": nearest_sum / _UNITS / sum(histogram) if n_pairs else None,
+        "mean_distance": distance_sum / _UNITS / n_pairs if n_pairs else None,
+        "nearest_histogram": histogram,
     }
 
 
-class _Summary:
-    def __init__(self, search: NeighborSearch) -> None:
-        self.search, self.n_pairs, self.n_full, self.n_thin = search, 0, 0, 0
-        self._sums = [0, 0]  # in units of 2**-30, so that they do not depend on the batches
-        self._histogram = np.zeros(_BINS, np.int64)
-
-    def add(self, batch: slice, pairs: pa.Table) -> pa.Table:
-        ranks, distances = pairs["rank"].to_numpy(), pairs["distance"].to_numpy()
-        nearest = distances[ranks == 1]
-        self.n_pairs += len(ranks)
-        self.n_full += int(np.count_nonzero(ranks == self.search.k))
-        checked = ranks <= CHECKED_RANKS
-        rows, overlaps = (pairs.column(place).to_numpy()[checked] for place in (0, -1))
-        self.n_thin += self.search.count_thin(batch, rows - batch.start, overlaps)
-        for place, values in enumerate((nearest, distances)):
-            self._sums[place] += int((values * 2**30).astype(np.int64).sum())
-        self._histogram += np.histogram(nearest, _BINS, (0, 1))[0]
-        return pairs
-
-    def metrics(self) -> Metrics:
-        counts = (int(self._histogram.sum()), self.n_pairs)
-        means = [s / 2**30 / n if n else None for s, n in zip(self._sums, counts, strict=True)]
-        return {
-            "pairs": self.n_pairs,
-            "mean_nearest": means[0],
-            "mean_distance": means[1],
-            "nearest_histogram": self._histogram.tolist(),
-        }
+def _count(folder: str, search: NeighborSearch, batch: slice) -> np.ndarray:
+    """Python's integers, which add up exactly however many there are."""
+    pairs = _read(folder, search, batch.start, batch.stop)
+    ranks, distances = pairs["rank"].to_numpy(), pairs["distance"].to_numpy()
+    nearest = distances[ranks == 1]
+    rows, overlaps = (pairs.column(place).to_numpy()[ranks <= CHECKED_RANKS] for place in (0, -1))
+    n_thin = search.count_thin(batch, rows - batch.start, overlaps)
+    sums = [(values * _UNITS).astype(np.int64).sum() for values in (nearest, distances)]
+    counts: list[Any] = [len(ranks), np.count_nonzero(ranks == search.k), n_thin, *sums]
+    return np.append(counts, np.histogram(nearest, _BINS, (0, 1))[0]).astype(object)
 
 
 def _name(batch: slice) -> str:
     return f"{batch.start}-{batch.stop}.parquet"
 
 
-def _read(folder: str, batch: slice, search: NeighborSearch) -> pa.Table:
+def _read(folder: str, search: NeighborSearch, start: int, stop: int) -> pa.Table:
     """The last column is the overlap."""
+    batch = slice(start, stop)
     url = files.join(folder, _name(batch))
     content = pa.BufferReader(files.read_bytes(url))
     try:
@@ -130,14 +125,24 @@ def _read(folder: str, batch: slice, search: NeighborSearch) -> pa.Table:
     return pairs.append_column(output.free_name("overlap", pairs.column_names), [overlaps])
 
 
-def _long_form(batch: slice, distances: np.ndarray, indices: np.ndarray) -> dict[str, Any]:
+def _write_batch(
+    folder: str, id_name: str | None, ids: list[RowArray | None], found: Neighbors
+) -> None:
+    """`ids` are the queries' and the table's."""
+    batch, distances, indices, overlaps = found
     rows, places = np.nonzero(indices >= 0)
-    return {
+    pairs = {
         "row": batch.start + rows,
         "rank": places + 1,
         "neighbor": indices[rows, places],
         "distance": distances[rows, places],
     }
+    if id_name and ids[0]:
+        pairs[output.free_name(id_name, pairs)] = _look_up(ids[0], pairs["row"])
+    if id_name and ids[1]:
+        pairs[f"neighbor_{id_name}"] = _look_up(ids[1], pairs["neighbor"])
+    pairs[output.free_name("overlap", pairs)] = overlaps[rows, places]
+    output.write_rows(files.join(folder, _name(batch)), [pairs])
 
 
 def _id_bytes(table: Table) -> int:
@@ -148,17 +153,9 @@ def _id_bytes(table: Table) -> int:
     return _COPIES_OF_AN_ID * max(first.nbytes // max(len(first), 1) - _SHORT_ID_BYTES, 0)
 
 
-def _ids(pairs: dict[str, Any], table: Table, query: Table, executor: Executor) -> dict[str, Any]:
-    def look_up(ids: RowArray, rows: np.ndarray) -> pa.Array:
-        kind = pa.string() if ids.dtype == object else None  # an empty batch has no type to infer
-        return pa.array(gather(ids, rows, executor), kind)
-
-    name, found = table.schema.id_column, {}
-    if name and query.ids is not None:
-        found[output.free_name(name, pairs)] = look_up(query.ids, pairs["row"])
-    if name and table.ids is not None:
-        found[f"neighbor_{name}"] = look_up(table.ids, pairs["neighbor"])
-    return found
+def _look_up(ids: RowArray, rows: np.ndarray) -> pa.Array:
+    kind = pa.string() if ids.dtype == object else None  # an empty batch has no type to infer
+    return pa.array(ids.take(rows), kind)
 
 
 def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
@@ -187,7 +184,7 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
 
 def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
     query = None if config.query is None else fingerprint(config.query)
-    return config.neighbors.chosen() | {"query": query}
+    return config.neighbors.chosen() | {"query": query} | output_form(config)
 
 
 STAGE = Stage(find_neighbors, _work, _parameters, ("neighbors.parquet",))

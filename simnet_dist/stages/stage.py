@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.outputs import BatchOf, write_output
 from simnet_dist.errors import InputError
 from simnet_dist.estimators.base import Estimator, describe
 from simnet_dist.options.run import RunConfig
@@ -59,6 +60,7 @@ class StageContext:
     executor: Executor
     parameters: dict[str, Any] = field(default_factory=dict)  # the stage's own
     planned: Collection[str] = ()  # all stages of the command
+    written: dict[str, str] = field(default_factory=dict)  # the digests of outputs, by URL
 
     @property
     def seed(self) -> int:
@@ -101,12 +103,22 @@ class StageContext:
         url = self.url("work", "split", "held-out")
         return self.table.part(read_schema(url), open_arrays(f"{url}.zarr", "origin"))
 
+    def write_output(self, name: str, batch_of: BatchOf, n_rows: int, **options: Any) -> None:
+        """One file, or parts. The stage's parameters must include `output_form`."""
+        self.written |= write_output(
+            self.url(name), batch_of, n_rows, self.executor, parts=self.config.parts, **options
+        )
+
     def save_model(self, estimator: Estimator, fitted: Any) -> None:
         """Hand in the stage's part of `model/`, which is replaced when the whole run is done."""
         model.save_parts(
             files.join(self.work_url, "model"),
             {self.stage: describe(estimator, fitted)},
         )
+
+
+def output_form(config: RunConfig) -> dict[str, Any]:
+    return {"parts": True} if config.parts else {}
 
 
 def with_warnings(metrics: Metrics, warnings: list[str]) -> Metrics:

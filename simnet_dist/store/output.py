@@ -1,5 +1,7 @@
 """Stream result rows to Parquet, CSV or JSON Lines."""
 
+import hashlib
+import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -26,30 +28,24 @@ def output_format(url: str) -> str:
     raise InputError(f"Cannot tell the format of {url}. End its name in {', '.join(_FORMATS)}.")
 
 
-def write_rows(url: str, batches: Iterable[Any], *, exact_csv: bool = False) -> int:
-    """Write batches (dicts of arrays, frames or Arrow tables) as one file; count their rows.
+def write_rows(url: str, batches: Iterable[Any], *, exact_csv: bool = False) -> str:
+    """Write batches (dicts of arrays, frames or Arrow tables) as one file; return its SHA-256.
 
     In CSV, text that a spreadsheet would run as a formula gets a leading apostrophe, unless
     `exact_csv` is set.
     """
     suffix = output_format(url)
-    n_rows = 0
-
-    def tables() -> Iterator[pa.Table]:
-        nonlocal n_rows
-        for table in map(_to_arrow, batches):
-            n_rows += table.num_rows
-            yield table
-
-    with files.writing(url) as file:
+    tables = map(_to_arrow, batches)
+    with files.writing(url) as stored:
+        file: Any = _Hashing(stored)
         if suffix == ".parquet":
-            _write_parquet(file, tables())
+            _write_parquet(file, tables)
         elif suffix in (".csv", ".tsv"):
-            safe = tables() if exact_csv else map(_defuse_table, tables())
+            safe = tables if exact_csv else map(_defuse_table, tables)
             _write_delimited(file, safe, "," if suffix == ".csv" else "\t")
         else:
-            _write_json(file, tables(), as_array=suffix == ".json")
-    return n_rows
+            _write_json(file, tables, as_array=suffix == ".json")
+    return file.hasher.hexdigest()
 
 
 def first_column(url: str) -> str | None:
@@ -70,6 +66,18 @@ def free_name(name: str, taken: Iterable[str]) -> str:
     while name in used:
         name += "_"
     return name
+
+
+class _Hashing(io.RawIOBase):
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.hasher = file, hashlib.sha256()
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, content: Any) -> int:
+        self.hasher.update(content)
+        return self._file.write(content)
 
 
 def _to_arrow(batch: Any) -> pa.Table:

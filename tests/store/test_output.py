@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import json
 
 import pandas as pd
@@ -17,7 +18,8 @@ def read_csv(path):
 
 
 def test_csv_text_never_becomes_a_formula(tmp_path):
-    assert write_rows(str(tmp_path / "a.csv"), [BATCH, BATCH]) == 2 * len(TEXT)
+    digest = write_rows(str(tmp_path / "a.csv"), [BATCH, BATCH])
+    assert digest == hashlib.sha256((tmp_path / "a.csv").read_bytes()).hexdigest()
     header, *rows = read_csv(tmp_path / "a.csv")
     assert header == ["'=name", "number"]
     assert rows == [[text, "-1.5"] for text in [f"'{t}" for t in TEXT[:6]] + TEXT[6:]] * 2

@@ -1,0 +1,74 @@
+"""An input that the workers hash by ranges. Small limits make the test's table a large one."""
+
+import hashlib
+import shutil
+
+import pytest
+
+from simnet_dist.compute.executor import ThreadExecutor
+from simnet_dist.errors import InputError
+from simnet_dist.ingest import ranges
+from simnet_dist.pipeline import plan
+from simnet_dist.stages import ingest
+from tests.pipeline.commands import digests, read_json, refusal, simnet
+from tests.release.test_promises import FORMAT_1, rerun
+
+
+@pytest.fixture(autouse=True)
+def small_limits(monkeypatch):
+    monkeypatch.setattr(ranges, "MOST_WHOLE_BYTES", 100)
+    monkeypatch.setattr(ranges, "RANGE_BYTES", 1000)
+
+
+def by_ranges(source, n_threads=1):
+    with ThreadExecutor(n_threads) as executor:
+        return ranges.fingerprint_by_ranges(source, executor)
+
+
+def test_every_byte_counts_and_no_name_does(tmp_path):
+    first, second = tmp_path / "a.csv", tmp_path / "b.csv"
+    first.write_bytes(content := b"x" * 2500)
+    second.write_bytes(content)
+    seen = {by_ranges(first), by_ranges(second, 3)}
+    assert len(seen) == 1
+    for place in (0, 999, 1000, 2499, 2500):
+        second.write_bytes(content[:place] + b"y" + content[place + 1 :])
+        seen |= {by_ranges(second), by_ranges([first, second]), by_ranges([second, first])}
+    assert len(seen) == 16
+
+
+def test_the_fingerprint_is_the_one_that_folders_have_stored(tmp_path):
+    (tmp_path / "a.csv").write_bytes(b"x" * 1500)
+    hashed = [b"((), 1500, 0)" + b"x" * 1000, b"((), 1500, 1000)" + b"x" * 500]
+    expected = hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in hashed))
+    assert by_ranges(tmp_path / "a.csv") == f"ranges-{expected.hexdigest()}"
+
+
+def test_a_change_during_the_reading_is_found(table, tmp_path):
+    copy = shutil.copy(table, tmp_path)
+    with (
+        ThreadExecutor(1) as executor,
+        pytest.raises(InputError, match="changed while"),
+        ingest.unchanged(copy, by_ranges(copy), executor),
+    ):
+        (tmp_path / table.name).write_text(table.read_text().replace("yes", "aye", 1))
+
+
+def test_a_rerun_keeps_the_same_input_and_refuses_another(table, tmp_path, monkeypatch):
+    for module in (plan, ingest):  # the driver must not read the whole input
+        monkeypatch.delattr(module, "fingerprint")
+    command = ["neighbors", shutil.copy(table, tmp_path), "--out", out := tmp_path / "run"]
+    simnet(*command)
+    assert read_json(out / "run.json")["stages"]["ingest"]["parameters"]["table"] == by_ranges(
+        table
+    )
+    assert simnet(*command).stderr.count("Keeping the finished") == 2
+    before = digests(out)
+    (tmp_path / table.name).write_text(table.read_text().replace("yes", "no", 1))
+    assert "another table" in refusal(*command)
+    assert digests(out) == before
+    assert "Keeping" not in simnet(*command, "--force").stderr
+
+
+def test_a_folder_of_the_first_release_keeps_its_stages(tmp_path):
+    assert rerun(FORMAT_1 / "neighbors", tmp_path)[1].count("Keeping the finished") == 2
