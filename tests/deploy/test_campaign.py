@@ -7,6 +7,7 @@ from tests.deploy.support import PYTHON, ROOT
 pytestmark = pytest.mark.deploy
 
 
-def test_random_faults_end_in_the_undisturbed_results(start):
-    output = start(PYTHON, "-m", "tests.deploy.campaign", "0-2", cwd=ROOT).finish()
-    assert output.count("passed; hit") == 3
+@pytest.mark.parametrize(("seeds", "flags"), [([0, 1], []), ([23], ["--parts"])])
+def test_random_faults_end_in_the_undisturbed_results(start, seeds, flags):
+    output = start(PYTHON, "-m", "tests.deploy.campaign", *seeds, *flags, cwd=ROOT).finish()
+    assert output.count("passed; hit") == len(seeds)
