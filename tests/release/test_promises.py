@@ -77,7 +77,9 @@ def rerun(stored, tmp_path, change=lambda folder: None):
     return folder, simnet(record["command"], "--config", tmp_path / "run.toml").stderr
 
 
-@pytest.mark.parametrize("stored", [FORMAT_1 / "run", FORMAT_1 / "neighbors", FORMAT_2 / "train"])
+@pytest.mark.parametrize(
+    "stored", [FORMAT_1 / "run", FORMAT_1 / "neighbors", FORMAT_2 / "train", FORMAT_2 / "parts"]
+)
 def test_a_rerun_keeps_every_stage(stored, tmp_path):
     folder, log = rerun(stored, tmp_path)
     stages = read_json(stored / "run.json")["stages"].keys() - {"report"}
