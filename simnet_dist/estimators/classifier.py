@@ -78,6 +78,8 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
     validation_ : list of dict
         The settings that were tried, each with its validation log loss.
     schema_ : Schema
+    notices_ : tuple of str
+        What was decided, and what was warned of, when the table was read.
 
     Examples
     --------

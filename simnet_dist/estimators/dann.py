@@ -106,6 +106,8 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Each trial's settings, `strips`, `best_strip`, `loss`, `score`, `C` and `failure`.
     schema_ : Schema
         How each column was read.
+    notices_ : tuple of str
+        What was decided, and what was warned of, when the table was read.
 
     Examples
     --------
@@ -297,7 +299,6 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64"]
         tags.target_tags.required = isinstance(self.kernel, str) and self.kernel in LABEL_KERNELS
         return tags
 

@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 import psutil
 from scipy import sparse
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.tiles import dense_matrix
 from simnet_dist.errors import InputError, quote, suggest
-from simnet_dist.estimators.base import Estimator, fitted
+from simnet_dist.estimators.base import Estimator, Float32Transformer, fitted
 from simnet_dist.ingest.declaring import declared_by
 from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.neighbors.fit import fit
@@ -36,7 +35,7 @@ _GRAPH_MODES = ("distance", "connectivity")
 _NEIGHBOR_BYTES, _GRAPH_ENTRY_BYTES = 12, 29
 
 
-class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class Gower(Float32Transformer, Estimator):
     """Gower distances from any rows to the rows of a fitted table.
 
     A distance is the weighted mean, over the columns that both rows have, of per-column distances
@@ -89,6 +88,8 @@ class Gower(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     ----------
     schema_ : Schema
         The fitted type, levels, range and weight of each column.
+    notices_ : tuple of str
+        What was decided, and what was warned of, when the table was read.
     n_samples_fit_ : int
         The number of fitted rows.
     n_features_in_ : int

@@ -55,6 +55,8 @@ class KMedoids(MedoidEstimator):
         With "auto": `k`, `silhouette`, its interval `low` to `high`, and `mean_distance`.
     schema_ : Schema
         With the Gower metric, the fitted column types and ranges.
+    notices_ : tuple of str
+        What was decided, and what was warned of, when the table was read.
 
     Examples
     --------

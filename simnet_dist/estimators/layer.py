@@ -4,15 +4,15 @@ import os
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from simnet_dist.estimators.base import Float32Transformer
 from simnet_dist.estimators.gower import Gower
 from simnet_dist.estimators.layer_base import LayerEstimator
 from simnet_dist.network.fit import fit_layer
 from simnet_dist.network.model import LayerModel
 
 
-class SimilarityLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEstimator):
+class SimilarityLayer(Float32Transformer, LayerEstimator):
     """Represent each row by its similarities to a few prototype rows.
 
     The defaults give the first layer of Belanche's "Learning in Networks of Similarity Processing
@@ -50,6 +50,8 @@ class SimilarityLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEs
     validation_ : list of dict
         The settings that were tried, each with its validation log loss.
     schema_ : Schema
+    notices_ : tuple of str
+        What was decided, and what was warned of, when the table was read.
 
     Examples
     --------

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
@@ -21,7 +21,7 @@ from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import ComputedDistances, Distances, defined
 from simnet_dist.distance.vector_metric import VectorMetric, allows_missing
 from simnet_dist.errors import InputError
-from simnet_dist.estimators.base import Estimator, fitted
+from simnet_dist.estimators.base import Estimator, Float32Transformer, fitted
 from simnet_dist.estimators.gower import Gower, declared_schema
 from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.medoids import profiles, silhouette
@@ -38,7 +38,7 @@ from simnet_dist.table.decode import decode
 from simnet_dist.table.schema import Schema
 
 
-class MedoidEstimator(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Estimator):
+class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
     metric: Any
     random_state: Any
     _model: MedoidModel

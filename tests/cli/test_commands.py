@@ -131,7 +131,7 @@ def test_flags_override_a_config_whose_paths_start_at_its_folder(table, tmp_path
     ("text", "message"),
     [
         ("[clusters]\nmetod = 'pam'", "Did you mean 'clusters.method'"),
-        ("seed = -1", "`seed` '-1'"),
+        ("seed = -1", "`seed` -1"),
         ("seed = ", "not valid TOML"),
     ],
 )

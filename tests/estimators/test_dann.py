@@ -174,8 +174,8 @@ def test_validation_rows_and_missing_labels():
         ({"kernel": lambda a, b: np.ones(7)}, {}, "one target squared distance for each pair"),
         ({}, {"y": np.zeros(30)}, "only one class"),
         ({}, {"y": np.zeros(29)}, "X has 30 rows"),
-        ({"n_components": 0}, {}, "`n_components` .0.: .* greater than 0; or .* 'auto'"),
-        ({"learning_rate": -1}, {}, "`learning_rate` .-1.: .* greater than 0"),
+        ({"n_components": 0}, {}, "`n_components` 0: .* greater than 0; or .* 'auto'"),
+        ({"learning_rate": -1}, {}, "`learning_rate` -1: .* greater than 0"),
         ({"training": "pair"}, {}, "Did you mean 'pairs'"),
     ],
 )

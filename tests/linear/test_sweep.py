@@ -64,7 +64,7 @@ def test_the_public_sweep_with_either_solver_and_on_dask(client, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"C": [0, 1]}, "`C` .0.0.: .* greater than 0"),
+        ({"C": [0, 1]}, "`C` 0.0: .* greater than 0"),
         ({"solver": "newtn"}, "'newton'"),
         ({"class_weight": 2}, "None"),
     ],

@@ -45,7 +45,8 @@ def test_predicting_one_row_does_not_go_through_the_levels(models, code):
     work = []
     for model in models:
         model.predict(row)
-        work.append(bytes_allocated(lambda model=model: model.predict(row)))
+        # Other threads, such as a Dask client's, allocate now and then too.
+        work.append(min(bytes_allocated(lambda model=model: model.predict(row)) for _ in range(7)))
     assert work[1] - work[0] < N_LEVELS
 
 
