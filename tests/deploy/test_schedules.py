@@ -93,7 +93,8 @@ def scheduled_runs(deployments):
     wait_for(lambda: len(api.ended_runs(deployment)) >= 2, "a second scheduled run")
     api.remove_schedules(deployment)
     busy = {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
-    wait_for(lambda: not api.find("flow_runs", flow_runs=busy), "the worker to rest")
+    ours = {"id": {"any_": [deployment["id"]]}}  # other tests share the server
+    wait_for(lambda: not api.find("flow_runs", flow_runs=busy, deployments=ours), "the worker")
     return api.ended_runs(deployment), files
 
 
