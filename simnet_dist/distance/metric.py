@@ -30,12 +30,12 @@ class Metric:
         self.skips_missing = self.is_additive and schema.gaps == "skip"
         self._first_slots = np.array(schema.offsets[:-1], np.int64)
         self._weights = np.array([column.weight for column in schema.inputs], np.float64)
-        self._by_column = self._whole = lay_out(
+        self._by_column = self.layout = lay_out(
             schema, decoding, missing_as_level and self.is_additive
         )
         if not self.is_additive:
-            self._whole = lay_out_rows(OwnFunction.for_rows(decoding, schema.similarity))
-        self._prepare = Packer(self._whole)
+            self.layout = lay_out_rows(OwnFunction.for_rows(decoding, schema.similarity))
+        self._prepare = Packer(self.layout)
 
     def prepare(self, b: np.ndarray, numbers: np.ndarray | None = None) -> PreparedRows:
         """One side, to compare many rows with. Searches give its `numbers`, or else positions."""
@@ -50,7 +50,7 @@ class Metric:
         a, b = np.broadcast_arrays(self.rows(a), self.rows(b))
         distances = np.empty(len(a), np.float32)
         for part in spans(len(a), _PAIRS_AT_ONCE):
-            distance_sum, weight_sum = (u.sum(axis=0) for u in self._whole.units(a[part], b[part]))
+            distance_sum, weight_sum = (u.sum(axis=0) for u in self.layout.units(a[part], b[part]))
             with np.errstate(invalid="ignore"):
                 distances[part] = distance_sum.astype(np.float32) / weight_sum.astype(np.float32)
         return distances
@@ -88,4 +88,4 @@ class Metric:
         rows = np.asarray(values, np.float64)
         if rows.ndim != 2 or rows.shape[1] != self.width:
             raise ValueError(f"encoded rows must have shape (n, {self.width}), not {rows.shape}")
-        return self._whole.with_missing_levels(rows)
+        return self.layout.with_missing_levels(rows)
