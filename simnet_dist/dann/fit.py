@@ -1,15 +1,18 @@
 """Fit a DANN: run all trials, and choose among them on validation rows."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from simnet_dist.compute.executor import Executor
+from simnet_dist.dann.inputs import Inputs
 from simnet_dist.dann.kernels import kernel_name
+from simnet_dist.dann.linear import LINEAR, is_surely_no_worse, linear_trial
 from simnet_dist.dann.model import DannModel, Embedding
 from simnet_dist.dann.protocol import run_sweep
 from simnet_dist.dann.sampling import count_classes
-from simnet_dist.dann.training_data import prepare
-from simnet_dist.dann.trial import best_of, repeat_trial
+from simnet_dist.dann.training_data import TrainingData, prepare
+from simnet_dist.dann.trial import Trial, best_of, repeat_trial
 from simnet_dist.errors import InputError
 from simnet_dist.options.dann import DannOptions
 from simnet_dist.rows.table import Table
@@ -28,12 +31,14 @@ def fit(
     matrix: Any = None,
     takes_frames: bool = True,
     results_url: str | None = None,
+    with_linear: bool = False,
 ) -> DannModel:
     """Without `validation`, a share of `table` is set aside.
 
     A small table cannot spare those rows, so the winner is trained again with them. `matrix` is
     from `open_targets`, and `takes_frames` says whether a kernel function gets frames or arrays.
     With `results_url`, each trial is stored there as it ends, and is not run a second time.
+    `with_linear` fits a linear model on the inputs too, which may then take the winner's place.
     """
     kernels = options.kernels_for(table.target is not None, count_classes(table))
     prepared = partial(prepare, table, options, executor, seed, matrix, takes_frames)
@@ -45,12 +50,34 @@ def fit(
             f"Every trial failed; the first {sweep.summaries[0]['failure']}. "
             "Lower the learning rate, or leave it at 'auto'."
         )
+    kernel, linear = best.setting.kernel, None
+    if with_linear:
+        [(linear, is_matched)] = executor.map(partial(_against_linear, data[0]), [best])
+        best = best if is_matched or not options.may_be_linear else linear
     if validation is None and sweep.n_training_rows < table.n_rows <= _MOST_ROWS_TO_REFIT:
-        [whole] = prepared([k for k in kernels if kernel_name(k) == best.setting.kernel], 0.0)
-        [repeated] = executor.map(partial(repeat_trial, whole), [best])
-        if not repeated.failure:
-            best, inputs = repeated, whole.inputs
-    assert best.network is not None
-    embedding, labels = Embedding(inputs, best.network, best.svm), class_names(table.schema)
-    results = best.best_strip, best.loss, best.score, sweep.summaries, best.summary()
-    return DannModel(table.schema, embedding, labels, *results, sweep)
+        [whole] = prepared([k for k in kernels if kernel_name(k) == kernel], 0.0)
+        repeated = list(executor.map(partial(_repeat, whole), [best, linear]))
+        if not repeated[0].failure:
+            (best, linear), inputs = repeated, whole.inputs
+    chosen = best.summary() | {"penalty": best.penalty}
+    results = best.best_strip, best.loss, best.score, sweep.summaries, chosen, sweep
+    compared = (_embedding(inputs, linear), linear.summary()) if linear else (None, None)
+    labels = class_names(table.schema)
+    return DannModel(table.schema, _embedding(inputs, best), labels, *results, *compared)
+
+
+def _embedding(inputs: Inputs, trial: Trial) -> Embedding:
+    assert trial.network is not None
+    return Embedding(inputs, trial.network, trial.svm)
+
+
+def _against_linear(data: TrainingData, best: Trial) -> tuple[Trial, bool]:
+    linear = linear_trial(data)
+    return linear, is_surely_no_worse(data, best, linear)
+
+
+def _repeat(data: TrainingData, trial: Trial | None) -> Any:
+    if trial and trial.setting.kernel == LINEAR:
+        refitted = linear_trial(data, like=trial)
+        return replace(trial, network=refitted.network, svm=refitted.svm)
+    return trial and repeat_trial(data, trial)

@@ -26,12 +26,17 @@ class Embedding:
     svm: LinearSVM | None
 
     def embed(self, values: np.ndarray) -> np.ndarray:
-        points = np.empty((len(values), self.network.second.shape[1]))
+        return self.embed_by([self.network], values)[0]
+
+    def embed_by(self, networks: list[Network], values: np.ndarray) -> list[np.ndarray]:
+        """Preparing the inputs costs more than a network does, so several may share it."""
+        outputs = [np.empty((len(values), network.second.shape[1])) for network in networks]
         step = max(1, _CELLS_AT_ONCE // max(self.network.first.shape))
         for start in range(0, len(values), step):
             features = self.inputs.transform(values[start : start + step])
-            points[start : start + step] = self.network.forward(features)
-        return points
+            for points, network in zip(outputs, networks, strict=True):
+                points[start : start + step] = network.forward(features)
+        return outputs
 
     def embed_rows(self, rows: Rows) -> np.ndarray:
         return self.embed(rows.values)
@@ -46,9 +51,11 @@ class DannModel:
     loss: float
     score: float | None
     trials: list[dict[str, Any]]
-    # These two are not stored.
+    # These are not stored.
     chosen: dict[str, Any] | None = None  # the winning trial's summary
     sweep: Sweep | None = None
+    linear: Embedding | None = None  # the linear model on the inputs, if it was asked for
+    linear_summary: dict[str, Any] | None = None
 
     @property
     def n_components(self) -> int:

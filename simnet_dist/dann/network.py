@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+_STRAIGHT = 2.0**-20  # tanh does not bend sums this small
+
 
 @dataclass(frozen=True, eq=False)
 class Network:
@@ -40,6 +42,14 @@ class Network:
             layer[:] = generator.uniform(-1, 1, layer.shape) * np.sqrt(3 / len(layer))
         network.bias[:] = generator.uniform(-1, 1, n_hidden)
         return network
+
+    @classmethod
+    def linear(cls, matrix: np.ndarray) -> Self:
+        """One that multiplies by `matrix`."""
+        n_outputs = matrix.shape[1]
+        step = _STRAIGHT / (np.abs(matrix).max() or 1)
+        layers = matrix * step, np.zeros(n_outputs), np.eye(n_outputs) / step
+        return cls.over(np.concatenate([layer.ravel() for layer in layers]), *matrix.shape)
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self).from_state, (self.state(),)

@@ -55,23 +55,24 @@ def run_sweep(kernels: list[TrainingData], executor: Executor, results_url: str 
     """Each round tries the next hidden size of every kernel and output size that gained."""
     first = kernels[0]
     options, n_features = first.options, first.inputs.encoding.n_features
-    asked, restarts = options.components_for(first.n_classes), range(options.n_restarts)
+    asked = {data: options.components_for(data.name, data.n_classes) for data in kernels}
+    restarts = {data: range(options.restarts_for(data.name)) for data in kernels}
     cells: dict[tuple[TrainingData, int], list[Trial]] = {
         (data, size): []
         for data in kernels
-        for size in output_sizes(asked, data.kernel.auto_components, n_features)
+        for size in output_sizes(asked[data], data.kernel.auto_components, n_features)
     }
     growing, summaries, n_reused = list(cells), [], 0
     for step in range(len(hidden_sizes(options.n_hidden, 1))):
         items = [
             (data, Setting(data.name, size, hidden_sizes(options.n_hidden, size)[step], restart))
             for data, size in growing
-            for restart in restarts
+            for restart in restarts[data]
         ]
         task, label = partial(_stored_trial, results_url), "DANN trials" if items else None
         results = executor.map(task, items, label=label, unit="trials")
         for cell in list(growing):
-            trials, were_stored = zip(*(next(results) for _ in restarts), strict=True)
+            trials, were_stored = zip(*(next(results) for _ in restarts[cell[0]]), strict=True)
             summaries += [trial.summary() for trial in trials]
             n_reused += sum(were_stored)
             best, earlier = best_of(trials), best_of(cells[cell])
@@ -97,12 +98,12 @@ def _trial_name(data: TrainingData, setting: Setting) -> str:
         f"({__version__!r}, {data.fingerprint!r}, "
         f"({data.kernel.unit!r}, {options.dpca_components}, {options.dpca_pairs}), "
         f"Recipe(training={options.training!r}, sampling={data.sampling!r}, "
-        f"learning_rate={data.learning_rate}, penalty={data.penalty}, "
+        f"learning_rate={data.learning_rate}, penalty={data.penalty(setting.restart)}, "
         f"max_strips={options.most_strips}, patience={options.patience}, "
         f"solver={options.solver!r}, class_weight={options.svm_class_weight!r}), {data.seed}, "
         f"Setting(kernel={setting.kernel!r}, n_components={setting.n_components}, "
         f"n_hidden={setting.n_hidden}, restart={setting.restart}))"
-    )
+    ) + " by accuracy" * data.seeks_accuracy
     return hashlib.sha256(key.encode()).hexdigest()[:24]
 
 

@@ -32,6 +32,8 @@ _MOST_POOL_ROWS, _FEWEST_POOL_ROWS, _POOL_CELLS = 16_384, 2048, 2**22
 _TABULATED_ROWS = {"precomputed": 2048, "function": 1024, "gower": 1024}
 _MOST_TABULATED_POOLS = 16
 _PENALTY, _LEAST_PENALTY = 0.002, 0.0007
+# By restart. Many rows want the weak one, and few rows with many inputs the strong one.
+_PENALTY_FACTORS = (1, 1 / 8, 8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +54,21 @@ class TrainingData:
 
     @property
     def sampling(self) -> str:
-        auto = "tempered" if self._is_label_led else "uniform"
+        auto = "tempered" if self._is_label_led and not self.seeks_accuracy else "uniform"
         return auto if self.options.sampling == "auto" else self.options.sampling
 
     @property
-    def penalty(self) -> float:
+    def class_weight(self) -> str | None:
+        return self.options.svm_class_weight if self.n_classes else None
+
+    @property
+    def seeks_accuracy(self) -> bool:
+        return bool(self.n_classes) and self.options.measure == "accuracy"
+
+    def penalty(self, restart: int) -> float:
         auto = self.auto_penalty if self._is_label_led else 0.0
+        if self.options.is_small_grid:
+            auto *= _PENALTY_FACTORS[restart % len(_PENALTY_FACTORS)]
         return auto if self.options.penalty == "auto" else self.options.penalty
 
     @property

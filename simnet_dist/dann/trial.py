@@ -13,7 +13,7 @@ from simnet_dist.dann.sampling import draw_pairs
 from simnet_dist.dann.targets import Targets
 from simnet_dist.dann.training import EPOCHS_PER_STRIP, BatchTrainer, PairTrainer, adam_step
 from simnet_dist.dann.training_data import TrainingData
-from simnet_dist.linear.sweep import COSTS, LinearSVM, choose_svm, fit_svms
+from simnet_dist.linear.sweep import COSTS, LinearSVM, fit_svms
 from simnet_dist.rows.rows import Rows
 
 # An epoch is as many pairs as a pool has rows. The lower bound gives Adam enough steps.
@@ -45,6 +45,7 @@ class Trial:
     network: Network | None = None
     svm: LinearSVM | None = None
     failure: str | None = None
+    penalty: float | None = None
 
     @property
     def score(self) -> float | None:
@@ -90,7 +91,7 @@ def best_of(trials: Iterable[Trial | None]) -> Trial | None:
     return max((t for t in trials if t and not t.failure), key=lambda t: t.merit, default=None)
 
 
-def _load(data: TrainingData, index: int) -> tuple[Rows, Targets]:
+def load_sample(data: TrainingData, index: int) -> tuple[Rows, Targets]:
     """A sample, with the network's inputs as its values, and its targets."""
     table, stored = data.samples[index]
     rows, matrix = table.read(), None if stored is None else stored.read(0, table.n_rows)
@@ -101,7 +102,7 @@ def _load(data: TrainingData, index: int) -> tuple[Rows, Targets]:
 def run_trial(data: TrainingData, setting: Setting) -> Trial:
     """Train until validation stalls. A divergence gives a trial with a `failure`."""
     learner = _Learner(data, setting)
-    validation, targets = _load(data, 0)
+    validation, targets = load_sample(data, 0)
     collapsed_loss = targets.loss(np.zeros((len(validation), 1))) or 1.0
     best = last_gain = Trial(setting)
     has_few_rows = len(validation) < _ROWS_TO_SCORE_A_CLASS * data.n_classes
@@ -113,7 +114,9 @@ def run_trial(data: TrainingData, setting: Setting) -> Trial:
             loss = targets.loss(outputs) / collapsed_loss
         if not (np.isfinite(loss) and np.isfinite(network.weights).all()):
             return Trial(setting, strips=strip, failure=f"diverged in strip {strip}")
-        trial = Trial(setting, best_strip=strip, loss=loss, network=network)
+        trial = Trial(
+            setting, best_strip=strip, loss=loss, network=network, penalty=learner.penalty
+        )
         if data.n_classes and data.name not in DISTANCE_KERNELS:
             trial = _with_svm(trial, learner, validation)
         if (trial.merit, -trial.loss) > (best.merit, -best.loss):
@@ -141,8 +144,20 @@ def repeat_trial(data: TrainingData, trial: Trial) -> Trial:
 def _with_svm(trial: Trial, learner: "_Learner", validation: Rows) -> Trial:
     assert trial.network is not None
     rows = _mapped(validation, trial.network)
-    svm, scores = choose_svm(learner.fit_svms(trial.network, COSTS), rows)
-    return replace(trial, svm=svm, scores_by_cost=scores)
+    svms = learner.fit_svms(trial.network, COSTS)
+    scores = [svm_score(learner.data, svm, rows) for svm in svms]
+    return replace(trial, svm=svms[int(np.argmax(scores))], scores_by_cost=scores)
+
+
+def svm_score(data: TrainingData, svm: LinearSVM, rows: Rows) -> float:
+    if not data.seeks_accuracy:
+        return svm.score(rows)
+    return float(np.average(svm.predict(rows.values) == rows.classes, weights=rows.weights))
+
+
+def svm_rows(n_classes: int) -> int:
+    """Every class has an SVM of its own, so with many they learn from fewer rows."""
+    return max(_FEWEST_SVM_ROWS, _SVM_ROWS_BY_CLASSES // max(n_classes, 1))
 
 
 def _mapped(rows: Rows, network: Network) -> Rows:
@@ -163,16 +178,16 @@ class _Learner:
     """Holds two pools at most: the strip's, and the first, on which SVMs learn."""
 
     def __init__(self, data: TrainingData, setting: Setting) -> None:
-        self._data, self._options = data, data.options
-        self._first, self._first_targets = _load(data, 1)
+        self.data, self._options = data, data.options
+        self._first, self._first_targets = load_sample(data, 1)
         self._generator = stream(data.seed, "trial", *asdict(setting).values())
-        self._n_strips = 0
+        self._n_strips, self.penalty = 0, data.penalty(setting.restart)
         shape = data.inputs.encoding.n_features, setting.n_hidden, setting.n_components
         network, step = Network.fan_in(*shape, self._generator), data.learning_rate
         self._trainer = (
             PairTrainer(network, step)
             if data.options.training == "pairs"
-            else BatchTrainer(network, step or adam_step(setting.n_hidden), data.penalty)
+            else BatchTrainer(network, step or adam_step(setting.n_hidden), self.penalty)
         )
 
     def train_until(self, strip: int) -> Network:
@@ -181,18 +196,19 @@ class _Learner:
         return self._strip()
 
     def _strip(self) -> Network:
-        turn = self._n_strips % (len(self._data.samples) - 1)
+        turn = self._n_strips % (len(self.data.samples) - 1)
         self._n_strips += 1
-        pool, targets = _load(self._data, 1 + turn) if turn else (self._first, self._first_targets)
+        pool, targets = (
+            load_sample(self.data, 1 + turn) if turn else (self._first, self._first_targets)
+        )
         n_pairs = min(len(pool), _MOST_EPOCH_PAIRS)
         if self._options.training == "batch":
             n_pairs = max(n_pairs, _FEWEST_BATCH_EPOCH_PAIRS)
         size = 2 * EPOCHS_PER_STRIP * n_pairs
-        drawn = draw_pairs(pool, size, self._data.sampling, self._generator)
+        drawn = draw_pairs(pool, size, self.data.sampling, self._generator)
         network = self._trainer.strip(pool.values, targets, drawn)
         return network.centred(self._first.values[:_CENTRING_ROWS])
 
     def fit_svms(self, network: Network, costs: tuple[float, ...]) -> list[LinearSVM]:
-        n_rows = max(_FEWEST_SVM_ROWS, _SVM_ROWS_BY_CLASSES // self._data.n_classes)
-        rows = _mapped(self._first[: min(n_rows, _MOST_SVM_ROWS)], network)
+        rows = _mapped(self._first[: min(svm_rows(self.data.n_classes), _MOST_SVM_ROWS)], network)
         return fit_svms(rows, costs, self._options.solver, self._options.svm_class_weight)

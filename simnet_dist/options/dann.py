@@ -40,7 +40,9 @@ class DannOptions(Options):
     hidden: PositiveInt | Literal["auto", "grow"] | None = option(
         None, "Hidden units; grow doubles them until validation stalls."
     )
-    restarts: PositiveInt | None = option(None, "Random starts for each setting.")
+    restarts: PositiveInt | None = option(
+        None, "Random starts for each setting. In the small grid they also vary the penalty."
+    )
     max_strips: PositiveInt | None = option(None, "Most strips, of ten epochs each, in one trial.")
     training: Literal["batch", "pairs"] = option(
         "batch", "batch: Adam on all pairs of a batch. pairs: one pair at a time."
@@ -58,7 +60,7 @@ class DannOptions(Options):
     )
     solver: _Solver = option("newton", "Solver of the linear SVM's C sweep.")
     class_weight: Literal["balanced", "none"] | None = option(
-        None, "balanced gives every class the same weight in the linear SVM."
+        None, "balanced gives every class the same weight, and so trades accuracy for rare classes."
     )
     dpca_components: PositiveInt = option(10, "Principal axes of the dpca kernel.")
     dpca_pairs: PositiveInt | None = option(
@@ -80,8 +82,17 @@ class DannOptions(Options):
         return self.hidden or ("grow" if self.grid == "full" else "auto")
 
     @property
-    def n_restarts(self) -> int:
-        return self.restarts or (8 if self.grid == "full" else 2)
+    def is_small_grid(self) -> bool:
+        return self.grid == "small"
+
+    @property
+    def may_be_linear(self) -> bool:
+        """Whether the kind and size of the embedding are left to us."""
+        return self.is_small_grid and not (self.kernels or self.components or self.targets)
+
+    def restarts_for(self, kernel: str) -> int:
+        by_kernel = {"class": 3, "equal-mix": 3, "dpca": 2 if self.kernels else 1}
+        return self.restarts or (8 if self.grid == "full" else by_kernel.get(kernel, 2))
 
     @property
     def most_strips(self) -> int:
@@ -89,10 +100,13 @@ class DannOptions(Options):
 
     @property
     def svm_class_weight(self) -> str | None:
-        # Unweighted, the SVM may predict only the commonest class of a noisy target, and all
-        # trials tie.
-        weight = self.class_weight or ("none" if self.grid == "full" else "balanced")
-        return None if weight == "none" else weight
+        return "balanced" if self.class_weight == "balanced" else None
+
+    @property
+    def measure(self) -> str:
+        """By which a linear SVM is scored on validation rows."""
+        is_plain = self.is_small_grid and not self.svm_class_weight
+        return "accuracy" if is_plain else "mean_balanced_accuracy"
 
     def kernels_for(self, has_target: bool, n_classes: int) -> list[KernelOption]:
         if self.kernels:
@@ -103,10 +117,12 @@ class DannOptions(Options):
             return ["class" if has_target else "gower"]
         return list(ARTICLE_KERNELS) if self.grid == "full" else ["class", "dpca"]
 
-    def components_for(self, n_classes: int) -> tuple[int | str, ...]:
+    def components_for(self, kernel: str, n_classes: int) -> tuple[int | str, ...]:
         """Sizes, "auto" for the kernel's own, and "article" for ten from 1 to beyond the inputs."""
         if self.grid == "full":
             return self.components or ("article", "auto", 5)
+        if kernel == "class" and not n_classes:  # a single output cannot undo a fold
+            return self.components or (2,)
         return self.components or ((2, 5, "auto") if n_classes else (2, "auto"))
 
 
@@ -134,13 +150,13 @@ class DannParameters(DannOptions):
         return self
 
     @property
-    def svm_class_weight(self) -> str | None:
-        return self.class_weight
+    def is_small_grid(self) -> bool:
+        return False
 
     def kernels_for(self, has_target: bool, n_classes: int) -> list[KernelOption]:
         return [self.kernel]
 
-    def components_for(self, n_classes: int) -> tuple[int | str, ...]:
+    def components_for(self, kernel: str, n_classes: int) -> tuple[int | str, ...]:
         return (self.n_components,)
 
 

@@ -14,7 +14,6 @@ _MOST_BARS = 15
 _MOST_LEVELS = 12
 _MOST_LINES = 6
 _MARKERS = "os^Dv<>"
-_SCORE = "Validation score"
 
 
 def importances(network: dict[str, Any]) -> Figure:
@@ -64,6 +63,23 @@ def column_curve(curve: dict[str, Any]) -> Figure:
     return figure
 
 
+def predictions(network: dict[str, Any]) -> Figure:
+    figure, axes = new_figure()
+    actual, predicted, low, high = (
+        np.array(network["points"][key], float) for key in ("actual", "predicted", "low", "high")
+    )
+    axes.vlines(predicted, low, high, color=COLOURS[4], alpha=0.25, linewidth=1)
+    is_inside = ~((actual < low) | (actual > high))
+    axes.plot(predicted[is_inside], actual[is_inside], ".", markersize=4, label="Inside")
+    outside = predicted[~is_inside], actual[~is_inside]
+    axes.plot(*outside, "x", color=COLOURS[5], markersize=4, label="Outside")
+    axes.axline((actual[0], actual[0]), slope=1, color=GREY, linewidth=0.8)
+    name = label(network["target"])
+    axes.set(xlabel=f"Predicted {name}", ylabel=f"Actual {name}")
+    axes.legend(title=f"{network['interval']['nominal']:.0%} interval", frameon=False)
+    return figure
+
+
 def dann_by_size(dann: dict[str, Any]) -> Figure:
     figure, axes = new_figure()
     measure = dann["selected_by"]
@@ -72,7 +88,9 @@ def dann_by_size(dann: dict[str, Any]) -> Figure:
         axes.plot(sizes, [c[measure] for c in cells], marker=marker, color=colour, label=kernel)
         ranges = np.array([(min(cell["restarts"]), max(cell["restarts"])) for cell in cells])
         axes.vlines(sizes, *ranges.T, color=colour, alpha=0.5)
-    axes.set(xlabel="Outputs", ylabel=_SCORE if measure == "score" else "Validation loss")
+    if linear := dann.get("linear"):
+        axes.axhline(linear[measure], color=GREY, linestyle="--", label="linear, on the inputs")
+    axes.set(xlabel="Outputs", ylabel=_score_name(dann))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(title="Kernel", frameon=False)
     return figure
@@ -85,9 +103,14 @@ def dann_by_cost(dann: dict[str, Any]) -> Figure:
         name = f"{kernel}, {best['n_components']}"
         axes.plot(np.log10(dann["C_values"]), best["scores_by_C"], marker=marker, label=name)
     axes.set_xticks(np.log10(dann["C_values"]), [f"{cost:g}" for cost in dann["C_values"]])
-    axes.set(xlabel="C of the linear SVM", ylabel=_SCORE)
+    axes.set(xlabel="C of the linear SVM", ylabel=_score_name(dann))
     axes.legend(title="Kernel, outputs", frameon=False)
     return figure
+
+
+def _score_name(dann: dict[str, Any]) -> str:
+    is_accuracy = dann.get("measure") == "accuracy"
+    return f"Validation {'accuracy' if is_accuracy else dann['selected_by']}"
 
 
 def _by_kernel(dann: dict[str, Any]) -> list[tuple[str, list[dict[str, Any]]]]:

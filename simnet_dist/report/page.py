@@ -9,7 +9,7 @@ from simnet_dist import __version__
 from simnet_dist.errors import shorten
 from simnet_dist.report.plots import draw
 from simnet_dist.report.row_plots import cluster_colour
-from simnet_dist.report.sections import SECTIONS, count, is_test_seen
+from simnet_dist.report.sections import amount, count, headings, is_test_seen
 from simnet_dist.report.style import to_svg
 from simnet_dist.report.summary import Summary
 
@@ -25,13 +25,13 @@ def render_report(summary: Summary) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"cell": _cell, "number": _number, "count": count}
+    environment.filters |= {"cell": _cell, "number": _number, "count": count, "amount": _amount}
     images = {
         name: f"data:image/svg+xml;base64,{base64.b64encode(to_svg(figure)).decode()}"
         for name, figure in draw(summary).items()
     }
     environment.globals |= {"images": images, "cluster_colour": cluster_colour}
-    environment.globals["sections"] = {n: s.heading for n, s in SECTIONS.items() if s.heading}
+    environment.globals["sections"] = headings(summary.metrics)
     page = environment.get_template("report.html")
     metrics = summary.metrics
     return page.render(
@@ -46,6 +46,10 @@ def _cell(value: Any) -> str:
         return f"{value:.10g}"
     text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
     return shorten(text, _LONGEST_CELL)
+
+
+def _amount(value: float | None, like: float | None = None) -> str:
+    return "–" if value is None else amount(value, like)
 
 
 def _number(value: float | None, spec: str = ".3f") -> str:

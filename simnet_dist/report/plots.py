@@ -5,6 +5,7 @@ import os
 from matplotlib.figure import Figure
 
 from simnet_dist.report import model_plots, row_plots
+from simnet_dist.report.sections import is_regression
 from simnet_dist.report.summary import Summary
 
 _MOST_CURVES = 4
@@ -22,7 +23,8 @@ def plots(run: str | os.PathLike[str]) -> dict[str, Figure]:
     -------
     dict
         "similarities", "heat_map" and "map" and, as far as the run has them, "silhouette",
-        "neighbors", "importances", "curve_1" to "curve_4", "dann_outputs" and "dann_C".
+        "neighbors", "predictions", "importances", "curve_1" to "curve_4", "dann_outputs" and
+        "dann_C".
 
     Examples
     --------
@@ -44,6 +46,8 @@ def draw(summary: Summary) -> dict[str, Figure]:
         figures["silhouette"] = row_plots.silhouette_curve(clusters)
     if neighbors:
         figures["neighbors"] = row_plots.nearest_distances(neighbors)
+    if network and is_regression(network):
+        figures["predictions"] = model_plots.predictions(network)
     if network:
         figures["importances"] = model_plots.importances(network)
         for rank, curve in enumerate(network["curves"][:_MOST_CURVES], 1):

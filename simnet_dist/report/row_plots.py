@@ -17,7 +17,7 @@ def cluster_colour(cluster: int) -> str:
 
 
 def similarities(overview: dict[str, Any], network: dict[str, Any] | None) -> Figure:
-    if network is None:
+    if network is None or "similarities" not in network:
         return _histograms({"all pairs": overview["similarities"]}, "Gower similarity", "pairs")
     profile = network["similarities"]
     shares = {"same class": profile["within"], "different classes": profile["between"]}

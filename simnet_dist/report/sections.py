@@ -37,6 +37,11 @@ def findings(metrics: dict[str, Result]) -> list[str]:
     ]
 
 
+def headings(metrics: dict[str, Result]) -> dict[str, str]:
+    found = {name: s.heading for name, s in SECTIONS.items() if s.heading and name in metrics}
+    return found | ({"network": "Regression"} if is_regression(metrics.get("network", {})) else {})
+
+
 def is_test_seen(metrics: dict[str, Result]) -> bool:
     return bool(metrics.get("split", {}).get("test_overlap"))
 
@@ -54,6 +59,14 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def amount(number: float, like: float | None = None) -> str:
+    """In a target's own units, to about four digits of `like`."""
+    size = abs(number if like is None else like) or 1
+    if not 1e-4 <= size < 1e12:
+        return f"{number:.4g}"
+    return f"{number:z,.{max(0, 3 - math.floor(math.log10(size)))}f}"
+
+
 def _listed(names: list[str]) -> str:
     *first, last = map(quote, names)
     return f"{', '.join(first)} and {last}" if first else last
@@ -65,6 +78,28 @@ def _table(table: Result, scored: str) -> Iterator[str]:
 
 
 def _network(network: Result, scored: str) -> Iterator[str]:
+    yield from (_regressor if is_regression(network) else _classifier)(network, scored)
+    if leading := [c["name"] for c in network["columns"][:3] if c["importance"]]:
+        yield f"It relies most on {_listed(leading)}."
+
+
+def is_regression(network: Result) -> bool:
+    return network.get("task") == "regression"
+
+
+def _regressor(network: Result, scored: str) -> Iterator[str]:
+    mean, one_hot = (amount(network["baselines"][name]["rmse"]) for name in ("mean", "one_hot"))
+    r2 = "" if network["r2"] is None else f" (R² {network['r2']:.3f})"
+    yield (
+        f"The similarity network predicts {quote(network['target'])} with an RMSE of "
+        f"{amount(network['rmse'])}{r2} on {count(network['scored_rows'], scored)}."
+    )
+    yield f"One-hot ridge regression gets {one_hot}, and always guessing the mean {mean}."
+    interval = network["interval"]
+    yield f"Its {interval['nominal']:.0%} intervals hold {interval['coverage']:.1%} of those rows."
+
+
+def _classifier(network: Result, scored: str) -> Iterator[str]:
     majority, one_hot = (network["baselines"][name] for name in ("majority", "one_hot"))
     auc = "" if network["auc"] is None else f" (AUC {network['auc']:.3f})"
     yield (
@@ -76,8 +111,6 @@ def _network(network: Result, scored: str) -> Iterator[str]:
         f"One-hot logistic regression gets {one_hot['accuracy']:.1%}{auc}, and always guessing "
         f"the commonest class {majority['accuracy']:.1%}."
     )
-    if leading := [c["name"] for c in network["columns"][:3] if c["importance"]]:
-        yield f"It relies most on {_listed(leading)}."
 
 
 def _clusters(clusters: Result, scored: str) -> Iterator[str]:
@@ -103,15 +136,14 @@ def _neighbors(neighbors: Result, scored: str) -> Iterator[str]:
 
 def _dann(dann: Result, scored: str) -> Iterator[str]:
     chosen = dann["chosen"]
-    yield (
-        f"The best of {count(dann['trials'], 'DANN trial')} maps each row to "
-        f"{count(chosen['n_components'], 'number')}, with the {chosen['kernel']} kernel."
-    )
+    best = f"The best of {count(dann['trials'], 'DANN trial')}"
+    maps = f"maps each row to {count(chosen['n_components'], 'number')}"
+    if chosen["kernel"] == "linear":
+        yield f"{best} was not clearly as good as a linear model on the inputs, so that {maps}."
+    else:
+        yield f"{best} {maps}, with the {chosen['kernel']} kernel."
     if scores := dann.get("held_out"):
-        yield (
-            f"A linear SVM on them is right for {scores['accuracy']:.1%} of {scored}s "
-            f"(mean balanced accuracy {scores['mean_balanced_accuracy']:.3f}; chance is 0.5)."
-        )
+        yield from _linear_scores(scores, scored, dann.get("measure") == "accuracy")
     if errors := dann.get("gower"):
         yield (
             f"Their distances differ from Gower's by about {errors['rms_error']:.3f}, "
@@ -119,6 +151,24 @@ def _dann(dann: Result, scored: str) -> Iterator[str]:
         )
     if dann["trials_failed"]:
         yield f"{count(dann['trials_failed'], 'trial')} diverged."
+
+
+def _linear_scores(scores: Result, scored: str, is_unweighted: bool) -> Iterator[str]:
+    on_inputs = scores.get("on_inputs")
+    if "rmse" in scores:
+        yield (
+            f"A linear regression on them has an RMSE of {amount(scores['rmse'])} on {scored}s, "
+            f"and one on the inputs {amount(scores['on_inputs']['rmse'])}."
+        )
+        return
+    other = f", and one on the inputs for {on_inputs['accuracy']:.1%}" if on_inputs else ""
+    yield f"A linear SVM on them is right for {scores['accuracy']:.1%} of {scored}s{other}."
+    if is_unweighted and (unused := scores["never_predicted"]):
+        which = _listed(unused) if len(unused) <= 3 else "several of the classes"
+        yield (
+            f'It never predicts {which}; the setting dann.class_weight = "balanced" gives up '
+            "accuracy to find rare classes."
+        )
 
 
 def _matrix(matrix: Result, scored: str) -> Iterator[str]:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection
 from functools import partial
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,10 @@ from scipy.spatial.distance import pdist
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.dann.evaluation import evaluate
 from simnet_dist.dann.fit import fit
 from simnet_dist.dann.kernels import check_kernel
+from simnet_dist.dann.linear import LINEAR
 from simnet_dist.dann.model import DannModel, Embedding, as_columns
 from simnet_dist.dann.protocol import hidden_sizes, output_sizes
 from simnet_dist.dann.sampling import count_classes
@@ -22,11 +23,9 @@ from simnet_dist.dann.trial import Trial, best_of
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
 from simnet_dist.estimators.dann import DANN
-from simnet_dist.linear import scores
 from simnet_dist.linear.sweep import COSTS
 from simnet_dist.options.dann import DannOptions
 from simnet_dist.options.run import RunConfig
-from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table, gather
 from simnet_dist.stages.calibration import Costs
@@ -34,10 +33,8 @@ from simnet_dist.stages.cost import Shape, Work
 from simnet_dist.stages.stage import Metrics, Stage, StageContext, content_of, output_form
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import RowArray
-from simnet_dist.table.decode import class_names
 
 _MOST_LISTED_FAILURES = 20
-_MOST_CONFUSION_CLASSES = 50
 _DISTANCE_CHECK_ROWS = 1000
 
 
@@ -47,31 +44,43 @@ def embed(context: StageContext) -> Metrics:
     The metrics are:
 
     - `chosen`: the winner's `kernel`, `n_components`, `n_hidden`, `restart`, `strips`,
-      `best_strip`, `C`, and its `score` and `loss` on validation. A score is the mean balanced
-      accuracy of the linear SVM. A loss is relative to mapping all rows to one point.
+      `best_strip`, `penalty`, `C`, and its `score` and `loss` on validation. A score is the
+      linear SVM's `measure`. A loss is relative to mapping all rows to one point. The kernel
+      "linear" is the linear model on the inputs.
+    - `linear`, with a target: that model's `C`, `score` and `loss`.
     - `sweep`: the same for the best trial of each kernel and output size, with `scores_by_C` (in
       the order of `C_values`) and `restarts`, which is every restart's score, or else its loss.
     - `selected_by`: "score" where the target has classes, or else "loss".
-    - `held_out`, with classes: `rows`, `accuracy`, `mean_recall`, `mean_balanced_accuracy` and,
-      for up to 50 classes, `classes` and the `confusion` matrix (true classes down).
+    - `held_out`, with classes: `rows`, `accuracy`, `mean_recall`, `mean_balanced_accuracy`, the
+      classes `never_predicted` and, for up to 50, `classes` and the `confusion` matrix (true
+      classes down). With numbers: `rows`, and the `rmse` and `r2` of a linear regression on the
+      embedding. `on_inputs` has the same scores for the linear model on the inputs.
     - `gower`, where that kernel won: the `rms_error` and `correlation` of the embedding's
       distances against Gower's, and `mean_distance`, over the pairs of `rows` sampled rows.
     - `trials`, `trials_reused`, `trials_failed`, and the first `failures`.
     - `training_rows` and `validation_rows`: how many distinct rows the trials drew on.
     """
-    table = context.table if context.table.target is None else context.learning
+    has_target, executor, seed = context.table.target is not None, context.executor, context.seed
+    table = context.learning if has_target else context.table
     options, results_url = context.config.dann, files.join(context.work_url, "trials")
     matrix = _matrix(options, context.table)
     model = fit(
-        table, options, context.executor, seed=context.seed, matrix=matrix, results_url=results_url
+        table,
+        options,
+        executor,
+        seed=seed,
+        matrix=matrix,
+        results_url=results_url,
+        with_linear=has_target,
     )
-    metrics = _sweep_metrics(model)
-    context.save_model(_estimator(options, metrics["chosen"], context.seed), model)
+    metrics = _sweep_metrics(model, options)
+    context.save_model(_estimator(options, metrics, seed), model)
     rows = context.table
     task = partial(_embed_block, model.embedding, rows.values, rows.ids, rows.schema.id_column)
     context.write_output("embedding.parquet", task, rows.n_rows, label="Embedding")
-    if model.embedding.svm:
-        metrics["held_out"] = _held_out_scores(context, model)
+    if model.linear_summary:
+        metrics["linear"] = {key: model.linear_summary[key] for key in ("C", "score", "loss")}
+        metrics["held_out"] = evaluate(model, table, context.held_out, seed, executor)
     if metrics["chosen"]["kernel"] == "gower":
         metrics["gower"] = _distance_errors(context, table, model.embedding)
     return metrics
@@ -93,15 +102,20 @@ def _matrix(options: DannOptions, table: Table) -> Any:
     return None
 
 
-def _estimator(options: DannOptions, chosen: Metrics, seed: int) -> DANN:
-    """One that would try just the chosen kernel and output size."""
+def _estimator(options: DannOptions, metrics: Metrics, seed: int) -> DANN:
+    """One that would try just the chosen kernel, output size and penalty."""
+    chosen = metrics["chosen"]
     alike = options.model_dump(include=set(DANN().get_params()) - {"max_strips", "class_weight"})
+    if chosen["kernel"] != LINEAR:
+        alike["penalty"] = chosen["penalty"]
+    if metrics["measure"] == "accuracy" and options.sampling == "auto":
+        alike["sampling"] = "uniform"
     return DANN(
         chosen["n_components"],
-        kernel=chosen["kernel"],
+        kernel="class" if chosen["kernel"] == LINEAR else chosen["kernel"],
         n_prototypes=options.prototypes,
         n_hidden=options.n_hidden,
-        n_restarts=options.n_restarts,
+        n_restarts=options.restarts_for(chosen["kernel"]),
         max_strips=options.most_strips,
         class_weight=options.svm_class_weight,
         random_state=seed,
@@ -125,12 +139,13 @@ def _embed_block(
     return columns
 
 
-def _sweep_metrics(model: DannModel) -> Metrics:
+def _sweep_metrics(model: DannModel, options: DannOptions) -> Metrics:
     sweep = model.sweep
     assert sweep is not None
     failures = [summary for summary in model.trials if summary["failure"]]
     return {
         "selected_by": "loss" if model.score is None else "score",
+        "measure": None if model.score is None else options.measure,
         "chosen": model.chosen,
         "C_values": list(COSTS) if model.embedding.svm else [],
         "sweep": [_cell_metrics(trials) for trials in sweep.cells],
@@ -147,30 +162,6 @@ def _cell_metrics(trials: list[Trial]) -> Metrics:
     best, restarts = best_of(trials), [abs(trial.merit) for trial in trials]
     assert best is not None
     return best.summary() | {"scores_by_C": best.scores_by_cost, "restarts": restarts}
-
-
-def _confusion(embedding: Embedding, n_classes: int, rows: Rows) -> np.ndarray:
-    assert embedding.svm is not None
-    predicted = embedding.svm.predict(embedding.embed_rows(rows))
-    is_known = ~np.isnan(rows.classes)
-    return scores.confusion_matrix(rows.classes[is_known], predicted[is_known], n_classes)
-
-
-def _held_out_scores(context: StageContext, model: DannModel) -> Metrics | None:
-    rows, n_classes = context.held_out, count_classes(context.held_out)
-    task = partial(_confusion, model.embedding_for(rows), n_classes)
-    confusion = rows.reduce_blocks(task, add, context.executor, "Scoring")
-    if not confusion.any():
-        return None
-    metrics: Metrics = {
-        "rows": int(confusion.sum()),
-        "accuracy": scores.accuracy(confusion),
-        "mean_recall": scores.mean_recall(confusion),
-        "mean_balanced_accuracy": scores.mean_balanced_accuracy(confusion),
-    }
-    if len(confusion) <= _MOST_CONFUSION_CLASSES:
-        metrics |= files.plain({"classes": class_names(rows.schema), "confusion": confusion})
-    return metrics
 
 
 def _distance_errors(context: StageContext, table: Table, embedding: Embedding) -> Metrics | None:
@@ -202,7 +193,9 @@ def _settings(options: DannOptions, table: Table, n_inputs: int) -> list[tuple[A
     return [
         (kernel, size, n_hidden)
         for kernel in options.kernels_for(table.target is not None, n_classes)
-        for size in output_sizes(options.components_for(n_classes), auto.get(kernel, 8), n_inputs)
+        for size in output_sizes(
+            options.components_for(kernel, n_classes), auto.get(kernel, 8), n_inputs
+        )
         for n_hidden in hidden_sizes(options.n_hidden, size)[:3]
     ]
 
@@ -215,6 +208,7 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
     pool = min(0.8 * n_rows, pool_rows(schema.width))
     steps = 20 * min(max(pool, 1024), 8192) / 256
     seconds = n_weights = 0.0
+    n_trials = 0
     for kernel, n_outputs, n_hidden in settings:
         weights = (n_inputs + n_outputs) * n_hidden
         step = (1.2e-4 + 2.5e-8 * weights) * costs.second
@@ -224,11 +218,12 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
         # A loss goes on falling for longer than a score rises, and needs the SVMs only once.
         by_loss = kernel in ("gower", "precomputed") or not n_classes
         strips = min(options.most_strips, 18 if by_loss else 14 if n_classes > 2 else 10)
-        seconds += options.n_restarts * (strips * steps * step + (1 if by_loss else strips) * svms)
-        n_weights += options.n_restarts * weights
+        n_trials += (n_restarts := options.restarts_for(kernel))
+        seconds += n_restarts * (strips * steps * step + (1 if by_loss else strips) * svms)
+        n_weights += n_restarts * weights
     n_pools = min(options.most_strips, math.ceil(n_rows / pool_rows(schema.width)))
     return Work(
-        len(settings) * options.n_restarts + shape.tasks(4),
+        n_trials + shape.tasks(4),
         shared_seconds=seconds + 12 * shape.n_rows * costs.row_read,
         serial_seconds=costs.first_call + (0.5 + 4e-4 * n_inputs) * costs.second,
         held_bytes=pool * (16 * shape.width + 32 * n_inputs) + 8 * n_weights,

@@ -146,7 +146,12 @@ def test_trials_are_stored_under_the_names_that_8e0a7be_gave(
     if target == "numbers":
         table = table.with_schema(replace(table.schema, target=Column("y", "numeric")))
     options = DannOptions(
-        kernels=[kernel], components=[2], restarts=1, max_strips=1, validation_fraction=0
+        kernels=[kernel],
+        components=[2],
+        restarts=1,
+        max_strips=1,
+        validation_fraction=0,
+        class_weight="balanced",
     )
     matrix, url = np.ones((32, 32)), str(tmp_path)
     fit(table, options, ThreadExecutor(1), seed=0, matrix=matrix, results_url=url)

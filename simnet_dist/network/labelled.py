@@ -1,0 +1,47 @@
+"""The learning rows that a network keeps, to explain its predictions by."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from simnet_dist.compute.executor import Executor
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.table import Table, gather
+
+_MOST_ROWS, _MOST_CELLS = 100_000, 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledRows:
+    numbers: np.ndarray  # in the user's table
+    values: np.ndarray
+    weights: np.ndarray  # they undo the stratification of a sample
+    target: np.ndarray  # class numbers, or a regression's numbers
+    ids: np.ndarray | None
+    n_learning_rows: int | None  # of which these may be a sample; None if it is not known
+
+    @classmethod
+    def keep(
+        cls,
+        table: Table,
+        n_rows: int,
+        sample: Rows,
+        draw: Callable[[int], Rows],
+        executor: Executor,
+    ) -> Self:
+        """Of `n_rows` labelled rows, as many as fit. `draw` gives a larger sample than `sample`."""
+        size = min(n_rows, _MOST_ROWS, _MOST_CELLS // max(table.schema.width, 1))
+        rows = draw(size) if size > len(sample) else sample
+        numbers = gather(table.origin, rows.numbers, executor) if table.origin else rows.numbers
+        ids = gather(table.ids, rows.numbers, executor) if table.ids else None
+        return cls(numbers, rows.values, rows.weights, rows.classes, ids, n_rows)
+
+    def state(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any] | None) -> Self | None:
+        """None for a model that an earlier release saved."""
+        return cls(**state) if state else None
