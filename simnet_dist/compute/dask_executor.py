@@ -30,6 +30,7 @@ from simnet_dist.store.arrays import MemoryArray, RowArray, row_blocks
 
 _FAN_IN = 16
 _POLL_SECONDS = 1.0
+_SECONDS_BETWEEN_CHECKS = 5.0  # of the workers: each costs the scheduler as much as a task
 _NOTICE_SECONDS = 5.0
 _LONGEST_SILENCE = 60.0
 _RESUME = "Then run the same command again: finished work is kept."
@@ -65,6 +66,7 @@ class DaskExecutor(Executor):
         self._timeout = timeout
         self._least_workers = least_workers
         self._threads: dict[str, int] = {}
+        self._ever_seen: set[str] = set()
         self._counted_at = -math.inf
         self._requirements = worker_side.Requirements(__version__, str(self.scratch_url()))
         self._has_marker = False
@@ -95,9 +97,13 @@ class DaskExecutor(Executor):
 
     @property
     def n_threads(self) -> int:
-        if time.monotonic() - self._counted_at > _POLL_SECONDS:
+        if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_CHECKS:
             self._count_workers()
         return max(1, sum(self._threads.values()))
+
+    def has_lost_workers(self) -> bool:
+        self._count_workers()
+        return not self._ever_seen <= self._threads.keys()
 
     def share(self, array: RowArray | np.ndarray) -> RowArray:
         rows = super().share(array)
@@ -181,7 +187,8 @@ class DaskExecutor(Executor):
         fetch = self._start(request)
         active_at = time.monotonic()
         try:
-            while not futures.wait([fetch], _POLL_SECONDS).done:
+            patience = min(_SECONDS_BETWEEN_CHECKS, self._timeout / 4)
+            while not futures.wait([fetch], patience).done:
                 self._wait_for_workers(1)
                 if not (worker := self._paused_worker()):
                     active_at = time.monotonic()
@@ -252,6 +259,7 @@ class DaskExecutor(Executor):
 
     def _count_workers(self) -> None:
         self._threads = self._ask(lambda: self.client.scheduler.ncores_running())
+        self._ever_seen.update(self._threads)
         self._counted_at = time.monotonic()
 
     def _wait_for_workers(self, wanted: int) -> None:

@@ -1,12 +1,13 @@
 """The interface through which every algorithm runs its tasks, and its threaded form."""
 
+import math
 import os
 import re
 import time
 import uuid
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial, reduce
@@ -27,7 +28,8 @@ Result = TypeVar("Result")
 
 DEFAULT_TASK_MEMORY = 128 * 2**20
 _TASKS_IN_FLIGHT_PER_THREAD = 4
-_FIRST_ROWS_PER_TASK = 8 * BLOCK_ROWS
+_FIRST_ROWS_PER_TASK = (8 * BLOCK_ROWS, 192 * BLOCK_ROWS)
+_AFFORDABLE_TASKS = 64
 _SECONDS_PER_TASK = 2.0  # long beside the cost of scheduling, short beside a user's patience
 
 
@@ -83,28 +85,35 @@ class Executor(ABC):
             self._value, function, items, label=label, unit=unit, size=size, total=total
         )
 
+    def map_ranges(
+        self,
+        function: Callable[[Item], Result],
+        items: Sequence[Item],
+        n_rows: int,
+        *,
+        label: str | None = None,
+        most_per_task: int | None = None,
+    ) -> Iterator[Result]:
+        """`map` for items that stand for about equal parts of `n_rows` rows, and share tasks.
+
+        Set `most_per_task` where an item's result is large.
+        """
+        runs = self._runs(items, n_rows, most_per_task)
+        counting = _counting_rows(items, n_rows)
+        for results in self.map(partial(_run_all, function), runs, label=label, **counting):
+            yield from results
+
     def map_blocks(
         self,
         function: Callable[[int, int], Result],
         n_rows: int,
         *,
-        label: str | None = None,
-        most_per_task: int | None = None,
         block_rows: int = BLOCK_ROWS,
+        **options: Any,
     ) -> Iterator[Result]:
-        """Yield `function(start, stop)` for each fixed row block, in order.
-
-        Blocks share tasks. Set `most_per_task` where a block's result is large.
-        """
-        for results in self.map(
-            partial(_run_blocks, function),
-            self._runs_of_blocks(n_rows, block_rows, most_per_task),
-            label=label,
-            unit="rows",
-            size=lambda starts: starts.stop - starts.start,
-            total=n_rows,
-        ):
-            yield from results
+        """`map_ranges` over `function(start, stop)` of each fixed row block."""
+        task = partial(_run_block, function, block_rows, n_rows)
+        return self.map_ranges(task, range(0, n_rows, block_rows), n_rows, **options)
 
     def reduce(
         self,
@@ -113,25 +122,20 @@ class Executor(ABC):
         items: Iterable[Item],
         *,
         label: str | None = None,
-        unit: str = "tasks",
-        size: Callable[[Item], float] = lambda _: 1,
+        n_rows: int | None = None,
     ) -> Result:
         """Combine `function(item)` of one or more items, where the results are.
 
         `combine(earlier, later)` must leave its arguments unchanged. It is applied in a tree whose
         shape depends on the number of items alone, so rounding does not depend on the workers.
+        With `n_rows`, items share tasks as in `map_ranges`.
         """
-        leaves = [(number, [item]) for number, item in enumerate(items)]
-        tree = Tree(combine, len(leaves))
-        [result] = self.reduce_groups(
-            partial(tree.grow, function),
-            tree.join,
-            root,
-            leaves,
-            label=label,
-            unit=unit,
-            size=lambda leaf: size(leaf[1][0]),
-        )
+        items = items if isinstance(items, Sequence) else list(items)
+        tree = Tree(combine, len(items))
+        runs = self._runs(items, n_rows or 1, None if n_rows else 1)
+        counting = _counting_rows(items, n_rows) if n_rows else {"total": len(items)}
+        task = partial(tree.grow, function)
+        [result] = self.reduce_groups(task, tree.join, root, runs, label=label, **counting)
         return result
 
     def reduce_blocks(
@@ -142,20 +146,9 @@ class Executor(ABC):
         *,
         label: str | None = None,
     ) -> Result:
-        """`reduce` over `function(start, stop)` of each fixed row block. Blocks share tasks."""
-        tree = Tree(combine, -(-n_rows // BLOCK_ROWS))
-        runs = self._runs_of_blocks(n_rows, BLOCK_ROWS)
-        [result] = self.reduce_groups(
-            partial(tree.grow, partial(_run_block, function, n_rows)),
-            tree.join,
-            root,
-            ((starts.start // BLOCK_ROWS, starts) for starts in runs),
-            label=label,
-            unit="rows",
-            size=lambda leaves: leaves[1].stop - leaves[1].start,
-            total=n_rows,
-        )
-        return result
+        """`reduce` over `function(start, stop)` of each fixed row block."""
+        task = partial(_run_block, function, BLOCK_ROWS, n_rows)
+        return self.reduce(task, combine, range(0, n_rows, BLOCK_ROWS), label=label, n_rows=n_rows)
 
     def reduce_groups(
         self,
@@ -215,24 +208,28 @@ class Executor(ABC):
             progress.warn(text)
         return result
 
-    def _runs_of_blocks(
-        self, n_rows: int, block_rows: int, most: int | None = None
-    ) -> Iterator[range]:
-        """Lazily, the blocks' first rows for each task. Tasks grow as far as their speed allows.
+    def _runs(
+        self, items: Sequence[Item], n_rows: int, most: int | None
+    ) -> Iterator[tuple[int, Sequence[Item]]]:
+        """Lazily, each task's items and the first one's number. Tasks grow as their speed allows.
 
-        A task's blocks are a whole subtree of a reduction, so that it hands on one value.
+        A task's items are a whole subtree of a reduction, so that it hands on one value.
         """
-        n_blocks, started, stops = -(-n_rows // block_rows), time.monotonic(), [0]
-        while (first := stops[-1]) < n_blocks:
+        n_items, started, stops = len(items), time.monotonic(), [0]
+        while (first := stops[-1]) < n_items:
             n_threads = self.n_threads
             in_flight = _TASKS_IN_FLIGHT_PER_THREAD * n_threads
             n_done = stops[max(len(stops) - in_flight, 0)]
             speed = n_done / n_threads / max(time.monotonic() - started, 1e-6)
-            by_work = max(int(speed * _SECONDS_PER_TASK), _FIRST_ROWS_PER_TASK // block_rows)
-            by_share = 2 * (n_blocks // in_flight) - 1
-            count = max(1, min(by_work, by_share, most or n_blocks, first & -first or n_blocks))
-            stops.append(first + 2 ** (count.bit_length() - 1))
-            yield range(first * block_rows, min(stops[-1] * block_rows, n_rows), block_rows)
+            at_first = first_task_rows(n_rows, n_threads) * n_items / n_rows
+            count = min(speed * _SECONDS_PER_TASK, 2 * n_items / in_flight)
+            count = min(max(count, at_first, 1), most or n_items, first & -first or n_items)
+            stops.append(first + 2 ** (int(count).bit_length() - 1))
+            yield first, items[first : stops[-1]]
+
+    def has_lost_workers(self) -> bool:
+        """Whether a task may have been cut off in the middle of a write."""
+        return False
 
     def scratch_url(self) -> str | None:
         """A new temporary location that tasks can reach; None where all stays in memory."""
@@ -315,9 +312,33 @@ def run_task(function: Callable[[Item], Result], item: Item) -> tuple[Result, li
         return progress.defer_warnings(function, item)
 
 
-def _run_block(function: Callable[[int, int], Result], n_rows: int, start: int) -> Result:
-    return function(start, min(start + BLOCK_ROWS, n_rows))
+def first_task_rows(n_rows: int, n_threads: int) -> int:
+    """The rows of a pass's tasks until their speed is known. `_runs` rounds down to a power of 2.
+
+    A large cluster is given all tasks at once, and its scheduler can afford about one per thread.
+    """
+    for_balance = 2 * n_rows / (_TASKS_IN_FLIGHT_PER_THREAD * n_threads)
+    for_scheduler = 2 * n_rows / max(n_threads, _AFFORDABLE_TASKS)
+    least, most = _FIRST_ROWS_PER_TASK
+    return math.ceil(min(max(min(least, for_balance), for_scheduler), most))
 
 
-def _run_blocks(function: Callable[[int, int], Result], starts: range) -> list[Result]:
-    return [function(start, min(start + starts.step, starts.stop)) for start in starts]
+def _counting_rows(items: Sequence[Any], n_rows: int) -> dict[str, Any]:
+    def rows_before(place: int) -> int:
+        is_first_row = isinstance(items, range) and place < len(items)
+        return items[place] if is_first_row else n_rows * place // len(items)
+
+    def size(run: tuple[int, Sequence[Any]]) -> int:
+        return rows_before(run[0] + len(run[1])) - rows_before(run[0])
+
+    return {"unit": "rows", "size": size, "total": n_rows}
+
+
+def _run_block(
+    function: Callable[[int, int], Result], block_rows: int, n_rows: int, start: int
+) -> Result:
+    return function(start, min(start + block_rows, n_rows))
+
+
+def _run_all(function: Callable[[Item], Result], run: tuple[int, Sequence[Item]]) -> list[Result]:
+    return [function(item) for item in run[1]]

@@ -106,7 +106,7 @@ def _write_arrays(
     spans = _spans(scan.batches, max(1, min(rows // BLOCK_ROWS, 64)) * BLOCK_ROWS)
     if folder is None:
         return arrays, reduce(add, map(task, spans))
-    return arrays, executor.reduce(task, add, spans, label="Encoding", unit="rows", size=_span_rows)
+    return arrays, executor.reduce(task, add, spans, label="Encoding", n_rows=scan.n_rows)
 
 
 def _spans(batches: list[ParsedBatch], rows_per_span: int) -> list[Span]:
@@ -121,10 +121,6 @@ def _spans(batches: list[ParsedBatch], rows_per_span: int) -> list[Span]:
             spans[-1][1].append((batch, taken, taken + count))
             taken, row = taken + count, row + count
     return spans
-
-
-def _span_rows(span: Span) -> int:
-    return sum(stop - start for _, start, stop in span[1])
 
 
 def _write_span(

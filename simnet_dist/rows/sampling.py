@@ -170,7 +170,7 @@ def _copy_rows(
         picks = [(b, firsts[b], stops[b]) for b in range(first, last + 1) if sizes[b]]
         items.append((start, stop, start - int(ends[first] - sizes[first]), picks))
     task = partial(_copy_range, sources, copies, partial(_pick_rows, *_strata(table), seed))
-    list(executor.map(task, items, label="Picking rows", unit="rows", size=lambda i: i[1] - i[0]))
+    list(executor.map_ranges(task, items, table.n_rows, label="Picking rows"))
     return copies
 
 

@@ -8,6 +8,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from simnet_dist.compute.executor import first_task_rows
 from simnet_dist.options.run import RunConfig
 from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import BLOCK_ROWS
@@ -39,7 +40,9 @@ class Shape:
         return 8 * self.width * min(self.n_rows, BLOCK_ROWS)
 
     def tasks(self, passes: float) -> float:
-        return passes * math.ceil(self.n_rows / (8 * BLOCK_ROWS))
+        """Of so many passes over the rows. Tasks that follow a pass's first ones are larger."""
+        first = math.ceil(self.n_rows / max(first_task_rows(self.n_rows, self.workers), BLOCK_ROWS))
+        return passes * min(first, max(6 * self.workers, self.n_rows / 2**21))
 
     def n_learning(self, config: RunConfig) -> int:
         is_split = config.target is not None and config.test is None
