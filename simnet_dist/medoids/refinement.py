@@ -1,8 +1,8 @@
 """Improve medoids with candidates from the whole table, at a cost linear in its rows.
 
-A weighted sample of loss rows stands for the table. In each round, tasks *screen* every row on only
-the loss rows near its medoid, and shortlist the best rows of each cluster. FasterPAM then tries the
-shortlist on all loss rows, so their loss never rises.
+A weighted sample of loss rows stands for the table. In each round, tasks *screen* a bounded share of
+the rows, each on only the loss rows near its medoid, and shortlist the best rows of each cluster.
+FasterPAM then tries the shortlist on all loss rows, so their loss never rises.
 """
 
 from dataclasses import dataclass, replace
@@ -127,7 +127,7 @@ class Refinement:
     def _screen(self, samples: "ClusterSamples", round_index: int) -> Rows:
         """A large table's blocks take turns, so that a round sees all parts of a sorted file."""
         problem, budget, executor = self.problem, self.budget, self.executor
-        turns = min(-(-problem.n_rows // budget.rows_per_round), budget.rounds)
+        turns = -(-problem.n_rows // budget.rows_per_round)
         blocks = row_blocks(problem.n_rows)[round_index % turns :: turns]
         # A task pays for each cluster, so there are as few as keep all workers equally busy.
         block_bytes = _COPIES * BLOCK_ROWS * 8 * (self.medoids.values.shape[1] + 8)
