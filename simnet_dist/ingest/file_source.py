@@ -1,6 +1,7 @@
 """Files of any format as one source of rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -88,6 +89,12 @@ class FileSource(Source):
         for place, result in enumerate(results):
             yield pieces[place].file.label, result
 
+    def look_through(
+        self, names: Sequence[str], look: Callable[[Iterable[Batch]], Result], executor: Executor
+    ) -> Iterator[Result]:
+        with suppress(RowError):  # the full scan will meet it too, and knows its row
+            yield from (found for _, found in self.scan(partial(_look, names, look), executor))
+
     def describe(self, batch: Batch) -> Head:
         first = self._tables[0]
         # JSON and Parquet have types, but a column of mixed values arrives as text from either.
@@ -141,6 +148,11 @@ class FileSource(Source):
             in_path = dict(table.file.partition).keys() - set(table.names)
             table.names = [name for name in names if name not in in_path]
         return list(names)
+
+
+def _look(names: Sequence[str], look: Callable[[Iterable[Batch]], Result], piece: Piece) -> Result:
+    batches = piece.batches(names, Remarks())
+    return look({name: simplify(column) for name, column in batch.items()} for batch in batches)
 
 
 def _names(table: TableFile) -> list[str]:

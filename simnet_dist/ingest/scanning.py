@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.ingest.source import Piece, Source, batch_length
+from simnet_dist.ingest.source import BadSplit, Piece, Source, batch_length
 from simnet_dist.store import files
 from simnet_dist.table import cells
 from simnet_dist.table.levels import check_level_count
@@ -17,10 +17,6 @@ from simnet_dist.table.parse import Parser, categories, seen_values
 from simnet_dist.table.reading import Remarks, RowError
 
 _FEWEST_TO_MERGE = 100_000
-
-
-class BadSplit(Exception):
-    """A file was cut inside a quoted cell, so it has to be read from start to end."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What every kind of source offers to ingest, and the kind that is already in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -14,6 +14,10 @@ from simnet_dist.table.reading import SAMPLE_ROWS, Remarks, check_width, unique_
 
 Result = TypeVar("Result")
 Batches = Generator[Batch, None, None]
+
+
+class BadSplit(Exception):
+    """A file was cut inside a quoted cell, so it has to be read from start to end."""
 
 
 class Piece(Protocol):
@@ -45,6 +49,12 @@ class Source(ABC):
 
     @abstractmethod
     def describe(self, batch: Batch) -> Head: ...
+
+    def look_through(
+        self, names: Sequence[str], look: Callable[[Iterable[Batch]], Result], executor: Executor
+    ) -> Iterator[Result]:
+        """`look` of consecutive stretches of rows, on the workers where that pays."""
+        yield look(self.batches(names))
 
     def stop_splitting(self) -> None:
         """Make each file one piece. Only sources that raise `BadSplit` are asked to."""

@@ -1,14 +1,17 @@
 """Decide from the first rows, and look further only for columns that they leave open."""
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError
-from simnet_dist.ingest.source import Source, batch_length
+from simnet_dist.ingest.source import BadSplit, Source, batch_length
 from simnet_dist.options.table import TableOptions
 from simnet_dist.table import cells, frames
 from simnet_dist.table.conventions import AmbiguousColumn
@@ -23,9 +26,18 @@ _MOST_DISTINCT = 200_000
 
 
 def plan_schema(
-    source: Source, declared: Schema, read: TableOptions, target_kind: TargetKind = "auto"
+    source: Source,
+    declared: Schema,
+    read: TableOptions,
+    executor: Executor,
+    target_kind: TargetKind = "auto",
+    *,
+    is_preview: bool = False,
 ) -> Schema:
-    """The type of each column, from what is declared and from the first rows of the source."""
+    """The type of each column, from what is declared and from the first rows of the source.
+
+    A preview leaves out the inputs that start empty, if it can, rather than search the table.
+    """
     declared = check_declared(declared, source.names, source.label)
     ignored = {column.name for column in declared.columns if column.type == "ignore"}
     ignored.discard(declared.weight_column or "")
@@ -34,15 +46,22 @@ def plan_schema(
     def decide(head: Head) -> Schema:
         return plan_fit(head, source.names, declared, read, source.remarks, target_kind)
 
-    return survey(source, names, decide, fill_empty=True)
+    def find_later(wanted: Collection[Any], empty: list[str]) -> Batch:
+        sought = [name for name in empty if name in wanted]
+        return _first_values(source, sought, executor) if sought else {}
+
+    if is_preview:
+        roles = {declared.target and declared.target.name, declared.weight_column}
+        with suppress(InputError):
+            return survey(source, names, decide, partial(find_later, roles))
+    return survey(source, names, decide, partial(find_later, set(names)))
 
 
 def survey(
     source: Source,
     names: Sequence[str],
     decide: Callable[[Head], Schema],
-    *,
-    fill_empty: bool = False,
+    find_later: Callable[[list[str]], Batch] = lambda _: {},
 ) -> Schema:
     """In a sorted file, a column may start empty, or with dates that all fit both orders."""
     batch = source.head(names)
@@ -51,8 +70,8 @@ def survey(
             f"The table is empty: {source.label} has no data rows. Give it at least one row."
         )
     has_more = batch_length(batch) == SAMPLE_ROWS
-    if has_more and fill_empty:
-        later = _first_values(source, [name for name in names if _is_empty(batch[name])])
+    if has_more:
+        later = find_later([name for name in names if _is_empty(batch[name])])
         for name, filled in later.items():  # a word such as "none" may turn out to be a level
             if cells.is_text(batch[name].type) and filled.type == batch[name].type:
                 filled = pa.concat_arrays([batch[name].unique(), filled])
@@ -80,17 +99,24 @@ def _is_empty(column: pa.Array) -> bool:
     return not len(_filled(column[:64])) and not len(_filled(column))
 
 
-def _first_values(source: Source, names: list[str]) -> Batch:
+def _first_values(source: Source, names: list[str], executor: Executor) -> Batch:
+    look = partial(_first_filled, names)
+    try:
+        return look(source.look_through(names, look, executor))
+    except BadSplit:
+        source.stop_splitting()
+        return look(source.look_through(names, look, executor))
+
+
+def _first_filled(names: list[str], batches: Iterable[Batch]) -> Batch:
     """For each column, a sample's worth of its first cells that are not missing."""
     found: dict[str, list[pa.Array]] = {name: [] for name in names}
-    if names:
-        with closing(source.batches(names)) as batches:
-            for batch in batches:
-                waiting = [name for name in names if sum(map(len, found[name])) < SAMPLE_ROWS]
-                if not waiting:
-                    break
-                for name in waiting:
-                    found[name] += filter(len, [_filled(batch[name])])
+    waiting = set(names)
+    for batch in batches:
+        for name in waiting & batch.keys():
+            found[name] += filter(len, [_filled(batch[name])])
+        if not (waiting := {n for n in waiting if sum(map(len, found[n])) < SAMPLE_ROWS}):
+            break
     return {name: frames.join_cells(parts)[:SAMPLE_ROWS] for name, parts in found.items() if parts}
 
 

@@ -70,7 +70,7 @@ def ingest(
     if isinstance(source, Table):
         return source
     opened = _open_source(source, read, _names_in(declared), executor)
-    schema = plan_schema(opened, declared, read, target_kind)
+    schema = plan_schema(opened, declared, read, executor, target_kind)
     table, tally = write_table(opened, schema, levels.fit_levels, executor, url)
     remarks = opened.remarks
     fitted = fit_statistics(table, executor, tally)
@@ -116,10 +116,9 @@ def ingest_start(source: Any, declared: Schema, read: TableOptions) -> tuple[Tab
     from simnet_dist.ingest.file_source import FileSource
 
     opened = FileSource(source, read, _names_in(declared))
-    schema = plan_schema(opened, declared, read)
-    batch = opened.head(Parser.of(schema).names)
-    start = MemorySource(pa.table(batch), opened.label)
     with ThreadExecutor(1) as executor:
+        schema = plan_schema(opened, declared, read, executor, is_preview=True)
+        start = MemorySource(pa.table(opened.head(Parser.of(schema).names)), opened.label)
         table, tally = write_table(start, schema, levels.fit_levels, executor, None)
         table = table.with_schema(fit_statistics(table, executor, tally))
     is_whole = table.n_rows < SAMPLE_ROWS

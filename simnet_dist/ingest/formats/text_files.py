@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from simnet_dist.ingest.formats import decoding, dialect, streams
-from simnet_dist.ingest.scanning import BadSplit
+from simnet_dist.ingest.source import BadSplit
 from simnet_dist.ingest.source_files import SourceFile
 from simnet_dist.table.frames import Batch
 from simnet_dist.table.reading import LONGEST_ROW, Remarks, RowError
