@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -68,8 +69,14 @@ class _Display:
         self._last_line = time.monotonic()
         self._warned: set[str] = set()
         self._bar: Any = None
+        self._bar_lines: dict[str, Any] = {}  # by label, since stages overlap
+        self._lock = threading.Lock()
 
     def __call__(self, event: progress.Event) -> None:
+        with self._lock:
+            self._show(event)
+
+    def _show(self, event: progress.Event) -> None:
         if isinstance(event, progress.Progress):
             if not self._quiet:
                 self._advance(event)
@@ -83,7 +90,7 @@ class _Display:
     def clear(self) -> None:
         if self._bar is not None:
             self._bar.stop()
-            self._bar = None
+            self._bar, self._bar_lines = None, {}
 
     def _line(self, text: str) -> None:
         self.clear()
@@ -96,7 +103,10 @@ class _Display:
             self._started[event.label] = now
         elapsed = now - self._started.setdefault(event.label, now)
         if event.done >= event.total:
-            self.clear()
+            if event.label in self._bar_lines:
+                self._bar.remove_task(self._bar_lines.pop(event.label))
+            if not self._bar_lines:
+                self.clear()
         elif event.done == 0 or elapsed < _SECONDS_BEFORE_A_BAR:
             return
         elif sys.stderr.isatty():
@@ -118,9 +128,10 @@ class _Display:
                 transient=True,
                 redirect_stdout=False,
             )
-            self._bar.add_task("", pace="")
+        if event.label not in self._bar_lines:
+            self._bar_lines[event.label] = self._bar.add_task(printable(event.label), pace="")
         fields = {"completed": event.done, "total": event.total, "pace": pace}
-        self._bar.update(self._bar.task_ids[0], description=printable(event.label), **fields)
+        self._bar.update(self._bar_lines[event.label], **fields)
         self._bar.start()
 
 

@@ -82,9 +82,11 @@ def _show_estimate(name: str, config: Any, as_json: bool) -> None:
             format_bytes(cost["disk_bytes"]),
             format_bytes(cost["memory_bytes"]),
             display.format_seconds(cost["seconds"]),
+            display.format_seconds(cost["driver_seconds"]),
         )
         for stage, cost in (estimate["stages"] | {"total": estimate["total"]}).items()
     ]
-    display.show_table(("stage", "tasks", "disk", "memory per process", "time"), lines)
+    header = ("stage", "tasks", "disk", "memory per process", "time", "of it in the driver")
+    display.show_table(header, lines)
     if refusal := estimate.get("refusal"):
         display.show(f"\nThe run would be refused. {refusal}")

@@ -17,7 +17,7 @@ from simnet_dist.pipeline.executors import runs_on_threads, task_memory_for
 from simnet_dist.pipeline.plan import for_command, stage_names
 from simnet_dist.rows.table import Table
 from simnet_dist.stages.calibration import Costs, calibrate
-from simnet_dist.stages.commands import FIRST, LAST, stage_named
+from simnet_dist.stages.commands import COMMANDS, FIRST, LAST, stage_named
 from simnet_dist.stages.cost import Shape, Work
 from simnet_dist.store import files
 from simnet_dist.store.files import format_bytes
@@ -27,13 +27,18 @@ _START_SECONDS, _DASK_START_SECONDS = 2.5, 5
 # The counts are rough, and a wrong refusal is worse than a late one.
 _SURE_SHARE = 0.75
 _LONG_SECONDS = 120
+_USUAL_MEMORY = 2**30
+_SECONDS_PER_TASK = 0.004  # of the driver and the scheduler
+_SECONDS_PER_OUTPUT_ROW = 3e-7  # where the driver writes one file
 _WORST_GUESS = 3  # how many times slower than `Costs.guess` a machine may be
 
 
 def estimate_run(config: RunConfig, command: str) -> dict[str, Any]:
     """Tasks, disk, memory per process and time of each stage, as if nothing were finished.
 
-    `refusal` says why the run would not start, or is None.
+    `driver_seconds` is the part of the time that more workers do not shorten. Stages may overlap,
+    so the total time can be less than their sum. `refusal` says why the run would not start, or is
+    None.
     """
     config = for_command(config, command)
     names = stage_names(config, command)
@@ -45,13 +50,22 @@ def estimate_run(config: RunConfig, command: str) -> dict[str, Any]:
             "disk_bytes": round(work.disk_bytes),
             "memory_bytes": round(run.memory(work)),
             "seconds": run.seconds(name),
+            "driver_seconds": run.driver_seconds(name),
         }
         for name, work in run.work.items()
     }
     total = {key: sum(stage[key] for stage in stages.values()) for key in stages[FIRST]}
-    total["memory_bytes"] = max(stage["memory_bytes"] for stage in stages.values())
+    peaks = [run.memory(work) for work in (*run.work.values(), run.held_by(run.together))]
+    total |= {"memory_bytes": round(max(peaks)), "seconds": run.total_seconds}
     estimate = {"rows": n_rows, "workers": run.shape.workers, "stages": stages, "total": total}
     return estimate | {"refusal": run.memory_refusal() or run.disk_refusal()}
+
+
+def overlapping_stages(
+    config: RunConfig, command: str, names: Sequence[str], table: Table
+) -> list[str]:
+    """The stages to run at once, or none."""
+    return _Estimate.of(config, command, names, table, table.n_rows).together
 
 
 def check_limits(
@@ -73,13 +87,13 @@ def check_limits(
     run = replace(_Estimate.of(config, command, names, table, n_rows), finished=finished)
     if refusal := run.memory_refusal():
         raise InputError(refusal)
-    may_be_long = warn and sum(map(run.seconds, run.work)) > _LONG_SECONDS / _WORST_GUESS
+    may_be_long = warn and run.total_seconds > _LONG_SECONDS / _WORST_GUESS
     if not (may_be_long or run.disk_refusal()):
         return
     run = run.calibrated()
     if refusal := run.disk_refusal():
         raise InputError(refusal)
-    if warn and (seconds := sum(map(run.seconds, run.work))) > _LONG_SECONDS:
+    if warn and (seconds := run.total_seconds) > _LONG_SECONDS:
         slowest = max(run.work, key=run.seconds)
         amount = f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
         progress.warn(
@@ -91,6 +105,7 @@ def check_limits(
 @dataclass(frozen=True)
 class _Estimate:
     config: RunConfig
+    command: str
     shape: Shape
     costs: Costs
     on_threads: bool
@@ -104,7 +119,7 @@ class _Estimate:
         task_memory = task_memory_for(config.compute, on_threads=on_threads)
         workers = config.compute.workers or thread_count(None)
         shape = Shape(table, n_rows, names, task_memory, workers)
-        return cls(config, shape, Costs.guess(shape.width), on_threads)
+        return cls(config, command, shape, Costs.guess(shape.width), on_threads)
 
     def calibrated(self) -> Self:
         return replace(self, costs=calibrate(self.config, self.shape.table))
@@ -121,14 +136,45 @@ class _Estimate:
         compute = self.config.compute
         return not compute.scheduler and compute.cluster in ("auto", "threads", "local")
 
+    @property
+    def cores(self) -> int:
+        workers = self.shape.workers
+        return min(workers, thread_count(None)) if self.is_local else workers
+
+    @cached_property
+    def together(self) -> list[str]:
+        """Independent stages overlap where there are workers, if the driver can hold them all."""
+        if self.on_threads or self.config.compute.workers == 1:
+            return []
+        names = [name for name in COMMANDS[self.command].together if name in self.work]
+        fits = self.memory(self.held_by(names)) <= (self.config.compute.memory or _USUAL_MEMORY)
+        return names if fits and len(names) > 1 else []
+
+    def held_by(self, names: Sequence[str]) -> Work:
+        return Work(held_bytes=sum(self.work[name].held_bytes for name in names))
+
+    @property
+    def total_seconds(self) -> float:
+        alone = sum(self.seconds(name) for name in self.work if name not in self.together)
+        shared = sum(self.work[name].shared_seconds for name in self.together)
+        driver = sum(map(self.driver_seconds, self.together))
+        busiest = (shared + driver * self.is_local) / self.cores
+        return alone + max(busiest, driver, *map(self.seconds, self.together))
+
     def seconds(self, name: str) -> float:
-        work, workers = self.work[name], self.shape.workers
-        cores = min(workers, thread_count(None)) if self.is_local else workers
+        work, cores = self.work[name], float(self.cores)
         if work.holds_gil and self.on_threads:
             cores = min(cores, 2) ** 0.5
-        start = _START_SECONDS + _DASK_START_SECONDS * (not self.on_threads)
-        seconds = work.serial_seconds + work.shared_seconds / max(1, min(cores, work.tasks))
-        return seconds + (name == FIRST) * start * self.costs.second
+        return self.driver_seconds(name) + work.shared_seconds / max(1, min(cores, work.tasks))
+
+    def driver_seconds(self, name: str) -> float:
+        """Its own part of the algorithm, and starting, scheduling and writing single files."""
+        work, on_dask = self.work[name], not self.on_threads
+        n_files = sum(entry.endswith(".parquet") for entry in stage_named(name).outputs)
+        overhead = (name == FIRST) * (_START_SECONDS + on_dask * _DASK_START_SECONDS)
+        overhead += on_dask * work.tasks * _SECONDS_PER_TASK
+        overhead += n_files * (not self.config.parts) * self.shape.n_rows * _SECONDS_PER_OUTPUT_ROW
+        return work.serial_seconds + overhead * self.costs.second
 
     def memory(self, work: Work, share: float = 1) -> float:
         """Of the largest process, with this share of the stage's own part."""

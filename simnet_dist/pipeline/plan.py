@@ -7,7 +7,7 @@ from simnet_dist.errors import InputError
 from simnet_dist.ingest import ranges
 from simnet_dist.ingest.declaring import schema_target
 from simnet_dist.ingest.source_files import fingerprint, source_bytes
-from simnet_dist.options.run import RunConfig
+from simnet_dist.options.run import RunConfig, Source
 from simnet_dist.stages.commands import COMMANDS, FIRST, stage_named
 from simnet_dist.stages.stage import hash_of
 from simnet_dist.store.run_folder import RunFolder, StageRecord
@@ -45,20 +45,33 @@ def for_command(config: RunConfig, command: str) -> RunConfig:
     return config.model_copy(update={"target": target, **implied})
 
 
-def presumed_content(config: RunConfig, folder: RunFolder) -> str:
-    """The input's fingerprint. One by ranges is the folder's word, until workers confirm it."""
-    if source_bytes(config.table) <= ranges.MOST_WHOLE_BYTES:
-        return fingerprint(config.table)
-    recorded = folder.stages[FIRST].parameters["table"] if FIRST in folder.stages else ranges.PREFIX
-    if recorded.startswith(ranges.PREFIX) or recorded == fingerprint(config.table):
-        return recorded
-    return ranges.PREFIX
+def sources(config: RunConfig, command: str) -> dict[str, Source]:
+    """The tables that the command reads, by the stage that reads each."""
+    keys = {name: stage_named(name).reads for name in stage_names(config, command)}
+    found = {name: getattr(config, key) for name, key in keys.items() if key}
+    return {name: source for name, source in found.items() if source is not None}
 
 
-def plan_steps(config: RunConfig, command: str, folder: RunFolder, content: str) -> dict[str, Step]:
-    """`content` is the fingerprint of the input."""
+def presumed_contents(config: RunConfig, command: str, folder: RunFolder) -> dict[str, str]:
+    """The `sources`' fingerprints. One by ranges is the folder's word, until workers confirm it."""
+
+    def presume(name: str, source: Source) -> str:
+        if source_bytes(source) <= ranges.MOST_WHOLE_BYTES:
+            return fingerprint(source)
+        earlier = folder.stages[name].parameters if name in folder.stages else {}
+        recorded = earlier.get(str(stage_named(name).reads)) or ranges.PREFIX
+        is_usable = recorded.startswith(ranges.PREFIX) or recorded == fingerprint(source)
+        return recorded if is_usable else ranges.PREFIX
+
+    return {name: presume(name, source) for name, source in sources(config, command).items()}
+
+
+def plan_steps(
+    config: RunConfig, command: str, folder: RunFolder, contents: dict[str, str]
+) -> dict[str, Step]:
+    """`contents` are the fingerprints of the `sources`."""
     _, *names = stage_names(config, command)
-    steps = {FIRST: _step(FIRST, config, {}, table=content)}
+    steps = {FIRST: _step(FIRST, config, {}, contents[FIRST])}
     for name in filter(folder.is_done, COMMANDS[command].reuses):
         record = folder.stages[name]
         is_of_this_table = record.fingerprints[FIRST] == steps[FIRST].fingerprints[FIRST]
@@ -68,7 +81,7 @@ def plan_steps(config: RunConfig, command: str, folder: RunFolder, content: str)
             config = config.model_copy(update={name: options})
             names.insert(0, name)
     for name in names:
-        steps[name] = _step(name, config, steps)
+        steps[name] = _step(name, config, steps, contents.get(name))
     return steps
 
 
@@ -77,9 +90,11 @@ def wrote_nothing(name: str, record: StageRecord) -> bool:
     return record.state == "done" and not record.arrays and bool(stage_named(name).content)
 
 
-def _step(name: str, config: RunConfig, earlier: dict[str, Step], **given: str) -> Step:
+def _step(name: str, config: RunConfig, earlier: dict[str, Step], content: str | None) -> Step:
     stage = stage_named(name)
-    parameters = given | stage.parameters(config, earlier)
+    parameters = stage.parameters(config, earlier)
+    if stage.reads and content:
+        parameters[stage.reads] = content
     upstream = {need: earlier[need].fingerprints[need] for need in stage.needs if need in earlier}
     deciding = stage.content(config) if stage.content else parameters
     return Step(name, config, upstream | {name: hash_of([upstream, deciding])}, parameters)

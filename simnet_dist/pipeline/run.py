@@ -1,5 +1,6 @@
-"""Run a command's stages in order, keeping whatever finished work is still current."""
+"""Run a command's stages, keeping whatever finished work is still current."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,8 +14,17 @@ from simnet_dist.ingest import ranges
 from simnet_dist.ingest.source_files import fingerprint
 from simnet_dist.options.run import RunConfig
 from simnet_dist.pipeline import checks
+from simnet_dist.pipeline.estimate import overlapping_stages
 from simnet_dist.pipeline.executors import open_executor, runs_on_threads
-from simnet_dist.pipeline.plan import Step, for_command, plan_steps, presumed_content, wrote_nothing
+from simnet_dist.pipeline.overlap import run_together
+from simnet_dist.pipeline.plan import (
+    Step,
+    for_command,
+    plan_steps,
+    presumed_contents,
+    sources,
+    wrote_nothing,
+)
 from simnet_dist.stages import integrity
 from simnet_dist.stages.commands import FIRST, LAST, stage_named
 from simnet_dist.stages.stage import Metrics, StageContext, hash_of, with_warnings
@@ -41,7 +51,8 @@ def run_pipeline(
 ) -> Outcome:
     """Bring `config.out` up to date.
 
-    `run_stage(name, work)` must call `work`, and may call it again after a failure.
+    `run_stage(name, work)` must call `work`, and may call it again after a failure. Stages that
+    overlap call it from threads of their own.
     """
     config = for_command(config, command)
     steps = check_run(config, command, force=force)
@@ -54,16 +65,17 @@ def run_pipeline(
         checks.check_folder(folder, steps, config, force=force)
         run = _Run(folder, config, command, steps, resources, check_lock)
         run_stage = run_stage or (lambda _, work: work())
-        if steps[FIRST].parameters["table"].startswith(ranges.PREFIX):
+        if any(content.startswith(ranges.PREFIX) for content in run.contents.values()):
             run_stage("fingerprint", partial(run.hash_input, force=force))
         run.all_stages(run_stage)
-    return Outcome(folder.url, files.read_json(folder.path("metrics.json")), run.stages_run)
+    stages_run = [name for name in (*run.steps, LAST) if name in run.stages_run]
+    return Outcome(folder.url, files.read_json(folder.path("metrics.json")), stages_run)
 
 
 def check_run(config: RunConfig, command: str, *, force: bool = False) -> dict[str, Step]:
     """Refuse what can be refused without writing anything, and plan the rest."""
     config, folder = for_command(config, command), RunFolder.read(config.out)
-    steps = plan_steps(config, command, folder, presumed_content(config, folder))
+    steps = plan_steps(config, command, folder, presumed_contents(config, command, folder))
     checks.check_input(config, command, steps, folder)
     checks.check_folder(folder, steps, config, force=force)
     return steps
@@ -72,7 +84,8 @@ def check_run(config: RunConfig, command: str, *, force: bool = False) -> dict[s
 def run_fingerprint(config: RunConfig, command: str = "run") -> str:
     """Equal for two runs whose input and settings give the same results."""
     config = for_command(config, command)
-    steps = plan_steps(config, command, RunFolder(config.out), fingerprint(config.table))
+    contents = {name: fingerprint(source) for name, source in sources(config, command).items()}
+    steps = plan_steps(config, command, RunFolder(config.out), contents)
     return hash_of({name: step.parameters for name, step in steps.items()})
 
 
@@ -102,23 +115,37 @@ class _Run:
     ) -> None:
         self.folder, self.config, self.command, self.steps = folder, config, command, steps
         self.resources, self.check_lock = resources, check_lock
-        self.stages_run: list[str] = []
+        self.stages_run: set[str] = set()
         self._check_warnings: dict[str, list[str]] = {}
         self._open_executor: Executor | None = None
+        self._failed_executor: Executor | None = None
+        self._together: list[str] = []
+        self._lock = threading.RLock()  # for the folder's record, and for opening the executor
+        self._has_failed = False
+
+    @property
+    def contents(self) -> dict[str, str]:
+        """The fingerprints that the plan has for the tables to read."""
+        keys = {name: str(stage_named(name).reads) for name in sources(self.config, self.command)}
+        return {name: self.steps[name].parameters[key] for name, key in keys.items()}
 
     def hash_input(self, *, force: bool) -> None:
         """Plan and check again, if the workers find another input than the plan presumed."""
-        folder, config, presumed = self.folder, self.config, self.steps[FIRST].parameters["table"]
+        folder, config, presumed = self.folder, self.config, self.contents
         folder.command = folder.command or self.command
         folder.claim(["work"])  # for the executor's scratch
         self._save()
-        with self._reconnecting():
-            content = ranges.fingerprint_by_ranges(config.table, self._executor)
-        self._executor.clear_scratch()
-        if content != presumed:
-            self.steps = plan_steps(config, self.command, folder, content)
+        with self._connection() as executor:
+            contents = presumed | {
+                name: ranges.fingerprint_by_ranges(source, executor)
+                for name, source in sources(config, self.command).items()
+                if presumed[name].startswith(ranges.PREFIX)
+            }
+        executor.clear_scratch()
+        if contents != presumed:
+            self.steps = plan_steps(config, self.command, folder, contents)
             checks.check_folder(folder, self.steps, config, force=force)
-            if presumed != ranges.PREFIX:  # the limits left out what seemed finished
+            if presumed[FIRST] != ranges.PREFIX:  # the limits left out what seemed finished
                 checks.check_input(config, self.command, self.steps, folder)
 
     def all_stages(self, run_stage: StageRunner) -> None:
@@ -129,67 +156,98 @@ class _Run:
         self._save()
         try:
             files.remove(folder.path("work", "scratch"))
-            for step in self.steps.values():
-                run_stage(step.name, partial(self._attempt, step))
+            jobs = {
+                name: partial(run_stage, name, partial(self._attempt, step))
+                for name, step in self.steps.items()
+            }
+            for name, job in jobs.items():
+                if name not in self._together:  # which the first stage decides
+                    job()
+            if self._together:
+                run_together({name: jobs[name] for name in self._together})
             run_stage(LAST, lambda: self._attempt(self._report_step()))
         except BaseException as error:
-            folder.state = "failed"
-            folder.error = files.without_secrets(str(error) or type(error).__name__)
-            with suppress(Exception):  # the store itself may be what failed
-                self._save()
+            self._record_failure(error)
             raise
         folder.state = "done"
         self._save()
 
-    @property
-    def _executor(self) -> Executor:
-        if self._open_executor is None:
-            opened = open_executor(
-                self.config.compute,
-                self.folder.path("work", "scratch"),
-                prefer_threads=runs_on_threads(self.config, self.command),
-            )
-            self._open_executor = self.resources.enter_context(opened)
-        return self._open_executor
+    def _record_failure(self, error: BaseException) -> None:
+        with self._lock:
+            self.folder.state = "failed"
+            self.folder.error = files.without_secrets(str(error) or type(error).__name__)
+            for name in self.folder.stages.keys() & self._together:
+                if self.folder.stages[name].state == "running":
+                    self.folder.stages[name].state = "failed"
+            with suppress(Exception):  # the store itself may be what failed
+                self._save()
+            self._has_failed = True
 
-    def _save(self) -> None:
-        self.check_lock()
-        self.folder.save()
-
-    def _attempt(self, step: Step) -> None:
-        with self._reconnecting():
-            self._bring_up_to_date(step)
-            if step.name == FIRST:
-                self._adopt_table()
+    def _check_alive(self) -> None:
+        """Ends a stage whose thread has outlived an interrupted run."""
+        if self._has_failed:
+            raise KeyboardInterrupt
 
     @contextmanager
-    def _reconnecting(self) -> Iterator[None]:
+    def _connection(self) -> Iterator[Executor]:
+        """The run's one executor. After a fault of the cluster, the next attempt connects anew."""
+        with self._lock:
+            self._check_alive()
+            if self._open_executor in (None, self._failed_executor):
+                self.resources.close()
+                opened = open_executor(
+                    self.config.compute,
+                    self.folder.path("work", "scratch"),
+                    prefer_threads=runs_on_threads(self.config, self.command),
+                )
+                self._open_executor = self.resources.enter_context(opened)
+            executor = self._open_executor
+        assert executor
         try:
-            yield
-        except ClusterError:
-            self._open_executor = None  # so that another attempt connects anew
-            self.resources.close()
+            yield executor
+        except Exception as error:
+            self._check_alive()
+            if isinstance(error, ClusterError) and executor is self._open_executor:
+                self._failed_executor = executor
             raise
 
-    def _bring_up_to_date(self, step: Step) -> None:
+    def _save(self) -> None:
+        with self._lock:
+            self._check_alive()
+            self.check_lock()
+            self.folder.save()
+
+    def _attempt(self, step: Step) -> None:
+        with self._connection() as executor:
+            context = StageContext(
+                self.folder, step.name, step.config, executor, step.parameters, self.steps
+            )
+            if self._needs_running(step, executor):
+                self._execute(step, context)
+            if step.name == FIRST:
+                self._adopt_table(context)
+            if step.name not in self._together:  # those share it
+                executor.clear_scratch()
+
+    def _needs_running(self, step: Step, executor: Executor) -> bool:
+        """Also discards what cannot be resumed."""
         record = self.folder.stages.get(step.name)
         if record is None or not self._is_of_this_run(step, record):
             self._discard(step.name)
         elif record.state == "done":
-            if not self._mend(step.name, record):
-                return
+            return self._mend(step.name, record, executor)
         elif stage_named(step.name).prepares_rows:
             self._discard(step.name)
-        self._execute(step)
+        return True
 
     def _is_of_this_run(self, step: Step, record: StageRecord) -> bool:
         if wrote_nothing(step.name, record) and record.parameters != step.parameters:
             return False
         return record.fingerprints == step.fingerprints and record.state != "refused"
 
-    def _mend(self, name: str, record: StageRecord) -> bool:
+    def _mend(self, name: str, record: StageRecord, executor: Executor) -> bool:
         """Clear away what is damaged in a finished stage; say whether it must run again."""
-        damaged = integrity.find_damage(self.folder, record, self._executor)
+        damaged = integrity.find_damage(self.folder, record, executor)
         if not damaged:
             if name != LAST:
                 progress.notify(f"Keeping the finished {name} stage.")
@@ -204,59 +262,59 @@ class _Run:
 
     def _discard(self, name: str) -> None:
         """Remove a stage's results, once no record vouches for them. `model/` stays."""
-        if name not in self.folder.stages:
-            return
-        # Until the results are gone, this keeps a later run from resuming them.
-        self.folder.stages[name].state = "refused"
-        if name != LAST:
-            self._discard(LAST)
-        self._save()
-        self.folder.discard(stage_named(name).outputs)
-        files.remove(self.folder.path("work", name))
-        del self.folder.stages[name]
+        with self._lock:
+            if name not in self.folder.stages:
+                return
+            # Until the results are gone, this keeps a later run from resuming them.
+            self.folder.stages[name].state = "refused"
+            if name != LAST:
+                self._discard(LAST)
+            self._save()
+            self.folder.discard(stage_named(name).outputs)
+            files.remove(self.folder.path("work", name))
+            del self.folder.stages[name]
 
-    def _execute(self, step: Step) -> None:
+    def _execute(self, step: Step, context: StageContext) -> None:
         folder, name, stage = self.folder, step.name, stage_named(step.name)
-        context = self._context(step)
-        self._discard(LAST)
-        earlier = folder.stages[name].seconds if name in folder.stages else 0.0
-        record = folder.stages[name] = StageRecord(step.fingerprints, step.parameters)
-        folder.claim(stage.outputs)
-        self._save()
-        started = time.monotonic()
+        with self._lock:
+            self._discard(LAST)
+            earlier = folder.stages.get(name)
+            record = folder.stages[name] = StageRecord(step.fingerprints, step.parameters)
+            folder.claim(stage.outputs)
+            self._save()
+        started = time.monotonic() - (earlier.seconds if earlier else 0)
         try:
             if name != LAST:
                 progress.notify(f"Stage: {name}")
             with progress.keeping_warnings() as warnings:
                 metrics = stage.run(context)
             metrics = with_warnings(metrics, self._check_warnings.get(name, []) + warnings)
-            folder.discard(n for n in stage.outputs if not files.exists(folder.path(n)))
-            files.write_json(files.join(context.work_url, "metrics.json"), metrics)
-            integrity.seal(folder, record, _kept_paths(name), context.written)
+            with self._lock:
+                self._check_alive()
+                folder.discard(n for n in stage.outputs if not files.exists(folder.path(n)))
+                files.write_json(files.join(context.work_url, "metrics.json"), metrics)
+                integrity.seal(folder, record, _kept_paths(name), context.written)
+            if earlier or context.executor.has_lost_workers():
+                integrity.remove_partial_chunks(folder, record)
         except BaseException as error:
             record.state = "refused" if isinstance(error, InputError) else "failed"
             raise
         finally:
-            record.seconds = round(earlier + time.monotonic() - started, 2)
+            record.seconds = round(time.monotonic() - started, 2)
         record.state = "done"
         self._save()
-        self.stages_run.append(name)
-        context.executor.clear_scratch()
+        self.stages_run.add(name)
 
-    def _context(self, step: Step) -> StageContext:
-        return StageContext(
-            self.folder, step.name, step.config, self._executor, step.parameters, self.steps
-        )
-
-    def _adopt_table(self) -> None:
+    def _adopt_table(self, context: StageContext) -> None:
         """With the whole table read: finish the checks, and only then drop outdated results."""
-        context = self._context(self.steps[FIRST])
+        table, config, command = context.table, self.config, self.command
         self._check_warnings = checks.check_table(
-            context.table, self.config, self.command, self.steps, context.executor
+            table, config, command, self.steps, context.executor
         )
+        self._together = overlapping_stages(config, command, list(self.steps), table)
         for name in checks.outdated_stages(self.folder, self.steps):
             self._discard(name)
-        if not checks.uses_own_schema(self.folder, self.config):
+        if not checks.uses_own_schema(self.folder, config):
             self._show_schema(context)
 
     def _show_schema(self, context: StageContext) -> None:

@@ -18,6 +18,7 @@ class Command:
     stages: tuple[str, ...]  # between FIRST and LAST, in the order of running
     reuses: tuple[str, ...] = ()  # stages whose outputs are read if the folder has them
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # that it implies, by section
+    together: tuple[str, ...] = ()  # the last stages, of which none reads another's outputs
     is_flow: bool = False  # long enough for Prefect and for Dask workers, however small the table
 
 
@@ -25,6 +26,7 @@ COMMANDS = {
     "run": Command(
         "Do it all: matrix, clusters, classifier, DANN and report.",
         ("split", "matrix", "clusters", "network", "dann"),  # a bad test table is found early
+        together=("clusters", "network", "dann"),
         is_flow=True,
     ),
     "matrix": Command(

@@ -70,10 +70,11 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
 
 
 def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
-    """The plan adds `table`, the fingerprint of the input."""
     schema = config.read.schema_file
     read = config.read.chosen() | {"schema": schema and files.digest(schema)}
     return {"target": config.target, **read}
 
 
-STAGE = Stage(ingest_table, _work, _parameters, ("table.zarr",), needs=(), prepares_rows=True)
+STAGE = Stage(
+    ingest_table, _work, _parameters, ("table.zarr",), needs=(), reads="table", prepares_rows=True
+)

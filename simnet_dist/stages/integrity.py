@@ -21,18 +21,27 @@ def seal(
 
     `written` has the digests that writers have returned, by URL. Those files are not read again.
     """
-    names = []
-    for path in paths:
-        url = folder.path(path)
-        names += [path] if files.is_file(url) else [f"{path}/{n}" for n in files.list_files(url)]
     record.files, record.arrays = {}, []
-    for name in names:
-        if name.endswith(files.PARTIAL_SUFFIX):  # left by a killed writer
-            files.remove(folder.path(name))
-        elif "/c/" not in name:
-            record.files[name] = written.get(folder.path(name)) or files.digest(folder.path(name))
-            if name.endswith("/zarr.json") and _is_array(folder.path(name)):
-                record.arrays.append(name.removesuffix("/zarr.json"))
+    waiting = [path for path in paths if files.exists(folder.path(path))]
+    for path in waiting:
+        url = folder.path(path)
+        if url not in written and (names := files.list_names(url)):
+            if "zarr.json" in names and _is_array(files.join(url, "zarr.json")):
+                record.arrays.append(path)
+                names = ["zarr.json"]  # chunks carry checksums, and are too many to list
+            waiting += [f"{path}/{name}" for name in names]
+        elif path.endswith(files.PARTIAL_SUFFIX):  # left by a killed writer
+            files.remove(url)
+        elif url in written or files.is_file(url):
+            record.files[path] = written.get(url) or files.digest(url)
+
+
+def remove_partial_chunks(folder: RunFolder, record: StageRecord) -> None:
+    """Writers that were killed leave them, except in an object store."""
+    for url in [] if files.is_object_store(folder.url) else map(folder.path, record.arrays):
+        for name in files.list_files(url):
+            if name.endswith(files.PARTIAL_SUFFIX):
+                files.remove(files.join(url, name))
 
 
 def find_damage(folder: RunFolder, record: StageRecord, executor: Executor) -> list[str]:

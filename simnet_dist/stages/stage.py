@@ -41,6 +41,8 @@ class Stage:
     needs: tuple[str, ...] = (FIRST,)
     # Refuses settings that cannot suit a table, before any long work.
     check: Callable[[Table, RunConfig, Executor], object] = lambda *_: None
+    # The setting that names a table for it to read. Its fingerprint is the parameter of that name.
+    reads: str | None = None
     needs_target: bool = False
     # It leaves tables in its work folder for others. It cannot resume, and is no result by itself.
     prepares_rows: bool = False

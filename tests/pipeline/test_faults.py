@@ -78,6 +78,8 @@ def tiles(out):
 def test_the_driver_is_killed_in_every_stage(command, undisturbed, tmp_path):
     for stage in STAGES:
         process = start(*command, "--out", tmp_path)
+        if stage != "report":  # it may be marked as running since an overlapping stage's kill
+            assert f"Stage: {stage}\n" in process.stderr
         wait_until(lambda stage=stage: state(tmp_path, stage) == "running", process)
         time.sleep(0.02)
         kill_driver(process)

@@ -5,9 +5,13 @@ import shutil
 
 import pytest
 
+from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import InputError
-from simnet_dist.ingest import ranges
+from simnet_dist.ingest import file_source, ranges
+from simnet_dist.ingest.configured import preview, read_table
+from simnet_dist.ingest.formats import text_files
+from simnet_dist.options.table import TableOptions
 from simnet_dist.pipeline import plan
 from simnet_dist.stages import ingest
 from tests.pipeline.commands import digests, read_json, refusal, simnet
@@ -72,3 +76,14 @@ def test_a_rerun_keeps_the_same_input_and_refuses_another(table, tmp_path, monke
 
 def test_a_folder_of_the_first_release_keeps_its_stages(tmp_path):
     assert rerun(FORMAT_1 / "neighbors", tmp_path)[1].count("Keeping the finished") == 2
+
+
+def test_workers_find_the_values_of_a_column_that_starts_empty(tmp_path, client, monkeypatch):
+    monkeypatch.setattr(text_files, "PIECE_BYTES", 20_000)
+    monkeypatch.setattr(file_source, "MOST_LOCAL_CELLS", 0)
+    (path := tmp_path / "late.csv").write_text("x,late\n" + "1.5,\n2,\n" * 15_000 + "3,7.5\n3,9\n")
+    first_rows, _ = preview(path, TableOptions(), None)
+    assert [column.name for column in first_rows.schema.inputs] == ["x"]
+    with DaskExecutor(client, tmp_path) as executor:
+        table = read_table(path, TableOptions(), None, executor, None)
+    assert table.schema.inputs[1].range == (7.5, 9)

@@ -13,9 +13,12 @@ import pytest
 from benchmarks.synthetic import write_shape
 from simnet_dist import DANN, progress
 from simnet_dist.options.compute import ComputeOptions
+from simnet_dist.options.table import TableOptions
+from simnet_dist.pipeline import estimate
 from simnet_dist.pipeline.config import load_config
 from simnet_dist.pipeline.executors import open_executor
 from simnet_dist.pipeline.run import check_run, run_pipeline
+from simnet_dist.stages.calibration import Costs
 from simnet_dist.store.files import format_bytes
 from tests.pipeline.commands import refusal, simnet
 
@@ -114,6 +117,21 @@ def test_a_long_run_says_so_before_it_starts(long_table, tmp_path):
     )
     assert "This run will take about" in text
     assert "--method auto" in text
+
+
+def test_the_dry_run_counts_what_the_driver_does_for_each_row(table, tmp_path, monkeypatch):
+    first_rows, _ = estimate.preview(table, TableOptions(), None)
+    monkeypatch.setattr(estimate, "calibrate", lambda *_: Costs.guess(first_rows.schema.width))
+
+    def driver_seconds(n_rows, *flags):
+        monkeypatch.setattr(estimate, "preview", lambda *_: (first_rows, n_rows))
+        cluster = ["--scheduler", "tcp://127.0.0.1:9", "--workers", 1000, *flags]
+        total = dry_run("cluster", table, "-k", 100, "--out", tmp_path, *cluster)["total"]
+        assert total["driver_seconds"] < total["seconds"]
+        return total["driver_seconds"]
+
+    in_parts = driver_seconds(10**9, "--parts")
+    assert driver_seconds(10**7, "--parts") < in_parts < driver_seconds(10**9) / 2
 
 
 def test_many_classes_make_a_run_long(tmp_path):
