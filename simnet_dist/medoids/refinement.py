@@ -1,8 +1,8 @@
 """Improve medoids with candidates from the whole table, at a cost linear in its rows.
 
-A weighted sample of loss rows stands for the table. In each round, tasks *screen* a bounded share of
-the rows, each on only the loss rows near its medoid, and shortlist the best rows of each cluster.
-FasterPAM then tries the shortlist on all loss rows, so their loss never rises.
+A weighted sample of loss rows stands for the table. In each round, tasks *screen* a bounded share
+of the rows, each on only the loss rows near its medoid, and shortlist the best rows of each
+cluster. FasterPAM then tries the shortlist on all loss rows, so their loss never rises.
 """
 
 from dataclasses import dataclass, replace

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError
 from simnet_dist.ingest import ranges
 from simnet_dist.ingest.declaring import schema_target
@@ -64,6 +65,17 @@ def presumed_contents(config: RunConfig, command: str, folder: RunFolder) -> dic
         return recorded if is_usable else ranges.PREFIX
 
     return {name: presume(name, source) for name, source in sources(config, command).items()}
+
+
+def confirmed(
+    presumed: dict[str, str], config: RunConfig, command: str, executor: Executor
+) -> dict[str, str]:
+    """`presumed_contents`, with the tables that are hashed by ranges read now."""
+    return presumed | {
+        name: ranges.fingerprint_by_ranges(source, executor)
+        for name, source in sources(config, command).items()
+        if presumed[name].startswith(ranges.PREFIX)
+    }
 
 
 def plan_steps(

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from simnet_dist import progress
-from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.errors import ClusterError, InputError
 from simnet_dist.ingest import ranges
-from simnet_dist.ingest.source_files import fingerprint
 from simnet_dist.options.run import RunConfig
 from simnet_dist.pipeline import checks
 from simnet_dist.pipeline.estimate import overlapping_stages
@@ -19,6 +18,7 @@ from simnet_dist.pipeline.executors import open_executor, runs_on_threads
 from simnet_dist.pipeline.overlap import run_together
 from simnet_dist.pipeline.plan import (
     Step,
+    confirmed,
     for_command,
     plan_steps,
     presumed_contents,
@@ -82,10 +82,11 @@ def check_run(config: RunConfig, command: str, *, force: bool = False) -> dict[s
 
 
 def run_fingerprint(config: RunConfig, command: str = "run") -> str:
-    """Equal for two runs whose input and settings give the same results."""
-    config = for_command(config, command)
-    contents = {name: fingerprint(source) for name, source in sources(config, command).items()}
-    steps = plan_steps(config, command, RunFolder(config.out), contents)
+    """Equal for two runs whose input and settings give the same results. It starts no cluster."""
+    config, empty = for_command(config, command), RunFolder(config.out)
+    with ThreadExecutor() as threads:
+        contents = confirmed(presumed_contents(config, command, empty), config, command, threads)
+    steps = plan_steps(config, command, empty, contents)
     return hash_of({name: step.parameters for name, step in steps.items()})
 
 
@@ -136,11 +137,7 @@ class _Run:
         folder.claim(["work"])  # for the executor's scratch
         self._save()
         with self._connection() as executor:
-            contents = presumed | {
-                name: ranges.fingerprint_by_ranges(source, executor)
-                for name, source in sources(config, self.command).items()
-                if presumed[name].startswith(ranges.PREFIX)
-            }
+            contents = confirmed(presumed, config, self.command, executor)
         executor.clear_scratch()
         if contents != presumed:
             self.steps = plan_steps(config, self.command, folder, contents)

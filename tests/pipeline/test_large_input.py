@@ -13,7 +13,10 @@ from simnet_dist.ingest.configured import preview, read_table
 from simnet_dist.ingest.formats import text_files
 from simnet_dist.options.table import TableOptions
 from simnet_dist.pipeline import plan
+from simnet_dist.pipeline.config import load_config
+from simnet_dist.pipeline.run import run_fingerprint, run_pipeline
 from simnet_dist.stages import ingest
+from simnet_dist.stages.stage import hash_of
 from tests.pipeline.commands import digests, read_json, refusal, simnet
 from tests.release.test_promises import FORMAT_1, rerun
 
@@ -87,3 +90,11 @@ def test_workers_find_the_values_of_a_column_that_starts_empty(tmp_path, client,
     with DaskExecutor(client, tmp_path) as executor:
         table = read_table(path, TableOptions(), None, executor, None)
     assert table.schema.inputs[1].range == (7.5, 9)
+
+
+def test_a_schedule_expects_the_fingerprints_that_the_run_records(table, tmp_path):
+    given = {"table": str(table), "out": str(tmp_path), "clusters": {"k": 2}}
+    run_pipeline(config := load_config(None, given), "cluster")
+    stages = read_json(tmp_path / "run.json")["stages"]
+    recorded = {name: stages[name]["parameters"] for name in ("ingest", "clusters")}
+    assert run_fingerprint(config, "cluster") == hash_of(recorded)
