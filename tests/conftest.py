@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -20,6 +22,9 @@ os.environ.update(
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
 )
 os.environ.pop("PREFECT_API_URL", None)
+# Set before anything imports numba. Where there is a GPU, the tests of device="cuda" use it.
+_GPUS = shutil.which("nvidia-smi") and subprocess.getoutput("nvidia-smi --list-gpus")
+os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "0" if "GPU 0:" in (_GPUS or "") else "1")
 
 settings.register_profile(
     "seeded",

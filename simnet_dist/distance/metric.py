@@ -1,12 +1,21 @@
 """Gower's distance between encoded rows: the one entry point for every caller."""
 
+import uuid
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from typing import Any
+
 import numpy as np
 
+from simnet_dist.compute.devices import ON_THE_CPU, current_device
 from simnet_dist.compute.tiling import spans
 from simnet_dist.distance.cpu import Packer
+from simnet_dist.distance.cuda.plan import Planner
 from simnet_dist.distance.custom import OwnFunction
 from simnet_dist.distance.layout import lay_out, lay_out_rows
 from simnet_dist.distance.prepared import PreparedRows
+from simnet_dist.errors import InputError, quote
+from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 from simnet_dist.table.schema import Schema
 
 _PAIRS_AT_ONCE = 8192
@@ -15,7 +24,8 @@ _PAIRS_AT_ONCE = 8192
 class Metric:
     """The distance that a fitted schema defines. It holds no levels unless a function needs them.
 
-    A pair's distance has the same bits from every method, in either order and in any batch.
+    A pair's distance has the same bits from every method, in either order, in any batch and on
+    any device. Rows are prepared on the device of the task that asks.
     `query_schema` is the schema of new rows, whose unseen labels a user's function must be shown.
     With `missing_as_level`, a missing category is a level of its own, which matches itself.
     """
@@ -36,10 +46,36 @@ class Metric:
         if not self.is_additive:
             self.layout = lay_out_rows(OwnFunction.for_rows(decoding, schema.similarity))
         self._prepare = Packer(self.layout)
+        self._not_for_gpus = not_for_gpus(schema)
+        self._kept = _Kept(uuid.uuid4().hex)
 
     def prepare(self, b: np.ndarray, numbers: np.ndarray | None = None) -> PreparedRows:
         """One side, to compare many rows with. Searches give its `numbers`, or else positions."""
-        return self._prepare(self.rows(b), numbers)
+        if current_device() == "cpu":
+            return self._prepare(self.rows(b), numbers)
+        from simnet_dist.distance.cuda.resident import ResidentRows
+
+        return ResidentRows(self._planner, self.rows(b), numbers)
+
+    def prepare_range(self, values: RowArray, rows: slice) -> Iterator[PreparedRows]:
+        """These rows of a table, by their numbers, in the pieces that suit the device.
+
+        A GPU keeps them for this metric's later tasks, so `values` must not change.
+        """
+        if current_device() == "cpu":
+            for start in range(rows.start, rows.stop, BLOCK_ROWS):
+                block = values.read(start, min(start + BLOCK_ROWS, rows.stop))
+                yield self.prepare(block, start + np.arange(len(block)))
+            return
+        from simnet_dist.distance.cuda.resident import KeptRanges
+
+        yield from self._kept.setdefault(values, KeptRanges(self._planner, values)).pieces(rows)
+
+    @cached_property
+    def _planner(self) -> Planner:
+        if self._not_for_gpus:
+            raise InputError(self._not_for_gpus)
+        return Planner(self.layout)
 
     def pairwise(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """float32 (len(a), len(b)), with NaN where nothing is comparable."""
@@ -89,3 +125,30 @@ class Metric:
         if rows.ndim != 2 or rows.shape[1] != self.width:
             raise ValueError(f"encoded rows must have shape (n, {self.width}), not {rows.shape}")
         return self.layout.with_missing_levels(rows)
+
+
+def not_for_gpus(schema: Schema) -> str | None:
+    """Why a GPU cannot compute this schema's distance, and the remedy; None if it can."""
+    if schema.similarity is not None:
+        subject, remedy = "The similarity function of whole rows", "Leave it out"
+    elif own := [c.name for c in schema.inputs if c.similarity is not None and c.weight]:
+        subject = f"The similarity function of column {quote(own[0])}"
+        remedy = "Give the column a built-in type"
+    else:
+        return None
+    return f"{subject} is Python code, which cannot run on a GPU. {remedy}, or {ON_THE_CPU}."
+
+
+class _Kept(dict[RowArray, Any]):
+    """What a metric keeps on a GPU. On a worker, the copies of the latest metric share it."""
+
+    def __init__(self, token: str) -> None:
+        self._token = token
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _kept_here, (self._token,)
+
+
+@lru_cache(maxsize=1)
+def _kept_here(token: str) -> _Kept:
+    return _Kept(token)

@@ -50,3 +50,29 @@ def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     is_absent = keys == NO_NEIGHBOR
     distances[is_absent], numbers[is_absent] = np.nan, -1
     return distances, numbers
+
+
+def checked_out(out: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    if out.shape != shape or out.dtype != np.float32 or not out.flags.writeable:
+        raise ValueError(f"out must be a writeable float32 array of shape {shape}")
+    return out
+
+
+def checked_numbers(given: np.ndarray | None, n_rows: int) -> np.ndarray:
+    numbers = np.arange(n_rows) if given is None else np.array(given, np.int64)
+    if numbers.shape != (n_rows,) or (numbers >> NUMBER_BITS).any():
+        raise ValueError(f"each prepared row needs a number from 0 to 2**{NUMBER_BITS} - 1")
+    return numbers
+
+
+def checked_own(
+    own: np.ndarray | None, n_rows: int, keys: np.ndarray, undefined: float
+) -> np.ndarray:
+    """`top_k`'s `own`, or -1 for each row, if its arguments are safe: kernels check no bounds."""
+    own = np.full(n_rows, -1) if own is None else np.array(own, np.int64)
+    is_usable = keys.dtype == np.int64 and keys.flags.c_contiguous and keys.shape[1]
+    if not (is_usable and len(keys) == len(own) == n_rows):
+        raise ValueError("keys must be from new_keys, and like own have a row for each of a")
+    if undefined < 0 or undefined > 1:
+        raise ValueError(f"undefined must be NaN or from 0 to 1, not {undefined}")
+    return own

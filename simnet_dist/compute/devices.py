@@ -1,0 +1,94 @@
+"""The device on which a task computes distances. Like a number of threads, it changes no result.
+
+An executor has a device and sets it around each task, so no schema, model or fingerprint holds
+it. What the driver computes itself stays on its processor, and it needs no GPU of its own.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from importlib.util import find_spec
+from typing import Any
+
+from simnet_dist import progress
+from simnet_dist.errors import InputError, import_extra, quote, suggest
+
+DEVICES = ("cpu", "cuda")
+ON_THE_CPU = 'pass device="cpu" or --device cpu'
+
+_device = ContextVar("device", default="cpu")
+
+
+def current_device() -> str:
+    return _device.get()
+
+
+@contextmanager
+def on_device(device: str) -> Iterator[None]:
+    token = _device.set(device)
+    try:
+        yield
+    finally:
+        _device.reset(token)
+
+
+def checked_device(device: Any) -> str:
+    if not isinstance(device, str) or device not in DEVICES:
+        raise InputError(f"Unknown device {quote(device)}. {suggest(device, DEVICES)}")
+    return device
+
+
+def gpus_for_workers(workers: int | None) -> list[str]:
+    """A GPU of this machine for each worker, or all of them, as CUDA_VISIBLE_DEVICES names it."""
+    count, named = len(_usable_cuda().gpus), os.environ.get("CUDA_VISIBLE_DEVICES")
+    if workers and workers > count:
+        raise InputError(
+            f"Each worker needs a GPU of its own, but {workers} workers would share {count}. "
+            "Leave out --workers: each GPU's worker then has threads for its share of the cores."
+        )
+    names = named.split(",") if named else [str(number) for number in range(count)]
+    return names[: workers or count]
+
+
+def asking_slurm_for_a_gpu(directives: list[str] | None) -> list[str]:
+    """A job's directives, with a request for one GPU unless they have their own."""
+    given = list(directives or [])
+    is_asked = any(re.search(r"--gres\b.*gpu|--gpus|(^|\s)-G", line) for line in given)
+    return given if is_asked else [*given, "--gres=gpu:1"]
+
+
+def warn_of_shared_gpus(gpus: list[str]) -> None:
+    """`gpus` has the `own_gpu` of each worker."""
+    if len(set(gpus)) < len(gpus):
+        progress.warn(
+            f"{len(gpus)} workers take turns on {len(set(gpus))} of the GPUs, and may run out of "
+            "their memory. Start one worker for each GPU, with its own CUDA_VISIBLE_DEVICES."
+        )
+
+
+def own_gpu(device: str) -> str | None:
+    """The unique id of the GPU that this process would use, which is the first that it sees."""
+    if device == "cpu":
+        return None
+    gpu = _usable_cuda().gpus[0]
+    return str(getattr(gpu, "device", gpu).uuid)  # the simulator lists contexts
+
+
+def _usable_cuda() -> Any:
+    # Small tiles are expected, and numba would warn of each size.
+    os.environ.setdefault("NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS", "0")
+    # numba has an outdated `cuda` of its own, which numba-cuda replaces.
+    module = "numba.cuda" if find_spec("numba_cuda") else "numba_cuda"
+    cuda = import_extra(module, "cuda", 'The device "cuda"')
+    try:
+        if len(cuda.gpus):
+            return cuda
+        reason = "the driver lists none"
+    except cuda.CudaSupportError as error:
+        reason = " ".join(str(error).split()).rstrip(".: ")
+    raise InputError(
+        f"No NVIDIA GPU can be used ({reason}). Check nvidia-smi and CUDA_VISIBLE_DEVICES, "
+        f"or {ON_THE_CPU}."
+    )
