@@ -30,7 +30,7 @@ def linear_trial(data: TrainingData, like: Trial | None = None) -> Trial:
     classes = np.unique(pool.classes) if data.n_classes else None
     losses = [_loss(path, reweighted(validation, data.class_weight), classes) for path in paths]
     ridges = [0.5 / cost for cost in COSTS]
-    best = ridges.index(like.penalty) if like else int(np.argmin(losses))
+    best = ridges.index(like.penalty) if like and like.penalty else int(np.argmin(losses))
     # Decision values of ±1 become the "class" kernel's distances.
     factor = 1 if classes is None else 0.5**0.5 if len(classes) == 2 else 0.5
     weights = _with_second_output(paths[best][:-1] * factor, pool.values)

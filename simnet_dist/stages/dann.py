@@ -12,7 +12,7 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.dann.evaluation import evaluate
 from simnet_dist.dann.fit import fit
-from simnet_dist.dann.kernels import check_kernel
+from simnet_dist.dann.kernels import check_kernel, kernel_name
 from simnet_dist.dann.linear import LINEAR
 from simnet_dist.dann.model import DannModel, Embedding, as_columns
 from simnet_dist.dann.protocol import hidden_sizes, output_sizes
@@ -194,7 +194,7 @@ def _settings(options: DannOptions, table: Table, n_inputs: int) -> list[tuple[A
         (kernel, size, n_hidden)
         for kernel in options.kernels_for(table.target is not None, n_classes)
         for size in output_sizes(
-            options.components_for(kernel, n_classes), auto.get(kernel, 8), n_inputs
+            options.components_for(kernel_name(kernel), n_classes), auto.get(kernel, 8), n_inputs
         )
         for n_hidden in hidden_sizes(options.n_hidden, size)[:3]
     ]
