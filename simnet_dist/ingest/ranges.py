@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.ingest.source_files import SourceFile, list_source, reaching
+from simnet_dist.ingest.source_files import SourceFile, hashed_once, list_source, reaching
 from simnet_dist.store import files
 
 # Tells these fingerprints from those of whole files, which small tables and the first release have.
@@ -20,8 +20,12 @@ Range = tuple[SourceFile, int]  # with its first byte
 
 def fingerprint_by_ranges(source: Any, executor: Executor) -> str:
     """It covers what `fingerprint` covers, and the sizes of the files."""
-    hasher = hashlib.sha256()
-    batches = _batches(list_source(source))
+    found = list_source(source)
+    return hashed_once(PREFIX, found, lambda: _hash_by_ranges(found, executor))
+
+
+def _hash_by_ranges(found: list[SourceFile], executor: Executor) -> str:
+    hasher, batches = hashlib.sha256(), _batches(found)
     for digests in executor.map(_hash_ranges, batches, label="Hashing the input", unit="ranges"):
         hasher.update(digests)
     return PREFIX + hasher.hexdigest()

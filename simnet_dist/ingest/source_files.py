@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
@@ -39,6 +40,7 @@ class SourceFile:
     member: str | None = None  # a file inside a zip archive
     listed_keys: tuple[str, ...] = ()  # of the partition: those above the place that was named
     is_logged: bool = False  # a table's log lists it, so it may be older than some columns
+    version: str | None = None  # on an object store
 
     @property
     def label(self) -> str:
@@ -77,8 +79,28 @@ def with_keys(file: SourceFile, keys: set[str]) -> SourceFile:
 
 def fingerprint(source: Any) -> str:
     """A digest of the content of every file. Names count only as far as they hold values."""
+    found = list_source(source)
+    return hashed_once("", found, lambda: _hash_files(found))
+
+
+def hashed_once(method: str, found: list[SourceFile], compute: Callable[[], str]) -> str:
+    """Objects are not downloaded for another hash while their store says they are the same."""
+    if not all(file.version for file in found):
+        return compute()
+    known = _hashes_of(tuple(found))
+    if method not in known:
+        known[method] = compute()
+    return known[method]
+
+
+@lru_cache(maxsize=4)
+def _hashes_of(found: tuple[SourceFile, ...]) -> dict[str, str]:
+    return {}
+
+
+def _hash_files(found: list[SourceFile]) -> str:
     parts = []
-    for file in list_source(source):
+    for file in found:
         with reaching(file.url):
             parts.append((file.partition, files.digest(file.url)))
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
@@ -147,7 +169,8 @@ def _expand(url: str, remarks: Remarks) -> list[SourceFile]:
     system, path = files.resolve(url)
     shown = files.without_secrets(url)
     if files.is_file(url):
-        return [SourceFile(url, int(system.size(path) or 0))]
+        details = system.info(path)
+        return [SourceFile(url, int(details.get("size") or 0), version=files.version(url, details))]
     if system.isdir(path):
         root, entries = path.rstrip("/"), files.find(system, path)
         base = url
@@ -170,8 +193,14 @@ def _expand(url: str, remarks: Remarks) -> list[SourceFile]:
         for name, entry in entries.items()
         if entry["type"] == "file" or (entry.get("islink") and system.isfile(name))
     }
+    versions = {n.removeprefix(f"{root}/"): files.version(url, e) for n, e in entries.items()}
+
+    def source_file(name: str, partition: Partition) -> SourceFile:
+        return SourceFile(f"{base}/{name}", sizes[name], partition, version=versions[name])
+
     if base == url and any(name.startswith(f"{DELTA_LOG}/") for name in sizes):
-        return _delta_table(url, sizes, remarks)
+        current = _delta_table(url, sizes, remarks)
+        return [replace(source_file(*entry), is_logged=True) for entry in current.items()]
     refuse_logs(url, [*sizes, *_logs_beside(system, root, is_listed=root == path.rstrip("/"))])
     names = table_names(list(sizes), lambda name: files.first_bytes(f"{base}/{name}", 4) == b"PAR1")
     if not names:
@@ -180,7 +209,7 @@ def _expand(url: str, remarks: Remarks) -> list[SourceFile]:
         remarks.notices.append(
             f"Not read from {shown}: {listed(others)}. To read other files, name them."
         )
-    return [SourceFile(f"{base}/{name}", sizes[name], partition_in(name)) for name in names]
+    return [source_file(name, partition_in(name)) for name in names]
 
 
 def _logs_beside(system: Any, root: str, *, is_listed: bool) -> list[str]:
@@ -195,7 +224,7 @@ def _logs_beside(system: Any, root: str, *, is_listed: bool) -> list[str]:
     return found
 
 
-def _delta_table(url: str, sizes: dict[str, int], remarks: Remarks) -> list[SourceFile]:
+def _delta_table(url: str, sizes: dict[str, int], remarks: Remarks) -> dict[str, Partition]:
     version, current = delta_files(url)
     table = f"Delta table {files.without_secrets(url)}"
     if lost := [name for name in current if name not in sizes]:
@@ -203,10 +232,7 @@ def _delta_table(url: str, sizes: dict[str, int], remarks: Remarks) -> list[Sour
     if not current:
         raise InputError(f"The {table} is empty. Give it at least one row.")
     remarks.notices.append(f"Reading version {version} of the {table}.")
-    return [
-        SourceFile(f"{url}/{name}", sizes[name], partition, is_logged=True)
-        for name, partition in current.items()
-    ]
+    return current
 
 
 def partition_in(name: str) -> Partition:

@@ -8,8 +8,9 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,6 +24,7 @@ S3_SCHEMES = ("s3", "s3a")
 _COMMITTING_SCHEMES = (*S3_SCHEMES, "gs", "gcs")
 # These have no real folders, and an object that is sent in one call appears whole.
 _OBJECT_SCHEMES = (*_COMMITTING_SCHEMES, "az", "abfs", "abfss")
+_KEPT_BYTES = 16 * 2**20
 _SECRETS = re.compile(r"(?<=://)[^/@\s]+:[^/\s]*@|\?[^/\s]*=[^\s'\"]*")
 
 
@@ -206,37 +208,61 @@ def _committing(url: str) -> Iterator[IO[bytes]]:
 def _moving_into_place(url: str) -> Iterator[IO[bytes]]:
     system, path = resolve_to_change(url)
     make_parent(url)
-    partial = _partial_name(path)
+    unfinished = _partial_name(path)
     # Without a rename of its own, a file system has fsspec's `mv`, which expands patterns.
     can_rename = type(system).mv is not fsspec.AbstractFileSystem.mv
     try:
-        with system.open(partial, "wb") as file:
+        with system.open(unfinished, "wb") as file:
             yield file
-        (system.mv if can_rename else system.cp_file)(partial, path)
+        (system.mv if can_rename else system.cp_file)(unfinished, path)
     finally:
         with deleting(url), suppress(FileNotFoundError):
-            system.rm_file(partial)
+            system.rm_file(unfinished)
 
 
 @contextmanager
 def writing_locally(url: str, *, sync: bool = True) -> Iterator[IO[bytes]]:
-    partial = Path(_partial_name(url))
-    partial.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = Path(_partial_name(url))
+    unfinished.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with partial.open("wb") as file:
+        with unfinished.open("wb") as file:
             yield file
             if sync:
                 file.flush()
                 os.fsync(file.fileno())
-        partial.replace(url)
+        unfinished.replace(url)
     finally:
-        partial.unlink(missing_ok=True)
+        unfinished.unlink(missing_ok=True)
 
 
 def reading(url: str, read_ahead: int = 2**22) -> IO[bytes]:
     """An object store sends `read_ahead` bytes more than each read asks for."""
     system, path = resolve(url)
-    return system.open(path, "rb", block_size=read_ahead if is_object_store(url) else None)
+    file = system.open(path, "rb", block_size=read_ahead if is_object_store(url) else None)
+    if is_object_store(url) and (tag := version(url, file.details)):
+        file.cache.fetcher = partial(_fetch, _start_of(url, tag), file.cache.fetcher)
+    return file
+
+
+def version(url: str, details: dict[str, Any]) -> str | None:
+    """What an object store changes whenever the content changes. A disk promises no such thing."""
+    return (details.get("ETag") or details.get("etag")) if is_object_store(url) else None
+
+
+@lru_cache(maxsize=2)
+def _start_of(url: str, tag: str) -> list[bytes]:
+    """Holds what was fetched of it: the checks and the choice of types read it again and again."""
+    return [b""]
+
+
+def _fetch(kept: list[bytes], fetch: Callable[[int, int], bytes], start: int, stop: int) -> bytes:
+    [known] = kept
+    if start > len(known):
+        return fetch(start, stop)
+    more = fetch(len(known), stop) if stop > len(known) else b""
+    if more and len(known) < _KEPT_BYTES:
+        kept[0] = known + more[: _KEPT_BYTES - len(known)]
+    return known[start:stop] + more
 
 
 def first_bytes(url: str, count: int) -> bytes:

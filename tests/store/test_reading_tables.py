@@ -9,9 +9,15 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 from werkzeug import Response
 
+from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import InputError
+from simnet_dist.ingest.configured import preview
 from simnet_dist.ingest.file_source import FileSource
+from simnet_dist.ingest.formats import streams
+from simnet_dist.ingest.ranges import fingerprint_by_ranges
+from simnet_dist.ingest.source_files import fingerprint
 from simnet_dist.options.table import TableOptions
+from simnet_dist.stages.ingest import unchanged
 from simnet_dist.store import files
 from tests.table.support import read, values
 
@@ -40,6 +46,7 @@ def test_only_a_lasting_refusal_is_bad_input(s3, intercept, writer, code, kind):
     getattr(FRAME, writer)(content, index=False)
     files.write_bytes(f"{s3}/t", content.getvalue())
     source = FileSource(f"{s3}/t", TableOptions(), {})
+    files._start_of.cache_clear()
     intercept(lambda request: refusal(400, code) if request.method == "GET" else None)
     with pytest.raises(kind):
         read(f"{s3}/t")
@@ -52,10 +59,46 @@ def test_opening_a_file_fetches_only_its_start(s3, intercept, pack):
     numbers = np.random.default_rng(0).integers(10**15, size=200_000)
     content = pack(("a,b\n" + "".join(f"{n},{n}\n" for n in numbers) * 3).encode())
     files.write_bytes(f"{s3}/t.csv", content)
-    ranges = []
-    intercept(lambda request: ranges.extend(request.range.ranges if request.range else []))
+    ranges = fetched_ranges(intercept)
     FileSource(f"{s3}/t.csv", TableOptions(), {})
     assert 0 < sum(stop - start for start, stop in ranges) < len(content) / 3
+
+
+def fetched_ranges(intercept):
+    ranges = []
+    intercept(lambda request: ranges.extend(request.range.ranges if request.range else []))
+    return ranges
+
+
+@pytest.mark.parametrize(("kept_bytes", "most_times"), [(2**24, 1), (2**18, 2.8)])
+def test_a_table_is_fetched_once_or_else_to_hash_and_to_parse(
+    s3, intercept, monkeypatch, kept_bytes, most_times
+):
+    monkeypatch.setattr(files, "_KEPT_BYTES", kept_bytes)
+    monkeypatch.setattr(streams, "BLOCK_BYTES", 2**17)
+    content = "a,b\n" + "".join(f"{n % 97},{n % 89}\n" for n in range(300_000))
+    files.write_bytes(f"{s3}/t.csv", content.encode())
+    ranges = fetched_ranges(intercept)
+    preview(f"{s3}/t.csv", TableOptions(), None)
+    with unchanged(f"{s3}/t.csv", fingerprint(f"{s3}/t.csv")):
+        assert read(f"{s3}/t.csv").n_rows == 300_000
+    assert 1 <= sum(stop - start for start, stop in ranges) / len(content) <= most_times
+
+
+@pytest.mark.parametrize("name", ["t/part.csv", "t", "t/*.csv"])
+def test_a_changed_object_of_the_same_size_is_fetched_again(s3, intercept, name):
+    source, ranges, executor = f"{s3}/{name}", fetched_ranges(intercept), ThreadExecutor(1)
+    found = set()
+    for age in (31, 45):
+        files.write_bytes(f"{s3}/t/part.csv", b"town,age\nAvon,%d\nBrill,27\n" % age)
+        assert values(read(source))["age"] == [age, 27]
+        found |= {fingerprint(source), fingerprint_by_ranges(source, executor)}
+        files._start_of.cache_clear()
+        ranges.clear()
+        assert {fingerprint(source), fingerprint_by_ranges(source, executor)} <= found
+        assert not ranges
+        assert values(read(source))["age"] == [age, 27]
+    assert len(found) == 4
 
 
 def test_a_delta_table(s3, tmp_path):
