@@ -9,7 +9,14 @@ from simnet_dist.cli import display, flags
 @click.argument("study", type=click.Choice(["networks", "dann"]))
 @click.option("--data", required=True, metavar="DIR", help="The folder with uci/ and proben1/.")
 @click.option("--out", required=True, metavar="DIR", help="Where tables and plots go.")
-@click.option("--full", is_flag=True, help="Run the DANN article's whole grid, for hours.")
+@click.option("--full", is_flag=True, help="Run the DANN article's whole grid.")
+@click.option(
+    "--set",
+    "sets",
+    multiple=True,
+    metavar="NAME",
+    help="Limit the DANN study to thyroid, mushroom or gene. May be repeated.",
+)
 @flags.config_file
 @flags.for_options("reproduce", "seed", "compute")
 @flags.prefect
@@ -19,6 +26,7 @@ def command(
     data: str,
     out: str,
     full: bool,
+    sets: tuple[str, ...],
     config_file: str | None,
     prefect: bool,
     as_json: bool,
@@ -44,6 +52,7 @@ def command(
             compute=config.compute,
             seed=config.seed,
             full=full,
+            sets=sets,
         )
     if as_json:
         display.show_json(files.read_json(files.join(config.out, "results.json")))

@@ -38,13 +38,19 @@ _SHELL_COLOURS = np.array([[0, 114, 178], [240, 228, 66], [213, 94, 0]]) / 255
 
 
 def reproduce(
-    data_dir: str, out: str, executor: Executor, *, seed: int = 0, full: bool = False
+    data_dir: str,
+    out: str,
+    executor: Executor,
+    *,
+    seed: int = 0,
+    full: bool = False,
+    sets: tuple[str, ...] = proben1.NAMES,
 ) -> str:
     """Write results.json, results.md and the plots to `out`, and return the Markdown.
 
     Finished trials lie in `out`/trials, so an interrupted study goes on where it was.
     """
-    splits = {name: proben1.load(data_dir, name) for name in proben1.NAMES}
+    splits = {name: proben1.load(data_dir, name) for name in sets}
     trials_url = files.join(out, "trials")
     results: dict[str, Any] = {"grid": "full" if full else "quick", "seed": seed, "sets": {}}
     for name, split in splits.items():

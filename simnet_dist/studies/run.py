@@ -6,19 +6,32 @@ from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.pipeline.executors import open_executor
 from simnet_dist.store import files
+from simnet_dist.studies import proben1
 
 _STUDIES = ("networks", "dann")
 
 
 def run_study(
-    name: str, data: str, out: str, *, compute: ComputeOptions, seed: int = 0, full: bool = False
+    name: str,
+    data: str,
+    out: str,
+    *,
+    compute: ComputeOptions,
+    seed: int = 0,
+    full: bool = False,
+    sets: tuple[str, ...] = (),
 ) -> str:
     """Write the study's tables and plots to `out`, and return its results as Markdown."""
     if name not in _STUDIES:
         raise InputError(f"There is no study {quote(name)}. {suggest(name, _STUDIES)}")
+    if sets and name != "dann":
+        raise InputError(f"--set is for the dann study. Leave it out: {name} always runs whole.")
+    for wrong in (given for given in sets if given not in proben1.NAMES):
+        raise InputError(f"There is no data set {quote(wrong)}. {suggest(wrong, proben1.NAMES)}")
     data, out = files.absolute(data), files.absolute(out)
     if not files.exists(data):
         raise InputError(f"{data} does not exist. Give --data the folder with uci/ and proben1/.")
     study = import_module(f"simnet_dist.studies.{name}")
+    choices = {"seed": seed, "full": full} | ({"sets": sets} if sets else {})
     with open_executor(compute, files.join(out, "work"), prefer_threads=False) as executor:
-        return study.reproduce(data, out, executor, seed=seed, full=full)
+        return study.reproduce(data, out, executor, **choices)

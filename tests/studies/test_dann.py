@@ -7,7 +7,9 @@ import pytest
 from simnet_dist import InputError
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.dann import protocol
+from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.studies import dann, proben1
+from simnet_dist.studies.run import run_study
 from tests.dann.tables import rings
 
 
@@ -18,17 +20,16 @@ def write_fann(path, n_rows, seed):
 
 
 def test_the_study_on_an_invented_set_resumes_and_writes_its_results(tmp_path, monkeypatch):
-    monkeypatch.setattr(proben1, "NAMES", ("gene",))
     monkeypatch.setitem(dann._QUICK_GRIDS, "gene", ((1, 2), 2))
     write_fann(tmp_path / "gene.train.gz", 150, 0)
     write_fann(tmp_path / "gene.test.gz", 121, 1)
     out = tmp_path / "out"
     with ThreadExecutor(1) as executor:
-        markdown = dann.reproduce(str(tmp_path), str(out), executor)
+        markdown = dann.reproduce(str(tmp_path), str(out), executor, sets=("gene",))
         monkeypatch.setattr(dann, "coloured_shells", lambda *_: results["example"])
         monkeypatch.setattr(protocol, "run_trial", None)
         results = json.loads((out / "results.json").read_text())
-        assert dann.reproduce(str(tmp_path), str(out), executor) == markdown
+        assert dann.reproduce(str(tmp_path), str(out), executor, sets=("gene",)) == markdown
     found = results["sets"]["gene"]
     assert found["baselines"]["linear"] < 0.7 < 0.95 < found["baselines"]["rbf"]
     assert f"| RBF SVM | {found['baselines']['rbf']:.3f} (0.94) |" in markdown
@@ -40,6 +41,14 @@ def test_the_study_on_an_invented_set_resumes_and_writes_its_results(tmp_path, m
 def test_the_splits(data_dir):
     counts = [np.bincount(part.labels).tolist() for part in proben1.load(str(data_dir), "gene")]
     assert counts == [[376, 379, 833], [205, 194, 395], [181, 192, 420]]
+
+
+@pytest.mark.parametrize(
+    ("study", "name", "words"), [("dann", "thyriod", "thyroid"), ("networks", "gene", "Leave it")]
+)
+def test_a_wrong_set_is_refused(tmp_path, study, name, words):
+    with pytest.raises(InputError, match=words):
+        run_study(study, str(tmp_path), str(tmp_path), compute=ComputeOptions(), sets=(name,))
 
 
 def test_missing_and_cut_files(tmp_path):
