@@ -18,6 +18,7 @@ from distributed import Client, Security, Status
 
 from simnet_dist import progress
 from simnet_dist.compute.dask_executor import DaskExecutor
+from simnet_dist.compute.devices import asking_slurm_for_a_gpu
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import ClusterError, InputError, import_extra, quote
 
@@ -48,6 +49,7 @@ def open_executor(
     memory: int | None,
     timeout: float,
     least_workers: int,
+    device: str = "cpu",
 ) -> Iterator[Executor]:
     """A checked executor on the client that `connection` gives."""
     with (
@@ -57,7 +59,7 @@ def open_executor(
         connection as client,
     ):
         executor = DaskExecutor(
-            client, work_url, memory, timeout=timeout, least_workers=least_workers
+            client, work_url, memory, timeout=timeout, least_workers=least_workers, device=device
         )
         try:
             with executor:
@@ -110,12 +112,12 @@ def running_scheduler(
 
 @contextmanager
 def slurm_cluster(
-    workers: int | None, memory: int | None, options: dict[str, Any]
+    workers: int | None, memory: int | None, options: dict[str, Any], device: str = "cpu"
 ) -> Iterator[Client]:
     """By default a job is one worker with one core, and traffic is under throwaway TLS keys."""
     jobqueue = import_extra("dask_jobqueue", "cluster", "A Slurm cluster")
     cores = options.get("cores", 1)
-    processes = options.get("processes", cores)
+    processes = options.get("processes", cores if device == "cpu" else 1)
     count = workers or options.get("n_workers") or processes
     scheduler = {
         "dashboard_address": "127.0.0.1:0",
@@ -136,6 +138,11 @@ def slurm_cluster(
         "job_script_prologue": [_NEVER_PAUSE, *prologue],
         "scheduler_options": scheduler,
     }
+    if device == "cuda":
+        settings["job_extra_directives"] = asking_slurm_for_a_gpu(
+            options.get("job_extra_directives")
+            or dask.config.get("jobqueue.slurm.job-extra-directives")
+        )
     with ExitStack() as stack:
         if "security" not in settings:
             # Jobs read the keys from files, and nodes share the home folder but not /tmp.

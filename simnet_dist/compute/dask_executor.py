@@ -22,6 +22,7 @@ from distributed.protocol.pickle import dumps
 
 from simnet_dist import __version__, progress
 from simnet_dist.compute import worker_side
+from simnet_dist.compute.devices import warn_of_shared_gpus
 from simnet_dist.compute.executor import DEFAULT_TASK_MEMORY, Executor, run_task, task_name
 from simnet_dist.compute.memory import task_memory
 from simnet_dist.errors import ClusterError, InputError
@@ -53,13 +54,14 @@ class DaskExecutor(Executor):
         *,
         timeout: float = 600,
         least_workers: int = 1,
+        device: str = "cpu",
     ) -> None:
         if not isinstance(client, Client) or client.asynchronous:
             raise InputError(
                 f"client must be a synchronous distributed.Client, not a {type(client).__name__}. "
                 "For a cluster object, pass Client(cluster)."
             )
-        super().__init__(files.absolute(work_dir or tempfile.gettempdir()))
+        super().__init__(files.absolute(work_dir or tempfile.gettempdir()), device=device)
         self.client = client
         self._address = getattr(client.scheduler, "address", "an unknown address")
         self._worker_memory = worker_memory
@@ -68,7 +70,7 @@ class DaskExecutor(Executor):
         self._threads: dict[str, int] = {}
         self._ever_seen: set[str] = set()
         self._counted_at = -math.inf
-        self._requirements = worker_side.Requirements(__version__, str(self.scratch_url()))
+        self._requirements = worker_side.Requirements(__version__, str(self.scratch_url()), device)
         self._has_marker = False
         self._order = itertools.count()
         self._token = uuid.uuid4().hex[:16]  # in the key of each of our tasks
@@ -305,6 +307,7 @@ class DaskExecutor(Executor):
                     f"The worker at {address} cannot run simnet-dist {__version__} ({reply}). "
                     "Install that version on every worker, and restart them."
                 )
+        warn_of_shared_gpus([reply for reply in replies.values() if isinstance(reply, str)])
 
     def _size_tasks(self) -> None:
         workers = self._ask(lambda: self.client.scheduler.identity(n_workers=-1))["workers"]

@@ -18,6 +18,7 @@ import numpy as np
 
 from simnet_dist import progress
 from simnet_dist.compute.blas import single_threaded_blas
+from simnet_dist.compute.devices import current_device, on_device, own_gpu
 from simnet_dist.compute.tree import Tree, root
 from simnet_dist.errors import InputError
 from simnet_dist.store import files
@@ -40,7 +41,10 @@ class Executor(ABC):
     temporary arrays at the end. Tasks may run twice, so they must be idempotent.
     """
 
-    def __init__(self, work_dir: str | None, task_memory: int = DEFAULT_TASK_MEMORY) -> None:
+    def __init__(
+        self, work_dir: str | None, task_memory: int = DEFAULT_TASK_MEMORY, device: str = "cpu"
+    ) -> None:
+        self.device = device  # on which tasks compute distances
         self.task_memory = task_memory  # bytes of working arrays that one task may hold
         self._scratch = work_dir and files.join(work_dir, f"scratch-{uuid.uuid4().hex[:12]}")
         self._exit_stack = ExitStack()
@@ -182,7 +186,7 @@ class Executor(ABC):
         if label and total is None:
             items = list(items)
             total = sum(map(size, items))
-        task, name = partial(run_task, function), task_name(function, label)
+        task, name = partial(run_task, function, device=self.device), task_name(function, label)
         waiting = iter(items)
         running: deque[tuple[Any, float]] = deque()
         done = 0.0
@@ -250,15 +254,20 @@ class Executor(ABC):
 
 
 class ThreadExecutor(Executor):
-    """Threads of this process. Without a `work_dir`, temporary arrays stay in memory."""
+    """Threads of this process. Without a `work_dir`, temporary arrays stay in memory.
+
+    Without a `device`, one that is opened inside a task keeps that task's.
+    """
 
     def __init__(
         self,
         n_jobs: int | None = None,
         work_dir: str | None = None,
         task_memory: int = DEFAULT_TASK_MEMORY,
+        device: str | None = None,
     ) -> None:
-        super().__init__(work_dir, task_memory)
+        super().__init__(work_dir, task_memory, device or current_device())
+        own_gpu(self.device)  # refuses before any work
         self._n_threads = thread_count(n_jobs)
         self._pool: ThreadPoolExecutor | None = None
 
@@ -306,9 +315,11 @@ def task_name(function: Any, label: str | None) -> str:
     return "-".join(words) or "task"
 
 
-def run_task(function: Callable[[Item], Result], item: Item) -> tuple[Result, list[str]]:
+def run_task(
+    function: Callable[[Item], Result], item: Item, device: str = "cpu"
+) -> tuple[Result, list[str]]:
     """The result, and the warnings on the way to it."""
-    with single_threaded_blas():
+    with single_threaded_blas(), on_device(device):
         return progress.defer_warnings(function, item)
 
 

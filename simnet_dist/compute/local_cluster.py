@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec
+from typing import Any
 
 import dask.config
 from dask.system import CPU_COUNT
@@ -12,6 +13,7 @@ from distributed import Client, LocalCluster, Nanny
 from distributed.system import MEMORY_LIMIT
 
 from simnet_dist.compute.cluster import connected, scale
+from simnet_dist.compute.devices import gpus_for_workers
 from simnet_dist.compute.interrupts import ctrl_c_held_back
 from simnet_dist.errors import ClusterError
 
@@ -38,12 +40,14 @@ _SETTINGS: dict[str, object] = {
 
 
 @contextmanager
-def local_cluster(workers: int | None, memory: int | None) -> Iterator[Client]:
-    """By default, one worker per core as far as memory allows. They end with this process."""
+def local_cluster(workers: int | None, memory: int | None, device: str = "cpu") -> Iterator[Client]:
+    """By default, one worker per GPU, or per core as far as memory allows. They end with us."""
+    gpus = gpus_for_workers(workers) if device == "cuda" else []
+    workers = len(gpus) or workers
     count = workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // (memory or _PLANNED_MEMORY) - 1))
     with dask.config.set(_SETTINGS), _main_module_hidden(), ExitStack() as stack:
         with ctrl_c_held_back():
-            cluster = _empty_cluster(memory)
+            cluster = _empty_cluster(memory, gpus)
             stack.callback(_close, cluster)
         try:
             scale(cluster, count)
@@ -55,10 +59,11 @@ def local_cluster(workers: int | None, memory: int | None) -> Iterator[Client]:
         yield stack.enter_context(connected(cluster))
 
 
-def _empty_cluster(memory: int | None) -> LocalCluster:
+def _empty_cluster(memory: int | None, gpus: list[str]) -> LocalCluster:
     return LocalCluster(
         n_workers=0,
-        threads_per_worker=1,
+        threads_per_worker=max(1, CPU_COUNT // len(gpus)) if gpus else 1,
+        gpus=gpus,
         worker_class=_PromptNanny,
         memory_limit=int(memory or 0),
         host="127.0.0.1",
@@ -75,6 +80,11 @@ def _close(cluster: LocalCluster) -> None:
 
 class _PromptNanny(Nanny):
     """Stops its worker at once. Dask would wait for a cancelled task to finish."""
+
+    def __init__(self, *args: Any, gpus: list[str], **options: Any) -> None:
+        if gpus:  # a cluster names its workers 0, 1 and so on
+            options["env"] = {"CUDA_VISIBLE_DEVICES": gpus[options["name"]]}
+        super().__init__(*args, **options)
 
     async def kill(self, timeout: float = 5, reason: str = "nanny-kill") -> None:
         if self.process is not None:

@@ -9,8 +9,9 @@ from functools import lru_cache, partial
 from typing import Any
 
 import simnet_dist
+from simnet_dist.compute.devices import own_gpu
 from simnet_dist.compute.memory import keep_freed_memory
-from simnet_dist.errors import ClusterError
+from simnet_dist.errors import ClusterError, InputError
 from simnet_dist.store import files
 
 _REMEDY = (
@@ -25,6 +26,7 @@ class Requirements:
 
     version: str
     folder: str
+    device: str = "cpu"
 
     @property
     def marker(self) -> str:
@@ -36,8 +38,8 @@ class Requirements:
 
 
 @lru_cache(maxsize=64)
-def check_worker(requirements: Requirements) -> None:
-    """Raise unless this process can do the job. Only success is remembered."""
+def check_worker(requirements: Requirements) -> str | None:
+    """Raise unless this process can do the job, and name its GPU. Only success is remembered."""
     worker = f"A worker on {socket.gethostname()}"
     if simnet_dist.__version__ != requirements.version:
         raise ClusterError(
@@ -54,11 +56,15 @@ def check_worker(requirements: Requirements) -> None:
         raise ClusterError(
             f"{worker} cannot {action} {requirements.store} ({reason}). {_REMEDY}"
         ) from None
+    try:
+        return own_gpu(requirements.device)
+    except InputError as error:
+        raise ClusterError(f"{worker} cannot do the job. {error}") from None
 
 
-async def check_worker_aside(requirements: Requirements) -> None:
+async def check_worker_aside(requirements: Requirements) -> str | None:
     """`check_worker` for `Client.run`, which would block the worker's event loop."""
-    await asyncio.to_thread(check_worker, requirements)
+    return await asyncio.to_thread(check_worker, requirements)
 
 
 @dataclass(frozen=True)

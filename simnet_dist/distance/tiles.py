@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from simnet_dist.compute.devices import on_device
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.tiling import Tiling, spans, upper_batches
 from simnet_dist.distance.cpu import aligned, round_to_steps, transpose
@@ -27,7 +28,8 @@ def dense_matrix(metric: Metric, a: RowArray, b: RowArray, executor: Executor) -
     across = spans(b.shape[0], max(256, fitting))
     if isinstance(executor, ThreadExecutor):  # threads write in place, and share the packing
         for columns in across:
-            prepared = metric.prepare(b.read(columns.start, columns.stop))
+            with on_device(executor.device):
+                prepared = metric.prepare(b.read(columns.start, columns.stop))
             down = spans(a.shape[0], max(64, _CELLS_PER_TASK // (columns.stop - columns.start)))
             deque(executor.map(partial(_fill, prepared, a, out[:, columns]), down), maxlen=0)
         return out

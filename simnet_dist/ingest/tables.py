@@ -10,6 +10,7 @@ import pyarrow as pa
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.distance.fitting import fit_on_pairs
+from simnet_dist.distance.metric import not_for_gpus
 from simnet_dist.errors import InputError, quote
 from simnet_dist.ingest.data_warnings import ends_in_totals
 from simnet_dist.ingest.novelty import check_new_rows
@@ -38,6 +39,8 @@ def fit_table(source: Any, declared: Schema, executor: Executor, **options: Any)
             "Expected gaps count column by column, but a similarity function of whole rows "
             "replaces the columns. Handle missing values there, and leave gaps at 'skip'."
         )
+    if executor.device == "cuda" and (refusal := not_for_gpus(declared)):
+        raise InputError(refusal)
     table = ingest(source, declared, executor, **options)
     if not any(column.weight for column in table.schema.inputs):
         raise InputError("Every column has weight 0 or is ignored. Give one a weight above 0.")

@@ -1,7 +1,7 @@
 """Where tasks run."""
 
 import re
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import ByteSize, ConfigDict, Field, field_validator, model_validator
 
@@ -40,6 +40,9 @@ class ComputeOptions(Options):
         None,
         "Memory per worker, such as 2GB. The size of tasks follows from it.",
         flag="--memory SIZE",
+    )
+    device: Literal["cpu", "cuda"] = option(
+        "cpu", "Where distances are computed. The results are the same.", flag="--device"
     )
     tls_ca_file: str | None = option(None, "The certificate authority's PEM file.")
     tls_cert: str | None = option(None, "Our certificate's PEM file.")

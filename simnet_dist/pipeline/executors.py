@@ -38,7 +38,8 @@ def open_executor(
     only where the user asked for no cluster, scheduler or number of workers.
     """
     if _are_threads(options, prefer_threads):
-        return ThreadExecutor(options.workers, work_url, task_memory_for(options, on_threads=True))
+        memory = task_memory_for(options, on_threads=True)
+        return ThreadExecutor(options.workers, work_url, memory, options.device)
 
     from simnet_dist.compute import cluster, local_cluster  # Dask takes a second to import
 
@@ -50,9 +51,11 @@ def open_executor(
             options.timeout,
         )
     elif options.cluster in ("auto", "local"):
-        client = local_cluster.local_cluster(options.workers, options.memory)
+        client = local_cluster.local_cluster(options.workers, options.memory, options.device)
     elif options.cluster == "slurm":
-        client = cluster.slurm_cluster(options.workers, options.memory, options.cluster_options)
+        client = cluster.slurm_cluster(
+            options.workers, options.memory, options.cluster_options, options.device
+        )
     else:
         client = cluster.named_cluster(options.cluster, options.workers, options.cluster_options)
     return cluster.open_executor(
@@ -61,4 +64,5 @@ def open_executor(
         memory=options.memory,
         timeout=options.timeout,
         least_workers=(options.scheduler and options.workers) or 1,
+        device=options.device,
     )
