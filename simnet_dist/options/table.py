@@ -44,6 +44,9 @@ class TableOptions(Options):
         flag="--gaps",
     )
     ignore: list[str] = option([], "Columns to leave out.", flag="--ignore COLUMNS")
+    outcomes: list[str] = option(
+        [], "Columns to describe for each cluster, and never to compare.", flag="--outcomes COLUMNS"
+    )
     missing: list[Value] = option(
         [], "More values that are gaps in every column.", flag="--missing VALUE"
     )
