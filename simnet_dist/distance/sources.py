@@ -16,6 +16,7 @@ import numpy as np
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.tiling import spans
 from simnet_dist.distance.metric import Metric
+from simnet_dist.distance.pruned import to_assign
 from simnet_dist.jit import kernel
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table
@@ -90,7 +91,7 @@ class ComputedDistances(Distances):
     def nearest(self, rows: Rows, columns: Rows) -> Nearest:
         if self.steps or not isinstance(self.metric, Metric):  # rounding makes ties
             return super().nearest(rows, columns)
-        places, distances = self.metric.prepare(columns.values).nearest(rows.values)
+        places, distances = to_assign(self.metric, columns.values, len(rows)).nearest(rows.values)
         down, across = _same_rows(columns)(rows)
         places[down], distances[down] = across, 0
         return places.astype(np.int32), distances

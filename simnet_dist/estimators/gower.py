@@ -1,8 +1,10 @@
 """The `Gower` estimator."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +13,7 @@ import psutil
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.tiles import dense_matrix
 from simnet_dist.errors import InputError, quote, suggest
@@ -33,6 +35,10 @@ Function = Callable[..., Any] | str
 _GRAPH_MODES = ("distance", "connectivity")
 # A float32 distance and an int64 row number; a graph copies both, and narrows the numbers.
 _NEIGHBOR_BYTES, _GRAPH_ENTRY_BYTES = 12, 29
+_WITHIN_BYTES = 32  # their number is not known beforehand, so they are gathered and then copied
+_SURELY_FITS = 2**20  # asking the system takes longer than such a search
+_THIN_REMEDY = 'gaps="expected" to Gower'
+_SERVED_ROWS = 64  # so few are answered sooner than a cluster could be asked
 
 
 class Gower(Float32Transformer, Estimator):
@@ -70,13 +76,20 @@ class Gower(Float32Transformer, Estimator):
         A column that either row lacks is skipped, as Gower defined it, or counts at its mean
         distance, so that an incomplete row is not closer to all others. "expected" in a `schema`
         holds either way.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where distances are computed, also for an estimator that has this as its metric. The
+        results are the same, bit for bit. "cuda" needs the `cuda` extra, and is not saved.
     similarity : callable, str or dict, optional
         Your own similarity for whole rows or, in a dictionary, for single columns.
         ``function(a, b)`` gets two DataFrames (for a column, two Series without missing values)
         of equal length, and returns the similarity of each ``a[i]`` and ``b[i]``: 0 to 1, or NaN
         to skip it. It must be symmetric. A string is an import name, "module:function".
-    schema : path or URL, optional
-        A `schema.toml` that declares any of the above. The other parameters override it.
+    schema : path, URL or Schema, optional
+        A `schema.toml`, or a fitted estimator's `schema_`, that declares any of the above. The
+        other parameters override it.
+    algorithm : {"auto", "tree", "brute"}, default="auto"
+        Find neighbours in a tree, which skips most rows, or by comparing all. "auto" probes which
+        is quicker. The results are the same, bit for bit.
     n_jobs : int, optional
         Threads to use; all cores by default.
     client : distributed.Client, optional
@@ -126,8 +139,10 @@ class Gower(Float32Transformer, Estimator):
         mappings: Mapping[Any, Mapping[Any, Any]] | None = None,
         balance_weights: bool = False,
         gaps: str = "skip",
+        device: str = "cpu",
         similarity: Function | Mapping[Any, Function] | None = None,
-        schema: str | os.PathLike[str] | None = None,
+        schema: str | os.PathLike[str] | Schema | None = None,
+        algorithm: str = "auto",
         n_jobs: int | None = None,
         client: Any = None,
         work_dir: str | os.PathLike[str] | None = None,
@@ -142,8 +157,10 @@ class Gower(Float32Transformer, Estimator):
         self.mappings = mappings
         self.balance_weights = balance_weights
         self.gaps = gaps
+        self.device = device
         self.similarity = similarity
         self.schema = schema
+        self.algorithm = algorithm
         self.n_jobs = n_jobs
         self.client = client
         self.work_dir = work_dir
@@ -166,11 +183,11 @@ class Gower(Float32Transformer, Estimator):
         >>> [column.type for column in Gower().fit(people).schema_.inputs]
         ['numeric', 'categorical']
         """
-        X = self._checked(X, reset=True)
+        X, options = self._checked(X, reset=True), self._options()
         with self._executor() as executor:
             table = fit_table(X, declared_schema(self, X), executor)
             kept = Table.in_memory(table.schema, values=table.values.read(0, table.n_rows))
-            self._model = fit(kept, NeighborOptions(), executor)
+            self._model = fit(kept, options, executor)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
@@ -267,14 +284,66 @@ class Gower(Float32Transformer, Estimator):
         >>> Gower().fit(people).kneighbors_graph(n_neighbors=2).nnz
         16
         """
-        if mode not in _GRAPH_MODES:
-            raise InputError(f"Unknown mode {quote(mode)}. {suggest(mode, _GRAPH_MODES)}")
+        _check_mode(mode)
         distances, indices = self._neighbors(X, n_neighbors, _GRAPH_ENTRY_BYTES)
         is_found = indices >= 0
-        entries = distances[is_found] if mode == "distance" else np.ones(is_found.sum(), np.float32)
         starts = np.append(0, is_found.sum(axis=1).cumsum())
-        shape = (len(indices), self.n_samples_fit_)
-        return sparse.csr_matrix((entries, indices[is_found], starts), shape=shape)
+        return self._graph(distances[is_found], indices[is_found], starts, mode)
+
+    def radius_neighbors(
+        self, X: Any = None, radius: float = 0.05, return_distance: bool = True
+    ) -> tuple[np.ndarray, np.ndarray] | np.ndarray:
+        """Find exactly the fitted rows at a distance of `radius` or less, without a matrix.
+
+        A radius that by a sample would give more pairs than memory holds is refused at once.
+
+        Parameters
+        ----------
+        X : table, optional
+            The rows to search for. By default each fitted row, which is not its own neighbour.
+        radius : float, default=0.05
+        return_distance : bool, default=True
+
+        Returns
+        -------
+        distances : object ndarray of shape (rows,)
+            A float32 array for each row, nearest first.
+        indices : object ndarray of shape (rows,)
+            An int64 array for each row: positions in the fitted table, the lower first in a tie.
+
+        Examples
+        --------
+        >>> Gower().fit(people).radius_neighbors(people[:1], radius=0.05)[1][0]
+        array([0, 1, 2])
+        """
+        distances, indices, starts = self._within(X, radius)
+        if not return_distance:
+            return _by_row(indices, starts)
+        return _by_row(distances, starts), _by_row(indices, starts)
+
+    def radius_neighbors_graph(
+        self, X: Any = None, radius: float = 0.05, mode: str = "distance"
+    ) -> sparse.csr_matrix:
+        """Return `radius_neighbors` as a sparse graph for ``metric="precomputed"``.
+
+        Parameters
+        ----------
+        X : table, optional
+        radius : float, default=0.05
+        mode : {"distance", "connectivity"}, default="distance"
+            Whether an entry is the distance, stored even if it is 0, or is always 1.
+
+        Returns
+        -------
+        float32 scipy.sparse.csr_matrix of shape (rows, fitted rows)
+
+        Examples
+        --------
+        >>> Gower().fit(people).radius_neighbors_graph(radius=0.05).nnz
+        18
+        """
+        _check_mode(mode)
+        return self._graph(*self._within(X, radius), mode)
 
     def explain(self, a: Any, b: Any) -> pd.DataFrame:
         """Split the distance of each pair ``a[i]``, ``b[i]`` into the parts that columns add.
@@ -327,19 +396,50 @@ class Gower(Float32Transformer, Estimator):
         table = ingest_like(self._checked(rows, reset=False), schema, executor)
         return table.values.read(0, table.n_rows), table.schema
 
-    def _neighbors(self, X: Any, k: int, bytes_each: int) -> tuple[np.ndarray, np.ndarray]:
+    def _options(self, k: Any = 1) -> NeighborOptions:
+        if not isinstance(k, int | np.integer) or isinstance(k, bool) or k < 1:
+            raise InputError(f"The number of neighbours must be an integer from 1 up, not {k!r}.")
+        return NeighborOptions.from_parameters({"k": k, "algorithm": self.algorithm})
+
+    @contextmanager
+    def _searching(
+        self, X: Any, k: Any = 1
+    ) -> Iterator[tuple[NeighborModel, Table | None, Executor]]:
         check_is_fitted(self)
         X = None if X is None else self._checked(X, reset=False)
-        with self._executor() as executor:
-            rows = None if X is None else ingest_like(X, self.schema_, executor)
-            search = self._model.search(k, rows)
+        model = replace(self._model, options=self._options(k))
+        is_served = isinstance(X, pd.DataFrame | np.ndarray) and len(X) <= _SERVED_ROWS
+        with ThreadExecutor(1) if is_served and self.client else self._executor() as executor:
+            yield model, None if X is None else ingest_like(X, self.schema_, executor), executor
+
+    def _neighbors(self, X: Any, k: int, bytes_each: int) -> tuple[np.ndarray, np.ndarray]:
+        with self._searching(X, k) as (model, rows, executor):
+            search = model.nearest(rows)
             _check_memory(
-                f"{search.n_queries:,} × {k:,} neighbours",
-                bytes_each * search.n_queries * search.k,
+                f"{search.problem.n_queries:,} × {k:,} neighbours",
+                bytes_each * search.problem.n_queries * int(k),
                 "Lower n_neighbors, pass the rows in batches, or write the neighbours to a file "
                 "with simnet neighbors.",
             )
-            return search.in_memory(executor, 'gaps="expected" to Gower')
+            return search.nearest(executor, _THIN_REMEDY)
+
+    def _within(self, X: Any, radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        with self._searching(X) as (model, rows, executor):
+            search = model.within(radius, rows, executor)
+            n_pairs = int(float(f"{search.problem.per_query * search.problem.n_queries:.2g}"))
+            _check_memory(
+                f"A radius of {radius:g} holds about {n_pairs:,} pairs, which",
+                _WITHIN_BYTES * n_pairs,
+                "Lower the radius, pass the rows in batches, or use kneighbors.",
+            )
+            return search.within(executor, _THIN_REMEDY)
+
+    def _graph(
+        self, distances: np.ndarray, indices: np.ndarray, starts: np.ndarray, mode: str
+    ) -> sparse.csr_matrix:
+        entries = distances if mode == "distance" else np.ones_like(distances)
+        shape = (len(starts) - 1, self.n_samples_fit_)
+        return sparse.csr_matrix((entries, indices, starts), shape=shape)
 
     def _matrix(self, rows: Table, executor: Executor) -> np.ndarray:
         _check_memory(
@@ -372,9 +472,10 @@ def declared_schema(metric: Gower | None, X: Any = None) -> Schema:
         resolve_function(function)
     same = ("types", "levels", "weights", "periods", "scales", "mappings")
     by_option: dict[str, Any] = {name: _by_column(name, getattr(metric, name)) for name in same}
+    given: Any = metric.schema
     # Not validated as options: the values may be any Python objects, and each column is checked.
     options = TableOptions.model_construct(
-        schema_file=None if metric.schema is None else os.fspath(metric.schema),
+        schema_file=os.fspath(given) if isinstance(given, os.PathLike) else given,
         missing_in=_by_column("missing", metric.missing),
         balance_weights=bool(metric.balance_weights),
         gaps="expected" if check_gaps(metric.gaps, "gaps") == "expected" else None,
@@ -386,8 +487,18 @@ def declared_schema(metric: Gower | None, X: Any = None) -> Schema:
     return replace(schema, similarity=similarity or schema.similarity)
 
 
+def _check_mode(mode: str) -> None:
+    if mode not in _GRAPH_MODES:
+        raise InputError(f"Unknown mode {quote(mode)}. {suggest(mode, _GRAPH_MODES)}")
+
+
+def _by_row(entries: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    rows = (entries[start:stop] for start, stop in pairwise(starts.tolist()))
+    return np.fromiter(rows, object, len(starts) - 1)
+
+
 def _check_memory(result: str, n_bytes: int, remedy: str) -> None:
-    if n_bytes > (total := psutil.virtual_memory().total):
+    if n_bytes > _SURELY_FITS and n_bytes > (total := psutil.virtual_memory().total):
         raise InputError(
             f"{result} take {files.format_bytes(n_bytes)}, more than this machine's memory of "
             f"{files.format_bytes(total)}. {remedy}"

@@ -7,5 +7,5 @@ from simnet_dist.rows.table import Table
 
 
 def fit(table: Table, options: NeighborOptions, executor: Executor) -> NeighborModel:
-    """An exhaustive search builds no index: the model reads the rows where the table has them."""
-    return NeighborModel(table.schema, table.values)
+    """The rows stay where the table has them. Whether a tree pays depends on the queries."""
+    return NeighborModel(table.schema, table.values, options, table.ids)

@@ -1,22 +1,34 @@
 """The fitted rows among which neighbours are found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
-import numpy as np
-
+from simnet_dist.compute.executor import Executor
 from simnet_dist.distance.metric import Metric
+from simnet_dist.distance.pruned import limit_of
 from simnet_dist.errors import InputError
-from simnet_dist.neighbors.exhaustive import NeighborSearch
+from simnet_dist.neighbors.choice import pairs_per_query
+from simnet_dist.neighbors.problem import NeighborProblem
+from simnet_dist.neighbors.resident import Resident
+from simnet_dist.neighbors.search import NeighborSearch
+from simnet_dist.options.neighbors import NeighborOptions
 from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import MemoryArray, RowArray
 from simnet_dist.table.schema import Schema
 
+_FEW_PAIRS = 2**22  # so few fit any task, whatever the radius
+
 
 @dataclass(frozen=True, eq=False)
 class NeighborModel:
+    """Both searches are for each row of `query`, or else for each fitted row's others."""
+
     schema: Schema
     values: RowArray
+    options: NeighborOptions = field(default_factory=NeighborOptions)
+    ids: RowArray | None = None  # for the pairs of `NeighborSearch.run` to carry
+    resident: Resident = field(default_factory=Resident)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "NeighborModel":
@@ -29,17 +41,35 @@ class NeighborModel:
     def n_rows(self) -> int:
         return self.values.shape[0]
 
-    def search(self, k: int, query: Table | None = None) -> NeighborSearch:
-        """For the k nearest rows to each row of `query`, or else for each fitted row's others."""
-        if not isinstance(k, int | np.integer) or isinstance(k, bool) or k < 1:
-            raise InputError(f"The number of neighbours must be an integer from 1 up, not {k!r}.")
-        is_own = query is None
+    def nearest(self, query: Table | None = None) -> NeighborSearch:
+        """For the k nearest rows."""
+        k, is_own = self.options.k, query is None
         if k > self.n_rows - is_own:
             raise InputError(
                 f"Cannot find {k:,} neighbours among {self.n_rows - is_own:,} "
                 f"{'other ' * is_own}rows. Ask for fewer."
             )
-        metric = Metric(self.schema, query.schema if query else None)
+        return self._search(replace(self._problem(query), k=k, per_query=k))
+
+    def within(self, radius: float, query: Table | None, executor: Executor) -> NeighborSearch:
+        """For all rows up to `radius` away. The problem's `per_query` estimates their number."""
+        if not (isinstance(radius, Real) and not isinstance(radius, bool) and radius >= 0):
+            raise InputError(f"The radius must be a distance from 0 up, not {radius!r}.")
+        problem = self._problem(query)
+        per_query = float(self.n_rows)
+        if problem.n_queries * self.n_rows > _FEW_PAIRS:
+            per_query = max(1, pairs_per_query(problem, radius, executor))
+        return self._search(replace(problem, limit=limit_of(radius), per_query=per_query))
+
+    def _problem(self, query: Table | None) -> NeighborProblem:
+        metric = self.resident.metric(self.schema)
+        if query and metric.layout.elsewhere:  # a user's function is shown the new labels
+            metric = Metric(self.schema, query.schema)
         has_missing = any(column.missing_share for column in self.schema.inputs)
         queries = query.values if query else None
-        return NeighborSearch(metric, self.values, int(k), queries, has_missing)
+        return NeighborProblem(
+            metric, self.values, None, queries, ids=self.ids, has_missing=has_missing
+        )
+
+    def _search(self, problem: NeighborProblem) -> NeighborSearch:
+        return NeighborSearch(problem, self.options.algorithm, self.resident)

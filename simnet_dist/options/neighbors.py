@@ -1,7 +1,16 @@
 """Settings for the search for nearest neighbours."""
 
+from typing import Literal
+
 from simnet_dist.options.base import Options, option
+
+Algorithm = Literal["auto", "tree", "brute"]
 
 
 class NeighborOptions(Options):
     k: int = option(10, "The number of neighbours to find for each row.", flag="-k K", ge=1)
+    algorithm: Algorithm = option(
+        "auto",
+        "Search a tree, compare all pairs, or probe which is quicker. The result is the same.",
+        flag="--algorithm",
+    )

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from operator import add
 from typing import Any
@@ -12,11 +13,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simnet_dist import progress
+from simnet_dist.distance.metric import Metric
+from simnet_dist.distance.prepared import NO_NEIGHBOR
+from simnet_dist.distance.pruned import BLOCK, extrapolate
 from simnet_dist.errors import DamagedDataError
 from simnet_dist.ingest.configured import estimate_rows, read_like
-from simnet_dist.ingest.source_files import fingerprint
-from simnet_dist.neighbors.exhaustive import CHECKED_RANKS, Neighbors, NeighborSearch
+from simnet_dist.neighbors import choice
 from simnet_dist.neighbors.fit import fit
+from simnet_dist.neighbors.partitioned import Sizes
+from simnet_dist.neighbors.problem import Pairs, ids_in_arrow
+from simnet_dist.neighbors.search import CHECKED_RANKS, NeighborSearch
 from simnet_dist.options.run import RunConfig
 from simnet_dist.rows.table import Table
 from simnet_dist.stages.calibration import Costs
@@ -36,8 +42,8 @@ def find_neighbors(context: StageContext) -> Metrics:
     """Write each query row's k nearest rows of the table; without a query, each row's others.
 
     `rank` counts from 1. An id column `x` adds `x` for the row and `neighbor_x`. `overlap` is
-    the share of the column weight that both rows have values for. Finished batches of queries are
-    kept in the work folder, so that an interrupted search resumes.
+    the share of the column weight that both rows have values for. Finished work is kept in the
+    work folder, so that an interrupted search resumes.
 
     The metrics are `k`, the table's `rows`, the number of `queries`, `has_query`, the `pairs`
     written, the `short_rows` that are comparable with fewer than k rows, the `thin_rows` whose
@@ -46,33 +52,35 @@ def find_neighbors(context: StageContext) -> Metrics:
     """
     table, config, query = context.table, context.config, None
     if config.query is not None:
-        with unchanged(config.query, context.parameters["query"]):
+        with unchanged(config.query, context.parameters["query"], context.executor):
             query = read_like(config.query, table.schema, config.read, context.executor, None)
     k, executor = config.neighbors.k, context.executor
-    search = fit(table, config.neighbors, executor).search(k, query).shared(executor)
-    batches = search.query_batches(
-        executor.task_memory, _id_bytes(table) + _id_bytes(query or table)
-    )
+    search = fit(table, config.neighbors, executor).nearest(query)
+    search = replace(search, problem=search.problem.shared(executor))
+    n_queries, id_bytes = search.problem.n_queries, _id_bytes(table) + _id_bytes(query or table)
+    batches = search.batches(executor.task_memory, id_bytes)
     folder = files.join(context.work_url, "strips")
     finished = set(files.list_names(folder))
     waiting = [batch for batch in batches if _name(batch) not in finished]
-    ids = [rows.ids and executor.share(rows.ids) for rows in (query or table, table)]
-    keep = partial(_write_batch, folder, table.schema.id_column, ids)
-    deque(search.run(waiting, executor, keep), maxlen=0)
+    own_ids = (query or table).ids
+    keep = partial(
+        _write_batch, folder, table.schema.id_column, own_ids and executor.share(own_ids)
+    )
+    deque(search.run(waiting, executor, keep, files.join(folder, "tree"), id_bytes), maxlen=0)
 
-    counts = executor.reduce(partial(_count, folder, search), add, batches)
+    counts = executor.reduce(partial(_count, folder, search), add, batches, n_rows=n_queries)
     n_pairs, n_full, n_thin, nearest_sum, distance_sum, *histogram = counts.tolist()
     context.write_output(
         "neighbors.parquet",
         partial(_read, folder, search),
-        search.n_queries,
+        n_queries,
         label="Writing neighbours",
         block_rows=batches[0].stop if len(batches) > 1 else BLOCK_ROWS,
         most_per_task=1,
     )
     files.remove(folder)
     search.warn_of_thin(n_thin, "--gaps expected")
-    if n_short := search.n_queries - n_full:
+    if n_short := n_queries - n_full:
         progress.warn(
             f"{n_short:,} rows have fewer than {k} neighbours, because they share no "
             "column with enough other rows."
@@ -80,7 +88,7 @@ def find_neighbors(context: StageContext) -> Metrics:
     return {
         "k": k,
         "rows": table.n_rows,
-        "queries": search.n_queries,
+        "queries": n_queries,
         "has_query": query is not None,
         "short_rows": n_short,
         "thin_rows": n_thin,
@@ -97,9 +105,9 @@ def _count(folder: str, search: NeighborSearch, batch: slice) -> np.ndarray:
     ranks, distances = pairs["rank"].to_numpy(), pairs["distance"].to_numpy()
     nearest = distances[ranks == 1]
     rows, overlaps = (pairs.column(place).to_numpy()[ranks <= CHECKED_RANKS] for place in (0, -1))
-    n_thin = search.count_thin(batch, rows - batch.start, overlaps)
+    n_thin = search.count_thin(rows, overlaps)
     sums = [(values * _UNITS).astype(np.int64).sum() for values in (nearest, distances)]
-    counts: list[Any] = [len(ranks), np.count_nonzero(ranks == search.k), n_thin, *sums]
+    counts: list[Any] = [len(ranks), np.count_nonzero(ranks == search.problem.k), n_thin, *sums]
     return np.append(counts, np.histogram(nearest, _BINS, (0, 1))[0]).astype(object)
 
 
@@ -121,27 +129,27 @@ def _read(folder: str, search: NeighborSearch, start: int, stop: int) -> pa.Tabl
         return pairs
     # The first release's batches have none.
     rows, neighbors = pairs["row"].to_numpy() - batch.start, pairs["neighbor"].to_numpy()
-    overlaps = search.overlaps(search.read_queries(batch), rows, neighbors)
+    problem = search.problem
+    overlaps = problem.overlaps(problem.asking.read(start, stop), rows, problem.values, neighbors)
     return pairs.append_column(output.free_name("overlap", pairs.column_names), [overlaps])
 
 
 def _write_batch(
-    folder: str, id_name: str | None, ids: list[RowArray | None], found: Neighbors
+    folder: str, id_name: str | None, own_ids: RowArray | None, batch: slice, found: Pairs
 ) -> None:
-    """`ids` are the queries' and the table's."""
-    batch, distances, indices, overlaps = found
-    rows, places = np.nonzero(indices >= 0)
+    distances, neighbors = found.split()
     pairs = {
-        "row": batch.start + rows,
-        "rank": places + 1,
-        "neighbor": indices[rows, places],
-        "distance": distances[rows, places],
+        "row": found.rows,
+        "rank": found.ranks() + 1,
+        "neighbor": neighbors,
+        "distance": distances,
     }
-    if id_name and ids[0]:
-        pairs[output.free_name(id_name, pairs)] = _look_up(ids[0], pairs["row"])
-    if id_name and ids[1]:
-        pairs[f"neighbor_{id_name}"] = _look_up(ids[1], pairs["neighbor"])
-    pairs[output.free_name("overlap", pairs)] = overlaps[rows, places]
+    if id_name and own_ids:
+        ids = ids_in_arrow(own_ids.read(batch.start, batch.stop))
+        pairs[output.free_name(id_name, pairs)] = ids.take(found.rows - batch.start)
+    if id_name and found.ids is not None:
+        pairs[f"neighbor_{id_name}"] = found.ids
+    pairs[output.free_name("overlap", pairs)] = found.overlaps
     output.write_rows(files.join(folder, _name(batch)), [pairs])
 
 
@@ -151,11 +159,6 @@ def _id_bytes(table: Table) -> int:
         return 0
     first = pa.array(table.ids.read(0, BLOCK_ROWS), pa.string())
     return _COPIES_OF_AN_ID * max(first.nbytes // max(len(first), 1) - _SHORT_ID_BYTES, 0)
-
-
-def _look_up(ids: RowArray, rows: np.ndarray) -> pa.Array:
-    kind = pa.string() if ids.dtype == object else None  # an empty batch has no type to infer
-    return pa.array(ids.take(rows), kind)
 
 
 def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
@@ -170,7 +173,7 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
     n_batches = math.ceil(max(n_queries / BLOCK_ROWS, 256 * n_pairs / shape.task_memory))
     keeping = n_pairs * math.log2(k + 1) * (1 + math.log(n_rows / k)) * 8e-9 * costs.second
     reading = n_batches * n_rows * costs.row_read
-    return Work(
+    work = Work(
         max(2, n_batches * math.ceil(n_rows / 256 / BLOCK_ROWS)),
         shared_seconds=n_queries * n_rows * costs.distance + keeping + 2 * reading,
         serial_seconds=2.5e-7 * n_pairs * costs.second + costs.first_call,
@@ -180,11 +183,38 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
         scratch_bytes=size,
         remedy="ask for fewer neighbours with -k, or for those of some rows with --query",
     )
+    if (blocks := _probe(shape, config, n_queries, k)) is None:
+        return work
+    sizes = Sizes.fitting(shape.width, k, 0, n_queries, shape.task_memory, shape.workers)
+    n_moved = 2 * n_rows + n_queries * (query is not None)
+    return replace(
+        work,
+        tasks=n_rows / sizes.partition
+        + n_queries / sizes.searching
+        + n_queries / sizes.gathering
+        + 3,
+        shared_seconds=blocks * BLOCK * costs.distance + 6e-7 * n_pairs * costs.second,
+        task_bytes=min(100 * n_pairs + 32 * shape.width * n_rows, shape.task_memory),
+        scratch_bytes=size + 20 * n_pairs + 8 * (shape.width + 1) * n_moved,
+    )
+
+
+def _probe(shape: Shape, config: RunConfig, n_queries: int, k: int) -> float | None:
+    """A tree's work in blocks, going by the first rows; None if the search will be exhaustive."""
+    metric, algorithm = Metric(shape.table.schema), config.neighbors.algorithm
+    whole = choice.exhaustive_work(shape.n_rows, n_queries)
+    size = choice.probe_rows(shape.n_rows, math.inf if algorithm == "tree" else whole, metric)
+    if algorithm == "brute" or not size:
+        return None
+    sample = shape.table.values.read(0, min(size, shape.table.n_rows))
+    blocks = n_queries * extrapolate(metric, sample, shape.n_rows, sample, k, NO_NEIGHBOR)
+    blocks += choice.PARTITIONING_WORK * (shape.n_rows + n_queries)
+    return blocks if algorithm == "tree" or blocks < whole else None
 
 
 def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
-    query = None if config.query is None else fingerprint(config.query)
-    return config.neighbors.chosen() | {"query": query} | output_form(config)
+    chosen = {key: value for key, value in config.neighbors.chosen().items() if key != "algorithm"}
+    return chosen | {"query": None} | output_form(config)
 
 
-STAGE = Stage(find_neighbors, _work, _parameters, ("neighbors.parquet",))
+STAGE = Stage(find_neighbors, _work, _parameters, ("neighbors.parquet",), reads="query")

@@ -78,13 +78,14 @@ def test_harmless_gaps_give_no_warning():
 
 
 @pytest.mark.parametrize(("share", "n_jobs"), [(0, 1), (0.2, 1), (0.2, 2)])
-def test_overlaps_are_shares_of_the_weight_across_blocks(share, n_jobs):
+def test_overlaps_are_shares_of_the_weight_across_blocks(share, n_jobs, tmp_path):
     frame, new = blanked(17_000, share), blanked(20, 0.1, seed=1)
     with ThreadExecutor(n_jobs) as executor:
         table = ingest(frame, Schema((Column("a", weight=3),)), executor)
         query = ingest_like(new, table.schema, executor)
-        search = fit(table, NeighborOptions(), executor).search(40, query)
-        [(_, _, indices, overlaps)] = search.run(search.query_batches(2**30), executor)
+        search = fit(table, NeighborOptions(k=40), executor).nearest(query)
+        [pairs] = search.run(search.batches(2**30), executor, lambda _, found: found, str(tmp_path))
+    indices, overlaps = pairs.split()[1].reshape(-1, 40), pairs.overlaps.reshape(-1, 40)
     shared = new.notna().to_numpy()[:, None] & frame.notna().to_numpy()[indices]
     np.testing.assert_array_equal(overlaps, shared @ [3, 1, 1, 1, 1, 1] / 8)
 

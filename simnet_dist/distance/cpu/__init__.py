@@ -2,5 +2,16 @@
 
 from simnet_dist.distance.cpu.packed import Packer, aligned
 from simnet_dist.distance.cpu.squares import round_to_steps, transpose
+from simnet_dist.distance.cpu.tree import Arrangement, Cells, Tree, arrange, within_reach
 
-__all__ = ["Packer", "aligned", "round_to_steps", "transpose"]
+__all__ = [
+    "Arrangement",
+    "Cells",
+    "Packer",
+    "Tree",
+    "aligned",
+    "arrange",
+    "round_to_steps",
+    "transpose",
+    "within_reach",
+]

@@ -57,7 +57,7 @@ _OWN_SUM, _HAS_RARE, _IS_DEFINED, _HEADER = range(_N_LOOPS, _N_LOOPS + 4)
 
 # What `compare` does with the distances. NEAREST is a short cut for rows numbered by position.
 WRITE, NEAREST, TOP_K = range(3)
-_NEVER_NEAR = 0x7FFFFFFF
+NEVER_NEAR = 0x7FFFFFFF
 
 
 def program_size(n_columns: int) -> int:
@@ -85,7 +85,7 @@ def _word(position: float, reach: float) -> Any:
 
 
 @inlined
-def _plan(
+def plan(
     row: np.ndarray, columns: np.ndarray, reach: float, program: np.ndarray, far_row: np.ndarray
 ) -> None:
     """Choose for each column the cheapest loop that is right for this row and the packed ones."""
@@ -239,7 +239,32 @@ def _add_rare(
 
 
 @inlined
-def _push(heap: np.ndarray, key: int) -> None:
+def sums(
+    program: np.ndarray, far_row: np.ndarray, reach: float, packed: tuple[Any, ...], number: int
+) -> tuple[Any, Any]:
+    """The planned row's distance sums and weight sums with one block."""
+    n_columns, at = len(far_row), np.uint64(number)
+    block = packed[0][at]
+    distance_sum = _usual_sum(program, n_columns, block, packed[1][at])
+    if item(program, _HAS_RARE):
+        distance_sum = _add_rare(distance_sum, program, far_row, reach, block, packed[2][at])
+    skipped, lighter = _list(_OFF_WEIGHT, n_columns), _list(_MISSING_WEIGHT, n_columns)
+    weight_sum = _subtract_listed(load(block, WEIGHT_SUM), program, skipped, block)
+    if item(program, _MISSING_WEIGHT) != lighter:
+        weight_sum -= _add_capped(repeat(0, block), program, lighter, block)
+    return distance_sum, weight_sum
+
+
+@inlined
+def divide(distance_sum: Any, weight_sum: Any, program: np.ndarray, undefined: float) -> Any:
+    distances = ratio(distance_sum, weight_sum)
+    if not item(program, _IS_DEFINED):
+        distances = or_else(distances, undefined)
+    return distances
+
+
+@inlined
+def push(heap: np.ndarray, key: int) -> None:
     """Replace the largest key of a max-heap."""
     parent, child = 0, 1
     while child < len(heap):
@@ -275,7 +300,7 @@ def _keep_nearest(
         number = item(numbers, block * LANES + lane)
         key = np.int64(item(scratch, lane)) << NUMBER_BITS | number
         if key < item(heap, 0) and number != item(own, i):
-            _push(heap, key)
+            push(heap, key)
 
 
 @kernel(**UNCOUNTED)
@@ -298,42 +323,30 @@ def compare(
     WRITE fills `out`, a first row and a stride. For the other tasks `search` has each row's heap
     of keys and own number, the packed rows' numbers, and the lowest of those in each block.
     """
-    words, codes, far, n_packed, blocks_per_sweep = packed
+    n_packed, blocks_per_sweep = packed[3:]
     programs, far_rows, bits_scratch = scratch
     cells, stride = out
-    n_columns, n_blocks = len(columns), len(words)
+    n_blocks = len(packed[0])
     for first in range(0, len(rows), len(programs)):
         n_rows = min(len(programs), len(rows) - first)
         for r in range(n_rows):
-            _plan(rows[first + r], columns, reach, programs[r], far_rows[r])
+            plan(rows[first + r], columns, reach, programs[r], far_rows[r])
         for first_block in range(0, n_blocks, blocks_per_sweep):
             last_block = min(first_block + blocks_per_sweep, n_blocks)
             for r in range(n_rows):
                 i, program = first + r, programs[r]
                 for b in range(first_block, last_block):
-                    block = words[np.uint64(b)]
-                    distance_sum = _usual_sum(program, n_columns, block, codes[np.uint64(b)])
-                    if item(program, _HAS_RARE):
-                        distance_sum = _add_rare(
-                            distance_sum, program, far_rows[r], reach, block, far[np.uint64(b)]
-                        )
-                    skipped = _list(_OFF_WEIGHT, n_columns)
-                    weight_sum = _subtract_listed(load(block, WEIGHT_SUM), program, skipped, block)
-                    lighter = _list(_MISSING_WEIGHT, n_columns)
-                    if item(program, _MISSING_WEIGHT) != lighter:
-                        weight_sum -= _add_capped(repeat(0, words), program, lighter, block)
+                    distance_sum, weight_sum = sums(program, far_rows[r], reach, packed, b)
                     if len(added):
                         distance_sum += load(added, (2 * i * n_blocks + b) * LANES)
                         weight_sum += load(added, ((2 * i + 1) * n_blocks + b) * LANES)
-                    distances = ratio(distance_sum, weight_sum)
-                    if not item(program, _IS_DEFINED):
-                        distances = or_else(distances, undefined)
+                    distances = divide(distance_sum, weight_sum, program, undefined)
 
                     start, n_lanes = b * LANES, n_packed - b * LANES
                     if task != WRITE:
                         bits = float_bits(distances)
                         if n_lanes < LANES:
-                            bits = keep_first(bits, n_lanes, _NEVER_NEAR)
+                            bits = keep_first(bits, n_lanes, NEVER_NEAR)
                         _keep_nearest(bits, task, search, i, b, bits_scratch)
                     elif n_lanes >= LANES:
                         store(cells, i * stride + start, distances)

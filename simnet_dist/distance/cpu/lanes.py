@@ -81,6 +81,10 @@ def _apart(builder: Any, a: Any, b: Any) -> Any:
     return _greater(builder, difference, _subtract(builder, difference.type(None), difference))
 
 
+def _where_zero(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(_compare(builder, "==", a, a.type(None)), b, b.type(None))
+
+
 def _lanewise(emit: Callable[..., Any]) -> Any:
     def define(_: Any, a: Any, b: Any) -> Any:
         return a(a, b), lambda _context, builder, _signature, args: emit(builder, *args)
@@ -101,6 +105,8 @@ _define_operator((operator.mul,), _multiply)
 lesser = _lanewise(_lesser)
 greater = _lanewise(_greater)
 apart = _lanewise(_apart)  # |a - b|
+both = _lanewise(lambda builder, a, b: builder.and_(a, b))
+where_zero = _lanewise(_where_zero)  # b in the lanes where a is 0, and 0 in the others
 
 
 @intrinsic

@@ -10,7 +10,14 @@ from numpy.typing import DTypeLike
 from simnet_dist.distance.cpu import kernel, packing
 from simnet_dist.distance.cpu.lanes import LANES
 from simnet_dist.distance.layout import CODE, INTERVAL, PRESENCE, Layout
-from simnet_dist.distance.prepared import NUMBER_BITS, PreparedRows, new_keys, split_keys
+from simnet_dist.distance.prepared import (
+    PreparedRows,
+    checked_numbers,
+    checked_out,
+    checked_own,
+    new_keys,
+    split_keys,
+)
 
 _ROWS_PER_SWEEP = 32
 _SWEEP_BYTES = 20_000  # of packed rows that stay in the first-level cache during a sweep
@@ -40,23 +47,23 @@ class Packer:
         self.n_bytes = LANES * len(in_bytes)
 
     def __call__(self, values: np.ndarray, numbers: np.ndarray | None) -> PreparedRows:
-        return _PackedRows(self, values, numbers)
+        return PackedRows(self, values, numbers)
 
 
-class _PackedRows:
+class PackedRows:
     def __init__(self, packer: Packer, values: np.ndarray, numbers: np.ndarray | None) -> None:
         self._n_rows, self._given_numbers = len(values), numbers
         self._layout = layout = packer.layout
         self._values = values if layout.elsewhere else values[:0]
-        self._columns = columns = packer.columns.copy()
+        self.columns = columns = packer.columns.copy()
         rows, n_blocks = layout.coordinates(values), -(-len(values) // LANES)
         n_far = packing.survey(rows, columns, layout.reach, np.empty((3, rows.shape[1])))
-        self._blocks = (
+        self.blocks = (
             aligned(n_blocks, packer.n_words, layout.word),
             aligned(n_blocks, packer.n_bytes, np.uint8),
             np.empty((n_blocks, n_far)),
         )
-        packing.pack(rows, columns, layout.reach, *self._blocks, np.empty(LANES))
+        packing.pack(rows, columns, layout.reach, *self.blocks, np.empty(LANES))
         words_read = 2 + np.where(columns["byte_at"] >= 0, 0.25, 2 - columns["is_summed"]).sum()
         block_bytes = words_read * LANES * layout.word.itemsize
         self._blocks_per_sweep = max(1, int(_SWEEP_BYTES / block_bytes))
@@ -67,8 +74,7 @@ class _PackedRows:
         shape = (len(a), self._n_rows)
         if out is None:
             out = aligned(*shape, np.float32)
-        elif out.shape != shape or out.dtype != np.float32 or not out.flags.writeable:
-            raise ValueError(f"out must be a writeable float32 array of shape {shape}")
+        checked_out(out, shape)
         if not out.size:
             return out
         stride, remainder = divmod(out.strides[0], 4)
@@ -99,21 +105,13 @@ class _PackedRows:
     @cached_property
     def _numbers(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's number, and the lowest in each block."""
-        given = self._given_numbers
-        numbers = np.arange(self._n_rows) if given is None else np.array(given, np.int64)
-        if numbers.shape != (self._n_rows,) or (numbers >> NUMBER_BITS).any():
-            raise ValueError(f"each prepared row needs a number from 0 to 2**{NUMBER_BITS} - 1")
+        numbers = checked_numbers(self._given_numbers, self._n_rows)
         return numbers, np.minimum.reduceat(numbers, np.arange(0, self._n_rows, LANES))
 
     def _search(
         self, a: np.ndarray, keys: np.ndarray, own: np.ndarray | None, task: int, undefined: float
     ) -> None:
-        own = np.full(len(a), -1) if own is None else np.array(own, np.int64)
-        is_usable = keys.dtype == np.int64 and keys.flags.c_contiguous and keys.shape[1]
-        if not (is_usable and len(keys) == len(own) == len(a)):  # the kernel checks no bounds
-            raise ValueError("keys must be from new_keys, and like own have a row for each of a")
-        if undefined < 0 or undefined > 1:
-            raise ValueError(f"undefined must be NaN or from 0 to 1, not {undefined}")
+        own = checked_own(own, len(a), keys, undefined)
         for part, added in self._batches(a):
             search = (keys[part], own[part], *self._numbers)
             self._compare(a[part], added, task, abs(undefined), search=search)  # a sign would sort
@@ -124,7 +122,7 @@ class _PackedRows:
         if not layout.elsewhere or not self._n_rows:
             yield slice(0, len(a)), np.empty((0, 2, 0), layout.word)
             return
-        padded = len(self._blocks[0]) * LANES
+        padded = len(self.blocks[0]) * LANES
         step = max(1, _CELLS_ADDED_AT_ONCE // padded)
         for start in range(0, len(a), step):
             rows = a[start : start + step]
@@ -146,7 +144,7 @@ class _PackedRows:
         out: tuple[np.ndarray, int] = _NO_CELLS,
         search: tuple[np.ndarray, ...] = _NO_SEARCH,
     ) -> None:
-        layout, columns = self._layout, self._columns
+        layout, columns = self._layout, self.columns
         if a.ndim != 2 or a.shape[1:] != self._values.shape[1:]:
             raise ValueError(f"rows of shape {a.shape} do not match those that were packed")
         scratch = (
@@ -155,7 +153,7 @@ class _PackedRows:
             np.empty(LANES, np.int32),
         )
         rows, undefined = layout.coordinates(a), float(undefined)
-        packed = (*self._blocks, self._n_rows, self._blocks_per_sweep)
+        packed = (*self.blocks, self._n_rows, self._blocks_per_sweep)
         kernel.compare(
             rows, columns, layout.reach, packed, added, scratch, task, undefined, out, search
         )

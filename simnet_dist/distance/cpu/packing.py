@@ -141,7 +141,7 @@ def pack(
                 code_at = block * codes.shape[1] + column.byte_at
                 store(codes, code_at, narrow(greater(values, repeat(-1, words))))
             if column.far_at >= 0:
-                store(far, block * far.shape[1] + column.far_at, exact)
+                store(far, block * far.shape[1] + column.far_at, _within(exact, FARTHEST))
             if column.kind == PRESENCE:
                 store(words, at + column.extra_at, where_equal(values, zero, column.weight))
             elif column.kind == INTERVAL:

@@ -11,6 +11,7 @@ from simnet_dist.options.neighbors import NeighborOptions
 from simnet_dist.stages.neighbors import find_neighbors
 from simnet_dist.table.schema import Schema
 from tests.distance.tables import assert_same_bits
+from tests.neighbors.tables import by_sorting
 from tests.stages.support import configured
 
 pytestmark = pytest.mark.filterwarnings("ignore:Thin overlaps")
@@ -26,12 +27,6 @@ def tied_table(n_rows, seed=0):
         }
     )
     return frame.mask(generator.random(frame.shape) < 0.15)
-
-
-def by_sorting(distances, k):
-    indices = np.argsort(distances, axis=1, kind="stable")[:, :k]
-    nearest = np.take_along_axis(distances, indices, axis=1)
-    return nearest, np.where(np.isnan(nearest), -1, indices)
 
 
 @pytest.mark.parametrize("k", [1, 7, 199])

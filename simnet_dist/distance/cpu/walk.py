@@ -1,0 +1,159 @@
+"""The compiled search of a tree of boxes, whose leaves are the kernel's blocks.
+
+A node is 64 boxes. It has 16 children, nodes or blocks, and encloses each in 4 boxes. So every
+block and node is full, though the splits that ordered the rows fall anywhere.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from simnet_dist.distance.cpu.boxes import bound_bits, plan_bounds
+from simnet_dist.distance.cpu.kernel import NEVER_NEAR, divide, plan, push, sums
+from simnet_dist.distance.cpu.lanes import (
+    LANES,
+    float_bits,
+    item,
+    keep_first,
+    lanes_below,
+    least,
+    load,
+    lowest_bit,
+    put,
+    repeat,
+    store,
+)
+from simnet_dist.distance.cpu.packing import UNCOUNTED, inlined
+from simnet_dist.distance.prepared import NUMBER_BITS
+from simnet_dist.jit import kernel
+
+BOXES_PER_CHILD = 4
+CHILDREN = LANES // BOXES_PER_CHILD
+
+
+@inlined
+def _n_children(firsts: np.ndarray, depth: int, n_packed: int) -> int:
+    """Of all nodes at this depth."""
+    if depth + 2 < len(firsts):
+        return item(firsts, depth + 2) - item(firsts, depth + 1)
+    return (n_packed + LANES - 1) // LANES
+
+
+@inlined
+def _next_child(bounds: np.ndarray, lowest: np.ndarray, worst: int) -> int:
+    """Strike out and return the child with the least bound that may hold a key below `worst`."""
+    while True:
+        bits = load(bounds, 0)
+        best = least(bits)
+        if best > worst >> NUMBER_BITS:
+            return -1
+        lane = lowest_bit(lanes_below(bits, best + 1))
+        child = lane // BOXES_PER_CHILD
+        if np.int64(best) << NUMBER_BITS | item(lowest, child) < worst:
+            for box in range(BOXES_PER_CHILD):
+                put(bounds, child * BOXES_PER_CHILD + box, NEVER_NEAR)
+            return child
+        put(bounds, lane, NEVER_NEAR)
+
+
+@kernel(**UNCOUNTED)
+def walk(
+    rows: np.ndarray,
+    columns: np.ndarray,
+    reach: float,
+    packed: tuple[Any, ...],
+    tree: tuple[np.ndarray, np.ndarray, np.ndarray, int],
+    scratch: tuple[np.ndarray, ...],
+    undefined: float,
+    search: tuple[np.ndarray, np.ndarray, np.ndarray],
+    listing: tuple[np.ndarray, np.ndarray],
+) -> tuple[int, int]:
+    """Keep each row's nearest packed rows in its heap of keys.
+
+    Returns the rows that are done, and the nodes and blocks that were read.
+
+    `tree` has the nodes from the root down, their children's lowest numbers, each level's first
+    node and then the number of nodes, and the weight of the columns that the kernel lacks.
+
+    If `listing` has a count for each row, a heap's only key is a limit that stays, and all keys
+    below it go to the buffer. The walk stops when that is full.
+    """
+    nodes, lowest, firsts, more_weight = tree
+    program, bounds_plan, far_row, bounds, path = scratch
+    keys, own, numbers = search
+    n_within, buffer = listing
+    n_packed, bottom, is_listing = packed[3], len(firsts) - 2, len(n_within) > 0
+    n_read = n_found = 0
+    for i in range(len(rows)):
+        heap, depth, child, n_earlier = keys[i], -1, 0, n_found
+        plan_bounds(rows[i], columns, reach, bounds_plan)
+        is_planned = False
+        while True:
+            n_read += child >= 0
+            if child >= 0 and depth < bottom:
+                depth += 1
+                path[depth] = child
+                node = nodes[np.uint64(item(firsts, depth) + child)]
+                bits = bound_bits(bounds_plan, len(columns), node, more_weight, undefined)
+                n_boxes = BOXES_PER_CHILD * (
+                    _n_children(firsts, depth, n_packed) - child * CHILDREN
+                )
+                if n_boxes < LANES:
+                    bits = keep_first(bits, n_boxes, NEVER_NEAR)
+                store(bounds, depth * LANES, bits)
+            elif child >= 0:
+                if not is_planned:
+                    plan(rows[i], columns, reach, program, far_row)
+                    is_planned = True
+                distance_sum, weight_sum = sums(program, far_row, reach, packed, child)
+                weight_sum += repeat(more_weight, program)
+                bits = float_bits(divide(distance_sum, weight_sum, program, undefined))
+                if n_packed - child * LANES < LANES:
+                    bits = keep_first(bits, n_packed - child * LANES, NEVER_NEAR)
+                closer = lanes_below(bits, (item(heap, 0) >> NUMBER_BITS) + 1)
+                store(bounds, (bottom + 1) * LANES, bits)
+                while closer:
+                    lane = lowest_bit(closer)
+                    closer &= closer - 1
+                    number = item(numbers, child * LANES + lane)
+                    key = (
+                        np.int64(item(bounds, (bottom + 1) * LANES + lane)) << NUMBER_BITS | number
+                    )
+                    if key >= item(heap, 0) or number == item(own, i):
+                        continue
+                    if not is_listing:
+                        push(heap, key)
+                    elif n_found < len(buffer):
+                        put(buffer, n_found, key)
+                    else:
+                        return i, n_read
+                    n_found += 1
+            elif depth:
+                depth -= 1
+            else:
+                break
+            at = item(path, depth)
+            lowest_here = lowest[np.uint64(item(firsts, depth) + at)]
+            child = _next_child(bounds[np.uint64(depth)], lowest_here, item(heap, 0))
+            child += at * CHILDREN * (child >= 0)
+        if is_listing:
+            n_within[i] = n_found - n_earlier
+    return len(rows), n_read
+
+
+@kernel(**UNCOUNTED)
+def mark_within_reach(
+    rows: np.ndarray,
+    columns: np.ndarray,
+    reach: float,
+    node: np.ndarray,
+    more_weight: int,
+    limits: np.ndarray,
+    scratch: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Set a bit of `out[row]` for each box that may hold a key below the row's limit."""
+    for i in range(len(rows)):
+        plan_bounds(rows[i], columns, reach, scratch)
+        bits = bound_bits(scratch, len(columns), node, more_weight, abs(np.nan))
+        out[i] = lanes_below(bits, (limits[i] - 1 >> NUMBER_BITS) + 1)

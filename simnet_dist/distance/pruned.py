@@ -1,0 +1,191 @@
+"""An exact search that skips most rows, and the probe that says where that pays.
+
+Work is counted in blocks: what the exhaustive search does to compare one row with 64 others.
+"""
+
+import copy
+import math
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from simnet_dist.compute.devices import current_device
+from simnet_dist.distance.cpu import Arrangement, Tree, arrange
+from simnet_dist.distance.metric import Metric
+from simnet_dist.distance.prepared import NO_NEIGHBOR, NUMBER_BITS, PreparedRows, split_keys
+
+BLOCK = 64
+BUILDING_WORK = 20  # for each row
+_READING_WORK = 4  # for a node or block, which unlike the exhaustive search's is seldom in cache
+_REFINING_WORK = 3  # for a pair that needs a column which the kernel lacks
+_PROBED_QUERIES = 64
+_PAIRS_AT_ONCE = 2**16
+_FEWEST_TO_ASSIGN = 2048
+_IN_CACHE = 1.4  # how much quicker a small tree is read
+
+
+class Found(NamedTuple):
+    """Pairs, by place among the queries and then nearest first."""
+
+    places: np.ndarray
+    keys: np.ndarray
+    work: float = 0
+
+
+class PrunedRows:
+    """One or more rows in a tree. Their `numbers` ascend. Threads may share them."""
+
+    def __init__(
+        self,
+        metric: Metric,
+        values: np.ndarray,
+        numbers: np.ndarray | None = None,
+        arrangement: Arrangement | None = None,
+    ) -> None:
+        self.metric, self.values, self._numbers = metric, values, numbers
+        self.arrangement = arrangement or arrange(metric.layout, values)
+        numbers = np.arange(len(values)) if numbers is None else numbers
+        self.tree = Tree(metric.layout, values, numbers, self.arrangement)
+
+    def seen_by(self, metric: Metric) -> Self:
+        """For the same metric with another `query_schema`."""
+        twin = copy.copy(self)
+        twin.metric = metric
+        return twin
+
+    def places(self, keys: np.ndarray) -> np.ndarray:
+        """Where in `values` these neighbours are."""
+        numbers = keys & 2**NUMBER_BITS - 1
+        return numbers if self._numbers is None else self._numbers.searchsorted(numbers)
+
+    def search(
+        self,
+        a: np.ndarray,
+        k: int | None,
+        limits: np.ndarray | int = NO_NEIGHBOR,
+        own: np.ndarray | None = None,
+        undefined: float = np.nan,
+    ) -> Found:
+        """Each row's `k` lowest keys, or all, that are below its limit.
+
+        `own` is as in `PreparedRows.top_k`, and so is `undefined`, which is NaN or 1.
+        """
+        limits = np.full(len(a), limits)
+        own = np.full(len(a), -1) if own is None else own
+        if k is None:
+            return self._below(a, None, limits, own, undefined)
+        keys = np.repeat(limits[:, None], k, axis=1)
+        work = _READING_WORK * self.tree.top_k(a, keys, own, undefined)
+        keys.sort(axis=1)
+        is_found = keys < limits[:, None]
+        places = is_found.nonzero()[0]
+        if not self.metric.layout.elsewhere:
+            return Found(places, keys[is_found], work)
+        # Those keys are only bounds. But no true neighbour is farther than the farthest of them.
+        keys[is_found] = self._exact(a, places, keys[is_found], undefined)
+        found = self._below(a, k, np.minimum(limits, keys.max(axis=1) + 1), own, undefined)
+        return found._replace(work=found.work + work + _REFINING_WORK * len(places))
+
+    def nearest(self, a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `PreparedRows.nearest`."""
+        distances, numbers = split_keys(self.search(a, 1, undefined=1.0).keys)
+        return numbers, distances
+
+    def probe(self, queries: np.ndarray, k: int | None, limit: int = NO_NEIGHBOR) -> float:
+        """The work for a query, going by a few. One more neighbour allows for the query itself."""
+        chosen = queries[spread_over(len(queries), _PROBED_QUERIES)]
+        return self.search(chosen, k and min(k + 1, len(self.values)), limit).work / len(chosen)
+
+    def _below(
+        self, a: np.ndarray, k: int | None, limits: np.ndarray, own: np.ndarray, undefined: float
+    ) -> Found:
+        parts, work = [Found(*np.empty((2, 0), np.int64))], 0
+        for places, keys, n_read in self.tree.below(a, limits, own, undefined, _PAIRS_AT_ONCE):
+            work += _READING_WORK * n_read
+            if self.metric.layout.elsewhere:
+                work += _REFINING_WORK * len(keys)
+                keys = self._exact(a, places, keys, undefined)
+            kept = np.flatnonzero(keys < limits[places])
+            kept = kept[nearest_first(places[kept], keys[kept], k)]
+            parts.append(Found(places[kept], keys[kept]))
+        all_places, all_keys, _ = zip(*parts, strict=True)
+        return Found(np.concatenate(all_places), np.concatenate(all_keys), work)
+
+    def _exact(
+        self, a: np.ndarray, places: np.ndarray, bounds: np.ndarray, undefined: float
+    ) -> np.ndarray:
+        distances = np.empty(len(places), np.float32)
+        step = max(1, 16 * _PAIRS_AT_ONCE // self.metric.width)
+        for first in range(0, len(places), step):
+            part = slice(first, first + step)
+            others = self.values[self.places(bounds[part])]
+            distances[part] = self.metric.paired(a[places[part]], others)
+        distances[np.isnan(distances)] = undefined
+        keys = keys_of(distances, bounds & 2**NUMBER_BITS - 1)
+        return np.where(np.isnan(distances), NO_NEIGHBOR, keys)
+
+
+def keys_of(distances: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    return distances.view(np.int32).astype(np.int64) << NUMBER_BITS | numbers
+
+
+def limit_of(radius: float) -> int:
+    """The lowest key that lies beyond `radius`."""
+    return int(np.float32(min(abs(radius), 1)).view(np.int32)) + 1 << NUMBER_BITS
+
+
+def ranks_of(rows: np.ndarray) -> np.ndarray:
+    """Each pair's place among those of its row, from 0. A row's pairs are side by side."""
+    firsts = np.flatnonzero(np.append(True, rows[1:] != rows[:-1])[: len(rows)])
+    return np.arange(len(rows)) - np.repeat(firsts, np.diff(np.append(firsts, len(rows))))
+
+
+def nearest_first(rows: np.ndarray, keys: np.ndarray, k: int | None) -> np.ndarray:
+    """The order of pairs by row and key, without those beyond a row's first `k`."""
+    order = np.lexsort((keys, rows))
+    return order if k is None else order[ranks_of(rows[order]) < k]
+
+
+def spread_over(n_rows: int, size: int) -> np.ndarray:
+    """Up to `size` ascending rows, one from each of as many stretches of a table."""
+    ends = np.linspace(0, n_rows, min(size, n_rows) + 1).astype(np.int64)
+    return np.random.default_rng([n_rows, size]).integers(ends[:-1], ends[1:])
+
+
+def can_prune(metric: Metric) -> bool:
+    return len(metric.layout.axes) > 0
+
+
+def extrapolate(
+    metric: Metric, sample: np.ndarray, n_rows: int, queries: np.ndarray, k: int | None, limit: int
+) -> float:
+    """The work for a query in a tree of `n_rows`, going by trees of a sample and a part of it."""
+    work = PrunedRows(metric, sample).probe(queries, k, limit)
+    if len(sample) >= n_rows:
+        return work
+    part = sample[spread_over(len(sample), -(-len(sample) // 4))]
+    growth = math.log(work / PrunedRows(metric, part).probe(queries, k, limit), 4)
+    # Work that grows more slowly than the rows slows down further as neighbours get closer.
+    power = min(max(growth, 0.3), 1) ** (1 if k is None else 2)
+    return float(work * (n_rows / len(sample)) ** power)
+
+
+def to_assign(metric: Metric, centres: np.ndarray, n_rows: int) -> PreparedRows | PrunedRows:
+    """Whichever finds the `nearest` of the `centres` sooner for blocks of `n_rows`."""
+    if (
+        min(len(centres), n_rows) >= _FEWEST_TO_ASSIGN
+        and can_prune(metric)
+        and current_device() == "cpu"
+    ):
+        content = np.asarray(centres, np.float64).tobytes()
+        if pruned := _tree_if_quicker(metric, content):
+            return pruned
+    return metric.prepare(centres)
+
+
+@lru_cache(maxsize=1)  # block after block is assigned to the same centres
+def _tree_if_quicker(metric: Metric, content: bytes) -> PrunedRows | None:
+    centres = np.frombuffer(content).reshape(-1, metric.width)
+    pruned = PrunedRows(metric, centres)
+    return pruned if pruned.probe(centres, 1) < _IN_CACHE * len(centres) / BLOCK else None
