@@ -22,7 +22,7 @@ from simnet_dist.store.arrays import RowArray
 
 _MOST_TILE_ROWS = 2**16  # a grid has at most 65,535 rows, each of which takes ACROSS of these
 _BUSY_THREADS = 2**17  # about twice what the largest GPUs hold of these kernels at once
-_FEWEST_ROWS_PER_SHARE = 64
+_FEWEST_ROWS_PER_SHARE, _MOST_SHARES = 64, 512  # one thread merges all shares of a query
 # A search takes the rows in growing runs, so that most of them meet limits that are already tight.
 _FIRST_RUN, _RUN_GROWTH = 4096, 16
 _KEPT_SHARE_OF_MEMORY = 0.25
@@ -101,7 +101,7 @@ class ResidentRows:
         best, others = stream.upload("keys", keys), stream.upload("own", own)
         # Too few queries to fill the device share out the rows, each share with a heap of its own.
         n_threads = padded(len(a)) // DOWN
-        wanted = min(_BUSY_THREADS // max(n_threads, 32), buffer_bytes() // keys.nbytes)
+        wanted = min(_BUSY_THREADS // n_threads, _MOST_SHARES, buffer_bytes() // keys.nbytes)
         most_shares = max(1, min(wanted, self.n_rows // _FEWEST_ROWS_PER_SHARE))
         heaps = stream.empty("heaps", most_shares * keys.size, np.int64)
         start, stop = 0, min(_FIRST_RUN, self.n_rows)
