@@ -230,3 +230,10 @@ def test_a_target_left_among_the_inputs_is_warned_of():
     rows = pd.DataFrame({"dose": np.arange(40.0), "risk": ["low", "high"] * 20})
     with pytest.warns(SimnetWarning, match="also the column 'risk'"):
         quick(max_strips=1).fit(rows, rows["risk"])
+
+
+def test_a_column_of_weight_zero_is_no_input():
+    frame, labels = mixed(200)
+    metric = Gower(weights={"colour": 0})
+    dann = DANN(metric=metric, max_strips=1, n_restarts=1, random_state=0).fit(frame, labels)
+    np.testing.assert_array_equal(dann.transform(frame.assign(colour="red")), dann.transform(frame))
