@@ -42,9 +42,12 @@ def dense_matrix(metric: Metric, a: RowArray, b: RowArray, executor: Executor) -
 
 
 def write_matrix(
-    url: str, metric: Metric, values: RowArray, dtype: str, executor: Executor
+    url: str, metric: Metric, values: RowArray, dtype: str, executor: Executor, *, n_kept: int = 0
 ) -> tuple[Tiling, int]:
-    """Write the chunks that `url` lacks. Return its tiling and the upper tiles computed now."""
+    """Write the chunks that `url` lacks. Return its tiling and the upper tiles computed now.
+
+    Tiles that lie wholly within the first `n_kept` rows and columns are stored elsewhere.
+    """
     n_rows = values.shape[0]
     if found := matrix.written_tiles(url, n_rows, dtype):
         tiling, is_written = Tiling(n_rows, found[0]), found[1]
@@ -53,6 +56,7 @@ def write_matrix(
         tiling = Tiling.for_memory(n_rows, executor.task_memory)
         is_written = np.zeros((tiling.n_across,) * 2, bool)
         matrix.create_matrix(url, n_rows, tiling.side, dtype)
+    is_written[: n_kept // tiling.side, : n_kept // tiling.side] = True
     is_wanted = np.triu(~(is_written & is_written.T))
     n_wanted = int(np.count_nonzero(is_wanted))
     per_task = n_wanted // (_TASKS_PER_THREAD * executor.n_threads)
