@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.errors import InputError, quote
+from simnet_dist.ingest.records import as_table
 from simnet_dist.rows.table import Table
 from simnet_dist.store import files, model
 from simnet_dist.table.functions import import_name, resolve_function
@@ -82,6 +83,7 @@ class Estimator(BaseEstimator):
                 self.__dict__.pop(name, None)
         else:
             check_is_fitted(self)
+        X = as_table(X)
         names = getattr(X, "column_names", getattr(X, "columns", None))
         if names is not None:
             if reset:
@@ -92,10 +94,10 @@ class Estimator(BaseEstimator):
             return X
         if isinstance(X, Table) or _is_location(X):
             return X
-        if _is_records(X):
+        if isinstance(X, pd.Series):
             raise InputError(
-                f"X is a {type(X).__name__}, but must be a table. Pass a frame, such as "
-                "df.iloc[[3]] for one row, or pd.DataFrame(records)."
+                "X is a Series, but must be a table. Pass a frame, such as df.iloc[[3]] for one "
+                "row, or a dictionary."
             )
         if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
             X = np.array(X, dtype=object)  # NumPy would turn the numbers into text
@@ -145,11 +147,6 @@ def executor_for(client: Any, n_jobs: int | None, work_dir: Any) -> Iterator[Exe
         executor = DaskExecutor(client, work_dir)
     with executor:
         yield executor
-
-
-def _is_records(X: Any) -> bool:
-    first = X[0] if isinstance(X, list | tuple) and X else X
-    return type(first) is dict or isinstance(X, pd.Series)
 
 
 def _is_location(X: Any) -> bool:

@@ -383,10 +383,9 @@ class Gower(Float32Transformer, Estimator):
         return pd.DataFrame(parts, columns=[column.name for column in self.schema_.inputs])
 
     def _side(self, rows: Any, schema: Schema, executor: Executor) -> tuple[np.ndarray, Schema]:
-        if isinstance(rows, Mapping):
-            rows = pd.DataFrame([rows])
-        elif isinstance(rows, pd.Series) and not pd.api.types.is_integer_dtype(rows.index):
-            rows = pd.DataFrame([rows.to_dict()])
+        is_record = isinstance(rows, pd.Series) and not pd.api.types.is_integer_dtype(rows.index)
+        if is_record or isinstance(rows, Mapping):
+            rows = [dict(rows)]
         elif not hasattr(rows, "columns") and _is_positions(rows):
             positions = np.atleast_1d(rows)
             n_rows = self.n_samples_fit_

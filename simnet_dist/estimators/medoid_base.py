@@ -254,7 +254,8 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
             self._check_width(table.n_rows)
             return table, source
         if self._is_gower:
-            schema = replace(self.schema_, target=None)  # row weights are read beside a target
+            # Row weights are read beside a target.
+            schema = replace(self.schema_, target=None) if with_weights else self.schema_
             table = ingest_like(X, schema, executor, with_target=with_weights)
             return table, ComputedDistances(Metric(self.schema_, query_schema=table.schema))
         if hasattr(X, "columns"):

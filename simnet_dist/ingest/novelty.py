@@ -77,7 +77,7 @@ def _seen(column: Column) -> Seen:
     return Seen(_ASSUMED_ROWS * (column.missing_share < 1), low, high, _ASSUMED_ROWS, math.nan)
 
 
-def _known_span(column: Column) -> tuple[float, float]:
+def known_span(column: Column) -> tuple[float, float]:
     seen = _seen(column)
     ends = (seen.low, seen.high, *(column.range or ()))
     return min(ends), max(ends)
@@ -89,7 +89,7 @@ def _limits(column: Column, n_rows: int) -> tuple[float, ...]:
     Between the last two pairs is `tiny`: where all fitted values keep well away from 0, a far
     smaller one is in another unit, though it lies within a range's width of them.
     """
-    seen, (low, high) = _seen(column), _known_span(column)
+    seen, (low, high) = _seen(column), known_span(column)
     size, typical = max(abs(low), abs(high)), seen.magnitude
     margin = column.period or max(_MARGIN * (high - low), 1e-6 * size)
     if not column.seen:  # allow for a long tail
@@ -138,7 +138,7 @@ def _amounts_warning(
     column: Column, new: tuple[float, float], counts: np.ndarray, n_values: int, n_rows: int
 ) -> str | None:
     n_outside, n_far, n_small, n_large, n_nonzero = counts.tolist()
-    seen, (low, high) = _seen(column), _known_span(column)
+    seen, (low, high) = _seen(column), known_span(column)
     if not seen.n_values:
         return None
     # Without the extremes, the range of a quantile scale leaves both tails out.

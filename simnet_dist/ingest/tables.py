@@ -101,6 +101,11 @@ def ingest_like(
     """
     if isinstance(source, Table):
         return source
+    if read is _DETECTED and not (url or with_target) and hasattr(source, "iloc"):
+        from simnet_dist.ingest.records import plain_rows  # only frames need pandas
+
+        if table := plain_rows(source, fitted, executor):
+            return table
     opened = _open_source(source, read, _names_in(fitted), executor)
     if isinstance(opened, MemorySource):
         _name_by_position(opened, fitted)

@@ -186,8 +186,7 @@ def test_settings_in_pandas_and_numpy_types_are_saved(settings, tmp_path):
     assert_same_bits(clone(load(tmp_path)).fit(rows).transform(rows), gower.transform(rows))
 
 
-@pytest.mark.parametrize("row", [{"x": 1}, [{"x": 1}], pd.Series({"x": 1})])
-def test_records_are_refused_with_the_way_to_make_a_frame(row):
-    gower = Gower().fit(pd.DataFrame({"x": [1, 2]}))
-    with pytest.raises(InputError, match="Pass a frame"):
-        gower.transform(row)
+def test_a_series_is_refused_with_the_way_to_make_a_frame():
+    gower = Gower().fit(frame := pd.DataFrame({"x": [1, 2], "y": [3, 5]}))
+    with pytest.raises(InputError, match=r"df.iloc\[\[3\]\]"):
+        gower.kneighbors(frame.iloc[0], 1)
