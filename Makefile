@@ -4,7 +4,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 EXTRAS := --extra cluster --extra delta --extra excel --extra s3
 
-.PHONY: demo test test-deploy test-peers test-package test-lowest lint bench bench-scale pins reference
+.PHONY: demo test test-deploy test-peers test-package test-lowest lint bench bench-scale bench-gpu pins reference
 
 .venv/installed: pyproject.toml requirements/dev.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -62,6 +62,12 @@ bench-scale: .venv/installed
 	$(BIN)/python -m benchmarks.network_scale
 	$(BIN)/python -m benchmarks.scale matrix
 	$(BIN)/python -m benchmarks.scale rows
+
+# The extra is for newer Pythons, on which requirements/dev.txt leaves it out.
+bench-gpu: .venv/installed
+	$(INSTALL) --python $(BIN)/python -e '.[cuda]' --group torch
+	$(BIN)/pytest -m '' tests/cuda
+	$(BIN)/python -m benchmarks.gpu
 
 reference: .venv/installed
 	$(BIN)/python scripts/write_reference.py

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from simnet_dist.compute.devices import ON_THE_CPU, current_device
 from simnet_dist.compute.tiling import spans
 from simnet_dist.distance.cpu import Packer
+from simnet_dist.distance.cuda.choice import EitherDevice
 from simnet_dist.distance.cuda.plan import Planner
 from simnet_dist.distance.custom import OwnFunction
 from simnet_dist.distance.layout import lay_out, lay_out_rows
@@ -51,11 +52,13 @@ class Metric:
 
     def prepare(self, b: np.ndarray, numbers: np.ndarray | None = None) -> PreparedRows:
         """One side, to compare many rows with. Searches give its `numbers`, or else positions."""
+        b = self.rows(b)
         if current_device() == "cpu":
-            return self._prepare(self.rows(b), numbers)
+            return self._prepare(b, numbers)
         from simnet_dist.distance.cuda.resident import ResidentRows
 
-        return ResidentRows(self._planner, self.rows(b), numbers)
+        on_gpu = partial(ResidentRows, self._planner, b, numbers)
+        return EitherDevice(partial(self._prepare, b, numbers), on_gpu, b.size)
 
     def prepare_range(self, values: RowArray, rows: slice) -> Iterator[PreparedRows]:
         """These rows of a table, by their numbers, in the pieces that suit the device.

@@ -12,6 +12,11 @@ def _extra():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("install the cuda extra")
 
 
+@pytest.fixture(autouse=True)
+def _small_calls_on_the_gpu_too(monkeypatch):
+    monkeypatch.setattr("simnet_dist.distance.cuda.choice.LEAST_WORK", 0)
+
+
 @pytest.fixture
 def launches(monkeypatch):
     """The names of the kernels that this process launches, so that no test passes on the CPU."""

@@ -41,7 +41,7 @@ def fit(weights, gaps, n_rows=N_ROWS, **options):
 def fitted(request):
     schema, values = fit(*SETTINGS[request.param])
     slots = {column.name: slot for column, slot in schema.input_slots}
-    values[[2, 4, 5, 9], slots["tails"]] = 1e12, 1e12 + 0.25, -1e200, 3.0
+    values[[2, 4, 5, 9], slots["tails"]] = 1e12, 1e12 + 0.25, -1e305, 3.0
     values[[2, 4], slots["tags"]] = 32
     values[[2, 4], slots["tags"] + 1 : slots["tags"] + 3] = [2**32 - 1, 0], [2**32 - 2, 1]
     return Metric(schema), values
@@ -63,8 +63,7 @@ def resident():
 
 def on_both(metric, values, numbers=None):
     with on_device("cuda"):
-        on_gpu = metric.prepare(values, numbers)
-    assert type(on_gpu).__name__ == "ResidentRows"
+        on_gpu = metric.prepare(values, numbers)._on_gpu
     return metric.prepare(values, numbers), on_gpu
 
 
@@ -136,6 +135,19 @@ def test_tiles_fit_a_small_device_and_fill_any_rectangle(narrow, resident, launc
         assert_identical(canvas[place].copy(), cpu.distances(values[:10], undefined=1))
         assert np.count_nonzero(canvas != -1) == 90
     assert len(launches) == 2 * 4
+
+
+def test_only_calls_with_enough_work_go_to_the_gpu(narrow, launches, monkeypatch):
+    metric, values = narrow
+    monkeypatch.setattr("simnet_dist.distance.cuda.choice.LEAST_WORK", 4 * 5 * metric.width)
+    with on_device("cuda"):
+        either = metric.prepare(values[:5])
+    small = either.distances(values[:3], undefined=1), sorted_keys([either], values[:3], 2)
+    assert not launches
+    large = either.distances(values[:4], undefined=1), sorted_keys([either], values[:4], 2)
+    assert launches == ["write_tile", "search", "merge"]
+    for on_cpu, on_gpu in zip(small, large, strict=True):
+        assert_identical(on_gpu[:3], on_cpu)
 
 
 def test_no_rows_and_no_columns(narrow):

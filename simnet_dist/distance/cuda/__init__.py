@@ -1,1 +1,1 @@
-"""The kernels for NVIDIA GPUs. Only `Metric` imports them, once a task has that device."""
+"""The kernels for NVIDIA GPUs. Only `Metric` imports them; `choice` and `plan` need no extra."""

@@ -7,7 +7,7 @@ number. One stream of a pair computes while the other copies.
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from queue import LifoQueue
 from typing import Any
 
@@ -32,9 +32,13 @@ class Stream:
     """Calls return at once. Only after `finish` may a buffer's name be used again."""
 
     def __init__(self) -> None:
-        self._stream: Any = None
         self._buffers: dict[tuple[Any, ...], Any] = {}
         self._arriving: list[tuple[np.ndarray, np.ndarray]] = []
+
+    @cached_property
+    def handle(self) -> Any:
+        """Opened on first use, when the thread is on the right GPU."""
+        return cuda.stream()
 
     def empty(self, name: str, size: int, dtype: DTypeLike) -> Any:
         """A flat array on the device, with room for at least `size` elements."""
@@ -46,35 +50,30 @@ class Stream:
         if values.size:
             pinned = self._pinned(name, values)
             pinned[:] = values.ravel()
-            on_device[: values.size].copy_to_device(pinned, stream=self._opened())
+            on_device[: values.size].copy_to_device(pinned, stream=self.handle)
         return on_device
 
     def download(self, name: str, out: np.ndarray) -> None:
         """Have `finish` fill `out`, which need not be contiguous, from the buffer of this name."""
         pinned = self._pinned(name, out)
-        self.empty(name, out.size, out.dtype)[: out.size].copy_to_host(pinned, self._opened())
+        self.empty(name, out.size, out.dtype)[: out.size].copy_to_host(pinned, self.handle)
         self._arriving.append((pinned.reshape(out.shape), out))
 
     def keep(self, values: np.ndarray) -> Any:
         """A flat copy on the device that is no buffer. Any stream may read it after `finish`."""
         flat = values.ravel() if values.size else np.zeros(1, values.dtype)
-        return cuda.to_device(flat, stream=self._opened())
+        return cuda.to_device(flat, stream=self.handle)
 
     def launch(self, kernel: Any, n_threads: int, n_grid_rows: int, *arguments: Any) -> None:
         block = min(n_threads, _BLOCK_THREADS)
         with _launching:
-            kernel[(-(-n_threads // block), n_grid_rows), block, self._opened()](*arguments)
+            kernel[(-(-n_threads // block), n_grid_rows), block, self.handle](*arguments)
 
     def finish(self) -> None:
         arriving, self._arriving = self._arriving, []
-        if self._stream is not None:
-            self._stream.synchronize()
+        self.handle.synchronize()
         for pinned, out in arriving:
             out[...] = pinned
-
-    def _opened(self) -> Any:
-        self._stream = self._stream or cuda.stream()
-        return self._stream
 
     def _pinned(self, name: str, like: np.ndarray) -> np.ndarray:
         """Only copies to and from page-locked memory let the host go on."""
