@@ -6,7 +6,10 @@ from simnet_dist import progress
 from simnet_dist.cli import display, flags
 
 # Taken, so that the flags of a run can be passed again as they are.
-_FITTING = ("types", "levels", "periods", "scales", "weights", "balance_weights", "gaps", "ignore")
+_FITTING = (
+    *("types", "levels", "periods", "scales", "weights"),
+    *("balance_weights", "gaps", "ignore", "outcomes"),
+)
 
 
 @click.command("predict")

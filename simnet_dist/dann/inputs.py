@@ -47,10 +47,7 @@ def fit_inputs(
 ) -> Inputs:
     """Fit on the rows of one pool, which are in random order. A column of weight 0 is no input."""
     if n_prototypes is None:
-        is_used = np.repeat([c.weight > 0 for c in schema.inputs], np.diff(schema.offsets))
-        every = Encoding.from_values(schema, values)
-        kept = {key: array[is_used[every.slots]] for key, array in every.state().items()}
-        return Inputs(Encoding.from_state(kept))
+        return Inputs(Encoding.from_values(schema, values))
     if n_prototypes > len(values):
         raise InputError(
             f"Cannot choose {n_prototypes:,} prototypes from {len(values):,} training rows. "

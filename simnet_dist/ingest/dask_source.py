@@ -29,6 +29,10 @@ class DaskSource(Source):
         self.names = unique_names(written or [], self.remarks)
         check_width(len(self.names), self.label)
 
+    def add_empty(self, name: str) -> None:
+        super().add_empty(name)
+        self._frame = self._frame.assign(**{name: float("nan")})
+
     def batches(self, names: Sequence[str], n_rows: int | None = None) -> Batches:
         task = partial(_first_rows, self.names, names, n_rows)
         for batch, untyped in map_partitions(task, self._frame, self._executor, at_once=1):

@@ -29,7 +29,7 @@ def declared_by(
         "levels": options.levels,
         "period": options.periods,
         "scale": options.scales,
-        "weight": options.weights,
+        "weight": {**options.weights, **{n: 0.0 for n in options.outcomes if n != target}},
         "missing": options.missing_in,
         "mapping": options.mappings,
     }

@@ -6,6 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
 from simnet_dist.compute.executor import Executor
 from simnet_dist.table import frames
 from simnet_dist.table.frames import Batch
@@ -55,6 +57,10 @@ class Source(ABC):
     ) -> Iterator[Result]:
         """`look` of consecutive stretches of rows, on the workers where that pays."""
         yield look(self.batches(names))
+
+    def add_empty(self, name: str) -> None:
+        """Offer a further column, in which every cell is missing."""
+        self.names = [*self.names, name]
 
     def stop_splitting(self) -> None:
         """Make each file one piece. Only sources that raise `BadSplit` are asked to."""
@@ -112,6 +118,10 @@ class MemorySource(Source):
     def rename(self, names: list[str]) -> None:
         self.names = names
         self._piece = FramePiece(dict(zip(names, self._columns, strict=True)))
+
+    def add_empty(self, name: str) -> None:
+        self._columns = [*self._columns, np.full(len(self._columns[0]), np.nan)]
+        self.rename([*self.names, name])
 
     def batches(self, names: Sequence[str], n_rows: int | None = None) -> Batches:
         yield from self._piece.batches(names, self.remarks)

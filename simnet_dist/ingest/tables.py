@@ -109,6 +109,9 @@ def ingest_like(
     opened = _open_source(source, read, _names_in(fitted), executor)
     if isinstance(opened, MemorySource):
         _name_by_position(opened, fitted)
+    for column in fitted.inputs if fitted.similarity is None else ():
+        if not column.weight and column.name not in opened.names:  # an outcome, not yet known
+            opened.add_empty(column.name)
     wanted = plan.columns_for_new_rows(fitted, opened.names, opened.label, with_target=with_target)
     schema = survey(
         opened, Parser.of(wanted).names, lambda head: plan.plan_like(head, wanted, read)

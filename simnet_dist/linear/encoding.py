@@ -46,12 +46,13 @@ class Encoding:
 
     @classmethod
     def from_values(cls, schema: Schema, values: np.ndarray) -> Self:
-        """Fit on rows that are in memory."""
+        """Fit on rows that are in memory. A column of weight 0 gives no feature."""
         n_listed = sum(_is_category(c) or c.traits.is_multivalued for c in schema.inputs)
         most_levels = min(_MOST_LEVELS, max(_FEWEST_LEVELS, _MOST_INDICATORS // max(1, n_listed)))
         features = [
             feature
             for column, slot in zip(schema.inputs, schema.offsets, strict=False)
+            if column.weight
             for feature in _features(column, slot, values, most_levels)
         ]
         moments = [_moments(_read(values[:, s], kind, p), kind) for s, kind, p in features]

@@ -29,7 +29,7 @@ def raw_numbers(schema: Schema, values: np.ndarray) -> np.ndarray:
                 written = np.arange(len(written)) + 1.0
             is_known = cells < len(written)
             cells[:] = np.where(is_known, written[np.where(is_known, cells, 0).astype(np.intp)], 0)
-    return np.nan_to_num(numbers)
+    return np.nan_to_num(numbers[:, [column.weight > 0 for column in schema.inputs]])
 
 
 def standard_features(schema: Schema, values: np.ndarray, n_learning: int, seed: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 import json
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -143,3 +144,24 @@ def test_the_split_copies_no_cells_of_the_input(tmp_path):
     assert arrays == {"origin", "target", "target_counts"}
     network = load(tmp_path / "run")
     assert list(network._model.prototype_ids) == [f"p{i}" for i in network.prototype_indices_]
+
+
+def test_an_outcome_is_no_input_of_the_network_or_of_its_rivals(tmp_path):
+    frame = write(tmp_path / "a.csv", 200)
+    frame.assign(later=frame["risk"]).to_csv(tmp_path / "b.csv", index=False)
+    options = {**UNTUNED, "prototypes": 20, "compare": True}
+    without = run(tmp_path, options)
+    given = {
+        "table": str(tmp_path / "b.csv"),
+        "out": str(tmp_path / "b"),
+        "read.outcomes": ["later"],
+    }
+    found = run(tmp_path, options, **given)
+    assert load(tmp_path / "b").column_weights_["later"] == 0
+    assert found["baselines"] == without["baselines"]
+    assert found["log_loss"] == pytest.approx(without["log_loss"], rel=0.1)
+    assert found["comparison"][:4] == without["comparison"][:4]
+    network = load(tmp_path / "b")
+    known = network.predict_proba(frame.assign(later=frame["risk"]))
+    for rows in (frame, tmp_path / "a.csv", dd.from_pandas(frame, 2)):
+        np.testing.assert_array_equal(network.predict_proba(rows), known)
