@@ -1,6 +1,7 @@
 """Timing, memory and data for all benchmarks. Run one with `python -m benchmarks.NAME`."""
 
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -32,13 +33,15 @@ class Usage:
     seconds: float
     peak_mib: float  # of the largest single process
     driver_seconds: float  # CPU time of the first process alone
+    cpu_seconds: float  # of all its processes
     output: str
 
 
-def watch(command):
+def watch(command, folder=None):
     """Run a command, sampling the resident memory of each of its processes."""
     start, peak, driver = time.perf_counter(), 0, 0
-    process = psutil.Popen([str(word) for word in command], stdout=subprocess.PIPE, text=True)
+    before = _cpu_of_children()
+    process = psutil.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, cwd=folder)
     while True:
         with suppress(psutil.Error):
             driver = sum(process.cpu_times()[:2])
@@ -49,7 +52,12 @@ def watch(command):
             break
     if process.returncode:
         sys.exit(f"{command} exited with {process.returncode}")
-    return Usage(time.perf_counter() - start, peak / 2**20, driver, output)
+    seconds = time.perf_counter() - start
+    return Usage(seconds, peak / 2**20, driver, _cpu_of_children() - before, output)
+
+
+def _cpu_of_children():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def _peak_bytes(process):

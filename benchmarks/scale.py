@@ -1,6 +1,6 @@
-"""Time, memory, scores and the dry run's estimate at a million rows and beyond, on two workers.
+"""Time, memory and scores at a million rows and beyond, on two workers.
 
-python -m benchmarks.scale rows [1000000 10000000]
+python -m benchmarks.scale rows [1000000 10000000] [--beside 8e0a7be]
 python -m benchmarks.scale driver [1000000 10000000]
 python -m benchmarks.scale matrix [100000]
 """
@@ -8,9 +8,9 @@ python -m benchmarks.scale matrix [100000]
 import argparse
 import json
 import shutil
+import subprocess
 import sys
 import tempfile
-from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -24,6 +24,7 @@ from benchmarks.synthetic import planted_rows, write_table
 
 SIMNET = [sys.executable, "-m", "simnet_dist"]
 FLAGS = ["--workers", "2", "--json"]
+SIZES = {"rows": [10**6, 10**7], "driver": [10**6, 10**7], "matrix": [10**5]}
 
 
 def estimated_seconds(command):
@@ -55,68 +56,86 @@ def rare_recall(predictions, n_rows):
     return pc.mean(pc.equal(labels.cast("string"), "rare")).as_py()
 
 
-def measure_rows(folder, n_rows, fresh):
-    table, out = write_table(folder / "table.csv", n_rows), folder / "run"
-    command = [*SIMNET, "run", table, "--target", "label", "-k", "100", "--out", out, *FLAGS]
-    estimate = estimated_seconds(command)
-    run = watch(command)
-    predict = watch([*SIMNET, "predict", out, table, "--out", folder / "all.parquet", *FLAGS])
-    watch([*SIMNET, "predict", out, fresh, "--out", folder / "fresh.parquet", *FLAGS])
-    predicted = pq.read_table(folder / "fresh.parquet")["prediction"].cast("string")
+def measure_rows(table, n_rows, fresh, code=None):
+    """`code` is a folder with another version of the package, which may not know --parts."""
+    out, scored = table.with_name("run"), table.with_name("fresh.parquet")
+    flags = ["--target", "label", "-k", "100", "--out", out, *FLAGS]
+    run = watch([*SIMNET, "run", table, *flags, *([] if code else ["--parts"])], code)
+    watch([*SIMNET, "predict", out, fresh, "--out", scored, *FLAGS], code)
+    predicted = pq.read_table(scored)["prediction"].cast("string")
     truth = pyarrow.csv.read_csv(fresh)["label"]
     labels = ["no", "rare", "yes"]
-    odds = pd.read_parquet(folder / "fresh.parquet", columns=[f"probability_{c}" for c in labels])
+    odds = pd.read_parquet(scored, columns=[f"probability_{c}" for c in labels])
     result = {
-        "run, s": f"{run.seconds:.0f}",
-        "CPU time of the driver and scheduler, s": f"{run.driver_seconds:.0f}",
-        "run folder, GB": f"{gigabytes(out):.2f}",
+        "wall time, s": f"{run.seconds:.0f}",
         "stages, s": stage_seconds(out),
-        "dry run's estimate, s": f"{estimate:.0f}",
-        "predict, s": f"{predict.seconds:.0f}",
-        "largest process, MiB": f"{max(run.peak_mib, predict.peak_mib):.0f}",
+        "CPU time of all processes, s": f"{run.cpu_seconds:.0f}",
+        "of the driver and scheduler, s": f"{run.driver_seconds:.1f}",
+        "largest process, MiB": f"{run.peak_mib:.0f}",
+        "run folder, GB": f"{gigabytes(out):.2f}",
         "accuracy on the same new rows": f"{pc.mean(pc.equal(predicted, truth)).as_py():.4f}",
         "log loss": f"{log_loss(truth.to_pylist(), odds, labels=labels):.4f}",
-        "recall of the rare class": f"{rare_recall(folder / 'fresh.parquet', len(truth)):.3f}",
+        "recall of the rare class": f"{rare_recall(scored, len(truth)):.3f}",
         "planted rows in their own clusters": f"{cluster_found(out, n_rows):.3f}",
     }
+    shutil.rmtree(out)
+    scored.unlink()
+    return result
+
+
+def measure_driver(table):
+    """What more workers cannot shorten. The local cluster's scheduler runs in the driver."""
+    out = table.with_name("runs")
+    shared = ["--parts", *FLAGS]
+    commands = {
+        "run": ["run", table, "--target", "label", "-k", "100", "--out", out / "run"],
+        "predict": ["predict", out / "run", table, "--out", out / "scored.parquet"],
+        "embed": ["embed", table, "--target", "label", "--out", out / "embed"],
+    }
+    result = {}
+    for name, words in commands.items():
+        usage = watch([*SIMNET, *words, *shared])
+        result[f"{name}: CPU time of all processes, s"] = f"{usage.cpu_seconds:.0f}"
+        result[f"{name}: of the driver and scheduler, s"] = f"{usage.driver_seconds:.1f}"
     shutil.rmtree(out)
     return result
 
 
-def measure_driver(folder, sizes):
-    """What more workers cannot shorten. The local cluster's scheduler runs in the driver."""
-    seconds = []
-    for n_rows in sizes:
-        table, out = write_table(folder / "table.csv", n_rows), folder / "run"
-        flags = ["--target", "label", "-k", "100", "--parts", "--out", out, *FLAGS]
-        seconds.append(watch([*SIMNET, "run", table, *flags]).driver_seconds)
-        shutil.rmtree(out)
-    steps = pairwise(zip(sizes, seconds, strict=True))
-    slopes = ["", *(f"{1e6 * (t - s) / (m - n):.2f}" for (n, s), (m, t) in steps)]
-    return [
-        {"CPU time of the driver and scheduler, s": f"{s:.1f}", "for each further million": slope}
-        for s, slope in zip(seconds, slopes, strict=True)
-    ]
+def checked_out(commit, folder):
+    """The package as it was at `commit`."""
+    folder.mkdir()
+    archive = subprocess.check_output(["git", "archive", commit, "simnet_dist"])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder
 
 
-def measure_matrix(folder, n_rows):
-    table, out = write_table(folder / "table.csv", n_rows), folder / "run"
+def compile_kernels(folder, code=None):
+    table = write_table(folder / "small.csv", 100_000)
+    flags = ["--target", "label", "-k", "100", "--out", folder / "small", *FLAGS]
+    watch([*SIMNET, "run", table, *flags], code)
+    shutil.rmtree(folder / "small")
+
+
+def measure_matrix(table):
+    out, given = table.with_name("run"), table.with_name("given")
     shared = [table, "--target", "label", "--out", out, *FLAGS]
     result = {}
     stored, clara = out / "matrix.zarr", ["cluster", "-k", "100", "--method", "clara"]
     steps = {
         "matrix": ["matrix", "--dtype", "uint8"],
         "CLARA": clara,
-        "CLARA, all from the store": [*clara, "--distances", stored, "--out", folder / "given"],
+        "CLARA, all from the store": [*clara, "--distances", stored, "--out", given],
     }
     for name, (word, *flags) in steps.items():
         command = [*SIMNET, word, *shared, *flags]
         estimate, usage = estimated_seconds(command), watch(command)
         result[f"{name}, s"] = f"{usage.seconds:.0f}"
         result[f"{name}: dry run's estimate, s"] = f"{estimate:.0f}"
+        result[f"{name}: CPU time of the driver and scheduler, s"] = f"{usage.driver_seconds:.1f}"
         result[f"{name}: largest process, MiB"] = f"{usage.peak_mib:.0f}"
     size = gigabytes(stored)
     shutil.rmtree(out)
+    shutil.rmtree(given)
     return result | {"matrix, GB": f"{size:.1f}"}
 
 
@@ -124,21 +143,27 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["rows", "driver", "matrix"])
     parser.add_argument("sizes", nargs="*", type=int)
+    parser.add_argument("--beside", metavar="COMMIT", help="also run that commit, for `rows`")
     arguments = parser.parse_args()
+    results = {}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        if arguments.part == "rows":
-            sizes = arguments.sizes or [10**6, 10**7]
-            fresh = write_table(folder / "fresh.csv", 200_000, seed=1)
-            results = [measure_rows(folder, n_rows, fresh) for n_rows in sizes]
-        elif arguments.part == "driver":
-            sizes = arguments.sizes or [10**6, 10**7]
-            results = measure_driver(folder, sizes)
-        else:
-            sizes = arguments.sizes or [10**5]
-            results = [measure_matrix(folder, n_rows) for n_rows in sizes]
-    lines = [[measure, *(result[measure] for result in results)] for measure in results[0]]
-    print_table(["", *(f"{n_rows:,} rows" for n_rows in sizes)], lines)
+        versions = {"": None}
+        if arguments.beside:
+            versions[f" at {arguments.beside}"] = checked_out(arguments.beside, folder / "code")
+        for code in versions.values():
+            compile_kernels(folder, code)
+        fresh = write_table(folder / "fresh.csv", 200_000, seed=1)
+        for n_rows in arguments.sizes or SIZES[arguments.part]:
+            table, title = write_table(folder / "table.csv", n_rows), f"{n_rows:,} rows"
+            if arguments.part == "rows":
+                for version, code in versions.items():
+                    results[title + version] = measure_rows(table, n_rows, fresh, code)
+            else:
+                measure = measure_driver if arguments.part == "driver" else measure_matrix
+                results[title] = measure(table)
+    frame = pd.DataFrame(results)
+    print_table(["", *frame], frame.itertuples())
 
 
 if __name__ == "__main__":
