@@ -17,6 +17,7 @@ __all__ = [
     "SimnetWarning",
     "compare_treatments",
     "load",
+    "outlier_scores",
     "plots",
     "sweep_linear_svm",
 ]
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from simnet_dist.estimators.kmedoids import CLARA, KMedoids
     from simnet_dist.estimators.layer import SimilarityLayer
     from simnet_dist.estimators.loading import load
+    from simnet_dist.estimators.outliers import outlier_scores
     from simnet_dist.estimators.svm_sweep import sweep_linear_svm
     from simnet_dist.report.plots import plots
 
@@ -47,6 +49,7 @@ else:
         "SimnetWarning": "errors",
         "compare_treatments": "estimators.comparison",
         "load": "estimators.loading",
+        "outlier_scores": "estimators.outliers",
         "plots": "report.plots",
         "sweep_linear_svm": "estimators.svm_sweep",
     }

@@ -66,7 +66,7 @@ def _run(name: str, config: Any, force: bool, prefect: bool) -> Any:
 
 def _show_estimate(name: str, config: Any, as_json: bool) -> None:
     from simnet_dist.pipeline.estimate import estimate_run
-    from simnet_dist.report.sections import count
+    from simnet_dist.report.wording import count
     from simnet_dist.store.files import format_bytes
 
     estimate = estimate_run(config, name)

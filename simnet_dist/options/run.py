@@ -6,6 +6,7 @@ from simnet_dist.options.base import Options, option
 from simnet_dist.options.clusters import ClusterOptions
 from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.options.dann import DannOptions
+from simnet_dist.options.jobs import OutlierOptions
 from simnet_dist.options.matrix import MatrixOptions
 from simnet_dist.options.neighbors import NeighborOptions
 from simnet_dist.options.network import NetworkOptions
@@ -28,7 +29,7 @@ class RunConfig(Options):
         None,
         "Rows whose neighbours are sought in the table.",
         flag="--query TABLE",
-        commands=["neighbors"],
+        commands=["neighbors", "outliers"],
     )
     holdout: float = option(0.2, "The share held out without `test`.", gt=0, lt=1)
     seed: int = option(0, "Decides every random choice.", flag="--seed N", ge=0)
@@ -36,13 +37,13 @@ class RunConfig(Options):
         False,
         "Leave text that looks like a formula as it is.",
         flag="--exact-csv",
-        commands=["run", "cluster", "predict"],
+        commands=["run", "cluster", "predict", "outliers"],
     )
     parts: bool = option(
         False,
         "Have the workers write each large output as a folder of Parquet parts.",
         flag="--parts",
-        commands=["run", "cluster", "neighbors", "embed", "predict"],
+        commands=["run", "cluster", "neighbors", "embed", "predict", "outliers"],
     )
     read: TableOptions = Field(default_factory=TableOptions)
     matrix: MatrixOptions = Field(default_factory=MatrixOptions)
@@ -50,4 +51,5 @@ class RunConfig(Options):
     neighbors: NeighborOptions = Field(default_factory=NeighborOptions)
     network: NetworkOptions = Field(default_factory=NetworkOptions)
     dann: DannOptions = Field(default_factory=DannOptions)
+    outliers: OutlierOptions = Field(default_factory=OutlierOptions)
     compute: ComputeOptions = Field(default_factory=ComputeOptions)

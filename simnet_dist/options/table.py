@@ -40,7 +40,8 @@ class TableOptions(Options):
     )
     gaps: Literal["skip", "expected"] | None = option(
         None,
-        "Skip a column that either row lacks (the default), or count it at its expected distance.",
+        "Skip a column that either row lacks, or count it at its expected distance. The default is "
+        "expected for match, impute, duplicates and outliers, and otherwise skip.",
         flag="--gaps",
     )
     ignore: list[str] = option([], "Columns to leave out.", flag="--ignore COLUMNS")

@@ -42,6 +42,9 @@ def for_command(config: RunConfig, command: str) -> RunConfig:
         section: getattr(config, section).model_copy(update=settings)
         for section, settings in COMMANDS[command].settings.items()
     }
+    given = config.read.model_fields_set
+    if defaults := {k: v for k, v in COMMANDS[command].reading.items() if k not in given}:
+        implied["read"] = config.read.model_copy(update=defaults)
     target = config.target or schema_target(config.read)
     return config.model_copy(update={"target": target, **implied})
 

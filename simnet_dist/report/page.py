@@ -9,9 +9,10 @@ from simnet_dist import __version__
 from simnet_dist.errors import shorten
 from simnet_dist.report.plots import draw
 from simnet_dist.report.row_plots import cluster_colour
-from simnet_dist.report.sections import amount, count, headings, is_test_seen
+from simnet_dist.report.sections import headings, is_short, is_test_seen
 from simnet_dist.report.style import to_svg
 from simnet_dist.report.summary import Summary
+from simnet_dist.report.wording import amount, count
 
 _LONGEST_CELL = 80
 
@@ -32,6 +33,7 @@ def render_report(summary: Summary) -> str:
     }
     environment.globals |= {"images": images, "cluster_colour": cluster_colour}
     environment.globals["sections"] = headings(summary.metrics)
+    environment.globals["is_short"] = is_short(summary.metrics)
     page = environment.get_template("report.html")
     metrics = summary.metrics
     return page.render(

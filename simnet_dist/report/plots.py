@@ -5,7 +5,7 @@ import os
 from matplotlib.figure import Figure
 
 from simnet_dist.report import model_plots, row_plots
-from simnet_dist.report.sections import is_regression
+from simnet_dist.report.sections import is_regression, is_short
 from simnet_dist.report.summary import Summary
 
 _MOST_CURVES = 4
@@ -24,7 +24,7 @@ def plots(run: str | os.PathLike[str]) -> dict[str, Figure]:
     dict
         "similarities", "heat_map" and "map" and, as far as the run has them, "silhouette",
         "neighbors", "predictions", "importances", "curve_1" to "curve_4", "dann_outputs" and
-        "dann_C".
+        "dann_C". A run of a job such as `simnet outliers` has just the plot of that name.
 
     Examples
     --------
@@ -38,10 +38,14 @@ def draw(summary: Summary) -> dict[str, Figure]:
         summary.metrics.get(name) for name in ("network", "clusters", "neighbors", "dann")
     )
     figures = {
-        "similarities": row_plots.similarities(summary.overview, network),
-        "heat_map": row_plots.heat_map(summary.overview),
-        "map": row_plots.row_map(summary.overview),
+        name: row_plots.histogram(result["histogram"])
+        for name, result in summary.metrics.items()
+        if "histogram" in result
     }
+    if not is_short(summary.metrics):
+        figures["similarities"] = row_plots.similarities(summary.overview, network)
+        figures["heat_map"] = row_plots.heat_map(summary.overview)
+        figures["map"] = row_plots.row_map(summary.overview)
     if clusters and clusters["curve"]:
         figures["silhouette"] = row_plots.silhouette_curve(clusters)
     if neighbors:

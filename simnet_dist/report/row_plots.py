@@ -29,6 +29,14 @@ def nearest_distances(neighbors: dict[str, Any]) -> Figure:
     return _histograms(counts, "Distance to the nearest neighbour", "rows")
 
 
+def histogram(counted: dict[str, Any]) -> Figure:
+    """A job's measure from 0 to 1, without the empty bins at the end."""
+    figure = _histograms({"": counted["counts"]}, counted["of"], counted["unit"])
+    n_used = len(np.trim_zeros(counted["counts"], "b"))
+    figure.axes[0].set_xlim(0, min(1, (n_used + 2) / len(counted["counts"])))
+    return figure
+
+
 def _histograms(series: dict[str, list[float]], measure: str, unit: str) -> Figure:
     figure, axes = new_figure()
     for (name, heights), colour, line in zip(series.items(), COLOURS, ("-", "--"), strict=False):

@@ -3,13 +3,11 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from simnet_dist.errors import quote
+from simnet_dist.report import job_sections
+from simnet_dist.report.wording import Result, amount, count, listed
 from simnet_dist.store.files import format_bytes
-
-Result = dict[str, Any]  # a stage's part of metrics.json
-
 
 # Kaufman and Rousseeuw's reading of the mean silhouette.
 _SEPARATION = (
@@ -26,6 +24,7 @@ class Section:
     heading: str | None = None  # with one, the report shows the template of the stage's name
     files: dict[str, str] = field(default_factory=dict)  # what each output is for
     is_scored: bool = False  # on the rows that the split set aside
+    is_job: bool = False  # a report of jobs alone is short
 
 
 def findings(metrics: dict[str, Result]) -> list[str]:
@@ -42,6 +41,11 @@ def headings(metrics: dict[str, Result]) -> dict[str, str]:
     return found | ({"network": "Regression"} if is_regression(metrics.get("network", {})) else {})
 
 
+def is_short(metrics: dict[str, Result]) -> bool:
+    stages = [section for name, section in SECTIONS.items() if name in metrics.keys() - {"ingest"}]
+    return bool(stages) and all(section.is_job for section in stages)
+
+
 def is_test_seen(metrics: dict[str, Result]) -> bool:
     return bool(metrics.get("split", {}).get("test_overlap"))
 
@@ -55,23 +59,6 @@ def _caveats(name: str, metrics: dict[str, Result]) -> Iterator[str]:
         yield f"{subject} {count(len(warnings), 'warning')}."
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def amount(number: float, like: float | None = None) -> str:
-    """In a target's own units, to about four digits of `like`."""
-    size = abs(number if like is None else like) or 1
-    if not 1e-4 <= size < 1e12:
-        return f"{number:.4g}"
-    return f"{number:z,.{max(0, 3 - math.floor(math.log10(size)))}f}"
-
-
-def _listed(names: list[str]) -> str:
-    *first, last = map(quote, names)
-    return f"{', '.join(first)} and {last}" if first else last
-
-
 def _table(table: Result, scored: str) -> Iterator[str]:
     n_inputs = sum(column["type"] != "ignore" for column in table["columns"])
     yield f"The table has {count(table['rows'], 'row')}, compared on {count(n_inputs, 'column')}."
@@ -80,7 +67,7 @@ def _table(table: Result, scored: str) -> Iterator[str]:
 def _network(network: Result, scored: str) -> Iterator[str]:
     yield from (_regressor if is_regression(network) else _classifier)(network, scored)
     if leading := [c["name"] for c in network["columns"][:3] if c["importance"]]:
-        yield f"It relies most on {_listed(leading)}."
+        yield f"It relies most on {listed(leading)}."
 
 
 def is_regression(network: Result) -> bool:
@@ -164,7 +151,7 @@ def _linear_scores(scores: Result, scored: str, is_unweighted: bool) -> Iterator
     other = f", and one on the inputs for {on_inputs['accuracy']:.1%}" if on_inputs else ""
     yield f"A linear SVM on them is right for {scores['accuracy']:.1%} of {scored}s{other}."
     if is_unweighted and (unused := scores["never_predicted"]):
-        which = _listed(unused) if len(unused) <= 3 else "several of the classes"
+        which = listed(unused) if len(unused) <= 3 else "several of the classes"
         yield (
             f'It never predicts {which}; the setting dann.class_weight = "balanced" gives up '
             "accuracy to find rare classes."
@@ -198,4 +185,10 @@ SECTIONS = {
     ),
     "dann": Section(_dann, "Embedding", {"embedding.parquet": "each row's coordinates"}, True),
     "matrix": Section(_matrix, files={"matrix.zarr": "all distances"}),
+    "outliers": Section(
+        job_sections.outliers,
+        "Outliers",
+        {"outliers.parquet": "each row's score", "strangest.csv": "the highest scores, in order"},
+        is_job=True,
+    ),
 }

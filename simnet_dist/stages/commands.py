@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     from simnet_dist.stages.stage import Stage
 
 # Each is the module of that name. Every command begins with FIRST and ends with LAST.
-STAGES = ("ingest", "split", "matrix", "clusters", "neighbors", "network", "dann", "report")
+JOBS = ("outliers",)
+STAGES = ("ingest", "split", "matrix", "clusters", "neighbors", "network", "dann", *JOBS, "report")
 FIRST, LAST = STAGES[0], STAGES[-1]
 
 
@@ -20,6 +21,11 @@ class Command:
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # that it implies, by section
     together: tuple[str, ...] = ()  # the last stages, of which none reads another's outputs
     is_flow: bool = False  # long enough for Prefect and for Dask workers, however small the table
+    reading: dict[str, Any] = field(default_factory=dict)  # its own defaults for the section `read`
+
+
+def _job(summary: str, stage: str, **reading: Any) -> Command:
+    return Command(summary, (stage,), reading={"gaps": "expected", **reading})
 
 
 COMMANDS = {
@@ -40,6 +46,7 @@ COMMANDS = {
     "embed": Command(
         "Embed the rows with a distance-based neural network.", ("split", "dann"), ("matrix",)
     ),
+    "outliers": _job("Rank rows by how far they lie from their nearest rows.", "outliers"),
 }
 
 

@@ -1,7 +1,7 @@
 """The last stage: bring the finished stages' results together."""
 
 from simnet_dist.options.run import RunConfig
-from simnet_dist.report.sections import SECTIONS
+from simnet_dist.report.sections import SECTIONS, is_short
 from simnet_dist.report.summary import OVERVIEW, Summary
 from simnet_dist.stages.calibration import Costs
 from simnet_dist.stages.commands import STAGES
@@ -23,7 +23,8 @@ def publish(context: StageContext) -> Metrics:
     for name in (n for n, section in SECTIONS.items() if section.is_scored and n in metrics):
         metrics[name] = with_warnings(metrics[name], of_split)
     files.write_json(context.url("metrics.json"), metrics)
-    files.write_json(context.url(OVERVIEW), describe_rows(context, metrics.get("clusters")))
+    if not is_short(metrics):
+        files.write_json(context.url(OVERVIEW), describe_rows(context, metrics.get("clusters")))
     files.write_bytes(
         context.url("report.html"), render_report(Summary.read(context.folder.url)).encode()
     )

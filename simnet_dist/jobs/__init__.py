@@ -1,0 +1,1 @@
+"""The jobs that people compute distances for: match, impute, find duplicates and outliers."""
