@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from simnet_dist.compute.devices import checked_device
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.errors import InputError, quote
 from simnet_dist.ingest.records import as_table
@@ -21,7 +22,7 @@ from simnet_dist.store import files, model
 from simnet_dist.table.functions import import_name, resolve_function
 
 # These say where an estimator runs, not what it computes, so they are never saved.
-_PLACEMENT = ("client", "work_dir", "n_jobs")
+_PLACEMENT = ("client", "work_dir", "n_jobs", "device")
 
 
 def fitted(name: str) -> Any:
@@ -71,7 +72,7 @@ class Estimator(BaseEstimator):
         return {**described, "inputs": inputs, "state": self._model.state()}
 
     def _executor(self) -> AbstractContextManager[Executor]:
-        return executor_for(self.client, self.n_jobs, self.work_dir)
+        return executor_for(self.client, self.n_jobs, self.work_dir, getattr(self, "metric", self))
 
     def _checked(self, X: Any, *, reset: bool, y: Any = None) -> Any:
         """Check arrays as scikit-learn does. Frames and paths pass: ingest matches their names.
@@ -132,19 +133,22 @@ class Float32Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
 
 
 @contextmanager
-def executor_for(client: Any, n_jobs: int | None, work_dir: Any) -> Iterator[Executor]:
-    """The executor that the public parameters of these names ask for."""
+def executor_for(
+    client: Any, n_jobs: int | None, work_dir: Any, metric: Any = None
+) -> Iterator[Executor]:
+    """The executor that the public parameters of these names ask for. A Gower has a device."""
+    device = checked_device(getattr(metric, "device", "cpu"))
     if isinstance(client, Executor):  # one that is open already
         yield client
         return
     work_dir = work_dir and files.absolute(work_dir)
     executor: Executor
     if client is None:
-        executor = ThreadExecutor(n_jobs, work_dir)
+        executor = ThreadExecutor(n_jobs, work_dir, device=device)
     else:
         from simnet_dist.compute.dask_executor import DaskExecutor
 
-        executor = DaskExecutor(client, work_dir)
+        executor = DaskExecutor(client, work_dir, device=device)
     with executor:
         yield executor
 

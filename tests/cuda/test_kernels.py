@@ -201,16 +201,19 @@ def test_arrays_of_the_wrong_shape_are_refused(narrow):
         gpu.top_k(values, new_keys(3, 2))
 
 
-def test_a_failure_names_the_remedy_and_leaves_the_streams_usable(narrow, monkeypatch):
+@pytest.mark.parametrize(("method", "error"), [("empty", "CudaAPIError"), ("launch", "CUDAError")])
+def test_a_failure_names_the_remedy_and_leaves_the_streams_usable(
+    narrow, monkeypatch, method, error
+):
     from simnet_dist.distance.cuda import streams
 
     def exhausted(*_):
-        raise streams.CudaAPIError(2, "CUDA_ERROR_OUT_OF_MEMORY")
+        raise getattr(streams, error)(2, "CUDA_ERROR_OUT_OF_MEMORY")
 
     metric, values = narrow
     cpu, gpu = on_both(metric, values[:3])
     with monkeypatch.context() as patch:
-        patch.setattr(streams.Stream, "empty", exhausted)
+        patch.setattr(streams.Stream, method, exhausted)
         for _ in range(4):
             with pytest.raises(SimnetError, match=r"OUT_OF_MEMORY.*--device cpu"):
                 gpu.distances(values[:3])

@@ -12,6 +12,7 @@ from queue import LifoQueue
 from typing import Any
 
 import numpy as np
+from cuda.core._utils.cuda_utils import CUDAError  # public only in its latest releases
 from numba import cuda
 from numba.cuda.cudadrv.driver import CudaAPIError
 from numpy.typing import DTypeLike
@@ -128,7 +129,7 @@ def _first_gpu() -> Iterator[None]:
         cuda.current_context()  # leaves the thread one, in which it can free arrays later
         with cuda.gpus[0]:
             yield
-    except CudaAPIError as error:
+    except (CudaAPIError, CUDAError) as error:  # the second is from launches
         raise SimnetError(
             f"The GPU failed ({error}). If it is out of memory, stop what else nvidia-smi shows "
             f"on it. Otherwise {ON_THE_CPU}."
