@@ -152,7 +152,7 @@ class _Run:
         folder.claim(["work", "model"])
         self._save()
         try:
-            files.remove(folder.path("work", "scratch"))
+            folder.remove_leftovers()
             jobs = {
                 name: partial(run_stage, name, partial(self._attempt, step))
                 for name, step in self.steps.items()

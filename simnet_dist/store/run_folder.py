@@ -1,5 +1,6 @@
 """`run.json`: what a run folder holds, and how far each stage has come."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from simnet_dist.store.model import FORMAT_STAMP, check_format
 
 MANIFEST = "run.json"
 RUN_FORMAT_VERSION = 2  # models and matrices have a version of their own
+_PARTIAL = re.compile(rf"(.+)\.[0-9a-f]{{8}}\{files.PARTIAL_SUFFIX}")
 
 # "refused" is bad input: unlike a failed stage's work, its remains are worth nothing.
 State = Literal["running", "done", "failed", "refused"]
@@ -87,6 +89,13 @@ class RunFolder:
         for name in set(names).intersection(self.entries):
             files.remove(self.path(name))
             self.entries.remove(name)
+
+    def remove_leftovers(self) -> None:
+        """Temporary arrays, and the files that a killed driver was writing at the top."""
+        files.remove(self.path("work", "scratch"))
+        for name in files.list_names(self.url):
+            if (found := _PARTIAL.fullmatch(name)) and found[1] in (MANIFEST, *self.entries):
+                files.remove(self.path(name))
 
 
 def latest_run(url: str) -> str:

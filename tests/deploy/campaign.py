@@ -4,8 +4,10 @@
 
 A seed picks a stage, a call that the driver or a worker makes to the run folder in that stage, and
 what happens there: the process is killed, the call fails, or a chunk is damaged. The command may
-then fail once, with a message. All cases share two Dask workers, and a driver until it is killed;
-new processes are forked with the libraries loaded. Failed cases keep their folders.
+then fail once, with a message. Odd seeds pass --parts. Failed cases keep their folders.
+
+To be cheap, all cases share two Dask workers, and a driver until it is killed, and new processes
+are forked with the libraries loaded.
 """
 
 import argparse
@@ -28,7 +30,7 @@ import dask.config
 import pandas as pd
 
 from simnet_dist.compute.local_cluster import local_cluster
-from simnet_dist.stages.commands import STAGES
+from simnet_dist.stages.commands import COMMANDS, FIRST, LAST, STAGES
 from tests.deploy import faults
 from tests.deploy.support import PATIENCE, QUICK_SETTINGS, write_table
 from tests.pipeline.commands import digests
@@ -39,7 +41,9 @@ PRELOADED = [
     "simnet_dist.pipeline.run",
     *(f"simnet_dist.stages.{stage}" for stage in STAGES),
 ]
-COMMANDS = {"run": ["--matrix=always", "--dtype=uint8"], "neighbors": []}
+# A stage that `run` lacks has a command of its own name.
+IN_A_RUN = (FIRST, *COMMANDS["run"].stages, LAST, "between")
+FLAGS = {"run": ["--matrix=always", "--dtype=uint8"], "match": ["--treatment=label"]}
 KILLED = "killed"
 # They hold times, or say what was resumed.
 RECORDS = ("work", "run.json", "metrics.json", "report.html", ".lock")
@@ -73,8 +77,8 @@ class Driver:
 
 
 class Campaign:
-    def __init__(self, folder, driver, scheduler, n_rows, flags):
-        self.folder, self.driver, self.flags = folder, driver, flags
+    def __init__(self, folder, driver, scheduler, n_rows, stages, flags):
+        self.folder, self.driver, self.stages, self.flags = folder, driver, stages, flags
         table = write_table(folder / "table.csv", n_rows)
         (config := folder / "quick.toml").write_text(QUICK_SETTINGS)
         self.arguments = [table, "--config", config, "--scheduler", scheduler]
@@ -82,7 +86,7 @@ class Campaign:
 
     def run(self, case, command):
         name, *flags = command
-        return self.driver(name, *self.arguments, *COMMANDS[name], *flags, "--out", case / "run")
+        return self.driver(name, *self.arguments, *flags, "--out", case / "run")
 
     def _undisturbed(self, command):
         (case := self.folder / f"case-{''.join(command)}").mkdir()
@@ -92,10 +96,11 @@ class Campaign:
 
     def plan(self, seed):
         chance = random.Random(seed)
-        stage = chance.choice([*STAGES, "between"])
-        command = ("neighbors" if stage == "neighbors" else "run", *self.flags)
+        stage = chance.choice(self.stages)
+        name = "run" if stage in IN_A_RUN else stage
+        command = (name, *FLAGS.get(name, ()), *["--parts"] * (seed % 2), *self.flags)
         calls = {
-            log.stem: [n for n, name in enumerate(log.read_text().split()) if name == stage]
+            log.stem: [n for n, names in enumerate(log.read_text().split()) if stage in names]
             for log in self.undisturbed(command).glob("*.stages")
         }
         # First the sort of call, such as worker-open, so that the rare sorts are hit too.
@@ -137,7 +142,10 @@ def results(run):
     for name, stage in json.loads((run / "run.json").read_text())["stages"].items():
         found[f"checksummed by {name}"] = sorted([*stage["files"], *stage["arrays"]])
     metrics = pd.json_normalize(json.loads((run / "metrics.json").read_text()))
-    return found | metrics.filter(regex="^(?!.*(seconds|tiles_computed))").iloc[0].to_dict()
+    return (
+        found
+        | metrics.filter(regex="^(?!.*(seconds|tiles_computed|trials_reused))").iloc[0].to_dict()
+    )
 
 
 def _seeds(text):
@@ -149,6 +157,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("seeds", nargs="+", type=_seeds, help="such as 7, or 0-199")
     parser.add_argument("--rows", type=int, default=8300, help="two blocks by default")
+    parser.add_argument("--stages", nargs="+", default=[*STAGES, "between"])
     options, flags = parser.parse_known_args()
     multiprocessing.set_forkserver_preload(PRELOADED)
     multiprocessing.forkserver.ensure_running()
@@ -160,7 +169,8 @@ def main():
         local_cluster(2, None) as client,
         closing(Driver()) as driver,
     ):
-        campaign = Campaign(folder, driver, client.scheduler.address, options.rows, flags)
+        address = client.scheduler.address
+        campaign = Campaign(folder, driver, address, options.rows, options.stages, flags)
         for seed in chain(*options.seeds):
             plan, started = campaign.plan(seed), time.monotonic()
             try:

@@ -18,6 +18,9 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from simnet_dist.cli import main
+from simnet_dist.compute import outputs
+from simnet_dist.report import page
+from simnet_dist.store.arrays import BLOCK_ROWS
 
 KINDS = ("kill", "fail", "damage")
 
@@ -28,6 +31,9 @@ _thread = threading.local()
 
 
 def watch(role):
+    outputs.PART_ROWS = BLOCK_ROWS  # so that a small table has several parts
+    page.to_svg = lambda _: b""  # which is a third of a case's time, and touches no file
+
     def hook(event, arguments):
         if event not in _CALLS or getattr(_thread, "is_in_hook", False):
             return
@@ -55,7 +61,7 @@ def _on_call(case, role, event, path):
     if (case / "struck").exists():
         return
     if not (case / "plan.json").exists():
-        _append(case / f"{role}-{event}.stages", f"{_running_stage(case)}\n")
+        _append(case / f"{role}-{event}.stages", f"{_running_stages(case)}\n")
         return
     plan = json.loads((case / "plan.json").read_text())
     if f"{role}-{event}" != plan["calls"] or _append(case / "calls", ".") <= plan["number"]:
@@ -75,10 +81,11 @@ def _append(path, text):
         return file.tell()
 
 
-def _running_stage(case):
+def _running_stages(case):
+    """Stages that overlap all count, since a worker cannot tell whose task it runs."""
     with suppress(FileNotFoundError):
         stages = json.loads((case / "run/run.json").read_text())["stages"]
-        return next((name for name in stages if stages[name]["state"] == "running"), "between")
+        return ",".join(name for name in stages if stages[name]["state"] == "running") or "between"
     return "between"
 
 

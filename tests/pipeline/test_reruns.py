@@ -39,6 +39,15 @@ def test_unchanged_input_does_no_work(folder, config_for):
     assert run_pipeline(config_for(folder)).stages_run == []
 
 
+def test_a_killed_drivers_partial_files_are_removed_and_no_others(folder, config_for):
+    ours = {"medoids.csv.de020f35.partial", "run.json.0a1b2c3d.partial"}
+    theirs = {"notes.txt.de020f35.partial", "model.old.partial", "medoids.csv.partial"}
+    for name in ours | theirs:
+        (folder / name).touch()
+    run_pipeline(config_for(folder))
+    assert {path.name for path in folder.glob("*.partial")} == theirs
+
+
 def test_force_redoes_only_what_changed_and_keeps_other_files(folder, config_for):
     (folder / "notes.txt").write_text("mine")
     outcome = run_pipeline(config_for(folder, **{"clusters.k": 3}), force=True)
