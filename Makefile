@@ -61,7 +61,9 @@ bench: .venv/bench-installed .venv-peers/installed
 bench-scale: .venv/installed
 	$(BIN)/python -m benchmarks.network_scale
 	$(BIN)/python -m benchmarks.scale matrix
+	$(BIN)/python -m benchmarks.scale driver
 	$(BIN)/python -m benchmarks.scale rows
+	$(BIN)/python -m benchmarks.nightly
 
 # The extra is for newer Pythons, on which requirements/dev.txt leaves it out.
 bench-gpu: .venv/installed

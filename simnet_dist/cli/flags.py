@@ -7,12 +7,15 @@ import click
 from click.core import ParameterSource
 from pydantic.fields import FieldInfo
 
+from simnet_dist import progress
 from simnet_dist.errors import quote
 from simnet_dist.options.base import declared, words
 from simnet_dist.options.run import RunConfig
 
 Decorator = Callable[[Any], Any]
 _SETTINGS = "simnet.settings"
+# Taken with new rows too, so that the flags of a run can be passed again as they are.
+_FITTING = ("types", "levels", "periods", "scales", "weights", "balance_weights", "gaps", "ignore")
 
 
 def for_options(command: str, *sections: str) -> Decorator:
@@ -31,8 +34,14 @@ def settings() -> dict[str, Any]:
     return dict(click.get_current_context().meta.get(_SETTINGS, {}))
 
 
-def name_of(key: str) -> str:
-    return declared(dict(RunConfig.dotted_fields())[key], "flag").split()[0]
+def warn_of_fitting(*, but: str = "") -> None:
+    fields = dict(RunConfig.dotted_fields())
+    keys = [key for name in _FITTING if name != but and (key := f"read.{name}") in settings()]
+    if idle := [declared(fields[key], "flag").split()[0] for key in keys]:
+        progress.warn(
+            f"The model compares columns as it was fitted to, whatever {' and '.join(idle)} "
+            "may say. To change that, fit it again."
+        )
 
 
 def combine(*decorators: Decorator) -> Decorator:
@@ -105,4 +114,12 @@ prefect = click.option(
 output = combine(
     click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
     click.option("--quiet", "-q", is_flag=True, help="Print only warnings and errors."),
+)
+for_new_rows = combine(
+    click.argument("folder", metavar="DIR"),
+    click.argument("table", nargs=-1, required=True),
+    click.option("--trust", is_flag=True, help="Let the run import the functions that it names."),
+    config_file,
+    output,
+    for_options("", "compute", "read"),
 )

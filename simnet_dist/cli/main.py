@@ -14,7 +14,7 @@ from simnet_dist.errors import InputError, SimnetError, is_store_error, quote, s
 from simnet_dist.stages.commands import COMMANDS
 
 # Those that run stages, then those that have a module each.
-_COMMANDS = (*COMMANDS, "inspect", "predict", "status", "serve", "reproduce")
+_COMMANDS = (*COMMANDS, "inspect", "predict", "update", "drift", "status", "serve", "reproduce")
 _RESUME = "Finished work is kept: run the same command to go on."
 
 

@@ -5,12 +5,6 @@ import click
 from simnet_dist import progress
 from simnet_dist.cli import display, flags
 
-# Taken, so that the flags of a run can be passed again as they are.
-_FITTING = (
-    *("types", "levels", "periods", "scales", "weights"),
-    *("balance_weights", "gaps", "ignore", "outcomes"),
-)
-
 
 @click.command("predict")
 @click.argument("model", metavar="DIR")
@@ -38,13 +32,7 @@ def command(
     source = table[0] if len(table) == 1 else list(table)
     config = load_config(config_file, flags.settings() | {"table": source, "out": out})
     with display.showing_progress(quiet), progress.keeping_warnings() as warnings:
-        if idle := [
-            flags.name_of(key) for n in _FITTING if (key := f"read.{n}") in flags.settings()
-        ]:
-            progress.warn(
-                f"The model compares columns as it was fitted to, whatever {' and '.join(idle)} "
-                "may say. To change that, fit it again."
-            )
+        flags.warn_of_fitting()
         result = predict_table(
             model,
             config.table,

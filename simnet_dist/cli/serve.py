@@ -17,8 +17,9 @@ from simnet_dist.cli import display
 def command(config: str, cron: str | None, interval: float | None) -> None:
     """Run the CONFIG file on a schedule.
 
-    Changed input or settings get a new folder below the file's `out`; unchanged ones cost no
-    work. A Prefect server is started on this machine unless one is configured.
+    New rows are appended to the latest run below the file's `out`. Drift and other changes
+    get a new run, with the same cluster numbers. A Prefect server is started on this machine
+    unless one is configured.
     """
     if (cron is None) == (interval is None):
         raise click.UsageError("Give either --cron or --interval.")

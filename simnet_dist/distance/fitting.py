@@ -45,13 +45,14 @@ def fit_on_pairs(table: Table, executor: Executor) -> Schema:
     """What can be fitted only once the ranges define each column's distance."""
     schema = _balanced(table, executor) if table.schema.balance_weights else table.schema
     if schema.gaps == "skip":
-        return schema
+        return schema.with_columns(replace(c, expected=None) for c in schema.inputs if c.expected)
     size = min(_MOST_ROWS_FOR_MEANS, max(500, _MOST_CELLS_FOR_MEANS // schema.width))
     rows = sample_rows(table.n_rows, size, stream(0, "mean distances"))
     values = gather(table.values, rows, executor)
     fitted = {
         column.name: with_expected(column, values[:, slot : slot + column.width])
         for column, slot in zip(schema.inputs, schema.offsets, strict=False)
+        if not (column.expected and column.weight)  # from a schema file
     }
     return replace(schema, columns=tuple(fitted.get(c.name, c) for c in schema.columns))
 

@@ -10,8 +10,8 @@ class KMedoids(MedoidEstimator):
 
     Parameters
     ----------
-    n_clusters : int or "auto", default=8
-        "auto" chooses from 2 to 20 by silhouette.
+    n_clusters : int or str, default=8
+        "auto" chooses from 2 to 20 by silhouette, and "3:12" within those bounds.
     metric : None, Gower, str or callable, default=None
         None infers a Gower distance from the columns. Or a `Gower`, whose settings are fitted
         on these rows; "precomputed"; a scikit-learn metric name; or a function of two vectors.
@@ -41,7 +41,7 @@ class KMedoids(MedoidEstimator):
     Attributes
     ----------
     medoid_indices_ : ndarray of shape (n_clusters_,)
-        The medoids' row numbers, ascending.
+        The medoids' row numbers, in the order of their clusters.
     cluster_centers_ : DataFrame, ndarray or None
         The medoids' values. None with a precomputed matrix.
     labels_ : ndarray of shape (n_rows,)

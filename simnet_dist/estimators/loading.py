@@ -45,12 +45,16 @@ def load(path: str | os.PathLike[str], *, part: str | None = None, trust: bool =
     if part is not None and part not in parts:
         raise InputError(f"The model in {url} has no part {quote(part)}. {suggest(part, parts)}")
     described = model.load_part(url, part or parts[0])
+    check_trust(described, url, trust)
+    return _build(described)
+
+
+def check_trust(described: Any, url: str, trust: bool) -> None:
     if not trust and (functions := sorted(set(_function_names(described)))):
         raise InputError(
             f"The model in {url} imports {', '.join(map(quote, functions))}, which runs code. "
             "If you trust it, pass trust=True (--trust on the command line)."
         )
-    return _build(described)
 
 
 def load_models(url: str, *, trust: bool) -> list[Any]:

@@ -104,7 +104,33 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         >>> KMedoids(2).fit(people).predict(people.tail(2)).tolist()
         [1, 1]
         """
-        return self._per_block(X, _labels_of).astype(np.intp)
+        places = self._per_block(X, _labels_of)
+        return self._model.clusters[places].astype(np.intp)
+
+    def score(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> float:
+        """Minus the summed distance of the rows to their nearest medoids, as for `KMeans`.
+
+        More clusters always score higher, so choose their number by `silhouette` instead.
+
+        Parameters
+        ----------
+        X : as for `predict`
+        y : ignored
+        sample_weight : array-like, optional
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> groups = KMedoids(2).fit(people)
+        >>> round(groups.score(people), 3) == round(-groups.inertia_, 3)
+        True
+        """
+        distances = self._per_block(X, _nearest_distances_of).astype(np.float64)
+        rows = weighted(Table.in_memory(Schema(), values=distances), sample_weight).read()
+        return -float(rows.weights @ distances)
 
     def transform(self, X: Any) -> np.ndarray:
         """The distance from each row to each medoid; 1 where it is undefined.
@@ -177,7 +203,10 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         """
         with self._partition(X, sample_weight) as (partition, executor):
             frame = profiles.measure_clusters(partition).set_index("cluster")
-            frame["row"] = self.medoid_indices_
+            frame["row"], frame.index = (
+                self.medoid_indices_,
+                pd.Index(self._model.clusters.astype(int), name="cluster"),
+            )
             if self._model.schema is None:
                 return frame
             seed = resolve_seed(self.random_state)
@@ -210,6 +239,8 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         if model.schema is None:
             return model.values if model.values.size else None
         centers = decode(model.schema, model.values)
+        if model.numbers is not None:
+            centers.index = model.numbers
         return centers.to_numpy() if model.is_from_array else centers
 
     @property
@@ -284,7 +315,9 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
             array = own_matrix.matrix_array(X)
             self._check_width(array.shape[1])
             distances = defined(array[:, self.medoid_indices_])
-            return distances.argmin(axis=1) if function is _labels_of else distances
+            if function is _distances_of:
+                return distances
+            return distances.argmin(axis=1) if function is _labels_of else distances.min(axis=1)
         with self._executor() as executor:
             table, source = self._read(X, executor, with_weights=False)
             task = partial(function, source, self._model.medoids)
@@ -330,6 +363,10 @@ def weighted(table: Table, sample_weight: Any) -> Table:
 
 def _labels_of(source: Distances, medoids: Rows, block: Rows) -> np.ndarray:
     return source.nearest(block, medoids)[0]
+
+
+def _nearest_distances_of(source: Distances, medoids: Rows, block: Rows) -> np.ndarray:
+    return source.nearest(block, medoids)[1]
 
 
 def _distances_of(source: Distances, medoids: Rows, block: Rows) -> np.ndarray:

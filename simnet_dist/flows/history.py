@@ -1,35 +1,101 @@
-"""A folder of scheduled runs: one subfolder per input, and `latest`, which names the newest."""
+"""A folder of scheduled runs: one subfolder per fit, and `latest`, which names the newest."""
 
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from simnet_dist.errors import InputError
+from simnet_dist.errors import InputError, SimnetError
+from simnet_dist.pipeline.checks import SCHEMA
+from simnet_dist.report import drift
 from simnet_dist.store import files
-from simnet_dist.store.lock import locked
-from simnet_dist.store.run_folder import MANIFEST
+from simnet_dist.store.lock import LOCK_NAME, is_locked, locked
+from simnet_dist.store.model import remove_model
+from simnet_dist.store.output import first_column
+from simnet_dist.store.run_folder import MANIFEST, RunFolder
 
+CHANGED = "The input changed while it was read, so `latest` stays. The next run will read it anew."
 _POINTER = "latest"
+_EXTENDED = "work/fingerprint"
+_PREDICTIONS = re.compile(r"predictions\.(parquet|csv|jsonl)")
 _DIGITS = 12
-_NAME = re.compile(rf"\d{{8}}T\d{{6}}Z-([0-9a-f]{{{_DIGITS}}})")
+_NAME = re.compile(rf"\d{{8}}T\d{{6}}Z-[0-9a-f]{{{_DIGITS}}}")
 
 
-def advance(out: str, fingerprint: str, fill: Callable[[str], object]) -> tuple[str, bool]:
-    """Make `latest` name a folder for `fingerprint`; return it, and whether `fill` was needed.
+def advance(
+    out: str,
+    fingerprint: str,
+    fill: Callable[[str], object],
+    extend: Callable[[str], bool] = lambda _: False,
+) -> tuple[str, bool]:
+    """Make `latest` name a folder for `fingerprint`; return it, and whether that took work.
 
-    `fill` gets the folder of an earlier attempt where there is one, so that it can resume.
-    `latest` moves only after it has returned.
+    `extend` may make the latest folder one, and says if it did. Otherwise `fill` gets a folder:
+    that of an earlier attempt where there is one. `latest` moves only after it has returned.
     """
     check_history(out)
     with locked(out) as check_lock:
-        name = _folder_name(out, fingerprint[:_DIGITS])
-        folder = files.join(out, name)
-        if name == _latest(out) and files.exists(folder):
-            return folder, False
-        fill(folder)
+        digits = fingerprint[:_DIGITS]
+        if latest := latest_folder(out):
+            if _digits_of(latest) == digits:
+                return latest, False
+            files.remove(files.join(latest, _EXTENDED))
+            if extend(latest):
+                files.write_bytes(files.join(latest, _EXTENDED), digits.encode())
+                return latest, True
+        name = _folder_name(out, digits)
+        fill(folder := files.join(out, name))
         check_lock()
         files.write_bytes(files.join(out, _POINTER), f"{name}\n".encode())
     return folder, True
+
+
+def latest_folder(out: str) -> str | None:
+    name = _latest(out)
+    return folder if name and files.exists(folder := files.join(out, name)) else None
+
+
+def prune(out: str, keep: int | None) -> list[str]:
+    """Remove all but the latest and the newest other runs, `keep` in all. Returns their names."""
+    if keep is None:
+        return []
+    with locked(out):
+        names = [n for n in files.list_names(out) if _NAME.fullmatch(n) and n != _latest(out)]
+        runs = [name for name in reversed(names) if _our_entries(files.join(out, name))]
+        states = {name: RunFolder.read(files.join(out, name)) for name in runs}
+        finished = [n for n, run in states.items() if run.state == "done" or not run.command]
+        unwanted = [n for n in runs if n not in finished[: keep - 1]]
+        removed = [name for name in unwanted if not is_locked(files.join(out, name))]
+        for name in removed:
+            _remove_run(files.join(out, name))
+    return removed
+
+
+def _our_entries(folder: str) -> list[str]:
+    """`run.json` comes last, so that a removal can be resumed."""
+    if files.is_file(folder):
+        return []
+    present = files.list_names(folder)
+    if MANIFEST not in present:
+        scores = filter(_PREDICTIONS.fullmatch, present)
+        return [name for name in scores if first_column(files.join(folder, name)) == "row"]
+    try:
+        run = RunFolder.read(folder)
+    except SimnetError:
+        return []
+    ours = [name for name in run.entries if name in present]
+    if SCHEMA in ours and files.digest(run.path(SCHEMA)) not in run.schema_digests:  # edited
+        ours = [name for name in ours if not name.startswith("schema")]
+    return [*ours, *[drift.PAGE] * drift.may_write_page(run.path(drift.PAGE)), LOCK_NAME, MANIFEST]
+
+
+def _remove_run(folder: str) -> None:
+    for name in _our_entries(folder):
+        if name == "model":
+            remove_model(files.join(folder, name))
+        if name != "model" or not files.list_names(files.join(folder, name)):
+            files.remove(files.join(folder, name))
+    if not files.list_names(folder):
+        files.remove(folder)
 
 
 def check_history(out: str) -> None:
@@ -51,8 +117,17 @@ def _latest(out: str) -> str | None:
     return content.decode(errors="replace").strip()
 
 
+def _digits_of(folder: str) -> str | None:
+    """Of the input that a folder holds now; None if rows were appended that no tick has noted."""
+    if files.exists(url := files.join(folder, _EXTENDED)):
+        return files.read_bytes(url).decode()
+    run = RunFolder.read(folder)
+    return None if run.updates or run.state == "updating" else folder[-_DIGITS:]
+
+
 def _folder_name(out: str, digits: str) -> str:
     for name in files.list_names(out):
-        if (match := _NAME.fullmatch(name)) and match[1] == digits:
+        is_named = _NAME.fullmatch(name) and name.endswith(digits) and name != _latest(out)
+        if is_named and _digits_of(files.join(out, name)) == digits:
             return name
     return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{digits}"

@@ -6,11 +6,12 @@ from typing import Any, Literal
 
 from prefect import flow
 from prefect.states import Completed, Failed, State
+from pydantic import PositiveInt
 
 from simnet_dist.errors import InputError, SimnetError, is_store_error
 from simnet_dist.estimators.loading import find_model
 from simnet_dist.flows import history, tasks
-from simnet_dist.flows.pipeline import run_stages
+from simnet_dist.flows.nightly import Tick
 from simnet_dist.ingest.source_files import fingerprint
 from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.options.run import RunConfig
@@ -18,18 +19,14 @@ from simnet_dist.options.secrets import refuse_secret_urls
 from simnet_dist.options.table import TableOptions
 from simnet_dist.pipeline.config import load_config
 from simnet_dist.pipeline.predict import predict_table
-from simnet_dist.pipeline.run import run_fingerprint
 from simnet_dist.stages.stage import hash_of
 from simnet_dist.store import files
 from simnet_dist.store.model import read_manifest
-from simnet_dist.store.run_folder import RunFolder
-
-_CHANGED = "The input changed while it was read, so `latest` stays. The next run will read it anew."
 
 
 @flow(name="simnet-pipeline", persist_result=False)
 def pipeline(config: str | RunConfig) -> State[Any]:
-    """Run the whole pipeline if its input or settings have changed.
+    """Append new rows to the latest run, check them for drift, and refit when that is due.
 
     Args:
         config: The absolute path or URL of a configuration file, or the settings themselves.
@@ -57,6 +54,7 @@ def scoring(
     trust: bool = False,
     read: TableOptions | None = None,
     compute: ComputeOptions | None = None,
+    keep: PositiveInt | None = None,
 ) -> State[Any]:
     """Score new rows if they or the model have changed.
 
@@ -69,12 +67,15 @@ def scoring(
         trust: Let the model import the functions that it names.
         read: How to read the table.
         compute: Where tasks run.
+        keep: How many sets of predictions to keep; by default all.
     """
 
     def update() -> tuple[str, bool]:
         _check_locations(model=model, table=table, out=out)
         choices = {"explain": explain, "trust": trust, "read": read, "compute": compute}
-        return _update_scores(model, table, files.absolute(out), file_type, choices)
+        outcome = _update_scores(model, table, files.absolute(out), file_type, choices)
+        history.prune(files.absolute(out), keep)
+        return outcome
 
     return _conclude(update)
 
@@ -97,17 +98,11 @@ def _update_run(settings: str | RunConfig, command: str) -> tuple[str, bool]:
     if isinstance(settings, str):
         _check_locations(config=settings)
     config = load_config(settings) if isinstance(settings, str) else settings
-    _check_locations(table=config.table, out=config.out, test=config.test)
+    _check_locations(
+        table=config.table, out=config.out, test=config.test, like=config.clusters.like
+    )
     refuse_secret_urls(config.model_dump())
-    expected = tasks.run_stage("fingerprint", lambda: run_fingerprint(config, command))
-
-    def fill(folder: str) -> None:
-        run_stages(config.model_copy(update={"out": folder}), command, force=True)
-        stages = RunFolder.read(folder).stages
-        if hash_of({n: stages[n].parameters for n in stages if n != "report"}) != expected:
-            raise SimnetError(_CHANGED)
-
-    return history.advance(files.absolute(config.out), expected, fill)
+    return Tick(config, command).run()
 
 
 def _update_scores(
@@ -129,7 +124,7 @@ def _update_scores(
         file = files.join(folder, f"predictions.{file_type}")
         result = tasks.run_stage("predict", lambda: predict_table(url, table, file, **choices))
         if identify(url) != expected:
-            raise SimnetError(_CHANGED)
+            raise SimnetError(history.CHANGED)
         tasks.publish_summary(
             "scoring", f"Scored {result['rows']:,} rows with `{url}`. They are in `{file}`."
         )

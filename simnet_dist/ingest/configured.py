@@ -25,8 +25,7 @@ def read_like(
     options: TableOptions,
     executor: Executor,
     url: str | None,
-    *,
-    with_target: bool = False,
+    **choices: bool,
 ) -> Table:
     """Encode new rows by a fitted schema. Options may add missing values, mappings and an id."""
     declared = declared_by(options, None)
@@ -44,7 +43,7 @@ def read_like(
         target=schema.target and adapted(schema.target),
         id_column=options.id or schema.id_column,
     )
-    return ingest_like(source, schema, executor, url=url, read=options, with_target=with_target)
+    return ingest_like(source, schema, executor, url=url, read=options, **choices)
 
 
 def preview(source: Any, options: TableOptions, target: str | None) -> tuple[Table, int]:

@@ -39,6 +39,8 @@ def declared_by(
             column = columns.get(name, Column(name))
             if field == "scale" and value != column.scale:  # the file's range was for the old one
                 column = replace(column, range=None)
+            if field != "weight" and value != getattr(column, field):
+                column = replace(column, expected=None)
             columns[name] = replace(column, **{field: value})
     # The schema's own target stays out of the distances even where nothing is predicted.
     if schema.target and target != schema.target.name and schema.target.name not in options.types:

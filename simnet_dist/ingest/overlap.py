@@ -10,6 +10,7 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.rows.hashing import hash_values
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table
@@ -17,7 +18,6 @@ from simnet_dist.rows.table import Table
 _SAMPLED_ROWS = 5000
 _LEAST_EXCESS = 0.02
 _STANDARD_ERRORS = 4
-_IGNORED_BITS = 12  # what a number may lose on its way through text
 
 
 def warn_of_overlap(training: Table, test: Table, executor: Executor) -> float:
@@ -58,20 +58,10 @@ def _join_hashes(earlier: tuple[np.ndarray, int], later: tuple[np.ndarray, int])
 
 
 def _pick_hashes(wanted: np.ndarray, rows: Rows) -> tuple[np.ndarray, int]:
-    hashes = _hashes(rows.values)
+    hashes = hash_values(rows.values)
     return hashes[np.isin(rows.numbers, wanted)], int(hashes.sum())
 
 
 def _count_hashes(wanted: np.ndarray, rows: Rows) -> np.ndarray:
-    hashes = np.sort(_hashes(rows.values))
+    hashes = np.sort(hash_values(rows.values))
     return np.searchsorted(hashes, wanted, "right") - np.searchsorted(hashes, wanted)
-
-
-def _hashes(block: np.ndarray) -> np.ndarray:
-    hashes = np.ones(len(block), np.uint64)
-    for slot in block.T:
-        bits = np.where(np.isnan(slot), np.inf, slot + 0.0).view(np.uint64)
-        hashes += (bits + 2 ** (_IGNORED_BITS - 1)) >> _IGNORED_BITS
-        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's
-            hashes = (hashes ^ hashes >> 30) * np.uint64(multiplier)
-    return hashes

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 from zipfile import BadZipFile
 
@@ -52,8 +52,15 @@ class SourceFile:
         return self.label.lower().rpartition("/")[2].split(".")[1:]
 
 
+class Hashes(NamedTuple):
+    whole: str
+    by_file: list[str]  # the same as `whole` of that file alone
+
+
 def list_source(source: Any, remarks: Remarks | None = None) -> list[SourceFile]:
-    """The files in the order of their rows."""
+    """The files in the order of their rows. Files that were listed before pass through."""
+    if source and isinstance(source, list) and isinstance(source[0], SourceFile):
+        return source
     found: list[SourceFile] = []
     for location in source if isinstance(source, list | tuple) else [source]:
         url = files.absolute(location)
@@ -79,11 +86,24 @@ def with_keys(file: SourceFile, keys: set[str]) -> SourceFile:
 
 def fingerprint(source: Any) -> str:
     """A digest of the content of every file. Names count only as far as they hold values."""
-    found = list_source(source)
-    return hashed_once("", found, lambda: _hash_files(found))
+    return hash_files(list_source(source)).whole
 
 
-def hashed_once(method: str, found: list[SourceFile], compute: Callable[[], str]) -> str:
+def hash_files(found: list[SourceFile]) -> Hashes:
+    def digest(parts: list[tuple[Partition, str]]) -> str:
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+    def compute() -> Hashes:
+        parts = []
+        for file in found:
+            with reaching(file.url):
+                parts.append((file.partition, files.digest(file.url)))
+        return Hashes(digest(parts), [digest([part]) for part in parts])
+
+    return hashed_once("", found, compute)
+
+
+def hashed_once(method: str, found: list[SourceFile], compute: Callable[[], Hashes]) -> Hashes:
     """Objects are not downloaded for another hash while their store says they are the same."""
     if not all(file.version for file in found):
         return compute()
@@ -94,16 +114,8 @@ def hashed_once(method: str, found: list[SourceFile], compute: Callable[[], str]
 
 
 @lru_cache(maxsize=4)
-def _hashes_of(found: tuple[SourceFile, ...]) -> dict[str, str]:
+def _hashes_of(found: tuple[SourceFile, ...]) -> dict[str, Hashes]:
     return {}
-
-
-def _hash_files(found: list[SourceFile]) -> str:
-    parts = []
-    for file in found:
-        with reaching(file.url):
-            parts.append((file.partition, files.digest(file.url)))
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
 def source_bytes(source: Any) -> int:

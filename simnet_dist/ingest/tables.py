@@ -15,6 +15,7 @@ from simnet_dist.errors import InputError, quote
 from simnet_dist.ingest.data_warnings import ends_in_totals
 from simnet_dist.ingest.novelty import check_new_rows
 from simnet_dist.ingest.source import MemorySource, Source
+from simnet_dist.ingest.source_files import SourceFile
 from simnet_dist.ingest.surveying import plan_schema, survey
 from simnet_dist.ingest.writing import write_table
 from simnet_dist.options.table import TableOptions
@@ -93,6 +94,7 @@ def ingest_like(
     url: str | None = None,
     read: TableOptions = _DETECTED,
     with_target: bool = False,
+    may_lack_target: bool = False,
 ) -> Table:
     """Encode new rows into the slots of a fitted schema.
 
@@ -112,6 +114,8 @@ def ingest_like(
     for column in fitted.inputs if fitted.similarity is None else ():
         if not column.weight and column.name not in opened.names:  # an outcome, not yet known
             opened.add_empty(column.name)
+    if may_lack_target and fitted.target and fitted.target.name not in opened.names:
+        opened.add_empty(fitted.target.name)
     wanted = plan.columns_for_new_rows(fitted, opened.names, opened.label, with_target=with_target)
     schema = survey(
         opened, Parser.of(wanted).names, lambda head: plan.plan_like(head, wanted, read)
@@ -143,7 +147,7 @@ def _open_source(
     if isinstance(source, Source):
         return source
     locations = source if isinstance(source, list | tuple) and source else [source]
-    if all(isinstance(location, str | os.PathLike) for location in locations):
+    if all(isinstance(location, str | os.PathLike | SourceFile) for location in locations):
         from simnet_dist.ingest.file_source import FileSource
 
         return FileSource(source, read, known)

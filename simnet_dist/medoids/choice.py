@@ -34,18 +34,26 @@ def choose_k(
     [source] = problem.source.for_samples([sample], executor)
     problem = replace(problem.with_coverage(options.min_coverage, executor), source=source)
     task = partial(_try_choices, problem, sample, whole_solver(options, len(sample)), seed)
-    choices = [k for k in K_CHOICES if k <= max(2, len(sample) // _LEAST_ROWS_PER_CLUSTER)]
+    offered = _choices(options)
+    choices = [k for k in offered if k <= max(offered[0], len(sample) // _LEAST_ROWS_PER_CLUSTER)]
     shares = [choices[first :: executor.n_threads] for first in range(executor.n_threads)]
     parts = executor.map(task, filter(None, shares), label="Choosing k", unit="k", size=len)
     curve = sorted((point for part in parts for point in part), key=lambda point: point["k"])
     if not curve:
-        return 1, curve
+        return 1 if options.k == "auto" else offered[0], curve
     best = max(curve, key=lambda point: point["silhouette"])
-    edge = " It is the largest tried, so more clusters may do better." * (
-        best["k"] == K_CHOICES[-1]
-    )
+    edge = " It is the largest tried, so more clusters may do better." * (best["k"] == offered[-1])
     progress.notify(f"Chose k = {best['k']} by silhouette.{edge}")
     return int(best["k"]), curve
+
+
+def _choices(options: MedoidOptions) -> list[int]:
+    if options.k == "auto":
+        return list(K_CHOICES)
+    low, high = options.k_range
+    if high - low < len(K_CHOICES):
+        return list(range(low, high + 1))
+    return np.unique(np.geomspace(low, high, len(K_CHOICES)).round().astype(int)).tolist()
 
 
 def _try_choices(
@@ -57,11 +65,13 @@ def _try_choices(
     for k in choices:
         if candidates is not None and k <= len(candidates.rows):
             medoids = solver.solve(candidates, k, stream(seed, "start", k)).medoids
-            curve.append(_score(source, sample, medoids, problem.n_rows <= WHOLE_ROWS))
+            curve.append(score_medoids(source, sample, medoids, problem.n_rows <= WHOLE_ROWS))
     return curve
 
 
-def _score(source: Distances, sample: Rows, medoids: Rows, is_whole: bool) -> dict[str, float]:
+def score_medoids(
+    source: Distances, sample: Rows, medoids: Rows, is_whole: bool
+) -> dict[str, float]:
     labels, distances = source.nearest(sample, medoids)
     table = Table.of(replace(sample, target=labels))
     totals = score_rows(source, table, table, len(medoids), slice(0, len(sample)))

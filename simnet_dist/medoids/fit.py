@@ -10,6 +10,7 @@ from simnet_dist.medoids.model import MedoidModel
 from simnet_dist.medoids.partition import Partition
 from simnet_dist.medoids.problem import MedoidProblem
 from simnet_dist.medoids.search import search
+from simnet_dist.medoids.succession import Earlier, succeed
 from simnet_dist.options.clusters import MedoidOptions
 from simnet_dist.rows.table import Table
 
@@ -21,24 +22,37 @@ def fit(
     *,
     seed: int,
     source: Distances | None = None,
+    earlier: Earlier | None = None,
 ) -> MedoidModel:
-    """Find medoids and assign all rows, by the distance of the table's schema or by `source`."""
+    """Find medoids and assign all rows, by the distance of the table's schema or by `source`.
+
+    With an `earlier` fit, clusters change as little as they can, and "auto" is its k.
+    """
     problem = MedoidProblem.create(table, source, executor)
     curve: Curve = []
-    if options.k == "auto":
+    if earlier and options.k == "auto":
+        k = len(earlier.numbers)
+    elif isinstance(options.k, str):
         k, curve = choose_k(problem, options, seed, executor)
     elif (k := options.k) <= problem.n_rows:  # else `search` objects
         check_memory(problem, k, options.method)
     solution = search(problem, k, options, seed, executor)
-    partition = Partition.assign(problem, solution.medoids, executor)
+    medoids, numbers, next_number = solution.medoids, None, None
+    if earlier:
+        restricted = problem.with_coverage(options.min_coverage, executor)
+        medoids, numbers = succeed(restricted, earlier, medoids, seed, executor)
+        next_number = max(earlier.next_number, int(numbers[-1]) + 1)
+    partition = Partition.assign(problem, medoids, executor)
     return MedoidModel(
-        indices=solution.medoids.numbers,
+        indices=medoids.numbers,
         loss=partition.loss,
         passes=solution.passes,
         curve=curve,
-        values=solution.medoids.values,
+        values=medoids.values,
         schema=table.schema if table.schema.columns else None,
         partition=partition,
+        numbers=numbers,
+        next_number=next_number,
     )
 
 

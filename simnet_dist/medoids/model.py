@@ -22,12 +22,14 @@ _STORED_KEYS = {
     "schema": "schema",
     "labels": "labels",
     "fitted_metric": "fitted_metric",
+    "numbers": "cluster_numbers",
+    "next_number": "next_cluster_number",
 }
 
 
 @dataclass(frozen=True, eq=False)
 class MedoidModel:
-    indices: np.ndarray  # the medoids' row numbers, ascending
+    indices: np.ndarray  # the medoids' row numbers
     loss: float  # weighted sum of the distances to the nearest medoid
     passes: int
     curve: list[dict[str, float]]  # empty unless k was chosen
@@ -37,6 +39,16 @@ class MedoidModel:
     labels: np.ndarray | None = None  # of the fitted rows; a run writes them to a file instead
     fitted_metric: dict[str, np.ndarray] | None = None  # what a `VectorMetric` learned
     partition: Partition | None = None  # from `fit`; it lasts only as long as the executor
+    # After an earlier fit: the clusters' numbers, which skip those of vanished ones.
+    numbers: np.ndarray | None = None
+    next_number: int | None = None
+
+    @property
+    def clusters(self) -> np.ndarray:
+        """The number of each medoid's cluster."""
+        return np.asarray(
+            range(len(self.indices)) if self.numbers is None else self.numbers, np.int32
+        )
 
     @property
     def medoids(self) -> Rows:
@@ -49,7 +61,7 @@ class MedoidModel:
             return {}
         source = ComputedDistances(Metric(self.schema, query_schema=rows.schema))
         clusters, distances = source.nearest(rows.read(), self.medoids)
-        return {"cluster": clusters, "distance": distances}
+        return {"cluster": self.clusters[clusters], "distance": distances}
 
     def state(self) -> dict[str, Any]:
         stored = {key: getattr(self, field) for field, key in _STORED_KEYS.items()}

@@ -77,17 +77,21 @@ class MedoidProblem:
         """The share of its inputs that each row has; 1 where that is not known."""
         return self.metric.coverage(rows.values) if self.metric else np.ones(len(rows))
 
-    def with_coverage(self, min_coverage: float | str, executor: Executor) -> "MedoidProblem":
+    def with_coverage(
+        self, min_coverage: float | str, executor: Executor, among: Rows | None = None
+    ) -> "MedoidProblem":
         """The problem that a search solves. "auto" penalises missing values in Gower's distance.
 
         Other distances have no scale for a penalty, so their medoids need the usual coverage.
+        Rows that are at hand, in `among`, save reading a sample.
         """
         if not isinstance(min_coverage, str):
             return replace(self, min_coverage=float(min_coverage))
         if isinstance(self.metric, Metric):
-            size = min(self.n_rows, missing.SAMPLE_ROWS)
-            numbers = sample_rows(self.n_rows, size, stream(0, "missing values"))
-            sample, weights = self.table.take(numbers, executor), self.metric.slot_weights()
+            n_rows = len(among) if among else self.n_rows
+            places = sample_rows(n_rows, missing.SAMPLE_ROWS, stream(0, "missing values"))
+            sample = among[places] if among else self.table.take(places, executor)
+            weights = self.metric.slot_weights()
             return replace(self, penalties=missing.Penalties.fit(self.source, sample, weights))
         return replace(self, min_coverage=self.usual_coverage(executor))
 

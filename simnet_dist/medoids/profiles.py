@@ -130,7 +130,7 @@ class _Cells:
 def _compare(
     column: Column, kind: str, own: np.ndarray, cells: _Cells, similarities: Sequence[float]
 ) -> dict[str, Any]:
-    [value] = _decoded(column, own)
+    [value] = decoded(column, own)
     is_missing = np.isnan(cells.values)
     figures: Sequence[Any] = similarities
     if kind == "missing":
@@ -140,14 +140,14 @@ def _compare(
     elif kind == "median":
         values, up_to = cells.distributions()
         middles = (up_to >= 0.5).argmax(axis=1)
-        figures = _decoded(column, values[middles])
+        figures = decoded(column, values[middles])
         excess = up_to[0] - up_to[1]
-        if np.abs(excess[middles]).max() < _CLEAR_DIFFERENCE or len(set(map(_show, figures))) < 2:
+        if np.abs(excess[middles]).max() < _CLEAR_DIFFERENCE or len(set(map(show, figures))) < 2:
             ends = values[_densest_interval(excess)]
             figures = cells.shares(
                 (ends[0] <= cells.values) & (cells.values <= ends[1]), ~is_missing
             )
-            low, high = _decoded(column, ends)
+            low, high = decoded(column, ends)
             kind, value = ("share", low) if ends[0] == ends[1] else ("interval", [low, high])
     return {"value": value, "kind": kind, "inside": figures[0], "outside": figures[1]}
 
@@ -159,7 +159,7 @@ def _densest_interval(excess: np.ndarray) -> list[int]:
     return [last - int(before[last::-1].argmin()), last]
 
 
-def _decoded(column: Column, slots: np.ndarray) -> list[Any]:
+def decoded(column: Column, slots: np.ndarray) -> list[Any]:
     cells = decode(Schema((column,)), slots.reshape(-1, column.width))
     return [plain_value(cell) for cell in cells.iloc[:, 0]]
 
@@ -167,7 +167,7 @@ def _decoded(column: Column, slots: np.ndarray) -> list[Any]:
 def _words(difference: dict[str, Any], is_weighted: bool) -> str | None:
     """None if the two figures would read the same."""
     kind, value = difference["kind"], difference["value"]
-    forms: dict[str, Callable[[Any], str]] = {"median": _show, "similarity": "{:.2f}".format}
+    forms: dict[str, Callable[[Any], str]] = {"median": show, "similarity": "{:.2f}".format}
     inside, outside = (
         forms.get(kind, "{:.0%}".format)(difference[s]) for s in ("inside", "outside")
     )
@@ -177,13 +177,13 @@ def _words(difference: dict[str, Any], is_weighted: bool) -> str | None:
     if kind == "median":
         return f"median {inside}{rest}"
     if kind == "similarity":
-        return f"similarity {inside} to {_show(value)}{rest}"
+        return f"similarity {inside} to {show(value)}{rest}"
     if kind == "interval":  # rounded ends would bound other rows
-        return f"{_show(value[0], 15)} to {_show(value[1], 15)} in {inside} of rows{rest}"
-    return f"{'missing' if kind == 'missing' else _show(value, 15)} in {inside} of rows{rest}"
+        return f"{show(value[0], 15)} to {show(value[1], 15)} in {inside} of rows{rest}"
+    return f"{'missing' if kind == 'missing' else show(value, 15)} in {inside} of rows{rest}"
 
 
-def _show(value: Any, digits: int = 6) -> str:
+def show(value: Any, digits: int = 6) -> str:
     if isinstance(value, list):
         return shorten(", ".join(value)) or "no label"
     return f"{value:.{digits}g}" if isinstance(value, float) else shorten(value)

@@ -65,7 +65,7 @@ class Refinement:
         executor: Executor,
     ) -> None:
         self.problem, self.budget, self.seed, self.executor = problem, budget, seed, executor
-        self.loss_rows = self._draw_loss_rows(starts[0])
+        self.loss_rows = draw_loss_rows(problem, starts[0], budget.loss_rows, seed, executor)
         self.shared_loss_rows = Table.of(self.loss_rows).shared(executor)
         pool = Candidates(problem.costs, Rows.join(starts).unique(), self.loss_rows, executor)
         sets = (pool.as_medoids(np.searchsorted(pool.rows.numbers, s.numbers)) for s in starts)
@@ -85,15 +85,6 @@ class Refinement:
             if before - self.current.loss < self.budget.least_gain * before:
                 break
         return Solution(self.medoids.unique(), max(rounds, 1))
-
-    def _draw_loss_rows(self, medoids: Rows) -> Rows:
-        """Rows far from the medoids are favoured, so small distinct groups are not missed."""
-        problem, size = self.problem, self.budget.loss_rows
-        if size >= problem.n_rows:
-            return problem.table.read()
-        importance = partial(_sensitivity, problem, medoids)
-        [(numbers, weights)] = problem.draw(importance, size, 1, self.seed + 1, self.executor)
-        return problem.table.take(numbers, self.executor).weighted(weights)
 
     def _current_among(self, rows: Rows) -> Rows:
         """The medoids, in the order of their slots."""
@@ -185,6 +176,17 @@ class ClusterSamples:
                         distance_block, sampled.weights[entries], caps[entries]
                     )
         return rows, scores
+
+
+def draw_loss_rows(
+    problem: MedoidProblem, medoids: Rows, size: int, seed: int, executor: Executor
+) -> Rows:
+    """Rows far from the medoids are favoured, so small distinct groups are not missed."""
+    if size >= problem.n_rows:
+        return problem.table.read()
+    importance = partial(_sensitivity, problem, medoids)
+    [(numbers, weights)] = problem.draw(importance, size, 1, seed + 1, executor)
+    return problem.table.take(numbers, executor).weighted(weights)
 
 
 def _sensitivity(problem: MedoidProblem, medoids: Rows, block: Rows) -> np.ndarray:

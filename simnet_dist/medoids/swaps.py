@@ -129,6 +129,12 @@ class MedoidSet:
                 return passes
         return max_iter or 0
 
+    def swap_for_clear_gains(self, candidates: Candidates, least_gain: float) -> None:
+        """Make the best swaps of each block, as long as each saves more than `least_gain`."""
+        for rows, block in candidates:
+            while (best := self._scan(rows.numbers, block, is_eager=False))[2] > least_gain:
+                self._swap(best[1], rows[best[0]], block[best[0]].copy())
+
     def _swap_all(self, rows: Rows, block: np.ndarray) -> None:
         while len(block):
             place, slot, _ = self._scan(rows.numbers, block, is_eager=True)

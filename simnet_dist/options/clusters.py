@@ -1,20 +1,32 @@
 """Options of k-medoids."""
 
+import re
 from numbers import Real
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from simnet_dist.options.base import Options, option
 
 FULL_PASS_ROWS = 25_000
+_MOST_CHOSEN = 500  # a silhouette on a sample cannot judge more clusters
+
+
+def _check_range(text: str) -> str:
+    match = re.fullmatch(r"(\d+):(\d+)", text)
+    if not (match and 2 <= int(match[1]) <= int(match[2]) <= _MOST_CHOSEN):
+        raise ValueError(f"a range such as 3:12, rising from at least 2 to at most {_MOST_CHOSEN}")
+    return text
+
+
+_Range = Annotated[str, AfterValidator(_check_range)]
 
 
 class ClusterOptions(Options):
-    k: Annotated[int, Field(ge=1)] | Literal["auto"] = option(
+    k: Annotated[int, Field(ge=1)] | Literal["auto"] | _Range = option(
         "auto",
-        "Number of clusters, or auto to choose it by silhouette.",
-        flag="-k K|auto",
+        "Number of clusters, or auto to choose it by silhouette. 3:12 bounds that choice.",
+        flag="-k K|auto|A:B",
         parameter="n_clusters",
     )
     method: Literal["auto", "pam", "fasterpam", "clara"] = option(
@@ -35,6 +47,19 @@ class ClusterOptions(Options):
         flag="--distances MATRIX",
         commands=["cluster"],
     )
+    like: str | None = option(
+        None,
+        "An earlier run: start from its medoids, and keep its clusters' numbers and names.",
+        flag="--like DIR",
+    )
+    names: dict[int, str] = option(
+        {}, "Your own names for clusters, by number.", flag="--cluster-name N=NAME"
+    )
+
+    @property
+    def k_range(self) -> tuple[int, int]:
+        low, _, high = str("2:20" if self.k == "auto" else self.k).partition(":")
+        return int(low), int(high or low)
 
 
 class MedoidOptions(ClusterOptions):
@@ -55,7 +80,7 @@ class MedoidOptions(ClusterOptions):
 
     @model_validator(mode="after")
     def _samples_hold_the_medoids(self) -> Self:
-        if self.n_sampling and self.k != "auto" and self.n_sampling < self.k:
+        if self.n_sampling and isinstance(self.k, int) and self.n_sampling < self.k:
             raise ValueError(f"n_sampling must be at least {self.k}, not {self.n_sampling}")
         return self
 

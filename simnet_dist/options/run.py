@@ -1,5 +1,7 @@
 """All settings of a run: the keys of a configuration file."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from simnet_dist.options.base import Options, option
@@ -45,6 +47,11 @@ class RunConfig(Options):
         flag="--parts",
         commands=["run", "cluster", "neighbors", "embed", "predict", "outliers"],
     )
+    refit: Literal["when due", "always", "never"] = option(
+        "when due",
+        "On a schedule: whether new rows are fitted anew, or are only appended until they drift.",
+    )
+    keep: int | None = option(None, "On a schedule: how many runs to keep; by default all.", ge=1)
     read: TableOptions = Field(default_factory=TableOptions)
     matrix: MatrixOptions = Field(default_factory=MatrixOptions)
     clusters: ClusterOptions = Field(default_factory=ClusterOptions)

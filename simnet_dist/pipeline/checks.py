@@ -36,6 +36,7 @@ def uses_own_schema(folder: RunFolder, config: RunConfig) -> bool:
 def check_folder(
     folder: RunFolder, steps: dict[str, Step], config: RunConfig, *, force: bool
 ) -> None:
+    folder.refuse_half_updated()
     outputs = [name for stage in (*steps, LAST) for name in stage_named(stage).outputs]
     own_schema = uses_own_schema(folder, config)
     folder.check_free(["work", "model", *outputs, *([] if own_schema else [SCHEMA])])

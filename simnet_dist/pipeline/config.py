@@ -14,7 +14,8 @@ from simnet_dist.options.secrets import refuse_secret_urls
 from simnet_dist.store import files
 
 _LOCATIONS = (
-    *("table", "out", "test", "query", "read.schema", "clusters.distances", "dann.targets"),
+    *("table", "out", "test", "query", "read.schema", "clusters.distances", "clusters.like"),
+    "dann.targets",
     *("compute.tls_ca_file", "compute.tls_cert", "compute.tls_key"),
 )
 _MISSING = {

@@ -7,7 +7,7 @@ from simnet_dist.compute.executor import Executor, ThreadExecutor, thread_count
 from simnet_dist.compute.memory import task_memory
 from simnet_dist.ingest.source_files import source_bytes
 from simnet_dist.options.compute import ComputeOptions
-from simnet_dist.options.run import RunConfig
+from simnet_dist.options.run import RunConfig, Source
 from simnet_dist.stages.commands import COMMANDS
 
 # Below this size of input, threads finish a single stage before Dask workers would have started.
@@ -15,8 +15,11 @@ _SMALL_INPUT_BYTES = 20 * 2**20
 
 
 def runs_on_threads(config: RunConfig, command: str) -> bool:
-    is_small = not COMMANDS[command].is_flow and source_bytes(config.table) < _SMALL_INPUT_BYTES
-    return _are_threads(config.compute, is_small)
+    return _are_threads(config.compute, not COMMANDS[command].is_flow and is_small(config.table))
+
+
+def is_small(table: Source) -> bool:
+    return source_bytes(table) < _SMALL_INPUT_BYTES
 
 
 def task_memory_for(options: ComputeOptions, *, on_threads: bool) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor, ThreadExecutor
@@ -25,8 +26,9 @@ from simnet_dist.pipeline.plan import (
     sources,
     wrote_nothing,
 )
+from simnet_dist.report.names import keep_names, own_names
 from simnet_dist.stages import integrity
-from simnet_dist.stages.commands import FIRST, LAST, stage_named
+from simnet_dist.stages.commands import FIRST, LAST, STAGES, stage_named
 from simnet_dist.stages.stage import Metrics, StageContext, hash_of, with_warnings
 from simnet_dist.store import files
 from simnet_dist.store.lock import locked
@@ -63,10 +65,13 @@ def run_pipeline(
     ):
         folder = RunFolder.read(config.out)  # another run may have ended since the check
         checks.check_folder(folder, steps, config, force=force)
-        run = _Run(folder, config, command, steps, resources, check_lock)
+        on_threads = runs_on_threads(config, command)
+        run = Run(folder, config, resources, check_lock, on_threads, command, steps)
         run_stage = run_stage or (lambda _, work: work())
         if any(content.startswith(ranges.PREFIX) for content in run.contents.values()):
             run_stage("fingerprint", partial(run.hash_input, force=force))
+        if folder.updates:
+            run_stage("verify", partial(run.check_appended, force=force))
         run.all_stages(run_stage)
     stages_run = [name for name in (*run.steps, LAST) if name in run.stages_run]
     return Outcome(folder.url, files.read_json(folder.path("metrics.json")), stages_run)
@@ -81,13 +86,13 @@ def check_run(config: RunConfig, command: str, *, force: bool = False) -> dict[s
     return steps
 
 
-def run_fingerprint(config: RunConfig, command: str = "run") -> str:
-    """Equal for two runs whose input and settings give the same results. It starts no cluster."""
+def run_parameters(config: RunConfig, command: str = "run") -> dict[str, Any]:
+    """Each stage's. Two runs with the same ones give the same results. It starts no cluster."""
     config, empty = for_command(config, command), RunFolder(config.out)
     with ThreadExecutor() as threads:
         contents = confirmed(presumed_contents(config, command, empty), config, command, threads)
     steps = plan_steps(config, command, empty, contents)
-    return hash_of({name: step.parameters for name, step in steps.items()})
+    return {name: step.parameters for name, step in steps.items()}
 
 
 @contextmanager
@@ -104,18 +109,22 @@ def _partial_files_removed_on_interrupt(out: str) -> Iterator[None]:
         raise
 
 
-class _Run:
+class Run:
+    """Work in a locked folder. An update has no `command` and no `steps`."""
+
     def __init__(
         self,
         folder: RunFolder,
         config: RunConfig,
-        command: str,
-        steps: dict[str, Step],
         resources: ExitStack,
         check_lock: Callable[[], None],
+        prefer_threads: bool,
+        command: str = "",
+        steps: dict[str, Step] | None = None,
     ) -> None:
-        self.folder, self.config, self.command, self.steps = folder, config, command, steps
+        self.folder, self.config, self.command, self.steps = folder, config, command, steps or {}
         self.resources, self.check_lock = resources, check_lock
+        self._prefer_threads = prefer_threads
         self.stages_run: set[str] = set()
         self._check_warnings: dict[str, list[str]] = {}
         self._open_executor: Executor | None = None
@@ -135,8 +144,8 @@ class _Run:
         folder, config, presumed = self.folder, self.config, self.contents
         folder.command = folder.command or self.command
         folder.claim(["work"])  # for the executor's scratch
-        self._save()
-        with self._connection() as executor:
+        self.save()
+        with self.connection() as executor:
             contents = confirmed(presumed, config, self.command, executor)
         executor.clear_scratch()
         if contents != presumed:
@@ -145,12 +154,45 @@ class _Run:
             if presumed[FIRST] != ranges.PREFIX:  # the limits left out what seemed finished
                 checks.check_input(config, self.command, self.steps, folder)
 
+    def check_appended(self, *, force: bool) -> None:
+        """No stage can be computed again in a folder that has more rows than the input."""
+        folder = self.folder
+
+        def is_current(step: Step) -> bool:
+            if not folder.is_done(step.name):
+                return False
+            record = folder.stages[step.name]
+            with self.connection() as executor:
+                is_sound = not integrity.find_damage(folder, record, executor)
+            return is_sound and self._is_of_this_run(step, record)
+
+        if not (stale := [name for name, step in self.steps.items() if not is_current(step)]):
+            return
+        if not force:
+            raise InputError(
+                f"{folder.url} holds appended rows, so its {stale[0]} stage cannot be computed "
+                "from this table. Name all the files with another --out and --like this folder, "
+                "or pass --force to drop the appended rows."
+            )
+        for name in reversed(STAGES):
+            self._discard(name)
+
+    def report(self) -> None:
+        """Bring the last stage up to date."""
+        if self.folder.is_done("clusters"):
+            keep_names(self.folder, self.config.clusters.names)
+        finished = [name for name in self.folder.stages if self.folder.is_done(name)]
+        prints = {n: self.folder.stages[n].fingerprints[n] for n in finished if n != LAST}
+        if names := own_names(self.folder):
+            prints["names"] = hash_of(names)
+        self._attempt(Step(LAST, self.config, prints))
+
     def all_stages(self, run_stage: StageRunner) -> None:
         folder = self.folder
         folder.command, folder.state, folder.error = self.command, "running", None
         folder.parameters = self.config.model_dump(mode="json", by_alias=True, exclude={"compute"})
         folder.claim(["work", "model"])
-        self._save()
+        self.save()
         try:
             folder.remove_leftovers()
             jobs = {
@@ -162,12 +204,12 @@ class _Run:
                     job()
             if self._together:
                 run_together({name: jobs[name] for name in self._together})
-            run_stage(LAST, lambda: self._attempt(self._report_step()))
+            run_stage(LAST, self.report)
         except BaseException as error:
             self._record_failure(error)
             raise
         folder.state = "done"
-        self._save()
+        self.save()
 
     def _record_failure(self, error: BaseException) -> None:
         with self._lock:
@@ -177,7 +219,7 @@ class _Run:
                 if self.folder.stages[name].state == "running":
                     self.folder.stages[name].state = "failed"
             with suppress(Exception):  # the store itself may be what failed
-                self._save()
+                self.save()
             self._has_failed = True
 
     def _check_alive(self) -> None:
@@ -186,7 +228,7 @@ class _Run:
             raise KeyboardInterrupt
 
     @contextmanager
-    def _connection(self) -> Iterator[Executor]:
+    def connection(self) -> Iterator[Executor]:
         """The run's one executor. After a fault of the cluster, the next attempt connects anew."""
         with self._lock:
             self._check_alive()
@@ -195,7 +237,7 @@ class _Run:
                 opened = open_executor(
                     self.config.compute,
                     self.folder.path("work", "scratch"),
-                    prefer_threads=runs_on_threads(self.config, self.command),
+                    prefer_threads=self._prefer_threads,
                 )
                 self._open_executor = self.resources.enter_context(opened)
             executor = self._open_executor
@@ -208,14 +250,14 @@ class _Run:
                 self._failed_executor = executor
             raise
 
-    def _save(self) -> None:
+    def save(self) -> None:
         with self._lock:
             self._check_alive()
             self.check_lock()
             self.folder.save()
 
     def _attempt(self, step: Step) -> None:
-        with self._connection() as executor:
+        with self.connection() as executor:
             context = StageContext(
                 self.folder, step.name, step.config, executor, step.parameters, self.steps
             )
@@ -266,10 +308,12 @@ class _Run:
             self.folder.stages[name].state = "refused"
             if name != LAST:
                 self._discard(LAST)
-            self._save()
-            self.folder.discard(stage_named(name).outputs)
+            self.save()
+            self.folder.discard([*stage_named(name).outputs, *stage_named(name).update_outputs])
             files.remove(self.folder.path("work", name))
             del self.folder.stages[name]
+            if name == FIRST:
+                self.folder.updates = []
 
     def _execute(self, step: Step, context: StageContext) -> None:
         folder, name, stage = self.folder, step.name, stage_named(step.name)
@@ -278,7 +322,7 @@ class _Run:
             earlier = folder.stages.get(name)
             record = folder.stages[name] = StageRecord(step.fingerprints, step.parameters)
             folder.claim(stage.outputs)
-            self._save()
+            self.save()
         started = time.monotonic() - (earlier.seconds if earlier else 0)
         try:
             if name != LAST:
@@ -290,7 +334,7 @@ class _Run:
                 self._check_alive()
                 folder.discard(n for n in stage.outputs if not files.exists(folder.path(n)))
                 files.write_json(files.join(context.work_url, "metrics.json"), metrics)
-                integrity.seal(folder, record, _kept_paths(name), context.written)
+                integrity.seal(folder, record, kept_paths(name), context.written)
             if earlier or context.executor.has_lost_workers():
                 integrity.remove_partial_chunks(folder, record)
         except BaseException as error:
@@ -299,7 +343,7 @@ class _Run:
         finally:
             record.seconds = round(time.monotonic() - started, 2)
         record.state = "done"
-        self._save()
+        self.save()
         self.stages_run.add(name)
 
     def _adopt_table(self, context: StageContext) -> None:
@@ -323,20 +367,15 @@ class _Run:
         fitted = files.digest(files.join(context.work_url, checks.SCHEMA))
         # Until the copy is made, either version is ours and not an edit.
         folder.schema_digests = sorted({*folder.schema_digests, fitted})
-        self._save()
+        self.save()
         for name in names:
             files.write_bytes(
                 folder.path(name), files.read_bytes(files.join(context.work_url, name))
             )
         folder.schema_digests = [fitted]
 
-    def _report_step(self) -> Step:
-        finished = [name for name in self.folder.stages if self.folder.is_done(name)]
-        prints = {n: self.folder.stages[n].fingerprints[n] for n in finished if n != LAST}
-        return Step(LAST, self.config, prints)
 
-
-def _kept_paths(name: str) -> list[str]:
+def kept_paths(name: str) -> list[str]:
     """What later stages and users read of a stage's work."""
     stage, work = stage_named(name), f"work/{name}"
     if name == LAST:

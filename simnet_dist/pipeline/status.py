@@ -15,11 +15,16 @@ def run_status(location: str, *, verify: bool = False) -> dict[str, Any]:
     folder = RunFolder.read(latest_run(files.absolute(location)))
     if not folder.command:
         raise InputError(f"{folder.url} has no run.json. Give the --out folder of a run.")
-    shown = {} if is_locked(folder.url) else {"running": "interrupted"}
+    shown = (
+        {}
+        if is_locked(folder.url)
+        else {"running": "interrupted", "updating": "update interrupted"}
+    )
     status: dict[str, Any] = {
         "folder": folder.url,
         "state": shown.get(folder.state, folder.state),
         "error": folder.error,
+        "updates": folder.updates,
         "stages": {
             name: {"state": shown.get(record.state, record.state), "seconds": record.seconds}
             for name, record in folder.stages.items()

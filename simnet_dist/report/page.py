@@ -17,8 +17,8 @@ from simnet_dist.report.wording import amount, count
 _LONGEST_CELL = 80
 
 
-def render_report(summary: Summary) -> str:
-    """Every list in the templates is cut at a fixed length, which bounds the page's size."""
+def templates() -> jinja2.Environment:
+    """Every list in them is cut at a fixed length, which bounds a page's size."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("simnet_dist.report"),
         autoescape=True,
@@ -27,6 +27,11 @@ def render_report(summary: Summary) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"cell": _cell, "number": _number, "count": count, "amount": _amount}
+    return environment
+
+
+def render_report(summary: Summary) -> str:
+    environment = templates()
     images = {
         name: f"data:image/svg+xml;base64,{base64.b64encode(to_svg(figure)).decode()}"
         for name, figure in draw(summary).items()

@@ -6,14 +6,18 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from simnet_dist.report.style import COLOURS, GREY, new_figure
+from simnet_dist.report.style import CLUSTER_COLOURS, COLOURS, GREY, new_figure
 
 _MARKERS = "os^Dv"
 _MOST_NAMED_CLUSTERS = 20
 
 
 def cluster_colour(cluster: int) -> str:
-    return COLOURS[cluster % (len(COLOURS) - 1)]  # black is for the medoids' outline
+    return CLUSTER_COLOURS[cluster % len(CLUSTER_COLOURS)]
+
+
+def _ring(cluster: int) -> dict[str, Any]:
+    return {"boxstyle": "circle,pad=0.25", "fc": "white", "ec": cluster_colour(cluster), "lw": 2}
 
 
 def similarities(overview: dict[str, Any], network: dict[str, Any] | None) -> Figure:
@@ -60,6 +64,9 @@ def heat_map(overview: dict[str, Any]) -> Figure:
     is_named = (sizes >= 0.04 * len(labels)) & (len(clusters) > 1)
     for set_ticks in (axes.set_xticks, axes.set_yticks):
         set_ticks((firsts + sizes / 2 - 0.5)[is_named], clusters[is_named])
+    for tick in (*axes.get_xticklabels(), *axes.get_yticklabels()):
+        tick.set_bbox(_ring(int(tick.get_text())))
+    axes.tick_params(pad=6)
     if len(clusters) <= _MOST_NAMED_CLUSTERS:
         for first in firsts[1:]:
             axes.axhline(first - 0.5, color="white", linewidth=0.6)
@@ -72,7 +79,7 @@ def heat_map(overview: dict[str, Any]) -> Figure:
 def row_map(overview: dict[str, Any]) -> Figure:
     figure, axes = new_figure(size=(5.4, 4.4))
     points, labels = np.array(overview["points"]), np.array(overview["clusters"])
-    shapes = labels // (len(COLOURS) - 1) % len(_MARKERS)
+    shapes = labels // len(CLUSTER_COLOURS) % len(_MARKERS)
     for shape in np.unique(shapes):
         colours = [cluster_colour(cluster) for cluster in labels[shapes == shape]]
         x, y = points[shapes == shape].T
@@ -83,8 +90,7 @@ def row_map(overview: dict[str, Any]) -> Figure:
         axes.scatter(x, y, s=22, c="black", marker="x", linewidths=1)
     else:
         for medoid in medoids:
-            ring = {"boxstyle": "circle,pad=0.25", "fc": "white", "linewidth": 2}
-            ring["ec"] = cluster_colour(medoid["cluster"])
+            ring = _ring(medoid["cluster"])
             axes.text(*medoid["point"], medoid["cluster"], bbox=ring, ha="center", va="center")
             # Text does not widen the axes, and a rare group may have no row in the sample.
             axes.update_datalim([medoid["point"]])

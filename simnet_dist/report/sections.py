@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from simnet_dist.errors import quote
+from simnet_dist.medoids.stability import DISSOLVED
 from simnet_dist.report import job_sections
 from simnet_dist.report.wording import Result, amount, count, listed
 from simnet_dist.store.files import format_bytes
@@ -60,7 +61,7 @@ def _caveats(name: str, metrics: dict[str, Result]) -> Iterator[str]:
 
 
 def _table(table: Result, scored: str) -> Iterator[str]:
-    n_inputs = sum(column["type"] != "ignore" for column in table["columns"])
+    n_inputs = sum(bool(column["weight"]) for column in table["columns"])
     yield f"The table has {count(table['rows'], 'row')}, compared on {count(n_inputs, 'column')}."
 
 
@@ -112,6 +113,35 @@ def _clusters(clusters: Result, scored: str) -> Iterator[str]:
         whole = "their weight" if clusters.get("weighted") else "them"
         yield f"The largest holds {largest:.0%} of {whole}."
         yield f"With a silhouette of {silhouette:.2f}, the clusters {verdict}."
+    if stability := clusters.get("stability"):
+        yield _stability(stability, clusters["clusters"])
+    if like := clusters.get("like"):
+        yield from tell_moves(like)
+
+
+def _stability(found: Result, cards: list[Result]) -> str:
+    mean = f"a stability of {found['mean']:.2f}"
+    if found["groups"] == "none" and found["mean"] < DISSOLVED:
+        return f"The data has no clear groups: resampled rows give other clusters ({mean})."
+    if found["groups"] == "none":
+        return "The data has no clear groups: its columns, each shuffled, cluster about as well."
+    how = "again" if found["groups"] == "clear" else "only in part"
+    n_unstable = sum((card["stability"] or 1) < DISSOLVED for card in cards)
+    but = f", and {n_unstable} of them hardly at all" * bool(n_unstable)
+    return f"Resampling finds the clusters {how} ({mean}){but}."
+
+
+def tell_moves(like: Result) -> Iterator[str]:
+    if like.get("kept") is not None:
+        rows = count(like["shared_rows"], "row")
+        yield f"Of the {rows} that the earlier run had too, {like['kept']:.1%} keep their cluster."
+    gone = [
+        f"{c['cluster']} ({c['name']})" if c["name"] else c["cluster"] for c in like["vanished"]
+    ]
+    for word, clusters in {"New": like["new"], "Vanished": gone}.items():
+        if clusters:
+            more = f" and {len(clusters) - 10:,} more" * (len(clusters) > 10)
+            yield f"{word} clusters: {', '.join(map(str, clusters[:10]))}{more}."
 
 
 def _neighbors(neighbors: Result, scored: str) -> Iterator[str]:
@@ -178,6 +208,7 @@ SECTIONS = {
         {
             "clusters.parquet": "each row's cluster",
             "medoids.csv": "the row at the centre of each cluster",
+            "moves.parquet": "the rows whose cluster has changed",
         },
     ),
     "neighbors": Section(

@@ -9,6 +9,8 @@ from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
+# Then five of Tol's. Black is for the medoids.
+CLUSTER_COLOURS = (*COLOURS[:-1], "#332288", "#882255", "#999933", "#44AA99", "#AA4499")
 GREY = "#767676"
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from simnet_dist.errors import InputError
-from simnet_dist.report.sections import SECTIONS, findings
+from simnet_dist.report.sections import SECTIONS, count, findings
 from simnet_dist.store import files
 from simnet_dist.store.run_folder import RunFolder, latest_run
 
@@ -14,6 +14,7 @@ OVERVIEW = "work/report/overview.json"
 _CONTENTS = {
     "report.html": "open this first",
     **{name: use for section in SECTIONS.values() for name, use in section.files.items()},
+    "predictions.parquet": "for the appended rows",
     "model": "for simnet predict",
     "metrics.json": "all scores",
     "schema.toml": "how each column was read",
@@ -52,7 +53,13 @@ class Summary:
 
     @property
     def findings(self) -> list[str]:
-        return findings(self.metrics)
+        if not (updates := self.folder.updates):
+            return findings(self.metrics)
+        added, reasons = sum(update["rows"] for update in updates), updates[-1]["refit"]
+        verdict = f"A refit is due. {' '.join(reasons)}" if reasons else "No refit is due."
+        grown = f"Since those were fitted, {count(added, 'more row')} came. {verdict}"
+        first, *others = findings(self.metrics)
+        return [f"{first} {grown}", *others]
 
     @property
     def seconds(self) -> dict[str, float]:
@@ -67,10 +74,12 @@ def text_summary(location: str) -> str:
     return "\n".join(["", *summary.findings, "", f"Results in {summary.folder.url}:", *listing])
 
 
-def markdown_summary(location: str) -> str:
-    def escaped(text: str) -> str:
-        return _MARKDOWN.sub(r"\\\g<0>", text)
+def escaped(text: str) -> str:
+    """As Markdown."""
+    return _MARKDOWN.sub(r"\\\g<0>", text)
 
+
+def markdown_summary(location: str) -> str:
     summary = Summary.read(location)
     return "\n".join(
         [

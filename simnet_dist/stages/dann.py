@@ -30,6 +30,7 @@ from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table, gather
 from simnet_dist.stages.calibration import Costs
 from simnet_dist.stages.cost import Shape, Work
+from simnet_dist.stages.growth import Growth
 from simnet_dist.stages.stage import Metrics, Stage, StageContext, content_of, output_form
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import RowArray
@@ -84,6 +85,12 @@ def embed(context: StageContext) -> Metrics:
     if metrics["chosen"]["kernel"] == "gower":
         metrics["gower"] = _distance_errors(context, table, model.embedding)
     return metrics
+
+
+def _extend(growth: Growth) -> Metrics:
+    columns = growth.model_columns(without=("prediction",))
+    growth.extend_output("embedding.parquet", columns, label="Embedding")
+    return {}
 
 
 def _check(table: Table, config: RunConfig, executor: Executor) -> None:
@@ -239,4 +246,6 @@ def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
     return config.dann.chosen() | {"seed": config.seed} | own | output_form(config)
 
 
-STAGE = Stage(embed, _work, _parameters, ("embedding.parquet",), ("ingest", "split"), _check)
+STAGE = Stage(
+    embed, _work, _parameters, ("embedding.parquet",), ("ingest", "split"), _check, extend=_extend
+)

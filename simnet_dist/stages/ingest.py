@@ -9,7 +9,7 @@ from simnet_dist.errors import ClusterError, InputError
 from simnet_dist.ingest import ranges
 from simnet_dist.ingest.configured import read_table
 from simnet_dist.ingest.description import describe_table
-from simnet_dist.ingest.source_files import fingerprint
+from simnet_dist.ingest.source_files import SourceFile, list_source
 from simnet_dist.options.run import RunConfig, Source
 from simnet_dist.rows.sampling import store_class_counts
 from simnet_dist.stages.calibration import Costs
@@ -18,34 +18,50 @@ from simnet_dist.stages.stage import Metrics, Stage, StageContext, write_schema
 from simnet_dist.store import files
 from simnet_dist.table.reading import SAMPLE_ROWS
 
+FILE_LIST = "files.json"
+
 
 def ingest_table(context: StageContext) -> Metrics:
     """Write `table.zarr` and the fitted schema; describe the columns."""
     config = context.config
-    with unchanged(config.table, context.parameters["table"], context.executor):
+    with unchanged(config.table, context.parameters["table"], context.executor) as digests:
         url = context.url("table.zarr")
         table = read_table(config.table, config.read, config.target, context.executor, url)
     store_class_counts(table, context.executor)
     write_schema(context.work_url, table.schema)
+    records = file_records(digests, (0, table.n_rows))
+    files.write_json(files.join(context.work_url, FILE_LIST), records)
     return describe_table(table, context.executor)
 
 
+def file_records(
+    digests: Collection[tuple[SourceFile, str]], rows: tuple[int, int] | None
+) -> list[dict[str, Any]]:
+    """By which an update knows what it has. Only of a single file are the `rows` known."""
+    rows = rows if len(digests) == 1 else None
+    return [{"file": f.label, "version": f.version, "digest": d, "rows": rows} for f, d in digests]
+
+
 @contextmanager
-def unchanged(source: Source, content: str, executor: Executor | None = None) -> Iterator[None]:
-    """A file that changes while it is read can give a table that never existed."""
+def unchanged(
+    source: Source, content: str, executor: Executor
+) -> Iterator[list[tuple[SourceFile, str]]]:
+    """A file that changes while it is read can give a table that never existed.
+
+    Yields a list that ends up with each file and its fingerprint.
+    """
+    digests: list[tuple[SourceFile, str]] = []
 
     def check() -> None:
-        if executor and content.startswith(ranges.PREFIX):
-            found = ranges.fingerprint_by_ranges(source, executor)
-        else:
-            found = fingerprint(source)
-        if found != content:
+        hashes = ranges.hash_like(content, listed := list_source(source), executor)
+        digests.extend(zip(listed, hashes.by_file, strict=True))
+        if hashes.whole != content:
             raise InputError(
                 f"{source} changed while it was being read. Run again when it is complete."
             )
 
     try:
-        yield
+        yield digests
     except ClusterError:  # the workers cannot check either
         raise
     except Exception:

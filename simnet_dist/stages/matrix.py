@@ -14,6 +14,7 @@ from simnet_dist.options.matrix import MatrixOptions
 from simnet_dist.options.run import RunConfig
 from simnet_dist.stages.calibration import Costs
 from simnet_dist.stages.cost import Shape, Work
+from simnet_dist.stages.growth import Growth
 from simnet_dist.stages.integrity import drop_damaged_chunks
 from simnet_dist.stages.stage import Metrics, Stage, StageContext
 from simnet_dist.store import files, matrix
@@ -64,6 +65,37 @@ def store_matrix(context: StageContext) -> Metrics:
     }
 
 
+def _extend(growth: Growth) -> Metrics:
+    """Only tiles with a new row are computed. A matrix of one tile is cut anew."""
+    table, before, executor = growth.table, growth.metrics, growth.executor
+    if not before["stored"]:
+        return {}
+    growth.check_labels_are_known()
+    url, dtype = growth.staging.path(_NAME), before["dtype"]
+    side, n_kept = before["tile"], growth.first_row
+    if side >= n_kept:
+        side, n_kept = Tiling.for_memory(table.n_rows, executor.task_memory).side, 0
+    chunk_bytes = _chunk_bytes(side, dtype)
+    n_bytes = Tiling(table.n_rows, side).n_across ** 2 * chunk_bytes
+    if (more := n_bytes - (n_kept // side) ** 2 * chunk_bytes) > _free_bytes(url, more):
+        raise InputError(
+            f"The new rows add {format_bytes(more)} to the matrix, and the disk of "
+            f"{growth.folder.url} has less room. Free some space, or fit anew with --matrix never."
+        )
+    if files.exists(url):
+        drop_damaged_chunks(files.join(url, matrix.ARRAY), executor)
+    if not (found := matrix.written_tiles(url, table.n_rows, dtype)) or found[0] != side:
+        matrix.create_matrix(url, table.n_rows, side, dtype)
+    metric = Metric(table.schema)
+    tiling, n_computed = write_matrix(url, metric, table.values, dtype, executor, n_kept=n_kept)
+    sizes = {"rows": table.n_rows, "bytes": n_bytes, "tile": side, "tiles": tiling.n_upper}
+    return sizes | {"tiles_computed": n_computed}
+
+
+def _chunk_bytes(side: int, dtype: str) -> int:
+    return side**2 * np.dtype(dtype).itemsize + _CHECKSUM_BYTES
+
+
 def check_matrix(n_rows: int, options: MatrixOptions, folder: str) -> int:
     """The bytes that will be stored, or 0. Refuses a matrix that is demanded and cannot fit."""
     decision = _decide(n_rows, options, folder, DEFAULT_TASK_MEMORY)
@@ -73,8 +105,7 @@ def check_matrix(n_rows: int, options: MatrixOptions, folder: str) -> int:
 def _decide(n_rows: int, options: MatrixOptions, folder: str, task_memory: int) -> _Decision:
     url = files.join(folder, _NAME)
     tiling = Tiling.for_memory(n_rows, task_memory)
-    chunk_bytes = tiling.side**2 * np.dtype(options.dtype).itemsize + _CHECKSUM_BYTES
-    n_bytes = tiling.n_across**2 * chunk_bytes
+    n_bytes = tiling.n_across**2 * _chunk_bytes(tiling.side, options.dtype)
     subject = f"The {options.dtype} matrix of {n_rows:,} rows takes {format_bytes(n_bytes)}"
     budget, on_demand = format_bytes(options.budget), "Distances are computed on demand."
     if options.mode == "never":
@@ -130,4 +161,5 @@ STAGE = Stage(
     content=lambda config: {"dtype": config.matrix.dtype},
     is_reusable=lambda config: config.matrix.mode != "never",
     mends_chunks=True,
+    extend=_extend,
 )

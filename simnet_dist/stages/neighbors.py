@@ -13,20 +13,24 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simnet_dist import progress
+from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.outputs import read_output
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.prepared import NO_NEIGHBOR
-from simnet_dist.distance.pruned import BLOCK, extrapolate
+from simnet_dist.distance.pruned import BLOCK, extrapolate, keys_of
 from simnet_dist.errors import DamagedDataError
 from simnet_dist.ingest.configured import estimate_rows, read_like
 from simnet_dist.neighbors import choice
 from simnet_dist.neighbors.fit import fit
 from simnet_dist.neighbors.partitioned import Sizes
-from simnet_dist.neighbors.problem import Pairs, ids_in_arrow
+from simnet_dist.neighbors.problem import Keep, NeighborProblem, Pairs, ids_in_arrow
 from simnet_dist.neighbors.search import CHECKED_RANKS, NeighborSearch
 from simnet_dist.options.run import RunConfig
 from simnet_dist.rows.table import Table
+from simnet_dist.stages.appending import rows_between
 from simnet_dist.stages.calibration import Costs
 from simnet_dist.stages.cost import Shape, Work
+from simnet_dist.stages.growth import Growth, RefitNeeded
 from simnet_dist.stages.ingest import unchanged
 from simnet_dist.stages.stage import Metrics, Stage, StageContext, output_form
 from simnet_dist.store import files, output
@@ -54,20 +58,93 @@ def find_neighbors(context: StageContext) -> Metrics:
     if config.query is not None:
         with unchanged(config.query, context.parameters["query"], context.executor):
             query = read_like(config.query, table.schema, config.read, context.executor, None)
-    k, executor = config.neighbors.k, context.executor
-    search = fit(table, config.neighbors, executor).nearest(query)
-    search = replace(search, problem=search.problem.shared(executor))
-    n_queries, id_bytes = search.problem.n_queries, _id_bytes(table) + _id_bytes(query or table)
+    executor = context.executor
+    search = _shared(fit(table, config.neighbors, executor).nearest(query), executor)
+    id_bytes = _id_bytes(table) + _id_bytes(query or table)
     batches = search.batches(executor.task_memory, id_bytes)
-    folder = files.join(context.work_url, "strips")
-    finished = set(files.list_names(folder))
-    waiting = [batch for batch in batches if _name(batch) not in finished]
-    own_ids = (query or table).ids
-    keep = partial(
-        _write_batch, folder, table.schema.id_column, own_ids and executor.share(own_ids)
-    )
-    deque(search.run(waiting, executor, keep, files.join(folder, "tree"), id_bytes), maxlen=0)
+    _keep_pairs(context, query or table, search, batches, id_bytes)
+    return _publish(context, search, batches)
 
+
+def _extend(growth: Growth) -> Metrics:
+    """Old rows are compared with the new ones alone, and those of the last blocks with all."""
+    table, first_row, executor = growth.table, growth.first_row, growth.executor
+    if growth.metrics["has_query"]:
+        raise RefitNeeded("The run has the neighbours of a --query table, which it did not keep.")
+    growth.check_labels_are_known()
+    k, seam, id_bytes = (
+        growth.metrics["k"],
+        first_row - first_row % BLOCK_ROWS,
+        2 * _id_bytes(table),
+    )
+
+    def nearest(k: int, rows: Table, query: Table | None) -> NeighborSearch:
+        options = growth.config.neighbors.model_copy(update={"k": min(k, rows.n_rows)})
+        return _shared(fit(rows, options, executor).nearest(query), executor)
+
+    whole, last = (
+        nearest(k, table, None),
+        nearest(k + 1, table, rows_between(table, seam, table.n_rows)),
+    )
+    batches = whole.batches(executor.task_memory, id_bytes)
+    later = [batch for batch in batches if batch.start >= seam]
+    _keep_pairs(growth, table, last, later, id_bytes, partial(_without_self, k), seam)
+    if seam:
+        new, old = rows_between(table, first_row, table.n_rows), rows_between(table, 0, seam)
+        url, id_name = growth.url("neighbors.parquet"), table.schema.id_column
+        merge = partial(_with_stored, url, id_name, whole.problem, first_row)
+        _keep_pairs(growth, table, nearest(k, new, old), batches[: -len(later)], id_bytes, merge)
+    return _publish(growth, whole, batches)
+
+
+def _without_self(k: int, batch: slice, found: Pairs) -> Pairs:
+    return found.take(np.flatnonzero(found.split()[1] != found.rows)).in_order(k)
+
+
+def _with_stored(
+    url: str,
+    id_name: str | None,
+    problem: NeighborProblem,
+    first_row: int,
+    batch: slice,
+    found: Pairs,
+) -> Pairs:
+    """`found` counts its neighbours from `first_row`."""
+    stored = _with_overlaps(read_output(url, batch.start, batch.stop), problem, batch)
+    rows, _, neighbors, distances = (column.to_numpy() for column in stored.columns[:4])
+    ids = None if found.ids is None else stored[f"neighbor_{id_name}"].combine_chunks()
+    before = Pairs(rows, keys_of(distances, neighbors), stored.column(-1).to_numpy(), ids)
+    return Pairs.join([before, replace(found, keys=found.keys + first_row)]).in_order(problem.k)
+
+
+def _shared(search: NeighborSearch, executor: Executor) -> NeighborSearch:
+    return replace(search, problem=search.problem.shared(executor))
+
+
+def _keep_pairs(
+    context: StageContext,
+    asking: Table,
+    search: NeighborSearch,
+    batches: list[slice],
+    id_bytes: int,
+    amend: Keep | None = None,
+    offset: int = 0,
+) -> None:
+    """Write the batches that are not yet there. The first query is row `offset` of `asking`."""
+    folder, executor = files.join(context.work_url, "strips"), context.executor
+    finished = set(files.list_names(folder))
+    waiting = [
+        slice(b.start - offset, b.stop - offset) for b in batches if _name(b) not in finished
+    ]
+    ids = asking.ids and executor.share(asking.ids)
+    keep = partial(_write_batch, folder, asking.schema.id_column, ids, amend, offset)
+    tree = files.join(folder, f"tree{offset or ''}")
+    deque(search.run(waiting, executor, keep, tree, id_bytes), maxlen=0)
+
+
+def _publish(context: StageContext, search: NeighborSearch, batches: list[slice]) -> Metrics:
+    folder, executor = files.join(context.work_url, "strips"), context.executor
+    k, n_queries = search.problem.k, search.problem.n_queries
     counts = executor.reduce(partial(_count, folder, search), add, batches, n_rows=n_queries)
     n_pairs, n_full, n_thin, nearest_sum, distance_sum, *histogram = counts.tolist()
     context.write_output(
@@ -87,9 +164,9 @@ def find_neighbors(context: StageContext) -> Metrics:
         )
     return {
         "k": k,
-        "rows": table.n_rows,
+        "rows": search.problem.n_rows,
         "queries": n_queries,
-        "has_query": query is not None,
+        "has_query": search.problem.queries is not None,
         "short_rows": n_short,
         "thin_rows": n_thin,
         "pairs": n_pairs,
@@ -125,18 +202,33 @@ def _read(folder: str, search: NeighborSearch, start: int, stop: int) -> pa.Tabl
     except (OSError, pa.ArrowException) as error:
         files.remove(url)
         raise DamagedDataError(f"{url} was damaged. Run the same command again.") from error
+    return _with_overlaps(pairs, search.problem, batch)
+
+
+def _with_overlaps(pairs: pa.Table, problem: NeighborProblem, batch: slice) -> pa.Table:
+    """The first release wrote none."""
     if pairs.column_names[-1].startswith("overlap"):
         return pairs
-    # The first release's batches have none.
     rows, neighbors = pairs["row"].to_numpy() - batch.start, pairs["neighbor"].to_numpy()
-    problem = search.problem
-    overlaps = problem.overlaps(problem.asking.read(start, stop), rows, problem.values, neighbors)
+    queries = problem.asking.read(batch.start, batch.stop)
+    overlaps = problem.overlaps(queries, rows, problem.values, neighbors)
     return pairs.append_column(output.free_name("overlap", pairs.column_names), [overlaps])
 
 
 def _write_batch(
-    folder: str, id_name: str | None, own_ids: RowArray | None, batch: slice, found: Pairs
+    folder: str,
+    id_name: str | None,
+    own_ids: RowArray | None,
+    amend: Keep | None,
+    offset: int,
+    batch: slice,
+    found: Pairs,
 ) -> None:
+    batch, found = (
+        slice(batch.start + offset, batch.stop + offset),
+        replace(found, rows=found.rows + offset),
+    )
+    found = amend(batch, found) if amend else found
     distances, neighbors = found.split()
     pairs = {
         "row": found.rows,
@@ -217,4 +309,6 @@ def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
     return chosen | {"query": None} | output_form(config)
 
 
-STAGE = Stage(find_neighbors, _work, _parameters, ("neighbors.parquet",), reads="query")
+STAGE = Stage(
+    find_neighbors, _work, _parameters, ("neighbors.parquet",), reads="query", extend=_extend
+)

@@ -29,12 +29,14 @@ from simnet_dist.rows.sampling import stratified_rows
 from simnet_dist.rows.table import Table
 from simnet_dist.stages.calibration import Costs
 from simnet_dist.stages.cost import Shape, Work
+from simnet_dist.stages.growth import Growth
 from simnet_dist.stages.stage import Metrics, Stage, StageContext
 from simnet_dist.store import files
 from simnet_dist.store.matrix import StoredMatrix
 from simnet_dist.table.decode import decode
 from simnet_dist.table.schema import Schema
 
+_PREDICTIONS = "predictions.parquet"
 _PROFILED_ROWS = 3_000
 _MOST_CURVES = 12
 _MOST_SHOWN_COLUMNS = 20
@@ -262,6 +264,14 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
     )
 
 
+def _extend(growth: Growth) -> Metrics:
+    """Only appended rows are scored: the model has learned from the others."""
+    updates = growth.folder.updates
+    start = updates[0]["first_row"] if updates else growth.first_row
+    growth.extend_output(_PREDICTIONS, growth.model_columns(), label="Predicting", start=start)
+    return {}
+
+
 STAGE = Stage(
     train,
     _work,
@@ -269,4 +279,6 @@ STAGE = Stage(
     needs=("ingest", "split"),
     check=_check,
     needs_target=True,
+    extend=_extend,
+    update_outputs=(_PREDICTIONS,),
 )

@@ -1,6 +1,7 @@
 """The last stage: bring the finished stages' results together."""
 
 from simnet_dist.options.run import RunConfig
+from simnet_dist.report.names import with_own_names
 from simnet_dist.report.sections import SECTIONS, is_short
 from simnet_dist.report.summary import OVERVIEW, Summary
 from simnet_dist.stages.calibration import Costs
@@ -22,6 +23,8 @@ def publish(context: StageContext) -> Metrics:
     of_split = metrics.get("split", {}).get("warnings", [])
     for name in (n for n, section in SECTIONS.items() if section.is_scored and n in metrics):
         metrics[name] = with_warnings(metrics[name], of_split)
+    if "clusters" in metrics:
+        metrics["clusters"] = with_own_names(context.folder, metrics["clusters"])
     files.write_json(context.url("metrics.json"), metrics)
     if not is_short(metrics):
         files.write_json(context.url(OVERVIEW), describe_rows(context, metrics.get("clusters")))

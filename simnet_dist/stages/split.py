@@ -8,7 +8,6 @@ from simnet_dist.distance.fitting import refit_schema
 from simnet_dist.errors import InputError, quote
 from simnet_dist.ingest.configured import read_like
 from simnet_dist.ingest.overlap import warn_of_overlap
-from simnet_dist.ingest.source_files import fingerprint
 from simnet_dist.options.run import RunConfig, Source
 from simnet_dist.rows.sampling import class_counts, copy_labelled, split_table, store_class_counts
 from simnet_dist.rows.table import Table
@@ -31,7 +30,7 @@ def split_rows(context: StageContext) -> Metrics:
     if config.test is None:
         learning, held_out = split_table(table, config.holdout, context.seed, executor, urls)
     else:
-        with unchanged(config.test, context.parameters["test"]):
+        with unchanged(config.test, context.parameters["test"], executor):
             test = read_like(
                 config.test, table.schema, config.read, executor, None, with_target=True
             )
@@ -101,7 +100,7 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
 def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
     if config.test is None:
         return {"holdout": config.holdout, "seed": config.seed}
-    return {"test": fingerprint(config.test)}
+    return {}
 
 
-STAGE = Stage(split_rows, _work, _parameters, needs_target=True, prepares_rows=True)
+STAGE = Stage(split_rows, _work, _parameters, reads="test", needs_target=True, prepares_rows=True)

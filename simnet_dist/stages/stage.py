@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.outputs import BatchOf, write_output
@@ -21,6 +21,9 @@ from simnet_dist.store.matrix import StoredMatrix
 from simnet_dist.store.run_folder import RunFolder
 from simnet_dist.table import schema_file
 from simnet_dist.table.schema import Schema
+
+if TYPE_CHECKING:
+    from simnet_dist.stages.growth import Growth
 
 Metrics = dict[str, Any]
 
@@ -50,6 +53,9 @@ class Stage:
     content: Callable[[RunConfig], dict[str, Any]] | None = None
     is_reusable: Callable[[RunConfig], bool] = lambda _: True
     mends_chunks: bool = False  # `run` recomputes just the damaged ones
+    # For `simnet update`: adds the new rows to the outputs, and returns the metrics that change.
+    extend: Callable[["Growth"], Metrics] | None = None
+    update_outputs: tuple[str, ...] = ()  # entries that only `extend` writes
 
 
 @dataclass
@@ -85,7 +91,7 @@ class StageContext:
     @cached_property
     def table(self) -> Table:
         """All rows of the input."""
-        return Table.open(self.url("table.zarr"), read_schema(self.url("work", "ingest")))
+        return open_table(self.folder)
 
     @cached_property
     def learning(self) -> Table:
@@ -117,6 +123,16 @@ class StageContext:
             files.join(self.work_url, "model"),
             {self.stage: describe(estimator, fitted)},
         )
+
+
+def open_table(folder: RunFolder) -> Table:
+    schema = grown_schema_url(folder) if folder.updates else folder.path("work", FIRST)
+    return Table.open(folder.path("table.zarr"), read_schema(schema))
+
+
+def grown_schema_url(folder: RunFolder) -> str:
+    """The fitted schema, with the levels that appended rows have brought."""
+    return folder.path("work", FIRST, "appended")
 
 
 def output_form(config: RunConfig) -> dict[str, Any]:

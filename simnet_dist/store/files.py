@@ -153,6 +153,19 @@ def remove(url: str) -> None:
         Path(url).unlink(missing_ok=True)
 
 
+def move(source: str, target: str) -> None:
+    """Put a file in another's place, all at once. Away from a local disk, the source stays too."""
+    if is_local(source):
+        make_parent(target)
+        os.replace(source, target)
+    elif is_object_store(source):
+        system, path = resolve_to_change(target)
+        system.cp_file(resolve(source)[1], path)
+    else:
+        with reading(source) as content, writing(target) as file:
+            shutil.copyfileobj(content, file)
+
+
 @contextmanager
 def deleting(url: str) -> Iterator[None]:
     """Name the permission that a refused deletion lacks."""

@@ -16,10 +16,11 @@ import zarr
 from simnet_dist import __version__
 from simnet_dist.errors import DamagedDataError, InputError
 from simnet_dist.store import chunks, files
-from simnet_dist.store.model import FORMAT_STAMP, check_format
+from simnet_dist.store.model import check_format, format_stamp
 from simnet_dist.store.npy import NpyArray
 
 ARRAY = "distance"
+_FORMAT_VERSION = 1
 _USUAL_TILE = 1024
 _LONGEST_TILE = 4096
 
@@ -73,7 +74,7 @@ def write_tile(url: str, position: tuple[int, int], tile: np.ndarray) -> None:
 
 
 def mark(url: str, *, complete: bool) -> None:
-    chunks.create_group(url, FORMAT_STAMP | {"complete": complete})
+    chunks.create_group(url, format_stamp(_FORMAT_VERSION) | {"complete": complete})
 
 
 def written_tiles(url: str, n_rows: int, dtype: str) -> tuple[int, np.ndarray] | None:
@@ -185,7 +186,7 @@ def _check_complete(url: str) -> None:
     metadata = files.join(url, "zarr.json")
     attributes = files.read_json(metadata).get("attributes", {}) if files.exists(metadata) else {}
     if attributes:
-        check_format(attributes, url)
+        check_format(attributes, url, _FORMAT_VERSION)
     if attributes.get("complete") is not True:
         raise InputError(
             f"The matrix in {files.without_secrets(url)} is not finished. "

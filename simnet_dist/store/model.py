@@ -21,10 +21,13 @@ from simnet_dist.store import files
 from simnet_dist.table import schema_file
 from simnet_dist.table.schema import Schema
 
-FORMAT_VERSION = 1
-FORMAT_STAMP = {"format_version": FORMAT_VERSION, "simnet_dist": __version__}
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
 _PAYLOAD = re.compile(r"[0-9a-f]{24}\.(parquet|toml|json)")
+
+
+def format_stamp(version: int) -> dict[str, Any]:
+    return {"format_version": version, "simnet_dist": __version__}
 
 
 def check_format(document: Any, url: str, newest: int = FORMAT_VERSION) -> None:
@@ -81,7 +84,7 @@ def _commit(url: str, parts: dict[str, Any], payload: dict[str, bytes]) -> None:
     for name, content in payload.items():
         files.write_bytes(files.join(url, name), content)
     manifest = {"files": sorted(payload), "checksum": _checksum(parts), "parts": parts}
-    files.write_json(files.join(url, MANIFEST), FORMAT_STAMP | manifest)
+    files.write_json(files.join(url, MANIFEST), format_stamp(FORMAT_VERSION) | manifest)
     _remove_payload(url, keep=payload)
 
 

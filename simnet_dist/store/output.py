@@ -35,7 +35,7 @@ def write_rows(url: str, batches: Iterable[Any], *, exact_csv: bool = False) -> 
     `exact_csv` is set.
     """
     suffix = output_format(url)
-    tables = map(_to_arrow, batches)
+    tables = map(to_arrow, batches)
     with files.writing(url) as stored:
         file: Any = _Hashing(stored)
         if suffix == ".parquet":
@@ -80,7 +80,7 @@ class _Hashing(io.RawIOBase):
         return self._file.write(content)
 
 
-def _to_arrow(batch: Any) -> pa.Table:
+def to_arrow(batch: Any) -> pa.Table:
     if isinstance(batch, pa.Table):
         return batch
     if isinstance(batch, Mapping):

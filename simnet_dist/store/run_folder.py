@@ -7,14 +7,15 @@ from typing import Any, Literal
 
 from simnet_dist.errors import DamagedDataError, InputError
 from simnet_dist.store import files
-from simnet_dist.store.model import FORMAT_STAMP, check_format
+from simnet_dist.store.model import check_format, format_stamp
 
 MANIFEST = "run.json"
 RUN_FORMAT_VERSION = 2  # models and matrices have a version of their own
 _PARTIAL = re.compile(rf"(.+)\.[0-9a-f]{{8}}\{files.PARTIAL_SUFFIX}")
 
 # "refused" is bad input: unlike a failed stage's work, its remains are worth nothing.
-State = Literal["running", "done", "failed", "refused"]
+# A folder is "updating" while staged rows are moved into place.
+State = Literal["running", "done", "failed", "refused", "updating"]
 
 
 @dataclass
@@ -41,6 +42,8 @@ class RunFolder:
     # Of schema.toml as we wrote it, to tell when the user has edited it.
     schema_digests: list[str] = field(default_factory=list)
     stages: dict[str, StageRecord] = field(default_factory=dict)
+    # For each append: its `time`, `files`, `first_row` and `rows`, and the reasons to `refit`.
+    updates: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
     def read(cls, url: str) -> "RunFolder":
@@ -62,7 +65,7 @@ class RunFolder:
             ) from error
 
     def save(self) -> None:
-        document = FORMAT_STAMP | {"format_version": RUN_FORMAT_VERSION} | asdict(self)
+        document = format_stamp(RUN_FORMAT_VERSION) | asdict(self)
         del document["url"]
         files.write_json(self.path(MANIFEST), document)
 
@@ -71,6 +74,12 @@ class RunFolder:
 
     def is_done(self, stage: str) -> bool:
         return stage in self.stages and self.stages[stage].state == "done"
+
+    def refuse_half_updated(self) -> None:
+        if self.state == "updating":
+            raise InputError(
+                f"An update of {self.url} is not finished. Run simnet update again to finish it."
+            )
 
     def check_free(self, names: Iterable[str]) -> None:
         """Refuse to write under a name that somebody else's file has."""

@@ -99,13 +99,21 @@ def check_column(column: Column) -> Column:
         range_supplied=span is not None,
         knots=None,
         counts=None,
-        expected=None,
+        expected=_expected(column, where),
         period=float(column.period or 0) if traits.is_periodic else None,
         unit=column.unit if traits.is_number else None,
         missing=missing,
         not_missing=tuple(dict.fromkeys((*_texts(column.not_missing), *kept))),
         mapping=mapping,
     )
+
+
+def _expected(column: Column, where: str) -> tuple[float, float] | None:
+    if column.expected is None or column.reason != FROM_FILE:
+        return None
+    if len(column.expected) != 2 or not all(_is_number(x) and 0 <= x <= 1 for x in column.expected):
+        raise InputError(f"{where} needs two numbers from 0 to 1 for 'expected'. Or delete it.")
+    return column.expected
 
 
 def check_gaps(gaps: Any, where: str) -> Gaps:

@@ -35,7 +35,7 @@ _TABLE_KEYS = {
 _COLUMN_KEYS = {
     **dict.fromkeys(("type", "scale", "similarity", "decimal", "date_format", "separator"), str),
     **dict.fromkeys(("levels", "range", "quantiles", "missing", "not_missing", "years"), list),
-    **{"weight": _NUMBER, "period": _NUMBER, "mapping": dict, "unit": str},
+    **{"weight": _NUMBER, "period": _NUMBER, "mapping": dict, "unit": str, "expected": list},
 }
 _KIND_NAMES = {str: "text in quotes", list: "a list", dict: "a table", bool: "true or false"}
 _TYPE_NAMES = "\n#              ".join(
@@ -55,6 +55,7 @@ _INTRODUCTION = f"""\
 # mapping      values to replace as they are read, such as {{ "n" = "no" }}
 # unit         what stands beside each number, such as "kg"; "h:m" or "m:s" for times
 # years        the first and last year that two digits can mean, such as [1930, 2029]
+# expected     a gap's distance and its share of the weight; delete it if you change the column
 """
 
 
@@ -204,6 +205,7 @@ def _editable_entries(column: Column, *, is_target: bool) -> dict[str, Any]:
         "quantiles": span if column.scale == "quantile" else None,
         "levels": column.levels if _lists_levels(column) else None,
         "period": column.period,
+        "expected": column.expected,
         "missing": column.missing or None,
         "not_missing": column.not_missing or None,
         "mapping": dict(column.mapping) or None,
@@ -218,7 +220,7 @@ def _editable_entries(column: Column, *, is_target: bool) -> dict[str, Any]:
 
 def _fitted_entries(column: Column) -> dict[str, Any]:
     names = ("range", "range_supplied", "knots", "counts", "missing_share", "kind", "reason")
-    entries = {name: getattr(column, name) for name in (*names, "expected", "seen")}
+    entries = {name: getattr(column, name) for name in (*names, "seen")}
     return {**entries, "long_levels": not _lists_levels(column) or None}
 
 
@@ -226,8 +228,6 @@ def _comment(column: Column) -> list[str]:
     facts = [column.reason] if column.reason else []
     if column.missing_share:
         facts.append(f"{column.missing_share:.1%} missing")
-    if column.expected:
-        facts.append(f"a gap counts as {column.expected[0]:.3g}")
     if not _lists_levels(column):
         facts.append(f"{len(column.levels or ()):,} levels, too many to list")
     return [f"# {'; '.join(facts)}"] if facts else []

@@ -1,12 +1,14 @@
+import shutil
 from pathlib import Path
 
 import pytest
 
 from simnet_dist.errors import InputError
-from simnet_dist.flows.history import advance
+from simnet_dist.flows.history import advance, prune
 from simnet_dist.store.run_folder import latest_run
 
 FIRST, SECOND = "a" * 32, "b" * 32
+RUN = Path(__file__).parents[1] / "data" / "format-1" / "run"
 
 
 def fill(folder):
@@ -54,3 +56,31 @@ def test_a_folder_in_other_use_is_left_alone(tmp_path, name):
     with pytest.raises(InputError, match="not by a schedule"):
         advance(str(tmp_path), FIRST, fill)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_an_extended_folder_no_longer_stands_for_its_first_input(tmp_path):
+    first, _ = advance(str(tmp_path), FIRST, fill)
+    first = str(Path(first).rename(tmp_path / f"20200101T000000Z-{FIRST[:12]}"))
+    (tmp_path / "latest").write_text(Path(first).name)
+    assert advance(str(tmp_path), SECOND, fail, extend=lambda _: True) == (first, True)
+    assert advance(str(tmp_path), SECOND, fail, extend=fail) == (first, False)
+    assert advance(str(tmp_path), FIRST, fill)[0] != first
+
+
+def test_pruning_spares_the_latest_run_and_all_that_is_not_ours(tmp_path):
+    runs = [shutil.copytree(RUN, tmp_path / f"2020010{n}T000000Z-{FIRST[:12]}") for n in range(5)]
+    (tmp_path / "latest").write_text(runs[0].name)
+    theirs = [runs[1] / "notes.txt", runs[1] / "model" / "card.md", runs[1] / "schema.toml"]
+    theirs += [
+        tmp_path / "archive" / "run.json",
+        tmp_path / f"20190101T000000Z-{SECOND[:12]}" / "x",
+    ]
+    for path in theirs:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    assert prune(str(tmp_path), None) == []
+    assert prune(str(tmp_path), 2) == [run.name for run in runs[3:0:-1]]
+    assert [(run / "run.json").exists() for run in runs] == [True, False, False, False, True]
+    assert not runs[2].exists()
+    assert [path.read_text() for path in theirs] == ["mine"] * 5
+    assert prune(str(tmp_path), 2) == []

@@ -14,9 +14,8 @@ from simnet_dist.ingest.formats import text_files
 from simnet_dist.options.table import TableOptions
 from simnet_dist.pipeline import plan
 from simnet_dist.pipeline.config import load_config
-from simnet_dist.pipeline.run import run_fingerprint, run_pipeline
+from simnet_dist.pipeline.run import run_parameters, run_pipeline
 from simnet_dist.stages import ingest
-from simnet_dist.stages.stage import hash_of
 from tests.pipeline.commands import digests, read_json, refusal, simnet
 from tests.release.test_promises import FORMAT_1, rerun
 
@@ -62,8 +61,8 @@ def test_a_change_during_the_reading_is_found(table, tmp_path):
 
 
 def test_a_rerun_keeps_the_same_input_and_refuses_another(table, tmp_path, monkeypatch):
-    for module in (plan, ingest):  # the driver must not read the whole input
-        monkeypatch.delattr(module, "fingerprint")
+    monkeypatch.delattr(plan, "fingerprint")  # the driver must not read the whole input
+    monkeypatch.delattr(ranges, "hash_files")
     command = ["neighbors", shutil.copy(table, tmp_path), "--out", out := tmp_path / "run"]
     simnet(*command)
     assert read_json(out / "run.json")["stages"]["ingest"]["parameters"]["table"] == by_ranges(
@@ -97,4 +96,4 @@ def test_a_schedule_expects_the_fingerprints_that_the_run_records(table, tmp_pat
     run_pipeline(config := load_config(None, given), "cluster")
     stages = read_json(tmp_path / "run.json")["stages"]
     recorded = {name: stages[name]["parameters"] for name in ("ingest", "clusters")}
-    assert run_fingerprint(config, "cluster") == hash_of(recorded)
+    assert run_parameters(config, "cluster") == recorded

@@ -16,6 +16,7 @@ from tests.pipeline.commands import THREADS, simnet
 
 COLUMN = "<script>document.title='x'</script> $\\frac{$"
 LEVEL = "<img src=x onerror=alert(1)>"
+NAME = "<i>VIP</i>"
 LABEL = "_</td><b id=injected>寿司"
 SETTINGS = """
 [network]
@@ -38,7 +39,7 @@ def run(tmp_path_factory):
     frame.to_csv(folder / "<i>.csv", index=False)
     (folder / "run.toml").write_text(SETTINGS + THREADS)
     shared = [folder / "<i>.csv", "--target", "y", "--config", folder / "run.toml"]
-    simnet("run", *shared, "--out", folder / "run")
+    simnet("run", *shared, "--cluster-name", f"0={NAME}", "--out", folder / "run")
     simnet("neighbors", *shared, "--out", folder / "run")
     return folder / "run"
 
@@ -66,12 +67,40 @@ def test_the_page_is_quiet_offline_and_fits_the_screen(run, browser, width):
     drawn = page.evaluate("[...document.images].map(image => image.naturalWidth > 0)")
     assert drawn == [True] * len(simnet_dist.plots(run))
     assert page.locator("h2").all_inner_texts() == [
+        f"{len(pd.read_csv(run / 'medoids.csv'))} segments",
         *("What was found", "How alike the rows are", "Classifier", "Clusters", "Neighbours"),
         *("Embedding", "How each column was read", "Time"),
     ]
     text = page.inner_text("body")
-    assert all(words in text for words in (COLUMN, LEVEL, LABEL, "<i>.csv", "constant"))
+    assert all(words in text for words in (COLUMN, LEVEL, LABEL, NAME, "<i>.csv", "constant"))
     assert page.locator("script, i, #injected").count() == 0
+
+
+def test_a_segment_has_one_colour_and_the_page_fits_paper(run, browser):
+    page = browser.new_page(viewport={"width": 688, "height": 1000}, offline=True)  # A4's text
+    page.goto((run / "report.html").as_uri())
+    script = "dots => dots.map(dot => [dot.innerText, dot.style.borderColor])"
+    in_table, in_cards = (
+        page.eval_on_selector_all(f"#{s} .dot", script) for s in ("segments", "clusters")
+    )
+    assert in_table == in_cards
+    assert len(in_table) == len({colour for _, colour in in_table})
+    assert page.locator("#segments td[style*=background]").count() > 0
+    page.emulate_media(media="print")
+    widths = page.eval_on_selector_all("html, .scroll", "all => all.map(part => part.scrollWidth)")
+    assert max(widths) <= 688
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_the_drift_page_fits_the_screen_and_shows_markup_as_text(run, browser, width, tmp_path):
+    rows = pd.read_csv(run.with_name("<i>.csv")).assign(**{COLUMN: LEVEL})
+    rows.to_csv(tmp_path / "new.csv", index=False)
+    simnet("drift", run, tmp_path / "new.csv", "--out", tmp_path / "drift.html")
+    page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
+    page.goto((tmp_path / "drift.html").as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert all(words in page.inner_text("body") for words in ("has drifted", COLUMN, LEVEL))
+    assert page.locator("script, img, #injected").count() == 0
 
 
 def test_plots_have_labelled_axes_and_show_in_a_notebook(run):

@@ -69,6 +69,7 @@ def test_recomputed_cells_are_rounded_as_the_store_has_them(tmp_path):
     mixed, mixed_rows = run(frame, tmp_path / "a", "matrix", matrix__dtype="uint8", **settings)
     url = str(tmp_path / "a/run/matrix.zarr")
     read, read_rows = run(frame, tmp_path / "b", clusters__distances=url, **settings)
+    assert mixed.pop("stability")["mean"] == read.pop("stability")["mean"]
     assert mixed | {"distances": "own"} == read
     assert mixed_rows.equals(read_rows)
 

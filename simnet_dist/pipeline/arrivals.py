@@ -1,0 +1,176 @@
+"""Which files, and which of their rows, a run does not have yet."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from operator import add, or_
+from typing import Any
+
+import numpy as np
+
+from simnet_dist import progress
+from simnet_dist.compute.executor import Executor
+from simnet_dist.errors import InputError
+from simnet_dist.ingest import ranges
+from simnet_dist.ingest.source_files import SourceFile, list_source
+from simnet_dist.options.table import TableOptions
+from simnet_dist.pipeline.finished import FinishedRun
+from simnet_dist.rows.hashing import hash_ids, hash_values
+from simnet_dist.rows.table import Table
+from simnet_dist.stages.commands import FIRST
+from simnet_dist.stages.growth import RefitNeeded
+from simnet_dist.stages.ingest import FILE_LIST, file_records
+from simnet_dist.store import files
+from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
+
+Record = dict[str, Any]
+
+_FEWEST_TO_TELL = 20  # fewer rows may be equal by chance
+
+
+@dataclass(frozen=True, eq=False)
+class Arrival:
+    rows: Table
+    n_known: int  # the first rows, which the run has: a file has grown
+    labels: list[str]
+    records: list[Record]  # of all files, once these are appended
+
+
+def find_arrival(
+    run: FinishedRun, source: Any, read: TableOptions, executor: Executor, *, is_whole: bool
+) -> Arrival | None:
+    """None if the run has every file. A source that `is_whole` must still hold all of its rows."""
+    listed, records = list_source(source), _records(run, executor)
+    hashed = partial(ranges.hash_like, records[0]["digest"], executor=executor)
+    # What an object store vouches for is not downloaded again.
+    vouched = {(r["file"], r["version"]): r["digest"] for r in records if r["version"]}
+    others = iter(hashed([f for f in listed if (f.label, f.version) not in vouched]).by_file)
+    digests = [vouched.get((file.label, file.version)) or next(others) for file in listed]
+    known = {record["digest"] for record in records}
+    fresh = {d: file for d, file in zip(digests, listed, strict=True) if d not in known}
+    if n_ignored := len(listed) - len(fresh):
+        progress.notify(f"Files that the run already has: {n_ignored:,} of {len(listed):,}.")
+    present = set(digests)
+    gone = [r for r in records if r["digest"] not in present and not r.get("has_grown")]
+    is_whole |= any(file.is_logged for file in listed)
+    if not fresh:
+        if is_whole and gone:
+            raise RefitNeeded(f"{gone[0]['file']} is no longer in the table.")
+        return None
+    new_files, table = list(fresh.values()), run.table
+    rows = run.read(new_files, read, executor).shared(executor)
+    if list(fresh) != hashed(new_files).by_file:
+        raise InputError(
+            f"{new_files[0].label} changed while it was being read. Run again when it is complete."
+        )
+    (start, stop), grown = _known_rows(table, rows, new_files, records, executor)
+    if is_whole and (lost := [record for record in gone if record not in grown]):
+        raise RefitNeeded(f"{lost[0]['file']} has changed, or is no longer in the table.")
+    span = (start if stop else table.n_rows, table.n_rows + rows.n_rows - (stop - start))
+    added = file_records(
+        [(file, digest) for digest, file in fresh.items()],
+        span if stop in (0, table.n_rows) else None,
+    )
+    kept = [record | {"has_grown": True} if record in grown else record for record in records]
+    return Arrival(rows, stop - start, [file.label for file in new_files], kept + added)
+
+
+def _records(run: FinishedRun, executor: Executor) -> list[Record]:
+    """The first release kept one fingerprint of all files. It may still fit where they lay."""
+    folder = run.folder
+    if files.exists(url := folder.path("work", FIRST, FILE_LIST)):
+        return files.read_json(url)
+    recorded, span = folder.stages[FIRST].parameters["table"], (0, run.table.n_rows)
+    with suppress(InputError):
+        if len(listed := list_source(folder.parameters["table"])) > 1:
+            hashes = ranges.hash_like(recorded, listed, executor)
+            if hashes.whole == recorded:
+                return file_records(list(zip(listed, hashes.by_file, strict=True)), span)
+    table = folder.parameters["table"]
+    return [
+        {
+            "file": table if isinstance(table, str) else "A file",
+            "version": None,
+            "digest": recorded,
+            "rows": span,
+        }
+    ]
+
+
+def _known_rows(
+    table: Table,
+    rows: Table,
+    new_files: list[SourceFile],
+    records: list[Record],
+    executor: Executor,
+) -> tuple[tuple[int, int], list[Record]]:
+    """The table's rows with which the new ones begin, and the files that have grown by the rest.
+
+    A name that the run has read before is either a file that has grown, or one that is written
+    over with new rows each time.
+    """
+    name = new_files[0].label
+    if _begins_with(table, 0, table.n_rows, rows, name, executor):
+        return (0, table.n_rows), records
+    latest = {record["file"]: record for record in records}
+    earlier = [latest[file.label] for file in new_files if file.label in latest]
+    if unclear := [r for r in earlier if not r["rows"] or r["file"] != name]:
+        raise RefitNeeded(f"{unclear[0]['file']} has changed since the run read it.")
+    if not earlier:
+        return (0, 0), []
+    start, stop = earlier[0]["rows"]
+    if _begins_with(table, start, stop, rows, name, executor):
+        return (start, stop), earlier
+    if _has_most_of(table, start, stop, rows, executor):
+        raise RefitNeeded(f"{name} was read before, and still has many of those rows, but not all.")
+    return (0, 0), []
+
+
+def _begins_with(
+    table: Table, start: int, stop: int, rows: Table, name: str, executor: Executor
+) -> bool:
+    arrays = [
+        (array, rows.arrays[key]) for key, array in table.arrays.items() if key in rows.arrays
+    ]
+    count, n_compared = partial(_count_equal, arrays, start), min(stop - start, rows.n_rows)
+    n_first = min(n_compared, BLOCK_ROWS)
+    n_equal = count(0, n_first)
+    if n_equal < n_first and 2 * n_equal <= n_first:
+        return False
+    if executor.reduce_blocks(count, add, n_compared, label="Comparing rows") == stop - start:
+        return True
+    if n_first < _FEWEST_TO_TELL:
+        return False
+    raise RefitNeeded(f"{name} has rows that the run has, but some are changed or gone.")
+
+
+def _has_most_of(table: Table, start: int, stop: int, rows: Table, executor: Executor) -> bool:
+    """Whether most of the first `rows` are among the table's, in any order."""
+    keys = np.unique(_keys(rows.values, rows.ids if table.ids else None, 0, BLOCK_ROWS))
+    arrays = table.values, table.ids if rows.ids else None
+    task = partial(_occur, keys, partial(_keys, *arrays), start)
+    is_known = executor.reduce_blocks(task, or_, stop - start, label="Comparing rows")
+    return is_known.sum() > max(len(keys) / 2, _FEWEST_TO_TELL)
+
+
+def _keys(values: RowArray, ids: RowArray | None, start: int, stop: int) -> np.ndarray:
+    keys = hash_values(values.read(start, stop))
+    return keys if ids is None else keys ^ hash_ids(ids.read(start, stop))
+
+
+def _occur(
+    keys: np.ndarray, keys_of: Callable[[int, int], np.ndarray], offset: int, start: int, stop: int
+) -> np.ndarray:
+    return np.isin(keys, keys_of(offset + start, offset + stop))
+
+
+def _count_equal(
+    arrays: list[tuple[RowArray, RowArray]], offset: int, start: int, stop: int
+) -> int:
+    is_equal = np.ones(stop - start, bool)
+    for old, new in arrays:
+        a, b = old.read(offset + start, offset + stop), new.read(start, stop)
+        a, b = (a, b) if a.dtype == b.dtype else (a.astype(str), b.astype(str))
+        is_equal &= ((a == b) | ((a != a) & (b != b))).reshape(len(a), -1).all(axis=1)
+    return int(is_equal.sum())

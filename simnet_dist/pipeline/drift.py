@@ -1,0 +1,124 @@
+"""Compare new rows with those that a run was fitted on."""
+
+import uuid
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from simnet_dist import progress
+from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.seeds import stream
+from simnet_dist.errors import InputError
+from simnet_dist.options.compute import ComputeOptions
+from simnet_dist.options.run import Source
+from simnet_dist.options.table import TableOptions
+from simnet_dist.pipeline.executors import is_small, open_executor
+from simnet_dist.pipeline.finished import FinishedRun
+from simnet_dist.report import drift as words
+from simnet_dist.report.names import cluster_names
+from simnet_dist.report.summary import Summary
+from simnet_dist.rows.drift import compare_column, mix, shift
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.sampling import sample_rows
+from simnet_dist.rows.table import Table
+from simnet_dist.store import files
+from simnet_dist.store.run_folder import latest_run
+from simnet_dist.table.schema import Schema
+
+# Their error, under 0.01, is small beside a change that counts.
+_SAMPLE_ROWS, _SAMPLE_CELLS = 50_000, 4_000_000
+
+
+def find_drift(
+    location: str,
+    table: Source,
+    page: str | None = None,
+    *,
+    read: TableOptions,
+    compute: ComputeOptions,
+    trust: bool = False,
+) -> dict[str, Any]:
+    """`Comparison.to`, with the `warnings` of reading and the `page` that shows it all."""
+    run = FinishedRun.open(latest_run(files.absolute(location)), trust=trust)
+    page = files.absolute(page or run.folder.path(words.PAGE))
+    if not words.may_write_page(page):
+        raise InputError(f"{page} holds something else. Name another page with --out.")
+    # Beside the page, because that is a place which the workers can reach too.
+    work_url = files.join(page.rpartition("/")[0], f".simnet-{uuid.uuid4().hex[:12]}")
+    try:
+        with (
+            progress.keeping_warnings() as warnings,
+            open_executor(compute, work_url, prefer_threads=is_small(table)) as executor,
+        ):
+            rows = run.read(table, read.model_copy(update={"ignore": []}), executor)
+            drift = Comparison(run, executor, read.ignore).to(rows) | {"warnings": warnings}
+    finally:
+        files.remove(work_url)
+    words.write_page(page, drift, Summary(run.folder, {}).title)
+    return drift | {"page": page}
+
+
+class Comparison:
+    def __init__(self, run: FinishedRun, executor: Executor, ignored: Collection[str] = ()) -> None:
+        self.run, self.executor, self.ignored = run, executor, ignored
+        self.old = self._sample(run.table, 0, run.n_fitted)
+
+    def to(self, table: Table, start: int = 0) -> dict[str, Any]:
+        """The rows of `table` from `start` on.
+
+        It gives `drifted`, the `columns` that have, the `reasons` in words, and the numbers of
+        `rows` and `fitted_rows`. Each of the `details`, and `clusters` and `distances` where the
+        run has medoids, has `name`, `drifted`, `size`, `reasons`, and `bins` with their shares.
+        """
+        old, new = self.old, self._sample(table, start, table.n_rows)
+        schema, fitted = table.schema, self.run.fitted
+        pairs = [
+            (
+                known,
+                column,
+                old.values[:, at : at + column.width],
+                new.values[:, at : at + column.width],
+            )
+            for known, (column, at) in zip(fitted.inputs, schema.input_slots, strict=True)
+        ]
+        if fitted.target and schema.target and old.target is not None and new.target is not None:
+            pairs.append((fitted.target, schema.target, old.target[:, None], new.target[:, None]))
+        details = []
+        for known, column, before, after in pairs:
+            found = compare_column(known, before, after)
+            if known is fitted.target or not known.weight:  # outcomes may be known only later
+                found["missing"]["is_large"] = False
+            if column.name not in self.ignored:
+                details.append(words.column_finding(column, found))
+        clusters, distances = self._by_medoids(schema, new)
+        findings = [*details, *filter(None, (clusters, distances))]
+        drift = {
+            "drifted": any(finding["drifted"] for finding in findings),
+            "columns": [finding["name"] for finding in details if finding["drifted"]],
+            "reasons": [reason for finding in findings for reason in finding["reasons"]],
+            "rows": table.n_rows - start,
+            "fitted_rows": self.run.n_fitted,
+        }
+        return files.plain(
+            drift | {"clusters": clusters, "distances": distances, "details": details}
+        )
+
+    def _by_medoids(self, schema: Schema, new: Rows) -> tuple[Any, Any]:
+        if (medoids := self.run.medoids) is None:
+            return None, None
+        old = self.old[~np.isin(self.old.numbers, medoids.indices)] or self.old
+        before, after = (
+            medoids.columns(Table.in_memory(schema, values=rows.values)) for rows in (old, new)
+        )
+        shares = mix(before["cluster"], after["cluster"])
+        return (
+            words.clusters_finding(shares, cluster_names(self.run.folder)),
+            words.distances_finding(shift(before["distance"], after["distance"])),
+        )
+
+    def _sample(self, table: Table, start: int, stop: int) -> Rows:
+        size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // table.schema.width)
+        places = start + sample_rows(stop - start, size, stream(0, "drift"))
+        return replace(table, weight=None).take(places, self.executor)
