@@ -23,7 +23,10 @@ TABLES = ("ames", "bike_sharing", "card_default", "diamonds", "gss_wages", "poli
 
 
 def measure_updates(folder):
-    old, new = write_table(folder / "old.csv", ROWS), write_table(folder / "new.csv", ROWS // 100, 1)
+    old, new = (
+        write_table(folder / "old.csv", ROWS),
+        write_table(folder / "new.csv", ROWS // 100, 1),
+    )
     lines = []
     for place, (word, *flags) in enumerate(COMMANDS):
         out = folder / f"run-{place}"

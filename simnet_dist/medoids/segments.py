@@ -58,7 +58,8 @@ class _Summary:
         with np.errstate(invalid="ignore", divide="ignore"):
             means, shares = sums[:, 2:] / sums[:, :1], np.full(len(sums), np.nan)
             if self.codes is not None:
-                is_pair = len(self.codes) == 2  # the rarer of two is shown for every group
+                # Of two outcomes the rarer one is shown for every group, as a rate.
+                is_pair = len(self.codes) == 2 and (self.slot is None or not self.column.weight)
                 places = np.full(len(sums), means[-1].argmin()) if is_pair else means.argmax(axis=1)
                 values, shares = self.codes[places], means[np.arange(len(sums)), places]
                 gaps, spread = shares - means[-1, places], (means[-1] * (1 - means[-1]))[places]

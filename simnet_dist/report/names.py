@@ -1,5 +1,6 @@
 """Clusters' names: made from what sets each apart, unless the user has given one."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,11 @@ from simnet_dist.store.run_folder import RunFolder
 _OWN_NAMES = "work/clusters/names.json"
 _PHRASES = 2
 _LONGEST_WORD = 24
+# A level such as "married" needs no column name, but "B2" and "high" do.
+_WORDS = re.compile(r"[^\W\d]{4}[^\d]*")
+_VAGUE = re.compile(
+    r"(?i)(other|none|unknown|missing|high|medium|small|large|good|poor|very|true|false)"
+)
 _YES, _NO = {"yes", "y", "true", "t", "1"}, {"no", "n", "false", "f", "0"}
 
 
@@ -45,6 +51,9 @@ def _phrase(column: dict[str, Any]) -> str:
     value = shorten(show(column["inside" if kind == "median" else "value"], 3), _LONGEST_WORD)
     if "binary" in column["type"] and value.lower() in _YES | _NO:
         return name if value.lower() in _YES else f"not {name}"
+    words = value.replace("_", " ")
+    if column["type"] == "categorical" and _WORDS.fullmatch(words) and not _VAGUE.match(words):
+        return words
     return f"{name} {'near ' * (column['type'] == 'circular')}{value}"
 
 

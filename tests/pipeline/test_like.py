@@ -92,7 +92,7 @@ def test_a_name_is_changed_without_clustering_again(tmp_path):
     frame, out = customers(200), tmp_path / "a"
     automatic = names(cluster(frame, out, "-k", 3, *OUTCOMES))
     plans = frame["plan"].groupby(labels(out)).first()
-    assert all(f"plan {plans[number]}" in name for number, name in automatic.items())
+    assert all(plans[number] in name for number, name in automatic.items())
     before = digests(out / "work" / "clusters")
     cluster(frame, out, "-k", 3, "--cluster-name", "2=Big, loyal", *OUTCOMES)
     assert names(cluster(frame, out, "-k", 3, *OUTCOMES)) == automatic | {2: "Big, loyal"}
