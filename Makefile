@@ -53,6 +53,7 @@ lint: .venv/installed
 bench: .venv/bench-installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.gower --plot docs/images/speed.png
 	$(BIN)/python -m benchmarks.medoids --extra-python .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.neighbors
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.ingest
 	$(BIN)/python -m benchmarks.dann_speed
@@ -60,6 +61,7 @@ bench: .venv/bench-installed .venv-peers/installed
 
 bench-scale: .venv/installed
 	$(BIN)/python -m benchmarks.network_scale
+	$(BIN)/python -m benchmarks.neighbors command
 	$(BIN)/python -m benchmarks.scale matrix
 	$(BIN)/python -m benchmarks.scale driver
 	$(BIN)/python -m benchmarks.scale rows

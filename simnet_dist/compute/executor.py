@@ -281,6 +281,13 @@ class ThreadExecutor(Executor):
             self._pool = None
         super().__exit__()
 
+    def map_ranges(
+        self, function: Callable[[Item], Result], items: Sequence[Item], n_rows: int, **options: Any
+    ) -> Iterator[Result]:
+        """A single item runs in the caller: starting a thread takes longer than a few rows do."""
+        executor = ThreadExecutor(1, device=self.device) if len(items) == 1 else self
+        return Executor.map_ranges(executor, function, items, n_rows, **options)
+
     def _submit(self, function: Callable[[Item], Any], item: Item, name: str) -> Any:
         if self._n_threads == 1:  # run in the caller, when the result is asked for
             return partial(function, item)

@@ -36,7 +36,8 @@ class OwnFunction:
 
     def paired(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         cells, of_a, of_b = self._distinct(a, b)
-        return self._distances(cells, of_a, of_b)
+        pairs, back = np.unique(of_a * len(cells) + of_b, return_inverse=True)
+        return self._distances(cells, *np.divmod(pairs, max(len(cells), 1)))[back]
 
     def pairwise(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         cells, of_a, of_b = self._distinct(a, b)

@@ -243,7 +243,7 @@ class Gower(Float32Transformer, Estimator):
 
         Parameters
         ----------
-        X : table, optional
+        X : table, dict or list of dict, optional
             The rows to search for. By default each fitted row, which is not its own neighbour.
         n_neighbors : int, default=5
         return_distance : bool, default=True
@@ -264,7 +264,12 @@ class Gower(Float32Transformer, Estimator):
         return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(
-        self, X: Any = None, n_neighbors: int = 5, mode: str = "distance"
+        self,
+        X: Any = None,
+        n_neighbors: int = 5,
+        mode: str = "distance",
+        *,
+        include_self: bool = False,
     ) -> sparse.csr_matrix:
         """Return `kneighbors` as a sparse (rows, fitted rows) graph for ``metric="precomputed"``.
 
@@ -274,10 +279,14 @@ class Gower(Float32Transformer, Estimator):
         n_neighbors : int, default=5
         mode : {"distance", "connectivity"}, default="distance"
             Whether an entry is the distance, stored even if it is 0, or is always 1.
+        include_self : bool, default=False
+            Without `X`, each row is the first of its own `n_neighbors`, at 0, as t-SNE and UMAP
+            expect.
 
         Returns
         -------
         float32 scipy.sparse.csr_matrix
+            Each row's entries are sorted by distance.
 
         Examples
         --------
@@ -285,7 +294,13 @@ class Gower(Float32Transformer, Estimator):
         16
         """
         _check_mode(mode)
-        distances, indices = self._neighbors(X, n_neighbors, _GRAPH_ENTRY_BYTES)
+        if include_self and X is not None:
+            raise InputError("include_self is for the fitted rows' own graph. Leave out X.")
+        n_others = max(self._options(n_neighbors).k - bool(include_self), 1)
+        distances, indices = self._neighbors(X, n_others, _GRAPH_ENTRY_BYTES)
+        if include_self:
+            distances = np.insert(distances, 0, 0, axis=1)[:, :n_neighbors]
+            indices = np.insert(indices, 0, np.arange(len(indices)), axis=1)[:, :n_neighbors]
         is_found = indices >= 0
         starts = np.append(0, is_found.sum(axis=1).cumsum())
         return self._graph(distances[is_found], indices[is_found], starts, mode)

@@ -137,3 +137,12 @@ def test_a_bad_radius(radius):
 def test_a_bad_algorithm():
     with pytest.raises(InputError, match="Unknown algorithm 'kd_tree'"):
         Gower(algorithm="kd_tree").fit(grouped(9))
+
+
+def test_a_function_is_not_asked_about_the_same_values_again_and_again():
+    asked = []
+    gower = Gower(
+        similarity={"kind": lambda a, b: asked.append(len(a)) or a == b}, algorithm="tree"
+    )
+    gower.fit(grouped(3000)).kneighbors()
+    assert 0 < max(asked) <= 6 * 6

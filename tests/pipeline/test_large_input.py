@@ -76,6 +76,17 @@ def test_a_rerun_keeps_the_same_input_and_refuses_another(table, tmp_path, monke
     assert "Keeping" not in simnet(*command, "--force").stderr
 
 
+def test_the_workers_hash_a_query_table_too(table, tmp_path, monkeypatch):
+    for module in (plan, ingest):
+        monkeypatch.delattr(module, "fingerprint")
+    command = ["neighbors", table, "--query", shutil.copy(table, tmp_path), "--out", tmp_path / "r"]
+    simnet(*command)
+    stages = read_json(tmp_path / "r" / "run.json")["stages"]
+    assert stages["neighbors"]["parameters"]["query"] == by_ranges(table)
+    (tmp_path / table.name).write_text(table.read_text().replace("yes", "no", 1))
+    assert "another query" in refusal(*command)
+
+
 def test_a_folder_of_the_first_release_keeps_its_stages(tmp_path):
     assert rerun(FORMAT_1 / "neighbors", tmp_path)[1].count("Keeping the finished") == 2
 
