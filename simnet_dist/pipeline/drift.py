@@ -19,7 +19,7 @@ from simnet_dist.pipeline.finished import FinishedRun
 from simnet_dist.report import drift as words
 from simnet_dist.report.names import cluster_names
 from simnet_dist.report.summary import Summary
-from simnet_dist.rows.drift import compare_column, mix, shift
+from simnet_dist.rows.drift import LARGE, compare_column, mix, shift
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table
@@ -113,9 +113,12 @@ class Comparison:
             medoids.columns(Table.in_memory(schema, values=rows.values)) for rows in (old, new)
         )
         shares = mix(before["cluster"], after["cluster"])
+        distances = shift(before["distance"], after["distance"])
+        # Medoids suit the very rows that they were chosen for, the more so the fewer each has.
+        distances.is_large &= distances.size >= LARGE + 2 * len(medoids.indices) / self.run.n_fitted
         return (
             words.clusters_finding(shares, cluster_names(self.run.folder)),
-            words.distances_finding(shift(before["distance"], after["distance"])),
+            words.distances_finding(distances),
         )
 
     def _sample(self, table: Table, start: int, stop: int) -> Rows:

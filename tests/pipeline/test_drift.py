@@ -36,6 +36,14 @@ def test_rows_from_the_same_source_raise_no_alarm(n_rows, drift_of):
     assert (drift["drifted"], drift["columns"], drift["rows"]) == (False, [], n_rows)
 
 
+def test_tiny_clusters_do_not_make_every_new_row_look_far(tmp_path):
+    table = saved(customers(600), tmp_path / "old.csv")
+    simnet("cluster", table, "-k", 210, "--out", tmp_path / "run")
+    drift = as_json("drift", tmp_path / "run", saved(customers(600, 600), tmp_path / "new.csv"))
+    assert drift["distances"]["size"] > 0.1
+    assert not drift["drifted"]
+
+
 def every(step, value):
     return lambda cells: cells.where(cells.index % step > 0, value)
 
