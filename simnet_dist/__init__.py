@@ -13,6 +13,7 @@ __all__ = [
     "KMedoids",
     "SimilarityLayer",
     "SimilarityNetworkClassifier",
+    "SimilarityNetworkRegressor",
     "SimnetError",
     "SimnetWarning",
     "compare_treatments",
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from simnet_dist.estimators.layer import SimilarityLayer
     from simnet_dist.estimators.loading import load
     from simnet_dist.estimators.outliers import outlier_scores
+    from simnet_dist.estimators.regressor import SimilarityNetworkRegressor
     from simnet_dist.estimators.svm_sweep import sweep_linear_svm
     from simnet_dist.report.plots import plots
 
@@ -45,6 +47,7 @@ else:
         "KMedoids": "estimators.kmedoids",
         "SimilarityLayer": "estimators.layer",
         "SimilarityNetworkClassifier": "estimators.classifier",
+        "SimilarityNetworkRegressor": "estimators.regressor",
         "SimnetError": "errors",
         "SimnetWarning": "errors",
         "compare_treatments": "estimators.comparison",

@@ -1,5 +1,7 @@
 """simnet predict"""
 
+from typing import Any
+
 import click
 
 from simnet_dist import progress
@@ -11,6 +13,18 @@ from simnet_dist.cli import display, flags
 @click.argument("table", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="FILE", help="A .csv, .parquet or .jsonl file.")
 @click.option("--explain", is_flag=True, help="Add the prototypes that pushed for and against.")
+@click.option(
+    "--contributions", is_flag=True, help="Add how much each column moved the prediction."
+)
+@click.option(
+    "--comparables", type=click.IntRange(1), metavar="N", help="Add the N nearest labelled rows."
+)
+@click.option(
+    "--coverage",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    metavar="SHARE",
+    help="Of a regression's intervals. By default 0.9.",
+)
 @click.option("--trust", is_flag=True, help="Let the model import the functions that it names.")
 @click.option("--force", is_flag=True, help="Replace a FILE that holds something else.")
 @flags.config_file
@@ -23,7 +37,7 @@ def command(
     config_file: str | None,
     as_json: bool,
     quiet: bool,
-    **choices: bool,
+    **choices: Any,
 ) -> None:
     """Apply the model in DIR to new rows."""
     from simnet_dist.pipeline.config import load_config

@@ -1,4 +1,4 @@
-"""A fitted schema as any kernel needs it: integer weights, and an axis for each column."""
+"""A fitted schema as any kernel needs it: integer weights, and axes for the columns."""
 
 import math
 from dataclasses import dataclass, field
@@ -9,7 +9,8 @@ import numpy as np
 from simnet_dist.distance.custom import OwnFunction
 from simnet_dist.distance.sets import SetColumn
 from simnet_dist.errors import InputError, quote
-from simnet_dist.table.schema import Schema
+from simnet_dist.table import learned
+from simnet_dist.table.schema import Column, Schema
 from simnet_dist.table.types import Comparison
 
 # The kinds of `Comparison` that a kernel computes.
@@ -29,7 +30,8 @@ AXIS_FIELDS = [
 ]
 # With so many units to a column, rounding moves no distance by more than 1e-6.
 _FEWEST_UNITS = 1_500_000
-_MISSING_LEVEL = -1.0
+_SAME_CODES = np.array([[learned.MISSING_LEVEL, 2.0**32]] * 2)
+_IS_PRESENT = np.array([[learned.MISSING_NUMBER, learned.MISSING_NUMBER / 2], [0, 1]])
 
 
 class Comparer(Protocol):
@@ -48,9 +50,20 @@ class Missing(NamedTuple):
     weight: int
 
 
+class _Term(NamedTuple):
+    """A part of the distance. Without a comparison, the input has a comparer."""
+
+    input: int
+    weight: float
+    comparison: Comparison | None
+
+
 @dataclass(eq=False)
 class Layout:
-    """`axes` describes the inputs `in_kernel`; `elsewhere` has the others' comparers."""
+    """`in_kernel` has the input of each of the `axes`; `elsewhere` has the others' comparers.
+
+    An input with a learned scale may have two axes, which share its weight.
+    """
 
     weights: np.ndarray  # whole units per input, as float64
     word: np.dtype
@@ -59,7 +72,7 @@ class Layout:
     axes: np.ndarray = field(default_factory=lambda: np.zeros(0, AXIS_FIELDS))
     curved: list[tuple[int, Comparison]] = field(default_factory=list)  # by slot
     missing: dict[int, Missing] = field(default_factory=dict)  # by input; the others skip
-    level_slots: list[int] = field(default_factory=list)  # where a missing value is a level
+    stand_ins: dict[int, float] = field(default_factory=dict)  # by slot, for missing values
 
     @property
     def reach(self) -> float:
@@ -67,21 +80,27 @@ class Layout:
         return 2.0**30 - 1 if self.word == np.int32 else 2.0**52
 
     def with_missing_levels(self, values: np.ndarray) -> np.ndarray:
-        slots = self.level_slots
+        slots = list(self.stand_ins)
         if not slots or not np.isnan(values[:, slots]).any():
             return values
         filled = values.copy()
-        filled[:, slots] = np.nan_to_num(values[:, slots], nan=_MISSING_LEVEL)
+        cells = values[:, slots]
+        filled[:, slots] = np.where(np.isnan(cells), list(self.stand_ins.values()), cells)
         return filled
 
     def coordinates(self, values: np.ndarray) -> np.ndarray:
         """Rows in which each axis is straight, in the one array type the kernel is compiled for."""
         values = self.with_missing_levels(values)
         if self.curved:
-            ends = [c.coordinates(values[:, s], 2) for s, c in self.curved if c.kind == "interval"]
-            straight = np.column_stack([values, *ends])
+            further = [
+                comparison.coordinates(values[:, slot], 2 if comparison.kind == "interval" else 1)
+                for slot, comparison in self.curved
+                if comparison.kind in ("interval", "code")
+            ]
+            straight = np.column_stack([values, *further])
             for slot, comparison in self.curved:
-                straight[:, slot] = comparison.coordinates(values[:, slot])
+                if comparison.kind != "code":
+                    straight[:, slot] = comparison.coordinates(values[:, slot])
             values = straight
         rows = np.require(values, np.float64, ["C", "A", "E"]).view()
         rows.flags.writeable = False
@@ -92,7 +111,7 @@ class Layout:
         units = np.full((len(self.weights), len(a)), np.nan)
         rows_a, rows_b = self.coordinates(a), self.coordinates(b)
         for index, axis in zip(self.in_kernel, self.axes, strict=True):
-            units[index] = _axis_units(axis, rows_a, rows_b)
+            units[index] = np.fmax(units[index], 0) + _axis_units(axis, rows_a, rows_b)
         for index, comparer in self.elsewhere.items():
             units[index] = np.rint(comparer.paired(a, b) * self.weights[index])
         weights = (units == units) * self.weights[:, None]
@@ -104,45 +123,63 @@ class Layout:
 
 def lay_out(schema: Schema, decoding: Schema, missing_as_level: bool) -> Layout:
     """`decoding` has the levels in which users' functions see values."""
-    in_kernel: dict[int, Comparison] = {}
+    terms: list[_Term] = []
     elsewhere: dict[int, Comparer] = {}
-    weights, is_graded = np.zeros(len(schema.inputs)), np.ones(len(schema.inputs), bool)
-    for index, column in enumerate(schema.inputs):
-        slots = slice(*schema.offsets[index : index + 2])
+    stand_ins: dict[int, float] = {}
+    for index, (column, slot) in enumerate(schema.input_slots):
+        slots = slice(slot, slot + column.width)
         if not 0 <= column.weight < math.inf:
             raise InputError(f"The weight of column {quote(column.name)} must be 0 or more.")
+        is_level = missing_as_level and column.traits.is_matched
+        if (is_level or column.scale == "learned") and column.similarity is None:
+            stand_ins[slot] = learned.stand_in(column)
         if column.weight == 0:
             continue
         if column.similarity is not None:
             named = decoding.inputs[index]
             elsewhere[index] = OwnFunction.for_column(named, column.similarity, slots)
-        elif (comparison := column.traits.comparison(column)) is None:
-            continue
-        elif comparison.kind == "labels":
-            elsewhere[index] = SetColumn(slots)
-        else:
-            in_kernel[index], is_graded[index] = comparison, comparison.kind != "code"
-        weights[index] = column.weight
+            terms.append(_Term(index, column.weight, None))
+        elif column.scale == "learned":
+            terms += _learned_terms(index, column)
+        elif (comparison := column.traits.comparison(column)) is not None:
+            if comparison.kind == "labels":
+                elsewhere[index], comparison = SetColumn(slots), None
+            terms.append(_Term(index, column.weight, comparison))
 
-    layout = Layout(*_whole_units(weights, is_graded), elsewhere, list(in_kernel))
-    for index, (column, slot) in enumerate(zip(schema.inputs, schema.offsets, strict=False)):
+    is_graded = np.array([not t.comparison or t.comparison.kind != "code" for t in terms], bool)
+    units, word = _whole_units(np.array([term.weight for term in terms], float), is_graded)
+    weights = np.zeros(len(schema.inputs))
+    np.add.at(weights, [term.input for term in terms], units)
+    layout = Layout(weights, word, elsewhere, stand_ins=stand_ins)
+    for index, (column, slot) in enumerate(schema.input_slots):
         mean, share = column.expected or (0, 0)
-        if weight := round(share * layout.weights[index]):
+        if (weight := round(share * layout.weights[index])) and column.scale != "learned":
             layout.missing[index] = Missing(slot, round(mean * weight), weight)
-        if missing_as_level and column.traits.is_matched and column.similarity is None:
-            layout.level_slots.append(slot)
 
-    axes, end_slot = [], schema.width
-    for index, comparison in in_kernel.items():
+    axes, next_slot = [], schema.width
+    for (index, _, comparison), weight in zip(terms, units, strict=True):
+        if comparison is None:
+            continue
         kind, slot = _KINDS.index(comparison.kind), schema.offsets[index]
-        weight, missing = layout.weights[index], layout.missing.get(index, Missing(slot, 0, 0))
-        scale = 1 if kind == CODE else min(float(weight) / float(comparison.span), FARTHEST)
-        axes.append((kind, slot, end_slot, weight, *missing[1:], comparison.origin, scale))
-        end_slot += kind == INTERVAL
+        missing = layout.missing.get(index, Missing(slot, 0, 0))
         if not comparison.is_straight:
             layout.curved.append((slot, comparison))
+        if kind == CODE and not comparison.is_straight:
+            slot, next_slot = next_slot, next_slot + 1
+        scale = 1 if kind == CODE else min(float(weight) / float(comparison.span), FARTHEST)
+        axes.append((kind, slot, next_slot, weight, *missing[1:], comparison.origin, scale))
+        layout.in_kernel.append(index)
+        next_slot += kind == INTERVAL
     layout.axes = np.array(axes, AXIS_FIELDS)
     return layout
+
+
+def _learned_terms(index: int, column: Column) -> list[_Term]:
+    """The line takes the column's slot, so the codes go through knots to a slot of their own."""
+    line = _Term(index, column.weight * (1 - column.mismatch), learned.comparison(column))
+    knots = _SAME_CODES if column.traits.is_matched else _IS_PRESENT
+    code = _Term(index, column.weight * column.mismatch, Comparison("code", knots=knots))
+    return [term for term in (line, code) if term.weight > 0]
 
 
 def lay_out_rows(comparer: Comparer) -> Layout:

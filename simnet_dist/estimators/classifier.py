@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin
 
 from simnet_dist.estimators.base import fitted
 from simnet_dist.estimators.gower import Gower
-from simnet_dist.estimators.layer_base import LayerEstimator
+from simnet_dist.estimators.supervised import NetworkEstimator
 from simnet_dist.ingest.tables import ingest_like
 from simnet_dist.linear import losses
 from simnet_dist.network.fit import fit
@@ -18,7 +18,7 @@ from simnet_dist.network.model import NetworkModel
 from simnet_dist.options.network import ExplanationOptions
 
 
-class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
+class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
     """Classify rows by their similarities to prototype rows.
 
     After Belanche, "Learning in Networks of Similarity Processing Neurons". A parameter that is
@@ -31,7 +31,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
     preset : {"auto", "paper"}, default="auto"
         "paper" is PAM on plain Gower distances, with 5% of the rows as prototypes and no penalty.
     n_prototypes : int or "auto", optional
-        Neither preset uses more than 600; you may ask for up to 2,000.
+        Up to 2,000. The preset "auto" starts from 300 to 600, and takes more while they help.
     selector : str or clusterer, optional
         "spanning" (the rows that the others represent least), "pam", "pam_rows" (PAM on rows of
         the similarity matrix), "per_class" (PAM in each class), "glvq", "random", or a clusterer
@@ -39,8 +39,11 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
     column_weights : {"auto", "given", "information", "evidence"}, optional
         Keep the metric's weights, multiply them by each column's mutual information with the
         labels, or refine those by the Bayesian evidence of the fitted network.
-    scaling : {"auto", "given", "rank"}, optional
-        Whether numbers without a scale or range of your own are compared by rank.
+    scaling : {"auto", "given", "rank", "learned"}, optional
+        "rank" compares numbers by rank, unless you gave them a scale or range. "learned" learns
+        the whole metric: the weights, a monotone warp of each number, which levels are alike and
+        what a missing value is like. It takes the place of `column_weights` and `gaps`, so "auto"
+        tries it only if those are left open.
     gaps : {"skip", "level"}, optional
         Whether a missing category is skipped or is a level of its own.
     sharpness : float or "auto", optional
@@ -63,6 +66,8 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
     Attributes
     ----------
     classes_ : ndarray
+    metric_ : Gower
+        The learned metric, fitted. It serves as the `metric` of any other estimator.
     prototypes_ : DataFrame
         The prototypes in your own values, indexed by row number.
     prototype_indices_ : ndarray
@@ -92,9 +97,6 @@ class SimilarityNetworkClassifier(ClassifierMixin, LayerEstimator):
     _model_class = NetworkModel
 
     classes_: np.ndarray = fitted("classes")
-    coef_: np.ndarray = fitted("head.coefficients.T")
-    intercept_: np.ndarray = fitted("head.intercept")
-    column_importances_: pd.Series = fitted("column_importances")
     column_curves_: dict[str, pd.DataFrame] | None = fitted("column_curves")
 
     def __init__(

@@ -26,11 +26,11 @@ class SimilarityLayer(Float32Transformer, LayerEstimator):
         By default 5% of the rows, from 2 to 600.
     selector : str or clusterer, default="pam"
     column_weights : {"given", "information", "evidence", "auto"}, default="given"
-    scaling : {"given", "rank", "auto"}, default="given"
+    scaling : {"given", "rank", "learned", "auto"}, default="given"
     gaps : {"skip", "level"}, default="skip"
     sharpness : float or "auto", default=0.0
-        These five are as for `SimilarityNetworkClassifier`. Learned weights, the selectors
-        "per_class" and "glvq", and any "auto" need `y`.
+        These five are as for `SimilarityNetworkClassifier`. Learned weights or scales, the
+        selectors "per_class" and "glvq", and any "auto" need `y`.
     random_state : int, optional
     n_jobs : int, optional
         Threads. None is all cores.

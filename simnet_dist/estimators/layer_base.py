@@ -1,4 +1,4 @@
-"""What the layer and the classifier share: fitted prototypes, and similarities to them."""
+"""What the layer and the networks share: fitted prototypes, and similarities to them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +18,7 @@ from simnet_dist.estimators.gower import declared_schema
 from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.ingest.target import read_target, read_target_like
 from simnet_dist.linear.passes import Featurise
+from simnet_dist.network.amounts import find_amounts
 from simnet_dist.network.diagnostics import similarity_profile
 from simnet_dist.network.labels import BIN_IT, Labels, find_labels
 from simnet_dist.network.model import LayerModel
@@ -100,12 +101,15 @@ class LayerEstimator(Estimator):
         with self._executor() as executor:
             declared, labels = declared_schema(self.metric, X), None
             if is_labelled:
-                table, labels = read_labelled(X, y, declared, executor)
+                table, labels = self._read(X, y, declared, executor)
             else:
                 table = fit_table(X, declared, executor)
             seed = resolve_seed(self.random_state)
             self._model = fit(table, options, executor, seed=seed, labels=labels)
         return self
+
+    def _read(self, X: Any, y: Any, declared: Schema, executor: Executor) -> tuple[Table, Labels]:
+        return read_labelled(X, y, declared, executor)
 
     def _apply(self, X: Any, finish: Featurise) -> np.ndarray:
         """`finish` of the similarities of checked rows to the prototypes, block by block."""
@@ -130,11 +134,7 @@ def read_labelled(
     X: Any, y: Any, schema: Schema, executor: Executor, *, is_fitted: bool = False
 ) -> tuple[Table, Labels]:
     """`y` is an array of labels, a Dask series, or the name of a column of `X`."""
-    if y is None and not isinstance(X, Table):
-        raise InputError("This estimator requires y to be passed, but the target y is None.")
-    is_array = not (y is None or isinstance(y, str) or hasattr(y, "dask"))
-    if is_array and not isinstance(y, pd.Series):
-        y = column_or_1d(np.asarray(y), warn=True)
+    y, is_array = _checked_target(X, y)
     if is_fitted:
         table, names = read_target_like(X, y, schema, np.empty(0), executor)
     else:
@@ -149,6 +149,39 @@ def read_labelled(
             f"y has {len(labels.names):,} different numbers, and each becomes a class. If they are "
             "measurements, cut them into a few classes first."
         )
-    if n_unlabelled := table.n_rows - labels.n_rows:
-        progress.warn(f"{n_unlabelled:,} rows have no label and are left out of training.")
+    _warn_of_unlabelled(table, labels, "label")
     return table, labels
+
+
+def read_amounts(X: Any, y: Any, schema: Schema, executor: Executor) -> tuple[Table, Labels]:
+    """As `read_labelled`, for numbers."""
+    y, is_array = _checked_target(X, y)
+    if is_array:
+        if np.asarray(y).dtype.kind in "mM":
+            raise InputError("y holds dates or durations. Convert it to numbers, such as days.")
+        try:
+            numbers = np.where(pd.isna(y), np.nan, np.asarray(y)).astype(float)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"y must hold numbers ({error}). For labels, use SimilarityNetworkClassifier."
+            ) from error
+        assert_all_finite(numbers, allow_nan=True, input_name="y")
+    table, _ = read_target(X, y, schema, "numbers", executor)
+    amounts = find_amounts(table, executor)
+    _warn_of_unlabelled(table, amounts, "target")
+    return table, amounts
+
+
+def _checked_target(X: Any, y: Any) -> tuple[Any, bool]:
+    """And whether it is in memory."""
+    if y is None and not isinstance(X, Table):
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    is_array = not (y is None or isinstance(y, str) or hasattr(y, "dask"))
+    if is_array and not isinstance(y, pd.Series):
+        y = column_or_1d(np.asarray(y), warn=True)
+    return y, is_array
+
+
+def _warn_of_unlabelled(table: Table, labels: Labels, noun: str) -> None:
+    if n_unlabelled := table.n_rows - labels.n_rows:
+        progress.warn(f"{n_unlabelled:,} rows have no {noun} and are left out of training.")

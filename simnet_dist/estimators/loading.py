@@ -12,7 +12,10 @@ from simnet_dist.store.run_folder import latest_run
 from simnet_dist.table.functions import resolve_function
 from simnet_dist.table.schema import Schema
 
-_CLASSES = ("CLARA", "DANN", "Gower", "KMedoids", "SimilarityLayer", "SimilarityNetworkClassifier")
+_CLASSES = (
+    *("CLARA", "DANN", "Gower", "KMedoids", "SimilarityLayer"),
+    *("SimilarityNetworkClassifier", "SimilarityNetworkRegressor"),
+)
 _PREFERRED_PARTS = ("estimator", "network", "clusters", "dann")
 
 

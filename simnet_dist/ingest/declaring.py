@@ -41,6 +41,9 @@ def declared_by(
                 column = replace(column, range=None)
             if field != "weight" and value != getattr(column, field):
                 column = replace(column, expected=None)
+            is_redefined = field in ("type", "levels", "range") and value != getattr(column, field)
+            if is_redefined and column.scale == "learned":
+                column = replace(column, scale="range")
             columns[name] = replace(column, **{field: value})
     # The schema's own target stays out of the distances even where nothing is predicted.
     if schema.target and target != schema.target.name and schema.target.name not in options.types:
@@ -74,11 +77,8 @@ def with_target(declared: Schema, name: str, column_type: str | None = None) -> 
 def _read_schema_file(options: TableOptions, present: Collection[str] | None = None) -> Schema:
     if not options.schema_file:
         return Schema()
-    url = files.absolute(options.schema_file)
-    label = files.without_secrets(url)
-    if not files.is_file(url):
-        raise InputError(f"The schema {label} does not exist. Write one with `simnet inspect`.")
-    schema = schema_file.from_toml(files.read_bytes(url), label)
+    given: str | Schema = options.schema_file  # Python callers may give a fitted one
+    schema = given if isinstance(given, Schema) else _load(files.absolute(given))
     if present is None:
         return schema
     return replace(
@@ -87,3 +87,10 @@ def _read_schema_file(options: TableOptions, present: Collection[str] | None = N
         id_column=schema.id_column if schema.id_column in present else None,
         weight_column=schema.weight_column if schema.weight_column in present else None,
     )
+
+
+def _load(url: str) -> Schema:
+    label = files.without_secrets(url)
+    if not files.is_file(url):
+        raise InputError(f"The schema {label} does not exist. Write one with `simnet inspect`.")
+    return schema_file.from_toml(files.read_bytes(url), label)

@@ -1,5 +1,6 @@
 """Approximate inverse Hessians of a linear model, from rows that are in memory."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,54 +15,56 @@ EXACT_ROWS = 20_000  # over all outputs; the rows beyond count with their mean c
 MOST_FACTOR_CELLS = 2**23  # of all factors together; with more, the outputs share one
 
 
-class Curvature:
-    """One block of the Hessian per output. Parameters have the intercept as their last row."""
+@dataclass(frozen=True, eq=False)
+class Hessian:
+    """One block per output, or one for all. Parameters have the intercept as their last row."""
 
-    def __init__(self, sample: Rows, loss: Loss) -> None:
-        self._features, self._classes, self._weights = sample.values, sample.classes, sample.weights
-        self._loss = loss
-        self._blocks: list[np.ndarray] = []
-        self._sizes = np.ones(1)
+    blocks: list[np.ndarray]
+    sizes: np.ndarray  # each output's factor on a block that they share
+    is_multinomial: bool
 
-    def inverse(
-        self, ridge: np.ndarray, scale: float, parameters: np.ndarray, may_reuse: bool = False
-    ) -> Solve:
-        """Solves with `scale` times the sample's Hessian at `parameters`, plus `ridge`.
-
-        With `may_reuse`, the Hessian of the last call will do.
-        """
-        if not (may_reuse and self._blocks):
-            self._measure(parameters)
-        outputs, sizes = parameters.shape[1], self._sizes
-        factors = [_cholesky(scale * block + np.pad(ridge, (0, 1))) for block in self._blocks]
-        is_multinomial = outputs > 1 and self._loss is log_loss
+    def inverse(self, ridge: np.ndarray, scale: float = 1.0) -> Solve:
+        """Solves with `scale` times this, plus `ridge`."""
+        factors = [cholesky(scale * block + np.pad(ridge, (0, 1))) for block in self.blocks]
 
         def solve(gradient: np.ndarray) -> np.ndarray:
+            outputs = gradient.shape[1]
             if len(factors) < outputs:
-                step = cho_solve(factors[0], gradient, check_finite=False) / sizes
+                step = cho_solve(factors[0], gradient, check_finite=False)
             else:
                 pairs = zip(factors, gradient.T, strict=True)
-                step = np.array([cho_solve(*pair, check_finite=False) for pair in pairs]).T / sizes
-            if is_multinomial:  # a shift common to all classes changes no probability
+                step = np.array([cho_solve(*pair, check_finite=False) for pair in pairs]).T
+            step = step / self.sizes
+            if self.is_multinomial:  # a shift common to all classes changes no probability
                 step = (step - step.mean(axis=1, keepdims=True)) * (1 - 1 / outputs)
             return step
 
         return solve
 
-    def _measure(self, parameters: np.ndarray) -> None:
+
+class Curvature:
+    """Measures a loss's Hessian on a sample."""
+
+    def __init__(self, sample: Rows, loss: Loss) -> None:
+        self._features, self._classes, self._weights = sample.values, sample.classes, sample.weights
+        self._loss = loss
+
+    def at(self, parameters: np.ndarray) -> Hessian:
         curvatures = affine(self._features, parameters[:-1], parameters[-1])
         for first in range(0, len(curvatures), _CHUNK_ROWS):  # the decisions are overwritten
             rows = slice(first, first + _CHUNK_ROWS)
             curvatures[rows] = self._loss(curvatures[rows], self._classes[rows])[2]
         curvatures *= self._weights[:, None]
         size, outputs = parameters.shape
+        is_multinomial = outputs > 1 and self._loss is log_loss
         if outputs > 1 and outputs * size**2 > MOST_FACTOR_CELLS:
             totals = curvatures.sum(axis=0) + 1e-300
-            self._sizes = np.sqrt(totals / totals.mean()).clip(0.1)
-            self._blocks = [self._block(curvatures.mean(axis=1), EXACT_ROWS)]
-        else:
-            most_rows = EXACT_ROWS // outputs
-            self._blocks = [self._block(column, most_rows) for column in curvatures.T]
+            sizes = np.sqrt(totals / totals.mean()).clip(0.1)
+            return Hessian(
+                [self._block(curvatures.mean(axis=1), EXACT_ROWS)], sizes, is_multinomial
+            )
+        blocks = [self._block(column, EXACT_ROWS // outputs) for column in curvatures.T]
+        return Hessian(blocks, np.ones(1), is_multinomial)
 
     def _block(self, curvature: np.ndarray, most_rows: int) -> np.ndarray:
         floor = 0.0
@@ -103,7 +106,7 @@ def affine(features: np.ndarray, coefficients: np.ndarray, intercept: np.ndarray
     return result
 
 
-def _cholesky(hessian: np.ndarray) -> tuple:
+def cholesky(hessian: np.ndarray) -> tuple:
     """With the least jitter that works: without a penalty, equal features leave it singular."""
     diagonal = hessian.diagonal().copy()
     for jitter in (1e-12, 1e-9, 1e-6):

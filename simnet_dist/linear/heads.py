@@ -1,10 +1,11 @@
-"""Logistic, multinomial, LDA and linear-SVM classifiers that train over row blocks.
+"""Logistic, multinomial, LDA, linear-SVM and ridge heads that train over row blocks.
 
 With `ridge = I / C`, logistic and multinomial regression minimise the objective of scikit-learn's
 `LogisticRegression`, and the SVM that of `LinearSVC` with an unpenalised intercept. With no ridge,
 LDA is `LinearDiscriminantAnalysis(solver="lsqr")`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count
@@ -14,13 +15,18 @@ import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
 from simnet_dist.linear import losses
-from simnet_dist.linear.curvature import Curvature, affine
+from simnet_dist.linear.curvature import Curvature, Hessian, affine
 from simnet_dist.linear.lbfgs import Solve, minimise
 from simnet_dist.linear.passes import Passes, Sums
+from simnet_dist.linear.ridge import RidgePath
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table
 
-_LOSSES = {"logistic": losses.log_loss, "linear_svm": losses.squared_hinge}
+_LOSSES = {
+    "logistic": losses.log_loss,
+    "linear_svm": losses.squared_hinge,
+    "ridge": losses.squared_error,
+}
 _MOST_STEPS = 400
 _FEWEST_STEPS = 8
 MOST_WIDE_PASSES = 100
@@ -48,12 +54,13 @@ class LinearHead:
 
 
 class HeadTrainer:
-    """Fits one kind of head on a sample in memory, and from there on any number of rows."""
+    """Fits one kind of head on a sample in memory."""
 
     def __init__(self, kind: str, sample: Rows) -> None:
         """The sample's values are features."""
         self._kind, self._sample = kind, sample
         self._passes = Passes(Table.of(sample))
+        self._hessian: Hessian | None = None
 
     def fit(
         self, ridge: np.ndarray, start: LinearHead | None = None, tolerance: float = 1e-9
@@ -61,27 +68,39 @@ class HeadTrainer:
         """Minimise the sample's summed loss plus `w' ridge w / 2`, to `tolerance` per row."""
         if self._kind == "lda":
             return _discriminant(self._sample_moments, ridge)
-        start = start or self._constant_head(len(ridge))
-        return self._descend(self._passes, ridge, start, 1.0, tolerance, None)
+        if self._kind == "ridge":
+            return _head_of(self._ridge_path.solve(ridge), 1)
+        start, refreshes = start or self._constant_head(len(ridge)), count()
 
-    def fit_all(
-        self,
-        rows: Passes,
-        ridge: np.ndarray,
-        label: str,
-        start: LinearHead | None = None,
-        tolerance: float = 1e-6,
-    ) -> LinearHead:
-        """The same over `rows`, of which the sample is a fair part, in few passes."""
+        def precondition(parameters: np.ndarray) -> Solve:
+            # A head of this sample at another C had much the same curvature.
+            if not (next(refreshes) == 0 and start.passes and self._hessian):
+                self._hessian = self._curvature.at(parameters)
+            return self._hessian.inverse(ridge)
+
+        # New curvature is exact, and soon repays its cost, only for one output.
+        refresh = 10 if len(start.intercept) == 1 else 25
+        objective = _Objective(self._passes, _LOSSES[self._kind], ridge)
+        return objective.descend(start, precondition, tolerance, refresh)
+
+    def continuation(self, ridge: np.ndarray, start: LinearHead) -> "Continuation":
+        """`start` is the sample's own head."""
+        sample, hessian, centre = self._sample, None, None
         if self._kind == "lda":
-            return _discriminant(self._moments(rows, label), ridge)
-        start = start or self.fit(ridge, tolerance=1e-5)
-        scale = float(rows.total_weight() / self._sample.weights.sum())
-        return self._descend(rows, ridge, start, scale, tolerance, label)
+            centre = self._centre
+        elif self._kind == "ridge":
+            hessian = Hessian([self._ridge_path.gram], np.ones(1), is_multinomial=False)
+        else:
+            hessian = self._curvature.at(np.vstack([start.coefficients, start.intercept]))
+        return Continuation(self._kind, ridge, start, float(sample.weights.sum()), hessian, centre)
 
     @cached_property
     def _curvature(self) -> Curvature:
         return Curvature(self._sample, _LOSSES[self._kind])
+
+    @cached_property
+    def _ridge_path(self) -> RidgePath:
+        return RidgePath(self._sample)
 
     @cached_property
     def _centre(self) -> np.ndarray:
@@ -89,14 +108,7 @@ class HeadTrainer:
 
     @cached_property
     def _sample_moments(self) -> Sums:
-        return self._moments(self._passes, None)
-
-    def _moments(self, rows: Passes, label: str | None) -> Sums:
-        """Class sizes, class means and the scatter within classes. Centring keeps their digits."""
-        summand = partial(_centred_sums, self._centre, self._sample.n_classes)
-        sizes, sums, gram = rows.total(summand, label)
-        means = sums / np.maximum(sizes, 1e-300)[:, None]
-        return sizes, means + self._centre, gram - means.T @ sums
+        return _moments(self._passes, self._centre, self._sample.n_classes, None)
 
     def _constant_head(self, n_features: int) -> LinearHead:
         sizes = np.bincount(self._sample.classes, self._sample.weights, self._sample.n_classes)
@@ -106,61 +118,105 @@ class HeadTrainer:
             intercept = np.zeros_like(intercept)
         return LinearHead(np.zeros((n_features, len(intercept))), intercept)
 
-    def _descend(
-        self,
-        rows: Passes,
-        ridge: np.ndarray,
-        start: LinearHead,
-        scale: float,
-        tolerance: float,
-        label: str | None,
+
+@dataclass(frozen=True, eq=False)
+class Continuation:
+    """All that it takes to go on from a sample's head to any number of rows, without the sample."""
+
+    kind: str
+    ridge: np.ndarray
+    start: LinearHead
+    sample_weight: float
+    hessian: Hessian | None  # the sample's; LDA has the features' centre instead
+    centre: np.ndarray | None
+
+    def fit(
+        self, rows: Passes, label: str, start: LinearHead | None = None, tolerance: float = 1e-6
     ) -> LinearHead:
-        numbers, refreshes = count(1), count()
+        """Over `rows`, of which the sample is a fair part, in few passes."""
+        hessian, n_classes = self.hessian, max(len(self.start.intercept), 2)
+        if hessian is None:
+            return _discriminant(_moments(rows, self.centre, n_classes, label), self.ridge)
+        objective = _Objective(rows, _LOSSES[self.kind], self.ridge, label)
 
-        def precondition(parameters: np.ndarray) -> Solve:
-            # A head of this sample at another C had much the same curvature.
-            may_reuse = next(refreshes) == 0 and rows is self._passes and start.passes > 0
-            return self._curvature.inverse(ridge, scale, parameters, may_reuse)
+        def precondition(_: np.ndarray) -> Solve:
+            return hessian.inverse(self.ridge, objective.weight / self.sample_weight)
 
-        def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-            summand = partial(_loss_and_gradient, _LOSSES[self._kind], parameters)
-            loss, gradient = rows.total(summand, label and f"{label}, pass {next(numbers)}")
-            pull = ridge @ parameters[:-1]
-            gradient[:-1] += pull
-            return float(loss + np.vdot(pull, parameters[:-1]) / 2), gradient
+        return objective.descend(start or self.start, precondition, tolerance, _MOST_STEPS)
 
-        # New curvature is exact, and soon repays its cost, only for one output on the sample.
-        is_exact = rows is self._passes and len(start.intercept) == 1
-        parameters, passes = minimise(
-            objective,
+
+@dataclass(eq=False)
+class _Objective:
+    rows: Passes
+    loss: losses.Loss
+    ridge: np.ndarray
+    label: str | None = None
+    passes: int = 0
+    weight: float = 0.0  # of all rows, which the first pass finds
+
+    def __call__(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        self.passes += 1
+        summand = partial(_loss_and_gradient, self.loss, parameters)
+        label = self.label and f"{self.label}, pass {self.passes}"
+        loss, gradient, weight = self.rows.total(summand, label)
+        self.weight, pull = float(weight), self.ridge @ parameters[:-1]
+        gradient[:-1] += pull
+        return float(loss + np.vdot(pull, parameters[:-1]) / 2), gradient
+
+    def descend(
+        self,
+        start: LinearHead,
+        precondition: Callable[[np.ndarray], Solve],
+        tolerance: float,
+        refresh: int,
+    ) -> LinearHead:
+        point = np.vstack([start.coefficients, start.intercept])
+        first = self(point)
+        found = minimise(
+            self,
             precondition,
-            np.vstack([start.coefficients, start.intercept]),
-            tolerance=tolerance * scale * self._sample.weights.sum(),
-            most_steps=most_steps(rows.table.n_rows),
-            refresh=10 if is_exact else 25,
+            point,
+            first,
+            tolerance=tolerance * self.weight,
+            most_steps=most_steps(self.rows.table.n_rows),
+            refresh=refresh,
         )
-        return LinearHead(parameters[:-1], parameters[-1], passes=passes)
+        return _head_of(*found)
 
 
-def fit_wide_logistic(
+def _head_of(parameters: np.ndarray, passes: int) -> LinearHead:
+    return LinearHead(parameters[:-1], parameters[-1], passes=passes)
+
+
+def _moments(rows: Passes, centre: Any, n_classes: int, label: str | None) -> Sums:
+    """Class sizes, class means and the scatter within classes. Centring keeps their digits."""
+    sizes, sums, gram = rows.total(partial(_centred_sums, centre, n_classes), label)
+    means = sums / np.maximum(sizes, 1e-300)[:, None]
+    return sizes, means + centre, gram - means.T @ sums
+
+
+def fit_wide(
     rows: Passes, n_features: int, n_classes: int, label: str, start: LinearHead | None = None
 ) -> LinearHead:
-    """With `ridge = I`, for standardised features that are too many to have their Hessian kept."""
+    """With `ridge = I`, for standardised features that are too many to have their Hessian kept.
+
+    Logistic regression or, for one class, ridge regression on the rows' numbers.
+    """
+    kind = "logistic" if n_classes > 1 else "ridge"
     shape = (n_features + 1, n_classes if n_classes > 2 else 1)
     numbers = count(1)
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         parameters = flat.reshape(shape)
-        summand = partial(_loss_and_gradient, losses.log_loss, parameters)
-        loss, gradient = rows.total(summand, f"{label}, pass {next(numbers)}")
+        summand = partial(_loss_and_gradient, _LOSSES[kind], parameters)
+        loss, gradient, _ = rows.total(summand, f"{label}, pass {next(numbers)}")
         gradient[:-1] += parameters[:-1]
         return float(loss + np.square(parameters[:-1]).sum() / 2), gradient.ravel()
 
     options = {"maxfun": MOST_WIDE_PASSES, "ftol": 1e-6}
     first = np.vstack([start.coefficients, start.intercept]) if start else np.zeros(shape)
     found = minimize(objective, first.ravel(), method="L-BFGS-B", jac=True, options=options)
-    parameters = found.x.reshape(shape)
-    return LinearHead(parameters[:-1], parameters[-1], passes=found.nfev)
+    return _head_of(found.x.reshape(shape), found.nfev)
 
 
 def most_steps(n_rows: int) -> int:
@@ -191,7 +247,8 @@ def _loss_and_gradient(
 ) -> Sums:
     values, slopes, _ = loss(features @ parameters[:-1] + parameters[-1], classes)
     slopes *= weights[:, None]
-    return weights @ values, np.vstack([(slopes.T @ features).T, slopes.sum(axis=0)])
+    gradient = np.vstack([(slopes.T @ features).T, slopes.sum(axis=0)])
+    return weights @ values, gradient, weights.sum()
 
 
 def _feature_sums(features: np.ndarray, _classes: np.ndarray, _weights: np.ndarray) -> Sums:

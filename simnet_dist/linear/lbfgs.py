@@ -20,6 +20,7 @@ def minimise(
     objective: Objective,
     precondition: Callable[[np.ndarray], Solve],
     point: np.ndarray,
+    first: tuple[float, np.ndarray],
     *,
     tolerance: float,
     most_steps: int,
@@ -27,11 +28,11 @@ def minimise(
 ) -> tuple[np.ndarray, int]:
     """The minimum of a convex objective, and how often the objective was evaluated.
 
-    `precondition(point)` approximates the inverse Hessian there, and is asked again every
-    `refresh` steps. The search ends when the next step promises less than `tolerance`.
-    A step takes one pass unless it has to be shortened.
+    `first` is the objective at `point`. `precondition(point)` approximates the inverse Hessian
+    there, and is asked again every `refresh` steps. The search ends when the next step promises
+    less than `tolerance`. A step takes one pass unless it has to be shortened.
     """
-    value, gradient = objective(point)
+    value, gradient = first
     passes = 1
     history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
     for iteration in range(most_steps):

@@ -50,6 +50,14 @@ def squared_hinge(
     return (shortfall**2).sum(axis=1), -2 * signs * shortfall, 2.0 * (shortfall > 0)
 
 
+def squared_error(
+    decisions: np.ndarray, targets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Half of it, for one column of decisions and a number for each row."""
+    errors = decisions - targets[:, None]
+    return errors[:, 0] ** 2 / 2, errors, np.ones_like(errors)
+
+
 def _signs(classes: np.ndarray, columns: int) -> np.ndarray:
     positive = np.arange(columns) if columns > 1 else 1
     return np.where(classes[:, None] == positive, 1.0, -1.0)

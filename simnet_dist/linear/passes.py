@@ -16,8 +16,8 @@ Summand = Callable[[np.ndarray, np.ndarray, np.ndarray], Sums]
 Featurise = Callable[[np.ndarray], np.ndarray]
 
 _CHUNK_ROWS = 512  # features of this many rows stay in the processor's cache
-_FEWEST_TASKS = 16
-_MOST_ROWS_IN_TURN = 500_000  # a few dozen sums, added by the caller; more go through a tree
+_FEWEST_TASKS, _MOST_BLOCKS_PER_TASK = 4, 8
+_MOST_ROWS_IN_TURN = 500_000  # a few sums, added by the caller; more go through a tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,18 +33,13 @@ class Passes:
         if self.executor and n_rows > _MOST_ROWS_IN_TURN:
             block_total = partial(replace(self, executor=None)._block_total, summand)
             return self.executor.reduce_blocks(block_total, _add, n_rows, label=label)
-        step = max(n_rows // (_FEWEST_TASKS * BLOCK_ROWS), 1) * BLOCK_ROWS
+        n_blocks = -(-n_rows // (_FEWEST_TASKS * BLOCK_ROWS))
+        step = min(max(n_blocks, 1), _MOST_BLOCKS_PER_TASK) * BLOCK_ROWS
         spans = [range(i, min(i + step, n_rows)) for i in range(0, n_rows, step)]
         if self.executor is None:
             return _add_up(self._span_total(summand, span) for span in spans)
         task = partial(replace(self, executor=None)._span_total, summand)
         return _add_up(self.executor.map(task, spans, label=label, unit="rows", size=len))
-
-    def total_weight(self) -> np.ndarray:
-        """Without reading the values."""
-        assert self.table.target is not None
-        narrow = replace(self.table, values=self.table.target)
-        return replace(self, table=narrow, featurise=np.asarray).total(_weight)[0]
 
     def _block_total(self, summand: Summand, start: int, stop: int) -> Sums:
         return self._span_total(summand, range(start, stop))
@@ -60,10 +55,6 @@ class Passes:
         for first in range(0, len(block), _CHUNK_ROWS):
             rows = block[first : first + _CHUNK_ROWS]
             yield np.asarray(self.featurise(rows.values), float), rows.classes, rows.weights
-
-
-def _weight(_features: np.ndarray, _classes: np.ndarray, weights: np.ndarray) -> Sums:
-    return (weights.sum(),)
 
 
 def _add(earlier: Sums, later: Sums) -> Sums:

@@ -15,7 +15,7 @@ def each_column(schema: Schema, a: np.ndarray, b: np.ndarray) -> Iterator[tuple[
     """Each input's weight, and its own distances between all rows of `a` and `b`; NaN is a skip."""
     for column, slot in zip(schema.inputs, schema.offsets, strict=False):
         cells = a[:, slot : slot + column.width], b[:, slot : slot + column.width]
-        yield _weight(column, *cells), _alone(schema, column).pairwise(*cells)
+        yield _weight(column, *cells), alone(schema, column).pairwise(*cells)
 
 
 def shared_weight(schema: Schema, rows: np.ndarray) -> np.ndarray:
@@ -23,7 +23,7 @@ def shared_weight(schema: Schema, rows: np.ndarray) -> np.ndarray:
     always, total = 0.0, np.zeros((len(rows), len(rows)))
     for column, cells in cells_by_input(schema, rows):
         if column.traits.skips_absences or column.similarity or np.isnan(cells).any():
-            distances = _alone(schema, column).pairwise(cells, cells)
+            distances = alone(schema, column).pairwise(cells, cells)
             total += _weight(column, cells, cells) * ~np.isnan(distances)
         else:
             always += column.weight
@@ -61,5 +61,5 @@ def _weight(column: Column, a: np.ndarray, b: np.ndarray) -> Any:
     return column.weight * np.where(np.isnan(a[:, :1]) | np.isnan(b[:, 0]), column.expected[1], 1)
 
 
-def _alone(schema: Schema, column: Column) -> Metric:
+def alone(schema: Schema, column: Column) -> Metric:
     return Metric(replace(schema, columns=(replace(column, weight=1),), similarity=None))

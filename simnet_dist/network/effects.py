@@ -1,6 +1,6 @@
-"""What each column does in a fitted network: its importance and, if additive, its curve."""
+"""What each column does in a fitted network: its importance and its curve."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from simnet_dist.table.schema import Column, Schema
 _MOST_ROWS, _FEWEST_ROWS = 600, 40
 _COMPARISONS = 2 * 10**9  # of single cells, for all columns together
 _CURVE_POINTS = 40
+_MEAN_ROWS, _SLOW_MEAN_ROWS = 32, 4
 _WIDE = 256  # with more inputs, a changed row is not compared anew on all of them
 
 # A column's encoded values, and its part of each decision value there.
@@ -61,6 +62,33 @@ def curves(schema: Schema, neurons: Neurons, head: Head, sample: Rows) -> list[C
         effects = head.decide(features[: len(grid)])
         found.append((grid, effects - shares @ effects))
     return found
+
+
+def usual_rows(schema: Schema, head: Head, sample: Rows, seed: int) -> np.ndarray:
+    """Those over which `mean_curve` averages: a few where a comparison is slow."""
+    is_slow = has_own_function(schema) or not isinstance(head, LinearHead) or schema.width > _WIDE
+    size, chances = (
+        _SLOW_MEAN_ROWS if is_slow else _MEAN_ROWS,
+        sample.weights / sample.weights.sum(),
+    )
+    return sample.values[stream(seed, "usual rows").choice(len(sample), size, p=chances)]
+
+
+def mean_curve(
+    column: Column,
+    slot: int,
+    output: Callable[[np.ndarray], np.ndarray],
+    sample: Rows,
+    usual: np.ndarray,
+) -> Curve:
+    """The partial dependence of any model's `output` on one input, with a mean of about 0."""
+    grid, shares = _grid(column, sample.values[:, slot], sample.weights)
+    if not len(grid):
+        return grid, np.empty((0, 0))
+    changed = np.tile(usual, (len(grid), 1))
+    changed[:, slot] = grid.repeat(len(usual))
+    means = output(changed).reshape(len(grid), len(usual), -1).mean(axis=1)
+    return grid, means - shares @ means
 
 
 def _replaced(

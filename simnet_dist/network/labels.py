@@ -11,9 +11,13 @@ from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import class_counts
 from simnet_dist.rows.table import Table
 from simnet_dist.table.decode import decode_target
+from simnet_dist.table.schema import Column
 
 _MOST_CLASSES = 500
-BIN_IT = "A classifier needs labels: cut the numbers into classes, or choose another target."
+BIN_IT = (
+    "A classifier needs labels: cut the numbers into classes, or predict them with "
+    "SimilarityNetworkRegressor."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +77,15 @@ class Labels:
         return replace(self, weights=weights)
 
 
+def target_subject(target: Column) -> str:
+    return "y" if target.name == "(target)" else f"The target {quote(target.name)}"
+
+
 def find_labels(table: Table, executor: Executor, names: np.ndarray | None = None) -> Labels:
     """Refuses a target that is continuous or has one class. `names` has the label of each code."""
     target = table.schema.target
     assert target is not None
-    subject = "y" if target.name == "(target)" else f"The target {quote(target.name)}"
+    subject = target_subject(target)
     if target.levels is None:
         raise InputError(f"{subject} is continuous. {BIN_IT}")
     counts = class_counts(table, executor).sum(axis=0)

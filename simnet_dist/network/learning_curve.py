@@ -16,8 +16,10 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.linear.heads import LinearHead
 from simnet_dist.linear.passes import Featurise, Passes, Sums
+from simnet_dist.network.amounts import Amounts
 from simnet_dist.network.labels import Labels
 from simnet_dist.network.sample import importance, quotas
+from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import copy_sample
 from simnet_dist.rows.table import Table
 
@@ -26,22 +28,21 @@ Fit = Callable[[Passes, str, LinearHead | None, float], LinearHead]
 
 FIRST_ROWS = 125_000
 LEAST_GAIN = 0.002  # as a share of a class's entropy, which is its loss without a model
-_LEAST_SHARE = 0.001  # of the rows: a smaller sample costs more to draw than to learn from
 _MOST_VALIDATION_SHARE = 0.1  # of a class
 _TOLERANCES = 1e-6, 1e-5
 
 
 def sample_sizes(n_rows: int) -> list[int]:
     """The sizes to compare. There are none where stopping could not save a row."""
-    first = max(FIRST_ROWS, int(_LEAST_SHARE * n_rows))
-    sizes = [first << doublings for doublings in range(((n_rows - 1) // first).bit_length() - 1)]
+    n_sizes = ((n_rows - 1) // FIRST_ROWS).bit_length() - 1
+    sizes = [FIRST_ROWS << doublings for doublings in range(n_sizes)]
     return sizes if len(sizes) > 1 else []
 
 
 def usual_sizes(n_rows: int, n_features: int, n_classes: int) -> list[int]:
     """The rows of each fit, where classes are even and a class loses features / 2 / rows."""
     sizes = sample_sizes(n_rows)
-    enough = n_features / 2 / (LEAST_GAIN * entropy(np.array(1 / n_classes)))
+    enough = n_features / 2 / (LEAST_GAIN * entropy(np.array(1 / max(n_classes, 2))))
     for place, size in enumerate(sizes[1:], 2):
         if size >= enough:
             return [*sizes[:place], 2 * size]
@@ -61,6 +62,7 @@ class LearningCurve:
     labels: Labels
     seed: int
     executor: Executor
+    reserved: np.ndarray  # the places of rows that a fit on all rows leaves out
     _drawn: dict[tuple[bytes, bytes], Table] = field(default_factory=dict)
 
     def fit(
@@ -70,6 +72,7 @@ class LearningCurve:
         counts, n_rows = self.labels.counts, self.labels.n_rows
         # The optimiser's own error must stay well below the gains that are judged.
         least = LEAST_GAIN * entropy(counts / n_rows).min()
+        find_gain = relative_gain if isinstance(self.labels, Amounts) else largest_gain
         tolerance = float(np.clip(least / 10, *_TOLERANCES))
 
         def fit_sample(kept: np.ndarray, skipped: np.ndarray) -> LinearHead:
@@ -83,12 +86,12 @@ class LearningCurve:
             before, start = start, fit_sample(quotas(counts - aside, size), aside)
             if before is None or size == sizes[0]:
                 continue
-            gain = largest_gain(before, start, self._sample(aside, none, featurise))
+            gain = find_gain(before, start, self._sample(aside, none, featurise))
             if gain < LEAST_GAIN:
                 kept = quotas(counts, 2 * size)
                 progress.notify(
                     f"{label} stops at {kept.sum():,} of the {n_rows:,} rows: on validation rows, "
-                    "more have ceased to help any class."
+                    f"more have ceased to help{' any class' * (len(counts) > 1)}."
                 )
                 return replace(fit_sample(kept, none), rows_used=int(kept.sum()))
             if gain * size / sizes[-1] > LEAST_GAIN:  # even the largest sample would not do
@@ -97,7 +100,9 @@ class LearningCurve:
 
     def all_rows(self, featurise: Featurise) -> Passes:
         table = self.table.for_tasks(self.executor)
-        return Passes(table, self.executor, featurise, self.labels.classify)
+        return Passes(
+            table, self.executor, featurise, partial(_unreserved, self.labels, self.reserved)
+        )
 
     def _sample(self, kept: np.ndarray, skipped: np.ndarray, featurise: Featurise) -> Passes:
         """`kept` rows of each class after its first `skipped`, weighted back to the table's mix."""
@@ -122,6 +127,27 @@ def largest_gain(before: LinearHead, after: LinearHead, validation: Passes) -> f
     if not is_judged.any():
         return np.inf
     return float(((gains + np.sqrt(squares))[is_judged] / entropies[is_judged]).max())
+
+
+def relative_gain(before: LinearHead, after: LinearHead, validation: Passes) -> float:
+    """The share by which the squared error fell, with one standard error added."""
+    error, gain, squares = validation.total(partial(_error_sums, before, after), "Validating")
+    return float((gain + np.sqrt(squares)) / max(error, 1e-300))
+
+
+def _unreserved(labels: Labels, reserved: np.ndarray, rows: Rows) -> Rows:
+    return labels.classify(rows.weighted(rows.weights * ~np.isin(rows.numbers, reserved)))
+
+
+def _error_sums(
+    before: LinearHead,
+    after: LinearHead,
+    features: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+) -> Sums:
+    old, new = (weights * (head.decide(features)[:, 0] - targets) ** 2 for head in (before, after))
+    return old.sum(), (old - new).sum(), np.square(old - new).sum()
 
 
 def _gain_sums(

@@ -1,6 +1,6 @@
 """A fitted layer and a fitted network: what they compute, and how they are stored."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,8 +9,11 @@ import pandas as pd
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
 from simnet_dist.linear.heads import LinearHead
+from simnet_dist.network.amounts import ScaledHead, TargetScale
 from simnet_dist.network.effects import Curve, curve_frames
 from simnet_dist.network.explanations import Explainer
+from simnet_dist.network.intervals import Intervals
+from simnet_dist.network.labelled import LabelledRows
 from simnet_dist.network.other_heads import RbfHead
 from simnet_dist.network.readout import Head
 from simnet_dist.network.similarity import Neurons
@@ -23,11 +26,13 @@ _LAYER_KEYS = (
     *("schema", "prototype_indices", "settings", "validation"),
     *("prototype_values", "prototype_classes", "prototype_ids", "rate"),
 )
+_EFFECT_KEYS = ("usual_similarities", "importances", "curves")
+_CELLS_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True, eq=False)
 class LayerModel:
-    schema: Schema  # with the learned weights and ranks
+    schema: Schema  # with the learned weights and scales
     prototype_indices: np.ndarray
     settings: dict[str, Any]
     validation: list[dict[str, Any]]
@@ -64,16 +69,49 @@ class LayerModel:
 
 
 @dataclass(frozen=True, eq=False)
-class NetworkModel(LayerModel):
-    classes: np.ndarray
+class SupervisedModel(LayerModel):
     head: Head
     usual_similarities: np.ndarray  # the mean for each prototype
     importances: np.ndarray
     curves: list[Curve] | None
+    labelled: LabelledRows | None  # None in models of the first release
 
     @property
     def column_importances(self) -> pd.Series:
         return pd.Series(self.importances, self.column_weights.index)
+
+    @property
+    def metric_schema(self) -> Schema:
+        """Gives any `Metric` the network's distances, and is not refitted when declared."""
+        is_level = self.settings["gaps"] == "level" and self.schema.similarity is None
+        columns = [
+            replace(column, scale="learned", mismatch=1.0, expected=None)
+            for column in self.schema.inputs
+            if is_level and column.traits.is_matched
+            if column.scale != "learned" and column.similarity is None
+        ]
+        return replace(self.schema.with_columns(columns), balance_weights=False)
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {
+            "linear_head" if isinstance(self.head, LinearHead) else "rbf_head": self.head.state(),
+            **{key: getattr(self, key) for key in _EFFECT_KEYS},
+            "labelled": self.labelled and self.labelled.state(),
+        }
+
+    @staticmethod
+    def _fields(state: dict[str, Any]) -> dict[str, Any]:
+        linear = state.get("linear_head")
+        return {
+            **{key: state[key] for key in (*_LAYER_KEYS, *_EFFECT_KEYS)},
+            "head": LinearHead(**linear) if linear else RbfHead(**state["rbf_head"]),
+            "labelled": LabelledRows.from_state(state.get("labelled")),
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkModel(SupervisedModel):
+    classes: np.ndarray
 
     @property
     def column_curves(self) -> dict[str, pd.DataFrame] | None:
@@ -97,17 +135,79 @@ class NetworkModel(LayerModel):
         return self.explainer(rows).columns(rows.read().values, EXPLAINED_IN_FILES)
 
     def state(self) -> dict[str, Any]:
+        return super().state() | {"classes": self.classes}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(classes=state["classes"], **cls._fields(state))
+
+
+@dataclass(frozen=True, eq=False)
+class RegressionModel(SupervisedModel):
+    head: LinearHead  # its decisions are on the scale
+    scale: TargetScale
+    calibration: Intervals
+    prototype_targets: np.ndarray
+
+    @property
+    def scaled_head(self) -> ScaledHead:
+        return ScaledHead(self.head.coefficients, self.head.intercept, scale=self.scale)
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return self.scaled_head.probabilities(features)[:, 0]
+
+    def intervals(self, values: np.ndarray, features: np.ndarray, coverage: float) -> np.ndarray:
+        return _bounds(self.scaled_head, self.calibration, values, features, coverage)[:, 1:]
+
+    def predictor(self, rows: Table) -> "Predictor":
+        return Predictor(self.neurons(rows), self.scaled_head, self.calibration)
+
+    def columns(self, rows: Table) -> dict[str, Any]:
+        return {"prediction": self.predict(self.neurons(rows)(rows.read().values))}
+
+    def state(self) -> dict[str, Any]:
         return super().state() | {
-            "classes": self.classes,
-            "linear_head" if isinstance(self.head, LinearHead) else "rbf_head": self.head.state(),
-            "usual_similarities": self.usual_similarities,
-            "importances": self.importances,
-            "curves": self.curves,
+            "scale": asdict(self.scale),
+            "calibration": self.calibration.state(),
+            "prototype_targets": self.prototype_targets,
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        linear = state.get("linear_head")
-        head = LinearHead(**linear) if linear else RbfHead(**state["rbf_head"])
-        keys = (*_LAYER_KEYS, "classes", "usual_similarities", "importances", "curves")
-        return cls(head=head, **{key: state[key] for key in keys})
+        return cls(
+            scale=TargetScale(**state["scale"]),
+            calibration=Intervals.from_state(state["calibration"]),
+            prototype_targets=state["prototype_targets"],
+            **cls._fields(state),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """The part of a regression that tasks need."""
+
+    neurons: Neurons
+    head: ScaledHead
+    calibration: Intervals
+
+    def with_intervals(self, values: np.ndarray, coverage: float) -> np.ndarray:
+        """For each row: the prediction, and the low and high end of its interval."""
+        n_parts = len(values) * len(self.neurons.prototypes) // _CELLS_AT_ONCE + 1
+        return np.vstack(
+            [
+                _bounds(self.head, self.calibration, part, self.neurons(part), coverage)
+                for part in np.array_split(values, n_parts)
+            ]
+        )
+
+
+def _bounds(
+    head: ScaledHead,
+    calibration: Intervals,
+    values: np.ndarray,
+    features: np.ndarray,
+    coverage: float,
+) -> np.ndarray:
+    decisions = head.decide(features)
+    widths = calibration.half_widths(values, features, coverage)[:, None]
+    return head.scale.restore(np.hstack([decisions, decisions - widths, decisions + widths]))

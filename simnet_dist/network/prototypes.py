@@ -41,15 +41,25 @@ def pick_prototypes(
     count: int | None,
     seed: int,
     lookup: Lookup | None = None,
+    needs: np.ndarray | None = None,
 ) -> Rows:
-    """Up to `count` distinct rows, in table order. None leaves the number to a clusterer."""
+    """Up to `count` distinct rows, in table order. None leaves the number to a clusterer.
+
+    "spanning" favours the rows of the sample that have the greatest `needs`.
+    """
+    numbers = sample.numbers
     generator = stream(seed, "prototypes")
     is_named = isinstance(selector, str)
     if selector in ("spanning", "random"):
         sample = sample[_is_complete_enough(sample, metric)]
     size = _POOL_ROWS.get(selector, _MATRIX_POOL_ROWS) if is_named else _MATRIX_POOL_ROWS
     pool = thinned(sample, size, generator)
-    if selector == "spanning":
+    if selector == "spanning" and needs is not None:
+        needs = needs[np.isin(numbers, sample.numbers)]
+        kept = np.sort(np.argsort(generator.exponential(size=len(needs)) / needs)[:size])
+        pool = sample[kept]
+        places = _spanning(pool, metric, rate, count or 1, needs[kept])
+    elif selector == "spanning":
         places = _spanning(pool, metric, rate, count or 1)
     elif selector == "random":
         places = generator.permutation(_distinct(pool.values))[:count]
@@ -94,10 +104,13 @@ def _distinct(values: np.ndarray) -> np.ndarray:
     return np.array(sorted({values[i].tobytes(): i for i in reversed(range(len(values)))}.values()))
 
 
-def _spanning(pool: Rows, metric: Metric, rate: float, count: int) -> np.ndarray:
+def _spanning(
+    pool: Rows, metric: Metric, rate: float, count: int, needs: np.ndarray | None = None
+) -> np.ndarray:
     """Pivoted Cholesky: next comes the row whose similarities the others explain least.
 
-    Rare values get a prototype this way, which clustering would not spend on them.
+    Rare values get a prototype this way, which clustering would not spend on them. What is
+    unexplained of a row counts by its share of the `needs`.
     """
     candidates = _distinct(pool.values)
     if len(candidates) <= count:
@@ -106,18 +119,22 @@ def _spanning(pool: Rows, metric: Metric, rate: float, count: int) -> np.ndarray
     towards_pool = Neurons(metric, rows, rate)
     factors = np.zeros((count, len(rows)), np.float32)
     unexplained = np.ones(len(rows))
+    roots = np.ones(len(rows)) if needs is None else np.sqrt(needs[candidates] / needs.mean())
     chosen: list[int] = []
     while len(chosen) < count and unexplained.max() > _NOTHING_NEW:
         known = factors[: len(chosen)]
         # Pivots are found among a shortlist, so that the whole pool is visited once per batch.
-        short = np.argsort(-unexplained, kind="stable")[:_SHORTLIST]
+        offers = unexplained * roots**2 * (unexplained > _NOTHING_NEW / 2)
+        short = np.argsort(-offers, kind="stable")[:_SHORTLIST]
         among = (
             Neurons(metric, rows[short], rate)(rows[short]) - known[:, short].T @ known[:, short]
         )
         np.fill_diagonal(among, unexplained[short])
-        least = max(_GOOD_ENOUGH * unexplained[short[-1]], _NOTHING_NEW / 2)
-        places, triangle = _pivots(among.astype(float), least, count - len(chosen))
+        least = max(_GOOD_ENOUGH * offers[short[-1]], _NOTHING_NEW / 2 * roots[short].max() ** 2)
+        weighted = among * np.outer(roots[short], roots[short])
+        places, triangle = _pivots(weighted, least, count - len(chosen))
         batch = short[places]
+        triangle /= roots[batch, None]
         columns = towards_pool(rows[batch]) - known[:, batch].T @ known
         # The bound holds by itself unless a user's function is no valid kernel.
         bound = np.sqrt(unexplained.clip(0))

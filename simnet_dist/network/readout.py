@@ -43,19 +43,19 @@ class Readout:
         return HeadTrainer(self.kind, self.rows)
 
     def fit(self, C: float, start: Head | None = None, tolerance: float = 1e-8) -> Head:
-        if self.kind in LINEAR_HEADS:
+        if self.kind in (*LINEAR_HEADS, "ridge"):
             begin = start if isinstance(start, LinearHead) else None
             return self.trainer.fit(self.penalty / C, begin, tolerance)
         if self.kind == "rbf_svm":
             return RbfHead.fit(self.rows, C, self.seed)
         return ForeignHead.fit(self.kind, self.rows, self.seed)
 
-    def calibrated(self, head: Head, confidence: float | None) -> Head:
-        """With the confidence that validation found. An SVM needs one, so else fit it here."""
-        if confidence is None and self.kind in ("linear_svm", "rbf_svm"):
-            decisions = head.decide(self.rows.values)
-            confidence = calibrate(decisions, self.rows.classes, self.rows.weights)
-        return head if confidence is None else replace(head, confidence=confidence)
+    def calibrated(self, head: Head) -> Head:
+        """An SVM's decision values are no log-odds until they are scaled."""
+        if self.kind not in ("linear_svm", "rbf_svm"):
+            return head
+        decisions = head.decide(self.rows.values)
+        return replace(head, confidence=calibrate(decisions, self.rows.classes, self.rows.weights))
 
 
 def kernel_penalty(neurons: Neurons) -> np.ndarray:

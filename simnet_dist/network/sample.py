@@ -15,6 +15,7 @@ MOST_SAMPLE_ROWS = 20_000
 _MOST_SAMPLE_CELLS = 2**22
 _FEWEST_SAMPLE_ROWS = 500
 _SHARE_FOR_RARE_CLASSES = 0.3
+_MOST_STRATA = 6
 
 
 def sample_size(width: int) -> int:
@@ -37,6 +38,21 @@ def draw_sample(
     kept = quotas(labels.counts, size)
     rows = table.take(stratified_rows(table, labels.by_code(kept), generator, executor), executor)
     return replace(labels, weights=importance(labels.counts, kept) * labels.weights).classify(rows)
+
+
+def has_numbers(sample: Rows) -> bool:
+    """Whether its target is numbers to predict. Class numbers are integers."""
+    return sample.classes.dtype.kind == "f"
+
+
+def stratified(sample: Rows) -> Rows:
+    """With classes as its target: a numeric one is cut at its quantiles."""
+    if not has_numbers(sample):
+        return sample
+    n_strata = int(np.clip(len(sample) // 50, 1, _MOST_STRATA))
+    cuts = np.quantile(sample.classes, np.arange(1, n_strata) / n_strata)
+    strata = np.searchsorted(cuts, sample.classes)
+    return replace(sample, target=np.unique(strata, return_inverse=True)[1])
 
 
 def thinned(rows: Rows, size: int, generator: np.random.Generator) -> Rows:

@@ -1,14 +1,12 @@
 """Choose a network's settings on validation folds of the learning sample.
 
-Weights and prototypes are learned anew inside each fold, so that the validation rows test them
-too. An additive network and a sharp one are developed as two tasks. Each picks its scaling,
-then refines its column weights and walks C for as long as the validation loss falls.
-Of many classes, the heads on the folds learn only some, because their cost grows fastest.
+The search goes in rounds, in which each design on each fold is a task. It compares metrics, then
+sharpnesses, then numbers of prototypes. Every task finds its own way along C.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,154 +14,273 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
-from simnet_dist.distance.metric import Metric
-from simnet_dist.linear import losses
-from simnet_dist.linear.heads import LinearHead, calibrate
-from simnet_dist.network import weights
-from simnet_dist.network.prototypes import Lookup, pick_prototypes
-from simnet_dist.network.readout import Head, Readout
-from simnet_dist.network.sample import deal_folds
-from simnet_dist.network.similarity import (
-    Neurons,
-    rate_for,
-    with_ranks,
-    with_weights,
-    without_levels,
+from simnet_dist.network.amounts import suitable_powers
+from simnet_dist.network.design import Design, Lesson
+from simnet_dist.network.sample import deal_folds, has_numbers, stratified
+from simnet_dist.network.similarity import has_own_function, with_ranks
+from simnet_dist.network.trials import C_RANGE, C_STEP, Folds, Outcome
+from simnet_dist.options.network import (
+    DEFAULT_MOST_PROTOTYPES,
+    LINEAR_HEADS,
+    MOST_PROTOTYPES,
+    NetworkOptions,
 )
-from simnet_dist.options.network import DEFAULT_MOST_PROTOTYPES, LINEAR_HEADS, NetworkOptions
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table
 from simnet_dist.table.schema import Schema
 
 MOST_TUNED_CLASSES = 40
+FEWEST_ROWS_TO_LEARN = 40
 _N_FOLDS = 5
-_ENOUGH_VALIDATION_ROWS = 3_000
-# Each starting sharpness, and those that are tried with its weights if it wins.
+_ENOUGH_VALIDATION_ROWS = 2_000
+# Without a learned metric: each starting sharpness, and those that are tried if it wins.
 _SHARPNESSES = {0.0: (0.2,), 1.0: (0.3, 3.0)}
+_PLAIN_SHARPNESS, _SHARPNESS_STEP, _MOST_SHARPNESS_STEPS = 2.0, 2.0, 3
 _MOST_EVIDENCE_STEPS = 4
-_FIRST_C, _C_STEP, _C_RANGE = 10.0, 3.0, (0.01, 1e5)
-_TOLERANCE = 4e-5
-_LEAST_GAIN = 2e-4  # in log loss
-_LEAST_EVIDENCE_GAIN = 0.002  # as a share of the log loss
-
-
-@dataclass(frozen=True, eq=False)
-class Design:
-    """One choice of every setting and, once tried, its validation losses."""
-
-    scaling: str
-    sharpness: float
-    C: float
-    n_prototypes: int | None = None  # None: as the options say
-    evidence_steps: int = 0
-    factors: np.ndarray | None = None  # of the column weights; None until they are learned
-    fold_factors: Sequence[np.ndarray | None] = ()  # those that each fold learned by itself
-    confidence: float | None = None
-    row_losses: np.ndarray | None = None  # weighted so that their mean is the log loss
-
-    @property
-    def loss(self) -> float:
-        return math.inf if self.row_losses is None else float(self.row_losses.mean())
-
-    def summary(self) -> dict[str, Any]:
-        names = ("scaling", "sharpness", "evidence_steps", "n_prototypes", "C")
-        return {name: getattr(self, name) for name in names}
-
-
-@dataclass(frozen=True, eq=False)
-class Layer:
-    """The result of a design on some rows."""
-
-    schema: Schema
-    neurons: Neurons
-    prototypes: Rows
-    factors: np.ndarray
-
-
-def build_layer(
-    design: Design,
-    schema: Schema,
-    sample: Rows,
-    options: NetworkOptions,
-    n_rows: int,
-    seed: int,
-    lookup: Lookup | None = None,
-) -> Layer:
-    """`lookup` has the distances of `schema`; it is used if the design leaves them as they are."""
-    factors = design.factors
-    if factors is None:
-        is_learned = options.column_weights != "given" and schema.similarity is None
-        factors = np.ones(len(schema.inputs))
-        factors = weights.information_weights(schema, sample) if is_learned else factors
-    changed = with_ranks(schema, sample.values) if design.scaling == "rank" else schema
-    changed = with_weights(changed, factors)
-    metric = Metric(changed, missing_as_level=options.gaps == "level")
-    rate = rate_for(design.sharpness, metric, sample.values)
-    if lookup:
-        is_filled = not np.array_equal(metric.rows(sample.values), sample.values, equal_nan=True)
-        lookup = None if changed != schema or is_filled else lookup
-    count = design.n_prototypes
-    if count is None and (isinstance(options.selector, str) or options.prototypes):
-        count = options.count_prototypes(n_rows)
-    prototypes = pick_prototypes(sample, metric, rate, options.selector, count, seed, lookup)
-    return Layer(changed, Neurons(metric, prototypes.values, rate), prototypes, factors)
+_FIRST_C = 10.0
+# As shares of the loss. Many rows make each further prototype dear.
+_LEAST_GAIN, _GAIN_TO_GROW = 0.002, 0.005
+_LEAST_GAIN_OF_MANY_ROWS, MANY_ROWS = 0.02, 100_000
 
 
 def choose_design(
     schema: Schema,
-    sample: Rows,
+    shared: Table,
     options: NetworkOptions,
     n_rows: int,
     seed: int,
     executor: Executor,
 ) -> tuple[Design, list[Design]]:
-    """The design to use, and all that were tried."""
-    starts = _starting_designs(schema, sample, options)
-    folds = deal_folds(sample.classes, _N_FOLDS, stream(seed, "folds"))
-    if not options.needs_validation or not sample.weights[folds >= 0].any():
-        return starts[0][0], []
-    tuned = _tuned_classes(sample, folds, seed)
-    shared = replace(Table.of(sample), values=executor.share(sample.values))
-    validator = CrossValidator(without_levels(schema), shared, folds, tuned, options, n_rows, seed)
-    chains = executor.map(validator.refine, starts, label="Tuning the network", unit="settings")
-    tried = [design for chain in chains for design in chain]
-    best = _simplest_of_the_best(sorted(tried, key=lambda design: design.evidence_steps))
-    if options.sharpness == "auto":
-        variants = [replace(best, sharpness=value) for value in _SHARPNESSES[best.sharpness]]
-        sharpened = list(executor.map(partial(validator.retry, validator.guide), variants))
-        tried += sharpened
-        best = _simplest_of_the_best([best, *sharpened])
-    if options.prototypes == "auto":
-        most = min(len(sample) * (_N_FOLDS - 1) // _N_FOLDS, DEFAULT_MOST_PROTOTYPES)
-        counts = sorted({max(most >> halvings, 2) for halvings in range(7)})
-        variants = [replace(best, n_prototypes=count) for count in counts]
-        sized = list(
-            executor.map(partial(validator.retry, validator.guide), variants, label="Sizing")
-        )
-        tried += sized
-        best = _simplest_of_the_best(sized)
-    if options.head != validator.guide and options.C == "auto":
-        (best,) = executor.map(partial(validator.retry, options.head), [replace(best, C=1.0)])
-        tried.append(best)
-    elif options.head != validator.guide:
-        best = replace(best, C=starts[0][0].C, confidence=None)
-    if len(tuned) < sample.n_classes:
-        # More classes overlap more: they need a stronger penalty, and their own scale of log-odds.
-        share = len(tuned) / sample.n_classes if options.C == "auto" else 1
-        best = replace(best, C=best.C * share, confidence=None)
-    return best, tried
+    """The design to use, and all that were tried. The schema and sample are ready for tasks."""
+    sample = shared.read()
+    is_tried = options.needs_validation or has_numbers(sample)  # intervals need the residuals
+    if not is_tried:
+        return _starting_designs(schema, sample, options)[0][0], []
+    search = _Search(sample, _deal(schema, shared, sample, options, n_rows, seed), executor)
+    return search.run(), search.tried
 
 
 def count_folds(n_rows: int, n_classes: int) -> int:
     """The folds to use. With more classes a fit costs more, and a row tells more."""
-    enough = _ENOUGH_VALIDATION_ROWS / math.sqrt(n_classes / 2)
-    return min(math.ceil(enough * _N_FOLDS / n_rows), _N_FOLDS)
+    enough = _ENOUGH_VALIDATION_ROWS / math.sqrt(max(n_classes, 2) / 2)
+    return min(math.ceil(enough * _N_FOLDS / max(n_rows, 1)), _N_FOLDS)
 
 
-def _tuned_classes(sample: Rows, folds: np.ndarray, seed: int) -> np.ndarray:
-    """All if they are few, or else a draw in which each counts by its validation rows."""
-    if sample.n_classes <= MOST_TUNED_CLASSES:
-        return np.arange(sample.n_classes)
+def _deal(
+    schema: Schema, shared: Table, sample: Rows, options: NetworkOptions, n_rows: int, seed: int
+) -> Folds:
+    numbers = deal_folds(stratified(sample).classes, _N_FOLDS, stream(seed, "folds"))
+    tuned, powers = None, []
+    if has_numbers(sample):
+        powers = suitable_powers(sample.classes) if options.preset == "auto" else [1.0]
+    elif sample.n_classes > MOST_TUNED_CLASSES:
+        tuned = _draw_classes(sample, numbers, seed)
+    return Folds(schema, shared, numbers, tuned, powers, options, n_rows, seed)
+
+
+class _Search:
+    def __init__(self, sample: Rows, folds: Folds, executor: Executor) -> None:
+        self.sample, self.folds, self.executor = sample, folds, executor
+        self.schema, self.options = folds.schema, folds.options
+        self.n_classes = 0 if has_numbers(sample) else sample.n_classes
+        self.tried: list[Design] = []
+        held = {fold: self.folds.is_held(fold, sample) for fold in range(_N_FOLDS)}
+        count = count_folds(sum(map(np.count_nonzero, held.values())), self.n_classes)
+        self.used = [fold for fold, rows in held.items() if sample.weights[rows].any()][:count]
+        places = [np.flatnonzero(held[fold]) for fold in self.used]
+        self.held = sample[np.concatenate([np.empty(0, np.intp), *places])]
+
+    @property
+    def guide(self) -> str:
+        """The head that scores layers: the network's own only where that is cheap and enough."""
+        if not self.n_classes:
+            return "ridge"
+        is_enough = self.options.column_weights in ("given", "information")
+        return self.options.head if is_enough and self.options.head in LINEAR_HEADS else "logistic"
+
+    def run(self) -> Design:
+        options, starts = self.options, _starting_designs(self.schema, self.sample, self.options)
+        first = replace(starts[0][0], power=next(iter(self.folds.powers), None))
+        if not self.used:
+            return self._with_learned_metric(first) if options.scaling == "learned" else first
+        best = self._among_metrics(first) if self._may_learn() else self._among_weights(starts)
+        if options.prototypes == "auto":
+            best = self._among_sizes(best)
+        elif self._may_grow():
+            best = self._grown(best)
+        if self.n_classes and options.head != self.guide and options.C == "auto":
+            (best,) = self._attempt([replace(best, C=1.0)], head=options.head)
+        elif self.n_classes and options.head != self.guide:
+            best = replace(best, C=first.C, confidence=None)
+        if self.folds.tuned_classes is not None:
+            # More classes overlap more: they need a stronger penalty, and their own log-odds.
+            share = MOST_TUNED_CLASSES / self.n_classes if options.C == "auto" else 1
+            best = replace(best, C=best.C * share, confidence=None)
+        return best
+
+    def _may_learn(self) -> bool:
+        if self.options.scaling == "learned":
+            return self.schema.similarity is None
+        is_possible = len(self.sample) >= FEWEST_ROWS_TO_LEARN and not has_own_function(self.schema)
+        return self.options.may_learn_metric and is_possible
+
+    def _may_grow(self) -> bool:
+        options = self.options
+        is_open = options.prototypes is None and options.selector == "spanning"
+        return is_open and options.preset == "auto" and self._may_learn()
+
+    def _with_learned_metric(self, design: Design) -> Design:
+        """Where one fold is enough, its metric serves for the whole sample too."""
+        folds = [*self.used, None] if len(self.used) != 1 else self.used
+        label = "Learning the metric"
+        learned = list(self.executor.map(self.folds.learn, folds, label=label, unit="folds"))
+        lessons = [Lesson(schema=metric.schema) for metric in learned]
+        design = replace(design, scaling="learned", lesson=lessons[-1])
+        if self.options.sharpness == "auto":  # the evidence of batches is a little too blunt
+            sharpness = 1.5 * _geometric_mean(metric.sharpness for metric in learned)
+            design = replace(design, sharpness=float(f"{min(sharpness, 20):.2g}"))
+        if self.options.C == "auto":
+            design = replace(design, C=float(f"{_geometric_mean(m.C for m in learned):.2g}"))
+        return replace(design, fold_lessons=lessons[: len(self.used)])
+
+    def _among_metrics(self, first: Design) -> Design:
+        """The learned metric, and the given one with simple weights, which overfits less."""
+        candidates = [self._with_learned_metric(first)]
+        is_open = self.options.sharpness == "auto"
+        if self.options.scaling == "auto":
+            candidates.append(replace(first, sharpness=_PLAIN_SHARPNESS) if is_open else first)
+        best = _first_of_the_best(self._attempt(candidates))
+        for factor in (_SHARPNESS_STEP, 1 / _SHARPNESS_STEP) if is_open else ():
+            start = best
+            for _ in range(_MOST_SHARPNESS_STEPS):
+                before, (tried,) = best, self._attempt([_sharpened(best, factor)])
+                best = _first_of_the_best([before, tried])
+                if best.loss > before.loss * (1 - 5 * _LEAST_GAIN):
+                    break
+            if best is not start:
+                break
+        return best
+
+    def _among_weights(self, starts: list[list[Design]]) -> Design:
+        """Each sharpness picks its scaling, and takes steps of evidence until one gains little."""
+        mode = self.options.column_weights if self.schema.similarity is None else "given"
+        attempt = partial(self._attempt, reweighs=mode in ("auto", "evidence"))
+        scored, size = attempt([design for chain in starts for design in chain]), len(starts[0])
+        ends = [min(scored[i : i + size], key=_loss) for i in range(0, len(scored), size)]
+        stepped: list[Design] = []
+        for step in range(1, _MOST_EVIDENCE_STEPS + 1) if mode in ("auto", "evidence") else ():
+            moved = attempt([_reweighed(design, step) for design in ends])
+            stepped += moved
+            pairs = zip(ends, moved, strict=True)
+            ends = [new for old, new in pairs if new.loss < old.loss * (1 - _LEAST_GAIN) - 2e-4]
+        best = _first_of_the_best(stepped if mode == "evidence" else scored + stepped)
+        if self.options.sharpness == "auto":
+            variants = [replace(best, sharpness=value) for value in _SHARPNESSES[best.sharpness]]
+            best = _first_of_the_best([best, *self._attempt(variants)])
+        return best
+
+    def _among_sizes(self, best: Design) -> Design:
+        most = min(len(self.sample) * (_N_FOLDS - 1) // _N_FOLDS, DEFAULT_MOST_PROTOTYPES)
+        counts = sorted({max(most >> halvings, 2) for halvings in range(7)})
+        return _first_of_the_best(self._attempt([replace(best, n_prototypes=n) for n in counts]))
+
+    def _grown(self, best: Design) -> Design:
+        """More prototypes for as long as that pays, placed where the fit so far is poorest."""
+        is_dear = self.folds.n_rows > MANY_ROWS
+        count = self.options.count_prototypes(self.folds.n_rows)
+        if count >= len(self.sample):
+            return best
+        count *= 1 if is_dear else 2
+        (tried,) = self._attempt([_by_need(best, count)], keeps_C=True)
+        gain = 1 - tried.loss / (best.loss or 1)
+        if gain < (_LEAST_GAIN_OF_MANY_ROWS if is_dear else _GAIN_TO_GROW) or count > len(
+            self.sample
+        ):
+            return tried if gain > 0 else best
+        # Under the penalty further prototypes do no harm, so the dearest trial is spared.
+        return _by_need(tried, min(2 * count, MOST_PROTOTYPES))
+
+    def _attempt(
+        self,
+        designs: list[Design],
+        *,
+        head: Any = None,
+        reweighs: bool = False,
+        keeps_C: bool = False,
+    ) -> list[Design]:
+        """Each design at its best C and power."""
+        head = self.guide if head is None else head
+        is_free = self.options.C == "auto" or head not in (self.options.head, "ridge")
+        if is_free:
+            designs = [replace(d, C=float(np.clip(d.C, *C_RANGE))) for d in designs]
+        items = [
+            (replace(design.for_task(), lesson=lesson), fold)
+            for design in designs
+            for lesson, fold in zip(
+                design.fold_lessons or [Lesson()] * len(self.used), self.used, strict=True
+            )
+        ]
+        task = partial(self.folds.attempt, head, reweighs, is_free and not keeps_C)
+        outcomes = self.executor.map(task, items, label="Tuning the network", unit="trials")
+        found, size = list(outcomes), len(self.used)
+        scored = [self._pooled(d, found[i * size : (i + 1) * size]) for i, d in enumerate(designs)]
+        self.tried += scored
+        return scored
+
+    def _pooled(self, design: Design, outcomes: list[Outcome]) -> Design:
+        """With the geometric mean of the folds' column weights."""
+        shares = self.held.weights / self.held.weights.mean()
+        steps = sorted({step for outcome in outcomes for step in outcome.scores}, key=abs)
+        by_step = {s: np.hstack([_losses_at(o, s) for o in outcomes]) * shares for s in steps}
+        options = []
+        for line, power in enumerate(self.folds.powers or [design.power]):
+            step = min(steps, key=lambda step: by_step[step][line].sum())
+            scores = [outcome.scores[_nearest(outcome, step)] for outcome in outcomes]
+            found: dict[str, Any] = {"row_losses": by_step[step][line], "confidence": None}
+            if scores[0].confidence:
+                found["confidence"] = _geometric_mean(s.confidence or 1 for s in scores)
+            if self.folds.powers:
+                predicted = np.hstack([np.asarray(s.predictions)[line] for s in scores])
+                found["predictions"] = self.held.with_values(predicted)
+            options.append(replace(design, C=design.C * C_STEP**step, power=power, **found))
+        factors = np.exp(np.log([outcome.factors for outcome in outcomes]).mean(axis=0))
+        return replace(
+            _first_of_the_best(options),
+            lesson=replace(design.lesson, factors=factors),
+            fold_lessons=design.fold_lessons or [Lesson()] * len(outcomes),
+            next_lessons=[outcome.next_lesson for outcome in outcomes],
+        )
+
+
+def _nearest(outcome: Outcome, step: int) -> int:
+    return min(max(step, min(outcome.scores)), max(outcome.scores))
+
+
+def _losses_at(outcome: Outcome, step: int) -> np.ndarray:
+    """Beyond the values of C that a fold tried, its losses go on rising as they did last."""
+    end = _nearest(outcome, step)
+    last = outcome.scores[end].row_losses
+    before = outcome.scores.get(end - int(np.sign(step - end)), outcome.scores[end]).row_losses
+    return last + abs(step - end) * (last - before).mean(axis=1, keepdims=True).clip(0)
+
+
+def _sharpened(design: Design, factor: float) -> Design:
+    return replace(design, sharpness=design.sharpness * factor)
+
+
+def _reweighed(design: Design, step: int) -> Design:
+    lessons = [Lesson(factors=lesson.factors) for lesson in design.next_lessons]
+    return replace(design, evidence_steps=step, fold_lessons=lessons)
+
+
+def _by_need(design: Design, count: int) -> Design:
+    needs = np.mean([np.asarray(lesson.needs) for lesson in design.next_lessons], axis=0)
+    lesson = replace(design.lesson, needs=needs)
+    return replace(design, n_prototypes=count, lesson=lesson, fold_lessons=design.next_lessons)
+
+
+def _draw_classes(sample: Rows, folds: np.ndarray, seed: int) -> np.ndarray:
+    """Each counts by its validation rows."""
     sizes = np.bincount(sample.classes, sample.weights * (folds >= 0), sample.n_classes)
     keys = sizes / stream(seed, "tuned classes").exponential(size=len(sizes))
     return np.sort(np.argsort(-keys, kind="stable")[:MOST_TUNED_CLASSES])
@@ -171,17 +288,17 @@ def _tuned_classes(sample: Rows, folds: np.ndarray, seed: int) -> np.ndarray:
 
 def _starting_designs(schema: Schema, sample: Rows, options: NetworkOptions) -> list[list[Design]]:
     """For each sharpness, a design for each scaling; the simpler ones first."""
-    scalings = ["given", "rank"] if options.scaling == "auto" else [str(options.scaling)]
-    if len(scalings) > 1 and with_ranks(schema, sample.values) == schema:
+    scalings = {"auto": ["given", "rank"], "rank": ["rank"]}.get(str(options.scaling), ["given"])
+    if len(scalings) > 1 and with_ranks(schema, sample.values[:2_000]) == schema:
         scalings = ["given"]
     sharpnesses = [options.sharpness] if isinstance(options.sharpness, float) else _SHARPNESSES
     C = options.C if isinstance(options.C, float) else _FIRST_C
     return [[Design(scaling, sharpness, C) for scaling in scalings] for sharpness in sharpnesses]
 
 
-def _simplest_of_the_best(designs: list[Design]) -> Design:
+def _first_of_the_best(designs: list[Design]) -> Design:
     """The first design whose loss is within half a standard error of the lowest."""
-    best = min(designs, key=lambda design: design.loss)
+    best = min(designs, key=_loss)
 
     def is_as_good(design: Design) -> bool:
         assert design.row_losses is not None
@@ -191,134 +308,9 @@ def _simplest_of_the_best(designs: list[Design]) -> Design:
     return next(filter(is_as_good, designs), best)
 
 
-@dataclass(frozen=True, eq=False)
-class _Fold:
-    """It holds no rows' values, of which a wide table's folds would have too many."""
-
-    schema: Schema
-    metric: Metric
-    rate: float
-    factors: np.ndarray
-    prototype_rows: np.ndarray
-    readout: Readout
-    held: Rows  # their values are features
+def _loss(design: Design) -> float:
+    return design.loss
 
 
-@dataclass(frozen=True, eq=False)
-class CrossValidator:
-    """Scores designs on the folds. It travels in tasks, with the sample's values shared."""
-
-    schema: Schema
-    sample: Table
-    folds: np.ndarray
-    tuned_classes: np.ndarray
-    options: NetworkOptions
-    n_rows: int
-    seed: int
-
-    @property
-    def guide(self) -> str:
-        """The head that scores layers: the network's own only where that is cheap and enough."""
-        is_enough = self.options.column_weights in ("given", "information")
-        return self.options.head if is_enough and self.options.head in LINEAR_HEADS else "logistic"
-
-    def refine(self, starts: list[Design]) -> list[Design]:
-        """The starts, then steps of evidence from the best of them until one gains little."""
-        sample = self.sample.read()
-        mode = self.options.column_weights if self.schema.similarity is None else "given"
-        unlearned = [None] * len(self._used_folds(sample))
-        tried: list[Design] = []
-        for start in starts:
-            C = tried[-1].C if tried else start.C
-            trial = self._try(replace(start, C=C, fold_factors=unlearned), self.guide, sample)
-            if not tried or trial[0].loss < tried[0].loss:
-                design, folds, heads = trial
-            tried.append(trial[0])
-            del trial
-        if mode not in ("auto", "evidence"):
-            return tried
-        for step in range(1, _MOST_EVIDENCE_STEPS + 1):
-            factors = [
-                _next_factors(f, h, design.C, sample) for f, h in zip(folds, heads, strict=True)
-            ]
-            before, folds = design.loss, []
-            design = replace(design, evidence_steps=step, fold_factors=factors)
-            design, folds, heads = self._try(design, self.guide, sample)
-            tried.append(design)
-            if design.loss > before * (1 - _LEAST_EVIDENCE_GAIN) - _LEAST_GAIN:
-                break
-        return tried[len(starts) :] if mode == "evidence" else tried
-
-    def retry(self, head: Any, design: Design) -> Design:
-        """A design that `refine` gave, with another head, sharpness or number of prototypes."""
-        return self._try(design, head, self.sample.read())[0]
-
-    def _try(
-        self, design: Design, head: Any, sample: Rows
-    ) -> tuple[Design, list[_Fold], list[Any]]:
-        """The design at its best C, with the geometric mean of the folds' column weights."""
-        folds = [
-            self._fold(replace(design, factors=own), head, sample, self.folds == number)
-            for own, number in zip(design.fold_factors, self._used_folds(sample), strict=True)
-        ]
-        design, heads = self._walk(design, head, folds)
-        factors = np.exp(np.log([fold.factors for fold in folds]).mean(axis=0))
-        return replace(design, factors=factors), folds, heads
-
-    def _used_folds(self, sample: Rows) -> np.ndarray:
-        is_tuned = np.isin(sample.classes, self.tuned_classes)
-        count = count_folds(int(is_tuned.sum()), sample.n_classes)
-        return np.unique(self.folds[is_tuned & (self.folds >= 0)])[:count]
-
-    def _fold(self, design: Design, head: Any, sample: Rows, is_held: np.ndarray) -> _Fold:
-        """The layer is that of all classes."""
-        learning = sample[~is_held]
-        layer = build_layer(design, self.schema, learning, self.options, self.n_rows, self.seed)
-        held, neurons, tuned = sample[is_held], layer.neurons, self.tuned_classes
-        if len(tuned) < sample.n_classes:
-            parts = (rows[np.isin(rows.classes, tuned)] for rows in (learning, held))
-            learning, held = (replace(p, target=np.searchsorted(tuned, p.classes)) for p in parts)
-        readout = Readout.on_layer(head, neurons, learning, self.options, self.seed)
-        fitted = (layer.schema, neurons.metric, neurons.rate, layer.factors)
-        return _Fold(
-            *fitted, layer.prototypes.numbers, readout, held.with_values(neurons(held.values))
-        )
-
-    def _walk(self, design: Design, head: Any, folds: list[_Fold]) -> tuple[Design, list[Any]]:
-        """Step C up, or else down, for as long as that pays."""
-        is_free = self.options.C == "auto" or head != self.options.head
-        C = float(np.clip(design.C, *_C_RANGE)) if is_free else design.C
-        best, heads = _score(replace(design, C=C), folds, [None] * len(folds))
-        for factor in (_C_STEP, 1 / _C_STEP) if is_free else ():
-            while _C_RANGE[0] <= best.C * factor <= _C_RANGE[1]:
-                trial, trial_heads = _score(replace(best, C=best.C * factor), folds, heads)
-                if trial.loss > best.loss - _LEAST_GAIN:
-                    break
-                best, heads = trial, trial_heads
-            if best.C != C:
-                break
-        return best, heads
-
-
-def _score(design: Design, folds: list[_Fold], starts: list[Any]) -> tuple[Design, list[Head]]:
-    heads = [
-        f.readout.fit(design.C, start, _TOLERANCE) for f, start in zip(folds, starts, strict=True)
-    ]
-    decisions = np.vstack([h.decide(f.held.values) for f, h in zip(folds, heads, strict=True)])
-    classes = np.concatenate([fold.held.classes for fold in folds])
-    row_weights = np.concatenate([fold.held.weights for fold in folds])
-    confidence = None
-    if folds[0].readout.kind != "logistic":
-        confidence = calibrate(decisions, classes, row_weights)
-    row_losses = losses.log_loss(decisions * (confidence or 1), classes)[0]
-    row_losses *= row_weights / max(row_weights.mean(), 1e-300)
-    return replace(design, confidence=confidence, row_losses=row_losses), heads
-
-
-def _next_factors(fold: _Fold, head: LinearHead, C: float, sample: Rows) -> np.ndarray:
-    readout = fold.readout
-    neurons = Neurons(
-        fold.metric, sample.values[np.isin(sample.numbers, fold.prototype_rows)], fold.rate
-    )
-    ridge = readout.penalty / min(C, _C_RANGE[1])
-    return weights.evidence_step(fold.factors, fold.schema, neurons, readout.rows, head, ridge)
+def _geometric_mean(numbers: Iterable[float]) -> float:
+    return float(np.exp(np.log(list(numbers)).mean()))

@@ -95,6 +95,12 @@ def without_levels(schema: Schema) -> Schema:
     return Schema(tuple(inputs), similarity=schema.similarity, gaps=schema.gaps)
 
 
+def with_levels(small: Schema, whole: Schema) -> Schema:
+    """Undoes `without_levels(whole)`, and keeps what was learned since."""
+    pairs = zip(small.inputs, whole.inputs, strict=True)
+    return with_inputs(whole, [replace(learned, levels=c.levels) for learned, c in pairs])
+
+
 def has_own_function(schema: Schema) -> bool:
     return not all(_is_ours(column, schema) for column in schema.inputs)
 
@@ -108,16 +114,22 @@ def _may_be_ranked(column: Column, schema: Schema) -> bool:
     return column.traits.is_measured and column.traits.has_scale and not is_chosen
 
 
-def _ranked(column: Column, cells: np.ndarray, most_knots: int) -> Column:
-    """Half the mid-rank and half the rank among distinct values.
+def blended_ranks(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values, and for each half its mid-rank and half its rank among them.
 
     By mid-ranks alone, a column that is mostly zero would leave no range for its other values.
     """
     distinct, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+    if len(distinct) < 2:
+        return distinct, np.zeros(len(distinct))
+    middles = counts.cumsum() - counts / 2
+    return distinct, ((middles - middles[0]) / np.ptp(middles) + np.linspace(0, 1, len(counts))) / 2
+
+
+def _ranked(column: Column, cells: np.ndarray, most_knots: int) -> Column:
+    distinct, places = blended_ranks(cells)
     if len(distinct) < 3:
         return column
-    middles = counts.cumsum() - counts / 2
-    places = ((middles - middles[0]) / np.ptp(middles) + np.linspace(0, 1, len(distinct))) / 2
     kept = np.arange(len(distinct))
     if len(distinct) > most_knots:
         after = np.searchsorted(places, np.linspace(0, 1, most_knots // 2)).clip(1, kept[-1])

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from simnet_dist.linear.encoding import Encoding
+from simnet_dist.network.design import Design, build_layer
 from simnet_dist.network.imputation import impute
-from simnet_dist.network.search import Design, build_layer
 from simnet_dist.network.similarity import with_inputs
 from simnet_dist.options.network import NetworkParameters
 from simnet_dist.rows.rows import Rows

@@ -9,6 +9,7 @@ from simnet_dist.linear import losses
 from simnet_dist.linear.curvature import weighted_gram
 from simnet_dist.linear.heads import LinearHead
 from simnet_dist.network.columns import each_column, shared_weight
+from simnet_dist.network.sample import has_numbers
 from simnet_dist.network.similarity import Neurons, cells_by_input
 from simnet_dist.rows.rows import Rows
 from simnet_dist.table.schema import Column, Schema
@@ -40,13 +41,15 @@ def evidence_step(
     head: LinearHead,
     ridge: np.ndarray,
 ) -> np.ndarray:
-    """One step of MacKay's re-estimation of the weights, for a fitted logistic head.
+    """One step of MacKay's re-estimation of the weights, for a fitted logistic or ridge head.
 
     The penalty is a Gaussian prior to which each column adds a part. A column gains weight if
     the fit spends more of the penalty on that part than the degrees of freedom it takes there.
     """
     features, free = sample.values, max(len(head.intercept) - 1, 1)
-    curvature = losses.log_loss(head.decide(features), sample.classes)[2].sum(axis=1) / free
+    curvature = np.ones(len(sample))
+    if not has_numbers(sample):
+        curvature = losses.log_loss(head.decide(features), sample.classes)[2].sum(axis=1) / free
     gram = weighted_gram(features, np.arange(len(sample)), curvature * sample.weights)
     hessian = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1]) / max(gram[-1, -1], 1e-300)
     spent = head.coefficients @ head.coefficients.T

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from simnet_dist import progress
 from simnet_dist.linear.curvature import EXACT_ROWS, MOST_FACTOR_CELLS
 from simnet_dist.linear.heads import most_steps
+from simnet_dist.network.learning.descent import MOST_COLUMNS, plan
 from simnet_dist.network.learning_curve import usual_sizes
 from simnet_dist.network.sample import sample_size
-from simnet_dist.network.search import MOST_TUNED_CLASSES, count_folds
+from simnet_dist.network.search import MANY_ROWS, MOST_TUNED_CLASSES, count_folds
 from simnet_dist.options.network import NetworkOptions
 from simnet_dist.store.arrays import BLOCK_ROWS
 
@@ -16,9 +17,9 @@ from simnet_dist.store.arrays import BLOCK_ROWS
 _CELL, _MULTIPLICATION = 2e-10, 6e-11
 _LONG_SECONDS = 300
 # How often the search usually does each thing on a fold.
-_LAYERS, _EVIDENCE_STEPS, _FITS_PER_LAYER = 10, 4, 3.5
+_LAYERS, _LEARNED_LAYERS, _EVIDENCE_STEPS, _FITS = 10, 4, 4, 3.5
 # Other work, as so many multiplications.
-_READ_FEATURE, _EXPONENTIAL, _COLUMN_CALL = 25, 300, 5e6
+_READ_FEATURE, _EXPONENTIAL, _COLUMN_CALL, _AXIS_CALL = 25, 300, 5e6, 5e5
 
 
 @dataclass(frozen=True)
@@ -38,31 +39,41 @@ class Work:
 
 @dataclass(frozen=True)
 class TrainingWork:
-    tuning: Work  # two tasks share it
-    on_sample: Work  # in the calling process
+    tuning: Work  # its trials and folds are tasks
+    on_sample: Work  # one task after another
     on_all_rows: Work  # the workers share it
     passes: int  # readings of all rows, or as much
     peak_bytes: int  # of arrays, in one task or in the calling process
 
 
 def count_work(options: NetworkOptions, n_rows: int, width: int, n_classes: int) -> TrainingWork:
-    """For `n_rows` learning rows of `width` slots, with the column effects and the baselines."""
+    """For `n_rows` learning rows of `width` slots, with baselines. A regression has one class."""
     options, rows = options.resolved(), min(n_rows, sample_size(width))
     count = min(options.count_prototypes(n_rows), rows)
     outputs = n_classes if n_classes > 2 else 1
-    layer = Work(min(rows, 8000) * count * 2, rows * count**2 / 2 + 8 * count**3)
-    layer += Work(0, width * (_COLUMN_CALL + 3000 * rows))
     tuning, folds, tuned_rows = Work(), 0, 0
-    if options.needs_validation:
+    if options.needs_validation or n_classes < 2:
         tuned = min(n_classes, MOST_TUNED_CLASSES)
         tuned_rows = math.ceil(rows * tuned / n_classes)
         folds = count_folds(tuned_rows, n_classes)
-        fit = _fit(0.8 * tuned_rows, count, min(outputs, tuned), 14 if outputs > 1 else 5)
-        tuning = folds * (layer + _FITS_PER_LAYER * fit)
-        tuning = (_LAYERS if options.preset == "auto" else 2) * tuning
-    if options.column_weights in ("auto", "evidence"):
+
+        def trial(count: int, n_fits: float) -> Work:
+            fit = _fit(0.8 * tuned_rows, count, min(outputs, tuned), 14 if outputs > 1 else 5)
+            return folds * (_layer(rows, width, count) + n_fits * fit)
+
+        n_layers = _LAYERS if options.preset == "auto" else 2
+        tuning = (_LEARNED_LAYERS if options.may_learn_metric else n_layers) * trial(count, _FITS)
+        if options.may_learn_metric and options.prototypes is None:
+            count = min(count if n_rows > MANY_ROWS else 2 * count, rows)
+            tuning += trial(count, 1)
+    if options.may_learn_metric:
+        size, n_steps = plan(rows)
+        step = Work(0, size**2 * (2 * size + 12 * min(width, MOST_COLUMNS)) + width * _AXIS_CALL)
+        tuning += (folds + (folds > 1)) * n_steps * step
+    elif options.column_weights in ("auto", "evidence"):
         step = Work(0, width * (_COLUMN_CALL + 60 * count**2) + 20 * count**3)
         tuning += _EVIDENCE_STEPS * folds * step
+    layer = _layer(rows, width, count)
     steps = min(15 + 0.8 * outputs, most_steps(rows))
     effects = Work(0, width * (3 * _COLUMN_CALL + 200 * count * (outputs + _EXPONENTIAL)))
     on_sample = layer + _fit(rows, count, outputs, steps) + _fit(rows, width, outputs, 20, 0)
@@ -76,7 +87,7 @@ def count_work(options: NetworkOptions, n_rows: int, width: int, n_classes: int)
         # Drawing a sample reads every block.
         passes = max(passes, visits / n_rows + sum(size < n_rows for size in sizes))
     sample_bytes = 50 * rows * width  # its copies, and the packed pool of prototypes
-    fold_bytes = 2 * folds * (4 * tuned_rows * count + 24 * count**2 + 3000 * width)
+    fold_bytes = min(folds, 2) * (4 * tuned_rows * count + 24 * count**2 + 3000 * width)
     head_bytes = 4 * rows * count + 8 * outputs * (2 * rows + 60 * count)
     head_bytes += 16 * min(outputs * count**2, MOST_FACTOR_CELLS)
     block_bytes = 16 * min(n_rows, BLOCK_ROWS) * width
@@ -107,6 +118,11 @@ def _seconds(options: NetworkOptions, n_rows: int, width: int, n_classes: int) -
     work = count_work(options, n_rows, width, n_classes)
     total = work.tuning + work.on_sample + work.on_all_rows
     return total.seconds((width + 5) * _CELL, _MULTIPLICATION)
+
+
+def _layer(rows: int, width: int, count: int) -> Work:
+    picking = Work(min(rows, 8000) * count * 2, rows * count**2 / 2 + 8 * count**3)
+    return picking + Work(0, width * (_COLUMN_CALL + 3000 * rows))
 
 
 def _fit(rows: float, features: int, outputs: int, passes: float, hessians: float = 1) -> Work:

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_
 from simnet_dist.options.base import Options, option
 
 LINEAR_HEADS = ("logistic", "lda", "linear_svm")
-DEFAULT_MOST_PROTOTYPES = 600
+DEFAULT_MOST_PROTOTYPES, MOST_PROTOTYPES = 600, 2_000
 _PRESETS = {  # the values for "auto" and for "paper"
     "selector": ("spanning", "pam"),
     "column_weights": ("auto", "given"),
@@ -25,7 +25,7 @@ class NetworkOptions(Options):
     preset: Literal["auto", "paper"] = option(
         "auto", "Settings tuned on validation rows, or those of Belanche's paper.", flag="--preset"
     )
-    prototypes: Annotated[int, Field(gt=0, le=2_000)] | Literal["auto"] | None = option(
+    prototypes: Annotated[int, Field(gt=0, le=MOST_PROTOTYPES)] | Literal["auto"] | None = option(
         None, "The number of prototypes.", flag="--prototypes N|auto", parameter="n_prototypes"
     )
     selector: Literal["spanning", "pam", "pam_rows", "per_class", "glvq", "random"] | None = option(
@@ -34,8 +34,8 @@ class NetworkOptions(Options):
     column_weights: Literal["auto", "given", "information", "evidence"] | None = option(
         None, "Keep the schema's column weights, or learn them from the labels."
     )
-    scaling: Literal["auto", "given", "rank"] | None = option(
-        None, "Keep the schema's scaling of numbers, or compare their ranks."
+    scaling: Literal["auto", "given", "rank", "learned"] | None = option(
+        None, "Keep the schema's scales, compare numbers by rank, or learn the whole metric."
     )
     gaps: Literal["skip", "level"] | None = option(
         None, "Skip a missing category, or treat it as a level of its own."
@@ -71,7 +71,13 @@ class NetworkOptions(Options):
     @property
     def needs_validation(self) -> bool:
         tuned = (self.prototypes, self.column_weights, self.scaling, self.sharpness, self.C)
-        return "auto" in tuned or self.column_weights == "evidence"
+        return "auto" in tuned or self.column_weights == "evidence" or self.scaling == "learned"
+
+    @property
+    def may_learn_metric(self) -> bool:
+        """Whether a learned metric is a candidate. It has its own weights and missing places."""
+        is_open = (self.scaling, self.column_weights, self.gaps) == ("auto", "auto", "level")
+        return self.scaling == "learned" or (is_open and self.sharpness != 0)
 
     @property
     def needs_labels(self) -> bool:
@@ -81,7 +87,8 @@ class NetworkOptions(Options):
     @property
     def has_kernel_penalty(self) -> bool:
         """The evidence for column weights is defined by that penalty."""
-        return self.preset == "auto" or self.column_weights in ("auto", "evidence")
+        is_learned = self.column_weights in ("auto", "evidence") or self.scaling == "learned"
+        return self.preset == "auto" or is_learned
 
     def count_prototypes(self, n_rows: int) -> int:
         """The number to aim for with so many learning rows."""

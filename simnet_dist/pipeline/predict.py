@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
@@ -13,6 +14,9 @@ from simnet_dist.errors import InputError, SimnetError
 from simnet_dist.estimators.loading import find_model, load_models
 from simnet_dist.ingest.configured import read_like
 from simnet_dist.ingest.source_files import list_source, source_bytes
+from simnet_dist.network import comparables as comparing
+from simnet_dist.network.contributions import Contributions
+from simnet_dist.network.model import NetworkModel, RegressionModel, SupervisedModel
 from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.options.run import Source
 from simnet_dist.options.table import TableOptions
@@ -25,6 +29,54 @@ from simnet_dist.store.model import read_manifest
 from simnet_dist.table.schema import Schema
 
 _SMALL_INPUT_BYTES = 20 * 2**20
+_USUAL_COVERAGE = 0.9
+
+
+@dataclass(frozen=True)
+class _Extras:
+    """What a network is asked for beside its predictions."""
+
+    explain: bool
+    contributions: bool
+    comparables: int | None
+    coverage: float | None
+
+    def check(self, model: Any, url: str) -> None:
+        needs = (
+            ("--explain", self.explain, NetworkModel, "classifier to explain"),
+            ("--contributions", self.contributions, SupervisedModel, "classifier or regressor"),
+            ("--comparables", self.comparables is not None, SupervisedModel, "labelled rows"),
+            ("--coverage", self.coverage is not None, RegressionModel, "regressor"),
+        )
+        for flag, is_asked, kind, what in needs:
+            if is_asked and not isinstance(model, kind):
+                can_split = flag == "--explain" and isinstance(model, RegressionModel)
+                other = ", or use --contributions and --comparables" * can_split
+                raise InputError(f"The model in {url} has no {what}. Drop {flag}{other}.")
+        if self.comparables is not None:
+            comparing.check_count(model, self.comparables)
+
+    def columns(self, model: SupervisedModel, rows: Table) -> dict[str, Any]:
+        values, neurons, columns = rows.read().values, model.neurons(rows), {}
+        if isinstance(model, RegressionModel):
+            features = neurons(values)
+            lower, upper = model.intervals(values, features, self.coverage or _USUAL_COVERAGE).T
+            columns = {"prediction": model.predict(features), "lower": lower, "upper": upper}
+        else:
+            columns = model.columns(rows)
+        if self.explain and isinstance(model, NetworkModel):
+            columns |= model.explanation_columns(rows)
+        if self.contributions:
+            parts = Contributions.of(model, rows)(values)
+            if isinstance(model, NetworkModel):
+                columns.setdefault("decision", parts.sum(axis=1))
+            names = [*(f"contribution_{column.name}" for column in model.schema.inputs), "base"]
+            columns |= dict(zip(names, parts.T, strict=True))
+        if self.comparables:
+            kept = comparing.kept_rows(model)
+            search = comparing.Search(neurons.metric, kept.values, self.comparables)
+            columns |= comparing.as_columns(model, search(values))
+        return columns
 
 
 def predict_table(
@@ -35,6 +87,9 @@ def predict_table(
     read: TableOptions | None = None,
     compute: ComputeOptions | None = None,
     explain: bool = False,
+    contributions: bool = False,
+    comparables: int | None = None,
+    coverage: float | None = None,
     trust: bool = False,
     exact_csv: bool = False,
     force: bool = False,
@@ -44,7 +99,12 @@ def predict_table(
     url, out = find_model(model), files.absolute(out)
     version = read_manifest(url)["checksum"]
     models = _load_parts(url, version, trust)
-    schema = _input_schema(models, url, explain)
+    schema, extras = (
+        _input_schema(models, url),
+        _Extras(explain, contributions, comparables, coverage),
+    )
+    with progress.keeping_warnings() as caveats:
+        extras.check(models[0], url)
     _check_destination(out, table, force, parts)
     # Beside the output, because that is a place which the workers can reach too.
     work_url = files.join(out.rpartition("/")[0], f".simnet-{uuid.uuid4().hex[:12]}")
@@ -54,7 +114,7 @@ def predict_table(
         with progress.keeping_warnings() as warnings, executor as pool:
             rows = read_like(table, schema, read or TableOptions(), pool, None)
             write_schema(schema_url := files.join(work_url, "rows"), rows.schema)
-            task = partial(_predict_block, (url, version, trust), schema_url, rows.arrays, explain)
+            task = partial(_predict_block, (url, version, trust), schema_url, rows.arrays, extras)
             if not parts:
                 recommend_parts(rows.n_rows)
             write_output(
@@ -71,12 +131,10 @@ def predict_table(
         _load_parts.cache_clear()
         _read_schema_once.cache_clear()
         files.remove(work_url)
-    return {"rows": rows.n_rows, "out": out, "model": url, "warnings": warnings}
+    return {"rows": rows.n_rows, "out": out, "model": url, "warnings": caveats + warnings}
 
 
-def _input_schema(parts: list[Any], url: str, explain: bool) -> Schema:
-    if explain and not any(hasattr(part, "explanation_columns") for part in parts):
-        raise InputError(f"The model in {url} has no classifier to explain. Drop --explain.")
+def _input_schema(parts: list[Any], url: str) -> Schema:
     schema = getattr(parts[0], "schema", None)
     if schema is None or not hasattr(parts[0], "columns"):
         raise InputError(
@@ -124,16 +182,15 @@ def _predict_block(
     model: tuple[str, str, bool],
     schema_url: str,
     arrays: dict[str, RowArray],
-    explain: bool,
+    extras: _Extras,
     start: int,
     stop: int,
 ) -> dict[str, Any]:
     rows = Table.in_memory(_read_schema_once(schema_url), values=arrays["values"].read(start, stop))
     results: dict[str, Any] = {}
     for part in _load_parts(*model):
-        columns = part.columns(rows)
-        if explain and hasattr(part, "explanation_columns"):
-            columns |= part.explanation_columns(rows)
+        is_network = isinstance(part, SupervisedModel)
+        columns = extras.columns(part, rows) if is_network else part.columns(rows)
         results |= {name: column for name, column in columns.items() if name not in results}
     keys: dict[str, Any] = {"row": np.arange(start, stop)}
     if "ids" in arrays and rows.schema.id_column:

@@ -10,10 +10,12 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from simnet_dist.report.style import COLOURS, GREY, label, new_figure
 from simnet_dist.table.types import TYPES
 
-_MOST_BARS = 15
+_MOST_BARS = 24
 _MOST_LEVELS = 12
 _MOST_LINES = 6
 _MARKERS = "os^Dv<>"
+_CURVE_SIZE = 5.4, 3.2
+_PLACE = "Learned place"
 
 
 def importances(network: dict[str, Any]) -> Figure:
@@ -21,46 +23,75 @@ def importances(network: dict[str, Any]) -> Figure:
     figure, axes = new_figure(size=(5.4, max(2.0, 0.9 + 0.26 * len(columns))))
     shares = [column["importance"] or 0 for column in columns]
     axes.barh(range(len(columns)), shares, tick_label=[label(c["name"]) for c in columns])
-    axes.set(xlabel="Share of the effect on decisions", ylabel="Column")
+    axes.set(xlabel="Share of the effect on predictions", ylabel="Column")
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return figure
 
 
-def column_curve(curve: dict[str, Any]) -> Figure:
-    figure, axes = new_figure(size=(5.4, 3.2))
+def column_curve(curve: dict[str, Any], is_regression: bool) -> Figure:
+    """The column's effect and, where its scale was learned, each value's place on that."""
     effects = dict(list(curve["effects"].items())[:_MOST_LINES])
-    if len(curve["effects"]) == 2:  # one mirrors the other
-        del effects[next(iter(effects))]
-    heights = np.array(list(effects.values()), float)
+    heights, places = np.array(list(effects.values()), float), curve.get("places")
     effect = f"Push towards {label(*effects)}" if len(effects) == 1 else "Push towards the class"
-    values, name = curve["values"], label(curve["column"])
-    traits = TYPES[curve["type"]]
-    if traits.is_measured:
-        is_known = np.array([value is not None for value in values])
-        known = [value for value in values if value is not None]
-        if traits.is_date:
-            known = list(np.array([text[:19] for text in known], "datetime64[s]"))
-            axes.tick_params(axis="x", labelrotation=30)
-        styles = cycle(("-", "--", "-.", ":"))
-        lines = [axes.plot(known, row[is_known], next(styles))[0] for row in heights]
-        axes.set(xlabel=name, ylabel=effect)
-    else:
-        shown = np.sort(np.argsort(-np.abs(heights).max(axis=0))[:_MOST_LEVELS])
-        if not traits.has_ordered_levels:
-            shown = shown[np.argsort(-heights[0, shown])]
-        places = np.arange(len(shown))
-        lines = [
-            axes.plot(row[shown], places, marker)[0]
-            for row, marker in zip(heights, _MARKERS, strict=False)
-        ]
-        axes.set_yticks(places, [label("(gap)" if values[i] is None else values[i]) for i in shown])
-        axes.invert_yaxis()
-        axes.grid(axis="y", alpha=0.3)
-        axes.axvline(0, color=GREY, linewidth=0.8)
-        axes.set(xlabel=effect, ylabel=name)
+    effect = f"Change in {label(*effects)}" if is_regression else effect
+    draw = _along_numbers if TYPES[curve["type"]].is_measured else _by_level
+    figure, lines = draw(curve, heights, None if places is None else np.array(places), effect)
     if len(effects) > 1:
-        axes.legend(lines, [f" {label(name)}" for name in effects], frameon=False)
+        names = [f" {label(name)}" for name in effects]
+        figure.legend(
+            lines, names, frameon=False, loc="outside upper center", ncols=3, fontsize="small"
+        )
     return figure
+
+
+def _along_numbers(
+    curve: dict[str, Any], heights: np.ndarray, places: np.ndarray | None, effect: str
+) -> tuple[Figure, list[Any]]:
+    figure, axes = new_figure(size=_CURVE_SIZE)
+    is_known = np.array([value is not None for value in curve["values"]])
+    known = [value for value in curve["values"] if value is not None]
+    if TYPES[curve["type"]].is_date:
+        known = list(np.array([text[:19] for text in known], "datetime64[s]"))
+        axes.tick_params(axis="x", labelrotation=30)
+    styles = cycle(("-", "--", "-."))
+    lines = [axes.plot(known, row[is_known], next(styles))[0] for row in heights]
+    axes.set(xlabel=label(curve["column"]), ylabel=effect)
+    if places is not None:
+        right = axes.twinx()
+        right.plot(known, places[is_known], ":", color=GREY)
+        right.set(ylim=(-0.03, 1.03), yticks=[0, 1], frame_on=False)
+        right.set_ylabel(f"{_PLACE} (dotted)", color=GREY, labelpad=-6)
+        right.tick_params(colors=GREY)
+    return figure, lines
+
+
+def _by_level(
+    curve: dict[str, Any], heights: np.ndarray, places: np.ndarray | None, effect: str
+) -> tuple[Figure, list[Any]]:
+    ratios = [1] if places is None else [3, 1]
+    size = _CURVE_SIZE[0] / len(ratios), _CURVE_SIZE[1]
+    figure, _ = new_figure(1, len(ratios), size, sharey=True, width_ratios=ratios)
+    axes, values = figure.axes[0], curve["values"]
+    shown = np.sort(np.argsort(-np.abs(heights).max(axis=0))[:_MOST_LEVELS])
+    if not TYPES[curve["type"]].has_ordered_levels:
+        shown = shown[np.argsort(-heights[0, shown])]
+    rungs = np.arange(len(shown))
+    lines = [
+        axes.plot(row[shown], rungs, marker)[0]
+        for row, marker in zip(heights, _MARKERS, strict=False)
+    ]
+    axes.set_yticks(rungs, [label("(gap)" if values[i] is None else values[i]) for i in shown])
+    axes.set(xlabel=effect, ylabel=label(curve["column"]), ylim=(len(shown) - 0.5, -0.5))
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.locator_params(axis="x", nbins=4)
+    if places is not None:
+        figure.axes[1].plot(
+            places[shown], rungs, "|", color=GREY, markeredgewidth=2.5, markersize=9
+        )
+        figure.axes[1].set(xlabel=_PLACE, xlim=(-0.08, 1.08), xticks=[0, 1])
+    for panel in figure.axes:
+        panel.grid(axis="y", alpha=0.3)
+    return figure, lines
 
 
 def predictions(network: dict[str, Any]) -> Figure:

@@ -7,7 +7,7 @@ import jinja2
 
 from simnet_dist import __version__
 from simnet_dist.errors import shorten
-from simnet_dist.report.plots import draw
+from simnet_dist.report.plots import column_shapes, draw
 from simnet_dist.report.row_plots import cluster_colour
 from simnet_dist.report.sections import headings, is_short, is_test_seen
 from simnet_dist.report.style import to_svg
@@ -39,6 +39,7 @@ def render_report(summary: Summary) -> str:
     environment.globals |= {"images": images, "cluster_colour": cluster_colour}
     environment.globals["sections"] = headings(summary.metrics)
     environment.globals["is_short"] = is_short(summary.metrics)
+    environment.globals["column_shapes"] = column_shapes
     page = environment.get_template("report.html")
     metrics = summary.metrics
     return page.render(
@@ -55,8 +56,8 @@ def _cell(value: Any) -> str:
     return shorten(text, _LONGEST_CELL)
 
 
-def _amount(value: float | None, like: float | None = None) -> str:
-    return "–" if value is None else amount(value, like)
+def _amount(value: float | None, like: float | None = None, sign: str = "-") -> str:
+    return "–" if value is None else amount(value, like, sign)
 
 
 def _number(value: float | None, spec: str = ".3f") -> str:

@@ -1,6 +1,7 @@
 """All plots that a run has."""
 
 import os
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -8,7 +9,7 @@ from simnet_dist.report import model_plots, row_plots
 from simnet_dist.report.sections import is_regression, is_short
 from simnet_dist.report.summary import Summary
 
-_MOST_CURVES = 4
+_MOST_CURVES = 24
 
 
 def plots(run: str | os.PathLike[str]) -> dict[str, Figure]:
@@ -23,7 +24,7 @@ def plots(run: str | os.PathLike[str]) -> dict[str, Figure]:
     -------
     dict
         "similarities", "heat_map" and "map" and, as far as the run has them, "silhouette",
-        "neighbors", "predictions", "importances", "curve_1" to "curve_4", "dann_outputs" and
+        "neighbors", "predictions", "importances", "curve_1" to "curve_24", "dann_outputs" and
         "dann_C". A run of a job such as `simnet outliers` has just the plot of that name.
 
     Examples
@@ -31,6 +32,11 @@ def plots(run: str | os.PathLike[str]) -> dict[str, Figure]:
     >>> plots(run_folder)["map"].savefig("map.png")
     """
     return draw(Summary.read(os.fspath(run)))
+
+
+def column_shapes(network: dict[str, Any]) -> list[dict[str, Any]]:
+    """A run by an earlier release has at most an additive model's curves."""
+    return network.get("shapes", network["curves"])[:_MOST_CURVES]
 
 
 def draw(summary: Summary) -> dict[str, Figure]:
@@ -54,8 +60,8 @@ def draw(summary: Summary) -> dict[str, Figure]:
         figures["predictions"] = model_plots.predictions(network)
     if network:
         figures["importances"] = model_plots.importances(network)
-        for rank, curve in enumerate(network["curves"][:_MOST_CURVES], 1):
-            figures[f"curve_{rank}"] = model_plots.column_curve(curve)
+        for rank, curve in enumerate(column_shapes(network), 1):
+            figures[f"curve_{rank}"] = model_plots.column_curve(curve, is_regression(network))
     if dann:
         figures["dann_outputs"] = model_plots.dann_by_size(dann)
         if dann["C_values"]:

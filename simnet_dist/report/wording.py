@@ -12,12 +12,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def amount(number: float, like: float | None = None) -> str:
+def amount(number: float, like: float | None = None, sign: str = "-") -> str:
     """In a target's own units, to about four digits of `like`."""
     size = abs(number if like is None else like) or 1
     if not 1e-4 <= size < 1e12:
-        return f"{number:.4g}"
-    return f"{number:z,.{max(0, 3 - math.floor(math.log10(size)))}f}"
+        return f"{number:{sign}.4g}"
+    return f"{number:{sign}z,.{max(0, 3 - math.floor(math.log10(size)))}f}"
 
 
 def listed(names: list[str]) -> str:

@@ -30,7 +30,7 @@ def _job(summary: str, stage: str, **reading: Any) -> Command:
 
 COMMANDS = {
     "run": Command(
-        "Do it all: matrix, clusters, classifier, DANN and report.",
+        "Do it all: matrix, clusters, similarity network, DANN and report.",
         ("split", "matrix", "clusters", "network", "dann"),  # a bad test table is found early
         together=("clusters", "network", "dann"),
         is_flow=True,

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from simnet_dist.errors import InputError, quote, suggest
-from simnet_dist.table import cells
+from simnet_dist.table import cells, learned
 from simnet_dist.table.dates import DATE_ORDERS
 from simnet_dist.table.numbers import parse_numbers
 from simnet_dist.table.schema import Column, Gaps, Scale, Schema
@@ -90,14 +90,16 @@ def check_column(column: Column) -> Column:
     # A declared level is a value, whatever it looks like.
     words = () if traits.is_matched and not traits.is_two_valued else cells.MISSING_WORDS
     kept = [text for text in cells.MISSING_TEXTS[1:] + words if text in (levels or ())]
+    levels = levels and tuple(level for level in levels if level not in gone)
+    is_learned = column.scale == "learned" and traits.is_input
     return replace(
         column,
         weight=float(column.weight),
-        levels=levels and tuple(level for level in levels if level not in gone),
-        scale=column.scale if has_scale else "range",
+        levels=levels,
+        scale=column.scale if has_scale or is_learned else "range",
         range=span,
         range_supplied=span is not None,
-        knots=None,
+        knots=learned.checked(column, levels).knots if is_learned else None,
         counts=None,
         expected=_expected(column, where),
         period=float(column.period or 0) if traits.is_periodic else None,

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.table.types import TYPES, ColumnType
 
-Scale = Literal["range", "quantile", "rank", "podani"]
+Scale = Literal["range", "quantile", "rank", "podani", "learned"]
 Gaps = Literal["skip", "expected"]
 ValueKind = Literal["text", "integer", "float", "boolean", "date", "utc"]
 
@@ -30,7 +30,7 @@ class Column:
     scale: Scale = "range"
     # In encoded units, before any logarithm. With quantile scaling, the two quantiles.
     range: tuple[float, float] | None = None
-    # Rank scaling: encoded values and their places in [0, 1], to interpolate between.
+    # Rank and learned scales: encoded values and their places in [0, 1], to interpolate between.
     knots: tuple[tuple[float, ...], tuple[float, ...]] | None = None
     # Podani's treatment: fitted rows per level.
     counts: tuple[int, ...] | None = None
@@ -62,6 +62,9 @@ class Column:
     unit: str | None = None
     # The first and last year that two digits can mean. None is 1969 to 2068.
     years: tuple[int, int] | None = None
+    # The rest of a learned scale; see `learned`.
+    missing_place: float | None = None
+    mismatch: float = 0.0
 
     @property
     def traits(self) -> ColumnType:

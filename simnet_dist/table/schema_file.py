@@ -17,11 +17,12 @@ import pyarrow.parquet as pq
 from simnet_dist.errors import DamagedDataError, InputError, quote, suggest
 from simnet_dist.table.declared import FROM_FILE, check_column, check_gaps
 from simnet_dist.table.functions import import_name
+from simnet_dist.table.learned import with_written_places, written_places
 from simnet_dist.table.levels import Levels
 from simnet_dist.table.schema import Column, Schema
 from simnet_dist.table.types import TYPES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # only a schema with a learned scale needs more than 1
 SCHEMA = "schema.toml"
 _FITTED = "schema-fitted.toml"
 _LEVELS = "schema-levels.parquet"
@@ -36,8 +37,12 @@ _COLUMN_KEYS = {
     **dict.fromkeys(("type", "scale", "similarity", "decimal", "date_format", "separator"), str),
     **dict.fromkeys(("levels", "range", "quantiles", "missing", "not_missing", "years"), list),
     **{"weight": _NUMBER, "period": _NUMBER, "mapping": dict, "unit": str, "expected": list},
+    **{"places": (list, dict), "missing_place": _NUMBER, "mismatch": _NUMBER},
 }
-_KIND_NAMES = {str: "text in quotes", list: "a list", dict: "a table", bool: "true or false"}
+_KIND_NAMES: dict[Any, str] = {
+    **{str: "text in quotes", list: "a list", dict: "a table", bool: "true or false"},
+    (list, dict): "a list or a table",
+}
 _TYPE_NAMES = "\n#              ".join(
     textwrap.wrap(" or ".join(", ".join(TYPES).rsplit(", ", 1)), _LINE_WIDTH - 15)
 )
@@ -56,6 +61,13 @@ _INTRODUCTION = f"""\
 # unit         what stands beside each number, such as "kg"; "h:m" or "m:s" for times
 # years        the first and last year that two digits can mean, such as [1930, 2029]
 # expected     a gap's distance and its share of the weight; delete it if you change the column
+"""
+_OF_LEARNED_SCALES = """\
+# With the scale "learned", two cells are as far apart as their places, which lie from 0 to 1.
+# places         of each level, or of some values; dates count in seconds since 1970
+# missing_place  of a missing cell
+# mismatch       the share of the weight that counts only whether levels differ or, for numbers,
+#                whether one is missing
 """
 
 
@@ -99,8 +111,9 @@ def from_files(named: Mapping[str, bytes]) -> Schema:
 
 def to_toml(schema: Schema) -> str:
     """The commented, editable form."""
+    is_learned = any(column.scale == "learned" for column in schema.columns)
     entries = {
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSION if is_learned else 1,
         "target": schema.target and schema.target.name,
         "id": schema.id_column,
         "row_weight": schema.weight_column,
@@ -108,7 +121,7 @@ def to_toml(schema: Schema) -> str:
         "gaps": schema.gaps if schema.gaps != "skip" else None,
         "similarity": schema.similarity and import_name(schema.similarity),
     }
-    lines = [_INTRODUCTION, *_lines(entries)]
+    lines = [_INTRODUCTION + _OF_LEARNED_SCALES * is_learned, *_lines(entries)]
     for column in _all_columns(schema):
         lines += ["", f"[columns.{_key(column.name)}]", *_comment(column)]
         lines += _lines(_editable_entries(column, is_target=column is schema.target))
@@ -158,7 +171,10 @@ def _column(name: str, entries: dict[str, Any]) -> Column:
     span = {"range": span, "quantile": quantiles}.get(fields.get("scale", "range"))
     # Nor may the range of a column's former type count in other units.
     is_in_numbers = any(isinstance(end, _NUMBER) for end in span or ())
+    places = fields.pop("places", None)
     column = Column(name, **fields)
+    if places and column.scale == "learned":
+        column = with_written_places(column, places)
     if column.traits.has_ordered_levels or (column.traits.is_date and is_in_numbers):
         return column
     return replace(column, range=span)
@@ -191,6 +207,7 @@ def _all_columns(schema: Schema) -> list[Column]:
 def _lists_levels(column: Column) -> bool:
     """Long lists sit in a file of their own, unless they hold an order that the user gave."""
     is_users_order = column.traits.has_ordered_levels and column.kind == "text"
+    is_users_order |= column.traits.has_ordered_levels and column.scale == "learned"
     return is_users_order or len(column.levels or ()) <= _MOST_LISTED_LEVELS
 
 
@@ -204,6 +221,9 @@ def _editable_entries(column: Column, *, is_target: bool) -> dict[str, Any]:
         "range": span if column.scale == "range" and is_compared else None,
         "quantiles": span if column.scale == "quantile" else None,
         "levels": column.levels if _lists_levels(column) else None,
+        "places": written_places(column),
+        "missing_place": column.missing_place,
+        "mismatch": column.mismatch or None,
         "period": column.period,
         "expected": column.expected,
         "missing": column.missing or None,

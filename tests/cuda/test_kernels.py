@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from simnet_dist import Gower, SimilarityLayer
 from simnet_dist.compute.devices import on_device
 from simnet_dist.distance.cuda import plan
 from simnet_dist.distance.metric import Metric
@@ -15,6 +16,7 @@ from simnet_dist.errors import SimnetError
 from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.table.schema import Column, Schema
 from tests.distance.tables import KINDS, mixed
+from tests.network.tables import storms
 
 pytestmark = pytest.mark.filterwarnings("ignore::simnet_dist.SimnetWarning")
 
@@ -90,6 +92,15 @@ def test_distances(fitted):
         steps = metric._planner.plan(*(metric._planner.pack(x).extents for x in (a, b)))
         loops.update(steps[plan.HEADER :: plan.ENTRY])
     assert loops == set(range(plan.END + 1))
+
+
+def test_a_learned_metric():
+    X, y = storms(200)
+    metric = SimilarityLayer(scaling="learned", sharpness=2, random_state=0).fit(X, y).schema_
+    values = Gower().fit(X)._model.values.data[:N_ROWS].copy()
+    values[7] = np.nan
+    cpu, gpu = on_both(Metric(metric), values)
+    assert_identical(gpu.distances(values[:9]), cpu.distances(values[:9]))
 
 
 def test_neighbours(fitted):

@@ -73,7 +73,7 @@ def test_auto_learns_an_interaction_among_noise():
     network = Network(n_prototypes=100, random_state=0, n_jobs=1).fit(X[:300], y[:300])
     assert network.score(X[300:], y[300:]) > 0.9
     assert network.settings_["sharpness"] > 0
-    assert network.settings_["evidence_steps"] > 0
+    assert network.column_weights_[:2].min() > 3 * network.column_weights_[2:].max()
     assert network.column_curves_ is None
 
 

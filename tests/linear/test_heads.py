@@ -47,7 +47,8 @@ def assert_same_model(head, fitted, X, atol):
 def fit_in_blocks(kind, X, y, executor, **options):
     rows = Passes(Table.of(Rows.of(values=X, target=y)).for_tasks(executor), executor)
     trainer = HeadTrainer(kind, Rows.of(values=X[:2000], target=y[:2000]))
-    return trainer.fit_all(rows, ridge(kind), "Training", **options)
+    start = trainer.fit(ridge(kind), tolerance=1e-5)
+    return trainer.continuation(ridge(kind), start).fit(rows, "Training", **options)
 
 
 @pytest.mark.parametrize("n_classes", [2, 5])

@@ -24,6 +24,21 @@ def patients(n_rows, seed=0, n_classes=2, gaps=0.05):
     return X.mask(generator.random(X.shape) < gaps), y
 
 
+def storms(n_rows, seed=0):
+    """A threshold on `wind`, two groups of `basin`, and whether `radius` is known all count."""
+    random = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "wind": random.uniform(0, 100, n_rows).round(),
+            "basin": random.choice(list("abcdef"), n_rows),
+            "radius": np.where(random.random(n_rows) < 0.4, np.nan, random.random(n_rows)),
+            "noise": random.normal(size=n_rows),
+        }
+    )
+    votes = np.sum([X["wind"] > 63, X["basin"].isin(list("adf")), X["radius"].isna()], axis=0)
+    return X, votes >= 2
+
+
 def same_initial(a, b):
     return (a.str[0] == b.str[0]).astype(float)
 

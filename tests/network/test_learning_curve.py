@@ -11,7 +11,7 @@ from simnet_dist.estimators.layer_base import read_labelled
 from simnet_dist.linear.heads import LinearHead
 from simnet_dist.linear.passes import Passes
 from simnet_dist.network import baselines, learning_curve
-from simnet_dist.network.fit import Training
+from simnet_dist.network.training import Training
 from simnet_dist.network.work import count_work
 from simnet_dist.options.network import NetworkOptions
 from simnet_dist.rows.rows import Rows

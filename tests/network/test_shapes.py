@@ -15,8 +15,8 @@ from simnet_dist.errors import SimnetWarning
 from simnet_dist.estimators.layer_base import read_labelled
 from simnet_dist.linear.heads import HeadTrainer
 from simnet_dist.network import baselines, effects
-from simnet_dist.network.fit import Training
 from simnet_dist.network.similarity import Neurons
+from simnet_dist.network.training import Training
 from simnet_dist.options.network import NetworkOptions
 from simnet_dist.pipeline.predict import predict_table
 from simnet_dist.table.schema import Schema
@@ -55,7 +55,7 @@ def test_the_folds_keep_no_copies_of_wide_rows():
     fixed = {"column_weights": "given", "scaling": "given", "sharpness": 0, "selector": "random"}
     training.fit_layer(NetworkOptions(prototypes=2, C=1, **fixed).resolved())  # loads the kernel
     options = NetworkOptions(prototypes=20, **fixed).resolved()
-    (layer, _), peak = with_peak_bytes(lambda: training.fit_layer(options))
+    (layer, *_), peak = with_peak_bytes(lambda: training.fit_layer(options))
     assert layer.validation
     assert peak < 7 * training.sample.values.nbytes
 

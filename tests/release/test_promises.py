@@ -112,6 +112,7 @@ def test_a_network_learns_the_same_from_a_stored_split(stored, tmp_path):
     folder, log = rerun(stored, tmp_path, interrupt)
     assert "Keeping the finished split stage" in log
     assert "Stage: network" in log
-    found, expected = (read_json(f / "metrics.json")["network"] for f in (folder, stored))
+    simnet("train", "--config", tmp_path / "run.toml", "--out", fresh := tmp_path / "fresh")
+    found, expected = (read_json(f / "metrics.json")["network"] for f in (folder, fresh))
     assert found["confusion"] == expected["confusion"]
     assert found["log_loss"] == pytest.approx(expected["log_loss"], abs=1e-3)

@@ -108,13 +108,38 @@ def test_the_stored_matrix_is_read_only_where_it_holds_the_same_distances(tmp_pa
     assert ranked["distances"] == "computed"
 
 
+def test_a_regression_is_scored_as_scikit_learn_does_and_reported(tmp_path):
+    frames = [write(tmp_path / name, 200, seed) for seed, name in enumerate(("a.csv", "b.csv"))]
+    given = {"target": "dose", "test": str(tmp_path / "b.csv")}
+    found = run(tmp_path, {**UNTUNED, "prototypes": 30}, **given)
+    model, test = load(tmp_path / "run"), frames[1].dropna(subset="dose")
+    truth, predicted, bounds = test["dose"], model.predict(test), model.predict_interval(test)
+    assert found["rmse"] == pytest.approx(metrics.root_mean_squared_error(truth, predicted))
+    assert found["mae"] == pytest.approx(metrics.mean_absolute_error(truth, predicted))
+    assert found["r2"] == pytest.approx(metrics.r2_score(truth, predicted))
+    assert found["interval"]["coverage"] == pytest.approx(truth.between(*bounds.T).mean())
+    errors = {name: scores["rmse"] for name, scores in found["baselines"].items()}
+    assert errors["mean"] == pytest.approx(
+        np.sqrt(np.mean((truth - frames[0]["dose"].mean()) ** 2))
+    )
+    assert errors["one_hot"] < 0.9 * errors["mean"]
+    page = (tmp_path / "run" / "report.html").read_text()
+    assert "One-hot ridge regression" in page
+    assert "with a 90% interval from" in page
+
+
 @pytest.mark.parametrize(
-    ("labels", "message"), [("same", "only one class"), (np.arange(100) / 7, "is continuous")]
+    ("labels", "options", "message"),
+    [
+        ("same", {}, "only one class"),
+        (np.arange(100) / 7, {"head": "lda"}, "head='lda' is for classes"),
+        (pd.date_range("2020", periods=100), {}, "needs plain numbers"),
+    ],
 )
-def test_an_unfit_target_is_refused_before_anything_is_written(labels, message, tmp_path):
+def test_an_unfit_target_is_refused_before_anything_is_written(labels, options, message, tmp_path):
     patients(100)[0].assign(risk=labels).to_csv(tmp_path / "a.csv", index=False)
     with pytest.raises(InputError, match=message):
-        run(tmp_path, {})
+        run(tmp_path, options)
     assert not (tmp_path / "run" / "table.zarr").exists()
 
 

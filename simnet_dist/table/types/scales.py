@@ -23,7 +23,7 @@ class Ranged(ColumnType):
     def fit(self, column: Column, span: tuple[float, float], sample: np.ndarray | None) -> Column:
         if span[0] > span[1]:  # no values at all
             span = (1.0, 1.0) if self.is_logarithmic else (0.0, 0.0)
-        knots = None
+        knots = column.knots if column.scale == "learned" else None
         if sample is not None:
             sample = sample[~np.isnan(sample)]
             if column.scale == "rank":

@@ -1,0 +1,105 @@
+"""The labelled rows that are nearest to a row, by the network's own metric."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from simnet_dist import progress
+from simnet_dist.distance.metric import Metric
+from simnet_dist.distance.prepared import PreparedRows, new_keys, split_keys
+from simnet_dist.errors import InputError
+from simnet_dist.network.labelled import LabelledRows
+from simnet_dist.network.model import NetworkModel, SupervisedModel
+from simnet_dist.store.output import free_name
+from simnet_dist.table.decode import decode
+
+Found = tuple[np.ndarray, np.ndarray]  # distances, and places among the kept rows or -1
+
+
+def kept_rows(model: SupervisedModel) -> LabelledRows:
+    """A model from an earlier release has only its prototypes."""
+    return model.labelled or LabelledRows(
+        model.prototype_indices,
+        model.prototype_values,
+        np.ones(len(model.prototype_values)),
+        model.prototype_classes,
+        model.prototype_ids,
+        None,
+    )
+
+
+def labels_of(model: SupervisedModel) -> np.ndarray:
+    target = kept_rows(model).target
+    return model.classes[target] if isinstance(model, NetworkModel) else target
+
+
+def check_count(model: SupervisedModel, n: int) -> None:
+    """Refuse too many comparables, and warn if they cannot come from all learning rows."""
+    kept = kept_rows(model)
+    n_kept = len(kept.numbers)
+    if not isinstance(n, int | np.integer) or isinstance(n, bool) or not 1 <= n <= n_kept:
+        raise InputError(
+            f"The number of comparables must be an integer from 1 to {n_kept:,}, which is how "
+            f"many labelled rows the model holds, not {n!r}."
+        )
+    if kept.n_learning_rows is None:
+        progress.warn(
+            f"An earlier release saved this model, so comparables come from its {n_kept:,} "
+            "prototypes alone. Fit it again to search the other learning rows too."
+        )
+    elif n_kept < kept.n_learning_rows:
+        progress.warn(
+            f"Comparables come from a sample of {n_kept:,} of the {kept.n_learning_rows:,} "
+            "learning rows. To search them all, use the model's metric_ with kneighbors."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    metric: Metric
+    values: np.ndarray
+    n: int
+
+    def __call__(self, values: np.ndarray) -> Found:
+        keys = new_keys(len(values), self.n)
+        self._prepared.top_k(self.metric.rows(values), keys)
+        keys.sort(axis=1)
+        return split_keys(keys)
+
+    @cached_property
+    def _prepared(self) -> PreparedRows:
+        return self.metric.prepare(self.values)
+
+
+def as_frame(model: SupervisedModel, found: Found) -> pd.DataFrame:
+    """One line for each row and comparable, with the latter's values."""
+    rows, ranks = np.nonzero(found[1] >= 0)
+    places = found[1][rows, ranks]
+    about = {name: column[places] for name, column in _about(model).items()}
+    ours = {"row": rows, "rank": ranks + 1, "neighbor": about.pop("row")}
+    ours |= {"distance": found[0][rows, ranks], **about}
+    cells = decode(model.schema, kept_rows(model).values[places])
+    clashes = {name: free_name(name, [*ours, *cells]) for name in cells if name in ours}
+    return pd.concat([pd.DataFrame(ours), cells.rename(columns=clashes)], axis=1)
+
+
+def as_columns(model: SupervisedModel, found: Found) -> dict[str, pa.Array]:
+    """Side by side, one row for each row, with types that never vary."""
+    about = {name: pa.array(cells) for name, cells in _about(model).items()}
+    columns: dict[str, pa.Array] = {}
+    for rank, (distances, places) in enumerate(zip(found[0].T, found[1].T, strict=True), 1):
+        taken = pa.array(places, mask=places < 0)
+        parts = {name: column.take(taken) for name, column in about.items()}
+        parts["distance"] = pa.array(distances, mask=places < 0)
+        columns |= {f"comparable_{rank}_{name}": part for name, part in parts.items()}
+    return columns
+
+
+def _about(model: SupervisedModel) -> dict[str, Any]:
+    kept = kept_rows(model)
+    ids = {} if kept.ids is None else {"id": kept.ids}
+    return {"row": kept.numbers, **ids, "label": labels_of(model)}

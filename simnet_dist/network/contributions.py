@@ -1,0 +1,63 @@
+"""How much each column moved a prediction."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from simnet_dist.linear.losses import predicted_classes
+from simnet_dist.network.comparables import kept_rows
+from simnet_dist.network.model import RegressionModel, SupervisedModel
+from simnet_dist.network.shapley import ClosedForm, Sampled
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Contributions:
+    """Maps encoded rows to a value for each input, and last the base. Small when pickled."""
+
+    closed_form: ClosedForm | None
+    sampled: Sampled
+    scale: Any  # a regression's, which turns decision values into predictions
+
+    @classmethod
+    def of(cls, model: SupervisedModel, rows: Table) -> Self:
+        kept = kept_rows(model)
+        given = (
+            model.schema,
+            model.neurons(rows),
+            model.head,
+            Rows.of(None, kept.values, kept.weights),
+        )
+        scale = model.scale if isinstance(model, RegressionModel) else None
+        return cls(ClosedForm.find(*given), Sampled.of(*given), scale)
+
+    def is_exact(self, values: np.ndarray) -> np.ndarray:
+        return self.closed_form.serves(values) if self.closed_form else np.zeros(len(values), bool)
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        decisions = self.sampled.head.decide(self.sampled.neurons(values))
+        outputs, is_exact = decisions.argmax(axis=1), self.is_exact(values)
+        parts = np.empty((len(values), self.sampled.input_of_slot[-1] + 1))
+        for method, is_served in ((self.closed_form, is_exact), (self.sampled, ~is_exact)):
+            if method and is_served.any():
+                parts[is_served] = method.values(values[is_served], outputs[is_served])
+        bases, totals = (self.closed_form or self.sampled).base[outputs], decisions.max(axis=1)
+        parts = _adding_up(parts, totals - bases)
+        if self.scale:
+            moves = totals - bases
+            bases, totals = self.scale.restore(bases), self.scale.restore(totals)
+            parts *= np.divide(totals - bases, moves, out=0 * moves, where=moves != 0)[:, None]
+        elif decisions.shape[1] == 1:  # the first class's decision value is minus the second's
+            signs = 2 * predicted_classes(decisions) - 1
+            parts, bases = parts * signs[:, None], bases * signs
+        return np.column_stack([parts, bases]) + 0.0  # no negative zeros
+
+
+def _adding_up(parts: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """What rounding or sampling leaves over is shared by size, so an idle column gets none."""
+    sizes = np.abs(parts) + np.finfo(float).tiny * ~parts.any(axis=1, keepdims=True)
+    return parts + (totals - parts.sum(axis=1))[:, None] * (
+        sizes / sizes.sum(axis=1, keepdims=True)
+    )

@@ -1,0 +1,252 @@
+"""The steps that fit a network or a baseline. Workers do all that is heavy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.utils.validation import has_fit_parameter
+
+from simnet_dist import progress
+from simnet_dist.compute.executor import Executor
+from simnet_dist.linear.heads import Continuation, LinearHead
+from simnet_dist.linear.passes import Featurise, Passes
+from simnet_dist.network import effects
+from simnet_dist.network.amounts import Amounts
+from simnet_dist.network.design import Design, Layer, build_layer
+from simnet_dist.network.labelled import LabelledRows
+from simnet_dist.network.labels import Labels
+from simnet_dist.network.learning_curve import LearningCurve
+from simnet_dist.network.model import LayerModel, NetworkModel
+from simnet_dist.network.prototypes import Lookup
+from simnet_dist.network.readout import Head, Readout
+from simnet_dist.network.sample import draw_sample, has_numbers, sample_size
+from simnet_dist.network.search import MOST_TUNED_CLASSES, choose_design
+from simnet_dist.network.similarity import Neurons, with_levels, without_levels
+from simnet_dist.options.network import LINEAR_HEADS, NetworkOptions
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.table import Table, gather
+from simnet_dist.table.schema import Schema
+
+Result = TypeVar("Result")
+
+_MOST_FOREIGN_CELLS = 2**25
+_ROUGH_TOLERANCE = 1e-3  # with many classes, each further digit takes dozens of slow passes
+_LEAST_CALIBRATION_ROWS, _MOST_CALIBRATION_ROWS = 1_000, 4_000
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The learning rows and their samples, which a network shares with its baselines."""
+
+    table: Table
+    labels: Labels | None
+    seed: int
+    executor: Executor
+    lookup: Lookup | None = None
+
+    @cached_property
+    def sample(self) -> Rows:
+        return self.draw(sample_size(self.table.schema.width))
+
+    @property
+    def n_rows(self) -> int:
+        return (self.labels or self.table).n_rows
+
+    @cached_property
+    def calibration(self) -> Rows:
+        """Rows for a regressor's intervals, from which no head learns. Few rows spare none."""
+        size = min((self.n_rows - len(self.sample)) // 4, _MOST_CALIBRATION_ROWS)
+        if not isinstance(self.labels, Amounts) or size < _LEAST_CALIBRATION_ROWS:
+            return self.sample[:0]
+        size = size * self.n_rows // (self.n_rows - len(self.sample))
+        rows = draw_sample(self.table, self.labels, size, self.seed + 1, self.executor)
+        return rows[~np.isin(rows.numbers, self.sample.numbers) & (rows.weights > 0)]
+
+    @cached_property
+    def curve(self) -> LearningCurve:
+        assert self.labels is not None
+        table = replace(self.table, origin=None, ids=None).shared(self.executor)
+        return LearningCurve(table, self.labels, self.seed, self.executor, self.calibration.numbers)
+
+    def draw(self, size: int) -> Rows:
+        return draw_sample(self.table, self.labels, size, self.seed, self.executor)
+
+    def on_worker(
+        self, function: Callable[[Rows], Result], label: str, rows: Rows | None = None
+    ) -> Result:
+        """`function` of the sample, or of other rows, as one task."""
+        shared = self._shared_sample if rows is None else self._share(rows)
+        (result,) = self.executor.map(partial(_on_rows, function), [shared], label=label)
+        return result
+
+    def fit_layer(self, options: NetworkOptions) -> tuple[LayerModel, Layer, Design]:
+        """The model has the table's whole schema. The layer's is small enough for tasks."""
+        table, executor = self.table, self.executor
+        schema, given = without_levels(table.schema), (options, self.n_rows, self.seed)
+        design, tried = choose_design(schema, self._shared_sample, *given, executor)
+        build = partial(_build_layer, design.for_task(), schema, given)
+        if self.lookup and options.selector not in ("spanning", "random"):
+            layer = build(self.sample, self.lookup)  # which has the workers read the matrix
+        else:
+            layer = self.on_worker(build, "Picking prototypes")
+        wanted, prototypes = options.prototypes, layer.prototypes
+        places, is_numeric = prototypes.numbers, has_numbers(prototypes)
+        if isinstance(wanted, int) and len(places) < wanted:
+            progress.warn(
+                f"There are {len(places):,} prototypes, not {wanted:,}: the other rows repeat "
+                "them, are nearly empty or add nothing."
+            )
+        model = LayerModel(
+            with_levels(layer.schema, table.schema),
+            gather(table.origin, places, executor) if table.origin else places,
+            design.summary() | {"n_prototypes": len(places), "gaps": options.gaps},
+            [trial.summary() | trial.error() for trial in tried],
+            prototypes.values,
+            np.zeros(len(places), np.intp) if is_numeric else prototypes.classes,
+            gather(table.ids, places, executor) if table.ids else None,
+            layer.neurons.rate,
+        )
+        return model, layer, design
+
+    def fit_network(self, options: NetworkOptions) -> NetworkModel:
+        """A classifier. The options are resolved."""
+        assert self.labels is not None
+        model, layer, design = self.fit_layer(options)
+        rows = self._rows_for(options.head, len(layer.prototypes))
+        _warn_of_lost_weights(options.head, self.sample if rows is None else rows)
+        read_out = partial(
+            Readout.on_layer, options.head, layer.neurons, options=options, seed=self.seed
+        )
+        label = "Training the network"
+        head = self.fit_head(
+            read_out,
+            design.C,
+            layer.neurons,
+            label,
+            rows=rows,
+            is_exact=not options.has_kernel_penalty,
+        )
+        if design.confidence is not None:
+            head = replace(head, confidence=design.confidence)
+        task = partial(_effects, layer.schema, layer.neurons, head, self.seed)
+        return NetworkModel(
+            **vars(model),
+            **self.on_worker(task, "Measuring the columns"),
+            labelled=self.labelled(),
+            classes=self.labels.names,
+            head=head,
+        )
+
+    def fit_head(
+        self,
+        read_out: Callable[[Rows], Readout],
+        C: float,
+        featurise: Featurise,
+        label: str,
+        *,
+        rows: Rows | None = None,
+        labels: Labels | None = None,
+        is_exact: bool = True,
+    ) -> Head:
+        """On the sample, from which a linear head goes on block by block, or else on `rows`.
+
+        `labels` may stand in for the table's, to put numbers on a scale.
+        """
+        curve = replace(self.curve, labels=labels) if labels else self.curve
+        rough = _ROUGH_TOLERANCE if len(curve.labels.counts) > MOST_TUNED_CLASSES else None
+        goes_on = rows is None and len(self.sample) < self.n_rows
+        tolerance = rough or (1e-8 if is_exact and not goes_on else 2e-5)
+        task = partial(_fit_in_memory, read_out, C, tolerance, goes_on)
+        start, continuation = self.on_worker(task, label, rows)
+        if continuation is None:
+            return start
+        assert isinstance(start, LinearHead)
+        if continuation.kind == "lda":
+            return continuation.fit(curve.all_rows(featurise), label)
+
+        def go_on(passes: Passes, label: str, before: LinearHead | None, tolerance: float) -> Any:
+            head = continuation.fit(passes, label, before, rough or tolerance)
+            return replace(head, confidence=start.confidence)
+
+        head = curve.fit(go_on, featurise, label, start)
+        if continuation.kind == "linear_svm":
+            return self.on_worker(partial(_calibrated, read_out, head), "Calibrating")
+        return head
+
+    def labelled(self) -> LabelledRows:
+        return LabelledRows.keep(self.table, self.n_rows, self.sample, self.draw, self.executor)
+
+    @cached_property
+    def _shared_sample(self) -> Table:
+        return self._share(self.sample)
+
+    def _share(self, rows: Rows) -> Table:
+        return replace(Table.of(rows), values=self.executor.share(rows.values))
+
+    def _rows_for(self, head: Any, n_prototypes: int) -> Rows | None:
+        """Those of a head that needs all its rows in memory, unless they are the sample."""
+        if head in LINEAR_HEADS or len(self.sample) == self.n_rows:
+            return None
+        size = _MOST_FOREIGN_CELLS // max(n_prototypes, 2 * self.table.schema.width)
+        size = self.n_rows if head == "rbf_svm" else size
+        if size < self.n_rows:
+            progress.warn(
+                f"The {type(head).__name__} needs its features in memory, so it learns from "
+                f"{size:,} of the {self.n_rows:,} rows. The built-in linear heads take any number."
+            )
+        return self.draw(size)
+
+
+def usual_similarities(neurons: Neurons, sample: Rows) -> np.ndarray:
+    parts = (sample[first : first + 2048] for first in range(0, len(sample), 2048))
+    sums = sum(np.einsum("i,ij->j", part.weights, neurons(part.values)) for part in parts)
+    return sums / sample.weights.sum()
+
+
+def _on_rows(function: Callable[[Rows], Result], table: Table) -> Result:
+    return function(table.read())
+
+
+def _build_layer(
+    design: Design,
+    schema: Schema,
+    given: tuple[NetworkOptions, int, int],
+    sample: Rows,
+    lookup: Lookup | None = None,
+) -> Layer:
+    return build_layer(design, schema, sample, *given, lookup)
+
+
+def _fit_in_memory(
+    read_out: Callable[[Rows], Readout], C: float, tolerance: float, goes_on: bool, rows: Rows
+) -> tuple[Head, Continuation | None]:
+    readout = read_out(rows)
+    head = readout.calibrated(readout.fit(C, tolerance=tolerance))
+    if not goes_on or not isinstance(head, LinearHead):
+        return head, None
+    return head, readout.trainer.continuation(readout.penalty / C, head)
+
+
+def _calibrated(read_out: Callable[[Rows], Readout], head: Head, rows: Rows) -> Head:
+    return read_out(rows).calibrated(head)
+
+
+def _effects(
+    schema: Schema, neurons: Neurons, head: Head, seed: int, sample: Rows
+) -> dict[str, Any]:
+    return {
+        "usual_similarities": usual_similarities(neurons, sample),
+        "importances": effects.importances(schema, neurons, head, sample, seed),
+        "curves": effects.curves(schema, neurons, head, sample),
+    }
+
+
+def _warn_of_lost_weights(head: Any, sample: Rows) -> None:
+    is_weighable = isinstance(head, str) or has_fit_parameter(head, "sample_weight")
+    if not is_weighable and np.ptp(sample.weights) > 0:
+        progress.warn(
+            f"The {type(head).__name__} takes no sample_weight, so it learns without the weights "
+            "of classes and rows, or those that undo a stratified sample. Use a head that does."
+        )

@@ -1,0 +1,98 @@
+"""The scale "learned": each value or level has a place from 0 to 1, and so has a missing one.
+
+A column's distance is the difference of two places. Its `mismatch` share counts instead whether
+two levels differ at all or, for numbers, whether just one of them is missing.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from simnet_dist.errors import InputError, quote
+from simnet_dist.table.types.base import Comparison
+
+if TYPE_CHECKING:
+    from simnet_dist.table.schema import Column
+
+# What stands in for a missing cell that is compared like any other. No value is this low.
+MISSING_LEVEL, MISSING_NUMBER = -1.0, -1e302
+_BELOW_ALL_NUMBERS = -1e301
+
+
+def may_be_learned(column: Column) -> bool:
+    return column.traits.has_scale or column.traits.is_matched
+
+
+def stand_in(column: Column) -> float:
+    return MISSING_LEVEL if column.traits.is_matched else MISSING_NUMBER
+
+
+def places(column: Column, cells: np.ndarray) -> np.ndarray:
+    """Where encoded cells lie on the column's learned scale."""
+    return comparison(column).coordinates(np.nan_to_num(cells, nan=stand_in(column)))
+
+
+def comparison(column: Column) -> Comparison:
+    """Numbers are interpolated. A level without a place, or else a missing cell, has the median."""
+    values, heights = np.array(column.knots or ((0.0,), (0.0,)), float)
+    middle = float(np.median(heights))
+    missing = middle if column.missing_place is None else column.missing_place
+    if column.traits.is_matched:
+        codes = np.union1d(np.add.outer(values, [-1, 0, 1]), [MISSING_LEVEL, 0])
+        listed = np.where(codes == MISSING_LEVEL, missing, middle)
+        listed[np.searchsorted(codes, values)] = heights
+        return Comparison("line", knots=np.array([codes, listed]))
+    below = [[MISSING_NUMBER, _BELOW_ALL_NUMBERS], [missing, heights[0]]]
+    return Comparison("line", knots=np.hstack([below, [values, heights]]))
+
+
+def written_places(column: Column) -> Any:
+    """For a schema file: a table by level, or pairs of a value and its place."""
+    if column.scale != "learned" or not column.knots:
+        return None
+    if column.traits.has_levels:
+        levels = column.levels or ()
+        pairs = sorted(zip(*column.knots, strict=True), key=lambda pair: pair[1])
+        return {levels[int(code)]: place for code, place in pairs}
+    return list(zip(*column.knots, strict=True))
+
+
+def with_written_places(column: Column, written: Any) -> Column:
+    """Undoes `written_places`, given as pairs. Labels that the levels lack are added to them."""
+    try:
+        if column.traits.has_levels:
+            levels = tuple(dict.fromkeys(map(str, (*(column.levels or ()), *dict(written)))))
+            codes = {level: code for code, level in enumerate(levels)}
+            column = replace(column, levels=levels)
+            written = [(codes[label], place) for label, place in written]
+        values, heights = zip(*sorted((float(a), float(b)) for a, b in written), strict=True)
+    except (TypeError, ValueError, KeyError) as error:
+        raise InputError(
+            f"Column {quote(column.name)} has places that cannot be read. Give a number for each "
+            "level, or for a measured column pairs of a value and its place."
+        ) from error
+    return replace(column, knots=(values, heights))
+
+
+def checked(column: Column, levels: tuple[str, ...] | None) -> Column:
+    """A declared learned column, whose levels have become these."""
+    where = f"Column {quote(column.name)}"
+    if not may_be_learned(column) or not (column.knots or column.mismatch):
+        raise InputError(
+            f"{where} cannot have the scale 'learned' without a type and places. Take them from "
+            "a trained network's metric, or choose another scale."
+        )
+    values, heights = column.knots or ((), ())
+    shares = np.array([*heights, column.missing_place or 0, column.mismatch], float)
+    if not ((shares >= 0) & (shares <= 1)).all():
+        raise InputError(f"{where} needs its places and its mismatch to lie from 0 to 1.")
+    if not ((np.diff(values) > 0).all() and (np.abs(values) < -_BELOW_ALL_NUMBERS).all()):
+        raise InputError(f"{where} needs one place for each value, and finite values.")
+    if not column.traits.has_levels or not column.knots:
+        return column
+    known = set(levels or ())
+    kept = [pair for pair in written_places(column).items() if pair[0] in known]
+    return with_written_places(replace(column, levels=levels), kept)
