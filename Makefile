@@ -58,6 +58,7 @@ bench: .venv/bench-installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.ingest
 	$(BIN)/python -m benchmarks.dann_speed
 	$(BIN)/python -m benchmarks.dry_run
+	$(BIN)/python -m benchmarks.jobs
 
 bench-scale: .venv/installed
 	$(BIN)/python -m benchmarks.network_scale

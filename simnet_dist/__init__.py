@@ -9,6 +9,7 @@ __all__ = [
     "CLARA",
     "DANN",
     "Gower",
+    "GowerImputer",
     "InputError",
     "KMedoids",
     "SimilarityLayer",
@@ -17,6 +18,7 @@ __all__ = [
     "SimnetError",
     "SimnetWarning",
     "compare_treatments",
+    "find_duplicates",
     "load",
     "outlier_scores",
     "plots",
@@ -28,7 +30,9 @@ if TYPE_CHECKING:
     from simnet_dist.estimators.classifier import SimilarityNetworkClassifier
     from simnet_dist.estimators.comparison import compare_treatments
     from simnet_dist.estimators.dann import DANN
+    from simnet_dist.estimators.duplicates import find_duplicates
     from simnet_dist.estimators.gower import Gower
+    from simnet_dist.estimators.imputer import GowerImputer
     from simnet_dist.estimators.kmedoids import CLARA, KMedoids
     from simnet_dist.estimators.layer import SimilarityLayer
     from simnet_dist.estimators.loading import load
@@ -43,6 +47,7 @@ else:
         "CLARA": "estimators.kmedoids",
         "DANN": "estimators.dann",
         "Gower": "estimators.gower",
+        "GowerImputer": "estimators.imputer",
         "InputError": "errors",
         "KMedoids": "estimators.kmedoids",
         "SimilarityLayer": "estimators.layer",
@@ -51,6 +56,7 @@ else:
         "SimnetError": "errors",
         "SimnetWarning": "errors",
         "compare_treatments": "estimators.comparison",
+        "find_duplicates": "estimators.duplicates",
         "load": "estimators.loading",
         "outlier_scores": "estimators.outliers",
         "plots": "report.plots",

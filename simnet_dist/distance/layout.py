@@ -8,6 +8,7 @@ import numpy as np
 
 from simnet_dist.distance.custom import OwnFunction
 from simnet_dist.distance.sets import SetColumn
+from simnet_dist.distance.text import TextColumn
 from simnet_dist.errors import InputError, quote
 from simnet_dist.table import learned
 from simnet_dist.table.schema import Column, Schema
@@ -122,7 +123,7 @@ class Layout:
 
 
 def lay_out(schema: Schema, decoding: Schema, missing_as_level: bool) -> Layout:
-    """`decoding` has the levels in which users' functions see values."""
+    """`decoding` has the levels by which texts are compared, and users' functions see values."""
     terms: list[_Term] = []
     elsewhere: dict[int, Comparer] = {}
     stand_ins: dict[int, float] = {}
@@ -144,6 +145,9 @@ def lay_out(schema: Schema, decoding: Schema, missing_as_level: bool) -> Layout:
         elif (comparison := column.traits.comparison(column)) is not None:
             if comparison.kind == "labels":
                 elsewhere[index], comparison = SetColumn(slots), None
+            elif comparison.kind == "text":
+                levels = decoding.inputs[index].levels or ()
+                elsewhere[index], comparison = TextColumn(levels, slot), None
             terms.append(_Term(index, column.weight, comparison))
 
     is_graded = np.array([not t.comparison or t.comparison.kind != "code" for t in terms], bool)

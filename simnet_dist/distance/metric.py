@@ -23,11 +23,11 @@ _PAIRS_AT_ONCE = 8192
 
 
 class Metric:
-    """The distance that a fitted schema defines. It holds no levels unless a function needs them.
+    """The distance that a fitted schema defines. It holds levels only for text or a function.
 
     A pair's distance has the same bits from every method, in either order, in any batch and on
     any device. Rows are prepared on the device of the task that asks.
-    `query_schema` is the schema of new rows, whose unseen labels a user's function must be shown.
+    `query_schema` is the schema of new rows, whose unseen labels those two must be shown.
     With `missing_as_level`, a missing category is a level of its own, which matches itself.
     """
 
@@ -137,6 +137,11 @@ def not_for_gpus(schema: Schema) -> str | None:
     elif own := [c.name for c in schema.inputs if c.similarity is not None and c.weight]:
         subject = f"The similarity function of column {quote(own[0])}"
         remedy = "Give the column a built-in type"
+    elif texts := [c.name for c in schema.inputs if c.type == "text" and c.weight]:
+        return (
+            f"Column {quote(texts[0])} is text, whose edit distance cannot run on a GPU. Ignore "
+            f"it, declare it categorical, or {ON_THE_CPU}."
+        )
     else:
         return None
     return f"{subject} is Python code, which cannot run on a GPU. {remedy}, or {ON_THE_CPU}."

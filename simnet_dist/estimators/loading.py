@@ -13,7 +13,7 @@ from simnet_dist.table.functions import resolve_function
 from simnet_dist.table.schema import Schema
 
 _CLASSES = (
-    *("CLARA", "DANN", "Gower", "KMedoids", "SimilarityLayer"),
+    *("CLARA", "DANN", "Gower", "GowerImputer", "KMedoids", "SimilarityLayer"),
     *("SimilarityNetworkClassifier", "SimilarityNetworkRegressor"),
 )
 _PREFERRED_PARTS = ("estimator", "network", "clusters", "dann")

@@ -62,7 +62,7 @@ def outlier_scores(
     """
     options = OutlierOptions.from_parameters({"n_neighbors": n_neighbors})
     seed = resolve_seed(random_state)
-    with executor_for(client, n_jobs, work_dir) as executor:
+    with executor_for(client, n_jobs, work_dir, metric) as executor:
         table = read_table(X if reference is None else reference, metric, executor)
         query = None if reference is None else read_like(X, table, executor)
         found = score_rows(table, query, options, seed, executor)

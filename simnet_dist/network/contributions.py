@@ -31,7 +31,7 @@ class Contributions:
             Rows.of(None, kept.values, kept.weights),
         )
         scale = model.scale if isinstance(model, RegressionModel) else None
-        return cls(ClosedForm.find(*given), Sampled.of(*given), scale)
+        return cls(ClosedForm.find(*given, rows.schema), Sampled.of(*given), scale)
 
     def is_exact(self, values: np.ndarray) -> np.ndarray:
         return self.closed_form.serves(values) if self.closed_form else np.zeros(len(values), bool)

@@ -68,11 +68,16 @@ class ClosedForm:
     background: np.ndarray
 
     @classmethod
-    def find(cls, schema: Schema, neurons: Neurons, head: Head, rows: Rows) -> Self | None:
+    def find(
+        cls, schema: Schema, neurons: Neurons, head: Head, rows: Rows, query_schema: Schema
+    ) -> Self | None:
         skips = any(column.traits.skips_absences and column.weight for column in schema.inputs)
         if skips or has_own_function(schema) or not isinstance(head, LinearHead):
             return None
-        metrics = (Metric(Schema((column,), gaps=schema.gaps)) for column in schema.inputs)
+        metrics = (
+            Metric(Schema((column,), gaps=schema.gaps), Schema((named,)))
+            for column, named in zip(schema.inputs, query_schema.inputs, strict=True)
+        )
         columns = list(zip(map(slice, schema.offsets, schema.offsets[1:]), metrics, strict=True))
         return cls(
             neurons, head, columns, background(schema, neurons.metric, rows, _BACKGROUND_ROWS)

@@ -1,6 +1,29 @@
 """Settings for the jobs: match, impute, duplicates and outliers."""
 
+from typing import Annotated, Literal
+
+from pydantic import Field
+
 from simnet_dist.options.base import Options, option
+
+
+class ImputeOptions(Options):
+    n_donors: int = option(
+        5, "The nearest rows from which a cell is filled.", flag="--donors N", ge=1, le=100
+    )
+    learn_weights: bool = option(
+        True,
+        "To fill a column, weight the others by how much they say about it.",
+        flag="--learn-weights/--given-weights",
+    )
+
+
+class DuplicateOptions(Options):
+    radius: Literal["auto"] | Annotated[float, Field(ge=0, le=1)] = option(
+        "auto",
+        "Link rows within this Gower distance, or learn from the table what duplicates are like.",
+        flag="--radius R|auto",
+    )
 
 
 class OutlierOptions(Options):

@@ -8,7 +8,7 @@ from simnet_dist.options.base import Options, option
 from simnet_dist.options.clusters import ClusterOptions
 from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.options.dann import DannOptions
-from simnet_dist.options.jobs import OutlierOptions
+from simnet_dist.options.jobs import DuplicateOptions, ImputeOptions, OutlierOptions
 from simnet_dist.options.matrix import MatrixOptions
 from simnet_dist.options.neighbors import NeighborOptions
 from simnet_dist.options.network import NetworkOptions
@@ -39,13 +39,22 @@ class RunConfig(Options):
         False,
         "Leave text that looks like a formula as it is.",
         flag="--exact-csv",
-        commands=["run", "cluster", "predict", "outliers"],
+        commands=["run", "cluster", "predict", "duplicates", "outliers"],
     )
     parts: bool = option(
         False,
         "Have the workers write each large output as a folder of Parquet parts.",
         flag="--parts",
-        commands=["run", "cluster", "neighbors", "embed", "predict", "outliers"],
+        commands=[
+            "run",
+            "cluster",
+            "neighbors",
+            "embed",
+            "predict",
+            "impute",
+            "duplicates",
+            "outliers",
+        ],
     )
     refit: Literal["when due", "always", "never"] = option(
         "when due",
@@ -58,5 +67,7 @@ class RunConfig(Options):
     neighbors: NeighborOptions = Field(default_factory=NeighborOptions)
     network: NetworkOptions = Field(default_factory=NetworkOptions)
     dann: DannOptions = Field(default_factory=DannOptions)
+    impute: ImputeOptions = Field(default_factory=ImputeOptions)
+    duplicates: DuplicateOptions = Field(default_factory=DuplicateOptions)
     outliers: OutlierOptions = Field(default_factory=OutlierOptions)
     compute: ComputeOptions = Field(default_factory=ComputeOptions)

@@ -23,6 +23,11 @@ class TableOptions(Options):
     types: dict[str, str] = option(
         {}, "Column types by name, such as zip=categorical.", flag="--type COLUMNS=TYPE"
     )
+    infer_text: bool = option(
+        False,
+        "Give the type text to undeclared columns of words, codes, written dates and whole "
+        "numbers. The default for duplicates.",
+    )
     levels: dict[str, list[Value]] = option(
         {}, "The levels of ordinal columns, from low to high.", flag="--levels COLUMNS=A,B,C"
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from simnet_dist.errors import quote
 from simnet_dist.report.wording import Result, count, listed
 
 
@@ -19,3 +20,35 @@ def outliers(result: Result, scored: str) -> Iterator[str]:
         yield f"{result['copies']:,} of them are copies of a record."
     if result["unscored_rows"]:
         yield f"{result['unscored_rows']:,} can be compared with no row, and have no score."
+
+
+def impute(result: Result, scored: str) -> Iterator[str]:
+    if not result["cells"]:
+        yield "No cell is missing, so none was filled."
+        return
+    yield (
+        f"Filled: {count(result['cells'], 'cell')} in {count(len(result['columns']), 'column')}, "
+        f"each from the {count(result['n_donors'], 'nearest row')} with a value there."
+    )
+    most = max(result["columns"], key=lambda column: column["cells"])
+    yield f"{quote(most['name'])} lacked most: {most['cells'] / result['rows']:.1%} of its cells."
+    if result["donor_rows"] < result["rows"]:
+        yield f"The donors are a sample of {count(result['donor_rows'], 'row')}."
+
+
+def duplicates(result: Result, scored: str) -> Iterator[str]:
+    if n_repeats := result["rows"] - result["groups"]:
+        yield (
+            f"The rows describe {count(result['groups'], 'thing')}. That leaves "
+            f"{count(n_repeats, 'duplicate')}, in {count(result['repeated_groups'], 'group')} of "
+            f"up to {result['largest']:,} rows."
+        )
+    else:
+        yield "No row is a duplicate of another."
+    if result["reach"] is not None and result["needed_bits"] is not None:
+        yield (
+            f"A link needs {result['needed_bits']:.1f} bits of evidence, and 95% of the links lie "
+            f"within a distance of {result['reach']:.2f}."
+        )
+    if result["doubtful_pairs"]:
+        yield f"For review: {count(result['doubtful_pairs'], 'doubtful pair')}."

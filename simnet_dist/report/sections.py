@@ -216,6 +216,15 @@ SECTIONS = {
     ),
     "dann": Section(_dann, "Embedding", {"embedding.parquet": "each row's coordinates"}, True),
     "matrix": Section(_matrix, files={"matrix.zarr": "all distances"}),
+    "impute": Section(
+        job_sections.impute, "Filled cells", {"imputed.parquet": "the filled table"}, is_job=True
+    ),
+    "duplicates": Section(
+        job_sections.duplicates,
+        "Duplicates",
+        {"duplicates.parquet": "each row's group", "doubtful.csv": "pairs to review"},
+        is_job=True,
+    ),
     "outliers": Section(
         job_sections.outliers,
         "Outliers",

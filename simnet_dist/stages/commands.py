@@ -8,7 +8,11 @@ if TYPE_CHECKING:
     from simnet_dist.stages.stage import Stage
 
 # Each is the module of that name. Every command begins with FIRST and ends with LAST.
-JOBS = ("outliers",)
+JOBS = (
+    "impute",
+    "duplicates",
+    "outliers",
+)
 STAGES = ("ingest", "split", "matrix", "clusters", "neighbors", "network", "dann", *JOBS, "report")
 FIRST, LAST = STAGES[0], STAGES[-1]
 
@@ -45,6 +49,10 @@ COMMANDS = {
     "train": Command("Train and score a similarity network.", ("split", "network"), ("matrix",)),
     "embed": Command(
         "Embed the rows with a distance-based neural network.", ("split", "dann"), ("matrix",)
+    ),
+    "impute": _job("Fill each missing cell from the nearest rows that have it.", "impute"),
+    "duplicates": _job(
+        "Group the rows that describe the same thing.", "duplicates", infer_text=True
     ),
     "outliers": _job("Rank rows by how far they lie from their nearest rows.", "outliers"),
 }

@@ -14,7 +14,7 @@ from simnet_dist.table.cells import is_list, value_text
 
 # Columns by name. Text straight from a file may still be in chunks.
 Batch = dict[str, pa.Array]
-_COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
+COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 _REFUSALS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 _ONE_TYPE = ("string", "integer", "floating", "mixed-integer-float", "boolean", "empty", "bytes")
 
@@ -93,7 +93,7 @@ def from_objects(cells: Sequence[Any] | np.ndarray) -> tuple[pa.Array, bool]:
     objects[is_null] = None
     present = objects[~is_null]
     if pd.api.types.infer_dtype(present) not in _ONE_TYPE:
-        if any(isinstance(cell, _COLLECTIONS) for cell in present):
+        if any(isinstance(cell, COLLECTIONS) for cell in present):
             return pa.array(map(_labels, objects), pa.list_(pa.string())), False
         if all(isinstance(cell, dict) for cell in present):
             return pa.array([None if null else {} for null in is_null], pa.struct([])), False
@@ -117,7 +117,7 @@ def _spelt(objects: np.ndarray) -> pa.Array:
 def _labels(cell: Any) -> list[str] | None:
     if cell is None:
         return None
-    labels = cell if isinstance(cell, _COLLECTIONS) else [cell]
+    labels = cell if isinstance(cell, COLLECTIONS) else [cell]
     return [_spell(label) for label in labels if label is not None]
 
 

@@ -52,6 +52,28 @@ def infer_input(sample: ColumnSample, *, may_leave_out: bool, is_unnamed: bool =
     return _by_range(sample, found)
 
 
+def infer_as_text(sample: ColumnSample, found: Column) -> Column:
+    """Where cells were typed by hand: words, codes, written dates and whole numbers as text."""
+    traits = found.traits
+    if traits.is_input:
+        is_written = traits.is_date and not pa.types.is_temporal(sample.dtype)
+        is_label = found.type == "categorical"
+        is_typed = is_written or is_label or _are_whole(sample, found)
+    else:  # a name, unlike a serial number, may be different in every row and still repeat
+        is_serial = has_id_name(found.name) or cells.matches(sample.text, r"^\S*\d\S*$").all()
+        is_typed = found.reason == FREE_TEXT or (found.reason == IDENTIFIER and not is_serial)
+    if not is_typed or found.range or found.scale != "range":
+        return found
+    sample.notice, sample.data_warnings = "", []
+    missing = sample.missing_words if traits.is_measured else []
+    text = sample.typed("text", "compared by spelling", "text")
+    return replace(text, missing=(*text.missing, *missing), unit=None)
+
+
+def has_letters(sample: ColumnSample) -> bool:
+    return bool(cells.matches(sample.text, r"\pL").any())
+
+
 def _infer_plain(sample: ColumnSample) -> Column:
     return _infer_text(sample) if sample.is_text and not sample.is_category else _by_dtype(sample)
 

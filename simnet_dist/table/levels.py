@@ -135,7 +135,7 @@ def match_levels(column: Column, seen: pa.Array, remarks: Remarks) -> tuple[Colu
     codes = _match(seen, levels, column)
     if (codes >= 0).all():
         return column, codes
-    if not column.traits.is_matched:
+    if not (column.traits.is_matched or column.traits.is_text):
         codes[codes < 0] = _traits(column).code_unseen(column, seen.filter(codes < 0), remarks)
         return column, codes
     new, codes = _extend(len(levels), seen, codes)
@@ -152,6 +152,8 @@ def _match(seen: pa.Array, levels: Levels, column: Column) -> np.ndarray:
     if (codes >= 0).all():
         return codes
     codes[codes < 0] = _look_up(cells.keys(seen.filter(codes < 0)).to_pylist(), levels.by_key)
+    if column.traits.is_text:
+        return codes
     # 2.50 is the level 2.5, and 1234 the level 01234 that a frame has stripped of its zero.
     numbers = _plain_numbers(seen)
     if (is_number := (codes < 0) & ~np.isnan(numbers) & ~cells.matches(seen, r"^0\d")).any():
@@ -215,7 +217,7 @@ def _are_of_kind(levels: pa.Array, kind: str) -> bool:
 
 
 def _near_duplicates(column: Column, known: Levels, added: Sequence[str]) -> list[str]:
-    if len(known) + len(added) > _MOST_TO_COMPARE:
+    if column.traits.is_text or len(known) + len(added) > _MOST_TO_COMPARE:
         return []
     spellings: dict[str, str] = {}
     pairs = []

@@ -12,9 +12,12 @@ from simnet_dist.table.cells import listed, value_text
 from simnet_dist.table.frames import Batch
 from simnet_dist.table.infer import (
     DECLARED,
+    FREE_TEXT,
     IDENTIFIER,
     ROW_LABELS,
     has_id_name,
+    has_letters,
+    infer_as_text,
     infer_input,
     infer_target,
 )
@@ -72,6 +75,8 @@ def plan_fit(
             columns[name] = infer_input(
                 samples[name], may_leave_out=name not in given, is_unnamed=is_unnamed
             )
+            if read.infer_text and column.type is None:
+                columns[name] = infer_as_text(samples[name], columns[name])
     if all(column.type == "ignore" for column in columns.values()):
         columns |= _last_resort(samples, head.label)
     left_out = [columns[name] for name in samples if columns[name].type == "ignore"]
@@ -86,16 +91,22 @@ def plan_fit(
     target = columns.pop(target_name) if target_name else None
     remarks.warnings += [text for _, sample in typed for text in sample.data_warnings]
     remarks.notices += [sample.notice for _, sample in typed if sample.notice]
-    remarks.notices.extend(
-        f"Column {quote(c.name)} is left out ({c.reason}). Declare its type to use it."
-        for c in left_out
-    )
+    remarks.notices += [_left_out(column, samples[column.name]) for column in left_out]
     identifiers = [c.name for c in left_out if c.reason == IDENTIFIER]
     labels = (c.name for c in left_out if c.reason == ROW_LABELS)
     identifiers += [name for name in labels if (samples[name].counts == 1).all()]
     best_id = max(identifiers, key=has_id_name, default=None)
     id_column = declared.id_column or best_id
     return replace(declared, columns=tuple(columns.values()), target=target, id_column=id_column)
+
+
+def _left_out(column: Column, sample: ColumnSample) -> str:
+    notice = (
+        f"Column {quote(column.name)} is left out ({column.reason}). Declare its type to use it"
+    )
+    is_name = column.reason == IDENTIFIER and not has_id_name(column.name) and has_letters(sample)
+    is_wordy = is_name or column.reason == FREE_TEXT
+    return notice + (": 'text' compares names and addresses by spelling." if is_wordy else ".")
 
 
 def _settle_decimals(

@@ -46,7 +46,7 @@ def _kind(column: Column) -> tuple[bool, ...]:
 
 
 def _new_codes(old: Column, new: Column) -> np.ndarray | None:
-    """A level that has gone matches nothing, or where levels have an order is missing."""
+    """A level that has gone matches nothing. Where order or spelling counts, it is missing."""
     if not new.traits.has_levels or (new.traits.is_multivalued and new.width == 1):
         return None
     codes = {level: code for code, level in enumerate(new.levels or ())}

@@ -39,9 +39,9 @@ def assert_same(name, folder, fresh):
 @pytest.mark.parametrize(
     ("command", "n_rows", "flags"),
     [
-        ("matrix", 90, []),
+        ("matrix", 90, ["--type", "city=text"]),
         ("matrix", 4200, ["--dtype", "uint8", "--gaps", "expected"]),
-        ("neighbors", 90, ["-k", "70"]),
+        ("neighbors", 90, ["-k", "70", "--type", "city=text"]),
         ("neighbors", 8300, ["-k", "3", "--algorithm", "tree"]),
         ("neighbors", 8192, ["-k", "3", "--gaps", "expected", "--parts"]),
     ],

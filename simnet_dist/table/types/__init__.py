@@ -10,9 +10,10 @@
 | `is_logarithmic`     | logratio                                             |
 | `is_date`            | datetime                                             |
 | `is_periodic`        | circular                                             |
-| `has_levels`         | categorical, ordinal, binary, asymmetric_binary, set |
-| `is_nominal`         | categorical, binary, asymmetric_binary               |
+| `has_levels`         | the nominal ones, ordinal, set                       |
+| `is_nominal`         | categorical, binary, asymmetric_binary, text         |
 | `is_matched`         | categorical, binary                                  |
+| `is_text`            | text                                                 |
 | `is_two_valued`      | binary, asymmetric_binary                            |
 | `has_ordered_levels` | ordinal                                              |
 | `is_multivalued`     | set                                                  |
@@ -27,7 +28,7 @@ Every worker imports these modules, so methods that need Arrow or pandas import 
 """
 
 from simnet_dist.table.types.base import ColumnType, Comparison, Ignore
-from simnet_dist.table.types.categories import AsymmetricBinary, Binary, Categorical, Ordinal
+from simnet_dist.table.types.categories import AsymmetricBinary, Binary, Categorical, Ordinal, Text
 from simnet_dist.table.types.measured import Circular, Datetime, Logratio, Numeric
 from simnet_dist.table.types.sets import LABELS_PER_SLOT, Set
 
@@ -43,5 +44,6 @@ TYPES: dict[str, ColumnType] = {
     "circular": Circular(),
     "datetime": Datetime(),
     "set": Set(),
+    "text": Text(),
     "ignore": Ignore(),
 }

@@ -24,10 +24,11 @@ class Comparison:
     - interval: the space between two intervals, whose starts and ends are in `knots`;
     - code: 0 if equal, else 1;
     - presence: the same, but two zeros are not compared;
-    - labels: Jaccard's distance of two sets.
+    - labels: Jaccard's distance of two sets;
+    - text: the edit distance of two levels.
     """
 
-    kind: Literal["line", "circle", "interval", "code", "presence", "labels"]
+    kind: Literal["line", "circle", "interval", "code", "presence", "labels", "text"]
     origin: float = 0.0
     span: float = 1.0
     takes_logarithm: bool = False
@@ -65,6 +66,7 @@ class ColumnType:
     has_levels = False
     is_nominal = False  # a cell has one of several levels that have no order
     is_matched = False  # only equality counts, so a new code is simply one more level
+    is_text = False  # levels are compared by their spelling, so a distance needs them
     is_two_valued = False
     has_ordered_levels = False
     is_multivalued = False

@@ -106,6 +106,14 @@ class Binary(Categorical):
             )
 
 
+class Text(Levelled):
+    distance = "edits (Levenshtein) over the longer length, ignoring case and accents"
+    is_nominal = is_text = True
+
+    def comparison(self, column: Column) -> Comparison:
+        return Comparison("text")
+
+
 class AsymmetricBinary(Levelled):
     """Its levels are absence, then presence."""
 

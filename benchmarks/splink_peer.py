@@ -1,0 +1,67 @@
+"""Splink on the linkage tables, with the blocking rules and comparisons that it needs by hand.
+
+Everything is fitted without labels. Rows are grouped at a match probability of 0.5, as ours are.
+"""
+
+import logging
+
+import numpy as np
+import splink.comparison_library as cl
+from splink import DuckDBAPI, Linker, SettingsCreator, block_on
+
+
+def _edits(name, *most):
+    return cl.LevenshteinAtThresholds(name, most).configure(term_frequency_adjustments=True)
+
+
+def _exact(name):
+    return cl.ExactMatch(name).configure(term_frequency_adjustments=True)
+
+
+def _febrl():
+    comparisons = [cl.NameComparison(name) for name in ("given_name", "surname")]
+    comparisons += [_edits(name, 1, 2) for name in ("date_of_birth", "soc_sec_id", "postcode")]
+    comparisons += [_edits(name, 2, 4) for name in ("address_1", "address_2", "suburb")]
+    comparisons += [_exact("street_number"), _exact("state")]
+    rules = ["given_name", "surname", "date_of_birth", "soc_sec_id", "postcode", "address_1"]
+    return comparisons, rules, ["soc_sec_id", "given_name surname date_of_birth"], rules[2:4]
+
+
+def _historical():
+    comparisons = [cl.NameComparison(name) for name in ("first_name", "surname")]
+    comparisons += [_edits(name, 1, 2) for name in ("dob", "postcode_fake")]
+    comparisons += [_exact(name) for name in ("birth_place", "occupation", "gender")]
+    rules = ["first_name surname", "surname dob", "first_name dob", "postcode_fake"]
+    rules += ["dob birth_place", "surname birth_place", "surname occupation"]
+    rules += ["first_name birth_place"]
+    sure = ["first_name surname dob", "surname postcode_fake", "dob postcode_fake"]
+    return comparisons, rules, sure, ["first_name surname", "dob"]
+
+
+def _restaurants():
+    comparisons = [cl.JaroWinklerAtThresholds(name) for name in ("name", "addr")]
+    comparisons += [_edits("phone", 2), _edits("city", 5), _exact("type")]
+    return comparisons, ["name", "addr", "city", "type"], ["name"], ["name", "addr"]
+
+
+_MODELS = {
+    "febrl3": _febrl,
+    "febrl4a": _febrl,
+    "historical_50k": _historical,
+    "fodors": _restaurants,
+}
+
+
+def splink_groups(frame, name):
+    comparisons, *lists = _MODELS[name]()
+    rules, sure, training = ([block_on(*rule.split()) for rule in rules] for rules in lists)
+    settings = SettingsCreator("dedupe_only", comparisons, rules)
+    linker = Linker(frame.assign(unique_id=np.arange(len(frame))), settings, DuckDBAPI())
+    logging.getLogger("splink").setLevel(logging.ERROR)
+    linker.training.estimate_probability_two_random_records_match(sure, recall=0.7)
+    linker.training.estimate_u_using_random_sampling(max_pairs=2e6, seed=0)
+    for rule in training:
+        linker.training.estimate_parameters_using_expectation_maximisation(rule)
+    pairs = linker.inference.predict(threshold_match_probability=0.1)
+    groups = linker.clustering.cluster_pairwise_predictions_at_threshold(pairs, 0.5)
+    return groups.as_pandas_dataframe().sort_values("unique_id")["cluster_id"].to_numpy()

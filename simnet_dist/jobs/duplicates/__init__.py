@@ -1,0 +1,1 @@
+"""Find the rows that describe the same thing: candidates, evidence, then groups."""

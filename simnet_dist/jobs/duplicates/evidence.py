@@ -1,0 +1,159 @@
+"""How much likelier two rows' values are for one thing than for two.
+
+This is Fellegi and Sunter's model, fitted without labels. A column's distance falls in one of a few
+grades, whose evidence is the log of how much more often duplicates have it than random pairs do.
+Agreeing on a rare value counts more, a missing value counts nothing, and what two columns both say,
+as a full name and a surname do, counts once.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.special import expit, logit
+from scipy.stats import rankdata
+
+# Where the grades end, as shares of the column's mean distance between different values.
+_GRADE_ENDS = np.array([0, 0.02, 0.17, 0.35, 0.55, 0.75])
+# How often duplicates are assumed to have each grade, until the table says otherwise.
+_USUAL = np.array([0.6, 0.05, 0.1, 0.08, 0.05, 0.04, 0.08])
+N_GRADES = len(_USUAL)  # which is also the grade of a missing value
+_ASSUMED_PAIRS = 20
+_UNRELATED_TEXTS = np.array([0, 0, 0, 0.5, 8, 22, 170])  # the grades of 200 assumed pairs
+_STEPS = 25
+_CLOSE = 0.02  # of random pairs, at most, agree closely
+_LEAST_AGREEMENT = 0.5
+_FEWEST_CLOSEST, _MANY_PAIRS = 50, 10_000
+_DILUTION = 10  # a column's closest random pairs outnumber the duplicates among them so many times
+_LEAST_OVERLAP = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    weights: np.ndarray
+    grade_ends: np.ndarray  # (columns, grades - 1)
+    by_chance: np.ndarray  # (columns, grades): how often random pairs have each grade
+    by_duplicates: np.ndarray
+    overlaps: list[tuple[int, int, float]]  # two columns, and the share of evidence they repeat
+    prior: float  # the log odds that a random pair is a duplicate
+
+    @classmethod
+    def from_random_pairs(
+        cls, distances: np.ndarray, weights: np.ndarray, variety: np.ndarray, n_rows: int
+    ) -> Self:
+        """`distances` is (columns, pairs), with NaN where a value is missing.
+
+        A few pairs cannot show how rarely texts are alike, so a column of text is credited with
+        further pairs, by its `variety`.
+        """
+        means = np.nansum(distances, axis=1) / np.maximum((distances > 0).sum(axis=1), 1)
+        ends = means[:, None] * _GRADE_ENDS
+        counts = _tally(_graded(distances, ends), np.ones(distances.shape[1]))
+        counts = counts + np.outer(variety, _UNRELATED_TEXTS)
+        by_chance = (counts + 0.5) / (counts.sum(axis=1, keepdims=True) + 1)
+        # Duplicates mostly agree in every column, so they are no commoner than its agreements.
+        most_duplicates = min(2 * by_chance[:, :3].sum(axis=1)[weights > 0].min(), 20 / n_rows)
+        overlaps = _overlaps(distances, weights > 0, most_duplicates)
+        usual = np.tile(_USUAL, (len(ends), 1))
+        return cls(weights, ends, by_chance, usual, overlaps, -np.log(n_rows))
+
+    def fitted(self, distances: np.ndarray, shares: np.ndarray, n_pairs: float) -> "Evidence":
+        """By expectation maximisation on candidates, which hold the duplicates among `n_pairs`.
+
+        That may settle on rows of one kind instead of one thing. Then only the prior is fitted.
+        """
+        grades = _graded(distances, self.grade_ends)
+        chances = self._log_chances(grades, shares)
+        usual = _USUAL * (_tally(grades, np.ones(grades.shape[1])) > 0) + 1e-6
+        usual /= usual.sum(axis=1, keepdims=True)
+        model = self
+        for _ in range(_STEPS):
+            probabilities = expit(model._summed(grades, chances))
+            counts = _tally(grades, probabilities) + _ASSUMED_PAIRS * usual
+            rates = counts / counts.sum(axis=1, keepdims=True)
+            model = replace(model, by_duplicates=rates, prior=_prior(probabilities, n_pairs))
+        if model._agreement() >= _LEAST_AGREEMENT:
+            return model
+        evidence, prior = self._summed(grades, chances) - self.prior, self.prior
+        for _ in range(_STEPS):
+            prior = min(_prior(expit(evidence + prior), n_pairs), self.prior)
+        return replace(self, prior=prior)
+
+    def _agreement(self) -> float:
+        """How often the duplicates agree closely, above all in the columns that identify a row."""
+        is_close = self.by_chance.cumsum(axis=1) <= _CLOSE
+        is_close[:, 0] = True
+        telling = self.weights * np.log(self.by_chance[:, 0]) ** 2
+        return float(np.average((self.by_duplicates * is_close).sum(axis=1), weights=telling))
+
+    def log_odds(self, distances: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """That pairs are duplicates. `shares` has how common the commoner of two values is."""
+        grades = _graded(distances, self.grade_ends)
+        return self._summed(grades, self._log_chances(grades, shares))
+
+    @property
+    def own_weights(self) -> np.ndarray:
+        """The weights, less for columns that repeat each other."""
+        repeats = np.ones(len(self.weights))
+        for a, b, overlap in self.overlaps:
+            repeats[[a, b]] += overlap
+        return self.weights / repeats
+
+    def _log_chances(self, grades: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Nearly agreeing with a common value says no more than agreeing with it."""
+        by_grade = _look_up(self.by_chance, grades)
+        near = np.where(grades == 0, shares, np.maximum(by_grade, shares))
+        return np.log(np.where(grades < N_GRADES - 1, near, by_grade))
+
+    def _summed(self, grades: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        parts = _look_up(np.log(self.by_duplicates), grades, 0) - chances
+        # Differing widely never speaks for a pair, however rare it is.
+        parts = np.where(grades == N_GRADES - 1, np.minimum(parts, 0), parts)
+        parts *= self.weights[:, None]
+        total = parts.sum(axis=0, dtype=np.float64) + self.prior
+        for a, b, overlap in self.overlaps:
+            lower, higher = np.minimum(parts[a], parts[b]), np.maximum(parts[a], parts[b])
+            total -= overlap * (np.maximum(lower, 0) + np.minimum(higher, 0))
+        return total
+
+
+def _prior(probabilities: np.ndarray, n_pairs: float) -> float:
+    return float(logit(min((probabilities.sum() + 0.5) / (n_pairs + 1), 0.5)))
+
+
+def _graded(distances: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    grades = np.array([np.searchsorted(*pair) for pair in zip(ends, distances, strict=True)])
+    return np.where(np.isnan(distances), N_GRADES, grades).astype(np.int8)
+
+
+def _tally(grades: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.array([np.bincount(row, weights, N_GRADES + 1)[:N_GRADES] for row in grades])
+
+
+def _look_up(table: np.ndarray, grades: np.ndarray, missing: float = 1) -> np.ndarray:
+    padded = np.column_stack([table, np.full(len(table), missing)]).astype(np.float32)
+    return np.array([row.take(found) for row, found in zip(padded, grades, strict=True)])
+
+
+def _overlaps(
+    distances: np.ndarray, is_used: np.ndarray, most_duplicates: float
+) -> list[tuple[int, int, float]]:
+    """A tree of the columns in which random pairs that are close in one are close in the other."""
+    ranks = rankdata(distances, axis=1, nan_policy="omit")
+    n_known = np.count_nonzero(~np.isnan(distances), axis=1)[:, None]
+    closeness = np.nan_to_num(0.5 - (ranks - 0.5) / np.maximum(n_known, 1))
+    overlaps = np.zeros((len(distances),) * 2)
+    for column in np.flatnonzero(is_used):
+        n_closest = int(max(_FEWEST_CLOSEST, _DILUTION * most_duplicates * n_known[column, 0]))
+        if n_known[column, 0] >= _MANY_PAIRS:
+            n_closest = min(n_closest, n_known[column, 0] // 8)
+        if 4 * n_closest > n_known[column, 0]:
+            continue
+        closest = distances[column] <= np.partition(distances[column], n_closest)[n_closest]
+        n_compared = np.count_nonzero(~np.isnan(distances[:, closest]), axis=1)
+        most = np.maximum(closeness.max(axis=1), 0.05) * (n_compared + 5)
+        overlaps[column] = closeness[:, closest].sum(axis=1) / most * is_used
+    overlaps = (np.maximum(overlaps, overlaps.T) - _LEAST_OVERLAP) / (1 - _LEAST_OVERLAP)
+    tree = minimum_spanning_tree(-np.triu(overlaps.clip(0, 1), 1)).tocoo()
+    return list(zip(tree.row.tolist(), tree.col.tolist(), (-tree.data).tolist(), strict=True))
