@@ -13,14 +13,14 @@ from simnet_dist.compute.outputs import holds_only_parts, recommend_parts, write
 from simnet_dist.errors import InputError, SimnetError
 from simnet_dist.estimators.loading import find_model, load_models
 from simnet_dist.ingest.configured import read_like
-from simnet_dist.ingest.source_files import list_source, source_bytes
+from simnet_dist.ingest.source_files import list_source
 from simnet_dist.network import comparables as comparing
 from simnet_dist.network.contributions import Contributions
 from simnet_dist.network.model import NetworkModel, RegressionModel, SupervisedModel
 from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.options.run import Source
 from simnet_dist.options.table import TableOptions
-from simnet_dist.pipeline.executors import open_executor
+from simnet_dist.pipeline.executors import is_small, open_executor
 from simnet_dist.rows.table import Table
 from simnet_dist.stages.stage import read_schema, write_schema
 from simnet_dist.store import files, output
@@ -28,7 +28,6 @@ from simnet_dist.store.arrays import RowArray
 from simnet_dist.store.model import read_manifest
 from simnet_dist.table.schema import Schema
 
-_SMALL_INPUT_BYTES = 20 * 2**20
 _USUAL_COVERAGE = 0.9
 
 
@@ -108,8 +107,7 @@ def predict_table(
     _check_destination(out, table, force, parts)
     # Beside the output, because that is a place which the workers can reach too.
     work_url = files.join(out.rpartition("/")[0], f".simnet-{uuid.uuid4().hex[:12]}")
-    is_small = source_bytes(table) < _SMALL_INPUT_BYTES
-    executor = open_executor(compute or ComputeOptions(), work_url, prefer_threads=is_small)
+    executor = open_executor(compute or ComputeOptions(), work_url, prefer_threads=is_small(table))
     try:
         with progress.keeping_warnings() as warnings, executor as pool:
             rows = read_like(table, schema, read or TableOptions(), pool, None)

@@ -46,8 +46,8 @@ def _phrase(column: dict[str, Any]) -> str:
     if kind == "missing":
         return f"{name} {'missing' if column['inside'] > column['outside'] else 'known'}"
     if kind == "median" and column["type"] != "ordinal":
-        words = ("early", "late") if column["type"] == "datetime" else ("low", "high")
-        return f"{words[column['inside'] > column['outside']]} {name}"
+        ends = ("early", "late") if column["type"] == "datetime" else ("low", "high")
+        return f"{ends[column['inside'] > column['outside']]} {name}"
     value = shorten(show(column["inside" if kind == "median" else "value"], 3), _LONGEST_WORD)
     if "binary" in column["type"] and value.lower() in _YES | _NO:
         return name if value.lower() in _YES else f"not {name}"

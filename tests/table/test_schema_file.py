@@ -110,7 +110,7 @@ def test_short_forms():
         ("[colums.a]", "Did you mean 'columns'"),
         ('[columns.a]\nlevels = "x"', "needs a list"),
         ("[columns.a", "not valid TOML.*line|end of document"),
-        ("format_version = 2", "Upgrade"),
+        ("format_version = 99", "Upgrade"),
     ],
 )
 def test_mistakes_get_a_suggestion(text, message):
