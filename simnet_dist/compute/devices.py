@@ -77,8 +77,6 @@ def own_gpu(device: str) -> str | None:
 
 
 def _usable_cuda() -> Any:
-    # Small tiles are expected, and numba would warn of each size.
-    os.environ.setdefault("NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS", "0")
     # numba has an outdated `cuda` of its own, which numba-cuda replaces.
     module = "numba.cuda" if find_spec("numba_cuda") else "numba_cuda"
     cuda = import_extra(module, "cuda", 'The device "cuda"')

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from functools import partial
+from operator import add
 
 import numpy as np
 
@@ -13,11 +14,15 @@ from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, StoredAr
 
 # A block, and for each class the first rank to take and the first to leave, in a seeded order.
 _Pick = tuple[int, np.ndarray, np.ndarray]
+# The start and stop of rows in a copy, the picked rows that precede them, and the picks.
+_Range = tuple[int, int, int, list[_Pick]]
+# A range's start, the picked rows that belong to it, and the arrays of some of its picks.
+_Share = tuple[int, slice, dict[str, np.ndarray]]
 
 _OF_A_PART = ("origin", "target")  # the target is small, and is often read alone
 _COUNTS_SUFFIX = "_counts"
 _MOST_COUNTED = 1_000  # a target with more levels is hardly classes
-_BLOCKS_PER_PICK = 16
+_BLOCKS_PER_PICK, _BLOCKS_PER_SHARE = 16, 64
 _ROWS_PER_COPY = 4 * BLOCK_ROWS
 
 
@@ -169,16 +174,45 @@ def _copy_rows(
         first, last = np.searchsorted(ends, [start, stop - 1], side="right")
         picks = [(b, firsts[b], stops[b]) for b in range(first, last + 1) if sizes[b]]
         items.append((start, stop, start - int(ends[first] - sizes[first]), picks))
-    task = partial(_copy_range, sources, copies, partial(_pick_rows, *_strata(table), seed))
-    list(executor.map_ranges(task, items, table.n_rows, label="Picking rows"))
+    pick = partial(_pick_rows, *_strata(table), seed)
+    n_shares = max((len(picks) for *_, picks in items), default=0) // _BLOCKS_PER_SHARE
+    if n_shares < 2:
+        task = partial(_copy_range, sources, copies, pick)
+        list(executor.map_ranges(task, items, table.n_rows, label="Picking rows"))
+        return copies
+    # A thin sample has few blocks, each from so many of the table's that tasks share the reading.
+    shares = (
+        (*place, picks[len(picks) * i // n_shares : len(picks) * (i + 1) // n_shares])
+        for *place, picks in items
+        for i in range(n_shares)
+    )
+    steps = partial(_read_share, sources, pick), add, partial(_write_shares, copies)
+    list(executor.reduce_groups(*steps, shares, n_shares, label="Picking rows"))
     return copies
+
+
+def _read_share(
+    sources: dict[str, RowArray], pick: Callable[[list[_Pick]], np.ndarray], item: _Range
+) -> list[_Share]:
+    start, stop, skipped, picks = item
+    if not picks:
+        return []
+    rows = pick(picks)
+    taken = {name: source.take(rows) for name, source in sources.items()}
+    return [(start, slice(skipped, skipped + stop - start), {"origin": rows} | taken)]
+
+
+def _write_shares(copies: dict[str, RowArray], shares: list[_Share]) -> None:
+    start, kept, _ = shares[0]
+    for name, copy in copies.items():
+        copy.write(start, np.concatenate([arrays[name] for *_, arrays in shares])[kept])
 
 
 def _copy_range(
     sources: dict[str, RowArray],
     copies: dict[str, RowArray],
     pick: Callable[[list[_Pick]], np.ndarray],
-    item: tuple[int, int, int, list[_Pick]],
+    item: _Range,
 ) -> None:
     start, stop, skipped, picks = item
     rows = pick(picks)[skipped : skipped + stop - start]

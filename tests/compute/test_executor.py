@@ -72,3 +72,19 @@ def test_a_copied_sample_has_its_quotas_and_none_of_the_skipped_rows(table):
     for rows, wanted in ((first, aside), (second, quotas)):
         assert np.bincount(rows.target.astype(int), minlength=4).tolist() == wanted.tolist()
     assert len(np.union1d(first.values, second.values)) == aside.sum() + quotas.sum()
+
+
+@pytest.mark.parametrize("quotas", [[8000, 300, 2, 1], [0, 50, 0, 0]])
+def test_tasks_that_share_a_thin_samples_blocks_copy_the_same_rows(
+    table, client, tmp_path, monkeypatch, quotas
+):
+    monkeypatch.setattr("simnet_dist.rows.sampling._BLOCKS_PER_PICK", 1)
+    arguments = np.array(quotas), np.array([100, 10, 1, 0]), 7
+    with ThreadExecutor(1) as executor:
+        expected = copy_sample(table, *arguments, executor).read()
+    monkeypatch.setattr("simnet_dist.rows.sampling._BLOCKS_PER_SHARE", 1)
+    monkeypatch.setattr("simnet_dist.rows.sampling._copy_range", None)
+    with DaskExecutor(client, str(tmp_path)) as executor:
+        found = copy_sample(table.shared(executor), *arguments, executor).read()
+    np.testing.assert_array_equal(found.values, expected.values)
+    np.testing.assert_array_equal(found.target, expected.target)

@@ -5,6 +5,7 @@ number. One stream of a pair computes while the other copies.
 """
 
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -27,6 +28,8 @@ _BUFFERS_IN_MEMORY = 64
 _BLOCK_THREADS = 128
 
 _launching = threading.Lock()  # the first launch compiles and loads, and the simulator runs one
+# Small tiles are expected, and numba would warn of each size.
+warnings.filterwarnings("ignore", ".*Grid size .* low occupancy")
 
 
 class Stream:
