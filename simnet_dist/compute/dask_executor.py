@@ -26,10 +26,11 @@ from simnet_dist.compute.devices import warn_of_shared_gpus
 from simnet_dist.compute.executor import DEFAULT_TASK_MEMORY, Executor, run_task, task_name
 from simnet_dist.compute.memory import task_memory
 from simnet_dist.errors import ClusterError, InputError
-from simnet_dist.store import files
-from simnet_dist.store.arrays import MemoryArray, RowArray, row_blocks
+from simnet_dist.store import chunks, files
+from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, StoredArray, row_blocks
 
 _FAN_IN = 16
+_MOST_ROWS_REMOVED_HERE = 128 * BLOCK_ROWS
 _POLL_SECONDS = 1.0
 _SECONDS_BETWEEN_CHECKS = 5.0  # of the workers: each costs the scheduler as much as a task
 _NOTICE_SECONDS = 5.0
@@ -75,6 +76,7 @@ class DaskExecutor(Executor):
         self._order = itertools.count()
         self._token = uuid.uuid4().hex[:16]  # in the key of each of our tasks
         self._unfinished: set[Any] = set()
+        self._long_temporaries: list[StoredArray] = []
 
     def __enter__(self) -> Self:
         super().__enter__()
@@ -93,6 +95,8 @@ class DaskExecutor(Executor):
     def __exit__(self, *failure: object) -> None:
         if self._unfinished:  # a traceback keeps an interrupted `map` from ending
             self._cancel(list(self._unfinished))
+        if any(failure):  # end at once, whatever the state of the workers
+            self._long_temporaries.clear()
         # The store may be what failed, and cancelled tasks may still be writing to it.
         with suppress(Exception) if any(failure) else nullcontext():
             super().__exit__()
@@ -116,7 +120,20 @@ class DaskExecutor(Executor):
             stored.write(start, rows.read(start, stop))
         return stored
 
+    def allocate(self, shape: tuple[int, ...], dtype: Any, url: str | None = None) -> RowArray:
+        array = super().allocate(shape, dtype, url)
+        if not url and isinstance(array, StoredArray) and shape[0] > _MOST_ROWS_REMOVED_HERE:
+            self._long_temporaries.append(array)
+        return array
+
     def clear_scratch(self) -> None:
+        """Workers remove long arrays, which have a file for each block, if there are workers."""
+        arrays, self._long_temporaries = self._long_temporaries, []
+        with suppress(ClusterError):
+            for array in arrays:
+                self._count_workers()
+                if self._threads:
+                    list(self.map_blocks(partial(_remove_block, array.url), array.shape[0]))
         self._has_marker = False
         super().clear_scratch()
 
@@ -318,6 +335,10 @@ class DaskExecutor(Executor):
         if not self._worker_memory:  # only the user's word makes tasks larger
             sizes.append(DEFAULT_TASK_MEMORY)
         self.task_memory = min(sizes, default=DEFAULT_TASK_MEMORY)
+
+
+def _remove_block(url: str, start: int, _stop: int) -> None:
+    files.remove(chunks.chunk_url(url, (start // BLOCK_ROWS,)))
 
 
 def _merge(steps: tuple[Any, Any], *inputs: tuple[Any, list[str]]) -> tuple[Any, list[str]]:

@@ -26,6 +26,7 @@ from simnet_dist.table.statistics import Tally, counted_slots
 
 _BYTES_PER_TASK = 16 * 2**20
 _MOST_LEVELS_IN_A_TASK = 2000
+_MOST_REMOVED_HERE = 16  # of the files that hold parsed batches
 
 LevelRule = Callable[[Column, pa.Array, Remarks], tuple[Column, np.ndarray]]
 # A first row, and the slices of batches that follow from there.
@@ -41,6 +42,9 @@ def write_table(
         scan = scan_source(source, Parser.of(schema), executor, folder)
         schema, lookups = _settle_levels(schema, scan, rule, source.remarks)
         arrays, tally = _write_arrays(scan, schema, lookups, executor, url, folder)
+        if folder and len(scan.batches) > _MOST_REMOVED_HERE:
+            set_aside = [str(batch.content) for batch in scan.batches]
+            list(executor.map_ranges(files.remove, set_aside, scan.n_rows))
     finally:
         if folder:
             files.remove(folder)

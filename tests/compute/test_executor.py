@@ -1,3 +1,4 @@
+import shutil
 from itertools import count, islice
 
 import numpy as np
@@ -88,3 +89,19 @@ def test_tasks_that_share_a_thin_samples_blocks_copy_the_same_rows(
         found = copy_sample(table.shared(executor), *arguments, executor).read()
     np.testing.assert_array_equal(found.values, expected.values)
     np.testing.assert_array_equal(found.target, expected.target)
+
+
+def test_workers_remove_the_chunks_of_long_temporary_arrays(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("simnet_dist.compute.dask_executor._MOST_ROWS_REMOVED_HERE", 9000)
+    left, remove = [], shutil.rmtree
+
+    def rmtree(folder):
+        left.extend(tmp_path.rglob("c/*/0"))
+        remove(folder)
+
+    with DaskExecutor(client, str(tmp_path)) as executor:
+        for n_rows in (20_000, 10):
+            executor.share(np.ones((n_rows, 2)))
+        monkeypatch.setattr(shutil, "rmtree", rmtree)
+    assert len(left) == 1
+    assert not list(tmp_path.iterdir())
