@@ -1,0 +1,152 @@
+"""Record a command's task graphs, and replay them for other numbers of rows and cores.
+
+python -m benchmarks.replay record run 4000000 16000000 > run.json  # or matrix, predict, embed
+python -m benchmarks.replay show run.json [--store 10] [--stream 0.2] [--latency 2]
+python -m benchmarks.replay check run 1000000  # beside real runs, on an idle machine of two cores
+
+`show` takes the last two sizes, which should differ at least fourfold. With a third, it also says
+how well the first two foretell the last.
+"""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from distributed.scheduler import heartbeat_interval
+
+from benchmarks.harness import print_table, watch
+from benchmarks.replay_recording import recording
+from benchmarks.replay_scaling import phases_at
+from benchmarks.replay_simulation import Cluster, Simulation
+from benchmarks.synthetic import write_table
+
+CORES = (2, 16, 128, 1000)
+ROWS = (10**7, 10**8, 10**9)
+MATRIX_ROWS = (10**5, 10**6)
+FLAGS = {
+    "run": ["--target", "label", "-k", "100", "--parts"],
+    "matrix": ["--target", "label", "--dtype", "uint8"],
+    "embed": ["--target", "label", "--parts"],
+    "predict": ["--parts"],
+}
+_SIMNET = [sys.executable, "-m", "simnet_dist"]
+_MODEL_ROWS, _WARM_UP_ROWS = 100_000, 1_000
+_DRIVER_BANDWIDTH = 1e9
+_STEPS_SHOWN = 20
+
+
+def command_line(command, n_rows, folder):
+    table, out = write_table(folder / "table.csv", n_rows), folder / "out.parquet"
+    shutil.rmtree(out, ignore_errors=True)
+    model = [folder / "model"] * (command == "predict")
+    return [command, *model, table, *FLAGS[command], "--out", out]
+
+
+def cpu_seconds(recorded):
+    """Of the driver and of one of the two workers."""
+    return sum(
+        step["serial"].get("seconds", 0)
+        + sum(task["seconds"] + task["overhead"] for task in step["tasks"]) / 2
+        for step in recorded["steps"]
+    )
+
+
+def record(command, sizes, folder):
+    """Start-up is what a process's first run takes beyond its second. Compile kernels before."""
+    if command == "predict":
+        watch(
+            [*_SIMNET, *command_line("run", _MODEL_ROWS, folder)[:-1], folder / "model", "--quiet"]
+        )
+    with recording() as recorded:
+        started = time.process_time()
+        cold, warm = (recorded(*command_line(command, _WARM_UP_ROWS, folder)) for _ in range(2))
+        common = {"command": command, "start_up": started + cpu_seconds(cold) - cpu_seconds(warm)}
+        return [recorded(*command_line(command, n, folder)) | common | {"rows": n} for n in sizes]
+
+
+def replay(small, large, n_rows, cluster):
+    beats = cluster.cores / heartbeat_interval(cluster.cores)
+    cluster = replace(cluster, upkeep=beats * large["heartbeat"])
+    return Simulation(phases_at(small, large, n_rows, cluster.cores), cluster)
+
+
+def check(command, n_rows, folder):
+    """The store is this machine's page cache, whose cost is in the tasks' CPU time."""
+    [recorded], lines = record(command, [n_rows], folder), []
+    for workers in (1, 2):
+        words = [*_SIMNET, *command_line(command, n_rows, folder), "--workers", workers, "--quiet"]
+        real, cluster = watch(words).seconds, Cluster(workers, has_driver_core=workers < 2)
+        played = replay(recorded, recorded, n_rows, cluster).now
+        lines.append([workers, f"{real:.0f}", f"{played:.0f}", f"{played / real:.2f}"])
+    print_table([f"Workers, `{command}` on {n_rows:,} rows", "Real, s", "Replayed", "Ratio"], lines)
+    show_scheduler(recorded)
+
+
+def show_scheduler(recorded):
+    task, beat = (1000 * recorded[name] for name in ("scheduling", "heartbeat"))
+    print(f"The scheduler takes {task:.1f} ms for a task and {beat:.2f} ms for a heartbeat.\n")
+
+
+def duration(seconds):
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def show(recordings, cluster):
+    def times(pair, n_rows):
+        return [duration(replay(*pair, n_rows, replace(cluster, cores=c)).now) for c in CORES]
+
+    pair, last = recordings[-2:], recordings[-1]["rows"]
+    sizes = MATRIX_ROWS if pair[0]["command"] == "matrix" else ROWS
+    lines = [[f"{n_rows:,}", *times(pair, n_rows)] for n_rows in sizes]
+    if len(recordings) > 2:
+        lines.append([f"{last:,}, as recorded", *times(pair, last)])
+        lines.append([f"{last:,}, from the first two", *times(recordings[:2], last)])
+    print_table(["Rows, simulated", *(f"{cores:,} cores" for cores in CORES)], lines)
+    show_scheduler(pair[-1])
+
+    totals = replay(*pair, sizes[-1], cluster).totals
+    longest = sorted(totals.items(), key=lambda item: -item[1]["seconds"])[:_STEPS_SHOWN]
+    longest.append(("All, with overlapping seconds added", sum(totals.values(), Counter())))
+    names = {"seconds": "Seconds", "times": "Times", "tasks": "Tasks", "files": "Files"}
+    names |= {"driver": "Driver, CPU s", "workers": "Workers, CPU s"}
+    print_table(
+        [f"{sizes[-1]:,} rows on {cluster.cores:,} cores", *names.values(), "Store, GB"],
+        [[s, *(f"{t[n]:,.0f}" for n in names), f"{t['bytes'] / 1e9:,.0f}"] for s, t in longest],
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    actions = parser.add_subparsers(dest="action", required=True)
+    for name, count in [("record", "+"), ("check", None)]:
+        action = actions.add_parser(name)
+        action.add_argument("command", choices=FLAGS)
+        action.add_argument("rows", nargs=count, type=int)
+    action = actions.add_parser("show")
+    action.add_argument("file", type=Path)
+    action.add_argument("--store", type=float, default=10, help="GB/s for all cores together")
+    action.add_argument("--stream", type=float, default=0.2, help="GB/s for one core")
+    action.add_argument("--latency", type=float, default=2, help="ms to open or remove a file")
+    given = parser.parse_args()
+    if given.action == "show":
+        bandwidths = given.store * 1e9, given.stream * 1e9, _DRIVER_BANDWIDTH
+        cluster = Cluster(CORES[-1], *bandwidths, given.latency / 1000)
+        return show(json.loads(given.file.read_text()), cluster)
+    with tempfile.TemporaryDirectory() as folder:
+        if given.action == "check":
+            return check(given.command, given.rows, Path(folder))
+        return print(json.dumps(record(given.command, sorted(given.rows), Path(folder))))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+"""From recordings of one command at two sizes to its steps at any size.
+
+The recording nearer in size gives the steps. The same call path in the other tells how each grows:
+
+- A pass over ranges of rows grows with its rows, and the executor's own rule sizes its tasks.
+- Other tasks grow with the bytes that they move, since timings are too noisy to tell. They become
+  more only if the larger recording has more of them, and otherwise longer.
+- A sample's rows lie in more blocks as the table grows, but in no more than there are rows.
+- What the other recording lacks grows in proportion to the rows, unless it is a pass over one of
+  the learning curve's samples, whose sizes are fixed.
+- A stage's serial work grows along the line through its two totals.
+"""
+
+import math
+from collections import Counter, defaultdict
+from itertools import cycle, groupby, islice
+from statistics import fmean, median
+from types import SimpleNamespace
+
+from benchmarks.replay_simulation import Step, Work
+from simnet_dist.rows.table import share_out
+
+_STEADY = 1.5  # a step that differs by a smaller factor differs by its data, not by its size
+
+
+def phases_at(small, large, n_rows, cores):
+    """For `Simulation`. At a recording's own size, the other is not used."""
+    is_large = n_rows**2 > small["rows"] * large["rows"]
+    scaling = _Scaling(*((large, small) if is_large else (small, large)), n_rows, cores)
+    phases = [[[Step("start-up", serial=Work(large["start_up"]))]]]
+    for overlaps, steps in groupby(scaling.base["steps"], lambda step: step["overlaps"]):
+        stages = [scaling.stage(name, list(s)) for name, s in groupby(steps, lambda s: s["stage"])]
+        phases += [stages] if overlaps else [[stage] for stage in stages]
+    return phases
+
+
+def _total(usages):
+    return Work(*(sum(usage.get(name, 0) for usage in usages) for name in Work._fields))
+
+
+def _leaves(step):
+    return [task for task in step["tasks"] if not task["inputs"]]
+
+
+def _submitting(step):
+    return step["submitting"].get("seconds", 0) / len(step["tasks"])
+
+
+def _means(recording):
+    found = defaultdict(list)
+    for step in filter(_leaves, recording["steps"]):
+        rows, items, _ = step.get("ranges", (0, len(_leaves(step)), None))
+        counts = {"rows": rows, "items": items}
+        found[step["path"]].append(_total(_leaves(step))._asdict() | counts)
+    return {
+        path: Counter({name: fmean(one[name] for one in repeats) for name in repeats[0]})
+        for path, repeats in found.items()
+    }
+
+
+def _is_on_a_sample(path):
+    return "linear/passes" in path and ("curve:fit_sample" in path or "curve:largest_gain" in path)
+
+
+class _Scaling:
+    def __init__(self, base, other, n_rows, cores):
+        self.base, self.other, self.n_rows, self.cores = base, other, n_rows, cores
+        self._here, self._there = _means(base), _means(other)
+        self._usual = median(map(_submitting, filter(_leaves, base["steps"])))
+        self._reach = (n_rows - base["rows"]) / (base["rows"] - other["rows"] or 1)
+
+    def stage(self, name, steps):
+        here, there = (
+            _total([step["serial"] for step in recording["steps"] if step["stage"] == name])
+            for recording in (self.base, self.other)
+        )
+        further = Work(*(max(self._reach * (a - b), 0) for a, b in zip(here, there, strict=True)))
+        return [*map(self._step, steps), Step(f"{name}: further serial work", serial=further)]
+
+    def _exponent(self, path, measure):
+        """Of the rows, from one recording to the other. Zero for a steady measure."""
+        if _is_on_a_sample(path):
+            return 0
+        if path not in self._there:
+            return 1
+        ratio = (self._here[path][measure] + 1) / (self._there[path][measure] + 1)
+        rise = math.log(ratio) / (math.log(self.base["rows"] / self.other["rows"]) or 1)
+        return rise if rise > 0 and not 1 / _STEADY < ratio < _STEADY else 0
+
+    def _growth(self, path, measure):
+        times, exponent = self.n_rows / self.base["rows"], self._exponent(path, measure)
+        if path not in self._there or not 0 < exponent < 1.5:
+            return times ** min(round(exponent), 2)
+        share = 1 - self._there[path][measure] / (self._here[path][measure] or 1)
+        return max(1 + self._reach * share, min(times, 1))
+
+    def _step(self, step):
+        tasks, serial = step["tasks"], _total([step["serial"]])
+        if not tasks:
+            return Step(f"{step['stage']}: serial work", serial=serial)
+        merges, merge = [task for task in tasks if task["inputs"]], None
+        if merges:
+            seconds = _total(merges).seconds / sum(task["inputs"] for task in merges)
+            merge = Work(seconds, returned=max(task["returned"] for task in tasks))
+        growth, works, ranges = self._sized(step)
+        submitting = _submitting(step)
+        if step["shared_out"] and submitting > self._usual:  # the same rows are sent in any case
+            more = (submitting - self._usual) * len(tasks)
+            serial, submitting = serial._replace(seconds=serial.seconds + more), self._usual
+        calls = [call for call in step["path"].split() if not call.startswith("linear/")]
+        return Step(
+            f"{step['stage']}: {step['name']} at {' '.join(calls[-2:])}, ×{growth:,.0f}",
+            *(works, ranges, merge),
+            submitting + self.base["scheduling"],
+            median(task["overhead"] for task in tasks),
+            serial,
+        )
+
+    def _sized(self, step):
+        """The growth of a step's work, its tasks, and the arguments that size them, if any."""
+        path, leaves, ranges = step["path"], _leaves(step), step.get("ranges")
+        growth = self._growth(path, "rows" if ranges else "bytes")
+        more = growth if self._exponent(path, "items") > 0 else 1
+        if ranges:
+            n_rows, n_items, most = ranges
+            ranges = math.ceil(n_rows * growth), math.ceil(n_items * more), most
+            return growth, [_total(leaves).times(growth)], ranges
+        count = math.ceil(len(leaves) * more)
+        if step["shared_out"]:
+            n_blocks, n_sampled = step["shared_out"]
+            growth = min(self.n_rows / self.base["rows"], n_sampled / n_blocks)
+            blocks = range(math.ceil(n_blocks * growth))
+            count = len(share_out(blocks, SimpleNamespace(n_threads=self.cores)))
+        chosen = list(islice(cycle(leaves), count))
+        factor = growth * _total(leaves).seconds / _total(chosen).seconds
+        returned = _total(leaves).returned * self._growth(path, "returned") / count
+        return growth, [_total([t]).times(factor)._replace(returned=returned) for t in chosen], None

@@ -1,0 +1,92 @@
+"""The replay's arithmetic, on graphs that are small enough to work by hand."""
+
+import json
+import sys
+
+import pytest
+
+from benchmarks.harness import watch
+from benchmarks.replay_scaling import phases_at
+from benchmarks.replay_simulation import Cluster, Simulation, Step, Work
+from simnet_dist.store.arrays import BLOCK_ROWS
+
+
+def seconds(steps, cores, **store):
+    return pytest.approx(Simulation([[steps]], Cluster(cores, **store)).now)
+
+
+def tasks(*lengths, **costs):
+    return Step("tasks", [Work(length) for length in lengths], **costs)
+
+
+def test_cores_share_tasks_but_not_serial_time():
+    steps = [tasks(4, 1, 1, 3, serial=Work(2))]
+    assert [seconds(steps, cores) for cores in (1, 2, 100)] == [11, 7, 6]
+
+
+def test_the_scheduler_hands_out_one_task_at_a_time():
+    assert seconds([tasks(*[1] * 100, driver_seconds=0.1)], 1000) == 100 * 0.1 + 1
+    assert seconds([tasks(*[1] * 100, driver_seconds=0.1)], 1000, upkeep=0.5) == 100 * 0.2 + 1
+
+
+def test_a_slow_task_holds_back_those_beyond_the_window():
+    assert seconds([tasks(10, *[1] * 7)], 2) == 10
+    assert seconds([tasks(10, *[1] * 8)], 2) == 11
+
+
+def test_the_store_is_shared_and_a_stream_is_not():
+    reading = [Step("reading", [Work(1, bytes=100, files=2)] * 4)]
+    assert seconds(reading, 4, store_bandwidth=50) == 400 / 50 + 1
+    assert seconds(reading, 4, store_bandwidth=1000, stream_bandwidth=50, latency=0.5) == 2 + 1 + 1
+
+
+def test_the_driver_receives_results_in_turn():
+    assert seconds([Step("writing", [Work(1, returned=10)] * 4)], 4, driver_bandwidth=10) == 1 + 4
+
+
+def test_merges_form_a_tree():
+    """Two merges of 16 run together, and a third takes those two and the last leaf."""
+    assert seconds([tasks(*[1] * 33, merge=Work(1))], 33) == 1 + 16 + 3
+
+
+@pytest.mark.parametrize(("step", "middle"), [(tasks(3), 3), (tasks(serial=Work(3)), 6)])
+def test_stages_overlap_on_the_workers_and_take_turns_on_the_driver(step, middle):
+    phases = [[[tasks(1)]], [[step], [step]], [[tasks(1)]]]
+    assert Simulation(phases, Cluster(2)).now == pytest.approx(1 + middle + 1)
+
+
+def test_the_executor_sizes_the_tasks_of_a_pass_and_never_cuts_a_block():
+    step = Step("pass", [Work(64)], ranges=(64 * BLOCK_ROWS, 64, None))
+    assert [seconds([step], cores) for cores in (1, 1000)] == [64, 1]
+
+
+def recording(n_rows, serial, lengths, n_bytes):
+    step = {"stage": "only", "overlaps": False, "name": "work", "path": "a:f:2", "shared_out": None}
+    step["tasks"] = [{"seconds": s, "bytes": n_bytes, "inputs": 0, "overhead": 0} for s in lengths]
+    step |= {"serial": {"seconds": serial}, "submitting": {}}
+    return {"rows": n_rows, "start_up": 0, "scheduling": 0, "steps": [step]}
+
+
+@pytest.mark.parametrize(
+    ("lengths", "n_bytes", "expected"),
+    [
+        ([1.2] * 2, 100, [1.2] * 2),  # the same bytes, so the time differs by chance
+        ([1] * 8, 100, [1] * 80),
+        ([4] * 2, 400, [40] * 2),
+        ([1] * 32, 100, [1] * 3200),  # with the square of the rows
+    ],
+)
+def test_two_sizes_tell_how_a_step_grows(lengths, n_bytes, expected):
+    pair = recording(10, 2, [1, 1], 100), recording(40, 5, lengths, n_bytes)
+    _, [steps] = phases_at(*pair, 400, cores=1000)
+    assert sum(step.serial.seconds for step in steps) == pytest.approx(1 + 400 / 10)
+    assert [task.seconds for task in steps[0].tasks] == pytest.approx(expected)
+
+
+@pytest.mark.deploy
+def test_a_real_command_is_recorded_with_its_bytes_and_replayed(tmp_path):
+    replay, file = [sys.executable, "-m", "benchmarks.replay"], tmp_path / "matrix.json"
+    file.write_text(watch([*replay, "record", "matrix", 4096, 16384]).output)
+    [step] = (s for s in json.loads(file.read_text())[1]["steps"] if s.get("name") == "matrix")
+    assert sum(task["bytes"] for task in step["tasks"]) == pytest.approx(16384**2, rel=0.1)
+    assert "| 1,000,000 |" in watch([*replay, "show", file]).output
