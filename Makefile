@@ -54,6 +54,7 @@ bench: .venv/bench-installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.gower --plot docs/images/speed.png
 	$(BIN)/python -m benchmarks.medoids --extra-python .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.neighbors
+	$(BIN)/python -m benchmarks.match
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.ingest
 	$(BIN)/python -m benchmarks.dann_speed

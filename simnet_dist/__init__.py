@@ -20,6 +20,7 @@ __all__ = [
     "compare_treatments",
     "find_duplicates",
     "load",
+    "match",
     "outlier_scores",
     "plots",
     "sweep_linear_svm",
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from simnet_dist.estimators.kmedoids import CLARA, KMedoids
     from simnet_dist.estimators.layer import SimilarityLayer
     from simnet_dist.estimators.loading import load
+    from simnet_dist.estimators.matching import match
     from simnet_dist.estimators.outliers import outlier_scores
     from simnet_dist.estimators.regressor import SimilarityNetworkRegressor
     from simnet_dist.estimators.svm_sweep import sweep_linear_svm
@@ -58,6 +60,7 @@ else:
         "compare_treatments": "estimators.comparison",
         "find_duplicates": "estimators.duplicates",
         "load": "estimators.loading",
+        "match": "estimators.matching",
         "outlier_scores": "estimators.outliers",
         "plots": "report.plots",
         "sweep_linear_svm": "estimators.svm_sweep",

@@ -114,7 +114,7 @@ class _Same:
 
 @dataclass(frozen=True, eq=False)
 class _Encoders:
-    encode: dict[str, Callable[[Any], float]]
+    encode: Mapping[str, Callable[[Any], float]]
     low: np.ndarray  # by slot: the values that need no check
     high: np.ndarray
 

@@ -62,9 +62,12 @@ class Source(ABC):
         """Offer a further column, in which every cell is missing."""
         self.names = [*self.names, name]
 
-    def stop_splitting(self) -> None:
-        """Make each file one piece. Only sources that raise `BadSplit` are asked to."""
+    def estimate_rows(self) -> int:
+        """Only files are asked to."""
         raise NotImplementedError
+
+    def stop_splitting(self) -> None:  # noqa: B027
+        """Make each file one piece. Only files raise `BadSplit`."""
 
     def head(self, names: Sequence[str], n_rows: int = SAMPLE_ROWS) -> Batch:
         """The first rows; no columns if there are no rows."""

@@ -17,6 +17,7 @@ from simnet_dist.ingest.novelty import check_new_rows
 from simnet_dist.ingest.source import MemorySource, Source
 from simnet_dist.ingest.source_files import SourceFile
 from simnet_dist.ingest.surveying import plan_schema, survey
+from simnet_dist.ingest.two_tables import JoinedSource, TwoTables
 from simnet_dist.ingest.writing import write_table
 from simnet_dist.options.table import TableOptions
 from simnet_dist.rows.statistics import fit_statistics
@@ -128,10 +129,8 @@ def ingest_like(
 
 def ingest_start(source: Any, declared: Schema, read: TableOptions) -> tuple[Table, int]:
     """The first rows of some files as a table in memory, and an estimate of all their rows."""
-    from simnet_dist.ingest.file_source import FileSource
-
-    opened = FileSource(source, read, _names_in(declared))
     with ThreadExecutor(1) as executor:
+        opened = _open_source(source, read, _names_in(declared), executor)
         schema = plan_schema(opened, declared, read, executor, is_preview=True)
         start = MemorySource(pa.table(opened.head(Parser.of(schema).names)), opened.label)
         table, tally = write_table(start, schema, levels.fit_levels, executor, None)
@@ -146,6 +145,9 @@ def _open_source(
     """`known` names help to tell a file's header from its data."""
     if isinstance(source, Source):
         return source
+    if isinstance(source, TwoTables):
+        first, second = (_open_source(table, read, known, executor) for table in source)
+        return JoinedSource(first, second, known)
     locations = source if isinstance(source, list | tuple) and source else [source]
     if all(isinstance(location, str | os.PathLike | SourceFile) for location in locations):
         from simnet_dist.ingest.file_source import FileSource

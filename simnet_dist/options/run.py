@@ -8,7 +8,7 @@ from simnet_dist.options.base import Options, option
 from simnet_dist.options.clusters import ClusterOptions
 from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.options.dann import DannOptions
-from simnet_dist.options.jobs import DuplicateOptions, ImputeOptions, OutlierOptions
+from simnet_dist.options.jobs import DuplicateOptions, ImputeOptions, MatchOptions, OutlierOptions
 from simnet_dist.options.matrix import MatrixOptions
 from simnet_dist.options.neighbors import NeighborOptions
 from simnet_dist.options.network import NetworkOptions
@@ -39,7 +39,7 @@ class RunConfig(Options):
         False,
         "Leave text that looks like a formula as it is.",
         flag="--exact-csv",
-        commands=["run", "cluster", "predict", "duplicates", "outliers"],
+        commands=["run", "cluster", "predict", "match", "duplicates", "outliers"],
     )
     parts: bool = option(
         False,
@@ -51,6 +51,7 @@ class RunConfig(Options):
             "neighbors",
             "embed",
             "predict",
+            "match",
             "impute",
             "duplicates",
             "outliers",
@@ -67,6 +68,7 @@ class RunConfig(Options):
     neighbors: NeighborOptions = Field(default_factory=NeighborOptions)
     network: NetworkOptions = Field(default_factory=NetworkOptions)
     dann: DannOptions = Field(default_factory=DannOptions)
+    match: MatchOptions = Field(default_factory=MatchOptions)
     impute: ImputeOptions = Field(default_factory=ImputeOptions)
     duplicates: DuplicateOptions = Field(default_factory=DuplicateOptions)
     outliers: OutlierOptions = Field(default_factory=OutlierOptions)

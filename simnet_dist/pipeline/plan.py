@@ -46,7 +46,10 @@ def for_command(config: RunConfig, command: str) -> RunConfig:
     if defaults := {k: v for k, v in COMMANDS[command].reading.items() if k not in given}:
         implied["read"] = config.read.model_copy(update=defaults)
     target = config.target or schema_target(config.read)
-    return config.model_copy(update={"target": target, **implied})
+    config = config.model_copy(update={"target": target, **implied})
+    for name in COMMANDS[command].stages:
+        config = stage_named(name).implies(config)
+    return config
 
 
 def sources(config: RunConfig, command: str) -> dict[str, Source]:

@@ -5,6 +5,30 @@ from collections.abc import Iterator
 from simnet_dist.errors import quote
 from simnet_dist.report.wording import Result, count, listed
 
+BALANCED = 0.1  # a standardised difference
+
+
+def match(result: Result, scored: str) -> Iterator[str]:
+    noun = "row" if result["has_two_tables"] else "treated row"
+    yield (
+        f"{result['treated'] - result['unmatched']:,} of {count(result['treated'], noun)} are "
+        f"matched among {count(result['controls'], 'control')}, "
+        f"in {count(result['pairs'], 'pair')}."
+    )
+    if not result["pairs"]:
+        return
+    yield f"Their mean distance is {result['total_distance'] / result['pairs']:.3g}."
+    terms = [t for t in result["balance"] if t["compared"] and t["difference_after"] is not None]
+    if terms:
+        before = max(abs(term["difference_before"]) for term in terms)
+        worst = max(terms, key=lambda term: abs(term["difference_after"]))
+        yield (
+            f"The largest standardised difference was {before:.2f}, and is now "
+            f"{abs(worst['difference_after']):.2f}, in {listed([worst['column']])}."
+        )
+        if abs(worst["difference_after"]) > BALANCED:
+            yield f"That is above the usual {BALANCED}: try more weight there, or a low caliper."
+
 
 def outliers(result: Result, scored: str) -> Iterator[str]:
     rows = count(result["rows"], "query row" if result["has_query"] else "row")

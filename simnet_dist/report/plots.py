@@ -25,7 +25,8 @@ def plots(run: str | os.PathLike[str]) -> dict[str, Figure]:
     dict
         "similarities", "heat_map" and "map" and, as far as the run has them, "silhouette",
         "neighbors", "predictions", "importances", "curve_1" to "curve_24", "dann_outputs" and
-        "dann_C". A run of a job such as `simnet outliers` has just the plot of that name.
+        "dann_C". A run of a job such as `simnet outliers` has just the plot of that name,
+        and that of `simnet match` also "balance".
 
     Examples
     --------
@@ -52,6 +53,8 @@ def draw(summary: Summary) -> dict[str, Figure]:
         figures["similarities"] = row_plots.similarities(summary.overview, network)
         figures["heat_map"] = row_plots.heat_map(summary.overview)
         figures["map"] = row_plots.row_map(summary.overview)
+    if matched := summary.metrics.get("match"):
+        figures["balance"] = row_plots.balance(matched["balance"])
     if clusters and clusters["curve"]:
         figures["silhouette"] = row_plots.silhouette_curve(clusters)
     if neighbors:

@@ -6,10 +6,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from simnet_dist.report.style import CLUSTER_COLOURS, COLOURS, GREY, new_figure
+from simnet_dist.report.job_sections import BALANCED
+from simnet_dist.report.style import CLUSTER_COLOURS, COLOURS, GREY, label, new_figure
 
 _MARKERS = "os^Dv"
-_MOST_NAMED_CLUSTERS = 20
+_MOST_NAMED_CLUSTERS = _MOST_TERMS = 20
 
 
 def cluster_colour(cluster: int) -> str:
@@ -38,6 +39,24 @@ def histogram(counted: dict[str, Any]) -> Figure:
     figure = _histograms({"": counted["counts"]}, counted["of"], counted["unit"])
     n_used = len(np.trim_zeros(counted["counts"], "b"))
     figure.axes[0].set_xlim(0, min(1, (n_used + 2) / len(counted["counts"])))
+    return figure
+
+
+def balance(terms: list[dict[str, Any]]) -> Figure:
+    """The compared terms that differ most, before or after matching."""
+    terms = [term for term in terms if term["compared"]]
+    differences = np.abs(
+        np.array([[t["difference_before"], t["difference_after"]] for t in terms], float)
+    ).reshape(-1, 2)
+    order = np.argsort(np.nan_to_num(differences).max(axis=1), kind="stable")[-_MOST_TERMS:]
+    figure, axes = new_figure(size=(5.4, max(2.4, 1.2 + 0.24 * len(order))))
+    for column, (name, marker) in enumerate((("Before", "x"), ("After", "o"))):
+        axes.plot(differences[order, column], range(len(order)), marker, label=name, clip_on=False)
+    names = (" ".join(filter(None, (terms[i]["column"], terms[i]["level"]))) for i in order)
+    axes.set_yticks(range(len(order)), list(map(label, names)))
+    axes.axvline(BALANCED, color=GREY, linestyle=":")
+    axes.set(xlabel="Standardised difference", ylabel="Column", xlim=(0, None))
+    axes.legend(frameon=False)
     return figure
 
 

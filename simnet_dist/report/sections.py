@@ -216,6 +216,16 @@ SECTIONS = {
     ),
     "dann": Section(_dann, "Embedding", {"embedding.parquet": "each row's coordinates"}, True),
     "matrix": Section(_matrix, files={"matrix.zarr": "all distances"}),
+    "match": Section(
+        job_sections.match,
+        "Matches",
+        {
+            "matches.parquet": "the pairs",
+            "unmatched.parquet": "the rows without a match, and why",
+            "balance.csv": "each side's means before and after",
+        },
+        is_job=True,
+    ),
     "impute": Section(
         job_sections.impute, "Filled cells", {"imputed.parquet": "the filled table"}, is_job=True
     ),

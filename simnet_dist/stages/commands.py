@@ -8,11 +8,7 @@ if TYPE_CHECKING:
     from simnet_dist.stages.stage import Stage
 
 # Each is the module of that name. Every command begins with FIRST and ends with LAST.
-JOBS = (
-    "impute",
-    "duplicates",
-    "outliers",
-)
+JOBS = ("match", "impute", "duplicates", "outliers")
 STAGES = ("ingest", "split", "matrix", "clusters", "neighbors", "network", "dann", *JOBS, "report")
 FIRST, LAST = STAGES[0], STAGES[-1]
 
@@ -50,6 +46,7 @@ COMMANDS = {
     "embed": Command(
         "Embed the rows with a distance-based neural network.", ("split", "dann"), ("matrix",)
     ),
+    "match": _job("Pair treated rows with controls, or the rows of two tables.", "match"),
     "impute": _job("Fill each missing cell from the nearest rows that have it.", "impute"),
     "duplicates": _job(
         "Group the rows that describe the same thing.", "duplicates", infer_text=True

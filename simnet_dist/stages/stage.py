@@ -53,6 +53,8 @@ class Stage:
     content: Callable[[RunConfig], dict[str, Any]] | None = None
     is_reusable: Callable[[RunConfig], bool] = lambda _: True
     mends_chunks: bool = False  # `run` recomputes just the damaged ones
+    # The settings with what the stage's own options imply. It may be applied twice.
+    implies: Callable[[RunConfig], RunConfig] = lambda config: config
     # For `simnet update`: adds the new rows to the outputs, and returns the metrics that change.
     extend: Callable[["Growth"], Metrics] | None = None
     update_outputs: tuple[str, ...] = ()  # entries that only `extend` writes

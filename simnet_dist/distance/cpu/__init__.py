@@ -2,12 +2,20 @@
 
 from simnet_dist.distance.cpu.packed import Packer, aligned
 from simnet_dist.distance.cpu.squares import round_to_steps, transpose
-from simnet_dist.distance.cpu.tree import Arrangement, Cells, Tree, arrange, within_reach
+from simnet_dist.distance.cpu.tree import (
+    Arrangement,
+    Cells,
+    PricedTree,
+    Tree,
+    arrange,
+    within_reach,
+)
 
 __all__ = [
     "Arrangement",
     "Cells",
     "Packer",
+    "PricedTree",
     "Tree",
     "aligned",
     "arrange",

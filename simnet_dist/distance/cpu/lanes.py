@@ -271,6 +271,19 @@ def float_bits(_: Any, floats: Any) -> Any:
 
 
 @intrinsic
+def doubles(_: Any, bits: Any, most: Any) -> Any:
+    """Undo `float_bits`, as float64. Lanes whose bits exceed `most` become infinite."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        floats = builder.bitcast(args[0], ir.VectorType(ir.FloatType(), LANES))
+        is_beyond = _compare(builder, ">", args[0], _repeat(builder, args[1]))
+        return builder.select(is_beyond, vector(float("inf")), builder.fpext(floats, vector))
+
+    return Lanes(types.float64)(bits, types.int32), emit
+
+
+@intrinsic
 def least(_: Any, lanes: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         vector, half = args[0], LANES // 2

@@ -14,6 +14,7 @@ from simnet_dist.compute.tiling import spans
 from simnet_dist.distance.cpu import boxes, kernel, splitting, walk
 from simnet_dist.distance.cpu.lanes import LANES
 from simnet_dist.distance.cpu.packed import PackedRows, Packer, aligned
+from simnet_dist.distance.cpu.priced_walk import walk_priced
 from simnet_dist.distance.cpu.walk import BOXES_PER_CHILD, CHILDREN
 from simnet_dist.distance.layout import CODE, Layout
 from simnet_dist.distance.prepared import NUMBER_BITS
@@ -128,14 +129,7 @@ class Tree:
         if not len(rows) == len(keys) == len(own):  # the kernel checks no bounds
             raise ValueError("keys and own must have a row for each of a")
         layout, packed = self._layout, self._packed
-        n_columns, height = len(layout.axes), len(self._tree[2])
-        scratch = (
-            np.empty(kernel.program_size(n_columns), layout.word),
-            np.empty(boxes.plan_size(n_columns), layout.word),
-            np.empty(n_columns),
-            aligned(height, LANES, np.int32),
-            np.empty(height, np.int64),
-        )
+        scratch = _scratch(layout, len(self._tree[2]), np.int32)
         blocks = (*packed.blocks, len(self._numbers))
         search = (keys, np.array(own, np.int64), self._numbers)
         return walk.walk(
@@ -149,6 +143,34 @@ class Tree:
             search,
             listing,
         )
+
+
+class PricedTree:
+    """Searches a tree of kernel columns by distance plus price. It is for one thread.
+
+    Rows go by their places in the tree's order. `prices` may rise in place, but never fall.
+    """
+
+    def __init__(self, tree: Tree, prices: np.ndarray, farthest: float) -> None:
+        layout, packed, (nodes, _, firsts, _) = tree._layout, tree._packed, tree._tree
+        levels = [_in_rows(prices, LANES, np.inf)]
+        self.prices = levels[0].ravel()[: len(prices)]
+        for _ in firsts[1:]:
+            levels.insert(0, _in_rows(levels[0].min(axis=1), CHILDREN, np.inf))
+        self._layout = layout
+        self._arguments = (
+            packed.columns,
+            layout.reach,
+            packed.blocks,
+            (nodes, firsts),
+            _scratch(layout, len(firsts), np.float64),
+            int(np.float32(farthest).view(np.int32)),
+            (levels[-1], np.vstack(levels[:-1]).repeat(BOXES_PER_CHILD, axis=1)),
+        )
+
+    def cheapest(self, a: np.ndarray, offers: tuple[np.ndarray, np.ndarray, np.ndarray]) -> None:
+        """Improve on (len(a), k) ascending float64 costs, int32 places and float32 distances."""
+        walk_priced(self._layout.coordinates(a), *self._arguments, offers)
 
 
 def within_reach(
@@ -168,6 +190,17 @@ def within_reach(
         reaching = np.flatnonzero(marks)
         for lane in range(0, part.stop - part.start, BOXES_PER_CHILD):
             yield reaching[marks[reaching] >> lane & 2**BOXES_PER_CHILD - 1 != 0]
+
+
+def _scratch(layout: Layout, height: int, bound: type) -> tuple[np.ndarray, ...]:
+    n_columns = len(layout.axes)
+    return (
+        np.empty(kernel.program_size(n_columns), layout.word),
+        np.empty(boxes.plan_size(n_columns), layout.word),
+        np.empty(n_columns),
+        aligned(height, LANES, bound),
+        np.empty(height, np.int64),
+    )
 
 
 def _more_weight(layout: Layout) -> int:
@@ -213,6 +246,6 @@ def _nodes(levels: list[np.ndarray]) -> np.ndarray:
     return nodes
 
 
-def _in_rows(array: np.ndarray, size: int, filler: int) -> np.ndarray:
+def _in_rows(array: np.ndarray, size: int, filler: float) -> np.ndarray:
     padding = np.full((-len(array) % size, *array.shape[1:]), filler, array.dtype)
     return np.concatenate([array, padding]).reshape(-1, size, *array.shape[1:])

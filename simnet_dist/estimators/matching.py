@@ -1,0 +1,87 @@
+"""The function `match`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from simnet_dist.compute.seeds import resolve_seed
+from simnet_dist.estimators.base import executor_for
+from simnet_dist.estimators.gower import Gower
+from simnet_dist.estimators.jobs import as_input, job_schema
+from simnet_dist.ingest.declaring import with_target
+from simnet_dist.ingest.tables import fit_table
+from simnet_dist.ingest.two_tables import IS_FIRST, TwoTables
+from simnet_dist.jobs.matching.match import Matching
+from simnet_dist.options.jobs import MatchOptions
+
+
+def match(
+    a: Any,
+    b: Any,
+    metric: Gower | None = None,
+    ratio: int = 1,
+    replace: bool = False,
+    exact: str | Sequence[str] | None = None,
+    caliper: float | None = None,
+    *,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+    client: Any = None,
+    work_dir: Any = None,
+) -> pd.DataFrame:
+    """Pair the rows of `a` with rows of `b`, so that the total Gower distance is least.
+
+    As many rows as possible are matched, and the total is within 0.4% of the optimum. No matrix
+    is held.
+
+    Parameters
+    ----------
+    a, b : table
+        The treated rows and the controls, as frames, arrays or files. Types and ranges are fitted
+        on both, and only the columns that both have are compared.
+    metric : Gower, optional
+        Declares types and weights. By default ``Gower(gaps="expected")``.
+    ratio : int, default=1
+        The rows of `b` for each row of `a`.
+    replace : bool, default=False
+        Whether a row of `b` may serve several rows of `a`. Each then gets its nearest.
+    exact : str or list of str, optional
+        Columns in which a pair must agree. Two missing values agree.
+    caliper : float, optional
+        The largest distance of a pair.
+    random_state : int, default=0
+        Breaks ties.
+    n_jobs, client, work_dir
+        As for `Gower`.
+
+    Returns
+    -------
+    DataFrame
+        `row` and `match` are positions in `a` and `b`, and `distance` is theirs. Rows of `a`
+        without a match are warned of, and listed in ``attrs["unmatched"]``.
+        ``pd.DataFrame(pairs.attrs["balance"])`` compares the sides before and after.
+
+    Examples
+    --------
+    >>> match(people.iloc[[1, 3, 4]], people.iloc[[0, 2, 5, 7]], exact="town").round(2)
+       row  match  distance
+    0    0      0      0.01
+    1    1      1      0.03
+    2    2      2      0.04
+    """
+    names: Any = exact if pd.api.types.is_list_like(exact) else [exact] * (exact is not None)
+    given = {"ratio": ratio, "replace": replace, "caliper": caliper}
+    options = MatchOptions.from_parameters(given | {"exact": [str(n).strip() for n in names]})
+    seed, tables = resolve_seed(random_state), TwoTables(map(as_input, (a, b)))
+    with executor_for(client, n_jobs, work_dir, metric) as executor:
+        table = fit_table(tables, with_target(job_schema(metric, tables[0]), IS_FIRST), executor)
+        matching = Matching.planned(table, options, seed, executor)
+        found, lone, tallies = zip(*executor.map(matching.task, matching.numbers), strict=True)
+    summary = matching.summary(tallies)
+    pairs = pa.concat_tables(found).sort_by("row").to_pandas()
+    pairs["match"] -= summary["treated"]
+    pairs.attrs["unmatched"] = sorted(pa.concat_tables(lone)["row"].to_pylist())
+    pairs.attrs["balance"] = summary["balance"]
+    return pairs

@@ -1,0 +1,1 @@
+"""Pair rows of one side with rows of another."""

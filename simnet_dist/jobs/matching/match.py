@@ -1,0 +1,194 @@
+"""Match a table's treated rows with its controls, and say how well that went."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from simnet_dist import progress
+from simnet_dist.compute.executor import Executor
+from simnet_dist.distance.metric import Metric
+from simnet_dist.errors import InputError, quote, shorten
+from simnet_dist.jobs.matching.balance import MISSING, Balance
+from simnet_dist.jobs.matching.parts import Matcher
+from simnet_dist.jobs.matching.sides import CONTROL, TREATED, Sides, run_starts
+from simnet_dist.options.jobs import MatchOptions
+from simnet_dist.rows.rows import Rows
+from simnet_dist.rows.table import Table
+from simnet_dist.store.arrays import BLOCK_ROWS, group_by_block
+from simnet_dist.table.decode import decode
+from simnet_dist.table.schema import Schema
+
+REASONS = (
+    "its exact group has no control",
+    "its exact group has too few controls",
+    "no control is left within the caliper",
+    "no control is left that it can be compared with",
+)
+_EMPTY, _SHORT, _CALIPER, _INCOMPARABLE = range(len(REASONS))
+_CELLS_PER_PART, _FEWEST_ROWS_PER_PART, _USUAL_PARTS = 2**22, 2**15, 8
+_PAIRS_PER_PART = 2**16  # with replacement
+
+
+class Part(NamedTuple):
+    """What one task found. Its tables are in the order of the rows."""
+
+    pairs: pa.Table  # row, match, distance
+    unmatched: pa.Table  # row, reason
+    tally: dict[str, Any]  # plain JSON, for `Matching.summary`
+
+
+@dataclass(frozen=True, eq=False)
+class Matching:
+    schema: Schema
+    matcher: Matcher
+    balance: Balance
+    counts: tuple[int, int]  # of the treated and the controls
+    before: np.ndarray  # each side's sums for the balance
+
+    @classmethod
+    def planned(cls, table: Table, options: MatchOptions, seed: int, executor: Executor) -> Self:
+        """Refuses what cannot be met."""
+        sides, balance = Sides.of(table, options, executor), Balance.of(table, executor)
+        sums = sides.table.reduce_blocks(partial(_add_up, sides, balance), add, executor)
+        n_treated, n_controls = sums[:, 0, -1].astype(np.int64).tolist()
+        _check_counts(n_treated, n_controls, options)
+        if n_neither := table.n_rows - n_treated - n_controls:
+            progress.warn(f"{n_neither:,} rows have no treatment, and are on neither side.")
+        _check_columns(balance, sums[:, :, :-1], (n_treated, n_controls), options)
+        n_parts = count_parts(table.n_rows, n_treated, table.schema.width, options)
+        matcher = Matcher(sides, Metric(table.schema), options, seed, n_parts)
+        return cls(table.schema, matcher, balance, (n_treated, n_controls), sums[:, :, :-1])
+
+    @property
+    def numbers(self) -> range:
+        return range(self.matcher.n_parts)
+
+    @property
+    def task(self) -> partial[Part]:
+        """Gives the part of a number."""
+        return partial(_match_part, self.matcher, self.balance)
+
+    def summary(self, tallies: Iterable[dict[str, Any]]) -> dict[str, Any]:
+        """From all parts' tallies, in order. It warns of rows without enough matches."""
+        tallies, options, (n_treated, n_controls) = list(tallies), self.matcher.options, self.counts
+        keys = ("pairs", "distance", "short", "reasons", "after")
+        total = {key: np.sum([tally[key] for tally in tallies], axis=0) for key in keys}
+        reasons = {reason: int(n) for reason, n in zip(REASONS, total["reasons"], strict=True) if n}
+        n_pairs, n_unmatched, n_short = int(total["pairs"]), sum(reasons.values()), total["short"]
+        told = "; ".join(self._causes(total["reasons"].tolist(), tallies))
+        if total["reasons"][_EMPTY] == n_treated:
+            raise InputError(f"No row can be matched: {told}. Make fewer columns exact.")
+        if n_unmatched:
+            progress.warn(f"{n_unmatched:,} of {n_treated:,} rows are unmatched: {told}.")
+        if n_short:
+            progress.warn(f"{n_short:,} matched rows have fewer than {options.ratio} matches.")
+        return {
+            "treated": n_treated,
+            "controls": n_controls,
+            "pairs": n_pairs,
+            "unmatched": n_unmatched,
+            "reasons": reasons,
+            "short_rows": int(n_short),
+            "total_distance": float(total["distance"]),
+            "balance": self.balance.describe(self.before, total["after"]),
+        }
+
+    def _causes(self, counts: list[int], tallies: list[dict[str, Any]]) -> Iterator[str]:
+        for code in np.flatnonzero(counts).tolist():
+            group = next((t["groups"][code] for t in tallies if t["groups"][code]), None)
+            where = ""
+            if code in (_EMPTY, _SHORT) and self.matcher.options.exact:
+                row = decode(self.schema, np.array(group, np.float64))
+                named = (f"{quote(n)} is {shorten(row[n][0])}" for n in self.matcher.options.exact)
+                where = f", as where {' and '.join(named)}"
+            share = f"for {counts[code]:,}, " * (counts[code] < sum(counts))
+            yield f"{share}{REASONS[code].replace('its', 'the')}{where}"
+
+
+def count_parts(n_rows: int, n_treated: int, width: int, options: MatchOptions) -> int:
+    """Each part reads the whole table, so there are few."""
+    if options.replace:
+        return math.ceil(n_treated * options.ratio / _PAIRS_PER_PART)
+    size = min(max(n_rows / _USUAL_PARTS, _FEWEST_ROWS_PER_PART), _CELLS_PER_PART / width)
+    return math.ceil(n_rows / size) if options.exact else 1
+
+
+def _add_up(sides: Sides, balance: Balance, rows: Rows) -> np.ndarray:
+    """Each side's sums, with its number of rows as a last term."""
+    sums = ((balance.sums(rows.values[mask]), mask.sum()) for mask in sides.masks(rows))
+    return np.array([np.column_stack([terms, [count] * 3]) for terms, count in sums])
+
+
+def _check_counts(n_treated: int, n_controls: int, options: MatchOptions) -> None:
+    if not (n_treated and n_controls):
+        raise InputError(f"There are no {'controls' if n_treated else 'treated rows'} to match.")
+    needed = options.ratio * (1 if options.replace else n_treated)
+    if needed > n_controls and options.caliper is None:
+        remedy = "Lower the ratio" if options.ratio > 1 else "Swap the two sides"
+        raise InputError(
+            f"Too few controls: {n_treated:,} rows at a ratio of {options.ratio:,} need "
+            f"{needed:,}, and there are {n_controls:,}. {remedy}, "
+            f"{'' if options.replace else 'match with replacement, '}or give a caliper, which "
+            "lets rows stay unmatched: 1 allows any distance."
+        )
+
+
+def _check_columns(
+    balance: Balance, sums: np.ndarray, counts: tuple[int, int], options: MatchOptions
+) -> None:
+    for place, term in enumerate(balance.terms):
+        for side, who in ((TREATED, "rows to match"), (CONTROL, "controls")):
+            if term.level == MISSING and sums[side, 1, place] == counts[side]:
+                told = f"Column {quote(term.column.name)} has no value at all among the {who}"
+                if term.column.name in options.exact:
+                    raise InputError(f"{told}, so it cannot be exact.")
+                if term.column.weight:
+                    progress.warn(f"{told}, so it tells no control from another.")
+
+
+def _match_part(matcher: Matcher, balance: Balance, number: int) -> Part:
+    options, (treated, found, n_controls) = matcher.options, matcher(number)
+    places = treated.numbers.searchsorted(found.rows)
+    n_matches = np.bincount(places, minlength=len(treated))
+    after = [balance.sums(treated.values[n_matches > 0]), np.zeros((3, len(balance.terms)))]
+    for start, group in group_by_block(found.matches):
+        block = matcher.sides.table.values.read(start, start + BLOCK_ROWS)
+        weights = 1 / n_matches[places[group]]  # so that each treated row's controls count once
+        after[CONTROL] += balance.sums(block[found.matches[group] - start], weights)
+    lone = np.flatnonzero(n_matches == 0)
+    reasons = _reasons(matcher, treated, n_matches, n_controls)[lone]
+    firsts = (lone[reasons == code][:1] for code in range(len(REASONS)))
+    return Part(
+        pa.table({"row": found.rows, "match": found.matches, "distance": found.distances}),
+        pa.table({"row": treated.numbers[lone], "reason": pa.array(REASONS).take(reasons)}),
+        {
+            "pairs": len(places),
+            "distance": found.distances.sum(dtype=np.float64).item(),
+            "short": int(np.count_nonzero((n_matches > 0) & (n_matches < options.ratio))),
+            "reasons": np.bincount(reasons, minlength=len(REASONS)).tolist(),
+            "groups": [treated.values[first].tolist() for first in firsts],
+            "after": np.array(after).tolist(),
+        },
+    )
+
+
+def _reasons(
+    matcher: Matcher, treated: Rows, n_matches: np.ndarray, n_controls: np.ndarray
+) -> np.ndarray:
+    """For each treated row, why it would be unmatched."""
+    options, keys = matcher.options, treated.values[:, matcher.sides.exact_slots]
+    reasons = np.full(len(treated), _INCOMPARABLE if options.caliper is None else _CALIPER)
+    if options.exact and not options.replace and len(treated):
+        order = np.lexsort(keys.T)
+        starts = run_starts(keys[order])
+        n_taken = np.add.reduceat(n_matches[order], starts).repeat(
+            np.diff(starts, append=len(keys))
+        )
+        reasons[order[n_taken == n_controls[order]]] = _SHORT
+    return np.where(n_controls == 0, _EMPTY, reasons)
