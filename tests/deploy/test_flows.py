@@ -21,6 +21,7 @@ from tests.deploy.support import (
     results,
     wait_for,
 )
+from tests.studies.test_dann import write_fann
 
 pytestmark = pytest.mark.deploy
 
@@ -63,6 +64,41 @@ def test_each_stage_is_a_task_and_an_outage_is_ridden_out(
     logs = prefect_server.of_run("logs", run)
     assert "Stage: clusters" in {log["message"] for log in logs}
     assert_no_credentials(output, json.dumps([run, tasks, artifacts, logs]))
+
+
+def test_the_full_dann_grid_fans_out_through_prefect_and_dask(prefect_server, start, tmp_path):
+    """With two restarts of two strips, on an invented set of two inputs."""
+    code = """
+from simnet_dist.cli import main
+from simnet_dist.studies import dann
+
+whole = dann._options
+dann._options = lambda **settings: whole(**settings | {"restarts": 2, "max_strips": 2})
+main()
+"""
+    write_fann(tmp_path / "gene.train.gz", 150, 0)
+    write_fann(tmp_path / "gene.test.gz", 121, 1)
+    study = (PYTHON, "-c", code, "reproduce", "dann", "--full", "--set", "gene", "--data", tmp_path)
+    start(*study, "--out", tmp_path / "flow", "--workers", 2, env=prefect_server.env).finish()
+
+    run = newest_run(prefect_server)
+    assert run["state_type"] == "COMPLETED"
+    assert run["parameters"]["settings"]["sets"] == ["gene"]
+    (summary,) = (
+        a
+        for a in prefect_server.of_run("artifacts", run)
+        if a["key"] == "simnet-study-dann-summary"
+    )
+    assert summary["data"] == (tmp_path / "flow/results.md").read_text()
+    found = json.loads((tmp_path / "flow/results.json").read_text())
+    article = found["sets"]["gene"]["article"]
+    assert len(article["cells"]) == 5 * 4  # kernels, and the sizes 1, 2, 3 and 5
+    assert article["trials"] > 2 * len(article["cells"])
+    assert len({cell["n_hidden"] for cell in article["cells"]}) > 1
+
+    (threads := tmp_path / "threads.toml").write_text('[compute]\ncluster = "threads"\n')
+    start(*study, "--out", tmp_path / "direct", "--config", threads).finish()
+    assert json.loads((tmp_path / "direct/results.json").read_text()) == found
 
 
 def test_bad_input_is_one_message_and_is_not_retried(prefect_server, start, tmp_path):
