@@ -124,9 +124,10 @@ def duplicates():
         frame = read(*names)
         truth, cells = frame.pop("entity"), []
         for work in (partial(find_duplicates, frame), partial(splink_groups, frame, names[0])):
-            seconds, groups = timed(work)
-            cells += ["{2:.3f} ({0:.3f}, {1:.3f})".format(*pairwise_scores(groups, truth))]
-            cells += [f"{seconds:.1f}"]
+            seconds, found = timed(work)
+            # Only Splink has several results, and the labels choose its best.
+            scores = max(pairwise_scores(groups, truth)[::-1] for groups in np.atleast_2d(found))
+            cells += ["{0:.3f} ({2:.3f}, {1:.3f})".format(*scores), f"{seconds:.1f}"]
         rows.append([" + ".join(names), f"{len(frame):,}", *cells])
     header = ["F1 (precision, recall): ours", "Seconds", "Splink", "Seconds"]
     print_table(["Table", "Rows", *header], rows)

@@ -1,9 +1,7 @@
 """Splink on the linkage tables, with the blocking rules and comparisons that it needs by hand.
 
-Everything is fitted without labels. Rows are grouped at a match probability of 0.5, as ours are.
+Everything is fitted without labels. Rows are then grouped at each of three match probabilities.
 """
-
-import logging
 
 import numpy as np
 import splink.comparison_library as cl
@@ -56,12 +54,13 @@ def splink_groups(frame, name):
     comparisons, *lists = _MODELS[name]()
     rules, sure, training = ([block_on(*rule.split()) for rule in rules] for rules in lists)
     settings = SettingsCreator("dedupe_only", comparisons, rules)
-    linker = Linker(frame.assign(unique_id=np.arange(len(frame))), settings, DuckDBAPI())
-    logging.getLogger("splink").setLevel(logging.ERROR)
+    rows = DuckDBAPI().register(frame.assign(unique_id=np.arange(len(frame))))
+    linker = Linker(rows, settings, log_level="ERROR")
     linker.training.estimate_probability_two_random_records_match(sure, recall=0.7)
     linker.training.estimate_u_using_random_sampling(max_pairs=2e6, seed=0)
     for rule in training:
         linker.training.estimate_parameters_using_expectation_maximisation(rule)
     pairs = linker.inference.predict(threshold_match_probability=0.1)
-    groups = linker.clustering.cluster_pairwise_predictions_at_threshold(pairs, 0.5)
-    return groups.as_pandas_dataframe().sort_values("unique_id")["cluster_id"].to_numpy()
+    cluster = linker.clustering.cluster_pairwise_predictions_at_threshold
+    found = (cluster(pairs, least).as_pandas_dataframe() for least in (0.5, 0.9, 0.99))
+    return [groups.sort_values("unique_id")["cluster_id"].to_numpy() for groups in found]

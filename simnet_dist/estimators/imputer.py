@@ -31,8 +31,8 @@ class GowerImputer(TransformerMixin, Estimator):
     """Fill each missing cell from the nearest fitted rows that have a value there.
 
     An amount or a date becomes the donors' mean, and any other cell the donor's value that is
-    nearest to the others', which for categories is the commonest. Present values and dtypes stay
-    as they are, and so do columns that the metric leaves out.
+    nearest to the others', which for categories is the commonest. Nearer donors count more.
+    Present values and dtypes stay as they are, and so do columns that the metric leaves out.
 
     Parameters
     ----------

@@ -73,8 +73,8 @@ class ImputeModel:
         finder = _DonorFinder(Metric(schema, query_schema), MemoryArray(donors), Resident())
         k, values = min(self.n_donors, len(donors)), []
         for part in spans(len(rows), BLOCK_ROWS):
-            chosen = finder.choose(queries[part], rows[part], k, self.seed)
-            values.append(_typical(column, donors[:, slots], chosen))
+            chosen, shares = finder.choose(queries[part], rows[part], k, self.seed)
+            values.append(_typical(column, donors[:, slots], chosen, shares))
         return np.vstack(values)
 
 
@@ -132,19 +132,21 @@ class _DonorFinder:
     donors: RowArray
     resident: Resident
 
-    def choose(self, queries: np.ndarray, rows: np.ndarray, k: int, seed: int) -> np.ndarray:
-        """(queries, k) places among the donors, nearest first."""
-        distances, places = self._nearest(queries, k + _SPARE)
-        is_tied = distances[:, k - 1] == distances[:, -1]
-        chosen = first_by_lot(distances, places, rows, k, seed)[1]
-        if is_tied.any() and places.shape[1] < self.donors.shape[0]:
-            found = self._nearest(queries[is_tied], k + _MOST_TIED)
-            chosen[is_tied] = first_by_lot(*found, rows[is_tied], k, seed)[1]
-        # A row that few can be compared with repeats those, and any rows serve one that has none.
-        n_found = np.count_nonzero(chosen >= 0, axis=1)[:, None]
-        repeated = np.take_along_axis(chosen, np.arange(k) % np.maximum(n_found, 1), 1)
+    def choose(
+        self, queries: np.ndarray, rows: np.ndarray, k: int, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(queries, k) places among the donors, nearest first, and shares that add up to 1."""
+        listed = self._nearest(queries, k + _SPARE)
+        distances, chosen = first_by_lot(*listed, rows, k, seed)
+        is_tied = distances[:, -1] == listed[0][:, -1]
+        if is_tied.any() and k + _SPARE < self.donors.shape[0]:
+            listed = self._nearest(queries[is_tied], k + _MOST_TIED)
+            chosen[is_tied] = first_by_lot(*listed, rows[is_tied], k, seed)[1]
+        # Where too few donors can be compared with a row, others count as the farthest possible.
         anyone = (lots(seed, rows, rows)[:, None] + np.arange(k)) % self.donors.shape[0]
-        return np.where(n_found > 0, repeated, anyone)
+        distances = np.nan_to_num(distances.astype(float), nan=1) + 1e-9
+        nearness = (distances + distances.mean(axis=1, keepdims=True) / 2) ** -2
+        return np.where(chosen >= 0, chosen, anyone), nearness / nearness.sum(axis=1, keepdims=True)
 
     def _nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         k = min(k, self.donors.shape[0])
@@ -173,11 +175,15 @@ def _fill_run(
     return is_missing.sum(axis=0)
 
 
-def _typical(column: Column, cells: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+def _typical(
+    column: Column, cells: np.ndarray, chosen: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
     """The mean of amounts and dates. Otherwise the value that is nearest to the other donors'."""
     offered, traits = cells[chosen], column.traits
     if traits.is_measured and not traits.is_periodic:
-        means = np.exp(np.log(offered).mean(1)) if traits.is_logarithmic else offered.mean(1)
+        terms = np.log(offered) if traits.is_logarithmic else offered
+        means = (terms * shares[:, :, None]).sum(axis=1)
+        means = np.exp(means) if traits.is_logarithmic else means
         step = _DAY if traits.is_date else column.kind == "integer"
         means = np.round(means / step) * step if step and not (cells % step).any() else means
         return means.clip(offered.min(axis=1), offered.max(axis=1))  # equal values stay exact
@@ -185,9 +191,9 @@ def _typical(column: Column, cells: np.ndarray, chosen: np.ndarray) -> np.ndarra
     # All rows have a little say too, so that a close vote goes to the commoner value.
     used, back = np.unique(chosen, return_inverse=True)
     to_all = np.nan_to_num(metric.pairwise(cells[used], cells[:_VOTERS])).mean(axis=1, dtype=float)
-    sums = _VOTES_OF_ALL * to_all[back].reshape(chosen.shape)
+    sums = _VOTES_OF_ALL / chosen.shape[1] * to_all[back].reshape(chosen.shape)
     for other in range(chosen.shape[1]):
         repeated = np.repeat(offered[:, other], chosen.shape[1], axis=0)
         distances = metric.paired(offered.reshape(repeated.shape), repeated)
-        sums += np.nan_to_num(distances).reshape(sums.shape)
+        sums += shares[:, other, None] * np.nan_to_num(distances).reshape(sums.shape)
     return offered[np.arange(len(offered)), sums.argmin(axis=1)]

@@ -16,7 +16,7 @@ from tests.pipeline.commands import read_json, refusal, simnet
 pytestmark = pytest.mark.filterwarnings("ignore::simnet_dist.SimnetWarning")
 
 
-def test_a_number_is_the_mean_of_the_nearest_rows_that_have_it():
+def test_a_number_is_the_weighted_mean_of_the_nearest_rows_that_have_it():
     frame = staff(200).mask(
         lambda f: np.random.default_rng(1).random(f.shape) < [0.1, 0.2, 0.1, 0, 0]
     )
@@ -24,8 +24,10 @@ def test_a_number_is_the_mean_of_the_nearest_rows_that_have_it():
     distances = Gower(gaps="expected", weights={"pay": 0}).fit_transform(frame)
     lacks = frame["pay"].isna().to_numpy()
     nearest = np.argsort(distances[lacks][:, ~lacks])[:, :3]
-    wanted = frame["pay"][~lacks].to_numpy()[nearest].mean(axis=1)
-    np.testing.assert_allclose(filled["pay"][lacks], wanted)
+    near = np.sort(distances[lacks][:, ~lacks])[:, :3]
+    weights = (near + near.mean(axis=1, keepdims=True) / 2) ** -2
+    wanted = np.average(frame["pay"][~lacks].to_numpy()[nearest], axis=1, weights=weights)
+    np.testing.assert_allclose(filled["pay"][lacks], wanted, rtol=1e-5)
     pd.testing.assert_frame_equal(filled.mask(frame.isna()), frame, check_exact=True)
 
 
@@ -80,7 +82,7 @@ def test_every_kind_of_column_keeps_its_dtype_and_gets_its_own_kind_of_value():
 def test_declared_markers_are_filled_and_whole_numbers_stay_whole():
     frame = pd.DataFrame({"glucose": [90, 95, 0, 96, 180], "age": [30, 31, 32, 33, 70]})
     filled = GowerImputer(Gower(missing={"glucose": [0]}), n_donors=3).fit_transform(frame)
-    pd.testing.assert_frame_equal(filled, frame.replace({"glucose": {0: 94}}))
+    pd.testing.assert_frame_equal(filled, frame.replace({"glucose": {0: 95}}))
 
 
 def test_equally_near_donors_share_the_load_by_the_seed():
