@@ -84,7 +84,6 @@ def impute_speed():
     GowerImputer(n_jobs=1).fit_transform(holed[:20_000])  # loads the kernels
     for name, work in {
         "GowerImputer": partial(GowerImputer(n_jobs=1).fit_transform, holed),
-        "KNNImputer, one-hot": partial(knn_imputed, holed, with_categories=True),
         "KNNImputer, numbers only": partial(knn_imputed, holed, with_categories=False),
     }.items():
         seconds, filled = timed(work)

@@ -6,6 +6,8 @@ from scipy.sparse.csgraph import connected_components
 
 from benchmarks.people import pairwise_scores, people
 from simnet_dist import Gower, InputError, find_duplicates
+from simnet_dist.jobs.duplicates import find
+from simnet_dist.jobs.duplicates.evidence import Evidence
 from simnet_dist.jobs.duplicates.grouping import join_groups
 from tests.jobs.tables import with_ids
 from tests.pipeline.commands import read_json, refusal, simnet
@@ -40,6 +42,14 @@ def test_a_rare_agreement_links_where_a_common_one_does_not():
     groups = find_duplicates(frame)
     assert groups[1] == groups[2]
     assert np.count_nonzero(groups == groups[0]) == 1
+
+
+def test_a_postcode_and_its_town_count_once_though_random_pairs_never_share_one(monkeypatch):
+    monkeypatch.setattr(find, "_FITTED_PAIRS", 200)
+    fitted, fit = [], Evidence.fitted
+    monkeypatch.setattr(Evidence, "fitted", lambda *given: fitted.append(given[0]) or fit(*given))
+    find_duplicates(people(3100, copies=0.1)[FIVE])
+    assert [(a, b) for a, b, overlap in fitted[0].overlaps if overlap > 0.5] == [(2, 3)]
 
 
 def test_a_given_radius_links_what_lies_within_it_but_no_chain():

@@ -12,7 +12,8 @@ from typing import Self
 import numpy as np
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.special import expit, logit
-from scipy.stats import rankdata
+
+from simnet_dist.jobs.duplicates.ranks import DILUTION
 
 # Where the grades end, as shares of the column's mean distance between different values.
 _GRADE_ENDS = np.array([0, 0.02, 0.17, 0.35, 0.55, 0.75])
@@ -24,8 +25,7 @@ _UNRELATED_TEXTS = np.array([0, 0, 0, 0.5, 8, 22, 170])  # the grades of 200 ass
 _STEPS = 25
 _CLOSE = 0.02  # of random pairs, at most, agree closely
 _LEAST_AGREEMENT = 0.5
-_FEWEST_CLOSEST, _MANY_PAIRS = 50, 10_000
-_DILUTION = 10  # a column's closest random pairs outnumber the duplicates among them so many times
+_FEWEST_CLOSEST, _MOST_CLOSEST, _MANY_PAIRS = 50, 2000, 10_000
 _LEAST_OVERLAP = 0.2
 
 
@@ -40,9 +40,15 @@ class Evidence:
 
     @classmethod
     def from_random_pairs(
-        cls, distances: np.ndarray, weights: np.ndarray, variety: np.ndarray, n_rows: int
+        cls,
+        distances: np.ndarray,
+        equal: dict[int, np.ndarray],
+        weights: np.ndarray,
+        variety: np.ndarray,
+        n_rows: int,
     ) -> Self:
-        """`distances` is (columns, pairs), with NaN where a value is missing.
+        """`distances` is (columns, pairs), with NaN where a value is missing. `equal` has the same
+        for pairs that agree by chance in one column.
 
         A few pairs cannot show how rarely texts are alike, so a column of text is credited with
         further pairs, by its `variety`.
@@ -54,7 +60,7 @@ class Evidence:
         by_chance = (counts + 0.5) / (counts.sum(axis=1, keepdims=True) + 1)
         # Duplicates mostly agree in every column, so they are no commoner than its agreements.
         most_duplicates = min(2 * by_chance[:, :3].sum(axis=1)[weights > 0].min(), 20 / n_rows)
-        overlaps = _overlaps(distances, weights > 0, most_duplicates)
+        overlaps = _overlaps(distances, equal, weights > 0, most_duplicates)
         usual = np.tile(_USUAL, (len(ends), 1))
         return cls(weights, ends, by_chance, usual, overlaps, -np.log(n_rows))
 
@@ -137,23 +143,30 @@ def _look_up(table: np.ndarray, grades: np.ndarray, missing: float = 1) -> np.nd
 
 
 def _overlaps(
-    distances: np.ndarray, is_used: np.ndarray, most_duplicates: float
+    distances: np.ndarray, equal: dict[int, np.ndarray], is_used: np.ndarray, most_duplicates: float
 ) -> list[tuple[int, int, float]]:
     """A tree of the columns in which random pairs that are close in one are close in the other."""
-    ranks = rankdata(distances, axis=1, nan_policy="omit")
-    n_known = np.count_nonzero(~np.isnan(distances), axis=1)[:, None]
-    closeness = np.nan_to_num(0.5 - (ranks - 0.5) / np.maximum(n_known, 1))
+    known = [np.sort(row[~np.isnan(row)]) for row in distances]
     overlaps = np.zeros((len(distances),) * 2)
     for column in np.flatnonzero(is_used):
-        n_closest = int(max(_FEWEST_CLOSEST, _DILUTION * most_duplicates * n_known[column, 0]))
-        if n_known[column, 0] >= _MANY_PAIRS:
-            n_closest = min(n_closest, n_known[column, 0] // 8)
-        if 4 * n_closest > n_known[column, 0]:
-            continue
-        closest = distances[column] <= np.partition(distances[column], n_closest)[n_closest]
-        n_compared = np.count_nonzero(~np.isnan(distances[:, closest]), axis=1)
-        most = np.maximum(closeness.max(axis=1), 0.05) * (n_compared + 5)
-        overlaps[column] = closeness[:, closest].sum(axis=1) / most * is_used
+        n_known, samples = len(known[column]), [equal[column]] if column in equal else []
+        n_closest = int(max(_FEWEST_CLOSEST, DILUTION * most_duplicates * n_known))
+        if n_known >= _MANY_PAIRS:
+            n_closest = min(n_closest, n_known // 8)
+        if 4 * n_closest <= n_known:
+            closest = np.flatnonzero(distances[column] <= known[column][n_closest])
+            samples.append(distances[:, closest[:: 1 + len(closest) // _MOST_CLOSEST]])
+        for sample in samples:
+            found = np.array(list(map(_closeness, sample, known)))
+            overlaps[column] = np.maximum(overlaps[column], found * is_used)
     overlaps = (np.maximum(overlaps, overlaps.T) - _LEAST_OVERLAP) / (1 - _LEAST_OVERLAP)
     tree = minimum_spanning_tree(-np.triu(overlaps.clip(0, 1), 1)).tocoo()
     return list(zip(tree.row.tolist(), tree.col.tolist(), (-tree.data).tolist(), strict=True))
+
+
+def _closeness(sample: np.ndarray, known: np.ndarray) -> float:
+    """By ranks among the sorted `known`: 0 if as far as those, and 1 if all are the closest."""
+    sample = np.append(known[:1], sample[~np.isnan(sample)])
+    ranks = known.searchsorted(sample, "left") + known.searchsorted(sample, "right")
+    leads = 1 - ranks / max(len(known), 1)
+    return float(leads[1:].sum() / max(leads[0], 0.1) / (len(leads) + 4)) if len(known) else 0.0

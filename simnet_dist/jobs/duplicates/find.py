@@ -23,6 +23,7 @@ from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.schema import Schema
 
 _FITTED_PAIRS, _FITTED_CELLS = 2**18, 2**22
+_EQUAL_PAIRS = 200
 _CELLS_AT_ONCE = 2**18
 _FEWEST_PER_TASK = 2**16
 _DOUBTFUL_ODDS = np.log(9)
@@ -56,8 +57,10 @@ def group_duplicates(
 
     size = min(_FITTED_PAIRS, _FITTED_CELLS // len(weights))
     chance = pairs.columns(*_random_pairs(len(rows), size, stream(seed, "chance")))[0]
+    drawn = ranks.equal_by_chance(weights > 0, _EQUAL_PAIRS, stream(seed, "equal"))
+    equal = {column: pairs.columns(*rows)[0] for column, rows in drawn.items()}
     variety = ranks.variety() * [column.traits.is_text for column in schema.inputs]
-    evidence = Evidence.from_random_pairs(chance, weights, variety, len(rows))
+    evidence = Evidence.from_random_pairs(chance, equal, weights, variety, len(rows))
     left, right = find_candidates(ranks, evidence.own_weights, seed, executor)
     if radius == "auto":
         fitted = sample_rows(len(left), size, stream(seed, "fitted"))

@@ -12,6 +12,7 @@ from simnet_dist.table.schema import Column, Schema
 
 # A few rows cannot show how rare a value is, so a varied column is credited with further ones.
 _ASSUMED_ROWS = 50
+DILUTION = 10  # pairs stand for chance if they outnumber the duplicates among them so many times
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,26 @@ class Ranks:
             others = max(len(codes) - counts[0] - 1, 1) + _ASSUMED_ROWS * variety
             shares[:, index] = np.maximum(counts[codes + 1] - 1, 0.5) / others
         return np.minimum(shares, 1)
+
+    def equal_by_chance(
+        self, is_used: np.ndarray, size: int, random: np.random.Generator
+    ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """Pairs with one value, for each column in which far more rows agree than duplicates do.
+
+        The column in which the fewest rows agree shows how many duplicates there can be.
+        """
+        counts = [np.bincount(codes + 1, minlength=2)[1:] for codes in self.forward.T]
+        partners = np.array([c @ (c - 1) / c.sum() if c.any() else np.nan for c in counts])
+        least = DILUTION * max(2 * np.fmin.reduce(partners[is_used], initial=np.inf), 1)
+        found = {}
+        for column in np.flatnonzero(is_used & (partners >= least)).tolist():
+            sizes, rows = counts[column], np.argsort(self.forward[:, column], kind="stable")
+            codes = random.choice(len(sizes), size, p=sizes * (sizes - 1) / (sizes @ (sizes - 1)))
+            firsts, sizes = len(rows) - sizes[::-1].cumsum()[::-1][codes], sizes[codes]
+            ours = random.integers(sizes)
+            theirs = (ours + random.integers(1, sizes)) % sizes
+            found[column] = rows[firsts + ours], rows[firsts + theirs]
+        return found
 
     def variety(self) -> np.ndarray:
         """From 0 for a column whose values all repeat, to 1 where none does."""
