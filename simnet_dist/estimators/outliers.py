@@ -66,8 +66,11 @@ def outlier_scores(
         table = read_table(X if reference is None else reference, metric, executor)
         query = None if reference is None else read_like(X, table, executor)
         found = score_rows(table, query, options, seed, executor)
+        scores = found.scores(0, found.scored.n_rows)
+        if query is None:
+            found.warn_of_incomplete(np.argsort(-scores, kind="stable"), executor)
         if not by_column:
-            return found.scores(0, found.scored.n_rows)
+            return scores
         return pd.DataFrame(
             found.parts(executor)[0].read(0, found.scored.n_rows),
             X.index if isinstance(X, pd.DataFrame) else None,

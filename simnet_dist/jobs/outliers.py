@@ -6,16 +6,18 @@ from operator import add
 
 import numpy as np
 
+from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tiling import spans
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
 from simnet_dist.jobs.nearest import Nearest, find_nearest
 from simnet_dist.options.jobs import OutlierOptions
-from simnet_dist.rows.table import Table
+from simnet_dist.rows.table import Table, gather
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray, group_by_block
 
 _USUAL_NEIGHBORS = 10
+_FEWEST_CHECKED, _CHECKED_ROWS = 10, 50
 _MOST_BLOCKS_PER_TASK = 16
 _CELLS_AT_ONCE = 2**18
 
@@ -29,6 +31,20 @@ class Outliers:
     def scores(self, start: int, stop: int) -> np.ndarray:
         """The mean distance to the neighbours; NaN for a row that has none."""
         return mean_distances(self.nearest.distances.read(start, stop))
+
+    def warn_of_incomplete(self, ranked: np.ndarray, executor: Executor) -> None:
+        """If the first of these rows, which have the highest scores, merely lack values."""
+        schema, first = self.scored.schema, ranked[: min(_CHECKED_ROWS, self.scored.n_rows // 10)]
+        if schema.gaps != "expected" or len(first) < _FEWEST_CHECKED:
+            return
+        n_lacking = np.isnan(gather(self.scored.values, first, executor)).any(axis=1).sum()
+        usual = 1 - np.prod([1 - column.missing_share for column in schema.inputs])
+        if n_lacking > max(0.5, 2 * usual) * len(first):
+            progress.warn(
+                f"{n_lacking} of the {len(first)} strangest rows have missing values, which count "
+                "at their column's mean distance. To rank rows by their values alone, fill the "
+                "table first (simnet impute, or GowerImputer)."
+            )
 
     def parts(self, executor: Executor) -> tuple[RowArray, np.ndarray]:
         """(rows, inputs): what each column adds to each score. Then each column's mean part."""

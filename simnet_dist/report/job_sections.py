@@ -41,7 +41,7 @@ def outliers(result: Result, scored: str) -> Iterator[str]:
         cause = f", mostly for its {listed(first['columns'])}" if first["columns"] else ""
         yield f"The strangest is row {first['row']}, at {first['score']:.3f}{cause}."
     if result["has_query"] and result["k"] == 1:
-        yield f"{result['copies']:,} of them are copies of a record."
+        yield f"Copies of a record: {result['copies']:,}."
     if result["unscored_rows"]:
         yield f"{result['unscored_rows']:,} can be compared with no row, and have no score."
 

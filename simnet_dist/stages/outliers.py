@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from simnet_dist.distance.metric import Metric
 from simnet_dist.ingest.configured import read_like
 from simnet_dist.jobs.nearest import Nearest
 from simnet_dist.jobs.outliers import mean_distances, score_rows
@@ -24,7 +25,7 @@ _MOST_RANKED, _MOST_SHOWN = 1000, 20
 _MOST_NAMED = 3
 _LEAST_NAMED = 1 / 3  # of the leading column's excess
 
-# The histogram followed by the count of zeros; then the strangest rows and their scores.
+# The histogram followed by the count of copies; then the strangest rows and their scores.
 _Tally = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -32,7 +33,7 @@ def find_outliers(context: StageContext) -> Metrics:
     """Write every row's score, and the strangest rows in order with their values.
 
     The metrics are `k`, the scored `rows`, `has_query`, the `unscored_rows` that are comparable
-    with none, the `copies` that score 0, the `strangest` rows and a `histogram` of the scores.
+    with none, the `copies` of their nearest row, the `strangest` rows and a `histogram` of scores.
     """
     table, config, executor, query = context.table, context.config, context.executor, None
     if config.query is not None:
@@ -56,8 +57,10 @@ def find_outliers(context: StageContext) -> Metrics:
         block_rows=4 * BLOCK_ROWS,  # each reads the ids of all its neighbours' blocks
         most_per_task=2,
     )
-    task = partial(_tally, nearest.distances)
+    task = partial(_tally, Metric(scored.schema), executor.share(scored.values), nearest.distances)
     counts, rows, _ = executor.reduce_blocks(task, _merge, scored.n_rows)
+    if query is None:
+        found.warn_of_incomplete(rows, executor)
     ranked = {"rank": np.arange(len(rows)) + 1} | describe(rows)
     ranked = with_values(ranked, scored, executor)
     output.write_rows(context.url("strangest.csv"), [ranked], exact_csv=config.exact_csv)
@@ -104,9 +107,11 @@ class _Describer:
         return pa.ListArray.from_arrays(starts, pa.array(self.names).take(order[is_named]))
 
 
-def _tally(distances: RowArray, start: int, stop: int) -> _Tally:
-    scores = mean_distances(distances.read(start, stop))
-    counts = np.append(histogram(scores), np.count_nonzero(scores == 0))
+def _tally(metric: Metric, values: RowArray, distances: RowArray, start: int, stop: int) -> _Tally:
+    rows, nearest = values.read(start, stop), distances.read(start, stop)
+    scores = mean_distances(nearest)
+    is_copy = nearest[:, 0] <= metric.paired(rows, rows)  # above 0 where a value is missing
+    counts = np.append(histogram(scores), np.count_nonzero(is_copy))
     return _strangest(counts, np.arange(start, stop), scores)
 
 

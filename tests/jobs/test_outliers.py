@@ -2,10 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from simnet_dist import Gower, InputError, outlier_scores
+from simnet_dist import Gower, InputError, SimnetWarning, outlier_scores
 from simnet_dist.jobs.ties import first_by_lot
 from tests.jobs.tables import staff, with_ids
 from tests.pipeline.commands import read_json, refusal, simnet
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*strangest rows have missing")
 
 
 @pytest.fixture
@@ -47,6 +49,13 @@ def test_each_row_draws_its_own_winner_of_a_tie():
     assert (first != other)[:, 1].mean() == pytest.approx(2 / 3, abs=0.05)
 
 
+def test_it_warns_if_the_strangest_rows_merely_lack_values(frame, recwarn):
+    outlier_scores(frame.dropna())
+    assert not recwarn
+    with pytest.warns(SimnetWarning, match="30 strangest rows have missing values"):
+        outlier_scores(frame)
+
+
 def test_small_tables(frame):
     assert outlier_scores(pd.DataFrame({"x": [0, 1, 4]})).tolist() == [0.625, 0.5, 0.875]
     with pytest.raises(InputError, match="one row"):
@@ -71,7 +80,7 @@ def test_the_command(frame, tmp_path):
 
 def test_the_command_counts_copies_of_records(frame, tmp_path):
     with_ids(frame).to_csv(tmp_path / "real.csv", index=False)
-    made_up = pd.concat([staff(40, seed=1), frame.dropna()[:3]])
+    made_up = pd.concat([staff(40, seed=1), frame[frame["site"].isna()][:1], frame.dropna()[1:3]])
     with_ids(made_up, "m").to_csv(query := tmp_path / "made-up.csv", index=False)
     simnet("outliers", tmp_path / "real.csv", "--query", query, "--out", tmp_path / "out")
     assert read_json(tmp_path / "out" / "metrics.json")["outliers"]["copies"] == 3

@@ -148,7 +148,7 @@ def _overlaps(
     """A tree of the columns in which random pairs that are close in one are close in the other."""
     known = [np.sort(row[~np.isnan(row)]) for row in distances]
     overlaps = np.zeros((len(distances),) * 2)
-    for column in np.flatnonzero(is_used):
+    for column in np.flatnonzero(is_used).tolist():
         n_known, samples = len(known[column]), [equal[column]] if column in equal else []
         n_closest = int(max(_FEWEST_CLOSEST, DILUTION * most_duplicates * n_known))
         if n_known >= _MANY_PAIRS:
