@@ -40,17 +40,18 @@ class LinearHead:
     confidence: float = 1.0  # turns decision values into log-odds
     passes: int = 0
     rows_used: int | None = None  # where training left some out; it is not stored
+    doubt: float = 0.0  # the share of the probability that is spread evenly over the classes
 
     def decide(self, features: np.ndarray) -> np.ndarray:
         return affine(features, self.coefficients, self.intercept)
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
-        return losses.probabilities(self.confidence * self.decide(features))
+        sure = losses.probabilities(self.confidence * self.decide(features))
+        return sure * (1 - self.doubt) + self.doubt / sure.shape[1]
 
     def state(self) -> dict[str, Any]:
-        return {
-            key: getattr(self, key) for key in ("coefficients", "intercept", "confidence", "passes")
-        }
+        keys = "coefficients", "intercept", "confidence", "passes", "doubt"
+        return {key: getattr(self, key) for key in keys}
 
 
 class HeadTrainer:

@@ -52,9 +52,15 @@ class Passes:
     def _chunks(self, start: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         block = self.table.read(start, start + BLOCK_ROWS)
         block = self.classify(block) if self.classify else block
+        precise = np.empty(0)  # reused, because fresh memory costs more than the arithmetic
         for first in range(0, len(block), _CHUNK_ROWS):
             rows = block[first : first + _CHUNK_ROWS]
-            yield np.asarray(self.featurise(rows.values), float), rows.classes, rows.weights
+            features = self.featurise(rows.values)
+            if features.dtype != float:
+                precise = precise if first else np.empty(features.shape)
+                precise[: len(rows)] = features
+                features = precise[: len(rows)]
+            yield features, rows.classes, rows.weights
 
 
 def _add(earlier: Sums, later: Sums) -> Sums:

@@ -11,6 +11,7 @@ from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table, gather
 
 _MOST_ROWS, _MOST_CELLS = 100_000, 2**22
+_MOST_ROWS_TO_READ = 1_000_000  # another sample of more is not worth a reading of the table
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,7 @@ class LabelledRows:
     ) -> Self:
         """Of `n_rows` labelled rows, as many as fit. `draw` gives a larger sample than `sample`."""
         size = min(n_rows, _MOST_ROWS, _MOST_CELLS // max(table.schema.width, 1))
-        rows = draw(size) if size > len(sample) else sample
+        rows = draw(size) if size > len(sample) and n_rows <= _MOST_ROWS_TO_READ else sample
         numbers = gather(table.origin, rows.numbers, executor) if table.origin else rows.numbers
         ids = gather(table.ids, rows.numbers, executor) if table.ids else None
         return cls(numbers, rows.values, rows.weights, rows.classes, ids, n_rows)

@@ -38,6 +38,7 @@ _SHARPNESSES = {0.0: (0.2,), 1.0: (0.3, 3.0)}
 _PLAIN_SHARPNESS, _SHARPNESS_STEP, _MOST_SHARPNESS_STEPS = 2.0, 2.0, 3
 _MOST_EVIDENCE_STEPS = 4
 _FIRST_C = 10.0
+_HOPELESS = 1.1  # no sharpness makes up for a loss so much higher
 # As shares of the loss. Many rows make each further prototype dear.
 _LEAST_GAIN, _GAIN_TO_GROW = 0.002, 0.005
 _LEAST_GAIN_OF_MANY_ROWS, MANY_ROWS = 0.02, 100_000
@@ -103,7 +104,8 @@ class _Search:
         first = replace(starts[0][0], power=next(iter(self.folds.powers), None))
         if not self.used:
             return self._with_learned_metric(first) if options.scaling == "learned" else first
-        best = self._among_metrics(first) if self._may_learn() else self._among_weights(starts)
+        among = partial(self._among_metrics, first) if self._may_learn() else self._among_weights
+        best = among(starts)
         if options.prototypes == "auto":
             best = self._among_sizes(best)
         elif self._may_grow():
@@ -136,28 +138,36 @@ class _Search:
         learned = list(self.executor.map(self.folds.learn, folds, label=label, unit="folds"))
         lessons = [Lesson(schema=metric.schema) for metric in learned]
         design = replace(design, scaling="learned", lesson=lessons[-1])
-        if self.options.sharpness == "auto":  # the evidence of batches is a little too blunt
-            sharpness = 1.5 * _geometric_mean(metric.sharpness for metric in learned)
+        if self.options.sharpness == "auto":
+            sharpness = _geometric_mean(metric.sharpness for metric in learned)
             design = replace(design, sharpness=float(f"{min(sharpness, 20):.2g}"))
         if self.options.C == "auto":
             design = replace(design, C=float(f"{_geometric_mean(m.C for m in learned):.2g}"))
         return replace(design, fold_lessons=lessons[: len(self.used)])
 
-    def _among_metrics(self, first: Design) -> Design:
-        """The learned metric, and the given one with simple weights, which overfits less."""
+    def _among_metrics(self, first: Design, starts: list[list[Design]]) -> Design:
+        """The learned metric and, unless that is clearly better, the given one reweighted."""
         candidates = [self._with_learned_metric(first)]
         is_open = self.options.sharpness == "auto"
         if self.options.scaling == "auto":
             candidates.append(replace(first, sharpness=_PLAIN_SHARPNESS) if is_open else first)
-        best = _first_of_the_best(self._attempt(candidates))
-        for factor in (_SHARPNESS_STEP, 1 / _SHARPNESS_STEP) if is_open else ():
-            start = best
+        learned, *plain = self._attempt(candidates)
+        has_rival = bool(plain) and _is_within(plain[0], learned, 1)
+        if is_open and not (plain and learned.loss > _HOPELESS * plain[0].loss):
+            learned = self._among_sharpnesses(learned)
+        rivals = [min(self._among_weights(starts), *plain, key=_loss)] if has_rival else []
+        return _first_of_the_best([learned, *rivals])
+
+    def _among_sharpnesses(self, best: Design) -> Design:
+        """Step down, or else up, for as long as that pays well."""
+        start = best
+        for factor in (1 / _SHARPNESS_STEP, _SHARPNESS_STEP):
             for _ in range(_MOST_SHARPNESS_STEPS):
                 before, (tried,) = best, self._attempt([_sharpened(best, factor)])
                 best = _first_of_the_best([before, tried])
                 if best.loss > before.loss * (1 - 5 * _LEAST_GAIN):
                     break
-            if best is not start:
+            if tried.loss < start.loss or best is not start:
                 break
         return best
 
@@ -191,11 +201,11 @@ class _Search:
         if count >= len(self.sample):
             return best
         count *= 1 if is_dear else 2
+        if count >= len(self.sample) * (_N_FOLDS - 1) / _N_FOLDS:
+            return replace(best, n_prototypes=len(self.sample))
         (tried,) = self._attempt([_by_need(best, count)], keeps_C=True)
         gain = 1 - tried.loss / (best.loss or 1)
-        if gain < (_LEAST_GAIN_OF_MANY_ROWS if is_dear else _GAIN_TO_GROW) or count > len(
-            self.sample
-        ):
+        if gain < (_LEAST_GAIN_OF_MANY_ROWS if is_dear else _GAIN_TO_GROW):
             return tried if gain > 0 else best
         # Under the penalty further prototypes do no harm, so the dearest trial is spared.
         return _by_need(tried, min(2 * count, MOST_PROTOTYPES))
@@ -275,8 +285,10 @@ def _reweighed(design: Design, step: int) -> Design:
 
 def _by_need(design: Design, count: int) -> Design:
     needs = np.mean([np.asarray(lesson.needs) for lesson in design.next_lessons], axis=0)
+    pairs = zip(design.fold_lessons, design.next_lessons, strict=True)
+    by_fold = [replace(own, needs=later.needs) for own, later in pairs]
     lesson = replace(design.lesson, needs=needs)
-    return replace(design, n_prototypes=count, lesson=lesson, fold_lessons=design.next_lessons)
+    return replace(design, n_prototypes=count, lesson=lesson, fold_lessons=by_fold)
 
 
 def _draw_classes(sample: Rows, folds: np.ndarray, seed: int) -> np.ndarray:
@@ -299,13 +311,14 @@ def _starting_designs(schema: Schema, sample: Rows, options: NetworkOptions) -> 
 def _first_of_the_best(designs: list[Design]) -> Design:
     """The first design whose loss is within half a standard error of the lowest."""
     best = min(designs, key=_loss)
+    return next((design for design in designs if _is_within(design, best, 0.5)), best)
 
-    def is_as_good(design: Design) -> bool:
-        assert design.row_losses is not None
-        excess = design.row_losses - best.row_losses
-        return bool(excess.mean() <= excess.std() / math.sqrt(len(excess)) / 2)
 
-    return next(filter(is_as_good, designs), best)
+def _is_within(design: Design, other: Design, errors: float) -> bool:
+    """Whether its loss exceeds the other's by at most so many standard errors."""
+    assert design.row_losses is not None
+    excess = design.row_losses - other.row_losses
+    return bool(excess.mean() <= errors * excess.std() / math.sqrt(len(excess)))
 
 
 def _loss(design: Design) -> float:

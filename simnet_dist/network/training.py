@@ -32,6 +32,9 @@ from simnet_dist.table.schema import Schema
 Result = TypeVar("Result")
 
 _MOST_FOREIGN_CELLS = 2**25
+_MOST_EXACT_ROWS = (
+    1_000  # with more, the last digits of a penalised loss are not worth their passes
+)
 _ROUGH_TOLERANCE = 1e-3  # with many classes, each further digit takes dozens of slow passes
 _LEAST_CALIBRATION_ROWS, _MOST_CALIBRATION_ROWS = 1_000, 4_000
 
@@ -120,16 +123,19 @@ class Training:
             Readout.on_layer, options.head, layer.neurons, options=options, seed=self.seed
         )
         label = "Training the network"
+        is_exact = not options.has_kernel_penalty or self.n_rows <= _MOST_EXACT_ROWS
         head = self.fit_head(
             read_out,
             design.C,
             layer.neurons,
             label,
             rows=rows,
-            is_exact=not options.has_kernel_penalty,
+            is_exact=is_exact,
         )
         if design.confidence is not None:
             head = replace(head, confidence=design.confidence)
+        if isinstance(head, LinearHead):
+            head = replace(head, doubt=options.doubt(self.n_rows))
         task = partial(_effects, layer.schema, layer.neurons, head, self.seed)
         return NetworkModel(
             **vars(model),

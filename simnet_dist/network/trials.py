@@ -23,7 +23,8 @@ from simnet_dist.rows.table import Table
 from simnet_dist.table.schema import Schema
 
 C_STEP, C_RANGE = 3.0, (0.01, 1e5)
-_TOLERANCE = 1e-4
+_TOLERANCES = 3e-5, 1e-4  # of the loss per row: for few rows, and where passes are dear
+_FEW_ROWS = 3_000
 _LEAST_GAIN = 2e-4  # in log loss, or as a share of the squared error
 _LEAST_NEED = 0.1  # as a share of the mean
 
@@ -82,7 +83,9 @@ class Folds:
             sample = replace(sample, target=np.searchsorted(self.tuned_classes, sample.classes))
         readout = Readout.on_layer(head, layer.neurons, sample[is_learning], options, seed)
         held = sample[is_held].with_values(layer.neurons(sample.values[is_held]))
-        scorer = _Numbers(readout, held, self.powers) if self.powers else _Classes(readout, held)
+        scorer: _Numbers | _Classes = _Classes(readout, held, options.doubt(self.n_rows))
+        if self.powers:
+            scorer = _Numbers(readout, held, self.powers)
         scores, C, fitted = _walk(scorer, design.C, walks)
         if head in (*LINEAR_HEADS, "ridge"):
             needs = np.zeros(len(sample), np.float32)
@@ -104,13 +107,18 @@ class Folds:
 class _Classes:
     readout: Readout
     held: Rows  # their values are features
+    doubt: float
 
     def score(self, C: float, start: Any) -> tuple[Score, Any]:
-        head, held, confidence = self.readout.fit(C, start, _TOLERANCE), self.held, None
+        tolerance = _TOLERANCES[len(self.readout.rows) > _FEW_ROWS]
+        head, held, confidence = self.readout.fit(C, start, tolerance), self.held, None
         decisions = head.decide(held.values)
         if self.readout.kind != "logistic":
             confidence = calibrate(decisions, held.classes, held.weights)
         row_losses = losses.log_loss(decisions * (confidence or 1), held.classes)[0]
+        if self.doubt:
+            even = self.doubt / max(decisions.shape[1], 2)
+            row_losses = -np.log(np.exp(-row_losses) * (1 - self.doubt) + even)
         return Score(row_losses[None], None, confidence), head
 
     def loss(self, score: Score) -> float:

@@ -90,6 +90,10 @@ class NetworkOptions(Options):
         is_learned = self.column_weights in ("auto", "evidence") or self.scaling == "learned"
         return self.preset == "auto" or is_learned
 
+    def doubt(self, n_rows: int) -> float:
+        """So many rows cannot vouch for more certainty: it is as if one more had every class."""
+        return 1 / (n_rows + 1) if self.preset == "auto" else 0.0
+
     def count_prototypes(self, n_rows: int) -> int:
         """The number to aim for with so many learning rows."""
         if isinstance(self.prototypes, int):

@@ -94,7 +94,7 @@ def test_tiny_tables(n_rows):
 def test_identical_rows_give_the_class_shares():
     X, y = pd.DataFrame({"a": [1.5] * 40, "b": ["x"] * 40}), [0] * 30 + [1] * 10
     probabilities = Network(random_state=0, n_jobs=1).fit(X, y).predict_proba(X[:1])
-    np.testing.assert_allclose(probabilities, [[0.75, 0.25]], atol=1e-3)
+    np.testing.assert_allclose(probabilities, [[30.5 / 41, 10.5 / 41]], atol=1e-3)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

@@ -23,7 +23,8 @@ _MOST_KNOTS = 128
 _STRETCHES = (3, 8, 24)
 _RANK_SHARE = 0.7  # of a warp at the start; the rest is the plain scale
 _FEWEST_ROWS_OF_A_LEVEL, _MOST_PLACED_LEVELS = 20, 100
-_LEAST_SHARE = 1.5e-3  # of the weight; a lighter axis would need the kernel's slower words
+# A lighter axis would need the kernel's slower words. A far lighter one is dropped.
+_LEAST_OF_ALL, _LEAST_OF_THE_HEAVIEST, _DROPPED = 1.6e-3, 5.7e-3, 5e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,8 +143,9 @@ class Axes:
             weights[index, 1] = lengths[length]
         for index, (length, *_) in self.fixed.items():
             weights[index, 0] = lengths[length]
-        least = weights.sum() * min(_LEAST_SHARE, 0.2 / len(inputs))
-        weights = np.where(weights < least / 3, 0, np.maximum(weights, least))
+        total, narrowness = weights.sum(), min(128 / len(inputs), 1)
+        least = max(_LEAST_OF_ALL * total, _LEAST_OF_THE_HEAVIEST * weights.max()) * narrowness
+        weights = np.where(weights < _DROPPED * narrowness * total, 0, np.maximum(weights, least))
         for index, (line_weight, code_weight) in enumerate(weights * len(inputs) / weights.sum()):
             column = replace(inputs[index], weight=float(f"{line_weight + code_weight:.5g}"))
             if column.scale == "learned" and index not in self.fixed:

@@ -18,6 +18,7 @@ from simnet_dist.table.schema import Schema
 
 MOST_COLUMNS = 256  # of more, those that tell least by themselves get no weight
 _STEP, _MOMENTUM, _MEMORY = 0.15, 0.8, 0.95
+_STEADY_TARGETS = 3  # with more classes, each step sees less of the whole loss, and is shorter
 _FARTHEST = 25.0  # the similarities beyond would be slow subnormal numbers
 _MOST_NEARBY_POOL = 8_000
 
@@ -125,7 +126,9 @@ def _descend(
         square += (1 - _MEMORY) * (squares[axes.groups] - square)
         spread = np.sqrt(square / (1 - _MEMORY ** (step + 1)) + 1e-12)
         direction = np.clip(mean / (1 - _MOMENTUM ** (step + 1)) / spread, -3, 3)
-        pace = _STEP * min(1, 2 * (1 - step / n_steps))
+        pace = (
+            _STEP * min(1, _STEADY_TARGETS / objective.n_targets) * min(1, 2 - 2 * step / n_steps)
+        )
         parameters -= pace * np.minimum(axes.deviations, 1) * direction
     return parameters
 
