@@ -8,7 +8,8 @@ The recording nearer in size gives the steps. The same call path in the other te
 - A sample's rows lie in more blocks as the table grows, but in no more than there are rows.
 - What the other recording lacks grows in proportion to the rows, unless it is a pass over one of
   the learning curve's samples, whose sizes are fixed.
-- A stage's serial work grows along the line through its two totals.
+- A stage's serial work grows along the line through its two totals. The checks at the start do
+  not, since they read a bounded number of rows.
 """
 
 import math
@@ -71,7 +72,7 @@ class _Scaling:
 
     def stage(self, name, steps):
         here, there = (
-            _total([step["serial"] for step in recording["steps"] if step["stage"] == name])
+            _total([step["serial"] for step in recording["steps"][1:] if step["stage"] == name])
             for recording in (self.base, self.other)
         )
         further = Work(*(max(self._reach * (a - b), 0) for a, b in zip(here, there, strict=True)))

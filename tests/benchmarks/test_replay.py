@@ -64,7 +64,8 @@ def recording(n_rows, serial, lengths, n_bytes):
     step = {"stage": "only", "overlaps": False, "name": "work", "path": "a:f:2", "shared_out": None}
     step["tasks"] = [{"seconds": s, "bytes": n_bytes, "inputs": 0, "overhead": 0} for s in lengths]
     step |= {"serial": {"seconds": serial}, "submitting": {}}
-    return {"rows": n_rows, "start_up": 0, "scheduling": 0, "steps": [step]}
+    checks = step | {"stage": "start", "tasks": [], "serial": {"seconds": n_rows}}
+    return {"rows": n_rows, "start_up": 0, "scheduling": 0, "steps": [checks, step]}
 
 
 @pytest.mark.parametrize(
@@ -78,7 +79,8 @@ def recording(n_rows, serial, lengths, n_bytes):
 )
 def test_two_sizes_tell_how_a_step_grows(lengths, n_bytes, expected):
     pair = recording(10, 2, [1, 1], 100), recording(40, 5, lengths, n_bytes)
-    _, [steps] = phases_at(*pair, 400, cores=1000)
+    _, [checks], [steps] = phases_at(*pair, 400, cores=1000)
+    assert sum(step.serial.seconds for step in checks) == 40
     assert sum(step.serial.seconds for step in steps) == pytest.approx(1 + 400 / 10)
     assert [task.seconds for task in steps[0].tasks] == pytest.approx(expected)
 
