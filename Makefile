@@ -60,6 +60,8 @@ bench: .venv/bench-installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.dann_speed
 	$(BIN)/python -m benchmarks.dry_run
 	$(BIN)/python -m benchmarks.jobs
+	$(BIN)/python -m benchmarks.boosting
+	$(BIN)/python -m benchmarks.explanations
 
 bench-scale: .venv/installed
 	$(BIN)/python -m benchmarks.network_scale

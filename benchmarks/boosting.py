@@ -1,12 +1,13 @@
 """The default network beside gradient boosting: log loss or RMSE, and CPU time on one thread.
 
-python -m benchmarks.boosting [--quick] [--peers FILE] [shared] [further] [set-aside]
+python -m benchmarks.boosting [--quick] [--peers FILE] [shared] [set-aside]
 
 `--peers` keeps the peers' results in a JSON file, and reads them from there the next time.
 """
 
 import argparse
 import json
+import sys
 import time
 import warnings
 from functools import partial
@@ -21,11 +22,7 @@ from benchmarks import tables
 from benchmarks.harness import print_table
 from simnet_dist import SimilarityNetworkClassifier, SimilarityNetworkRegressor
 
-GROUPS = {
-    "shared": tables.shared,
-    "further": partial(tables.from_r, tables.FURTHER),
-    "set-aside": partial(tables.from_r, tables.SET_ASIDE),
-}
+GROUPS = {"shared": tables.shared, "set-aside": tables.set_aside}
 
 
 def network(is_numeric, X, y, new):
@@ -107,6 +104,7 @@ def compare(problems, peers):
         best, (error, seconds, coverage) = peers[problem.name], measure(network, problem)
         ratios.append((error / best["error"], seconds / best["seconds"]))
         cells = f"{error:.5g}", f"{ratios[-1][0]:.3f}", f"{seconds:.1f}", f"{ratios[-1][1]:.2f}"
+        print(problem.name, *cells, coverage, file=sys.stderr, flush=True)
         covered = "" if np.isnan(coverage) else f"{coverage:.1%}"
         lines.append([problem.name, f"{len(problem.y):,}", *cells, covered])
     summaries = {"Geometric mean": np.exp(np.log(ratios).mean(axis=0)), "Worst": np.max(ratios, 0)}

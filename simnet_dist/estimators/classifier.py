@@ -31,7 +31,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
     preset : {"auto", "paper"}, default="auto"
         "paper" is PAM on plain Gower distances, with 5% of the rows as prototypes and no penalty.
     n_prototypes : int or "auto", optional
-        Up to 2,000. The preset "auto" starts from 300 to 600, and takes more while they help.
+        Up to 2,000. The preset "auto" starts from 300 to 600, and takes more if they help.
     selector : str or clusterer, optional
         "spanning" (the rows that the others represent least), "pam", "pam_rows" (PAM on rows of
         the similarity matrix), "per_class" (PAM in each class), "glvq", "random", or a clusterer

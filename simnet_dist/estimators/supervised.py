@@ -79,8 +79,8 @@ class NetworkEstimator(LayerEstimator):
     def comparables(self, X: Any, n: int = 5) -> pd.DataFrame:
         """The learning rows that are nearest to each row by the fitted metric, with their labels.
 
-        The model holds up to 100,000 learning rows, and fewer of a table with over 40 columns.
-        It warns when those are a sample.
+        The model holds up to 100,000 learning rows: fewer of a table with over 40 columns, and
+        20,000 of one with over a million rows. It warns when those are a sample.
 
         Parameters
         ----------
@@ -100,7 +100,7 @@ class NetworkEstimator(LayerEstimator):
         --------
         >>> network = SimilarityNetworkClassifier(preset="paper").fit(people, pets)
         >>> network.comparables(people[:1], n=2)[["neighbor", "label", "age"]].to_numpy().tolist()
-        [[0, 'cat', 20.0], [1, 'cat', 21.0]]
+        [[0, 'cat', 20], [1, 'cat', 21]]
         """
         X, model = self._checked(X, reset=False), self._model
         comparables.check_count(model, n)

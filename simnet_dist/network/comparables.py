@@ -54,7 +54,7 @@ def check_count(model: SupervisedModel, n: int) -> None:
     elif n_kept < kept.n_learning_rows:
         progress.warn(
             f"Comparables come from a sample of {n_kept:,} of the {kept.n_learning_rows:,} "
-            "learning rows. To search them all, use the model's metric_ with kneighbors."
+            "learning rows. To search them all, use metric_.fit(rows).kneighbors."
         )
 
 

@@ -67,10 +67,8 @@ def curves(schema: Schema, neurons: Neurons, head: Head, sample: Rows) -> list[C
 def usual_rows(schema: Schema, head: Head, sample: Rows, seed: int) -> np.ndarray:
     """Those over which `mean_curve` averages: a few where a comparison is slow."""
     is_slow = has_own_function(schema) or not isinstance(head, LinearHead) or schema.width > _WIDE
-    size, chances = (
-        _SLOW_MEAN_ROWS if is_slow else _MEAN_ROWS,
-        sample.weights / sample.weights.sum(),
-    )
+    size = _SLOW_MEAN_ROWS if is_slow else _MEAN_ROWS
+    chances = sample.weights / sample.weights.sum()
     return sample.values[stream(seed, "usual rows").choice(len(sample), size, p=chances)]
 
 

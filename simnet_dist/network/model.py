@@ -21,6 +21,7 @@ from simnet_dist.rows.table import Table
 from simnet_dist.table.decode import decode
 from simnet_dist.table.schema import Schema
 
+COVERAGE = 0.9  # of intervals, unless another is asked for
 EXPLAINED_IN_FILES = 2  # prototypes for, and as many against
 _LAYER_KEYS = (
     *("schema", "prototype_indices", "settings", "validation"),
@@ -162,8 +163,9 @@ class RegressionModel(SupervisedModel):
     def predictor(self, rows: Table) -> "Predictor":
         return Predictor(self.neurons(rows), self.scaled_head, self.calibration)
 
-    def columns(self, rows: Table) -> dict[str, Any]:
-        return {"prediction": self.predict(self.neurons(rows)(rows.read().values))}
+    def columns(self, rows: Table, coverage: float = COVERAGE) -> dict[str, Any]:
+        found = self.predictor(rows).with_intervals(rows.read().values, coverage)
+        return dict(zip(("prediction", "lower", "upper"), found.T, strict=True))
 
     def state(self) -> dict[str, Any]:
         return super().state() | {

@@ -10,12 +10,11 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
-from simnet_dist.network.model import Predictor
+from simnet_dist.network.model import COVERAGE, Predictor
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table
 
-COVERAGE = 0.9
 _MOST_POINTS = 500
 
 Baselines = Mapping[str, Callable[[np.ndarray], np.ndarray]]

@@ -28,8 +28,6 @@ from simnet_dist.store.arrays import RowArray
 from simnet_dist.store.model import read_manifest
 from simnet_dist.table.schema import Schema
 
-_USUAL_COVERAGE = 0.9
-
 
 @dataclass(frozen=True)
 class _Extras:
@@ -56,11 +54,9 @@ class _Extras:
             comparing.check_count(model, self.comparables)
 
     def columns(self, model: SupervisedModel, rows: Table) -> dict[str, Any]:
-        values, neurons, columns = rows.read().values, model.neurons(rows), {}
-        if isinstance(model, RegressionModel):
-            features = neurons(values)
-            lower, upper = model.intervals(values, features, self.coverage or _USUAL_COVERAGE).T
-            columns = {"prediction": model.predict(features), "lower": lower, "upper": upper}
+        values = rows.read().values
+        if isinstance(model, RegressionModel) and self.coverage:
+            columns = model.columns(rows, self.coverage)
         else:
             columns = model.columns(rows)
         if self.explain and isinstance(model, NetworkModel):
@@ -73,7 +69,7 @@ class _Extras:
             columns |= dict(zip(names, parts.T, strict=True))
         if self.comparables:
             kept = comparing.kept_rows(model)
-            search = comparing.Search(neurons.metric, kept.values, self.comparables)
+            search = comparing.Search(model.neurons(rows).metric, kept.values, self.comparables)
             columns |= comparing.as_columns(model, search(values))
         return columns
 
@@ -98,10 +94,8 @@ def predict_table(
     url, out = find_model(model), files.absolute(out)
     version = read_manifest(url)["checksum"]
     models = _load_parts(url, version, trust)
-    schema, extras = (
-        _input_schema(models, url),
-        _Extras(explain, contributions, comparables, coverage),
-    )
+    schema = _input_schema(models, url)
+    extras = _Extras(explain, contributions, comparables, coverage)
     with progress.keeping_warnings() as caveats:
         extras.check(models[0], url)
     _check_destination(out, table, force, parts)

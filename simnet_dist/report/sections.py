@@ -201,7 +201,9 @@ def _matrix(matrix: Result, scored: str) -> Iterator[str]:
 
 SECTIONS = {
     "ingest": Section(_table),
-    "network": Section(_network, "Classifier", is_scored=True),
+    "network": Section(
+        _network, "Classifier", {"metric.toml": "the distance that the network learned"}, True
+    ),
     "clusters": Section(
         _clusters,
         "Clusters",

@@ -11,12 +11,12 @@ from simnet_dist.linear.heads import LinearHead
 from simnet_dist.network import comparables, effects
 from simnet_dist.network.contributions import Contributions
 from simnet_dist.network.model import (
+    COVERAGE,
     EXPLAINED_IN_FILES,
     NetworkModel,
     RegressionModel,
     SupervisedModel,
 )
-from simnet_dist.network.regression_scores import COVERAGE
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import stratified_rows
 from simnet_dist.rows.table import Table

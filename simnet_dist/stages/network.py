@@ -37,10 +37,12 @@ from simnet_dist.stages.stage import Metrics, Stage, StageContext
 from simnet_dist.store import files
 from simnet_dist.store.matrix import StoredMatrix
 from simnet_dist.table.schema import Schema
+from simnet_dist.table.schema_file import to_toml
 
 _PREDICTIONS = "predictions.parquet"
 _PROFILED_ROWS = 3_000
 _MOST_LONE_CLASSES = 100
+_METRIC = "metric.toml"
 
 
 def _find_target(table: Table, config: RunConfig, executor: Executor, share: float = 1) -> Labels:
@@ -63,7 +65,7 @@ def _check(table: Table, config: RunConfig, executor: Executor) -> None:
 
 
 def train(context: StageContext) -> Metrics:
-    """Fit on the learning rows, hand in the model, and score it on the held-out rows.
+    """Fit on the learning rows, hand in the model and its metric, and score the held-out rows.
 
     Metrics, beside those of `_classes` or `_numbers` and those of `explaining.describe`:
 
@@ -88,6 +90,7 @@ def train(context: StageContext) -> Metrics:
     settings = options.model_dump(include=set(estimator.get_params()))
     estimator.set_params(**settings, n_prototypes=options.prototypes, random_state=context.seed)
     context.save_model(estimator, network)
+    files.write_bytes(context.url(_METRIC), to_toml(network.metric_schema).encode())
     head = "ridge" if is_regression else options.head
     metrics = {
         "task": "regression" if is_regression else "classification",
@@ -231,6 +234,7 @@ STAGE = Stage(
     train,
     _work,
     lambda config, _: config.network.chosen() | {"seed": config.seed},
+    outputs=(_METRIC,),
     needs=("ingest", "split"),
     check=_check,
     needs_target=True,

@@ -19,6 +19,7 @@ def test_a_run_writes_the_whole_folder(finished):
     assert {path.name for path in finished.iterdir()} >= {
         *("run.json", "schema.toml", "table.zarr", "matrix.zarr", "clusters.parquet"),
         *("medoids.csv", "embedding.parquet", "model", "metrics.json", "report.html"),
+        "metric.toml",
     }
     assert list(pd.read_parquet(finished / "clusters.parquet")) == ["row", "cluster", "distance"]
     assert list(pd.read_csv(finished / "medoids.csv"))[:4] == ["cluster", "row", "size", "x0"]

@@ -31,7 +31,7 @@ def model():
 
 
 @pytest.mark.deploy
-@checks.parametrize_with_checks([Regressor(n_prototypes=40, n_jobs=1)])
+@checks.parametrize_with_checks([Regressor(n_prototypes=40, n_jobs=1, **UNTUNED)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

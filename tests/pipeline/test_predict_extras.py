@@ -102,3 +102,13 @@ def test_the_metrics_have_true_shapes_and_worked_rows(runs, kind):
         assert [found["row"] for found in case["comparables"]] == list(near["neighbor"])
         assert case["row"] not in list(near["neighbor"])
         assert [found["label"] for found in case["comparables"]] == list(near["label"])
+
+
+@pytest.mark.parametrize("kind", ["classes", "numbers"])
+def test_the_runs_metric_serves_as_a_schema(runs, kind, tmp_path):
+    table, flags = runs / f"{kind}.csv", ("--schema", runs / kind / "metric.toml", "-k", 1)
+    (tmp_path / "run.toml").write_text(THREADS)
+    simnet("neighbors", table, *flags, "--out", tmp_path / "a", "--config", tmp_path / "run.toml")
+    expected, _ = load(runs / kind).metric_.fit(table).kneighbors(n_neighbors=1)
+    found = pd.read_parquet(tmp_path / "a" / "neighbors.parquet")["distance"]
+    np.testing.assert_allclose(found, expected[:, 0], atol=1e-6)

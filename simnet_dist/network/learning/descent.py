@@ -34,7 +34,7 @@ class LearnedMetric:
 
 def plan(n_rows: int) -> tuple[int, int]:
     """The rows of a batch, and the number of steps."""
-    return (512, 80) if n_rows > 2_000 else (min(n_rows, 320), 60)
+    return (512, 80) if n_rows > 2_000 else (min(n_rows, 320), 60 if n_rows > 150 else 30)
 
 
 def learn_metric(schema: Schema, sample: Rows, seed: int) -> LearnedMetric:
