@@ -128,7 +128,7 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
         n_parts,
         shared_seconds=seconds + 3 * n_parts * n_rows * costs.row_read,
         serial_seconds=costs.first_call,
-        held_bytes=n_held * (32 * shape.width + 100),
+        held_bytes=n_held * (40 * shape.width + 140),
         disk_bytes=16 * n_pairs,
         scratch_bytes=20 * n_pairs,
         remedy="divide the rows into groups with --exact, or match with --replace",

@@ -79,8 +79,7 @@ def test_a_caliper_keeps_as_many_pairs_as_can_be_had():
 
 @pytest.mark.parametrize("with_replacement", [False, True])
 def test_exact_groups_in_several_tasks(with_replacement, monkeypatch, client, tmp_path):
-    monkeypatch.setattr(planning, "_FEWEST_ROWS_PER_PART", 100)
-    monkeypatch.setattr(planning, "_PAIRS_PER_PART", 50)
+    monkeypatch.setattr(planning, "_FEWEST_ROWS_PER_PART", 70)
     a, b = sides(150, 500)
     agree = a["kind"].fillna("").to_numpy()[:, None] == b["kind"].fillna("").to_numpy()
     matrix = np.where(agree, matrix_of(a, b), np.nan)
@@ -139,6 +138,7 @@ def test_names_are_matched_as_text_and_ids_are_not_compared():
     pairs = match(a, b.assign(phone=1), Gower(types={"name": "text"}))
     assert pairs["match"].tolist() == [5, 4, 3, 2, 1, 0]
     assert pairs["distance"].max() < 0.2
+    assert pairs.attrs["balance"] == []
 
 
 A = pd.DataFrame({"x": [1.0, 2, 3], "town": ["Ely", "Ely", "Rye"]})

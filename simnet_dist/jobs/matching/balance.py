@@ -14,7 +14,7 @@ from simnet_dist.table.schema import Column
 MISSING, _LABELS, _YEAR = "(missing)", "(labels)", "(year)"
 _SECONDS_PER_YEAR = 365.2425 * 86400
 _SAMPLED_CELLS = 2**20
-_MOST_LEVELS = 12
+_MOST_LEVELS, _LEAST_SHARE = 12, 0.01  # rarer ones, such as names, would show only noise
 _CELLS_AT_ONCE = 2**19
 
 
@@ -52,7 +52,10 @@ class Balance:
             brief = Column(column.name, column.type, column.weight)  # tasks need no levels
             if traits.is_nominal or traits.has_ordered_levels:
                 codes, counts = np.unique(cells.astype(np.int64), return_counts=True)
-                codes = np.sort(codes[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]])
+                if len(codes) > _MOST_LEVELS:
+                    commonest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
+                    is_common = counts[commonest] >= max(_LEAST_SHARE * len(cells), 3)
+                    codes = np.sort(codes[commonest[is_common]])
                 codes = codes[1:] if len(column.levels or ()) == len(codes) == 2 else codes
                 terms += [Term(brief, slot, (column.levels or ())[c], c) for c in codes.tolist()]
             elif traits.is_measured or traits.is_multivalued:

@@ -31,8 +31,7 @@ REASONS = (
     "no control is left that it can be compared with",
 )
 _EMPTY, _SHORT, _CALIPER, _INCOMPARABLE = range(len(REASONS))
-_CELLS_PER_PART, _FEWEST_ROWS_PER_PART, _USUAL_PARTS = 2**22, 2**15, 8
-_PAIRS_PER_PART = 2**16  # with replacement
+_CELLS_PER_PART, _FEWEST_ROWS_PER_PART, _USUAL_PARTS = 2**22, 2**16, 8
 
 
 class Part(NamedTuple):
@@ -113,10 +112,9 @@ class Matching:
 
 def count_parts(n_rows: int, n_treated: int, width: int, options: MatchOptions) -> int:
     """Each part reads the whole table, so there are few."""
-    if options.replace:
-        return math.ceil(n_treated * options.ratio / _PAIRS_PER_PART)
+    n_rows = n_treated * options.ratio if options.replace else n_rows
     size = min(max(n_rows / _USUAL_PARTS, _FEWEST_ROWS_PER_PART), _CELLS_PER_PART / width)
-    return math.ceil(n_rows / size) if options.exact else 1
+    return math.ceil(n_rows / size) if options.exact or options.replace else 1
 
 
 def _add_up(sides: Sides, balance: Balance, rows: Rows) -> np.ndarray:
