@@ -114,9 +114,8 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
     n_pairs = n_rows // 5 * options.ratio
     n_parts = max(1, count_parts(n_rows, n_rows // 5, shape.width, options))
     slots = [slot for column, slot in table.schema.input_slots if column.name in options.exact]
-    counts = np.unique(hash_values(table.values.read(0, BLOCK_ROWS)[:, slots]), return_counts=True)[
-        1
-    ]
+    groups = hash_values(table.values.read(0, BLOCK_ROWS)[:, slots])
+    counts = np.unique(groups, return_counts=True)[1]
     share = 0 if options.replace else counts.max() / counts.sum()
     n_held = min(n_rows, max(n_rows * share, 2**22 / shape.width))
     n_built = n_rows * (n_parts if options.replace else 1)

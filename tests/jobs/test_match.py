@@ -112,6 +112,13 @@ def test_the_seed_breaks_ties(with_replacement):
     assert not first.equals(other)
 
 
+def test_a_slow_kind_of_match_is_announced(monkeypatch):
+    monkeypatch.setattr("simnet_dist.jobs.matching.match._MANY_PAIRS", 6)
+    a, b = pd.DataFrame({"score": [0.1, 0.7]}), pd.DataFrame({"score": [0.2, 0.4, 0.9]})
+    with pytest.warns(SimnetWarning, match="compete along a single column"):
+        match(a, b)
+
+
 def test_balance_worked_by_hand():
     a = pd.DataFrame({"x": [0.0, 2, 50], "kind": ["p", "q", "q"]})
     b = pd.DataFrame({"x": [1.0, 1, 3, None], "kind": ["p", "p", "q", "p"]})

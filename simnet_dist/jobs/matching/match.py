@@ -32,6 +32,7 @@ REASONS = (
 )
 _EMPTY, _SHORT, _CALIPER, _INCOMPARABLE = range(len(REASONS))
 _CELLS_PER_PART, _FEWEST_ROWS_PER_PART, _USUAL_PARTS = 2**22, 2**16, 8
+_MANY_PAIRS = 10**9
 
 
 class Part(NamedTuple):
@@ -60,6 +61,7 @@ class Matching:
         if n_neither := table.n_rows - n_treated - n_controls:
             progress.warn(f"{n_neither:,} rows have no treatment, and are on neither side.")
         _check_columns(balance, sums[:, :, :-1], (n_treated, n_controls), options)
+        _warn_if_slow(table.schema, (n_treated, n_controls), options)
         n_parts = count_parts(table.n_rows, n_treated, table.schema.width, options)
         matcher = Matcher(sides, Metric(table.schema), options, seed, n_parts)
         return cls(table.schema, matcher, balance, (n_treated, n_controls), sums[:, :, :-1])
@@ -115,6 +117,21 @@ def count_parts(n_rows: int, n_treated: int, width: int, options: MatchOptions) 
     n_rows = n_treated * options.ratio if options.replace else n_rows
     size = min(max(n_rows / _USUAL_PARTS, _FEWEST_ROWS_PER_PART), _CELLS_PER_PART / width)
     return math.ceil(n_rows / size) if options.exact or options.replace else 1
+
+
+def _warn_if_slow(schema: Schema, counts: tuple[int, int], options: MatchOptions) -> None:
+    if options.replace or options.exact or math.prod(counts) < _MANY_PAIRS:
+        return
+    if sum(column.weight > 0 for column in schema.inputs) == 1:
+        cause = "rows compete along a single column"
+    elif Metric(schema).layout.elsewhere:
+        cause = "text, sets and functions are compared pair by pair"
+    else:
+        return
+    progress.warn(
+        f"Matching {counts[0]:,} rows with {counts[1]:,} may take long, because {cause}. Exact "
+        "columns, or matching with replacement, would shorten it."
+    )
 
 
 def _add_up(sides: Sides, balance: Balance, rows: Rows) -> np.ndarray:
