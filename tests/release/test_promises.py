@@ -58,6 +58,18 @@ def test_a_run_is_whole_and_predicts_the_same(tmp_path):
     pd.testing.assert_frame_equal(found[expected.columns], expected, atol=1e-4)
 
 
+def test_an_updated_run_predicts_the_same_and_takes_more_rows(tmp_path):
+    """It has text, a regressor on a learned metric, and cluster numbers with gaps."""
+    folder, table = shutil.copytree(FORMAT_2 / "nightly", tmp_path / "run"), FORMAT_1 / "table.csv"
+    simnet("predict", folder, table, "--out", tmp_path / "out.csv")
+    found, expected = pd.read_csv(tmp_path / "out.csv"), pd.read_csv(FORMAT_2 / "predictions.csv")
+    pd.testing.assert_frame_equal(found[expected.columns], expected, rtol=1e-4, atol=1e-4)
+    assert "Appended 5 rows" in simnet("update", folder, table).stdout
+    simnet("status", folder, "--verify")
+    clusters = pd.read_parquet(folder / "clusters.parquet")["cluster"]
+    assert clusters.tolist() == expected["cluster"].tolist()
+
+
 def as_toml(settings):
     def text(value):
         if not isinstance(value, dict):
