@@ -40,7 +40,7 @@ _MOST_EVIDENCE_STEPS = 4
 _FIRST_C = 10.0
 _HOPELESS = 1.1  # no sharpness makes up for a loss so much higher
 # As shares of the loss. Many rows make each further prototype dear.
-_LEAST_GAIN, _GAIN_TO_GROW = 0.002, 0.005
+_LEAST_GAIN, _GAIN_TO_GROW, _GAIN_TO_SHARPEN = 0.002, 0.005, 0.02
 _LEAST_GAIN_OF_MANY_ROWS, MANY_ROWS = 0.02, 100_000
 
 
@@ -207,8 +207,19 @@ class _Search:
         gain = 1 - tried.loss / (best.loss or 1)
         if gain < (_LEAST_GAIN_OF_MANY_ROWS if is_dear else _GAIN_TO_GROW):
             return tried if gain > 0 else best
+        if gain > _GAIN_TO_SHARPEN and not is_dear and self.options.sharpness == "auto":
+            tried = self._resharpened(tried)
         # Under the penalty further prototypes do no harm, so the dearest trial is spared.
         return _by_need(tried, min(2 * count, MOST_PROTOTYPES))
+
+    def _resharpened(self, best: Design) -> Design:
+        """Too few prototypes favour a blunt similarity, so with more a sharper one may win."""
+        for _ in range(_MOST_SHARPNESS_STEPS if best.sharpness else 0):
+            (tried,) = self._attempt([_sharpened(best, _SHARPNESS_STEP)], keeps_C=True)
+            if tried.loss > best.loss:
+                break
+            best = tried
+        return best
 
     def _attempt(
         self,
