@@ -69,6 +69,7 @@ bench-scale: .venv/installed
 	$(BIN)/python -m benchmarks.scale matrix
 	$(BIN)/python -m benchmarks.scale driver
 	$(BIN)/python -m benchmarks.scale rows
+	$(BIN)/python -m benchmarks.replay check run 1000000
 	$(BIN)/python -m benchmarks.nightly
 
 # The extra is for newer Pythons, on which requirements/dev.txt leaves it out.
