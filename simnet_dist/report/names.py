@@ -75,8 +75,10 @@ def with_own_names(folder: RunFolder, clusters: dict[str, Any]) -> dict[str, Any
         card | {"name": names.pop(str(n := card["cluster"]), card.get("name", f"Cluster {n}"))}
         for card in clusters["clusters"]
     ]
-    if names:
-        progress.warn(f"The report has no cluster {', '.join(names)} to give a name to.")
+    for number in names:
+        progress.warn(
+            f"The report has no cluster {number} to name. Drop that with --cluster-name {number}="
+        )
     return clusters | {"clusters": cards}
 
 

@@ -94,7 +94,7 @@ def compare_with_earlier(
     flows = executor.reduce_blocks(partial(_flows, earlier, labels, clusters), add, table.n_rows)
     moved = Counter({pair: count for pair, count in flows.items() if pair[0] != pair[1]})
     kept = 1 - moved.total() / flows.total() if flows else None
-    if kept is not None and kept < _FEW_KEPT:
+    if kept is not None and kept < _FEW_KEPT and len(clusters) == len(before):
         progress.warn(
             f"Only {kept:.0%} of the rows that both runs have keep their cluster. If new extremes "
             "have stretched a column, keep the earlier ranges with --schema "
