@@ -4,7 +4,9 @@ The recording nearer in size gives the steps. The same call path in the other te
 
 - A pass over ranges of rows grows with its rows, and the executor's own rule sizes its tasks.
 - Other tasks grow with the bytes that they move, since timings are too noisy to tell. They become
-  more only if the larger recording has more of them, and otherwise longer.
+  more only if the larger recording has more of them, and otherwise longer. Those that touch no file
+  of the store have bounded arguments, and stay as they are.
+- Tasks share the copying of a thin sample as `copy_sample` has them do from about 20 million rows.
 - A sample's rows lie in more blocks as the table grows, but in no more than there are rows.
 - What the other recording lacks grows in proportion to the rows, unless it is a pass over one of
   the learning curve's samples, whose sizes are fixed.
@@ -19,7 +21,9 @@ from statistics import fmean, median
 from types import SimpleNamespace
 
 from benchmarks.replay_simulation import Step, Work
+from simnet_dist.rows.sampling import _BLOCKS_PER_SHARE
 from simnet_dist.rows.table import share_out
+from simnet_dist.store.arrays import BLOCK_ROWS
 
 _STEADY = 1.5  # a step that differs by a smaller factor differs by its data, not by its size
 
@@ -120,10 +124,13 @@ class _Scaling:
     def _sized(self, step):
         """The growth of a step's work, its tasks, and the arguments that size them, if any."""
         path, leaves, ranges = step["path"], _leaves(step), step.get("ranges")
-        growth = self._growth(path, "rows" if ranges else "bytes")
+        growth = self._growth(path, "rows" if ranges else "bytes") if _total(leaves).files else 1
         more = growth if self._exponent(path, "items") > 0 else 1
         if ranges:
             n_rows, n_items, most = ranges
+            n_blocks = n_rows * growth / BLOCK_ROWS
+            if "copy_sample" in path and n_blocks >= 2 * n_items * _BLOCKS_PER_SHARE:
+                n_items, more, most = n_blocks / _BLOCKS_PER_SHARE, 1, 1
             ranges = math.ceil(n_rows * growth), math.ceil(n_items * more), most
             return growth, [_total(leaves).times(growth)], ranges
         count = math.ceil(len(leaves) * more)

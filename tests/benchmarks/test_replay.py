@@ -60,9 +60,10 @@ def test_the_executor_sizes_the_tasks_of_a_pass_and_never_cuts_a_block():
     assert [seconds([step], cores) for cores in (1, 1000)] == [64, 1]
 
 
-def recording(n_rows, serial, lengths, n_bytes):
+def recording(n_rows, serial, lengths, n_bytes, n_files=1):
+    task = {"bytes": n_bytes, "files": n_files, "inputs": 0, "overhead": 0}
     step = {"stage": "only", "overlaps": False, "name": "work", "path": "a:f:2", "shared_out": None}
-    step["tasks"] = [{"seconds": s, "bytes": n_bytes, "inputs": 0, "overhead": 0} for s in lengths]
+    step["tasks"] = [task | {"seconds": seconds} for seconds in lengths]
     step |= {"serial": {"seconds": serial}, "submitting": {}}
     checks = step | {"stage": "start", "tasks": [], "serial": {"seconds": n_rows}}
     return {"rows": n_rows, "start_up": 0, "scheduling": 0, "steps": [checks, step]}
@@ -83,6 +84,12 @@ def test_two_sizes_tell_how_a_step_grows(lengths, n_bytes, expected):
     assert sum(step.serial.seconds for step in checks) == 40
     assert sum(step.serial.seconds for step in steps) == pytest.approx(1 + 400 / 10)
     assert [task.seconds for task in steps[0].tasks] == pytest.approx(expected)
+
+
+def test_the_bytes_of_an_import_are_no_growth():
+    pair = recording(10, 0, [1], 100, n_files=0), recording(40, 0, [1], 10**6, n_files=0)
+    [[step, _]] = phases_at(*pair, 400, cores=1000)[-1]
+    assert [task.seconds for task in step.tasks] == [1]
 
 
 @pytest.mark.deploy
