@@ -97,5 +97,6 @@ def test_a_real_command_is_recorded_with_its_bytes_and_replayed(tmp_path):
     replay, file = [sys.executable, "-m", "benchmarks.replay"], tmp_path / "matrix.json"
     file.write_text(watch([*replay, "record", "matrix", 4096, 16384]).output)
     [step] = (s for s in json.loads(file.read_text())[1]["steps"] if s.get("name") == "matrix")
-    assert sum(task["bytes"] for task in step["tasks"]) == pytest.approx(16384**2, rel=0.1)
+    per_cell = sum(task["bytes"] for task in step["tasks"]) / 16384**2
+    assert 1 < per_cell < 1.5  # a byte is written, and each tile reads its rows
     assert "| 1,000,000 |" in watch([*replay, "show", file]).output
