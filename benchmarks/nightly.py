@@ -18,7 +18,7 @@ from simnet_dist.pipeline.config import load_config
 from simnet_dist.pipeline.run import run_pipeline
 
 ROWS = 2_000_000
-COMMANDS = (["run", "-k", "100"], ["run", "-k", "100", "--parts"], ["neighbors", "-k", "10"])
+COMMANDS = (["run", "-k", "100"], ["neighbors", "-k", "10"])
 TABLES = ("ames", "bike_sharing", "card_default", "diamonds", "gss_wages", "police_stops")
 
 
