@@ -14,7 +14,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", pytest.param("docs/tutorial.md", marks=pytest.mark.deploy)]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     """Blocks marked python or bash run in order; those marked sh set the project up."""
     monkeypatch.chdir(tmp_path)

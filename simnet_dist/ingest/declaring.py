@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from simnet_dist.errors import InputError
 from simnet_dist.options.table import TableOptions
 from simnet_dist.store import files
@@ -39,7 +41,11 @@ def declared_by(
             column = columns.get(name, Column(name))
             if field == "scale" and value != column.scale:  # the file's range was for the old one
                 column = replace(column, range=None)
-            if field != "weight" and value != getattr(column, field):
+            if (
+                column.expected
+                and field != "weight"
+                and not np.array_equal(value, getattr(column, field))
+            ):
                 column = replace(column, expected=None)
             is_redefined = field in ("type", "levels", "range") and value != getattr(column, field)
             if is_redefined and column.scale == "learned":

@@ -57,7 +57,7 @@ def test_an_outage_is_a_clear_error_and_the_folder_resumes(
     assert output.splitlines()[-1].startswith("Error: ")
     assert "run the same command" in output
     assert_no_credentials(output)
-    assert "Keeping the finished clusters stage" in start(*command, "--workers", 2).finish()
+    assert "Keeping the finished matrix stage" in start(*command, "--workers", 2).finish()
     assert results(download("s3://bucket/outage", tmp_path / "run")) == undisturbed
 
 

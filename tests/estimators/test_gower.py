@@ -166,7 +166,7 @@ def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec("\n".join(re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)), names)
-    assert names["rows"][:, 0].tolist() == [1, 0, 3, 2]
+    assert names["gower"].kneighbors(n_neighbors=1)[1].ravel().tolist() == [1, 0, 3, 2]
 
 
 @pytest.mark.parametrize(

@@ -77,8 +77,8 @@ def test_a_rerun_keeps_the_same_input_and_refuses_another(table, tmp_path, monke
 
 
 def test_the_workers_hash_a_query_table_too(table, tmp_path, monkeypatch):
-    for module in (plan, ingest):
-        monkeypatch.delattr(module, "fingerprint")
+    monkeypatch.delattr(plan, "fingerprint")
+    monkeypatch.delattr(ranges, "hash_files")
     command = ["neighbors", table, "--query", shutil.copy(table, tmp_path), "--out", tmp_path / "r"]
     simnet(*command)
     stages = read_json(tmp_path / "r" / "run.json")["stages"]

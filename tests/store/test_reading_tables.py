@@ -80,7 +80,7 @@ def test_a_table_is_fetched_once_or_else_to_hash_and_to_parse(
     files.write_bytes(f"{s3}/t.csv", content.encode())
     ranges = fetched_ranges(intercept)
     preview(f"{s3}/t.csv", TableOptions(), None)
-    with unchanged(f"{s3}/t.csv", fingerprint(f"{s3}/t.csv")):
+    with unchanged(f"{s3}/t.csv", fingerprint(f"{s3}/t.csv"), ThreadExecutor(1)):
         assert read(f"{s3}/t.csv").n_rows == 300_000
     assert 1 <= sum(stop - start for start, stop in ranges) / len(content) <= most_times
 
