@@ -41,15 +41,12 @@ def declared_by(
             column = columns.get(name, Column(name))
             if field == "scale" and value != column.scale:  # the file's range was for the old one
                 column = replace(column, range=None)
-            if (
-                column.expected
-                and field != "weight"
-                and not np.array_equal(value, getattr(column, field))
-            ):
-                column = replace(column, expected=None)
-            is_redefined = field in ("type", "levels", "range") and value != getattr(column, field)
-            if is_redefined and column.scale == "learned":
-                column = replace(column, scale="range")
+            is_fitted = column.expected or column.scale == "learned"
+            if is_fitted and not np.array_equal(value, getattr(column, field)):
+                if field != "weight":
+                    column = replace(column, expected=None)
+                if field in ("type", "levels", "range") and column.scale == "learned":
+                    column = replace(column, scale="range")
             columns[name] = replace(column, **{field: value})
     # The schema's own target stays out of the distances even where nothing is predicted.
     if schema.target and target != schema.target.name and schema.target.name not in options.types:

@@ -142,7 +142,7 @@ def test_a_lost_scheduler_is_a_clear_error_and_the_folder_resumes(site, undistur
         assert f"Error: Lost the Dask scheduler at {SCHEDULER}" in driver.finish(1)
     site.scheduler.kill()
     site.restore()
-    assert "Keeping the finished clusters stage" in site.run(fault).finish()
+    assert "Keeping the finished matrix stage" in site.run(fault).finish()
     assert results(site.download(fault)) == undisturbed
 
 
