@@ -52,7 +52,7 @@ class Passes:
     def _chunks(self, start: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         block = self.table.read(start, start + BLOCK_ROWS)
         block = self.classify(block) if self.classify else block
-        precise = np.empty(0)  # reused, because fresh memory costs more than the arithmetic
+        precise: np.ndarray = np.empty(0)  # reused: fresh memory costs more than the arithmetic
         for first in range(0, len(block), _CHUNK_ROWS):
             rows = block[first : first + _CHUNK_ROWS]
             features = self.featurise(rows.values)
