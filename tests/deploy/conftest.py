@@ -1,15 +1,7 @@
-import signal
-
 import pytest
 
 from tests.deploy.servers import PrefectServer, Store
 from tests.deploy.support import QUICK_SETTINGS, SIMNET, Processes, results, write_table
-
-
-@pytest.fixture(autouse=True, scope="session")
-def _ctrl_c_works():
-    """A shell's background job ignores SIGINT, and its children would inherit that."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
