@@ -121,6 +121,7 @@ class DaskExecutor(Executor):
         return stored
 
     def allocate(self, shape: tuple[int, ...], dtype: Any, url: str | None = None) -> RowArray:
+        self._check_connected()
         array = super().allocate(shape, dtype, url)
         if not url and isinstance(array, StoredArray) and shape[0] > _MOST_ROWS_REMOVED_HERE:
             self._long_temporaries.append(array)
@@ -182,8 +183,7 @@ class DaskExecutor(Executor):
         return self._start_task(name, (operator.call, (pickle.loads, sealed), *inputs))
 
     def _start_task(self, name: str, task: tuple[Any, ...]) -> Any:
-        if self.client.status != "running":
-            raise self._lost()
+        self._check_connected()
         order = next(self._order)
         key = f"{name}-{self._token}{order:016}"
         # Results are consumed oldest first.
@@ -256,8 +256,7 @@ class DaskExecutor(Executor):
         async def answer() -> Any:
             return await request()
 
-        if self.client.status != "running":
-            raise self._lost()
+        self._check_connected()
         loop: Any = self.client.loop
         return asyncio.run_coroutine_threadsafe(answer(), loop.asyncio_loop)
 
@@ -269,6 +268,11 @@ class DaskExecutor(Executor):
             raise self._lost() from error
         finally:
             reply.cancel()
+
+    def _check_connected(self) -> None:
+        """Also keeps a thread that has outlived the run from writing to the cleared scratch."""
+        if self.client.status != "running":
+            raise self._lost()
 
     def _lost(self) -> ClusterError:
         return ClusterError(
@@ -302,6 +306,7 @@ class DaskExecutor(Executor):
 
     def _leave_marker(self) -> None:
         if not self._has_marker:
+            self._check_connected()
             files.write_bytes(self._requirements.marker, b"driver")
             self._has_marker = True
 

@@ -16,7 +16,7 @@ from simnet_dist.options.run import RunConfig
 from simnet_dist.pipeline import checks
 from simnet_dist.pipeline.estimate import overlapping_stages
 from simnet_dist.pipeline.executors import open_executor, runs_on_threads
-from simnet_dist.pipeline.overlap import run_together
+from simnet_dist.pipeline.overlap import StageThreads
 from simnet_dist.pipeline.plan import (
     Step,
     confirmed,
@@ -60,7 +60,7 @@ def run_pipeline(
     steps = check_run(config, command, force=force)
     with (
         locked(config.out) as check_lock,
-        _partial_files_removed_on_interrupt(config.out),
+        tidied_on_interrupt(config.out) as threads,
         ExitStack() as resources,
     ):
         folder = RunFolder.read(config.out)  # another run may have ended since the check
@@ -72,7 +72,7 @@ def run_pipeline(
             run_stage("fingerprint", partial(run.hash_input, force=force))
         if folder.updates:
             run_stage("verify", partial(run.check_appended, force=force))
-        run.all_stages(run_stage)
+        run.all_stages(run_stage, threads)
     stages_run = [name for name in (*run.steps, LAST) if name in run.stages_run]
     return Outcome(folder.url, files.read_json(folder.path("metrics.json")), stages_run)
 
@@ -96,16 +96,16 @@ def run_parameters(config: RunConfig, command: str = "run") -> dict[str, Any]:
 
 
 @contextmanager
-def _partial_files_removed_on_interrupt(out: str) -> Iterator[None]:
-    """Workers are stopped in the middle of a write. An object store shows no such files."""
+def tidied_on_interrupt(out: str) -> Iterator[StageThreads]:
+    """Enter this before the cluster, so that it ends when the workers have stopped writing."""
+    threads = StageThreads()
     try:
-        yield
+        yield threads
     except BaseException as error:
-        if not isinstance(error, Exception) and files.is_local(out):
-            for entry in RunFolder.read(out).entries:
-                for name in files.list_files(files.join(out, entry)):
-                    if name.endswith(files.PARTIAL_SUFFIX):
-                        files.remove(files.join(out, entry, name))
+        if not isinstance(error, Exception):
+            threads.wait_briefly()
+            if files.is_local(out):  # an object store shows no partial files, and may be slow
+                RunFolder.read(out).remove_partial_files()
         raise
 
 
@@ -187,7 +187,7 @@ class Run:
             prints["names"] = hash_of(names)
         self._attempt(Step(LAST, self.config, prints))
 
-    def all_stages(self, run_stage: StageRunner) -> None:
+    def all_stages(self, run_stage: StageRunner, threads: StageThreads) -> None:
         folder = self.folder
         folder.command, folder.state, folder.error = self.command, "running", None
         folder.parameters = self.config.model_dump(mode="json", by_alias=True, exclude={"compute"})
@@ -203,7 +203,7 @@ class Run:
                 if name not in self._together:  # which the first stage decides
                     job()
             if self._together:
-                run_together({name: jobs[name] for name in self._together})
+                threads.run({name: jobs[name] for name in self._together})
             run_stage(LAST, self.report)
         except BaseException as error:
             self._record_failure(error)

@@ -22,7 +22,7 @@ from simnet_dist.pipeline.arrivals import Arrival, find_arrival
 from simnet_dist.pipeline.drift import Comparison
 from simnet_dist.pipeline.executors import is_small
 from simnet_dist.pipeline.finished import FinishedRun
-from simnet_dist.pipeline.run import Run, kept_paths
+from simnet_dist.pipeline.run import Run, kept_paths, tidied_on_interrupt
 from simnet_dist.report import drift as drift_words
 from simnet_dist.report.summary import Summary
 from simnet_dist.rows.table import Table
@@ -60,7 +60,7 @@ def update_run(
     url = latest_run(files.absolute(location))
     if RunFolder.read(url).state != "updating":
         FinishedRun.open(url, trust=trust)  # refuses before a lock is left anywhere
-    with locked(url) as check_lock, ExitStack() as resources:
+    with locked(url) as check_lock, tidied_on_interrupt(url), ExitStack() as resources:
         folder = RunFolder.read(url)
         settings: dict[str, Any] = folder.parameters | {"out": url, "compute": compute}
         settings["clusters"] = settings["clusters"] | {"names": names or {}}

@@ -106,6 +106,14 @@ class RunFolder:
             if (found := _PARTIAL.fullmatch(name)) and found[1] in (MANIFEST, *self.entries):
                 files.remove(self.path(name))
 
+    def remove_partial_files(self) -> None:
+        """The leftovers, and whatever stopped workers were writing. This lists every file."""
+        self.remove_leftovers()
+        for entry in self.entries:
+            for name in files.list_files(self.path(entry)):
+                if name.endswith(files.PARTIAL_SUFFIX):
+                    files.remove(self.path(entry, name))
+
 
 def latest_run(url: str) -> str:
     """In a folder of scheduled runs, the one that `latest` names; else the folder itself."""

@@ -72,7 +72,8 @@ def assert_no_credentials(*contents):
 
 def assert_stopped_cleanly(folder):
     assert json.loads((folder / "run.json").read_text())["state"] == "failed"
-    assert not [*folder.glob("work/scratch/*"), *folder.rglob("*.partial")]
+    leftovers = [*folder.glob("work/scratch/*"), *folder.rglob("*.partial")]
+    assert not leftovers, leftovers
 
 
 def is_alive(process):

@@ -3,17 +3,20 @@
 import _thread
 import sys
 import threading
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from simnet_dist.errors import ClusterError, InputError
+from simnet_dist.pipeline import overlap
 from simnet_dist.pipeline.config import load_config
 from simnet_dist.pipeline.run import run_pipeline
 from simnet_dist.stages import report
 from simnet_dist.stages.commands import COMMANDS, FIRST, LAST, Command
 from simnet_dist.stages.cost import Work
 from simnet_dist.stages.stage import Stage
+from simnet_dist.store import files
 from tests.pipeline.commands import read_json
 
 
@@ -60,7 +63,7 @@ def test_stages_overlap_and_keep_their_temporary_arrays(config_with, tmp_path):
     outcome = run_pipeline(config, "both")
     assert outcome.stages_run == [FIRST, "left", "right", LAST]
     assert outcome.metrics["right"]["rows"] == 3
-    assert not [*tmp_path.glob("run/work/scratch/*")]
+    assert not leftovers(tmp_path)
 
 
 def test_stages_that_would_not_fit_together_run_in_turn(config_with):
@@ -100,7 +103,31 @@ def test_a_retry_after_a_fault_of_the_cluster_connects_anew(config_with):
     assert executors[0] is not executors[1]
 
 
-def test_a_stage_that_outlives_ctrl_c_changes_nothing(config_with, tmp_path):
+def leftovers(tmp_path):
+    return [*tmp_path.glob("run/work/scratch/*"), *tmp_path.rglob("*.partial")]
+
+
+def test_ctrl_c_lets_a_stage_finish_the_file_that_it_is_writing(config_with, tmp_path):
+    def write(context):
+        with files.writing(files.join(context.work_url, "notes")) as file:
+            _thread.interrupt_main()
+            while context.executor.client.status != "closed":
+                time.sleep(0.05)
+            time.sleep(0.5)
+            file.write(b"whole")
+        return {}
+
+    with pytest.raises(KeyboardInterrupt):
+        run_pipeline(config_with(write, lambda _: {}), "both")
+    assert (tmp_path / "run/work/left/notes").read_bytes() == b"whole"
+    assert not leftovers(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "go_on", [lambda e: list(e.map(abs, [1])), lambda e: e.allocate((3, 2), "float32"), id]
+)
+def test_a_stage_that_outlives_ctrl_c_changes_nothing(config_with, tmp_path, monkeypatch, go_on):
+    monkeypatch.setattr(overlap, "_STOP_SECONDS", 0)
     both_run, has_ended = threading.Barrier(2, timeout=60), threading.Event()
     threads = []
 
@@ -109,6 +136,7 @@ def test_a_stage_that_outlives_ctrl_c_changes_nothing(config_with, tmp_path):
         if both_run.wait() == 0:
             _thread.interrupt_main()
         has_ended.wait(60)
+        go_on(context.executor)
         return {}
 
     with pytest.raises(KeyboardInterrupt):
@@ -117,3 +145,4 @@ def test_a_stage_that_outlives_ctrl_c_changes_nothing(config_with, tmp_path):
     for thread in threads:
         thread.join()
     assert states(tmp_path) == {FIRST: "done", "left": "failed", "right": "failed"}
+    assert not leftovers(tmp_path)
