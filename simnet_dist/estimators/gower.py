@@ -1,47 +1,30 @@
 """The `Gower` estimator."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from itertools import pairwise
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import psutil
-from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from simnet_dist.compute.executor import Executor, ThreadExecutor
+from simnet_dist.compute.executor import Executor
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.tiles import dense_matrix
-from simnet_dist.errors import InputError, quote, suggest
-from simnet_dist.estimators.base import Estimator, Float32Transformer, fitted
-from simnet_dist.ingest.declaring import declared_by
+from simnet_dist.errors import InputError, quote
+from simnet_dist.estimators.base import Float32Transformer, fitted
+from simnet_dist.estimators.gower_neighbors import NeighborMethods, check_memory
+from simnet_dist.estimators.gower_parameters import declared_by_parameters
 from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.neighbors.fit import fit
 from simnet_dist.neighbors.model import NeighborModel
-from simnet_dist.options.neighbors import NeighborOptions
-from simnet_dist.options.table import TableOptions
 from simnet_dist.rows.table import Table
-from simnet_dist.store import files
-from simnet_dist.table.declared import check_gaps
-from simnet_dist.table.functions import resolve_function
 from simnet_dist.table.schema import Schema
 
 Function = Callable[..., Any] | str
 
-_GRAPH_MODES = ("distance", "connectivity")
-# A float32 distance and an int64 row number; a graph copies both, and narrows the numbers.
-_NEIGHBOR_BYTES, _GRAPH_ENTRY_BYTES = 12, 29
-_WITHIN_BYTES = 32  # their number is not known beforehand, so they are gathered and then copied
-_SURELY_FITS = 2**20  # asking the system takes longer than such a search
-_THIN_REMEDY = 'gaps="expected" to Gower'
-_SERVED_ROWS = 64  # so few are answered sooner than a cluster could be asked
 
-
-class Gower(Float32Transformer, Estimator):
+class Gower(Float32Transformer, NeighborMethods):
     """Gower distances from any rows to the rows of a fitted table.
 
     A distance is the weighted mean, over the columns that both rows have, of per-column distances
@@ -72,10 +55,10 @@ class Gower(Float32Transformer, Estimator):
         Values to replace as a column is read, such as ``{"smoker": {"n": "no"}}``.
     balance_weights : bool, default=False
         Choose the weights so that each column adds as much to the mean distance.
-    gaps : {"skip", "expected"}, default="skip"
+    gaps : {"skip", "expected"}, optional
         A column that either row lacks is skipped, as Gower defined it, or counts at its mean
-        distance, so that an incomplete row is not closer to all others. "expected" in a `schema`
-        holds either way.
+        distance, so that an incomplete row is not closer to all others. By default as
+        the `schema` says, or else "skip".
     device : {"cpu", "cuda"}, default="cpu"
         Where distances are computed, also for an estimator that has this as its metric. The
         results are the same, bit for bit. "cuda" needs the `cuda` extra, and is not saved.
@@ -120,7 +103,6 @@ class Gower(Float32Transformer, Estimator):
            [1.   , 0.875, 0.   ]], dtype=float32)
     """
 
-    _model: NeighborModel
     _model_class = NeighborModel
     schema_: Schema = fitted("schema")
     n_samples_fit_: int = fitted("n_rows")
@@ -138,7 +120,7 @@ class Gower(Float32Transformer, Estimator):
         missing: Mapping[Any, Sequence[Any]] | None = None,
         mappings: Mapping[Any, Mapping[Any, Any]] | None = None,
         balance_weights: bool = False,
-        gaps: str = "skip",
+        gaps: str | None = None,
         device: str = "cpu",
         similarity: Function | Mapping[Any, Function] | None = None,
         schema: str | os.PathLike[str] | Schema | None = None,
@@ -234,132 +216,6 @@ class Gower(Float32Transformer, Estimator):
         with self._executor() as executor:
             return self._matrix(ingest_like(X, self.schema_, executor), executor)
 
-    def kneighbors(
-        self, X: Any = None, n_neighbors: int = 5, return_distance: bool = True
-    ) -> tuple[np.ndarray, np.ndarray] | np.ndarray:
-        """Find the exact nearest fitted rows, without a matrix.
-
-        With ``gaps="skip"``, it warns if rows with few values are the nearest of many queries.
-
-        Parameters
-        ----------
-        X : table, dict or list of dict, optional
-            The rows to search for. By default each fitted row, which is not its own neighbour.
-        n_neighbors : int, default=5
-        return_distance : bool, default=True
-
-        Returns
-        -------
-        distances : float32 ndarray of shape (rows, n_neighbors)
-            Nearest first. NaN where too few fitted rows share a column with the row.
-        indices : int64 ndarray of shape (rows, n_neighbors)
-            Positions in the fitted table, the lower first in a tie; -1 beside NaN.
-
-        Examples
-        --------
-        >>> Gower().fit(people).kneighbors(people[:1], n_neighbors=3)[1]
-        array([[0, 1, 2]])
-        """
-        distances, indices = self._neighbors(X, n_neighbors, _NEIGHBOR_BYTES)
-        return (distances, indices) if return_distance else indices
-
-    def kneighbors_graph(
-        self,
-        X: Any = None,
-        n_neighbors: int = 5,
-        mode: str = "distance",
-        *,
-        include_self: bool = False,
-    ) -> sparse.csr_matrix:
-        """Return `kneighbors` as a sparse (rows, fitted rows) graph for ``metric="precomputed"``.
-
-        Parameters
-        ----------
-        X : table, optional
-        n_neighbors : int, default=5
-        mode : {"distance", "connectivity"}, default="distance"
-            Whether an entry is the distance, stored even if it is 0, or is always 1.
-        include_self : bool, default=False
-            Without `X`, each row is the first of its own `n_neighbors`, at 0, as t-SNE and UMAP
-            expect.
-
-        Returns
-        -------
-        float32 scipy.sparse.csr_matrix
-            Each row's entries are sorted by distance.
-
-        Examples
-        --------
-        >>> Gower().fit(people).kneighbors_graph(n_neighbors=2).nnz
-        16
-        """
-        _check_mode(mode)
-        if include_self and X is not None:
-            raise InputError("include_self is for the fitted rows' own graph. Leave out X.")
-        n_others = max(self._options(n_neighbors).k - bool(include_self), 1)
-        distances, indices = self._neighbors(X, n_others, _GRAPH_ENTRY_BYTES)
-        if include_self:
-            distances = np.insert(distances, 0, 0, axis=1)[:, :n_neighbors]
-            indices = np.insert(indices, 0, np.arange(len(indices)), axis=1)[:, :n_neighbors]
-        is_found = indices >= 0
-        starts = np.append(0, is_found.sum(axis=1).cumsum())
-        return self._graph(distances[is_found], indices[is_found], starts, mode)
-
-    def radius_neighbors(
-        self, X: Any = None, radius: float = 0.05, return_distance: bool = True
-    ) -> tuple[np.ndarray, np.ndarray] | np.ndarray:
-        """Find exactly the fitted rows at a distance of `radius` or less, without a matrix.
-
-        A radius that by a sample would give more pairs than memory holds is refused at once.
-
-        Parameters
-        ----------
-        X : table, optional
-            The rows to search for. By default each fitted row, which is not its own neighbour.
-        radius : float, default=0.05
-        return_distance : bool, default=True
-
-        Returns
-        -------
-        distances : object ndarray of shape (rows,)
-            A float32 array for each row, nearest first.
-        indices : object ndarray of shape (rows,)
-            An int64 array for each row: positions in the fitted table, the lower first in a tie.
-
-        Examples
-        --------
-        >>> Gower().fit(people).radius_neighbors(people[:1], radius=0.05)[1][0]
-        array([0, 1, 2])
-        """
-        distances, indices, starts = self._within(X, radius)
-        if not return_distance:
-            return _by_row(indices, starts)
-        return _by_row(distances, starts), _by_row(indices, starts)
-
-    def radius_neighbors_graph(
-        self, X: Any = None, radius: float = 0.05, mode: str = "distance"
-    ) -> sparse.csr_matrix:
-        """Return `radius_neighbors` as a sparse graph for ``metric="precomputed"``.
-
-        Parameters
-        ----------
-        X : table, optional
-        radius : float, default=0.05
-        mode : {"distance", "connectivity"}, default="distance"
-            Whether an entry is the distance, stored even if it is 0, or is always 1.
-
-        Returns
-        -------
-        float32 scipy.sparse.csr_matrix of shape (rows, fitted rows)
-
-        Examples
-        --------
-        >>> Gower().fit(people).radius_neighbors_graph(radius=0.05).nnz
-        18
-        """
-        _check_mode(mode)
-        return self._graph(*self._within(X, radius), mode)
-
     def explain(self, a: Any, b: Any) -> pd.DataFrame:
         """Split the distance of each pair ``a[i]``, ``b[i]`` into the parts that columns add.
 
@@ -410,53 +266,8 @@ class Gower(Float32Transformer, Estimator):
         table = ingest_like(self._checked(rows, reset=False), schema, executor)
         return table.values.read(0, table.n_rows), table.schema
 
-    def _options(self, k: Any = 1) -> NeighborOptions:
-        if not isinstance(k, int | np.integer) or isinstance(k, bool) or k < 1:
-            raise InputError(f"The number of neighbours must be an integer from 1 up, not {k!r}.")
-        return NeighborOptions.from_parameters({"k": k, "algorithm": self.algorithm})
-
-    @contextmanager
-    def _searching(
-        self, X: Any, k: Any = 1
-    ) -> Iterator[tuple[NeighborModel, Table | None, Executor]]:
-        check_is_fitted(self)
-        X = None if X is None else self._checked(X, reset=False)
-        model = replace(self._model, options=self._options(k))
-        is_served = isinstance(X, pd.DataFrame | np.ndarray) and len(X) <= _SERVED_ROWS
-        with ThreadExecutor(1) if is_served and self.client else self._executor() as executor:
-            yield model, None if X is None else ingest_like(X, self.schema_, executor), executor
-
-    def _neighbors(self, X: Any, k: int, bytes_each: int) -> tuple[np.ndarray, np.ndarray]:
-        with self._searching(X, k) as (model, rows, executor):
-            search = model.nearest(rows)
-            _check_memory(
-                f"{search.problem.n_queries:,} × {k:,} neighbours",
-                bytes_each * search.problem.n_queries * int(k),
-                "Lower n_neighbors, pass the rows in batches, or write the neighbours to a file "
-                "with simnet neighbors.",
-            )
-            return search.nearest(executor, _THIN_REMEDY)
-
-    def _within(self, X: Any, radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        with self._searching(X) as (model, rows, executor):
-            search = model.within(radius, rows, executor)
-            n_pairs = int(float(f"{search.problem.per_query * search.problem.n_queries:.2g}"))
-            _check_memory(
-                f"A radius of {radius:g} holds about {n_pairs:,} pairs, which",
-                _WITHIN_BYTES * n_pairs,
-                "Lower the radius, pass the rows in batches, or use kneighbors.",
-            )
-            return search.within(executor, _THIN_REMEDY)
-
-    def _graph(
-        self, distances: np.ndarray, indices: np.ndarray, starts: np.ndarray, mode: str
-    ) -> sparse.csr_matrix:
-        entries = distances if mode == "distance" else np.ones_like(distances)
-        shape = (len(starts) - 1, self.n_samples_fit_)
-        return sparse.csr_matrix((entries, indices, starts), shape=shape)
-
     def _matrix(self, rows: Table, executor: Executor) -> np.ndarray:
-        _check_memory(
+        check_memory(
             f"{rows.n_rows:,} × {self.n_samples_fit_:,} distances",
             4 * rows.n_rows * self.n_samples_fit_,
             "Use kneighbors or KMedoids, which need no matrix, or store it with simnet matrix.",
@@ -474,57 +285,7 @@ def declared_schema(metric: Gower | None, X: Any = None) -> Schema:
         return Schema()
     if not isinstance(metric, Gower):
         raise InputError(f"metric must be None or an object such as Gower(), not {quote(metric)}.")
-    by_field = {"range": _by_column("ranges", metric.ranges)}
-    similarity: Any = metric.similarity
-    if isinstance(similarity, Mapping):
-        by_field["similarity"], similarity = _by_column("similarity", similarity), None
-    for function in filter(None, [similarity, *by_field.get("similarity", {}).values()]):
-        if not (isinstance(function, str) or callable(function)):
-            raise InputError(
-                f"A similarity is a function or its import name, not {quote(function)}."
-            )
-        resolve_function(function)
-    same = ("types", "levels", "weights", "periods", "scales", "mappings")
-    by_option: dict[str, Any] = {name: _by_column(name, getattr(metric, name)) for name in same}
-    given: Any = metric.schema
-    # Not validated as options: the values may be any Python objects, and each column is checked.
-    options = TableOptions.model_construct(
-        schema_file=os.fspath(given) if isinstance(given, os.PathLike) else given,
-        missing_in=_by_column("missing", metric.missing),
-        balance_weights=bool(metric.balance_weights),
-        gaps="expected" if check_gaps(metric.gaps, "gaps") == "expected" else None,
-        **by_option,
-    )
-    names = getattr(X, "column_names", getattr(X, "columns", None))
-    present = None if names is None else {str(name).strip() for name in names}
-    schema = declared_by(options, None, present, **by_field)
-    return replace(schema, similarity=similarity or schema.similarity)
-
-
-def _check_mode(mode: str) -> None:
-    if mode not in _GRAPH_MODES:
-        raise InputError(f"Unknown mode {quote(mode)}. {suggest(mode, _GRAPH_MODES)}")
-
-
-def _by_row(entries: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    rows = (entries[start:stop] for start, stop in pairwise(starts.tolist()))
-    return np.fromiter(rows, object, len(starts) - 1)
-
-
-def _check_memory(result: str, n_bytes: int, remedy: str) -> None:
-    if n_bytes > _SURELY_FITS and n_bytes > (total := psutil.virtual_memory().total):
-        raise InputError(
-            f"{result} take {files.format_bytes(n_bytes)}, more than this machine's memory of "
-            f"{files.format_bytes(total)}. {remedy}"
-        )
-
-
-def _by_column(parameter: str, values: Any) -> dict[str, Any]:
-    if values is not None and not isinstance(values, Mapping | pd.Series):
-        raise InputError(
-            f"{parameter} must be a dictionary keyed by column name, not {quote(values)}."
-        )
-    return {} if values is None else {str(name).strip(): value for name, value in values.items()}
+    return declared_by_parameters(metric, X)
 
 
 def _is_positions(rows: Any) -> bool:
