@@ -13,6 +13,7 @@ from typing import Any
 import filelock
 import psutil
 
+from simnet_dist import progress
 from simnet_dist.errors import InputError, SimnetError
 from simnet_dist.store import files
 
@@ -99,6 +100,10 @@ def _acquire(url: str, token: str, folder: str) -> None:
         raise _busy(folder, f" A run that died frees it within {_LEASE_SECONDS} s.")
     try:
         if earlier and "etag" not in earlier:  # only creating is conditional here
+            progress.warn(
+                f"Taking {folder} over from a run that died. This store cannot keep out a second "
+                "run that does so at the same moment, so start only one."
+            )
             files.remove(url)
             earlier = {}
         _write_lease(url, token, over=earlier)
