@@ -9,7 +9,7 @@ from simnet_dist import __version__
 from simnet_dist.errors import shorten
 from simnet_dist.report.plots import column_shapes, draw
 from simnet_dist.report.row_plots import cluster_colour
-from simnet_dist.report.sections import headings, is_short, is_test_seen
+from simnet_dist.report.sections import headings, is_short, is_test_seen, is_unstable
 from simnet_dist.report.style import to_svg
 from simnet_dist.report.summary import Summary
 from simnet_dist.report.wording import amount, count
@@ -39,7 +39,7 @@ def render_report(summary: Summary) -> str:
     environment.globals |= {"images": images, "cluster_colour": cluster_colour}
     environment.globals["sections"] = headings(summary.metrics)
     environment.globals["is_short"] = is_short(summary.metrics)
-    environment.globals["column_shapes"] = column_shapes
+    environment.globals |= {"column_shapes": column_shapes, "is_unstable": is_unstable}
     page = environment.get_template("report.html")
     metrics = summary.metrics
     return page.render(

@@ -92,6 +92,7 @@ def heat_map(overview: dict[str, Any]) -> Figure:
             axes.axvline(first - 0.5, color="white", linewidth=0.6)
     order = "by cluster" if overview["medoids"] else "along the map's first axis"
     axes.set(xlabel=f"Sampled rows, {order}", ylabel="The same rows")
+    axes.xaxis.labelpad = axes.yaxis.labelpad = 9  # clear of the rings
     return figure
 
 

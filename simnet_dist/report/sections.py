@@ -126,9 +126,13 @@ def _stability(found: Result, cards: list[Result]) -> str:
     if found["groups"] == "none":
         return "The data has no clear groups: its columns, each shuffled, cluster about as well."
     how = "again" if found["groups"] == "clear" else "only in part"
-    n_unstable = sum((card["stability"] or 1) < DISSOLVED for card in cards)
+    n_unstable = sum(map(is_unstable, cards))
     but = f", and {n_unstable} of them hardly at all" * bool(n_unstable)
     return f"Resampling finds the clusters {how} ({mean}){but}."
+
+
+def is_unstable(card: Result) -> bool:
+    return card["stability"] is not None and card["stability"] < DISSOLVED
 
 
 def tell_moves(like: Result) -> Iterator[str]:
@@ -156,7 +160,8 @@ def _dann(dann: Result, scored: str) -> Iterator[str]:
     best = f"The best of {count(dann['trials'], 'DANN trial')}"
     maps = f"maps each row to {count(chosen['n_components'], 'number')}"
     if chosen["kernel"] == "linear":
-        yield f"{best} was not clearly as good as a linear model on the inputs, so that {maps}."
+        yield f"{best} was not clearly as good as a linear model on the inputs."
+        yield f"That model is used instead, and {maps}."
     else:
         yield f"{best} {maps}, with the {chosen['kernel']} kernel."
     if scores := dann.get("held_out"):

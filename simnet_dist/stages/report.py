@@ -45,7 +45,7 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
         shared_seconds=shape.n_rows * costs.row_read,
         serial_seconds=(1.3 + 5e-4 * shape.width) * costs.second,
         held_bytes=80 * 2**20,
-        disk_bytes=1e6 + 500 * shape.width,
+        disk_bytes=1.3e6 + 500 * shape.width,
     )
 
 
