@@ -1,6 +1,11 @@
-"""Whether a test table repeats the training rows, found without gathering either."""
+"""Whether one table repeats the rows of another, found without gathering either.
+
+A table of a few categories repeats itself, so fresh rows find a twin in it as often as its own
+rows do. Only what exceeds that counts.
+"""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from operator import add
 from typing import Any
@@ -10,33 +15,29 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
-from simnet_dist.rows.hashing import hash_values
-from simnet_dist.rows.rows import Rows
+from simnet_dist.errors import quote
+from simnet_dist.rows.hashing import hash_ids, hash_values
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table
+from simnet_dist.store.arrays import RowArray
 
 _SAMPLED_ROWS = 5000
 _LEAST_EXCESS = 0.02
 _STANDARD_ERRORS = 4
 
+_Hashes = Callable[[int, int], np.ndarray]  # of the rows from a start to a stop
+
 
 def warn_of_overlap(training: Table, test: Table, executor: Executor) -> float:
-    """The share of the test rows that are training rows; 0 if chance explains it.
-
-    A table of a few categories repeats itself, so fresh rows find a twin among the training rows
-    as often as those do among each other.
-    """
-    training, test = (Table(t.schema, t.values).for_tasks(executor) for t in (training, test))
-    (own, own_sum), (theirs, their_sum) = (_sample_hashes(t, executor) for t in (training, test))
-    wanted = np.union1d(own, theirs)
-    counts = training.reduce_blocks(partial(_count_hashes, wanted), add, executor)
-    is_shared = counts[np.searchsorted(wanted, theirs)] > 0
-    has_twin = counts[np.searchsorted(wanted, own)] > 1
-    share, pooled = float(is_shared.mean()), np.append(is_shared, has_twin).mean()
-    error = math.sqrt(pooled * (1 - pooled) * (1 / len(own) + 1 / len(theirs)))
+    """The share of the test rows that are training rows; 0 if chance explains it."""
+    old, new = (_hashes(table, executor) for table in (training, test))
+    own, own_sum = _sample(old, training.n_rows, executor)
+    theirs, their_sum = _sample(new, test.n_rows, executor)
+    is_shared, has_twin = _twins(old, training.n_rows, own, theirs, executor)
+    share = float(is_shared.mean())
     if own_sum == their_sum:
         finding = "The test table is the training table, so its rows are"
-    elif share - has_twin.mean() > _LEAST_EXCESS + _STANDARD_ERRORS * error:
+    elif _exceeds_chance(is_shared, has_twin):
         finding = f"{share:.0%} of the test rows are also training rows, so they are"
     else:
         return 0.0
@@ -47,21 +48,66 @@ def warn_of_overlap(training: Table, test: Table, executor: Executor) -> float:
     return share
 
 
-def _sample_hashes(table: Table, executor: Executor) -> tuple[np.ndarray, int]:
+def warn_of_repeats(table: Table, appended: Table, executor: Executor) -> None:
+    """Rows are told apart by their ids, or else by their values."""
+    by_id = table.ids is not None
+    old, new = (_hashes(rows, executor, by_id=by_id) for rows in (table, appended))
+    own = old(max(table.n_rows - _SAMPLED_ROWS, 0), table.n_rows)  # a sample would cost a pass
+    theirs, _ = _sample(new, appended.n_rows, executor)
+    is_shared, has_twin = _twins(old, table.n_rows, own, theirs, executor)
+    are_unique = by_id and not has_twin.any()
+    if is_shared.any() if are_unique else _exceeds_chance(is_shared, has_twin):
+        count = f"{round(is_shared.mean() * appended.n_rows):,}"
+        count = count if len(theirs) == appended.n_rows else f"About {count}"
+        key = f"the {quote(table.schema.id_column)}" if by_id else "the values"
+        progress.warn(
+            f"{count} of the {appended.n_rows:,} new rows have {key} of an earlier row, and are "
+            "appended beside it. If they are the same rows, fit anew without the repeats, with "
+            "--like this run."
+        )
+
+
+def _twins(
+    hashes: _Hashes, n_rows: int, own: np.ndarray, theirs: np.ndarray, executor: Executor
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which of `theirs` a table has, and which of its `own` it has again."""
+    wanted = np.union1d(own, theirs)
+    counts = executor.reduce_blocks(partial(_count, hashes, wanted), add, n_rows)
+    return counts[np.searchsorted(wanted, theirs)] > 0, counts[np.searchsorted(wanted, own)] > 1
+
+
+def _exceeds_chance(is_shared: np.ndarray, has_twin: np.ndarray) -> bool:
+    pooled = np.append(is_shared, has_twin).mean()
+    error = math.sqrt(pooled * (1 - pooled) * (1 / len(has_twin) + 1 / len(is_shared)))
+    return bool(is_shared.mean() - has_twin.mean() > _LEAST_EXCESS + _STANDARD_ERRORS * error)
+
+
+def _hashes(table: Table, executor: Executor, *, by_id: bool = False) -> _Hashes:
+    array = table.ids if by_id and table.ids else table.values
+    return partial(_hash_rows, hash_ids if by_id else hash_values, executor.share(array))
+
+
+def _hash_rows(
+    function: Callable[[np.ndarray], np.ndarray], array: RowArray, start: int, stop: int
+) -> np.ndarray:
+    return function(array.read(start, stop))
+
+
+def _sample(hashes: _Hashes, n_rows: int, executor: Executor) -> tuple[np.ndarray, int]:
     """The hashes of some rows, and the sum of all, which does not depend on their order."""
-    rows = sample_rows(table.n_rows, _SAMPLED_ROWS, stream(0, "overlap"))
-    return table.reduce_blocks(partial(_pick_hashes, rows), _join_hashes, executor)
+    rows = sample_rows(n_rows, _SAMPLED_ROWS, stream(0, "overlap"))
+    return executor.reduce_blocks(partial(_pick, hashes, rows), _join, n_rows)
 
 
-def _join_hashes(earlier: tuple[np.ndarray, int], later: tuple[np.ndarray, int]) -> Any:
+def _join(earlier: tuple[np.ndarray, int], later: tuple[np.ndarray, int]) -> Any:
     return np.append(earlier[0], later[0]), (earlier[1] + later[1]) % 2**64
 
 
-def _pick_hashes(wanted: np.ndarray, rows: Rows) -> tuple[np.ndarray, int]:
-    hashes = hash_values(rows.values)
-    return hashes[np.isin(rows.numbers, wanted)], int(hashes.sum())
+def _pick(hashes: _Hashes, wanted: np.ndarray, start: int, stop: int) -> tuple[np.ndarray, int]:
+    found = hashes(start, stop)
+    return found[np.isin(np.arange(start, stop), wanted)], int(found.sum())
 
 
-def _count_hashes(wanted: np.ndarray, rows: Rows) -> np.ndarray:
-    hashes = np.sort(hash_values(rows.values))
-    return np.searchsorted(hashes, wanted, "right") - np.searchsorted(hashes, wanted)
+def _count(hashes: _Hashes, wanted: np.ndarray, start: int, stop: int) -> np.ndarray:
+    found = np.sort(hashes(start, stop))
+    return np.searchsorted(found, wanted, "right") - np.searchsorted(found, wanted)

@@ -15,6 +15,7 @@ from typing import Any
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tiling import spans
+from simnet_dist.ingest.overlap import warn_of_repeats
 from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.options.run import RunConfig, Source
 from simnet_dist.options.table import TableOptions
@@ -27,7 +28,7 @@ from simnet_dist.report import drift as drift_words
 from simnet_dist.report.summary import Summary
 from simnet_dist.rows.table import Table
 from simnet_dist.stages import integrity
-from simnet_dist.stages.appending import append_rows
+from simnet_dist.stages.appending import append_rows, rows_between
 from simnet_dist.stages.commands import FIRST, LAST, STAGES, stage_named
 from simnet_dist.stages.growth import Growth, RefitNeeded
 from simnet_dist.stages.ingest import FILE_LIST
@@ -99,6 +100,7 @@ def _stage(
     if n_new:
         folder.check_free(entry for name in names for entry in stage_named(name).update_outputs)
         grown = append_rows(run.table, arrival.rows, arrival.n_known, staging, executor)
+        warn_of_repeats(run.table, rows_between(grown, first_row, grown.n_rows), executor)
     for name in filter(lambda name: stage_named(name).extend, names):
         growth = Growth(
             *(folder, name, config, executor, folder.stages[name].parameters, folder.stages),

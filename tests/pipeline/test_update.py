@@ -131,6 +131,24 @@ def test_a_file_that_has_grown_gives_only_its_new_rows(run, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("columns", "n_repeated", "words"),
+    [
+        (["customer", "age", "tenure"], 1, "1 of the 100 new rows have the 'customer' of an"),
+        (["age", "visits", "tenure"], 40, "40 of the 100 new rows have the values of an"),
+        (["customer", "age", "tenure"], 0, None),
+        (["plan", "churn"], 0, None),  # every row has twins
+    ],
+)
+def test_exports_that_overlap_get_a_warning(columns, n_repeated, words, tmp_path):
+    old, run = customers(400)[columns], tmp_path / "run"
+    new = pd.concat([customers(100 - n_repeated, 400)[columns], old.tail(n_repeated)])
+    simnet("matrix", saved(old, tmp_path / "old.csv"), "--out", run)
+    warnings = as_json("update", run, saved(new, tmp_path / "new.csv"))["warnings"]
+    repeats = [text for text in warnings if "an earlier row" in text]
+    assert repeats[0].startswith(words) if words else not repeats
+
+
+@pytest.mark.parametrize(
     ("change", "words"),
     [
         (lambda frame: frame.drop(columns="age"), "'age'"),
