@@ -16,6 +16,10 @@ class InputError(SimnetError, ValueError):
     """Bad data or settings. Trying again without a change cannot help."""
 
 
+class EmptyTableError(InputError):
+    """No row at all."""
+
+
 class DamagedDataError(SimnetError):
     """Stored data is missing or fails its checksum."""
 

@@ -4,6 +4,7 @@ import click
 
 from simnet_dist import progress
 from simnet_dist.cli import display, flags
+from simnet_dist.report.wording import count
 
 
 @click.command("update")
@@ -35,5 +36,6 @@ def command(
         display.show_json(result | {"warnings": warnings})
     elif not quiet:
         verdict = "" if result["refit"] else " No refit is due."
-        added = f"Appended {result['appended']:,}" if result["appended"] else "There are no new"
-        display.show(f"{added} rows; {result['folder']} has {result['rows']:,}.{verdict}")
+        added = count(result["appended"], "row")
+        added = f"Appended {added}" if result["appended"] else "There are no new rows"
+        display.show(f"{added}; {result['folder']} has {result['rows']:,}.{verdict}")

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.errors import InputError
+from simnet_dist.errors import EmptyTableError, InputError
 from simnet_dist.ingest.formats.base import Known, TableFile
 from simnet_dist.ingest.formats.json_lines import JsonLinesFile, RecordList
 from simnet_dist.ingest.formats.registry import open_file
@@ -58,7 +58,7 @@ class FileSource(Source):
                 self._tables.append(table)
                 seen |= {name: Column(name) for name in table.names if name not in seen}
         if not self._tables:
-            raise InputError(f"The table is empty: {self.label} has no rows. Check the file.")
+            raise EmptyTableError(f"The table is empty: {self.label} has no rows. Check the file.")
         self._settle_listed_keys(known)
         self.names = self._join_names()
         self.is_local = self.estimate_rows() * len(self.names) <= MOST_LOCAL_CELLS

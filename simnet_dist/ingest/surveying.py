@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.errors import InputError
+from simnet_dist.errors import EmptyTableError, InputError
 from simnet_dist.ingest.source import BadSplit, Source, batch_length
 from simnet_dist.options.table import TableOptions
 from simnet_dist.table import cells, frames
@@ -66,7 +66,7 @@ def survey(
     """In a sorted file, a column may start empty, or with dates that all fit both orders."""
     batch = source.head(names)
     if not batch:
-        raise InputError(
+        raise EmptyTableError(
             f"The table is empty: {source.label} has no data rows. Give it at least one row."
         )
     has_more = batch_length(batch) == SAMPLE_ROWS

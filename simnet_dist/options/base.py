@@ -90,6 +90,7 @@ def words(annotation: Any) -> list[str]:
 
 def reasons(problems: Sequence[Mapping[str, Any]]) -> str:
     told = (problem["msg"].removeprefix("Value error, ").rstrip(".") for problem in problems)
+    told = (text.partition(", unable to parse")[0] for text in told)
     return "; or ".join(dict.fromkeys(told))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
-from simnet_dist.errors import InputError
+from simnet_dist.errors import EmptyTableError, InputError
 from simnet_dist.ingest import ranges
 from simnet_dist.ingest.source_files import SourceFile, list_source
 from simnet_dist.options.table import TableOptions
@@ -40,7 +40,7 @@ class Arrival:
 def find_arrival(
     run: FinishedRun, source: Any, read: TableOptions, executor: Executor, *, is_whole: bool
 ) -> Arrival | None:
-    """None if the run has every file. A source that `is_whole` must still hold all of its rows."""
+    """None if no new file has a row. A source that `is_whole` must still hold all of its rows."""
     listed, records = list_source(source), _records(run, executor)
     hashed = partial(ranges.hash_like, records[0]["digest"], executor=executor)
     # What an object store vouches for is not downloaded again.
@@ -54,12 +54,11 @@ def find_arrival(
     present = set(digests)
     gone = [r for r in records if r["digest"] not in present and not r.get("has_grown")]
     is_whole |= any(file.is_logged for file in listed)
-    if not fresh:
+    new_files, table = list(fresh.values()), run.table
+    if (rows := _read(run, new_files, read, executor)) is None:
         if is_whole and gone:
             raise RefitNeeded(f"{gone[0]['file']} is no longer in the table.")
         return None
-    new_files, table = list(fresh.values()), run.table
-    rows = run.read(new_files, read, executor).shared(executor)
     if list(fresh) != hashed(new_files).by_file:
         raise InputError(
             f"{new_files[0].label} changed while it was being read. Run again when it is complete."
@@ -74,6 +73,15 @@ def find_arrival(
     )
     kept = [record | {"has_grown": True} if record in grown else record for record in records]
     return Arrival(rows, stop - start, [file.label for file in new_files], kept + added)
+
+
+def _read(
+    run: FinishedRun, new_files: list[SourceFile], read: TableOptions, executor: Executor
+) -> Table | None:
+    try:
+        return run.read(new_files, read, executor).shared(executor) if new_files else None
+    except EmptyTableError:  # the export of a quiet day
+        return None
 
 
 def _records(run: FinishedRun, executor: Executor) -> list[Record]:

@@ -19,6 +19,7 @@ from simnet_dist.pipeline.finished import FinishedRun
 from simnet_dist.report import drift as words
 from simnet_dist.report.names import cluster_names
 from simnet_dist.report.summary import Summary
+from simnet_dist.report.wording import count
 from simnet_dist.rows.drift import LARGE, compare_column, mix, shift
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import sample_rows
@@ -29,6 +30,7 @@ from simnet_dist.table.schema import Schema
 
 # Their error, under 0.01, is small beside a change that counts.
 _SAMPLE_ROWS, _SAMPLE_CELLS = 50_000, 4_000_000
+_FEW_ROWS = 120  # with fewer, chance explains a change of twice the size that counts
 
 
 def find_drift(
@@ -54,6 +56,8 @@ def find_drift(
         ):
             rows = run.read(table, read.model_copy(update={"ignore": []}), executor)
             drift = Comparison(run, executor, read.ignore).to(rows) | {"warnings": warnings}
+            if (n_rows := min(rows.n_rows, run.n_fitted)) < _FEW_ROWS and not drift["drifted"]:
+                progress.warn(f"With {count(n_rows, 'row')}, only gross drift would show.")
     finally:
         files.remove(work_url)
     words.write_page(page, drift, Summary(run.folder, {}).title)

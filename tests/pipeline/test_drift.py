@@ -36,6 +36,13 @@ def test_rows_from_the_same_source_raise_no_alarm(n_rows, drift_of):
     assert (drift["drifted"], drift["columns"], drift["rows"]) == (False, [], n_rows)
 
 
+@pytest.mark.parametrize("n_rows", [5, 200])
+def test_too_few_rows_to_tell_are_not_passed_in_silence(n_rows, drift_of):
+    warnings = drift_of(customers(n_rows, 3000))["warnings"]
+    assert ("With 5 rows, only gross drift would show." in warnings) == (n_rows == 5)
+    assert len(warnings) <= (n_rows == 5)
+
+
 def test_tiny_clusters_do_not_make_every_new_row_look_far(tmp_path):
     table = saved(customers(600), tmp_path / "old.csv")
     simnet("cluster", table, "-k", 210, "--out", tmp_path / "run")

@@ -1,6 +1,7 @@
 """`simnet update` beside a fresh run on all rows."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -116,6 +117,15 @@ def test_a_known_file_is_ignored_under_any_name(fitted, run, new):
     again = as_json("update", run, shutil.copy(new, new.with_name("copy.csv")), fitted[1][1])
     assert (again["appended"], again["rows"]) == (0, 450)
     assert digests(run) == before
+
+
+@pytest.mark.parametrize("name", ["quiet.csv", "quiet.parquet", "blank.csv"])
+def test_a_file_without_rows_appends_nothing_and_hinders_no_later_one(name, run, new):
+    none, quiet = pd.read_csv(new)[:0], new.with_name(name)
+    writers = {"quiet.csv": partial(saved, none), "quiet.parquet": none.to_parquet}
+    writers.get(name, Path.touch)(quiet)
+    assert as_json("update", run, quiet)["appended"] == 0
+    assert as_json("update", run, quiet, new)["appended"] == 50
 
 
 def test_a_file_that_has_grown_gives_only_its_new_rows(run, tmp_path):
