@@ -80,7 +80,8 @@ def _read(
 ) -> Table | None:
     try:
         return run.read(new_files, read, executor).shared(executor) if new_files else None
-    except EmptyTableError:  # the export of a quiet day
+    except EmptyTableError:  # the export of a quiet day, or one that failed
+        progress.warn(f"{new_files[0].label} has no rows. If it should, check its export.")
         return None
 
 

@@ -124,7 +124,9 @@ def test_a_file_without_rows_appends_nothing_and_hinders_no_later_one(name, run,
     none, quiet = pd.read_csv(new)[:0], new.with_name(name)
     writers = {"quiet.csv": partial(saved, none), "quiet.parquet": none.to_parquet}
     writers.get(name, Path.touch)(quiet)
-    assert as_json("update", run, quiet)["appended"] == 0
+    result = as_json("update", run, quiet)
+    assert result["appended"] == 0
+    assert f"{quiet} has no rows" in result["warnings"][0]
     assert as_json("update", run, quiet, new)["appended"] == 50
 
 
