@@ -5,8 +5,10 @@ often the fewer rows were fitted. Only what chance does not explain is a warning
 """
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -46,12 +48,8 @@ def check_new_rows(
             sets.append(slice(slot, slot + column.width))
         elif column.traits.is_matched:
             limits[1, slot] = len(column.levels or ()) - 1
-    task = partial(_count_block, rows.values, limits, sets)
-    if isinstance(rows.values, MemoryArray):
-        counts = reduce(add, (task(*block) for block in row_blocks(rows.n_rows)))
-    else:
-        counts = executor.reduce_blocks(task, add, rows.n_rows)
-    found = []
+    counts = _total(partial(_count_block, rows.values, limits, sets), rows, executor)
+    found = [_blank_rows_warning(fitted, rows, tally, executor)]
     for column, new, slot in zip(fitted.inputs, rows.schema.inputs, fitted.offsets, strict=False):
         n_values = tally.n_rows - int(tally.n_missing[slot])
         if not (n_values and column.weight):
@@ -68,6 +66,30 @@ def check_new_rows(
         remarks.warnings.append(
             f"The new rows are unlike the fitted ones in {more:,} more columns."
         )
+
+
+def _total(task: Callable[[int, int], Any], rows: Table, executor: Executor) -> Any:
+    if isinstance(rows.values, MemoryArray):
+        return reduce(add, (task(*block) for block in row_blocks(rows.n_rows)))
+    return executor.reduce_blocks(task, add, rows.n_rows)
+
+
+def _blank_rows_warning(
+    fitted: Schema, rows: Table, tally: Tally, executor: Executor
+) -> str | None:
+    slots = [slot for column, slot in fitted.input_slots if column.weight]
+    if not (slots and tally.n_missing[slots].all()):
+        return None
+    if not (n_blank := _total(partial(_count_blank, rows.values, slots), rows, executor)):
+        return None
+    return (
+        f"No compared column has a value in {n_blank:,} of the {rows.n_rows:,} new rows, so the "
+        "answers for these are guesses. Drop them, or fill them in."
+    )
+
+
+def _count_blank(values: RowArray, slots: list[int], start: int, stop: int) -> int:
+    return int(np.isnan(values.read(start, stop)[:, slots]).all(axis=1).sum())
 
 
 def _seen(column: Column) -> Seen:

@@ -78,7 +78,8 @@ def plain_rows(frame: Any, fitted: Schema, executor: Executor) -> Table | None:
     except (_NotPlain, KeyError):
         return None
     table = Table.in_memory(fitted, values=(encoded := np.array(values)), ids=ids)
-    if ((encoded < encoders.low) | (encoded > encoders.high)).any():
+    is_outside = (encoded < encoders.low) | (encoded > encoders.high)
+    if is_outside.any() or np.isnan(encoded).all(axis=1).any():
         remarks = Remarks()
         check_new_rows(fitted, table, Tally.of(encoded, counted_slots(fitted)), executor, remarks)
         remarks.tell()

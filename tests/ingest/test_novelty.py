@@ -117,3 +117,13 @@ def test_every_saved_estimator_warns(name, settings, method, tmp_path):
     getattr(simnet_dist, name)(**settings).fit(rows, (rows["age"] > 40).values).save(tmp_path)
     with pytest.warns(SimnetWarning, match="'refund' is over 10 times smaller"):
         getattr(simnet_dist.load(tmp_path), method)(rows.assign(refund=rows["refund"] / 100))
+
+
+@pytest.mark.parametrize("n_rows", [2, 300])
+def test_a_row_without_any_value_is_a_guess(n_rows):
+    columns = ["age", "mass", "town"]
+    schema, rows = read(shop(1000, 0)[columns]).schema, shop(n_rows, 1)[columns]
+    assert not warnings_on(rows.mask(np.eye(n_rows, 3, dtype=bool)), schema)
+    rows.loc[1] = None
+    [warning] = warnings_on(rows, schema)
+    assert f"a value in 1 of the {n_rows} new rows" in warning
