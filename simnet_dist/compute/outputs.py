@@ -1,12 +1,12 @@
 """Write a result that has rows for all of a table's: as one file, or by the workers, in parts."""
 
 import re
-from collections.abc import Callable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from simnet_dist import progress
@@ -22,6 +22,20 @@ _UNFINISHED = "unfinished.parquet"
 _OURS = re.compile(rf"(part-\d{{6,}}\.parquet|{_UNFINISHED})(\.\w+{files.PARTIAL_SUFFIX})?")
 
 BatchOf = Callable[[int, int], Any]
+Count = Callable[[Any], Any]
+
+
+class Tally:
+    """The sum of `count(batch)`, taken by the tasks that make the batches."""
+
+    def __init__(self, count: Count) -> None:
+        self.count = count
+        self.total: Any = 0
+
+    def passing(self, counted: Iterable[tuple[Any, Any]]) -> Iterator[Any]:
+        for item, count in counted:
+            self.total += count
+            yield item
 
 
 def write_output(
@@ -36,20 +50,22 @@ def write_output(
     block_rows: int = BLOCK_ROWS,
     most_per_task: int = 8,
     first_row: int = 0,
+    tally: Tally | None = None,
 ) -> dict[str, str]:
     """Write `batch_of(start, stop)` of each block, and return each written file's digest.
 
     `block_rows` divides PART_ROWS. `most_per_task` bounds the batches on their way to one file.
     Parts that end before `first_row` are left out.
     """
-    skipped = first_row - first_row % PART_ROWS
+    skipped, tally = first_row - first_row % PART_ROWS, tally or Tally(len)
+    counted = partial(_counted, batch_of, tally.count)
 
     def map_blocks(task: BatchOf, **options: Any) -> Iterator[Any]:
         task = partial(_shifted, task, skipped) if skipped else task
-        return executor.map_blocks(task, n_rows - skipped, label=label, **options)
+        return tally.passing(executor.map_blocks(task, n_rows - skipped, label=label, **options))
 
     if not parts:
-        batches = map_blocks(batch_of, most_per_task=most_per_task, block_rows=block_rows)
+        batches = map_blocks(counted, most_per_task=most_per_task, block_rows=block_rows)
         return {url: output.write_rows(url, batches, exact_csv=exact_csv)}
     if files.is_file(url):
         files.remove(url)
@@ -57,7 +73,7 @@ def write_output(
     files.write_bytes(files.join(url, _UNFINISHED), b"Parts are missing. Run the command again.\n")
     for name in earlier:
         files.remove(files.join(url, name))
-    task = partial(_write_part, url, batch_of, block_rows)
+    task = partial(_write_part, url, batch_of, tally.count, block_rows)
     digests = dict(map_blocks(task, block_rows=PART_ROWS))
     for name in files.list_names(url):  # also what a killed worker has left
         if files.join(url, name) not in digests and name != _UNFINISHED:
@@ -66,22 +82,20 @@ def write_output(
     return digests
 
 
-def read_output(url: str, start: int, stop: int) -> pa.Table:
-    """The lines whose `row` is from `start` to `stop`, which lie within one part."""
+def read_output(url: str, start: int, stop: int, columns: list[str] | None = None) -> pa.Table:
+    """The lines whose `row` is from `start` to `stop`, within one part. Rows must ascend."""
     location = url if files.is_file(url) else _part_url(url, start)
     try:
         with files.reading(location, read_ahead=2**16) as content:
             file = pq.ParquetFile(content, page_checksum_verification=True)
-            held = (file.metadata.row_group(i).column(0) for i in range(file.num_row_groups))
-            groups = [
-                place
-                for place, rows in enumerate(held)
-                if rows.num_values and rows.statistics.min < stop and rows.statistics.max >= start
-            ]
-            lines = file.read_row_groups(groups, use_threads=False)
+            group = file.metadata.row_group
+            filled = [place for place in range(file.num_row_groups) if group(place).num_rows]
+            first = bisect_left(filled, start, key=lambda at: group(at).column(0).statistics.max)
+            last = bisect_left(filled, stop, key=lambda at: group(at).column(0).statistics.min)
+            lines = file.read_row_groups(filled[first:last], columns, use_threads=False)
     except (OSError, pa.ArrowException) as error:
         raise DamagedDataError(f"Cannot read {location} ({error}). Restore it.") from error
-    return lines.filter((pc.field("row") >= start) & (pc.field("row") < stop))
+    return lines[slice(*lines["row"].to_numpy().searchsorted([start, stop]))]
 
 
 def holds_only_parts(url: str) -> bool:
@@ -111,9 +125,14 @@ def _shifted(task: BatchOf, offset: int, start: int, stop: int) -> Any:
     return task(offset + start, offset + stop)
 
 
+def _counted(batch_of: BatchOf, count: Count, start: int, stop: int) -> tuple[Any, Any]:
+    return (batch := batch_of(start, stop)), count(batch)
+
+
 def _write_part(
-    folder: str, batch_of: BatchOf, block_rows: int, start: int, stop: int
-) -> tuple[str, str]:
-    url = _part_url(folder, start)
+    folder: str, batch_of: BatchOf, count: Count, block_rows: int, start: int, stop: int
+) -> tuple[tuple[str, str], Any]:
+    url, tally = _part_url(folder, start), Tally(count)
     firsts = range(start, stop, block_rows)
-    return url, output.write_rows(url, (batch_of(i, min(i + block_rows, stop)) for i in firsts))
+    counted = (_counted(batch_of, count, i, min(i + block_rows, stop)) for i in firsts)
+    return (url, output.write_rows(url, tally.passing(counted))), tally.total

@@ -51,7 +51,7 @@ class NeighborSearch:
         if not batches:
             return
         n_waiting = sum(batch.stop - batch.start for batch in batches)
-        if self._may_prune(executor) and (
+        if self.may_prune(executor) and (
             self.algorithm == "tree"
             or files.list_names(folder)
             or choice.tree_pays(problem, choice.PARTITIONING_WORK, executor, n_waiting)
@@ -110,7 +110,7 @@ class NeighborSearch:
                 "distance."
             )
 
-    def _may_prune(self, executor: Executor) -> bool:
+    def may_prune(self, executor: Executor) -> bool:
         if self.algorithm == "auto" and getattr(executor, "device", "cpu") != "cpu":
             return False
         return self.algorithm != "brute" and can_prune(self.problem.metric)
@@ -128,7 +128,7 @@ class NeighborSearch:
         problem, batches = self.problem, self.batches(executor.task_memory)
         if not isinstance(executor, ThreadExecutor):
             return self.run(batches, executor, _as_found, str(executor.scratch_url()))
-        if self._may_prune(executor) and (
+        if self.may_prune(executor) and (
             self.algorithm == "tree" or self.resident.pays(problem, executor)
         ):
             return self.resident.run(problem, executor)

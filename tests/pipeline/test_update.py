@@ -35,6 +35,8 @@ def assert_same(name, folder, fresh):
     else:
         found, wanted = (pd.read_parquet(f / "neighbors.parquet") for f in (folder, fresh))
         pd.testing.assert_frame_equal(found, wanted, check_exact=True)
+        found, wanted = (read_json(f / "work" / name / "metrics.json") for f in (folder, fresh))
+        assert found | {"warnings": []} == wanted | {"warnings": []}
 
 
 @pytest.mark.parametrize(
@@ -58,6 +60,26 @@ def test_results_equal_a_fresh_run_with_the_schema(command, n_rows, flags, tmp_p
     assert_same(command, folder, fresh)
     assert digests(folder / "table.zarr").keys() == digests(fresh / "table.zarr").keys()
     simnet("status", folder, "--verify")
+
+
+@pytest.mark.parametrize("most_pieces", [0, 12])
+def test_ties_and_short_rows_are_corrected_in_the_first_releases_file(
+    most_pieces, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("simnet_dist.neighbors.corrections._MOST_PIECES", most_pieces)
+    frame = customers(8400)[["customer", "age", "plan", "tenure"]].round()
+    frame.loc[:8299, "tenure"] = np.nan
+    frame.loc[[3, 4], ["age", "plan"]] = np.nan
+    frame.loc[[3, 4], "tenure"] = 1, 9
+    old, new = saved(frame[:8300], tmp_path / "old.csv"), saved(frame[8300:], tmp_path / "new.csv")
+    folder, fresh, flags = tmp_path / "run", tmp_path / "fresh", ["-k", 3]
+    simnet("neighbors", old, "--out", folder, "--type", "tenure=numeric", *flags)
+    assert read_json(folder / "metrics.json")["neighbors"]["short_rows"] == 2
+    stored = pd.read_parquet(folder / "neighbors.parquet")
+    stored.drop(columns="overlap").to_parquet(folder / "neighbors.parquet", row_group_size=1000)
+    simnet("update", folder, new)
+    simnet("neighbors", old, new, "--out", fresh, "--schema", folder / "schema.toml", *flags)
+    assert_same("neighbors", folder, fresh)
 
 
 @pytest.fixture(scope="module")
