@@ -1,6 +1,7 @@
 """Each row's nearest rows as arrays that stay where the executor keeps them."""
 
-from dataclasses import replace
+from collections import deque
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -8,15 +9,15 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tiling import spans
-from simnet_dist.jobs.ties import first_by_lot
+from simnet_dist.jobs.ties import Shuffle, first_by_lot
 from simnet_dist.neighbors.model import NeighborModel
 from simnet_dist.neighbors.problem import Pairs
 from simnet_dist.neighbors.search import CHECKED_RANKS, NeighborSearch
 from simnet_dist.options.neighbors import NeighborOptions
 from simnet_dist.rows.table import Table
-from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray
+from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 
-_SPARE = 8  # neighbours beyond the wanted ones, among which a tie for the last place is drawn
+SPARE = 8  # neighbours beyond the wanted ones, among which each row draws its own in a tie
 _REMEDY = 'gaps="expected" to Gower, or --gaps expected,'
 
 
@@ -32,29 +33,52 @@ def find_nearest(
 ) -> Nearest:
     """The `k` rows of `table` that are nearest to each of `query`, or else to each of its own.
 
-    A `folder` lets an interrupted search resume.
+    A search lists the lower of two tied rows, so it gets a shuffled copy of the table. A `folder`
+    lets an interrupted search resume.
     """
-    listed = max(k, min(k + _SPARE, table.n_rows - (query is None)))
-    search = NeighborModel(table.schema, table.values, NeighborOptions(k=listed)).nearest(query)
+    shuffle, values = Shuffle(table.n_rows, seed), executor.allocate(table.values.shape, np.float64)
+    listed = max(k, min(k + SPARE, table.n_rows - (query is None)))
+    search = NeighborModel(table.schema, values, NeighborOptions(k=listed)).nearest(query)
+    copy = partial(_copy_block, executor.share(table.values), values, shuffle)
+    deque(executor.map_blocks(copy, table.n_rows), maxlen=0)
     n_queries, folder = search.problem.n_queries, folder or executor.scratch_url()
-    if folder is None:
-        found = first_by_lot(*search.nearest(executor, _REMEDY), np.arange(n_queries), k, seed)
-        return Nearest(*map(MemoryArray, found))
-    search = replace(search, problem=search.problem.shared(executor))
     nearest = Nearest(*(executor.allocate((n_queries, k), t) for t in (np.float32, np.int64)))
-    keep = partial(_keep, search, nearest, seed)
+    writer = _Writer(nearest, shuffle, is_own=query is None)
+    if folder is None:
+        writer.write(0, *search.nearest(executor, _REMEDY))
+        return nearest
+    search = replace(search, problem=search.problem.shared(executor))
+    keep = partial(_keep, search, writer)
     n_thin = sum(search.run(spans(n_queries, BLOCK_ROWS), executor, keep, folder))
     search.warn_of_thin(n_thin, _REMEDY)
     return nearest
 
 
-def _keep(search: NeighborSearch, nearest: Nearest, seed: int, batch: slice, pairs: Pairs) -> int:
-    rows, ranks = np.arange(batch.start, batch.stop), pairs.ranks()
-    shape, cells = (len(rows), search.problem.k or 0), (pairs.rows - batch.start, ranks)
-    distances, neighbors = np.full(shape, np.nan, np.float32), np.full(shape, -1)
-    distances[cells], neighbors[cells] = pairs.split()
-    found = first_by_lot(distances, neighbors, rows, nearest.distances.shape[1], seed)
-    for array, block in zip(nearest, found, strict=True):
-        array.write(batch.start, block)
+def _copy_block(given: RowArray, copy: RowArray, shuffle: Shuffle, start: int, stop: int) -> None:
+    copy.write(start, given.take(shuffle.rows_at(np.arange(start, stop))))
+
+
+@dataclass(frozen=True, eq=False)
+class _Writer:
+    nearest: Nearest
+    shuffle: Shuffle
+    is_own: bool  # then the queries are shuffled too
+
+    def write(self, start: int, distances: np.ndarray, places: np.ndarray) -> None:
+        """The lists of whole blocks of queries, which name places in the shuffled table."""
+        rows, k = start + np.arange(len(places)), self.nearest.distances.shape[1]
+        distances, places = first_by_lot(distances, places, rows, k, self.shuffle.seed)
+        neighbors = np.where(places >= 0, self.shuffle.rows_at(np.maximum(places, 0)), -1)
+        rows = self.shuffle.rows_at(rows) if self.is_own else rows
+        for array, block in zip(self.nearest, (distances, neighbors), strict=True):
+            array.write(int(rows.min()), block[np.argsort(rows)])
+
+
+def _keep(search: NeighborSearch, writer: _Writer, batch: slice, pairs: Pairs) -> int:
+    ranks, shape = pairs.ranks(), (batch.stop - batch.start, search.problem.k or 0)
+    cells = pairs.rows - batch.start, ranks
+    distances, places = np.full(shape, np.nan, np.float32), np.full(shape, -1)
+    distances[cells], places[cells] = pairs.split()
+    writer.write(batch.start, distances, places)
     is_checked = ranks < CHECKED_RANKS
     return search.count_thin(pairs.rows[is_checked], pairs.overlaps[is_checked])

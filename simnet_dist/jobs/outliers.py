@@ -16,7 +16,7 @@ from simnet_dist.options.jobs import OutlierOptions
 from simnet_dist.rows.table import Table, gather
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray, group_by_block
 
-_USUAL_NEIGHBORS = 10
+USUAL_NEIGHBORS = 10
 _FEWEST_CHECKED, _CHECKED_ROWS = 10, 50
 _MOST_BLOCKS_PER_TASK = 16
 _CELLS_AT_ONCE = 2**18
@@ -74,7 +74,7 @@ def score_rows(
     """Score the rows of `query` against `table`, or else each row of `table` against the others."""
     if query is None and table.n_rows < 2:
         raise InputError("The table has one row, so there is none to compare it with.")
-    k = options.k or (1 if query else min(_USUAL_NEIGHBORS, table.n_rows - 1))
+    k = options.k or (1 if query else min(USUAL_NEIGHBORS, table.n_rows - 1))
     return Outliers(table, query or table, find_nearest(table, query, k, seed, executor, folder))
 
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from simnet_dist.distance.metric import Metric
 from simnet_dist.ingest.configured import read_like
-from simnet_dist.jobs.nearest import Nearest
-from simnet_dist.jobs.outliers import mean_distances, score_rows
+from simnet_dist.jobs.nearest import SPARE, Nearest
+from simnet_dist.jobs.outliers import USUAL_NEIGHBORS, mean_distances, score_rows
 from simnet_dist.options.neighbors import NeighborOptions
 from simnet_dist.options.run import RunConfig
 from simnet_dist.stages import neighbors
@@ -125,14 +125,15 @@ def _strangest(counts: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> _Tal
 
 
 def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
-    k = config.outliers.k or (1 if config.query else 10)
-    as_search = config.model_copy(update={"neighbors": NeighborOptions(k=k + 8)})
+    k = config.outliers.k or (1 if config.query else USUAL_NEIGHBORS)
+    as_search = config.model_copy(update={"neighbors": NeighborOptions(k=k + SPARE)})
     search = neighbors.STAGE.work(shape, as_search, costs)
     explaining = shape.n_rows * k * shape.width * 4e-8 * costs.second
     return replace(
         search,
         shared_seconds=search.shared_seconds + explaining,
         disk_bytes=20 * shape.n_rows,
+        scratch_bytes=search.scratch_bytes + shape.n_rows * (costs.row_bytes + 8 * k),
         remedy="score only some rows, with --query",
     )
 

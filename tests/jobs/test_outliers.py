@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from simnet_dist import Gower, InputError, SimnetWarning, outlier_scores
-from simnet_dist.jobs.ties import first_by_lot
+from simnet_dist.jobs.ties import Shuffle, first_by_lot
 from tests.jobs.tables import staff, with_ids
 from tests.pipeline.commands import read_json, refusal, simnet
 
@@ -36,8 +36,11 @@ def test_against_a_reference_it_is_the_distance_to_the_closest_record(frame):
 
 
 def test_a_cluster_gives_the_same_bits(frame, client, tmp_path):
+    frame = pd.concat([frame, staff(17_000, seed=1)])
     found = outlier_scores(frame, by_column=True, client=client, work_dir=tmp_path)
     pd.testing.assert_frame_equal(found, outlier_scores(frame, by_column=True), check_exact=True)
+    distances = Gower(gaps="expected").fit(frame).kneighbors(n_neighbors=10)[0]
+    np.testing.assert_allclose(found.sum(axis=1), distances.mean(axis=1), atol=1e-6)
 
 
 def test_each_row_draws_its_own_winner_of_a_tie():
@@ -47,6 +50,20 @@ def test_each_row_draws_its_own_winner_of_a_tie():
     assert (first[:, 0] == 9).all()
     np.testing.assert_allclose(np.bincount(first[:, 1]), [1000] * 3, rtol=0.1)
     assert (first != other)[:, 1].mean() == pytest.approx(2 / 3, abs=0.05)
+
+
+def test_the_first_rows_do_not_win_a_long_tie():
+    """Each real row differs from the query in one column: the first 100 in `a`, and so on."""
+    real = pd.DataFrame(np.eye(3, dtype=int).repeat(100, axis=0), columns=list("abc"))
+    parts = outlier_scores(real[:1] * 0, n_neighbors=60, reference=real, by_column=True)
+    np.testing.assert_allclose(parts.iloc[0], 1 / 9, atol=0.05)
+
+
+@pytest.mark.parametrize("n_rows", [5, 8192, 3 * 8192 + 7])
+def test_a_shuffle_keeps_blocks_together(n_rows):
+    rows = Shuffle(n_rows, seed=0).rows_at(np.arange(n_rows))
+    assert sorted(rows) == list(range(n_rows)) != rows.tolist()
+    assert all(np.ptp(rows[start:][:8192] // 8192) == 0 for start in range(0, n_rows, 8192))
 
 
 def test_it_warns_if_the_strangest_rows_merely_lack_values(frame, recwarn):
