@@ -30,11 +30,12 @@ class JoinedSource(Source):
     def __init__(self, first: Source, second: Source, declared: Collection[str]) -> None:
         if first.label == second.label:
             first.label, second.label = "the first table", "the second table"
-        self._sources, self.label = (first, second), f"{first.label} and {second.label}"
+        self._sources, self.label = (first, second), f"{first.label} followed by {second.label}"
         shared = set(first.names) & set(second.names)
         if not shared:
             raise InputError(
-                f"No column is in both {self.label}. Give the same columns the same names."
+                f"No column is in both {first.label} and {second.label}. Give the same columns "
+                "the same names."
             )
         names = dict.fromkeys([*first.names, *second.names, IS_FIRST])
         self.names = [name for name in names if name in {*shared, *declared, IS_FIRST}]

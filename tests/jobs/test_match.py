@@ -11,6 +11,7 @@ from simnet_dist.jobs.matching import match as planning
 from simnet_dist.options.jobs import MatchOptions
 from simnet_dist.stages.match import match_rows
 from simnet_dist.table.schema import Column, Schema
+from tests.jobs.tables import staff
 from tests.neighbors.tables import grouped, random_case
 from tests.pipeline.commands import read_json, refusal, simnet
 from tests.stages.support import configured
@@ -258,3 +259,11 @@ def test_lalonde(data_dir, tmp_path):
     black = next(term for term in terms if term["level"] == "black")
     assert black["difference_before"] == pytest.approx(1.7615, abs=1e-4)
     assert black["control_before"] == pytest.approx(87 / 429)
+
+
+def test_it_warns_of_categories_that_the_sides_spell_differently(recwarn):
+    a, b = (staff(40, seed).assign(union=[True, False] * 20) for seed in (0, 1))
+    match(a, b)
+    assert not recwarn
+    with pytest.warns(SimnetWarning, match="share no value in column 'union'"):
+        match(a, b.astype({"union": int}))

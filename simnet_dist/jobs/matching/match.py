@@ -33,6 +33,7 @@ REASONS = (
 _EMPTY, _SHORT, _CALIPER, _INCOMPARABLE = range(len(REASONS))
 _CELLS_PER_PART, _FEWEST_ROWS_PER_PART, _USUAL_PARTS = 2**22, 2**16, 8
 _MANY_PAIRS = 10**9
+_FEWEST_TO_JUDGE = 10
 
 
 class Part(NamedTuple):
@@ -61,6 +62,7 @@ class Matching:
         if n_neither := table.n_rows - n_treated - n_controls:
             progress.warn(f"{n_neither:,} rows have no treatment, and are on neither side.")
         _check_columns(balance, sums[:, :, :-1], (n_treated, n_controls), options)
+        _warn_of_disjoint(balance, sums[:, :, :-1])
         _warn_if_slow(table.schema, (n_treated, n_controls), options)
         n_parts = count_parts(table.n_rows, n_treated, table.schema.width, options)
         matcher = Matcher(sides, Metric(table.schema), options, seed, n_parts)
@@ -106,7 +108,8 @@ class Matching:
             where = ""
             if code in (_EMPTY, _SHORT) and self.matcher.options.exact:
                 row = decode(self.schema, np.array(group, np.float64))
-                named = (f"{quote(n)} is {shorten(row[n][0])}" for n in self.matcher.options.exact)
+                cells = row.astype(object).fillna("missing").iloc[0]
+                named = (f"{quote(n)} is {shorten(cells[n])}" for n in self.matcher.options.exact)
                 where = f", as where {' and '.join(named)}"
             share = f"for {counts[code]:,}, " * (counts[code] < sum(counts))
             yield f"{share}{REASONS[code].replace('its', 'the')}{where}"
@@ -165,6 +168,22 @@ def _check_columns(
                     raise InputError(f"{told}, so it cannot be exact.")
                 if term.column.weight:
                     progress.warn(f"{told}, so it tells no control from another.")
+
+
+def _warn_of_disjoint(balance: Balance, sums: np.ndarray) -> None:
+    """Of categories that the sides spell differently, or that only repeat the treatment."""
+    shares: dict[str, list[np.ndarray]] = {}
+    for term, (n_known, n_having, _) in zip(balance.terms, sums.T, strict=True):
+        is_compared = term.code is not None and term.column.traits.is_nominal and term.column.weight
+        if is_compared and n_known.min() >= _FEWEST_TO_JUDGE:
+            shares.setdefault(term.column.name, []).append(n_having / n_known)
+    for name, found in shares.items():
+        others = 1 - np.sum(found, axis=0)  # the levels without a term
+        if np.min([*found, others], axis=1).sum() < 1e-9:
+            progress.warn(
+                f"The two sides share no value in column {quote(name)}, so it tells no control "
+                "from another. Spell its values alike, or leave it out."
+            )
 
 
 def _match_part(matcher: Matcher, balance: Balance, number: int) -> Part:
