@@ -1,6 +1,6 @@
 """Imputation, outlier scores and duplicates beside their peers. Times are CPU seconds.
 
-python -m benchmarks.jobs [impute] [impute-speed] [outliers] [duplicates] [million]
+python -m benchmarks.jobs [impute] [impute-masks] [impute-speed] [outliers] [duplicates] [million]
 """
 
 import argparse
@@ -37,8 +37,8 @@ def tables(n_rows=5000):
         yield entry["name"], X.reset_index(drop=True)
 
 
-def hidden(frame):
-    return frame.mask(np.random.default_rng(0).random(frame.shape) < 0.1)
+def hidden(frame, seed=0):
+    return frame.mask(np.random.default_rng(seed).random(frame.shape) < 0.1)
 
 
 def one_hot(frame):
@@ -76,6 +76,17 @@ def impute():
         rows[name] = [ours[0], *peers, ours[1], score(holed.fillna(holed.mode().iloc[0]))[1]]
     header = ["Numbers: ours", "KNN, one-hot", "KNN, numbers only", "Categories: ours", "Mode"]
     show(header, rows)
+
+
+def impute_masks():
+    """The categories of the table where we are closest to the mode, with other cells hidden."""
+    frame, found = dict(tables())["insurance"], []
+    for holed in (hidden(frame, seed) for seed in range(1, 41)):
+        fills = GowerImputer().fit_transform(holed), holed.fillna(holed.mode().iloc[0])
+        found.append([errors(frame, holed, filled)[1] for filled in fills])
+    ours, mode = np.transpose(found)
+    cells = [f"{x:.3f}" for x in (ours.mean(), mode.mean(), (ours - mode).std())]
+    print_table(["Ours", "Mode", "SD of the gap", "Wins of 40"], [[*cells, (ours < mode).sum()]])
 
 
 def impute_speed():
@@ -146,7 +157,7 @@ def million():
 
 
 def main():
-    parts = (impute, impute_speed, outliers, duplicates, million)
+    parts = (impute, impute_masks, impute_speed, outliers, duplicates, million)
     named = {part.__name__.replace("_", "-"): part for part in parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(named))

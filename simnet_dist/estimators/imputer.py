@@ -16,7 +16,8 @@ from simnet_dist.estimators.base import Estimator, fitted
 from simnet_dist.estimators.gower import Gower
 from simnet_dist.estimators.jobs import job_schema
 from simnet_dist.ingest.tables import fit_table, ingest_like
-from simnet_dist.jobs.impute import ImputeModel, fit
+from simnet_dist.jobs.impute.fit import fit
+from simnet_dist.jobs.impute.model import ImputeModel
 from simnet_dist.options.jobs import ImputeOptions
 from simnet_dist.rows.table import Table
 from simnet_dist.store.output import free_name
@@ -30,8 +31,9 @@ from simnet_dist.table.schema import Schema
 class GowerImputer(TransformerMixin, Estimator):
     """Fill each missing cell from the nearest fitted rows that have a value there.
 
-    An amount or a date becomes the donors' mean, and any other cell the donor's value that is
-    nearest to the others', which for categories is the commonest. Nearer donors count more.
+    An amount or a date becomes the donors' mean, and any other cell the value that is nearest to
+    theirs, which for categories is the commonest. Nearer donors count more. So does the whole
+    column, as far as trials on its present cells show that donors say little about it.
     Present values and dtypes stay as they are, and so do columns that the metric leaves out.
 
     Parameters
@@ -44,7 +46,7 @@ class GowerImputer(TransformerMixin, Estimator):
         Chooses among equally near donors, anew for each row.
     learn_weights : bool, default=True
         To fill a column, multiply each other column's weight by how much it says about that one.
-        A table of under 50 rows keeps the metric's weights.
+        The metric's weights stay where they do better in the trials, and in under 50 rows.
     add_indicator : bool, default=False
         Append a boolean column ``NAME_filled`` for each compared column.
     n_jobs, client, work_dir

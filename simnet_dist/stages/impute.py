@@ -7,11 +7,13 @@ from operator import or_
 import numpy as np
 import pyarrow as pa
 
+from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.distance.pruned import BLOCK, BUILDING_WORK
 from simnet_dist.ingest.file_source import FileSource
 from simnet_dist.ingest.left_out import copy_as_text
-from simnet_dist.jobs.impute import MOST_DONOR_CELLS, check_values, fit
+from simnet_dist.jobs.impute.fit import MOST_DONOR_CELLS, check_values, fit
+from simnet_dist.jobs.impute.trials import MOST_COMPARED_CELLS, MOST_TRIED
 from simnet_dist.options.run import RunConfig
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table
@@ -23,6 +25,7 @@ from simnet_dist.stages.jobs import Columns, parameters_of
 from simnet_dist.stages.stage import Metrics, Stage, StageContext
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.store.output import free_name
+from simnet_dist.table.cells import listed
 from simnet_dist.table.schema import Column, Schema
 
 _MOST_NAMED = 3
@@ -56,7 +59,7 @@ def impute(context: StageContext) -> Metrics:
 
 
 def _leading(names: np.ndarray, weights: np.ndarray) -> list[str]:
-    """None if all weigh alike."""
+    """Those that weigh more than is usual."""
     order = np.argsort(-weights, kind="stable")[:_MOST_NAMED]
     usual = weights.sum() / max(np.count_nonzero(weights), 1)
     return names[order[weights[order] > 1.01 * usual]].tolist()
@@ -81,13 +84,20 @@ def _with_true_kinds(table: Table, executor: Executor) -> Schema:
     for column, slot in schema.input_slots:
         if column.traits.is_measured:
             steps[slot] = {"integer": 1, "date": 86400}.get(column.kind or "", 0)
-    is_finer = table.reduce_blocks(partial(_are_finer, steps), or_, executor)
-    return schema.with_columns(replace(c, kind=None) for c, s in schema.input_slots if is_finer[s])
+    is_finer, is_huge = table.reduce_blocks(partial(_misfits, steps), or_, executor)
+    if rounded := [column.name for column, slot in schema.input_slots if is_huge[slot]]:
+        progress.warn(
+            f"Whole numbers of over 15 digits are rounded in imputed.parquet: {listed(rounded)}. "
+            "To keep them, ignore these columns or declare them categorical."
+        )
+    is_off = is_finer | is_huge
+    return schema.with_columns(replace(c, kind=None) for c, s in schema.input_slots if is_off[s])
 
 
-def _are_finer(steps: np.ndarray, rows: Rows) -> np.ndarray:
-    is_off = (rows.values % np.where(steps, steps, np.nan) > 0) | (np.abs(rows.values) > 2**53)
-    return is_off.any(axis=0)
+def _misfits(steps: np.ndarray, rows: Rows) -> np.ndarray:
+    """For each slot, whether a value is finer than its step, and whether a float loses digits."""
+    is_finer = (rows.values % np.where(steps, steps, np.nan) > 0).any(axis=0)
+    return np.array([is_finer, (steps == 1) & (np.abs(rows.values) > 2**53).any(axis=0)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +148,7 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
     n_tasks = max(shape.workers, 24 * shape.width * shape.n_rows / shape.task_memory)
     pairs = shape.n_rows * sum(shares) * min(n_donors, 100 * n_donors**0.5)
     pairs += n_tasks * len(shares) * n_donors * BUILDING_WORK * BLOCK
+    pairs += 2 * min(MOST_TRIED * shape.width * n_donors, MOST_COMPARED_CELLS / shape.width)
     return Work(
         n_tasks + shape.tasks(2),
         shared_seconds=pairs * costs.distance + 4 * shape.n_rows * costs.row_written,

@@ -1,6 +1,7 @@
 """Decoded values in the form of the frame's column that they are to join."""
 
 import datetime
+from decimal import Decimal
 from numbers import Number
 from typing import Any
 
@@ -47,11 +48,14 @@ def _like(given: pd.Series, values: pd.Series, column: Column) -> pd.Series:
     if traits.is_date:
         return _dates_like(example, values, column)
     if given.dtype.kind == "m" or isinstance(example, datetime.timedelta):
-        return pd.to_timedelta(values, "s")
+        return pd.to_timedelta(values, "s").dt.as_unit(getattr(example, "unit", "us"))
     if isinstance(example, datetime.time):
         return pd.to_datetime(values, unit="s").dt.time
     if isinstance(example, str) and pd.api.types.infer_dtype(known) == "string":
         return values.map(lambda number: _number_text(number, column))
+    if isinstance(example, Decimal):
+        n_places = max(len(str(cell).partition(".")[2]) for cell in known[:10_000])
+        return values.map(lambda number: Decimal(f"{number:.{n_places}f}"))
     return values.round() if given.dtype.kind in "iu" else values
 
 
@@ -74,6 +78,7 @@ def _labels_like(known: pd.Series, values: pd.Series) -> pd.Series:
 
 def _dates_like(example: Any, values: pd.Series, column: Column) -> pd.Series:
     moments = pd.to_datetime(values, utc=True)
+    moments = moments.dt.as_unit(example.unit) if isinstance(example, pd.Timestamp) else moments
     if zone := getattr(example, "tzinfo", None):
         return moments.dt.tz_convert(zone)
     moments = moments.dt.tz_localize(None)

@@ -1,4 +1,5 @@
 import datetime
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from simnet_dist import Gower, GowerImputer, InputError, SimnetWarning, load
-from simnet_dist.jobs import impute
+from simnet_dist.jobs.impute import fit
 from tests.jobs.tables import staff, with_ids
 from tests.pipeline.commands import read_json, refusal, simnet
 
@@ -17,10 +18,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::simnet_dist.SimnetWarning")
 
 
 def test_a_number_is_the_weighted_mean_of_the_nearest_rows_that_have_it():
-    frame = staff(200).mask(
+    frame = staff(49).mask(  # too few rows to learn from
         lambda f: np.random.default_rng(1).random(f.shape) < [0.1, 0.2, 0.1, 0, 0]
     )
-    filled = GowerImputer(n_donors=3, learn_weights=False).fit_transform(frame)
+    filled = GowerImputer(n_donors=3).fit_transform(frame)
     distances = Gower(gaps="expected", weights={"pay": 0}).fit_transform(frame)
     lacks = frame["pay"].isna().to_numpy()
     nearest = np.argsort(distances[lacks][:, ~lacks])[:, :3]
@@ -33,12 +34,63 @@ def test_a_number_is_the_weighted_mean_of_the_nearest_rows_that_have_it():
 
 def test_it_beats_the_mode_and_scaled_nearest_neighbours():
     truth, holed = staff(600), staff(600, missing=0.1)
-    imputer = GowerImputer()
-    filled, numbers = imputer.fit_transform(holed), holed.select_dtypes("number")
+    filled, numbers = GowerImputer().fit_transform(holed), holed.select_dtypes("number")
     peer = KNNImputer().fit_transform(numbers / numbers.std())[:, 1] * numbers["pay"].std()
     assert np.abs(filled["pay"] - truth["pay"]).sum() < np.abs(peer - truth["pay"]).sum() / 2
     assert (filled["site"] == truth["site"])[holed["site"].isna()].mean() > 0.9
-    assert imputer.weights_.loc["pay", "shoe"] < imputer.weights_.loc["pay", "age"] / 2
+
+
+def test_columns_that_say_nothing_of_the_filled_one_lose_weight():
+    noise = pd.DataFrame(np.random.default_rng(1).random((300, 8))).add_prefix("noise")
+    frame = staff(300).join(noise)
+    weights = GowerImputer().fit(frame).weights_.loc["pay"]
+    assert weights[noise.columns].max() < weights["age"] / 2
+    assert GowerImputer(learn_weights=False).fit(frame).weights_.loc["pay", "noise0"] == 1
+
+
+def test_columns_that_say_nothing_of_each_other_get_about_their_mean_and_mode():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(1000, 3)), columns=list("xyz"))
+    frame["side"] = random.choice(["left", "right"], 1000, p=[0.3, 0.7])
+    holed = frame.mask(random.random(frame.shape) < 0.1)
+    five, one = (GowerImputer(n_donors=n).fit_transform(holed).where(holed.isna()) for n in (5, 1))
+    assert five["x"].std() < 0.2  # the plain mean of five donors has 0.45
+    assert (five["side"].dropna() == "right").mean() > 0.95
+    assert one["x"].dropna().isin(holed["x"]).all()
+    assert one["x"].std() > 0.8
+    assert (one["side"].dropna() == "right").mean() < 0.8
+
+
+def test_repeated_measurements_are_filled_from_each_other():
+    """Sampled pairs hardly show such rows, so weights that are learned from them mislead."""
+    random = np.random.default_rng(0)
+    truth = random.normal(size=(300, 8)).repeat(2, axis=0) + random.normal(0, 0.05, (600, 8))
+    holed = truth.copy()
+    holed[:200:2, 0] = np.nan
+    imputer = GowerImputer()
+    assert np.std((imputer.fit_transform(holed) - truth)[:200:2, 0]) < 0.15
+    assert imputer.weights_.iloc[0].tolist() == [0] + [1] * 7
+
+
+def test_a_mean_is_rounded_to_what_its_column_can_hold():
+    seconds = pd.Series([0, 1, None, 3, 11])
+    frame = pd.DataFrame(
+        {
+            "at": pd.to_datetime(seconds, unit="s").astype("timestamp[s][pyarrow]"),
+            "wait": pd.to_timedelta(seconds, "s").astype("duration[s][pyarrow]"),
+            "fee": [Decimal("1"), Decimal("1.50"), None, Decimal("2.25"), Decimal("3")],
+        }
+    )
+    filled = GowerImputer().fit_transform(frame)
+    assert filled.dtypes.equals(frame.dtypes)
+    assert filled.loc[2].tolist() == [pd.Timestamp(3e9), pd.Timedelta(3e9), Decimal("1.94")]
+
+
+def test_the_command_warns_of_whole_numbers_that_it_rounds(tmp_path):
+    frame = pd.DataFrame({"account": [2**60 + 1, 7, 7], "x": [1, None, 3]})
+    frame.to_parquet(table := tmp_path / "t.parquet")
+    said = simnet("impute", table, "--out", tmp_path / "out").stderr
+    assert "rounded in imputed.parquet: 'account'" in said
 
 
 def test_every_kind_of_column_keeps_its_dtype_and_gets_its_own_kind_of_value():
@@ -120,8 +172,8 @@ def test_new_rows_in_a_pipeline_and_after_loading(tmp_path):
 
 
 def test_a_sample_of_donors_keeps_a_rare_columns_values(monkeypatch):
-    monkeypatch.setattr(impute, "MOST_DONOR_CELLS", 1)
-    monkeypatch.setattr(impute, "_FEWEST_DONORS", 100)
+    monkeypatch.setattr(fit, "MOST_DONOR_CELLS", 1)
+    monkeypatch.setattr(fit, "_FEWEST_DONORS", 100)
     frame = staff(3000).assign(bonus=[7.0] + [np.nan] * 2999)
     with pytest.warns(SimnetWarning, match="sample of 10[01] of 3,000"):
         assert (GowerImputer().fit_transform(frame)["bonus"] == 7).all()
@@ -136,6 +188,11 @@ def test_a_column_without_values_is_named(empty, tmp_path):
     assert "'notes'" in refusal("impute", tmp_path / "t.csv", "--out", tmp_path / "out")
     kept = GowerImputer(Gower(types={"notes": "ignore"})).fit_transform(frame)
     pd.testing.assert_frame_equal(kept, frame)
+
+
+def test_a_separator_at_the_end_of_each_line_is_no_column_to_fill(write, tmp_path):
+    simnet("impute", write("x,y,\n1,5,\n2,,\n3,5,\n"), "--out", tmp_path / "out")
+    assert pd.read_parquet(tmp_path / "out" / "imputed.parquet")["y"].tolist() == [5, 5, 5]
 
 
 def test_the_command_and_a_cluster_give_the_whole_table_back(client, tmp_path):

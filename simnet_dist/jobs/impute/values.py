@@ -1,0 +1,89 @@
+"""What a cell becomes: a blend of its donors with the whole column. One donor gives its value.
+
+The donors' part of the blend is the trust. Where other columns say nothing about this one, the
+nearest rows are a small random sample, and the column's own mean or mode is the better guess.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from simnet_dist.distance.metric import Metric
+from simnet_dist.table.schema import Column, Schema
+
+_VOTERS, _VOTES_OF_ALL = 1024, 2
+_DAY = 86400
+
+
+class Amounts:
+    """Numbers and dates, which have a mean. `cells` are the column's slots in all donors."""
+
+    def __init__(self, column: Column, cells: np.ndarray) -> None:
+        self._cells, self._is_logarithmic = cells, column.traits.is_logarithmic
+        terms = (np.log(cells) if self._is_logarithmic else cells)[:, 0]
+        self._mean, self._deviations = terms.mean(), terms - terms.mean()
+        step = _DAY if column.traits.is_date else column.kind == "integer"
+        self._step = step if step and not (cells % step).any() else None
+
+    @staticmethod
+    def usual_trust(n_donors: int) -> float:
+        return 1
+
+    def blend(self, chosen: np.ndarray, shares: np.ndarray, trust: float) -> np.ndarray:
+        means = self._mean + trust * (self._deviations[chosen] * shares).sum(axis=1, keepdims=True)
+        means = np.exp(means) if self._is_logarithmic else means
+        means = np.round(means / self._step) * self._step if self._step else means
+        offered = self._cells[chosen]
+        return means.clip(offered.min(axis=1), offered.max(axis=1))  # equal values stay as they are
+
+    def products(self, own: np.ndarray, chosen: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Sums of the donors' deviation from the mean, times the `own` one and times itself."""
+        scale = np.abs(self._deviations).max() or 1
+        guessed = (self._deviations[chosen] * shares).sum(axis=1) / scale
+        return np.array([guessed @ self._deviations[own] / scale, guessed @ guessed])
+
+
+class Choices:
+    """Any other type. Of the donors' values and the column's central one, the nearest wins."""
+
+    def __init__(self, column: Column, cells: np.ndarray) -> None:
+        self._cells = cells
+        self._metric = Metric(Schema((replace(column, weight=1, expected=None),)))
+        self._among_all = self._to_all(np.arange(min(len(cells), _VOTERS)))
+
+    @staticmethod
+    def usual_trust(n_donors: int) -> float:
+        """A close vote goes to the commoner value."""
+        return n_donors / (n_donors + _VOTES_OF_ALL)
+
+    def blend(self, chosen: np.ndarray, shares: np.ndarray, trust: float) -> np.ndarray:
+        places = chosen
+        if chosen.shape[1] > 1:
+            places = np.column_stack([chosen, np.full(len(chosen), self._among_all.argmin())])
+        sums = trust * self._to_donors(places, chosen, shares) + (1 - trust) * self._to_all(places)
+        return self._cells[places[np.arange(len(places)), sums.argmin(axis=1)]]
+
+    def products(self, own: np.ndarray, chosen: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """As for amounts, with distances as squares. For categories the loss is Brier's score."""
+        places = np.column_stack([own, chosen])
+        to_all = self._to_all(places)
+        excess = (to_all[:, 1:] * shares).sum(axis=1, keepdims=True) - self._among_all.mean()
+        found = (excess + to_all - self._to_donors(places, chosen, shares)) / 2
+        return np.array([found[:, 0].sum(), (found[:, 1:] * shares).sum()])
+
+    def _to_all(self, places: np.ndarray) -> np.ndarray:
+        """The donors are shuffled, so the first stand for all."""
+        used, back = np.unique(self._cells[places.ravel()], axis=0, return_inverse=True)
+        distances = np.nan_to_num(self._metric.pairwise(used, self._cells[:_VOTERS]), copy=False)
+        return distances.mean(axis=1, dtype=float)[back].reshape(places.shape)
+
+    def _to_donors(self, places: np.ndarray, chosen: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        cells, sums = self._cells[places.ravel()], np.zeros(places.shape)
+        for donor, share in zip(chosen.T, shares.T, strict=True):
+            distances = self._metric.paired(cells, self._cells[donor.repeat(places.shape[1])])
+            sums += share[:, None] * np.nan_to_num(distances).reshape(places.shape)
+        return sums
+
+
+def kind_of(column: Column) -> type[Amounts | Choices]:
+    return Amounts if column.traits.is_measured and not column.traits.is_periodic else Choices
