@@ -259,7 +259,7 @@ def _reason_to_leave_out(sample: ColumnSample, found: Column, is_unnamed: bool) 
 def _are_whole(sample: ColumnSample, found: Column) -> bool:
     if found.type != "numeric" or found.unit or pa.types.is_temporal(sample.dtype):
         return False
-    return found.kind == "integer" or not (sample.numbers["."] % 1).any()
+    return found.kind == "integer" or not np.modf(sample.numbers["."])[0].any()
 
 
 def has_id_name(name: str) -> bool:

@@ -9,7 +9,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from simnet_dist import Gower, KMedoids, SimilarityLayer, SimnetWarning, load
+from simnet_dist import (
+    Gower,
+    GowerImputer,
+    KMedoids,
+    SimilarityLayer,
+    SimnetWarning,
+    load,
+    match,
+    outlier_scores,
+)
 from simnet_dist.compute import devices
 from simnet_dist.compute.local_cluster import local_cluster
 from simnet_dist.errors import InputError
@@ -55,6 +64,21 @@ def test_an_estimator_takes_its_metrics_device_and_saves_none(launches, tmp_path
     np.testing.assert_array_equal(getattr(loaded, method)(PEOPLE), expected)
     assert not launches
     getattr(loaded.set_params(metric__device="cuda"), method)(PEOPLE)
+    assert launches
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda metric: GowerImputer(metric, n_donors=2).fit_transform(PEOPLE),
+        lambda metric: match(PEOPLE[:3], PEOPLE[3:], metric),
+        lambda metric: match(PEOPLE[:3], PEOPLE[3:], metric, replace=True),
+        lambda metric: outlier_scores(PEOPLE, metric, 2, by_column=True),
+    ],
+)
+def test_a_job_takes_its_metrics_device(launches, job):
+    cpu, gpu = (job(Gower(device=device, gaps="expected")) for device in devices.DEVICES)
+    pd.testing.assert_frame_equal(gpu, cpu, check_exact=True)
     assert launches
 
 

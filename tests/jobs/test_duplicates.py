@@ -135,3 +135,12 @@ def test_the_command_on_a_table_without_duplicates(write, tmp_path):
     said = simnet("duplicates", table, "--out", tmp_path / "out", "--radius", "0.1").stdout
     assert "No row is a duplicate" in said
     assert read_json(tmp_path / "out" / "metrics.json")["duplicates"]["groups"] == 3
+
+
+def test_a_table_that_the_driver_cannot_hold_is_refused_at_the_start(write, tmp_path):
+    line = "ann,lee,ely\nbob,ash,rye\n"
+    table, out = write("name,surname,town\n" + line * 1_000_000), tmp_path / "out"
+    message = refusal("duplicates", table, "--out", out, "--memory", "500MB")
+    assert "--memory allows 500 MB" in message
+    assert "divide the table by a column" in message
+    assert not (out / "table.zarr").exists()
