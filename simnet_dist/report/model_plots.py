@@ -15,7 +15,7 @@ _MOST_LEVELS = 12
 _MOST_LINES = 6
 _MARKERS = "os^Dv<>"
 _CURVE_SIZE = 5.4, 3.2
-_PLACE = "Learned place"
+_SKEWED = 0.05  # a middle value below this share of the largest calls for a logarithmic axis
 
 
 def importances(network: dict[str, Any]) -> Figure:
@@ -24,6 +24,7 @@ def importances(network: dict[str, Any]) -> Figure:
     shares = [column["importance"] or 0 for column in columns]
     axes.barh(range(len(columns)), shares, tick_label=[label(c["name"]) for c in columns])
     axes.set(xlabel="Share of the effect on predictions", ylabel="Column")
+    axes.locator_params(axis="x", steps=[1, 2, 5, 10])  # a step of 2.5% would be rounded
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return figure
 
@@ -35,7 +36,9 @@ def column_curve(curve: dict[str, Any], is_regression: bool) -> Figure:
     effect = f"Push towards {label(*effects)}" if len(effects) == 1 else "Push towards the class"
     effect = f"Change in {label(*effects)}" if is_regression else effect
     draw = _along_numbers if TYPES[curve["type"]].is_measured else _by_level
-    figure, lines = draw(curve, heights, None if places is None else np.array(places), effect)
+    figure, lines = draw(
+        curve, heights, None if places is None else np.array(places, float), effect
+    )
     if len(effects) > 1:
         names = [f" {label(name)}" for name in effects]
         figure.legend(
@@ -53,6 +56,11 @@ def _along_numbers(
     if TYPES[curve["type"]].is_date:
         known = list(np.array([text[:19] for text in known], "datetime64[s]"))
         axes.tick_params(axis="x", labelrotation=30)
+    elif known[0] >= 0 and known[len(known) // 2] < _SKEWED * known[-1]:
+        least = next(value for value in known if value > 0)
+        axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)), linscale=0.3)
+        axes.xaxis.set_major_formatter("{x:,.12g}")
+        axes.xaxis.get_major_locator().set_params(numticks=5)
     styles = cycle(("-", "--", "-."))
     lines = [axes.plot(known, row[is_known], next(styles))[0] for row in heights]
     axes.set(xlabel=label(curve["column"]), ylabel=effect)
@@ -60,7 +68,7 @@ def _along_numbers(
         right = axes.twinx()
         right.plot(known, places[is_known], ":", color=GREY)
         right.set(ylim=(-0.03, 1.03), yticks=[0, 1], frame_on=False)
-        right.set_ylabel(f"{_PLACE} (dotted)", color=GREY, labelpad=-6)
+        right.set_ylabel("Learned place (dotted)", color=GREY, labelpad=-6)
         right.tick_params(colors=GREY)
     return figure, lines
 
@@ -88,7 +96,7 @@ def _by_level(
         figure.axes[1].plot(
             places[shown], rungs, "|", color=GREY, markeredgewidth=2.5, markersize=9
         )
-        figure.axes[1].set(xlabel=_PLACE, xlim=(-0.08, 1.08), xticks=[0, 1])
+        figure.axes[1].set(xlabel="Learned\nplace", xlim=(-0.08, 1.08), xticks=[0, 1])
     for panel in figure.axes:
         panel.grid(axis="y", alpha=0.3)
     return figure, lines

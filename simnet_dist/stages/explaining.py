@@ -23,6 +23,7 @@ from simnet_dist.rows.table import Table
 from simnet_dist.stages.stage import Metrics, StageContext
 from simnet_dist.table import learned
 from simnet_dist.table.decode import decode, decode_target
+from simnet_dist.table.schema import Column
 
 _MOST_SHAPES, _MOST_CURVES, _MOST_CLASSES = 24, 12, 20
 _WORKED_ROWS, _ROWS_TO_CHOOSE_FROM = 3, 40
@@ -36,8 +37,9 @@ def describe(model: SupervisedModel, context: StageContext) -> Metrics:
 
     - `columns`: the `name`, `importance` and `weight` of each input, the most important first.
     - `shapes`, for the first 24: the `column`, its `type`, some of its `values`, their `places` on
-      a learned scale or None, and `effects`. Those are the mean prediction, or each class's mean
-      decision value, with the column set to each value, less their own mean.
+      a learned scale (None for a rare level, or for all), and `effects`. Those are the mean
+      prediction, or each class's mean decision value, with the column set to each value, less
+      their own mean.
     - `curves`: the same without `places`, and exact. Empty unless a classifier is additive.
     - `worked_rows`: scored rows, each with `row`, `label`, `prediction`, its `probability` or its
       90% `interval`, and the `base` and `total` between which the contributions lie. `columns` has
@@ -81,17 +83,24 @@ def _shapes(model: SupervisedModel, table: Table, seed: int) -> list[Metrics]:
             continue
         grid, found = effects.mean_curve(column, slot, lambda v: read(neurons(v)), rows, usual)
         if len(grid) > 1:
-            is_placed = column.scale == "learned" and column.knots
             shapes.append(
                 {
                     "column": column.name,
                     "type": column.type,
                     "values": pd.Index(column.traits.decode(column, grid[:, None])).tolist(),
-                    "places": learned.places(column, grid) if is_placed else None,
+                    "places": _places(column, grid),
                     "effects": dict(zip(map(str, names), found.T, strict=False)),
                 }
             )
     return shapes
+
+
+def _places(column: Column, grid: np.ndarray) -> np.ndarray | None:
+    """A level that is too rare to have a place of its own gets NaN."""
+    if column.scale != "learned" or not column.knots:
+        return None
+    is_placed = np.isin(grid, column.knots[0]) | (not column.traits.is_matched)
+    return np.where(is_placed, learned.places(column, grid), np.nan)
 
 
 def _curves(model: NetworkModel, names: list[str]) -> list[Metrics]:
