@@ -21,6 +21,10 @@ from simnet_dist.store.arrays import MemoryArray, RowArray
 from simnet_dist.store.output import free_name
 
 _EXPLAINED_AT_ONCE = 512  # a row may take milliseconds, so threads share even a small table
+_SHIFTED = (
+    "These indices count the {:,} learning rows that the network keeps, not the rows of your "
+    "table. For those, use the network's comparables, or fit its metric_ on the table first."
+)
 
 
 class NetworkEstimator(LayerEstimator):
@@ -37,8 +41,10 @@ class NetworkEstimator(LayerEstimator):
         schema = model.metric_schema
         place: dict[str, Any] = {n: getattr(self, n) for n in ("n_jobs", "client", "work_dir")}
         gower = Gower(schema=schema, **place)
-        rows = model.labelled.values if model.labelled else model.prototype_values
-        gower._model = NeighborModel(schema, MemoryArray(rows))
+        kept = comparables.kept_rows(model)
+        is_shifted = not np.array_equal(kept.numbers, np.arange(len(kept.numbers)))
+        caveat = _SHIFTED.format(len(kept.numbers)) if is_shifted else None
+        gower._model = NeighborModel(schema, MemoryArray(kept.values), caveat=caveat)
         for name in {"n_features_in_", "feature_names_in_"} & vars(self).keys():
             setattr(gower, name, getattr(self, name))
         return gower
@@ -57,7 +63,7 @@ class NetworkEstimator(LayerEstimator):
         Returns
         -------
         DataFrame
-            A column for each input, and `base`: what the model gives on average. A row sums to
+            A column for each input, and `base`: the output with no column known. A row sums to
             its prediction or, for a classifier, to its predicted class's decision value.
 
         Examples

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
+from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.pruned import limit_of
@@ -29,6 +30,7 @@ class NeighborModel:
     options: NeighborOptions = field(default_factory=NeighborOptions)
     ids: RowArray | None = None  # for the pairs of `NeighborSearch.run` to carry
     resident: Resident = field(default_factory=Resident)
+    caveat: str | None = None  # of which every search warns
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "NeighborModel":
@@ -62,6 +64,8 @@ class NeighborModel:
         return self._search(replace(problem, limit=limit_of(radius), per_query=per_query))
 
     def _problem(self, query: Table | None) -> NeighborProblem:
+        if self.caveat:
+            progress.warn(self.caveat)
         metric = self.resident.metric(self.schema)
         if query and metric.layout.elsewhere:  # a user's function is shown the new labels
             metric = Metric(self.schema, query.schema)
