@@ -39,17 +39,21 @@ class TargetScale:
 
     def transform(self, targets: np.ndarray) -> np.ndarray:
         if self.power != 1:
-            positive = np.maximum(targets / self.factor, self.least)
+            positive = np.maximum(targets, self.least)
             targets = positive**self.power if self.power else np.log(positive)
         return (targets - self.centre) / self.spread
 
-    def restore(self, decisions: np.ndarray) -> np.ndarray:
+    def invert(self, decisions: np.ndarray) -> np.ndarray:
+        """Undoes `transform`, which keeps quantiles but not means."""
         raised = decisions * self.spread + self.centre
         if self.power == 1:
             return raised
         with np.errstate(over="ignore"):
-            plain = np.maximum(raised, 0) ** (1 / self.power) if self.power else np.exp(raised)
-        return self.factor * plain
+            return np.maximum(raised, 0) ** (1 / self.power) if self.power else np.exp(raised)
+
+    def restore(self, decisions: np.ndarray) -> np.ndarray:
+        """The mean targets."""
+        return self.factor * self.invert(decisions)
 
     def unbiased(self, rows: Rows, decisions: np.ndarray) -> Self:
         """With the factor that gives these rows' predictions the mean of their targets."""

@@ -41,7 +41,7 @@ class Design:
     confidence: float | None = None
     row_losses: np.ndarray | None = None  # weighted so that their mean is the loss
     next_lessons: Sequence[Lesson] = ()  # what trying it has taught each fold
-    predictions: Rows | None = None  # the validation rows, with a predicted number as their value
+    predictions: Rows | None = None  # the validation rows, with their intervals' centres as values
 
     @property
     def loss(self) -> float:

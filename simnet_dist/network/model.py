@@ -212,4 +212,7 @@ def _bounds(
 ) -> np.ndarray:
     decisions = head.decide(features)
     widths = calibration.half_widths(values, features, coverage)[:, None]
-    return head.scale.restore(np.hstack([decisions, decisions - widths, decisions + widths]))
+    means = head.scale.restore(decisions)
+    low, high = head.scale.invert(np.array([decisions - widths, decisions + widths]))
+    # A skewed target's mean can lie beyond a narrow interval around its median.
+    return np.hstack([means, np.minimum(low, means), np.maximum(high, means)])
