@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from scipy.linalg import cho_solve
+from scipy.linalg.blas import dtrsv
+from scipy.linalg.lapack import dpotrf
 
 from simnet_dist.linear.lbfgs import Solve
 from simnet_dist.linear.losses import Loss, log_loss
@@ -25,15 +27,17 @@ class Hessian:
 
     def inverse(self, ridge: np.ndarray, scale: float = 1.0) -> Solve:
         """Solves with `scale` times this, plus `ridge`."""
-        factors = [cholesky(scale * block + np.pad(ridge, (0, 1))) for block in self.blocks]
+        factors = [penalised_factor(scale * block, ridge) for block in self.blocks]
 
         def solve(gradient: np.ndarray) -> np.ndarray:
             outputs = gradient.shape[1]
             if len(factors) < outputs:
-                step = cho_solve(factors[0], gradient, check_finite=False)
+                step = cho_solve((factors[0], True), gradient, check_finite=False)
             else:
                 pairs = zip(factors, gradient.T, strict=True)
-                step = np.array([cho_solve(*pair, check_finite=False) for pair in pairs]).T
+                step = np.array(
+                    [dtrsv(f, dtrsv(f, g, lower=1), lower=1, trans=1) for f, g in pairs]
+                ).T
             step = step / self.sizes
             if self.is_multinomial:  # a shift common to all classes changes no probability
                 step = (step - step.mean(axis=1, keepdims=True)) * (1 - 1 / outputs)
@@ -106,13 +110,16 @@ def affine(features: np.ndarray, coefficients: np.ndarray, intercept: np.ndarray
     return result
 
 
-def cholesky(hessian: np.ndarray) -> tuple:
-    """With the least jitter that works: without a penalty, equal features leave it singular."""
+def penalised_factor(hessian: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+    """The lower Cholesky factor of `hessian`, to which it adds `ridge`, but for the intercept.
+
+    With the least jitter that works: without a penalty, equal features leave it singular.
+    """
+    hessian[:-1, :-1] += ridge
     diagonal = hessian.diagonal().copy()
     for jitter in (1e-12, 1e-9, 1e-6):
         np.fill_diagonal(hessian, diagonal * (1 + jitter) + jitter)
-        try:
-            return cho_factor(hessian, check_finite=False)
-        except LinAlgError:
-            continue
-    return cho_factor(np.diag(diagonal + 1))
+        factor, failure = dpotrf(hessian.T, lower=1, clean=0)
+        if not failure:
+            return factor
+    return np.diag(np.sqrt(diagonal + 1))

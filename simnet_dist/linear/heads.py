@@ -30,6 +30,7 @@ _LOSSES = {
 _MOST_STEPS = 400
 _FEWEST_STEPS = 8
 MOST_WIDE_PASSES = 100
+_MOST_PRECISE_CELLS = 2**20  # so few features are widened once, and not in every pass
 _ROW_VISITS = 16 * 10**6  # the budget of all passes together, where rows are many
 
 
@@ -59,6 +60,8 @@ class HeadTrainer:
 
     def __init__(self, kind: str, sample: Rows) -> None:
         """The sample's values are features."""
+        if kind != "ridge" and sample.values.size <= _MOST_PRECISE_CELLS:
+            sample = sample.with_values(np.asarray(sample.values, float))
         self._kind, self._sample = kind, sample
         self._passes = Passes(Table.of(sample))
         self._hessian: Hessian | None = None

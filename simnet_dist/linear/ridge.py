@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import cho_solve
 
-from simnet_dist.linear.curvature import cholesky, weighted_gram
+from simnet_dist.linear.curvature import penalised_factor, weighted_gram
 from simnet_dist.rows.rows import Rows
 
 _CHUNK_ROWS = 2048
@@ -20,5 +20,5 @@ class RidgePath:
 
     def solve(self, ridge: np.ndarray) -> np.ndarray:
         """The coefficients, then the intercept, with the least squared errors plus `w' ridge w`."""
-        factor = cholesky(self.gram + np.pad(ridge, (0, 1)))
-        return cho_solve(factor, self._products, check_finite=False)
+        factor = penalised_factor(self.gram.copy(), ridge)
+        return cho_solve((factor, True), self._products, check_finite=False)

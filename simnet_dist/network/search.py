@@ -27,11 +27,13 @@ from simnet_dist.options.network import (
 )
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table
+from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.table.schema import Schema
 
 MOST_TUNED_CLASSES = 40
 FEWEST_ROWS_TO_LEARN = 40
-_N_FOLDS = 5
+_N_FOLDS, _N_QUICK_FOLDS = 5, 3
+_ROWS_TO_SPARE_A_THIRD = 100  # of a class, on average
 _ENOUGH_VALIDATION_ROWS = 2_000
 # Without a learned metric: each starting sharpness, and those that are tried if it wins.
 _SHARPNESSES = {0.0: (0.2,), 1.0: (0.3, 3.0)}
@@ -57,26 +59,42 @@ def choose_design(
     is_tried = options.needs_validation or has_numbers(sample)  # intervals need the residuals
     if not is_tried:
         return _starting_designs(schema, sample, options)[0][0], []
+    # C and the weights act as a product, and the search knows which C suit weights of about 1.
+    unit = (float(sample.weights.mean()) or 1.0) if options.C == "auto" else 1.0
+    sample = sample.weighted(sample.weights / unit)
+    shared = replace(shared, weight=MemoryArray(sample.weights))
     search = _Search(sample, _deal(schema, shared, sample, options, n_rows, seed), executor)
-    return search.run(), search.tried
+    best, *tried = (replace(design, C=design.C / unit) for design in (search.run(), *search.tried))
+    return best, tried
 
 
 def count_folds(n_rows: int, n_classes: int) -> int:
-    """The folds to use. With more classes a fit costs more, and a row tells more."""
+    """The folds to deal: few and large ones, if more small ones would be needed.
+
+    Numbers keep the small ones, whose residuals are more like those of the final fit.
+    """
+    can_spare = n_classes > 1 and n_rows >= _ROWS_TO_SPARE_A_THIRD * n_classes
+    is_dear = count_used_folds(n_rows, n_classes, _N_FOLDS) > _N_QUICK_FOLDS
+    return _N_QUICK_FOLDS if can_spare and is_dear else _N_FOLDS
+
+
+def count_used_folds(n_rows: int, n_classes: int, n_folds: int) -> int:
+    """With more classes a fit costs more, and a row tells more."""
     enough = _ENOUGH_VALIDATION_ROWS / math.sqrt(max(n_classes, 2) / 2)
-    return min(math.ceil(enough * _N_FOLDS / max(n_rows, 1)), _N_FOLDS)
+    return min(math.ceil(enough * n_folds / max(n_rows, 1)), n_folds)
 
 
 def _deal(
     schema: Schema, shared: Table, sample: Rows, options: NetworkOptions, n_rows: int, seed: int
 ) -> Folds:
-    numbers = deal_folds(stratified(sample).classes, _N_FOLDS, stream(seed, "folds"))
+    count = count_folds(len(sample), 0 if has_numbers(sample) else sample.n_classes)
+    numbers = deal_folds(stratified(sample).classes, count, stream(seed, "folds"))
     tuned, powers = None, []
     if has_numbers(sample):
         powers = suitable_powers(sample.classes) if options.preset == "auto" else [1.0]
     elif sample.n_classes > MOST_TUNED_CLASSES:
         tuned = _draw_classes(sample, numbers, seed)
-    return Folds(schema, shared, numbers, tuned, powers, options, n_rows, seed)
+    return Folds(schema, shared, count, numbers, tuned, powers, options, n_rows, seed)
 
 
 class _Search:
@@ -85,8 +103,10 @@ class _Search:
         self.schema, self.options = folds.schema, folds.options
         self.n_classes = 0 if has_numbers(sample) else sample.n_classes
         self.tried: list[Design] = []
-        held = {fold: self.folds.is_held(fold, sample) for fold in range(_N_FOLDS)}
-        count = count_folds(sum(map(np.count_nonzero, held.values())), self.n_classes)
+        held = {fold: self.folds.is_held(fold, sample) for fold in range(folds.count)}
+        n_held = sum(map(np.count_nonzero, held.values()))
+        count = count_used_folds(n_held, self.n_classes, folds.count)
+        self.n_learning = len(sample) * (folds.count - 1) // folds.count  # in each fold
         self.used = [fold for fold, rows in held.items() if sample.weights[rows].any()][:count]
         places = [np.flatnonzero(held[fold]) for fold in self.used]
         self.held = sample[np.concatenate([np.empty(0, np.intp), *places])]
@@ -190,7 +210,7 @@ class _Search:
         return best
 
     def _among_sizes(self, best: Design) -> Design:
-        most = min(len(self.sample) * (_N_FOLDS - 1) // _N_FOLDS, DEFAULT_MOST_PROTOTYPES)
+        most = min(self.n_learning, DEFAULT_MOST_PROTOTYPES)
         counts = sorted({max(most >> halvings, 2) for halvings in range(7)})
         return _first_of_the_best(self._attempt([replace(best, n_prototypes=n) for n in counts]))
 
@@ -201,7 +221,7 @@ class _Search:
         if count >= len(self.sample):
             return best
         count *= 1 if is_dear else 2
-        if count >= len(self.sample) * (_N_FOLDS - 1) / _N_FOLDS:
+        if count >= self.n_learning:
             return replace(best, n_prototypes=len(self.sample))
         (tried,) = self._attempt([_by_need(best, count)], keeps_C=True)
         gain = 1 - tried.loss / (best.loss or 1)

@@ -34,7 +34,7 @@ class Score:
     """Of the held rows at one C. Arrays have a line for each power of a numeric target."""
 
     row_losses: np.ndarray
-    predictions: np.ndarray | None = None
+    predictions: np.ndarray | None = None  # the centres of their intervals
     confidence: float | None = None
 
 
@@ -51,6 +51,7 @@ class Folds:
 
     schema: Schema
     sample: Table
+    count: int
     numbers: np.ndarray  # each row's fold; -1 for none
     tuned_classes: np.ndarray | None  # None for all
     powers: list[float]  # to try for a numeric target
@@ -144,10 +145,10 @@ class _Numbers:
     def score(self, C: float, start: Any) -> tuple[Score, Any]:
         head, rows = self._on_scales.fit(C), self.readout.rows
         own, new = (head.decide(part.values).T for part in (rows, self.held))
-        predictions = np.array(
-            [s.unbiased(rows, a).restore(b) for s, a, b in zip(self._scales, own, new, strict=True)]
-        )
-        return Score((predictions - self.held.classes) ** 2, predictions), head
+        scales = [s.unbiased(rows, line) for s, line in zip(self._scales, own, strict=True)]
+        medians = np.array([s.invert(line) for s, line in zip(scales, new, strict=True)])
+        means = medians * [[scale.factor] for scale in scales]
+        return Score((means - self.held.classes) ** 2, medians), head
 
     def loss(self, score: Score) -> float:
         return float(np.log((score.row_losses @ self.held.weights).min() + 1e-300))

@@ -9,7 +9,7 @@ from simnet_dist.linear.heads import most_steps
 from simnet_dist.network.learning.descent import MOST_COLUMNS, plan
 from simnet_dist.network.learning_curve import usual_sizes
 from simnet_dist.network.sample import sample_size
-from simnet_dist.network.search import MANY_ROWS, MOST_TUNED_CLASSES, count_folds
+from simnet_dist.network.search import MANY_ROWS, MOST_TUNED_CLASSES, count_folds, count_used_folds
 from simnet_dist.options.network import NetworkOptions
 from simnet_dist.store.arrays import BLOCK_ROWS
 
@@ -55,10 +55,12 @@ def count_work(options: NetworkOptions, n_rows: int, width: int, n_classes: int)
     if options.needs_validation or n_classes < 2:
         tuned = min(n_classes, MOST_TUNED_CLASSES)
         tuned_rows = math.ceil(rows * tuned / n_classes)
-        folds = count_folds(tuned_rows, n_classes)
+        dealt = count_folds(rows, n_classes)
+        folds = count_used_folds(tuned_rows, n_classes, dealt)
 
         def trial(count: int, n_fits: float) -> Work:
-            fit = _fit(0.8 * tuned_rows, count, min(outputs, tuned), 14 if outputs > 1 else 5)
+            learning = tuned_rows * (1 - 1 / dealt)
+            fit = _fit(learning, count, min(outputs, tuned), 14 if outputs > 1 else 5)
             return folds * (_layer(rows, width, count) + n_fits * fit)
 
         n_layers = _LAYERS if options.preset == "auto" else 2

@@ -1,3 +1,5 @@
+import warnings
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -7,7 +9,8 @@ from sklearn.utils import estimator_checks as checks
 
 from simnet_dist import Gower, InputError, SimnetWarning, load
 from simnet_dist import SimilarityNetworkRegressor as Regressor
-from simnet_dist.network import learning_curve, sample
+from simnet_dist.network import learning_curve, sample, search
+from simnet_dist.table.schema import Schema
 from tests.network.tables import UNTUNED
 
 
@@ -54,6 +57,43 @@ def test_intervals_cover_and_follow_the_noise(model, coverage):
     assert is_covered.groupby(new["town"]).mean().min() > coverage - 0.1
     widths = pd.Series(high - low).groupby(new["town"]).mean()
     assert widths["south"] > 2.5 * widths["north"]
+
+
+@pytest.mark.filterwarnings("ignore::simnet_dist.SimnetWarning")
+def test_a_skewed_target_gets_intervals_around_its_median_that_hold_its_mean(monkeypatch):
+    monkeypatch.setattr(search, "suitable_powers", lambda _: [0.0])
+    random = np.random.default_rng(1)
+    X = random.normal(size=(2500, 3))
+    y = np.exp(X[:, 0] + 1.5 * random.normal(size=2500))
+    model = Regressor(n_prototypes=20, random_state=0, n_jobs=1, **UNTUNED).fit(X[:500], y[:500])
+    low, high = model.predict_interval(X[500:]).T
+    assert np.mean(y[500:] < low) == pytest.approx(0.05, abs=0.03)
+    assert np.mean(y[500:] > high) == pytest.approx(0.05, abs=0.03)
+    assert np.median(high - low) < 1.4 * 2 * np.sinh(1.645 * 1.5)  # the true quantiles' width
+    assert (model.predict(X) <= model.predict_interval(X, 0.1)[:, 1]).all()
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e4])
+def test_the_unit_of_the_row_weights_does_not_matter(unit):
+    X, prices, _ = houses(100)
+    weights = np.arange(100) % 3 + 1.0
+    settings = {"n_prototypes": 40, "random_state": 0, "n_jobs": 1, **UNTUNED, "C": "auto"}
+    model = Regressor(Gower(schema=Schema(weight_column="count")), **settings)
+    expected, found = (
+        model.fit(X.assign(count=w), prices).predict(X) for w in (weights, unit * weights)
+    )
+    np.testing.assert_allclose(found, expected, atol=0.01)
+
+
+@pytest.mark.filterwarnings("ignore:20 rows have no target")
+def test_the_metric_warns_where_its_indices_are_not_the_rows_of_the_table(model):
+    X, prices, _ = houses(60)
+    partial = Regressor(n_jobs=1, **UNTUNED).fit(X, prices.where(X.index >= 20))
+    with pytest.warns(SimnetWarning, match="count the 40 learning rows"):
+        assert partial.metric_.kneighbors(X[50:51], 1)[1].item() == 30
+    with warnings.catch_warnings(action="error"):
+        assert partial.metric_.fit(X).kneighbors(X[50:51], 1)[1].item() == 50
+        assert model.metric_.kneighbors(houses(800)[0][50:51], 1)[0].item() == 0
 
 
 @pytest.mark.filterwarnings("ignore::simnet_dist.SimnetWarning")

@@ -11,6 +11,7 @@ from scipy.special import expit
 from simnet_dist import Gower, InputError, KMedoids, load
 from simnet_dist import SimilarityNetworkClassifier as Network
 from simnet_dist.distance.metric import Metric
+from simnet_dist.network import search
 from simnet_dist.network.learning import evidence
 from simnet_dist.network.learning.axes import Axes
 from simnet_dist.network.learning.batch import Batch, Placement
@@ -92,6 +93,24 @@ def test_a_place_outside_the_scale_is_refused(network):
     wind = replace(network.schema_.inputs[0], missing_place=1.5)
     with pytest.raises(InputError, match=r"'wind' needs its places .* from 0 to 1"):
         Gower(schema=network.metric_.schema_.with_columns([wind])).fit(storms(20)[0])
+
+
+def test_a_matrix_too_large_for_one_piece_is_inverted():
+    points = np.random.default_rng(0).random(211, np.float32)
+    matrix = np.exp(-np.abs(points[:, None] - points))
+    expected = np.linalg.inv(matrix + np.eye(211) / 2)
+    np.testing.assert_allclose(
+        evidence._inverse(evidence._factor(matrix, 0.5)), expected, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_classes", "dealt", "used"),
+    [(150, 2, 5, 5), (1000, 2, 3, 3), (1000, 20, 5, 4), (1000, 0, 5, 5), (10_000, 2, 5, 1)],
+)
+def test_classes_with_rows_to_spare_take_at_most_three_folds(n_rows, n_classes, dealt, used):
+    assert search.count_folds(n_rows, n_classes) == dealt
+    assert search.count_used_folds(n_rows, n_classes, dealt) == used
 
 
 def naive_loss_of_numbers(kernel, targets, log_noise):

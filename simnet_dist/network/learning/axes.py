@@ -6,6 +6,7 @@ steps between a number's knots, one for each of several ever finer stretches. So
 monotone, and is smooth unless the target calls for a threshold.
 """
 
+import statistics
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -67,7 +68,8 @@ class _Levels:
 
     def points(self, lengths: np.ndarray, parameters: np.ndarray) -> np.ndarray:
         places = parameters[self.places]
-        return lengths[self.length] * np.append(places, np.median(places[self.knots >= 0]))
+        usual = statistics.median(places[self.knots >= 0].tolist())  # NumPy's is slow on a few
+        return lengths[self.length] * np.append(places, usual)
 
     def pull_back(self, slopes: np.ndarray, at: Point, out: Point) -> None:
         out.parameters[self.places] = slopes[:-1] * at.lengths[self.length]

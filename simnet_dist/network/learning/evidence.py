@@ -6,12 +6,14 @@ The formulas are those of Rasmussen and Williams, "Gaussian Processes for Machin
 """
 
 import numpy as np
-from scipy.linalg.lapack import spotrf, spotri, spotrs
+from scipy.linalg.blas import strsv
+from scipy.linalg.lapack import slauum, spotrf, strtri
 from scipy.special import expit
 
 _LEAST_NOISE = 3e-4  # keeps the matrix positive in single precision
 _MOST_SIGNAL = 300.0
 _INTERCEPT_VARIANCE = 10.0
+_SMALL_TRIANGLE = 96
 _MOST_FACTORINGS, _STEPS_PER_FACTORING, _LEAST_GAIN = 12, 4, 0.5
 
 
@@ -61,7 +63,8 @@ def _mode(covariance: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
         factor = _factor(covariance * roots * roots[:, None], 1.0)
         for _ in range(_STEPS_PER_FACTORING):
             rest = labels - expit(odds + usual) - pulls
-            step = rest - roots * spotrs(factor, roots * (covariance @ rest), lower=1)[0]
+            half = strsv(factor, roots * (covariance @ rest), lower=1)
+            step = rest - roots * strsv(factor, half, lower=1, trans=1)
             move = covariance @ step
             for size in (0.5**halvings for halvings in range(8)):
                 if (tried := loss(pulls + size * step, odds + size * move)) <= now:
@@ -84,7 +87,20 @@ def _factor(matrix: np.ndarray, ridge: float) -> np.ndarray:
 
 
 def _inverse(factor: np.ndarray) -> np.ndarray:
-    triangle = spotri(factor, lower=1, overwrite_c=1)[0]
+    _invert_triangle(factor)
+    triangle = slauum(factor, lower=1, overwrite_c=1)[0]
     inverse = np.add(triangle, triangle.T, order="C")
     np.fill_diagonal(inverse, triangle.diagonal())
     return inverse
+
+
+def _invert_triangle(lower: np.ndarray) -> None:
+    """In place. By halves, most of it is matrix products, which outrun OpenBLAS's own routine."""
+    if len(lower) <= _SMALL_TRIANGLE:
+        lower[:] = strtri(lower, lower=1)[0]
+        return
+    half = len(lower) // 2
+    first, between, last = lower[:half, :half], lower[half:, :half], lower[half:, half:]
+    _invert_triangle(first)
+    _invert_triangle(last)
+    between[:] = -(last @ between @ first)
