@@ -7,11 +7,17 @@ from typing import Any, Self
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
+from simnet_dist.network.sample import sample_size
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table, gather
 
 _MOST_ROWS, _MOST_CELLS = 100_000, 2**22
 _MOST_ROWS_TO_READ = 1_000_000  # another sample of more is not worth a reading of the table
+
+
+def count_kept(n_rows: int, width: int) -> int:
+    size = min(_MOST_ROWS, _MOST_CELLS // max(width, 1)) if n_rows <= _MOST_ROWS_TO_READ else 0
+    return min(n_rows, max(size, sample_size(width)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +39,8 @@ class LabelledRows:
         executor: Executor,
     ) -> Self:
         """Of `n_rows` labelled rows, as many as fit. `draw` gives a larger sample than `sample`."""
-        size = min(n_rows, _MOST_ROWS, _MOST_CELLS // max(table.schema.width, 1))
-        rows = draw(size) if size > len(sample) and n_rows <= _MOST_ROWS_TO_READ else sample
+        size = count_kept(n_rows, table.schema.width)
+        rows = draw(size) if size > sample_size(table.schema.width) else sample
         numbers = gather(table.origin, rows.numbers, executor) if table.origin else rows.numbers
         ids = gather(table.ids, rows.numbers, executor) if table.ids else None
         return cls(numbers, rows.values, rows.weights, rows.classes, ids, n_rows)

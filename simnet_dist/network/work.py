@@ -39,7 +39,8 @@ class Work:
 
 @dataclass(frozen=True)
 class TrainingWork:
-    tuning: Work  # its trials and folds are tasks
+    tuning: Work
+    folds: int  # about so many tasks of the tuning run at once
     on_sample: Work  # one task after another
     on_all_rows: Work  # the workers share it
     passes: int  # readings of all rows, or as much
@@ -94,7 +95,9 @@ def count_work(options: NetworkOptions, n_rows: int, width: int, n_classes: int)
     head_bytes += 16 * min(outputs * count**2, MOST_FACTOR_CELLS)
     block_bytes = 16 * min(n_rows, BLOCK_ROWS) * width
     peak = max(sample_bytes + max(fold_bytes, head_bytes), block_bytes)
-    return TrainingWork(tuning, on_sample + effects, on_all_rows, math.ceil(passes), peak)
+    return TrainingWork(
+        tuning, folds or 1, on_sample + effects, on_all_rows, math.ceil(passes), peak
+    )
 
 
 def warn_if_long(options: NetworkOptions, n_rows: int, width: int, n_classes: int) -> None:

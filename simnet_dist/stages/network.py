@@ -20,6 +20,7 @@ from simnet_dist.network.comparison import compare_on_split
 from simnet_dist.network.diagnostics import similarity_profile
 from simnet_dist.network.evaluation import Classifier, evaluate
 from simnet_dist.network.fit import fit_model, suited
+from simnet_dist.network.labelled import count_kept
 from simnet_dist.network.labels import Labels, find_labels
 from simnet_dist.network.model import NetworkModel, RegressionModel
 from simnet_dist.network.regression_scores import evaluate_numbers
@@ -212,14 +213,22 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
         part.seconds(costs.distance, costs.multiplication)
         for part in (work.tuning, work.on_sample, work.on_all_rows)
     )
+    at_once = min(shape.workers, work.folds, 2)
     return Work(
         8 + shape.tasks(2 * work.passes),
         shared_seconds=on_all_rows + (work.passes + 4) * n_rows * costs.row_read,
-        serial_seconds=tuning / min(shape.workers, 2) + on_sample + 2 * costs.first_call,
+        serial_seconds=tuning / at_once + on_sample + 2 * costs.first_call,
         held_bytes=work.peak_bytes,
-        disk_bytes=8 * options.count_prototypes(n_rows) * (shape.width + shape.n_classes) * 2,
+        disk_bytes=2 * _stored_bytes(options.count_prototypes(n_rows), *sizes, costs),
         remedy=remedy(options, *sizes),
     )
+
+
+def _stored_bytes(n_prototypes: int, n_rows: int, width: int, classes: int, costs: Costs) -> float:
+    """Of the model and the metrics, which the run folder holds twice."""
+    rows = 0.7 * costs.row_bytes * (count_kept(n_rows, width) + min(n_prototypes, n_rows))
+    shapes_and_confusions = 1000 * min(width, 24) * min(classes + 1, 20) + 48 * classes**2
+    return rows + 8 * n_prototypes * classes + shapes_and_confusions
 
 
 def _extend(growth: Growth) -> Metrics:
