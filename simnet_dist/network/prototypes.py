@@ -138,7 +138,8 @@ def _spanning(
         columns = towards_pool(rows[batch]) - known[:, batch].T @ known
         # The bound holds by itself unless a user's function is no valid kernel.
         bound = np.sqrt(unexplained.clip(0))
-        added = np.clip(np.linalg.inv(triangle) @ columns, -bound, bound)
+        added = np.linalg.inv(triangle) @ columns
+        np.maximum(np.minimum(added, bound, out=added), -bound, out=added)
         factors[len(chosen) : len(chosen) + len(batch)] = added
         unexplained -= (added**2).sum(axis=0)
         unexplained[batch] = 0

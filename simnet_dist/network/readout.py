@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
 from simnet_dist.linear.heads import HeadTrainer, LinearHead, calibrate
 from simnet_dist.network.other_heads import ForeignHead, RbfHead, standardisation
@@ -68,9 +69,10 @@ def kernel_penalty(neurons: Neurons) -> np.ndarray:
     np.fill_diagonal(kernel, 1)
     spread = max(1 - kernel.mean(), 1e-3)
     kernel[np.diag_indices_from(kernel)] += _NUGGET * spread
-    try:
-        np.linalg.cholesky(kernel - np.eye(len(kernel)) * _NUGGET * spread / 2)
-    except np.linalg.LinAlgError:
+    lowered = kernel.copy()
+    lowered[np.diag_indices_from(kernel)] -= _NUGGET * spread / 2
+    _, is_indefinite = dpotrf(lowered.T, lower=1, clean=0, overwrite_a=1)
+    if is_indefinite:
         sizes, axes = np.linalg.eigh(kernel)
         kernel = (axes * (np.abs(sizes) + _NUGGET * spread)) @ axes.T
     return kernel * spread
