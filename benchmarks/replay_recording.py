@@ -106,7 +106,7 @@ class _Recorder:
         self._begin("")
         return attempt(run, step)
 
-    def in_turn(self, _, stages):
+    def in_turn(self, _method, _threads, stages):
         self._overlaps = True
         for stage in stages.values():
             stage()
@@ -163,7 +163,7 @@ def _record(client, costs, *command):
         for patch in [
             (local_cluster, "local_cluster", lambda *_: nullcontext(client)),
             (run.Run, "_attempt", recorder.stage),
-            (run, "run_together", recorder.in_turn),
+            (run.StageThreads, "run", recorder.in_turn),
             (dask_executor.DaskExecutor, "_collect", recorder.graph),
             (dask_executor.DaskExecutor, "reduce_groups", recorder.graph),
             (dask_executor.DaskExecutor, "_submit", recorder.submit),

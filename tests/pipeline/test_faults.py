@@ -41,10 +41,11 @@ def finish(process, code=0):
 
 def wait_until(condition, process):
     deadline = time.monotonic() + 300
-    while not condition():
+    while not (value := condition()):
         assert process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline
         time.sleep(0.002)
+    return value
 
 
 def state(out, stage):
@@ -63,6 +64,7 @@ def workers(process):
 
 def kill_driver(process):
     """SIGKILL the driver alone; its workers must then end by themselves."""
+    process.send_signal(signal.SIGSTOP)  # or a short stage could end while they are listed
     orphans = workers(process)
     process.kill()
     finish(process, -signal.SIGKILL)
@@ -92,9 +94,12 @@ def test_the_driver_is_killed_in_every_stage(command, undisturbed, tmp_path):
 def test_a_worker_is_killed_in_every_stage(command, undisturbed, tmp_path):
     process = start(*command, "--out", tmp_path)
     for stage in STAGES:
-        wait_until(lambda stage=stage: state(tmp_path, stage) and workers(process), process)
+        wait_until(lambda stage=stage: state(tmp_path, stage), process)
         time.sleep(0.02)
-        min(workers(process), key=psutil.Process.create_time).kill()
+        # Overlapping stages start together, so the last kills may have left no worker yet.
+        present = wait_until(lambda: workers(process), process)
+        with suppress(psutil.NoSuchProcess):
+            min(present, key=psutil.Process.create_time).kill()
     finish(process)
     assert_same_results(tmp_path, undisturbed)
 
