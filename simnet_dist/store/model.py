@@ -21,7 +21,7 @@ from simnet_dist.store import files
 from simnet_dist.table import schema_file
 from simnet_dist.table.schema import Schema
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "model.json"
 _PAYLOAD = re.compile(r"[0-9a-f]{24}\.(parquet|toml|json)")
 
