@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from simnet_dist.errors import SimnetWarning
+from simnet_dist.terms import in_python_terms
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def as_one_warning() -> Iterator[None]:
         lines = list(told)
         if len(lines) > _MOST_LINES:
             lines[_MOST_LINES:] = [f"And {len(lines) - _MOST_LINES:,} more."]
-        warnings.warn("\n".join(lines), SimnetWarning, stacklevel=4)
+        warnings.warn(in_python_terms("\n".join(lines)), SimnetWarning, stacklevel=4)
 
 
 def defer_warnings(task: Callable[[Any], Any], item: Any) -> tuple[Any, list[str]]:
@@ -107,4 +108,4 @@ def warn(text: str) -> None:
     if _listeners.get():
         emit(Notice(text, is_warning=True))
     else:
-        warnings.warn(text, SimnetWarning, stacklevel=2)
+        warnings.warn(in_python_terms(text), SimnetWarning, stacklevel=2)

@@ -15,11 +15,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from simnet_dist.compute.devices import checked_device
 from simnet_dist.compute.executor import Executor, ThreadExecutor
-from simnet_dist.errors import InputError, quote
+from simnet_dist.errors import InputError, SimnetError, quote
 from simnet_dist.ingest.records import as_table
 from simnet_dist.rows.table import Table
 from simnet_dist.store import files, model
 from simnet_dist.table.functions import import_name, resolve_function
+from simnet_dist.terms import in_python_terms
 
 # These say where an estimator runs, not what it computes, so they are never saved.
 _PLACEMENT = ("client", "work_dir", "n_jobs", "device")
@@ -43,7 +44,7 @@ class Estimator(BaseEstimator):
     def notices_(self) -> tuple[str, ...]:
         """What was decided, and what was warned of, when the fitted table was read."""
         schema = self.schema_  # type: ignore[attr-defined,unused-ignore]
-        return (*schema.notices, *schema.warnings)
+        return tuple(map(in_python_terms, (*schema.notices, *schema.warnings)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted estimator to a folder or URL that `simnet_dist.load` reads.
@@ -137,20 +138,26 @@ def executor_for(
     client: Any, n_jobs: int | None, work_dir: Any, metric: Any = None
 ) -> Iterator[Executor]:
     """The executor that the public parameters of these names ask for. A Gower has a device."""
-    device = checked_device(getattr(metric, "device", "cpu"))
     if isinstance(client, Executor):  # one that is open already
         yield client
         return
-    work_dir = work_dir and files.absolute(work_dir)
-    executor: Executor
-    if client is None:
-        executor = ThreadExecutor(n_jobs, work_dir, device=device)
-    else:
-        from simnet_dist.compute.dask_executor import DaskExecutor
+    try:
+        device = checked_device(getattr(metric, "device", "cpu"))
+        with _open_executor(
+            client, n_jobs, work_dir and files.absolute(work_dir), device
+        ) as opened:
+            yield opened
+    except SimnetError as error:
+        error.args = (in_python_terms(str(error)),)
+        raise
 
-        executor = DaskExecutor(client, work_dir, device=device)
-    with executor:
-        yield executor
+
+def _open_executor(client: Any, n_jobs: int | None, work_dir: Any, device: Any) -> Executor:
+    if client is None:
+        return ThreadExecutor(n_jobs, work_dir, device=device)
+    from simnet_dist.compute.dask_executor import DaskExecutor
+
+    return DaskExecutor(client, work_dir, device=device)
 
 
 def _is_location(X: Any) -> bool:
