@@ -42,6 +42,14 @@ def check_format(document: Any, url: str, newest: int = FORMAT_VERSION) -> None:
         )
 
 
+def compared_cells(schema: Schema, values: np.ndarray) -> np.ndarray:
+    """Encoded rows to save: a column of weight 0, such as an outcome, is left empty."""
+    if schema.similarity is not None:  # a function of whole rows reads every column
+        return values
+    is_used = np.repeat([column.weight > 0 for column in schema.inputs], np.diff(schema.offsets))
+    return values if is_used.all() else np.where(is_used, values, np.nan)
+
+
 def save_parts(url: str, parts: Mapping[str, Any]) -> None:
     """Save states made of JSON values, tuples, NumPy arrays and schemas."""
     payload: dict[str, bytes] = {}
