@@ -1,6 +1,6 @@
 """Time, memory and scores at a million rows and beyond, on two workers.
 
-python -m benchmarks.scale rows [1000000 10000000] [--beside 8e0a7be]
+python -m benchmarks.scale rows [1000000 10000000] [--beside COMMIT]
 python -m benchmarks.scale driver [1000000 10000000]
 python -m benchmarks.scale matrix [100000]
 """
@@ -57,10 +57,10 @@ def rare_recall(predictions, n_rows):
 
 
 def measure_rows(table, n_rows, fresh, code=None):
-    """`code` is a folder with another version of the package, which may not know --parts."""
+    """`code` is a folder with another version of the package."""
     out, scored = table.with_name("run"), table.with_name("fresh.parquet")
     flags = ["--target", "label", "-k", "100", "--out", out, *FLAGS]
-    run = watch([*SIMNET, "run", table, *flags, *([] if code else ["--parts"])], code)
+    run = watch([*SIMNET, "run", table, *flags, "--parts"], code)
     watch([*SIMNET, "predict", out, fresh, "--out", scored, *FLAGS], code)
     predicted = pq.read_table(scored)["prediction"].cast("string")
     truth = pyarrow.csv.read_csv(fresh)["label"]

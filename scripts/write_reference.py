@@ -12,7 +12,7 @@ from simnet_dist.options.run import RunConfig
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 INTRODUCTION = """# Command and API reference
 
-What this page lists keeps working in later releases. Every other module and name is internal.
+This page lists the public names. Every other module and name is internal.
 `make reference` writes the page from the code.
 
 ## Commands
