@@ -1,6 +1,7 @@
 """What runs on a Dask worker: the check that it is fit for the job, and then the task."""
 
 import asyncio
+import os
 import pickle
 import socket
 import uuid
@@ -79,10 +80,18 @@ class SealedTask:
     call: bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial, (_run, self.requirements, self.call)
+        return partial, (_run, self.requirements, files.guards(), self.call)
 
 
-def _run(requirements: Requirements, call: bytes, *inputs: Any) -> Any:
+def _check_driver(marker: str, _url: str) -> None:
+    """The guard of a run on a disk: its marker goes when it ends, or when the next run starts."""
+    if files.is_local(marker) and not os.path.exists(marker):
+        raise ClusterError(f"This task writes nothing more, because its run's {marker} is gone.")
+
+
+def _run(
+    requirements: Requirements, leases: tuple[files.Guard, ...], call: bytes, *inputs: Any
+) -> Any:
     check_worker(requirements)  # for workers that joined late
     keep_freed_memory()
     try:
@@ -92,4 +101,5 @@ def _run(requirements: Requirements, call: bytes, *inputs: Any) -> Any:
             f"A worker on {socket.gethostname()} lacks a module that the task needs ({error}). "
             "Install it on every worker."
         ) from error
-    return function(item, *inputs)
+    with files.guarding_task(*leases, partial(_check_driver, requirements.marker)):
+        return function(item, *inputs)

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from simnet_dist.store import chunks
+from simnet_dist.store import chunks, files
 
 # The unit of storage and of summation. It never varies, so sums do not depend on the workers.
 BLOCK_ROWS = 8192
@@ -101,7 +101,9 @@ class StoredArray:
         stop = start + len(block)
         if start % BLOCK_ROWS or (stop % BLOCK_ROWS and stop != self.shape[0]):
             raise ValueError(f"rows {start} to {stop} are not whole blocks of {self.url}")
-        self._writer[start:stop] = block
+        writer = self._writer
+        files.check_guards(self.url)
+        writer[start:stop] = block
 
 
 def group_by_block(rows: np.ndarray) -> list[tuple[int, np.ndarray]]:

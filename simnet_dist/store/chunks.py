@@ -59,6 +59,7 @@ def checked_read(url: str) -> Iterator[None]:
 
 
 def create_group(url: str, attributes: dict[str, Any] | None = None) -> None:
+    files.check_guards(url)
     zarr.open_group(_store(url, read_only=False), mode="a").attrs.update(attributes or {})
 
 
@@ -74,6 +75,7 @@ def create_array(
     is_text = np.dtype(dtype).kind in "OUT"
     blosc = [BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")] if compress else []
     files.remove(url)  # zarr's `overwrite` takes a remote path for a pattern
+    files.check_guards(url)
     zarr.create_array(
         _store(url, read_only=False),
         shape=shape,

@@ -1,5 +1,6 @@
 """Files and folders named by a path or an fsspec URL. A name is never taken for a pattern."""
 
+import asyncio
 import glob
 import hashlib
 import json
@@ -10,22 +11,61 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any
 
 import fsspec
+import fsspec.asyn
 
 from simnet_dist.errors import DamagedDataError, InputError, import_extra
 
 PARTIAL_SUFFIX = ".partial"
 S3_SCHEMES = ("s3", "s3a")
+GCS_SCHEMES = ("gs", "gcs")
+AZURE_SCHEMES = ("az", "abfs", "abfss")
 # These can hold an upload back until `commit`. Azure's files commit whenever they are closed.
-_COMMITTING_SCHEMES = (*S3_SCHEMES, "gs", "gcs")
+_COMMITTING_SCHEMES = (*S3_SCHEMES, *GCS_SCHEMES)
 # These have no real folders, and an object that is sent in one call appears whole.
-_OBJECT_SCHEMES = (*_COMMITTING_SCHEMES, "az", "abfs", "abfss")
+_OBJECT_SCHEMES = (*_COMMITTING_SCHEMES, *AZURE_SCHEMES)
 _KEPT_BYTES = 16 * 2**20
+_COPY_POLL_SECONDS = 0.2
 _SECRETS = re.compile(r"(?<=://)[^/@\s]+:[^/\s]*@|\?[^/\s]*=[^\s'\"]*")
+
+# Given a URL that is about to change, a guard raises if its run may no longer write there.
+Guard = Callable[[str], None]
+_process_guards: list[Guard] = []
+_task_guards: ContextVar[tuple[Guard, ...]] = ContextVar("task_guards", default=())
+
+
+def guards() -> tuple[Guard, ...]:
+    return _task_guards.get() or tuple(_process_guards)
+
+
+def check_guards(url: str) -> None:
+    """Call this as the last thing before a file is published or removed."""
+    for guard in guards():
+        guard(url)
+
+
+@contextmanager
+def guarding_process(guard: Guard) -> Iterator[None]:
+    _process_guards.append(guard)
+    try:
+        yield
+    finally:
+        _process_guards.remove(guard)
+
+
+@contextmanager
+def guarding_task(*task_guards: Guard) -> Iterator[None]:
+    """Guard one thread alone: a worker may have tasks of both a run and its successor."""
+    token = _task_guards.set(task_guards)
+    try:
+        yield
+    finally:
+        _task_guards.reset(token)
 
 
 def is_local(url: str) -> bool:
@@ -147,7 +187,9 @@ def remove(url: str) -> None:
     if not is_local(url):
         with deleting(url):
             _remove_remote(url)
-    elif os.path.isdir(url) and not os.path.islink(url):
+        return
+    check_guards(url)
+    if os.path.isdir(url) and not os.path.islink(url):
         shutil.rmtree(url)
     else:
         Path(url).unlink(missing_ok=True)
@@ -156,14 +198,35 @@ def remove(url: str) -> None:
 def move(source: str, target: str) -> None:
     """Put a file in another's place, all at once. Away from a local disk, the source stays too."""
     if is_local(source):
+        check_guards(target)
         make_parent(target)
         os.replace(source, target)
     elif is_object_store(source):
-        system, path = resolve_to_change(target)
-        system.cp_file(resolve(source)[1], path)
+        _copy(resolve(source)[1], target)
     else:
         with reading(source) as content, writing(target) as file:
             shutil.copyfileobj(content, file)
+
+
+def _copy(source_path: str, target: str) -> None:
+    """Copy a file within a store, and return only once its source may be removed."""
+    system, path = resolve_to_change(target)
+    check_guards(target)
+    system.cp_file(source_path, path)
+    if scheme(target) in AZURE_SCHEMES:
+        copy = fsspec.asyn.sync(system.loop, _ended_azure_copy, system, path)
+        if copy.status != "success":
+            reason = f"{copy.status}: {copy.status_description}"
+            raise OSError(f"Azure did not finish its copy to {without_secrets(target)} ({reason})")
+
+
+async def _ended_azure_copy(system: fsspec.AbstractFileSystem, path: str) -> Any:
+    """The properties of the copy to `path`, which adlfs only starts."""
+    container, name, _ = system.split_path(path)
+    async with system.service_client.get_blob_client(container, name) as blob:
+        while (copy := (await blob.get_blob_properties()).copy).status == "pending":
+            await asyncio.sleep(_COPY_POLL_SECONDS)
+    return copy
 
 
 @contextmanager
@@ -181,6 +244,8 @@ def deleting(url: str) -> Iterator[None]:
 def _remove_remote(url: str) -> None:
     system, path = resolve_to_change(url)
     remaining = system.find(path, withdirs=True)
+    if remaining:
+        check_guards(url)
     # `rm` deletes in bulk, but it expands patterns, and on S3 it hides refusals.
     if remaining and not glob.has_magic(path):
         with suppress(FileNotFoundError):
@@ -211,6 +276,7 @@ def _committing(url: str) -> Iterator[IO[bytes]]:
     try:
         with file:
             yield file
+        check_guards(url)
     except BaseException:
         file.discard()
         raise
@@ -227,7 +293,11 @@ def _moving_into_place(url: str) -> Iterator[IO[bytes]]:
     try:
         with system.open(unfinished, "wb") as file:
             yield file
-        (system.mv if can_rename else system.cp_file)(unfinished, path)
+        if can_rename:
+            check_guards(url)
+            system.mv(unfinished, path)
+        else:
+            _copy(unfinished, url)
     finally:
         with deleting(url), suppress(FileNotFoundError):
             system.rm_file(unfinished)
@@ -243,6 +313,7 @@ def writing_locally(url: str, *, sync: bool = True) -> Iterator[IO[bytes]]:
             if sync:
                 file.flush()
                 os.fsync(file.fileno())
+        check_guards(url)
         unfinished.replace(url)
     finally:
         unfinished.unlink(missing_ok=True)
@@ -286,6 +357,7 @@ def first_bytes(url: str, count: int) -> bytes:
 def write_bytes(url: str, content: bytes) -> None:
     if is_object_store(url):
         system, path = resolve_to_change(url)
+        check_guards(url)
         system.pipe_file(path, content)
         return
     with writing(url) as file:

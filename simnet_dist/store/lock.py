@@ -1,5 +1,6 @@
 """One writer per run folder: an OS lock on disk, a renewed lease on an object store."""
 
+import inspect
 import json
 import os
 import socket
@@ -8,28 +9,35 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import filelock
 import psutil
 
-from simnet_dist import progress
 from simnet_dist.errors import InputError, SimnetError
 from simnet_dist.store import files
 
 LOCK_NAME = ".lock"
 _RENEW_SECONDS = 15
+_OVERDUE_SECONDS = 90  # which leaves a write that has just been allowed the time to arrive
 _LEASE_SECONDS = 120
+_REPLACING_SECONDS = 1
+_MOST_LEASE_BYTES = 4096
 
 _Lease = dict[str, Any]
 
 
 @contextmanager
 def locked(folder: str) -> Iterator[Callable[[], Any]]:
-    """Hold the folder's lock. Yields a check that raises if the lock has been lost."""
+    """Hold the folder's lock. Yields a check that raises if the lock has been lost.
+
+    Every change below a leased folder is checked too, here and in this process's Dask tasks.
+    """
     url = files.join(folder, LOCK_NAME)
     if not files.is_local(url):
-        with _leased(url, folder) as check:
+        with _leased(folder) as check:
             yield check
         return
     os.makedirs(folder, exist_ok=True)
@@ -58,31 +66,27 @@ def is_locked(folder: str) -> bool:
 
 
 @contextmanager
-def _leased(url: str, folder: str) -> Iterator[Callable[[], Any]]:
-    token = uuid.uuid4().hex
-
-    def own_lease() -> _Lease:
-        lease = _read_lease(url)
-        if lease.get("token") != token:
-            raise SimnetError(f"Another run has taken over {folder}. Let it finish.")
-        return lease
+def _leased(folder: str) -> Iterator[Callable[[], Any]]:
+    url, token = files.join(folder, LOCK_NAME), uuid.uuid4().hex
 
     def renew() -> None:
         while not released.wait(_RENEW_SECONDS):
-            with suppress(Exception):  # an outage; the run itself reports it
-                _write_lease(url, token, over=own_lease())
+            with suppress(Exception):  # an outage or a lost lease; the run itself reports it
+                _write_lease(url, token, over=_own_lease(folder, token, _read_versioned))
 
     def release() -> None:
         released.set()
         renewer.join(_RENEW_SECONDS)
-        _delete_lease(url, own_lease())
+        _delete_lease(url, _own_lease(folder, token, _read_versioned))
 
+    _refuse_old_client(url)
     _acquire(url, token, folder)
     released = threading.Event()
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
-        yield own_lease
+        with files.guarding_process(partial(_guard, folder, token)):
+            yield partial(_own_lease, folder, token, _read_lease)
     except BaseException:
         with suppress(Exception):
             release()
@@ -94,22 +98,62 @@ def _leased(url: str, folder: str) -> Iterator[Callable[[], Any]]:
             raise
 
 
+def _guard(folder: str, token: str, url: str) -> None:
+    if files.is_within(url, folder):
+        _own_lease(folder, token, _read_lease)
+
+
+def _own_lease(folder: str, token: str, read: Callable[[str], _Lease]) -> _Lease:
+    """The stored lease. Raises unless it is this token's, and was renewed in time."""
+    url, name = files.join(folder, LOCK_NAME), files.without_secrets(folder)
+    lease: _Lease = {}
+    with suppress(json.JSONDecodeError):
+        lease = read(url)
+    if not lease and not files.is_object_store(url):  # a renewal may be replacing the file
+        time.sleep(_REPLACING_SECONDS)
+        lease = read(url)
+    if not lease:
+        raise SimnetError(
+            f"This run's lease on {name} is gone, so it writes nothing more. Another run may have "
+            "taken over and ended: see simnet status."
+        )
+    if lease["token"] != token:
+        raise SimnetError(f"Another run has taken over {name}. Let it finish.")
+    if (age := time.time() - lease["renewed"]) > _OVERDUE_SECONDS:
+        raise SimnetError(
+            f"By the clock of {socket.gethostname()}, this run has not renewed its lease on {name} "
+            f"for {age:.0f} s, so it writes nothing more. Run the same command again to resume."
+        )
+    return lease
+
+
+def _refuse_old_client(url: str) -> None:
+    """Old libraries cannot send a write's condition, and s3fs then drops it without a word."""
+    system, _ = files.resolve(url)
+    if files.scheme(url) in files.S3_SCHEMES:
+        library, request = "aiobotocore", system.s3.meta.service_model.operation_model("PutObject")
+        is_recent = "IfMatch" in request.input_shape.members
+    elif files.scheme(url) in files.GCS_SCHEMES:
+        library = "gcsfs"
+        is_recent = "if_generation_match" in inspect.signature(system._pipe_file).parameters
+    else:
+        return
+    if not is_recent:
+        raise InputError(
+            f"This {library} is too old to keep a second run out of a folder. "
+            f"Run pip install --upgrade {library}."
+        )
+
+
 def _acquire(url: str, token: str, folder: str) -> None:
-    earlier = _read_lease(url)
+    earlier = _read_versioned(url)
     if _is_live(earlier):
         raise _busy(folder, f" A run that died frees it within {_LEASE_SECONDS} s.")
     try:
-        if earlier and "etag" not in earlier:  # only creating is conditional here
-            progress.warn(
-                f"Taking {folder} over from a run that died. This store cannot keep out a second "
-                "run that does so at the same moment, so start only one."
-            )
-            files.remove(url)
-            earlier = {}
         _write_lease(url, token, over=earlier)
-    except OSError as error:
-        # A lost race has several error codes, and so has a request that succeeded and was resent.
-        current = _read_lease(url)
+    except Exception as error:
+        # A lost race has several error types, and so has a request that succeeded and was resent.
+        current = _read_versioned(url)
         if current.get("token") == token:
             return
         if current == earlier and not isinstance(error, FileExistsError):
@@ -118,43 +162,76 @@ def _acquire(url: str, token: str, folder: str) -> None:
 
 
 def _read_lease(url: str) -> _Lease:
-    """Empty if there is none. On S3 it has an `etag`, which is never newer than its content."""
+    """Empty if there is none."""
     system, path = files.resolve(url)
+    # Without an end, s3fs would ask for the size first.
+    end = _MOST_LEASE_BYTES if files.scheme(url) in files.S3_SCHEMES else None
     try:
-        is_s3 = files.scheme(url) in files.S3_SCHEMES
-        version = {"etag": system.info(path, refresh=True)["ETag"]} if is_s3 else {}
-        return json.loads(system.cat_file(path)) | version
+        return json.loads(system.cat_file(path, end=end))
     except FileNotFoundError:
         return {}
 
 
+def _read_versioned(url: str) -> _Lease:
+    """The lease, on an object store with a `version` that is never newer than its content."""
+    if not files.is_object_store(url):
+        return _read_lease(url)
+    system, path = files.resolve(url)
+    try:
+        details = system.info(path, refresh=True)
+    except FileNotFoundError:
+        return {}
+    lease = _read_lease(url)
+    return lease and lease | {"version": details.get("generation") or files.version(url, details)}
+
+
 def _write_lease(url: str, token: str, *, over: _Lease) -> None:
     holder = {"token": token, "host": socket.gethostname(), "pid": os.getpid()}
-    content = json.dumps(holder | {"renewed": time.time()}).encode()
+    content = json.dumps(holder | {"pid_scope": _pid_scope(), "renewed": time.time()}).encode()
     system, path = files.resolve_to_change(url)
     if not over:
         files.make_parent(url)
         system.pipe_file(path, content, mode="create")
-    elif "etag" in over:
-        system.pipe_file(path, content, IfMatch=over["etag"])
-    else:
+    elif "version" in over:
+        system.pipe_file(path, content, **_if_unchanged(url, over["version"]))
+    else:  # of two runs that do this at once, the first is stopped at its next file
         files.write_bytes(url, content)
 
 
+def _if_unchanged(url: str, version: str) -> dict[str, Any]:
+    """The keywords that make `pipe_file` replace only this version."""
+    if files.scheme(url) in files.S3_SCHEMES:
+        return {"IfMatch": version}
+    if files.scheme(url) in files.GCS_SCHEMES:
+        return {"if_generation_match": version}
+    from azure.core import MatchConditions
+
+    return {"etag": version, "match_condition": MatchConditions.IfNotModified}
+
+
 def _delete_lease(url: str, lease: _Lease) -> None:
-    if "etag" not in lease:
+    if files.scheme(url) not in files.S3_SCHEMES:
         files.remove(url)
         return
     system, path = files.resolve(url)
     bucket, key, _ = system.split_path(path)
     with files.deleting(url):
-        system.call_s3("delete_object", Bucket=bucket, Key=key, IfMatch=lease["etag"])
+        system.call_s3("delete_object", Bucket=bucket, Key=key, IfMatch=lease["version"])
 
 
 def _is_live(lease: _Lease) -> bool:
     if not lease or time.time() - lease["renewed"] > _LEASE_SECONDS:
         return False
-    return lease["host"] != socket.gethostname() or psutil.pid_exists(lease["pid"])
+    return lease.get("pid_scope") != _pid_scope() or psutil.pid_exists(lease["pid"])
+
+
+def _pid_scope() -> str:
+    """Equal for processes that see each other's ids. Containers can share a host name."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/pid')} {os.getuid()}"
+    except OSError:  # other systems have no process namespaces
+        return f"{socket.gethostname()} {psutil.boot_time()}"
 
 
 def _busy(folder: str, note: str = "") -> InputError:

@@ -6,7 +6,6 @@ import threading
 import pytest
 from werkzeug import Response
 
-from simnet_dist import progress
 from simnet_dist.errors import InputError, SimnetError
 from simnet_dist.store import lock
 from tests.store.support import contents, put, refusing_deletions
@@ -42,9 +41,8 @@ def rival_is_quicker(s3, intercept):
 @pytest.mark.parametrize("root", ["s3", "azurelike", "hdfslike"], indirect=True)
 def test_an_expired_lease_is_taken_over_held_and_released(root):
     put(f"{root}/.lock", EXPIRED)
-    with progress.keeping_warnings() as warnings, lock.locked(root) as check:
+    with lock.locked(root) as check:
         check()
-        assert len(warnings) == (0 if root.startswith("s3://") else 1)
         with pytest.raises(InputError, match="Another run is writing"), lock.locked(root):
             pass
     assert not contents(root)
