@@ -20,19 +20,24 @@ def with_expected(column: Column, cells: np.ndarray) -> Column:
     distances = Metric(Schema((replace(column, weight=1),))).pairwise(values, values)
 
     def over_pairs(terms: np.ndarray) -> float:
-        return float(counts @ (terms @ counts - terms.diagonal()))  # no row pairs with itself
+        """No row pairs with itself."""
+        return float(counts @ (np.einsum("ij,j", terms, counts) - terms.diagonal()))
 
-    n_compared = over_pairs(distances == distances)
+    if np.isnan(distances).any():
+        n_compared = over_pairs(distances == distances)
+        distances = np.fmax(distances, 0)
+    else:
+        n_compared = float(counts.sum() * (counts.sum() - 1))
     if not n_compared:
         return column
-    mean = over_pairs(np.fmax(distances, 0)) / n_compared
+    mean = over_pairs(distances) / n_compared
     share = n_compared / (len(cells) * (len(cells) - 1))
     return replace(column, expected=(round(mean, 8), round(share, 8)))
 
 
 def _tallied(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct cells and their counts or, of too many, evenly spaced ones in sorted order."""
-    cells = cells[np.lexsort(cells.T)]
+    cells = np.sort(cells, axis=0) if cells.shape[1] == 1 else cells[np.lexsort(cells.T)]
     starts = np.flatnonzero(np.append(True, (cells[1:] != cells[:-1]).any(axis=1)))
     if len(starts) <= _MOST_VALUES:
         return cells[starts], np.diff(starts, append=len(cells)).astype(float)

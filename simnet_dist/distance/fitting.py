@@ -44,8 +44,26 @@ def column_shares(table: Table, executor: Executor) -> np.ndarray:
 def fit_on_pairs(table: Table, executor: Executor) -> Schema:
     """What can be fitted only once the ranges define each column's distance."""
     schema = _balanced(table, executor) if table.schema.balance_weights else table.schema
-    if schema.gaps == "skip":
-        return schema.with_columns(replace(c, expected=None) for c in schema.inputs if c.expected)
+    if schema.gaps == "expected":
+        return _with_mean_distances(table.with_schema(schema), executor)
+    return schema.with_default_gaps("skip")
+
+
+def fit_default_gaps(table: Table, declared: Schema, executor: Executor) -> Table:
+    """Have missing values count as expected, unless the user set a rule or compares whole rows.
+
+    Mean distances that were `declared` stay, as ranges do.
+    """
+    schema = table.schema
+    if schema.gaps or schema.similarity is not None:
+        return table
+    given = {column.name: column.expected for column in declared.columns}
+    schema = schema.with_columns(replace(c, expected=given.get(c.name)) for c in schema.inputs)
+    return table.with_schema(_with_mean_distances(table.with_schema(schema), executor))
+
+
+def _with_mean_distances(table: Table, executor: Executor) -> Schema:
+    schema = table.schema
     size = min(_MOST_ROWS_FOR_MEANS, max(500, _MOST_CELLS_FOR_MEANS // schema.width))
     rows = sample_rows(table.n_rows, size, stream(0, "mean distances"))
     values = gather(table.values, rows, executor)

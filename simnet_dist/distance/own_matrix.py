@@ -1,7 +1,7 @@
 """Read and check a distance matrix that the user brings."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,6 @@ from simnet_dist.compute.tiling import spans
 from simnet_dist.distance.sources import (
     UNDEFINED,
     ArrayDistances,
-    Distances,
     StoredDistances,
     numbered_table,
 )
@@ -56,8 +55,8 @@ def matrix_array(X: Any) -> np.ndarray:
     return read_numbers(X, remedy, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan")
 
 
-def read_matrix(X: Any, executor: Executor) -> tuple[Table, Distances]:
-    """The rows and the distances of a square array, or of the matrix at a path."""
+def read_matrix(X: Any, executor: Executor) -> tuple[Table, ArrayDistances | StoredDistances]:
+    """The rows and distances of a square array or a path. NaN counts as the largest distance."""
     if isinstance(X, str | os.PathLike):
         stored = stored_distances(files.absolute(X), executor)
         return numbered_table(stored.store.n_rows), stored
@@ -65,10 +64,8 @@ def read_matrix(X: Any, executor: Executor) -> tuple[Table, Distances]:
     if array.shape[0] != array.shape[1]:
         raise InputError(f"A precomputed matrix must be square, but its shape is {array.shape}.")
     pairs = _upper_tiles(len(array), _ARRAY_TILE)
-    _warn_of_undefined(
-        [_check_tiles(lambda rows, columns: array[rows, columns], "The matrix", pairs)]
-    )
-    return numbered_table(len(array)), ArrayDistances(array)
+    largest = _check_tiles(lambda rows, columns: array[rows, columns], "The matrix", pairs)
+    return numbered_table(len(array)), ArrayDistances(array, undefined=largest or UNDEFINED)
 
 
 def stored_distances(url: str, executor: Executor) -> StoredDistances:
@@ -79,10 +76,8 @@ def stored_distances(url: str, executor: Executor) -> StoredDistances:
     pairs = _upper_tiles(store.n_rows, store.tile)
     batches = [pairs[places] for places in spans(len(pairs), _TILES_PER_TASK)]
     task = partial(_check_tiles, store.read, files.without_secrets(url))
-    _warn_of_undefined(
-        executor.map(task, batches, label="Checking the matrix", unit="tiles", size=len)
-    )
-    return StoredDistances(store)
+    largest = max(executor.map(task, batches, label="Checking the matrix", unit="tiles", size=len))
+    return StoredDistances(store, undefined=largest or UNDEFINED)
 
 
 def _upper_tiles(n_rows: int, tile: int) -> list[tuple[slice, slice]]:
@@ -90,15 +85,15 @@ def _upper_tiles(n_rows: int, tile: int) -> list[tuple[slice, slice]]:
     return [(rows, columns) for index, rows in enumerate(sides) for columns in sides[index:]]
 
 
-def _check_tiles(read: Reader, name: str, pairs: list[tuple[slice, slice]]) -> tuple[float, bool]:
-    """Refuse a wrong cell. Returns the largest distance, and whether any is undefined."""
-    largest, has_undefined = 0.0, False
+def _check_tiles(read: Reader, name: str, pairs: list[tuple[slice, slice]]) -> float:
+    """Refuse a wrong cell. Returns the largest distance."""
+    largest = 0.0
     for rows, columns in pairs:
         upper = read(rows, columns)
         lower = (upper if rows == columns else read(columns, rows)).T
         top = float(np.fmax.reduce(upper, axis=None, initial=0))
         is_undefined, slack = np.isnan(upper), _TOLERANCE * top
-        largest, has_undefined = max(largest, top), has_undefined or bool(is_undefined.any())
+        largest = max(largest, top)
         is_unusable = (upper < 0) | (upper > np.finfo(np.float32).max)
         refuse = partial(_refuse, name, upper, rows.start, columns.start)
         refuse(is_unusable, "Negative values in data and infinite ones are not distances.")
@@ -111,16 +106,7 @@ def _check_tiles(read: Reader, name: str, pairs: list[tuple[slice, slice]]) -> t
             (np.abs(upper - lower) > slack) | (is_undefined != np.isnan(lower)),
             "Its mirror cell differs. Make the matrix symmetric, for example as (D + D.T) / 2.",
         )
-    return largest, has_undefined
-
-
-def _warn_of_undefined(found: Iterable[tuple[float, bool]]) -> None:
-    tops, undefined = zip(*found, strict=True)
-    if any(undefined) and max(tops) > UNDEFINED:
-        progress.warn(
-            f"The matrix has NaN cells, which count as {UNDEFINED:g}, and distances of up to "
-            f"{max(tops):g}. Divide it by that, or fill those cells, so that they do not look near."
-        )
+    return largest
 
 
 def _refuse(

@@ -1,8 +1,8 @@
 """Where distances come from: computed on demand, a stored matrix, or an array in memory.
 
-Every source gives finite float32 distances. A pair with nothing comparable counts as 1, and a
-row is at distance 0 from itself. Algorithms cannot tell sources apart, so equal distances give
-equal medoids.
+Every source gives finite float32 distances. A pair with nothing comparable counts as 1, or as
+the largest distance of a user's matrix, and a row is at distance 0 from itself. Algorithms cannot
+tell sources apart, so equal distances give equal medoids.
 """
 
 from abc import ABC, abstractmethod
@@ -118,15 +118,17 @@ class ArrayDistances(Distances):
 
     array: np.ndarray
     part: Request | None = None  # its sorted row numbers, unless it is the whole matrix
+    undefined: float = UNDEFINED  # what NaN counts as
 
     def matrix(self, rows: Rows, columns: Rows, executor: Executor | None = None) -> np.ndarray:
         down, across = rows.numbers, columns.numbers
         if self.part:
             down, across = self.part[0].searchsorted(down), self.part[1].searchsorted(across)
         if 8 * len(across) < self.array.shape[1]:
-            return defined(self.array[np.ix_(down, across)])
+            return defined(self.array[np.ix_(down, across)], self.undefined)
         pieces = (self.array[down[places]] for places in spans(len(down), 64))
-        return defined(np.concatenate([piece.take(across, axis=1) for piece in pieces]))
+        cells = np.concatenate([piece.take(across, axis=1) for piece in pieces])
+        return defined(cells, self.undefined)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,14 +141,15 @@ class StoredDistances(Distances):
 
     store: "StoredMatrix"
     computed: ComputedDistances | None = None
+    undefined: float = UNDEFINED  # what NaN counts as
 
     def matrix(self, rows: Rows, columns: Rows, executor: Executor | None = None) -> np.ndarray:
         if computed := self._shortcut(rows, columns):
             return computed.matrix(rows, columns, executor)
         requests = [(rows.numbers, columns.numbers)]
         if executor is None:
-            return _read(self.store, UNDEFINED, requests)[0]
-        return read_cells(self.store, requests, executor, UNDEFINED)[0]
+            return _read(self.store, self.undefined, requests)[0]
+        return read_cells(self.store, requests, executor, self.undefined)[0]
 
     def blocks(self, rows: Rows, columns: Rows, executor: Executor | None = None) -> Blocks:
         # Only swaps pass an executor. They take several passes, in one process.
@@ -170,7 +173,7 @@ class StoredDistances(Distances):
         if computed := self._shortcut(*samples):
             return computed.for_samples(samples, executor)
         requests = [(sample.numbers, sample.numbers) for sample in samples]
-        arrays = read_cells(self.store, requests, executor, UNDEFINED)
+        arrays = read_cells(self.store, requests, executor, self.undefined)
         return list(map(ArrayDistances, arrays, requests))
 
     @property

@@ -55,7 +55,8 @@ def write_matrix(
     else:
         tiling = Tiling.for_memory(n_rows, executor.task_memory)
         is_written = np.zeros((tiling.n_across,) * 2, bool)
-        matrix.create_matrix(url, n_rows, tiling.side, dtype)
+        gaps = "expected" if metric.layout.missing else "skip"
+        matrix.create_matrix(url, n_rows, tiling.side, dtype, gaps)
     is_written[: n_kept // tiling.side, : n_kept // tiling.side] = True
     is_wanted = np.triu(~(is_written & is_written.T))
     n_wanted = int(np.count_nonzero(is_wanted))

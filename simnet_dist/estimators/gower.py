@@ -9,12 +9,14 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from simnet_dist.compute.executor import Executor
+from simnet_dist.distance.fitting import fit_default_gaps
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.tiles import dense_matrix
 from simnet_dist.errors import InputError, quote
 from simnet_dist.estimators.base import Float32Transformer, fitted
 from simnet_dist.estimators.gower_neighbors import NeighborMethods, check_memory
 from simnet_dist.estimators.gower_parameters import declared_by_parameters
+from simnet_dist.estimators.row_labels import own_index
 from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.neighbors.fit import fit
 from simnet_dist.neighbors.model import NeighborModel
@@ -57,8 +59,9 @@ class Gower(Float32Transformer, NeighborMethods):
         Choose the weights so that each column adds as much to the mean distance.
     gaps : {"skip", "expected"}, optional
         A column that either row lacks is skipped, as Gower defined it, or counts at its mean
-        distance, so that an incomplete row is not closer to all others. By default as
-        the `schema` says, or else "skip".
+        distance, so that an incomplete row is not closer to all others. A rule that is set here
+        or in the `schema` holds everywhere. Otherwise `transform`, `fit_transform`, `explain` and
+        the textbook methods skip; neighbours, default clusters and the jobs use "expected".
     device : {"cpu", "cuda"}, default="cpu"
         Where distances are computed, also for an estimator that has this as its metric. The
         results are the same, bit for bit. "cuda" needs the `cuda` extra, and is not saved.
@@ -165,9 +168,11 @@ class Gower(Float32Transformer, NeighborMethods):
         >>> [column.type for column in Gower().fit(people).schema_.inputs]
         ['numeric', 'categorical']
         """
+        self._index = own_index(X)
         X, options = self._checked(X, reset=True), self._options()
         with self._executor() as executor:
-            table = fit_table(X, declared_schema(self, X), executor)
+            declared = declared_schema(self, X)
+            table = fit_default_gaps(fit_table(X, declared, executor), declared, executor)
             kept = Table.in_memory(table.schema, values=table.values.read(0, table.n_rows))
             self._model = fit(kept, options, executor)
         return self
@@ -248,7 +253,9 @@ class Gower(Float32Transformer, NeighborMethods):
                 f"Cannot pair {len(left)} rows with {len(right)}. Give as many on each side, "
                 "or a single row on one."
             )
-        distances, weights = Metric(self.schema_, schema).parts(left, right)
+        distances, weights = Metric(self.schema_.with_default_gaps("skip"), schema).parts(
+            left, right
+        )
         weights = np.where(weights > 0, weights, np.nan)
         parts = distances * weights / np.nansum(weights, axis=1, keepdims=True)
         return pd.DataFrame(parts, columns=[column.name for column in self.schema_.inputs])
@@ -258,6 +265,7 @@ class Gower(Float32Transformer, NeighborMethods):
         if is_record or isinstance(rows, Mapping):
             rows = [dict(rows)]
         elif not hasattr(rows, "columns") and _is_positions(rows):
+            self._model.check_whole()
             positions = np.atleast_1d(rows)
             n_rows = self.n_samples_fit_
             if (outside := positions[(positions < -n_rows) | (positions >= n_rows)]).size:
@@ -267,12 +275,13 @@ class Gower(Float32Transformer, NeighborMethods):
         return table.values.read(0, table.n_rows), table.schema
 
     def _matrix(self, rows: Table, executor: Executor) -> np.ndarray:
+        self._model.check_whole()
         check_memory(
             f"{rows.n_rows:,} × {self.n_samples_fit_:,} distances",
             4 * rows.n_rows * self.n_samples_fit_,
             "Use kneighbors or KMedoids, which need no matrix, or store it with simnet matrix.",
         )
-        metric = Metric(self.schema_, rows.schema)
+        metric = Metric(self.schema_.with_default_gaps("skip"), rows.schema)
         return dense_matrix(metric, rows.values, self._model.values, executor)
 
 

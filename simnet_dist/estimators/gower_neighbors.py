@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.estimators.base import Estimator
+from simnet_dist.estimators.row_labels import own_index, with_labels
 from simnet_dist.ingest.tables import ingest_like
 from simnet_dist.neighbors.model import NeighborModel
 from simnet_dist.options.neighbors import NeighborOptions
@@ -27,7 +28,6 @@ _GRAPH_MODES = ("distance", "connectivity")
 _NEIGHBOR_BYTES, _GRAPH_ENTRY_BYTES = 12, 29
 _WITHIN_BYTES = 32  # their number is not known beforehand, so they are gathered and then copied
 _SURELY_FITS = 2**20  # asking the system takes longer than such a search
-_THIN_REMEDY = 'gaps="expected" to Gower'
 _SERVED_ROWS = 64  # so few are answered sooner than a cluster could be asked
 
 
@@ -36,13 +36,20 @@ class NeighborMethods(Estimator):
     schema_: Schema
     n_samples_fit_: int
     _model: NeighborModel
+    _index: pd.Index | None = None  # of the fitted frame; never saved
 
     def kneighbors(
-        self, X: Any = None, n_neighbors: int = 5, return_distance: bool = True
-    ) -> tuple[np.ndarray, np.ndarray] | np.ndarray:
+        self,
+        X: Any = None,
+        n_neighbors: int = 5,
+        return_distance: bool = True,
+        *,
+        as_frame: bool = False,
+    ) -> tuple[np.ndarray, np.ndarray] | np.ndarray | pd.DataFrame:
         """Find the exact nearest fitted rows, without a matrix.
 
-        With ``gaps="skip"``, it warns if rows with few values are the nearest of many queries.
+        Unless `gaps` is set, a missing value counts at its column's mean distance here and in the
+        other searches, so that a nearly empty row is not everyone's neighbour.
 
         Parameters
         ----------
@@ -50,6 +57,10 @@ class NeighborMethods(Estimator):
             The rows to search for. By default each fitted row, which is not its own neighbour.
         n_neighbors : int, default=5
         return_distance : bool, default=True
+        as_frame : bool, default=False
+            Return a frame of the pairs instead: `row`, `rank`, `neighbor` and `distance`. If
+            either table has an index of its own, `row_label` and `neighbor_label` are for `.loc`.
+            A saved model holds no labels.
 
         Returns
         -------
@@ -64,6 +75,9 @@ class NeighborMethods(Estimator):
         array([[0, 1, 2]])
         """
         distances, indices = self._neighbors(X, n_neighbors, _NEIGHBOR_BYTES)
+        if as_frame:
+            starts = np.append(0, np.count_nonzero(is_found := indices >= 0, axis=1).cumsum())
+            return self._frame(X, distances[is_found], indices[is_found], starts)
         return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(
@@ -109,8 +123,13 @@ class NeighborMethods(Estimator):
         return self._graph(distances[is_found], indices[is_found], starts, mode)
 
     def radius_neighbors(
-        self, X: Any = None, radius: float = 0.05, return_distance: bool = True
-    ) -> tuple[np.ndarray, np.ndarray] | np.ndarray:
+        self,
+        X: Any = None,
+        radius: float = 0.05,
+        return_distance: bool = True,
+        *,
+        as_frame: bool = False,
+    ) -> tuple[np.ndarray, np.ndarray] | np.ndarray | pd.DataFrame:
         """Find exactly the fitted rows at a distance of `radius` or less, without a matrix.
 
         A radius that by a sample would give more pairs than memory holds is refused at once.
@@ -121,6 +140,8 @@ class NeighborMethods(Estimator):
             The rows to search for. By default each fitted row, which is not its own neighbour.
         radius : float, default=0.05
         return_distance : bool, default=True
+        as_frame : bool, default=False
+            Return a frame of the pairs instead, as `kneighbors` does.
 
         Returns
         -------
@@ -135,6 +156,8 @@ class NeighborMethods(Estimator):
         array([0, 1, 2])
         """
         distances, indices, starts = self._within(X, radius)
+        if as_frame:
+            return self._frame(X, distances, indices, starts)
         if not return_distance:
             return _by_row(indices, starts)
         return _by_row(distances, starts), _by_row(indices, starts)
@@ -173,6 +196,8 @@ class NeighborMethods(Estimator):
         self, X: Any, k: Any = 1
     ) -> Iterator[tuple[NeighborModel, Table | None, Executor]]:
         check_is_fitted(self)
+        if X is None or not self._model.n_rows:
+            self._model.check_whole()
         X = None if X is None else self._checked(X, reset=False)
         model = replace(self._model, options=self._options(k))
         is_served = isinstance(X, pd.DataFrame | np.ndarray) and len(X) <= _SERVED_ROWS
@@ -188,7 +213,8 @@ class NeighborMethods(Estimator):
                 "Lower n_neighbors, pass the rows in batches, or write the neighbours to a file "
                 "with simnet neighbors.",
             )
-            return search.nearest(executor, _THIN_REMEDY)
+            distances, places = search.nearest(executor)
+        return distances, model.in_table(places)
 
     def _within(self, X: Any, radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         with self._searching(X) as (model, rows, executor):
@@ -199,11 +225,27 @@ class NeighborMethods(Estimator):
                 _WITHIN_BYTES * n_pairs,
                 "Lower the radius, pass the rows in batches, or use kneighbors.",
             )
-            return search.within(executor, _THIN_REMEDY)
+            distances, places, starts = search.within(executor)
+        return distances, model.in_table(places), starts
+
+    def _frame(
+        self, X: Any, distances: np.ndarray, indices: np.ndarray, starts: np.ndarray
+    ) -> pd.DataFrame:
+        rows = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        ranks = np.arange(len(rows)) - starts[rows] + 1
+        pairs = pd.DataFrame({"row": rows, "rank": ranks, "neighbor": indices})
+        pairs["distance"] = distances
+        asking = self._index if X is None else own_index(X)
+        labelled = with_labels(pairs, row=asking, neighbor=self._index)
+        # After loading, the fitted labels are unknown, and positions must not pass for them.
+        if "_index" in vars(self):
+            return labelled
+        return labelled.drop(columns="neighbor_label", errors="ignore")
 
     def _graph(
         self, distances: np.ndarray, indices: np.ndarray, starts: np.ndarray, mode: str
     ) -> sparse.csr_matrix:
+        self._model.check_whole()
         entries = distances if mode == "distance" else np.ones_like(distances)
         shape = (len(starts) - 1, self.n_samples_fit_)
         return sparse.csr_matrix((entries, indices, starts), shape=shape)

@@ -5,15 +5,16 @@ from typing import Any
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.estimators.gower import Gower, declared_schema
+from simnet_dist.ingest.declaring import job_gaps
 from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.rows.table import Table
 from simnet_dist.table.schema import Schema
 
 
 def job_schema(metric: Gower | None, X: Any) -> Schema:
-    """A metric that is given is used as it is. Without one, a missing value counts as expected."""
+    """What the metric declares. Missing values count as expected, unless it sets `gaps`."""
     declared = declared_schema(metric, X)
-    return replace(declared, gaps="expected") if metric is None else declared
+    return replace(declared, gaps=job_gaps(declared))
 
 
 def read_table(X: Any, metric: Gower | None, executor: Executor, **options: Any) -> Table:

@@ -18,6 +18,8 @@ class KMedoids(MedoidEstimator):
     method : {"auto", "pam", "fasterpam", "clara"}, default="auto"
         "auto" is FasterPAM on small tables and a near-linear search on large ones. "pam" and
         "fasterpam" compare all pairs of rows in every pass. "clara" is the textbook method.
+        Unless the metric sets `gaps`, "auto" counts a missing value at its column's mean distance,
+        and the others skip it.
     init : {"auto", "build", "random", "heuristic", "k-medoids++"}, default="auto"
         The first medoids. "auto" is "build" for PAM and CLARA, and otherwise "random".
     max_iter : int, optional
@@ -42,6 +44,8 @@ class KMedoids(MedoidEstimator):
     ----------
     medoid_indices_ : ndarray of shape (n_clusters_,)
         The medoids' row numbers, in the order of their clusters.
+    medoid_row_labels_ : pandas.Index
+        Their labels in the fitted frame's index, for `.loc`. They are not saved.
     cluster_centers_ : DataFrame, ndarray or None
         The medoids' values. None with a precomputed matrix.
     labels_ : ndarray of shape (n_rows,)
@@ -111,7 +115,7 @@ class CLARA(MedoidEstimator):
     Attributes
     ----------
     medoid_indices_, cluster_centers_, labels_, inertia_, n_clusters_, n_iter_
-        As for `KMedoids`, and so are `silhouette_curve_` and `schema_`.
+        As for `KMedoids`, and so are `medoid_row_labels_`, `silhouette_curve_` and `schema_`.
 
     Examples
     --------

@@ -147,7 +147,7 @@ def read_labelled(
     if labels.names.dtype.kind in "iuf" and len(labels.names) > _USUAL_CLASSES:
         progress.warn(
             f"y has {len(labels.names):,} different numbers, and each becomes a class. If they are "
-            "measurements, cut them into a few classes first."
+            "measurements, use SimilarityNetworkRegressor."
         )
     _warn_of_unlabelled(table, labels, "label")
     return table, labels

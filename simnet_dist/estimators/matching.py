@@ -10,6 +10,7 @@ from simnet_dist.compute.seeds import resolve_seed
 from simnet_dist.estimators.base import executor_for
 from simnet_dist.estimators.gower import Gower
 from simnet_dist.estimators.jobs import as_input, job_schema
+from simnet_dist.estimators.row_labels import labels_at, own_index, with_labels
 from simnet_dist.ingest.declaring import with_target
 from simnet_dist.ingest.tables import fit_table
 from simnet_dist.ingest.two_tables import IS_FIRST, TwoTables
@@ -42,7 +43,7 @@ def match(
         The treated rows and the controls, as frames, arrays or files. Types and ranges are fitted
         on both, and only the columns that both have are compared.
     metric : Gower, optional
-        Declares types and weights. By default ``Gower(gaps="expected")``.
+        Declares types and weights. Missing values count as expected, unless it sets `gaps`.
     ratio : int, default=1
         The rows of `b` for each row of `a`.
     replace : bool, default=False
@@ -62,14 +63,16 @@ def match(
         `row` and `match` are positions in `a` and `b`, and `distance` is theirs. Rows of `a`
         without a match are warned of, and listed in ``attrs["unmatched"]``.
         ``pd.DataFrame(pairs.attrs["balance"])`` compares the sides before and after.
+        If either frame has an index of its own, `row_label`, `match_label` and
+        ``attrs["unmatched_labels"]`` have the labels, for `.loc`.
 
     Examples
     --------
     >>> match(people.iloc[[1, 3, 4]], people.iloc[[0, 2, 5, 7]], exact="town").round(2)
-       row  match  distance
-    0    0      0      0.01
-    1    1      1      0.03
-    2    2      2      0.04
+       row  match  distance  row_label  match_label
+    0    0      0      0.01          1            0
+    1    1      1      0.03          3            2
+    2    2      2      0.04          4            5
     """
     names: Any = exact if pd.api.types.is_list_like(exact) else [exact] * (exact is not None)
     given = {"ratio": ratio, "replace": replace, "caliper": caliper}
@@ -82,6 +85,9 @@ def match(
     summary = matching.summary(tallies)
     pairs = pa.concat_tables(found).sort_by("row").to_pandas()
     pairs["match"] -= summary["treated"]
+    pairs = with_labels(pairs, row=own_index(a), match=own_index(b))
     pairs.attrs["unmatched"] = sorted(pa.concat_tables(lone)["row"].to_pylist())
+    if "row_label" in pairs:
+        pairs.attrs["unmatched_labels"] = labels_at(own_index(a), pairs.attrs["unmatched"]).tolist()
     pairs.attrs["balance"] = summary["balance"]
     return pairs

@@ -17,12 +17,14 @@ from sklearn.utils import Tags
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.seeds import resolve_seed
 from simnet_dist.distance import own_matrix, vector_metric
+from simnet_dist.distance.fitting import fit_default_gaps
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import ComputedDistances, Distances, defined
 from simnet_dist.distance.vector_metric import VectorMetric, allows_missing
 from simnet_dist.errors import InputError
 from simnet_dist.estimators.base import Estimator, Float32Transformer, fitted
 from simnet_dist.estimators.gower import Gower, declared_schema
+from simnet_dist.estimators.row_labels import labels_at, own_index
 from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.medoids import profiles, silhouette
 from simnet_dist.medoids.choice import CURVE_FIELDS
@@ -70,9 +72,9 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         """
         options = MedoidOptions.from_parameters(self.get_params(deep=False) | self._fixed_options)
         seed = resolve_seed(self.random_state)
-        X = self._checked(X, reset=True)
+        index, X = own_index(X), self._checked(X, reset=True)
         with self._executor_for(X) as executor:
-            table, source = self._read_to_fit(X, executor)
+            table, source = self._read_to_fit(X, options, executor)
             table = weighted(table, sample_weight)
             model = fit(table, options, executor, seed=seed, source=source)
             assert model.partition
@@ -85,6 +87,7 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
             fitted_metric=metric.fitted if isinstance(metric, VectorMetric) else None,
             partition=None,
         )
+        self.medoid_row_labels_ = labels_at(index, model.indices)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -133,7 +136,9 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         return -float(rows.weights @ distances)
 
     def transform(self, X: Any) -> np.ndarray:
-        """The distance from each row to each medoid; 1 where it is undefined.
+        """The distance from each row to each medoid.
+
+        An undefined one is 1, or the largest distance of a precomputed matrix.
 
         Parameters
         ----------
@@ -263,7 +268,9 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         """A matrix in this process's memory is not worth sending anywhere."""
         return ThreadExecutor(self.n_jobs) if self._is_matrix_in_memory(X) else self._executor()
 
-    def _read_to_fit(self, X: Any, executor: Executor) -> tuple[Table, Distances | None]:
+    def _read_to_fit(
+        self, X: Any, options: MedoidOptions, executor: Executor
+    ) -> tuple[Table, Distances | None]:
         """The rows of `X`, and their distances unless their schema defines those."""
         if self._is_precomputed:
             table, source = own_matrix.read_matrix(X, executor)
@@ -272,7 +279,10 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         own_matrix.warn_if_matrix(X)
         if self._is_gower:
             declared = declared_schema(self.metric if isinstance(self.metric, Gower) else None, X)
-            return fit_table(X, declared, executor), None
+            table = fit_table(X, declared, executor)
+            if options.default_gaps == "expected":
+                table = fit_default_gaps(table, declared, executor)
+            return table, None
         vector_metric.check_metric_name(self.metric)
         values = vector_metric.read_vectors(X, self.metric)
         metric = VectorMetric.fit(self.metric, values)
@@ -283,7 +293,7 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         if self._is_precomputed:
             table, source = own_matrix.read_matrix(X, executor)
             self._check_width(table.n_rows)
-            return table, source
+            return table, replace(source, undefined=self._model.undefined)
         if self._is_gower:
             # Row weights are read beside a target.
             schema = replace(self.schema_, target=None) if with_weights else self.schema_
@@ -314,7 +324,7 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         if self._is_matrix_in_memory(X):
             array = own_matrix.matrix_array(X)
             self._check_width(array.shape[1])
-            distances = defined(array[:, self.medoid_indices_])
+            distances = defined(array[:, self.medoid_indices_], self._model.undefined)
             if function is _distances_of:
                 return distances
             return distances.argmin(axis=1) if function is _labels_of else distances.min(axis=1)

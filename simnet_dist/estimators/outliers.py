@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from simnet_dist.compute.seeds import resolve_seed
+from simnet_dist.errors import InputError
 from simnet_dist.estimators.base import executor_for
 from simnet_dist.estimators.gower import Gower
 from simnet_dist.estimators.jobs import read_like, read_table
+from simnet_dist.estimators.row_labels import own_index, with_labels
 from simnet_dist.jobs.outliers import score_rows
 from simnet_dist.options.jobs import OutlierOptions
 
@@ -20,6 +22,7 @@ def outlier_scores(
     *,
     reference: Any = None,
     by_column: bool = False,
+    as_frame: bool = False,
     random_state: Any = 0,
     n_jobs: int | None = None,
     client: Any = None,
@@ -27,12 +30,14 @@ def outlier_scores(
 ) -> np.ndarray | pd.DataFrame:
     """Score each row by its mean Gower distance to its nearest rows. Higher is stranger.
 
+    What the row itself lacks adds nothing, so a copy is at 0 from its original.
+
     Parameters
     ----------
     X : table
         A frame, an array or a file.
     metric : Gower, optional
-        Declares types and weights. By default ``Gower(gaps="expected")``.
+        Declares types and weights. Missing values count as expected, unless it sets `gaps`.
     n_neighbors : int, optional
         By default 10, or all other rows if there are fewer. With a `reference` 1, which gives
         the distance to the closest record.
@@ -40,6 +45,9 @@ def outlier_scores(
         Find the neighbours here and not in `X`. Types and ranges are then fitted on this table.
     by_column : bool, default=False
         Split each score into the parts that the columns add.
+    as_frame : bool, default=False
+        Return a frame with the `score` and the position of the `nearest` row. If the table that
+        is searched has an index of its own, `nearest_label` is for `.loc`.
     random_state : int, default=0
         Breaks ties between neighbours, which can move a score's parts but never the score.
     n_jobs, client, work_dir
@@ -47,8 +55,9 @@ def outlier_scores(
 
     Returns
     -------
-    float32 ndarray of shape (rows,), or with `by_column` a DataFrame of shape (rows, columns)
-        The score is NaN for a row that can be compared with no other.
+    float32 ndarray of shape (rows,), or with `by_column` or `as_frame` a DataFrame
+        A frame has the index of `X`. With ``gaps="skip"``, the score is NaN for a row that can be
+        compared with no other.
 
     Examples
     --------
@@ -60,19 +69,21 @@ def outlier_scores(
     >>> outlier_scores(odd[6:], reference=people).round(2)
     array([0.  , 0.44], dtype=float32)
     """
+    if by_column and as_frame:
+        raise InputError("by_column gives a frame already. Leave out as_frame.")
     options = OutlierOptions.from_parameters({"n_neighbors": n_neighbors})
     seed = resolve_seed(random_state)
     with executor_for(client, n_jobs, work_dir, metric) as executor:
         table = read_table(X if reference is None else reference, metric, executor)
         query = None if reference is None else read_like(X, table, executor)
         found = score_rows(table, query, options, seed, executor)
-        scores = found.scores(0, found.scored.n_rows)
-        if query is None:
-            found.warn_of_incomplete(np.argsort(-scores, kind="stable"), executor)
-        if not by_column:
+        n_rows, index = found.scored.n_rows, X.index if isinstance(X, pd.DataFrame) else None
+        if by_column:
+            names = [column.name for column in table.schema.inputs]
+            return pd.DataFrame(found.parts(executor)[0].read(0, n_rows), index, names)
+        scores = found.scores(0, n_rows)
+        if not as_frame:
             return scores
-        return pd.DataFrame(
-            found.parts(executor)[0].read(0, found.scored.n_rows),
-            X.index if isinstance(X, pd.DataFrame) else None,
-            [column.name for column in table.schema.inputs],
-        )
+        nearest = found.nearest.neighbors.read(0, n_rows)[:, 0]
+    frame = pd.DataFrame({"score": scores, "nearest": nearest}, index)
+    return with_labels(frame, nearest=own_index(X if reference is None else reference))

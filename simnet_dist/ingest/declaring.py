@@ -11,7 +11,7 @@ from simnet_dist.options.table import TableOptions
 from simnet_dist.store import files
 from simnet_dist.table import schema_file
 from simnet_dist.table.declared import UNUSED_TARGET
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.schema import Column, Gaps, Schema
 
 
 def declared_by(
@@ -67,6 +67,11 @@ def schema_target(options: TableOptions) -> str | None:
     """The target that the schema file names, if any."""
     target = _read_schema_file(options).target
     return target.name if target else None
+
+
+def job_gaps(declared: Schema) -> Gaps | None:
+    """A job's rule for missing values. A function of whole rows handles them itself."""
+    return declared.gaps or ("expected" if declared.similarity is None else None)
 
 
 def with_target(declared: Schema, name: str, column_type: str | None = None) -> Schema:

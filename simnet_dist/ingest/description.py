@@ -8,18 +8,13 @@ import numpy as np
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
-from simnet_dist.compute.seeds import stream
 from simnet_dist.distance.fitting import column_shares
-from simnet_dist.ingest.data_warnings import column_warnings, target_warnings
 from simnet_dist.rows.rows import Rows
-from simnet_dist.rows.sampling import sample_rows
-from simnet_dist.rows.table import Table, gather
+from simnet_dist.rows.table import Table
 from simnet_dist.store import files
 from simnet_dist.table.schema import Column
 
 _NEARLY_EMPTY = 0.25  # a row with at most this share of its inputs
-_SAMPLE_CELLS = 500_000
-_MOST_SAMPLE_ROWS = 20_000
 _MOST_LEVELS_SHOWN = 12
 _LONGEST_LEVEL_SHOWN = 80
 _MOST_REMARKS = 100
@@ -38,9 +33,7 @@ def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
     unweighted = Table(schema, table.values, table.target)
     totals = unweighted.reduce_blocks(partial(_add_up, schema.offsets), add, executor)
     n_empty, n_unlabelled = int(totals[0]), int(totals[1])
-    size = min(_MOST_SAMPLE_ROWS, max(500, _SAMPLE_CELLS // schema.width))
-    sample = gather(table.values, sample_rows(table.n_rows, size, stream(0, "describe")), executor)
-    warnings = [*target_warnings(schema.target), *column_warnings(schema, sample)]
+    warnings = []
     if n_empty:
         warnings.append(
             f"Nearly empty rows, with at most {_NEARLY_EMPTY:.0%} of their values: {n_empty:,} of "

@@ -12,13 +12,12 @@ from simnet_dist.compute.tiling import spans
 from simnet_dist.jobs.ties import Shuffle, first_by_lot
 from simnet_dist.neighbors.model import NeighborModel
 from simnet_dist.neighbors.problem import Pairs
-from simnet_dist.neighbors.search import CHECKED_RANKS, NeighborSearch
+from simnet_dist.neighbors.search import NeighborSearch
 from simnet_dist.options.neighbors import NeighborOptions
 from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 
 SPARE = 8  # neighbours beyond the wanted ones, among which each row draws its own in a tie
-_REMEDY = 'gaps="expected" to Gower, or --gaps expected,'
 
 
 class Nearest(NamedTuple):
@@ -45,12 +44,11 @@ def find_nearest(
     nearest = Nearest(*(executor.allocate((n_queries, k), t) for t in (np.float32, np.int64)))
     writer = _Writer(nearest, shuffle, is_own=query is None)
     if folder is None:
-        writer.write(0, *search.nearest(executor, _REMEDY))
+        writer.write(0, *search.nearest(executor))
         return nearest
     search = replace(search, problem=search.problem.shared(executor))
     keep = partial(_keep, search, writer)
-    n_thin = sum(search.run(spans(n_queries, BLOCK_ROWS), executor, keep, folder))
-    search.warn_of_thin(n_thin, _REMEDY)
+    deque(search.run(spans(n_queries, BLOCK_ROWS), executor, keep, folder), maxlen=0)
     return nearest
 
 
@@ -74,11 +72,9 @@ class _Writer:
             array.write(int(rows.min()), block[np.argsort(rows)])
 
 
-def _keep(search: NeighborSearch, writer: _Writer, batch: slice, pairs: Pairs) -> int:
+def _keep(search: NeighborSearch, writer: _Writer, batch: slice, pairs: Pairs) -> None:
     ranks, shape = pairs.ranks(), (batch.stop - batch.start, search.problem.k or 0)
     cells = pairs.rows - batch.start, ranks
     distances, places = np.full(shape, np.nan, np.float32), np.full(shape, -1)
     distances[cells], places[cells] = pairs.split()
     writer.write(batch.start, distances, places)
-    is_checked = ranks < CHECKED_RANKS
-    return search.count_thin(pairs.rows[is_checked], pairs.overlaps[is_checked])

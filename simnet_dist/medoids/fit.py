@@ -3,7 +3,7 @@
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.distance.sources import Distances
+from simnet_dist.distance.sources import UNDEFINED, Distances
 from simnet_dist.medoids.choice import Curve, choose_k
 from simnet_dist.medoids.memory import check_memory
 from simnet_dist.medoids.model import MedoidModel
@@ -53,6 +53,7 @@ def fit(
         partition=partition,
         numbers=numbers,
         next_number=next_number,
+        undefined=getattr(source, "undefined", UNDEFINED),
     )
 
 

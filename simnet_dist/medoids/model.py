@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.sources import ComputedDistances
+from simnet_dist.distance.sources import UNDEFINED, ComputedDistances
 from simnet_dist.medoids.partition import Partition
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table
+from simnet_dist.store.model import compared_cells
 from simnet_dist.table.schema import Schema
 
 _STORED_KEYS = {
@@ -24,6 +25,7 @@ _STORED_KEYS = {
     "fitted_metric": "fitted_metric",
     "numbers": "cluster_numbers",
     "next_number": "next_cluster_number",
+    "undefined": "undefined_distance",
 }
 
 
@@ -42,6 +44,7 @@ class MedoidModel:
     # After an earlier fit: the clusters' numbers, which skip those of vanished ones.
     numbers: np.ndarray | None = None
     next_number: int | None = None
+    undefined: float = UNDEFINED  # what NaN counts as in a precomputed matrix
 
     @property
     def clusters(self) -> np.ndarray:
@@ -65,6 +68,8 @@ class MedoidModel:
 
     def state(self) -> dict[str, Any]:
         stored = {key: getattr(self, field) for field, key in _STORED_KEYS.items()}
+        if self.schema is not None:
+            stored["medoid_values"] = compared_cells(self.schema, self.values)
         return {key: value for key, value in stored.items() if value is not None}
 
     @classmethod

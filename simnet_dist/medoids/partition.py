@@ -38,7 +38,7 @@ class Partition:
         distances = executor.allocate((problem.n_rows,), np.float32)
         source = problem.source
         if isinstance(source, StoredDistances):  # final results come from the matrix itself
-            source = StoredDistances(source.store)
+            source = replace(source, computed=None)
         task = partial(_assign_block, source, medoids, labels, distances)
         totals, radii = problem.table.reduce_blocks(task, _add_totals, executor, "Assigning rows")
         radii = radii.astype(np.float64)

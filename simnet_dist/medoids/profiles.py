@@ -43,7 +43,8 @@ def distinctive_columns(
     `separation` is that difference in mean column distance, from 0 to 1, or else the difference
     in the share of missing values. `inside` and `outside` differ, and are, by `kind`: the "share"
     of rows with the `value`, or in the "interval" that it bounds; the "median"; the mean
-    "similarity" to the value; or the share that is "missing".
+    "similarity" to the value; or the share that is "missing". All but the last are among the rows
+    that have a value.
     """
     is_inside = members.classes == cluster
     if is_inside.all() or not is_inside.any():
@@ -69,7 +70,8 @@ def distinctive_columns(
         cells = _Cells(members.values[:, slots.start], members.weights, is_inside)
         kind = "missing" if is_by_missing[index] else _kind(column)
         difference = _compare(column, kind, medoid[slots], cells, (1 - near[index], 1 - far[index]))
-        if text := _words(difference, partition.problem.is_weighted):
+        has_missing = bool(np.isnan(cells.values).any())
+        if text := _words(difference, partition.problem.is_weighted, has_missing):
             about = {"name": column.name, "type": column.type, "separation": separations[index]}
             found.append(about | difference | {"text": text})
     return found
@@ -164,7 +166,7 @@ def decoded(column: Column, slots: np.ndarray) -> list[Any]:
     return [plain_value(cell) for cell in cells.iloc[:, 0]]
 
 
-def _words(difference: dict[str, Any], is_weighted: bool) -> str | None:
+def _words(difference: dict[str, Any], is_weighted: bool, has_missing: bool) -> str | None:
     """None if the two figures would read the same."""
     kind, value = difference["kind"], difference["value"]
     forms: dict[str, Callable[[Any], str]] = {"median": show, "similarity": "{:.2f}".format}
@@ -178,9 +180,10 @@ def _words(difference: dict[str, Any], is_weighted: bool) -> str | None:
         return f"median {inside}{rest}"
     if kind == "similarity":
         return f"similarity {inside} to {show(value)}{rest}"
+    rows = "rows with a value" if has_missing and kind != "missing" else "rows"
     if kind == "interval":  # rounded ends would bound other rows
-        return f"{show(value[0], 15)} to {show(value[1], 15)} in {inside} of rows{rest}"
-    return f"{'missing' if kind == 'missing' else show(value, 15)} in {inside} of rows{rest}"
+        return f"{show(value[0], 15)} to {show(value[1], 15)} in {inside} of {rows}{rest}"
+    return f"{'missing' if kind == 'missing' else show(value, 15)} in {inside} of {rows}{rest}"
 
 
 def show(value: Any, digits: int = 6) -> str:

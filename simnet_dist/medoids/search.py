@@ -8,6 +8,7 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
 from simnet_dist.medoids.problem import AUTO_COVERAGE, MedoidProblem, TooFewRowsError
 from simnet_dist.medoids.refinement import Budget, Refinement
@@ -35,7 +36,8 @@ def search(
         if options.min_coverage != "auto" or not restricted.min_coverage:
             raise
         solution = _Search(problem, k, options, seed, executor).run()
-    if options.min_coverage == "auto":
+    counts_missing = isinstance(problem.metric, Metric) and problem.metric.layout.missing
+    if options.min_coverage == "auto" and not counts_missing:
         _warn_of_empty_medoids(problem, solution.medoids, executor)
     return solution
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
-from simnet_dist import progress
+import numpy as np
+
 from simnet_dist.compute.executor import Executor
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.pruned import limit_of
@@ -16,6 +17,7 @@ from simnet_dist.neighbors.search import NeighborSearch
 from simnet_dist.options.neighbors import NeighborOptions
 from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import MemoryArray, RowArray
+from simnet_dist.store.model import compared_cells
 from simnet_dist.table.schema import Schema
 
 _FEW_PAIRS = 2**22  # so few fit any task, whatever the radius
@@ -30,14 +32,27 @@ class NeighborModel:
     options: NeighborOptions = field(default_factory=NeighborOptions)
     ids: RowArray | None = None  # for the pairs of `NeighborSearch.run` to carry
     resident: Resident = field(default_factory=Resident)
-    caveat: str | None = None  # of which every search warns
+    numbers: np.ndarray | None = None  # of the rows in the user's table, if they are only some
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "NeighborModel":
-        return cls(state["schema"], MemoryArray(state["values"]))
+        return cls(state["schema"], MemoryArray(state["values"]), numbers=state.get("numbers"))
 
     def state(self) -> dict[str, Any]:
-        return {"schema": self.schema, "values": self.values.read(0, self.n_rows)}
+        values = compared_cells(self.schema, self.values.read(0, self.n_rows))
+        return {"schema": self.schema, "values": values, "numbers": self.numbers}
+
+    def in_table(self, places: np.ndarray) -> np.ndarray:
+        """Places among the held rows as row numbers of the user's table. -1 stays."""
+        return places if self.numbers is None else np.where(places < 0, -1, self.numbers[places])
+
+    def check_whole(self) -> None:
+        """Refuse a result that has a line or a column for each row of the table."""
+        if self.numbers is not None:
+            raise InputError(
+                f"This metric holds {self.n_rows:,} learning rows of a network, and not its whole "
+                "table. Fit it on the table first, as in metric_.fit(table)."
+            )
 
     @property
     def n_rows(self) -> int:
@@ -64,8 +79,6 @@ class NeighborModel:
         return self._search(replace(problem, limit=limit_of(radius), per_query=per_query))
 
     def _problem(self, query: Table | None) -> NeighborProblem:
-        if self.caveat:
-            progress.warn(self.caveat)
         metric = self.resident.metric(self.schema)
         if query and metric.layout.elsewhere:  # a user's function is shown the new labels
             metric = Metric(self.schema, query.schema)

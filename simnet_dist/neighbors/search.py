@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from simnet_dist import progress
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.tiling import spans
 from simnet_dist.distance.pruned import can_prune
@@ -19,11 +18,6 @@ from simnet_dist.store.arrays import BLOCK_ROWS
 
 # A task's keys, and the copies made as they are sent, merged and written out.
 _BYTES_PER_NEIGHBOR = 256
-# A neighbour is thin if it has at most this share of the weight that the query has values for.
-_THIN = 2 / 3 + 1e-6
-# Two ranks are checked for that, because the first may be the query itself.
-CHECKED_RANKS = 2
-_HARMLESS_THIN_QUERIES = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,23 +55,20 @@ class NeighborSearch:
             yield from exhaustive.run(problem, batches, executor, keep)
         files.remove(folder)
 
-    def nearest(self, executor: Executor, remedy: str) -> tuple[np.ndarray, np.ndarray]:
-        """(queries, k) distances and row numbers, filled up with NaN and -1.
-
-        It warns, with `remedy`, if overlaps are thin.
-        """
+    def nearest(self, executor: Executor, _: str = "") -> tuple[np.ndarray, np.ndarray]:
+        """(queries, k) distances and row numbers, filled up with NaN and -1."""
         shape = (self.problem.n_queries, self.problem.k or 0)
         distances, indices = np.full(shape, np.nan, np.float32), np.full(shape, -1)
-        for pairs, ranks in self._checked_pairs(executor, remedy):
-            cells = pairs.rows * shape[1] + ranks
+        for pairs in self._pairs(executor):
+            cells = pairs.rows * shape[1] + pairs.ranks()
             distances.reshape(-1)[cells], indices.reshape(-1)[cells] = pairs.split()
         return distances, indices
 
-    def within(self, executor: Executor, remedy: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def within(self, executor: Executor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Distances, row numbers, and where each query's start: the arrays of a CSR matrix."""
         starts, parts = np.zeros(self.problem.n_queries + 1, np.int64), []
-        for pairs, ranks in self._checked_pairs(executor, remedy):
-            firsts = np.flatnonzero(ranks == 0)
+        for pairs in self._pairs(executor):
+            firsts = np.flatnonzero(pairs.ranks() == 0)
             rows, counts = pairs.rows[firsts], np.diff(np.append(firsts, len(pairs)))
             starts[rows + 1] = counts
             parts.append((rows, firsts, counts, *pairs.split()))
@@ -89,40 +80,10 @@ class NeighborSearch:
             distances[cells], indices[cells] = found
         return distances, indices, starts
 
-    def count_thin(self, rows: np.ndarray, overlaps: np.ndarray) -> int:
-        """How many of these queries have a neighbour that lacks much of what they have.
-
-        What the query lacks does not count: it makes no row nearer to it than another.
-        """
-        problem, is_low = self.problem, overlaps <= _THIN
-        if not (problem.metric.skips_missing and problem.has_missing and is_low.any()):
-            return 0
-        rows, overlaps = rows[is_low], overlaps[is_low]
-        coverages = problem.metric.coverage(problem.asking.take(rows))
-        return len(np.unique(rows[overlaps <= _THIN * coverages]))
-
-    def warn_of_thin(self, n_thin: int, remedy: str) -> None:
-        if n_thin > _HARMLESS_THIN_QUERIES * (n_queries := self.problem.n_queries):
-            progress.warn(
-                f"Thin overlaps decide the nearest neighbours of {n_thin:,} of {n_queries:,} "
-                "rows: a neighbour lacks a third or more of what the row has, and skipped columns "
-                f"add no distance. Pass {remedy} to count a missing value at its column's mean "
-                "distance."
-            )
-
     def may_prune(self, executor: Executor) -> bool:
         if self.algorithm == "auto" and getattr(executor, "device", "cpu") != "cpu":
             return False
         return self.algorithm != "brute" and can_prune(self.problem.metric)
-
-    def _checked_pairs(self, executor: Executor, remedy: str) -> Iterator[tuple[Pairs, np.ndarray]]:
-        n_thin = 0
-        for pairs in self._pairs(executor):
-            ranks = pairs.ranks()
-            is_checked = ranks < CHECKED_RANKS
-            n_thin += self.count_thin(pairs.rows[is_checked], pairs.overlaps[is_checked])
-            yield pairs, ranks
-        self.warn_of_thin(n_thin, remedy)
 
     def _pairs(self, executor: Executor) -> Iterator[Pairs]:
         problem, batches = self.problem, self.batches(executor.task_memory)

@@ -57,6 +57,11 @@ class ClusterOptions(Options):
     )
 
     @property
+    def default_gaps(self) -> Literal["skip", "expected"]:
+        """The textbook methods get the textbook's distance."""
+        return "expected" if self.method == "auto" else "skip"
+
+    @property
     def k_range(self) -> tuple[int, int]:
         low, _, high = str("2:20" if self.k == "auto" else self.k).partition(":")
         return int(low), int(high or low)

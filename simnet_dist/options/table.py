@@ -1,8 +1,6 @@
 """Settings for reading a table."""
 
-from typing import Any, Literal
-
-from pydantic import ValidationInfo, field_validator
+from typing import Literal
 
 from simnet_dist.options.base import Options, option
 
@@ -46,7 +44,7 @@ class TableOptions(Options):
     gaps: Literal["skip", "expected"] | None = option(
         None,
         "Skip a column that either row lacks, or count it at its expected distance. The default is "
-        "expected for match, impute, duplicates and outliers, and otherwise skip.",
+        "expected for neighbours, clusters by the method auto and the jobs, and otherwise skip.",
         flag="--gaps",
     )
     ignore: list[str] = option([], "Columns to leave out.", flag="--ignore COLUMNS")
@@ -102,9 +100,3 @@ class TableOptions(Options):
         "Whether a row of nothing but delimiters counts. Detected by default.",
         flag="--keep-blank-rows/--skip-blank-rows",
     )
-
-    @field_validator("gaps")
-    @classmethod
-    def _default_is_no_choice(cls, gaps: Any, info: ValidationInfo) -> Any:
-        """Saying "skip" outdates no run, unless there is a schema for it to override."""
-        return None if gaps == "skip" and not info.data.get("schema_file") else gaps

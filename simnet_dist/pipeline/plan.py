@@ -6,10 +6,10 @@ from typing import Any
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError
 from simnet_dist.ingest import ranges
-from simnet_dist.ingest.declaring import schema_target
+from simnet_dist.ingest.declaring import declared_by, job_gaps, schema_target
 from simnet_dist.ingest.source_files import fingerprint, source_bytes
 from simnet_dist.options.run import RunConfig, Source
-from simnet_dist.stages.commands import COMMANDS, FIRST, stage_named
+from simnet_dist.stages.commands import COMMANDS, FIRST, JOBS, stage_named
 from simnet_dist.stages.stage import hash_of
 from simnet_dist.store.run_folder import RunFolder, StageRecord
 
@@ -43,7 +43,10 @@ def for_command(config: RunConfig, command: str) -> RunConfig:
         for section, settings in COMMANDS[command].settings.items()
     }
     given = config.read.model_fields_set
-    if defaults := {k: v for k, v in COMMANDS[command].reading.items() if k not in given}:
+    defaults = {k: v for k, v in COMMANDS[command].reading.items() if k not in given}
+    if command in JOBS:
+        defaults["gaps"] = job_gaps(declared_by(config.read, None))
+    if defaults:
         implied["read"] = config.read.model_copy(update=defaults)
     target = config.target or schema_target(config.read)
     config = config.model_copy(update={"target": target, **implied})

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from simnet_dist.errors import quote
-from simnet_dist.report.wording import Result, count, listed
+from simnet_dist.report.wording import Result, amount, count, listed
 
 BALANCED = 0.1  # a standardised difference
+_MOST_OUTCOMES = 5
 
 
 def match(result: Result, scored: str) -> Iterator[str]:
@@ -28,6 +29,17 @@ def match(result: Result, scored: str) -> Iterator[str]:
         )
         if abs(worst["difference_after"]) > BALANCED:
             yield f"That is above the usual {BALANCED}: try more weight there, or a low caliper."
+    outcomes = [t for t in result["balance"] if not t["compared"] and t["level"] != "(missing)"]
+    for term in [t for t in outcomes if t.get("raw_difference_after") is not None][:_MOST_OUTCOMES]:
+        name = quote(term["column"]) + (f": {quote(term['level'])}" if term["level"] else "")
+        treated, control, difference = (
+            amount(term[f"{figure}_after"], term["treated_after"])
+            for figure in ("treated", "control", "raw_difference")
+        )
+        yield (
+            f"After matching, the mean of {name} is {treated}, against {control} among the "
+            f"controls: a difference of {difference} in its own units."
+        )
 
 
 def outliers(result: Result, scored: str) -> Iterator[str]:

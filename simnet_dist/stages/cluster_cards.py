@@ -54,7 +54,7 @@ def describe_clusters(
         found = exact_silhouette(partition, executor)
     else:
         found = sampled_silhouette(partition, members, SAMPLED_ROWS, seed, executor)
-    schema = None if options.distances else table.schema
+    schema = None if options.distances else model.schema
     stability = measure_stability(partition, members, schema, options, seed, executor)
     frame = profiles.measure_clusters(partition).assign(
         cluster=model.clusters,

@@ -33,6 +33,7 @@ from simnet_dist.store import chunks, files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 from simnet_dist.store.matrix import ARRAY, StoredMatrix, steps_of
 from simnet_dist.table.decode import decode
+from simnet_dist.table.schema import Schema
 
 
 def cluster(context: StageContext) -> Metrics:
@@ -44,12 +45,12 @@ def cluster(context: StageContext) -> Metrics:
     - `curve`: with k "auto", each `k` tried, its `silhouette`, `low`, `high` and `mean_distance`;
     - `like`, after an earlier run: see `compare_with_earlier`.
     """
-    table, executor = context.table, context.executor
     options = MedoidOptions(**dict(context.config.clusters))
+    table, executor = context.table_with(options.default_gaps), context.executor
     # Missing values in the table say nothing about the user's own distances, unless they ask.
     if options.distances and options.min_coverage == "auto":
         options = options.model_copy(update={"min_coverage": 0.0})
-    source, origin = _source(context)
+    source, origin = _source(context, table.schema)
     run = EarlierRun.open(context.config) if options.like else None
     earlier = run.medoids_for(table.schema) if run else None
     model = fit(table, options, executor, seed=context.seed, source=source, earlier=earlier)
@@ -120,12 +121,11 @@ def _save_model(context: StageContext, options: ClusterOptions, model: MedoidMod
     context.save_model(estimator, model)
 
 
-def _source(context: StageContext) -> tuple[Distances | None, str]:
+def _source(context: StageContext, schema: Schema) -> tuple[Distances | None, str]:
     if own := context.config.clusters.distances:
         return own_matrix.stored_distances(own, context.executor), "own"
-    if (store := context.stored_matrix()) is None:
+    if (store := context.stored_matrix(context.config.clusters.default_gaps)) is None:
         return None, "computed"
-    schema = context.table.schema
     if schema.similarity or any(column.similarity for column in schema.inputs):
         return StoredDistances(store), "stored"  # a user's function is too slow to call again
     dtype = chunks.open_to_read(files.join(store.url, ARRAY)).dtype.name
@@ -152,7 +152,8 @@ def _read_columns(
 def _write_medoids(context: StageContext, url: str, model: MedoidModel, sizes: np.ndarray) -> None:
     table = context.table
     frame = pd.DataFrame({"cluster": model.clusters, "row": model.indices, "size": sizes})
-    originals = decode(table.schema, model.values)
+    # From the table, because a saved model holds only the values that it compares.
+    originals = decode(table.schema, gather(table.values, model.indices, context.executor))
     theirs: dict[str, Any] = dict(originals.reset_index(drop=True).items())
     if table.ids is not None and table.schema.id_column:
         ids = gather(table.ids, model.indices, context.executor)
@@ -173,7 +174,8 @@ def _extend(growth: Growth) -> Metrics:
         raise RefitNeeded("The run was clustered on your own distances, which new rows lack.")
     growth.extend_output("clusters.parquet", growth.model_columns(), label="Assigning rows")
     model, new = growth.model, rows_between(table, first_row, table.n_rows)
-    problem = MedoidProblem.create(new, None, growth.executor)
+    source = ComputedDistances(Metric(model.schema, query_schema=new.schema))
+    problem = MedoidProblem.create(new, source, growth.executor)
     added = Partition.assign(problem, model.medoids, growth.executor)
     with files.reading(growth.url("medoids.csv")) as file:
         sizes = pd.read_csv(file, usecols=["size"])["size"].to_numpy() + added.sizes

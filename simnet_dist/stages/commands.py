@@ -25,7 +25,7 @@ class Command:
 
 
 def _job(summary: str, stage: str, **reading: Any) -> Command:
-    return Command(summary, (stage,), reading={"gaps": "expected", **reading})
+    return Command(summary, (stage,), reading=reading)
 
 
 COMMANDS = {

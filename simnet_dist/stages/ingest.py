@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from simnet_dist.compute.executor import Executor
+from simnet_dist.distance.fitting import fit_default_gaps
 from simnet_dist.errors import ClusterError, InputError
 from simnet_dist.ingest import ranges
 from simnet_dist.ingest.configured import read_table
+from simnet_dist.ingest.declaring import declared_by
 from simnet_dist.ingest.description import describe_table
 from simnet_dist.ingest.source_files import SourceFile, list_source
 from simnet_dist.options.run import RunConfig, Source
@@ -28,7 +30,9 @@ def ingest_table(context: StageContext) -> Metrics:
         url = context.url("table.zarr")
         table = read_table(config.table, config.read, config.target, context.executor, url)
     store_class_counts(table, context.executor)
-    write_schema(context.work_url, table.schema)
+    # Any command may share this table later, and each stage takes its own rule from the schema.
+    declared = declared_by(config.read, config.target)
+    write_schema(context.work_url, fit_default_gaps(table, declared, context.executor).schema)
     records = file_records(digests, (0, table.n_rows))
     files.write_json(files.join(context.work_url, FILE_LIST), records)
     return describe_table(table, context.executor)

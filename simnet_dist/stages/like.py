@@ -19,6 +19,7 @@ from simnet_dist.neighbors.problem import ids_in_arrow
 from simnet_dist.options.run import RunConfig
 from simnet_dist.report.names import cluster_names
 from simnet_dist.rows.hashing import hash_ids, hash_values
+from simnet_dist.stages import integrity
 from simnet_dist.stages.stage import Metrics, StageContext, open_table
 from simnet_dist.store import files, model, output
 from simnet_dist.store.arrays import RowArray, row_blocks
@@ -84,6 +85,9 @@ def compare_with_earlier(
     needed = ("clusters.parquet", "table.zarr", "work/ingest")
     if not all(files.exists(run.folder.path(name)) for name in needed):
         progress.notify(f"{run.folder.url} does not hold its rows, so no moves are listed.")
+        return metrics
+    if not integrity.are_intact(run.folder, ("ingest", "clusters"), context.executor):
+        progress.warn(f"The run in {run.folder.url} is damaged or unfinished: no moves are listed.")
         return metrics
     table, executor = context.table, context.executor
     earlier, is_by_id = _earlier_clusters(context, run.folder)

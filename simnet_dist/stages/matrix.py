@@ -55,7 +55,9 @@ def store_matrix(context: StageContext) -> Metrics:
         return metrics
     if files.exists(url):
         drop_damaged_chunks(files.join(url, matrix.ARRAY), context.executor)
-    metric = Metric(table.schema)
+    # A matrix that was begun keeps its rule. Otherwise it serves the clusters, if there are any.
+    wanted = context.config.clusters.default_gaps if "clusters" in context.planned else "skip"
+    metric = Metric(context.table_with(matrix.gaps_of(url) or wanted).schema)
     tiling, n_computed = write_matrix(url, metric, table.values, options.dtype, context.executor)
     return metrics | {
         "tiles_computed": n_computed,
@@ -84,9 +86,10 @@ def _extend(growth: Growth) -> Metrics:
         )
     if files.exists(url):
         drop_damaged_chunks(files.join(url, matrix.ARRAY), executor)
+    gaps = matrix.gaps_of(growth.url(_NAME))
     if not (found := matrix.written_tiles(url, table.n_rows, dtype)) or found[0] != side:
-        matrix.create_matrix(url, table.n_rows, side, dtype)
-    metric = Metric(table.schema)
+        matrix.create_matrix(url, table.n_rows, side, dtype, gaps)
+    metric = Metric(table.schema.with_default_gaps(gaps))
     tiling, n_computed = write_matrix(url, metric, table.values, dtype, executor, n_kept=n_kept)
     sizes = {"rows": table.n_rows, "bytes": n_bytes, "tile": side, "tiles": tiling.n_upper}
     return sizes | {"tiles_computed": n_computed}

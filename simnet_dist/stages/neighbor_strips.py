@@ -15,7 +15,7 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.outputs import Tally
 from simnet_dist.errors import DamagedDataError
 from simnet_dist.neighbors.problem import NeighborProblem, Pairs, ids_in_arrow
-from simnet_dist.neighbors.search import CHECKED_RANKS, NeighborSearch
+from simnet_dist.neighbors.search import NeighborSearch
 from simnet_dist.rows.table import Table
 from simnet_dist.stages.stage import Metrics, StageContext
 from simnet_dist.store import files, output
@@ -76,9 +76,8 @@ def publish(
         most_per_task=1,
         tally=tally,
     )
-    n_pairs, n_full, n_thin, nearest_sum, distance_sum, *histogram = tally.total.tolist()
+    n_pairs, n_full, nearest_sum, distance_sum, *histogram = tally.total.tolist()
     files.remove(folder)
-    search.warn_of_thin(n_thin, "--gaps expected")
     if n_short := n_queries - n_full:
         progress.warn(
             f"{n_short:,} rows have fewer than {k} neighbours, because they share no "
@@ -90,7 +89,6 @@ def publish(
         "queries": n_queries,
         "has_query": search.problem.queries is not None,
         "short_rows": n_short,
-        "thin_rows": n_thin,
         "pairs": n_pairs,
         "mean_nearest": nearest_sum / _UNITS / sum(histogram) if n_pairs else None,
         "mean_distance": distance_sum / _UNITS / n_pairs if n_pairs else None,
@@ -100,12 +98,10 @@ def publish(
 
 def _count(search: NeighborSearch, pairs: pa.Table) -> np.ndarray:
     """Python's integers, which add up exactly however many there are."""
-    rows, ranks, distances, overlaps = (pairs[place].to_numpy() for place in (0, 1, 3, -1))
-    checked = np.flatnonzero(ranks <= CHECKED_RANKS)
-    nearest = distances[checked[ranks[checked] == 1]]
-    n_thin = search.count_thin(rows[checked], overlaps[checked])
+    ranks, distances = (pairs[place].to_numpy() for place in (1, 3))
+    nearest = distances[ranks == 1]
     sums = [(values * _UNITS).astype(np.int64).sum() for values in (nearest, distances)]
-    counts: list[Any] = [len(ranks), np.count_nonzero(ranks == search.problem.k), n_thin, *sums]
+    counts: list[Any] = [len(ranks), np.count_nonzero(ranks == search.problem.k), *sums]
     return np.append(counts, np.histogram(nearest, _BINS, (0, 1))[0]).astype(object)
 
 

@@ -27,11 +27,10 @@ def find_neighbors(context: StageContext) -> Metrics:
     work folder, so that an interrupted search resumes.
 
     The metrics are `k`, the table's `rows`, the number of `queries`, `has_query`, the `pairs`
-    written, the `short_rows` that are comparable with fewer than k rows, the `thin_rows` whose
-    nearest lack much of what they have, `mean_nearest`, `mean_distance`, and `nearest_histogram`:
-    counts in 50 equal bins from 0 to 1.
+    written, the `short_rows` that are comparable with fewer than k rows, `mean_nearest`,
+    `mean_distance`, and `nearest_histogram`: counts in 50 equal bins from 0 to 1.
     """
-    table, config, query = context.table, context.config, None
+    table, config, query = context.table_with("expected"), context.config, None
     if config.query is not None:
         with unchanged(config.query, context.parameters["query"], context.executor):
             query = read_like(config.query, table.schema, config.read, context.executor, None)

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from simnet_dist.distance.metric import Metric
 from simnet_dist.ingest.configured import read_like
 from simnet_dist.jobs.nearest import SPARE, Nearest
 from simnet_dist.jobs.outliers import USUAL_NEIGHBORS, mean_distances, score_rows
@@ -57,10 +56,8 @@ def find_outliers(context: StageContext) -> Metrics:
         block_rows=4 * BLOCK_ROWS,  # each reads the ids of all its neighbours' blocks
         most_per_task=2,
     )
-    task = partial(_tally, Metric(scored.schema), executor.share(scored.values), nearest.distances)
+    task = partial(_tally, nearest.distances)
     counts, rows, _ = executor.reduce_blocks(task, _merge, scored.n_rows)
-    if query is None:
-        found.warn_of_incomplete(rows, executor)
     ranked = {"rank": np.arange(len(rows)) + 1} | describe(rows)
     ranked = with_values(ranked, scored, executor)
     output.write_rows(context.url("strangest.csv"), [ranked], exact_csv=config.exact_csv)
@@ -107,11 +104,10 @@ class _Describer:
         return pa.ListArray.from_arrays(starts, pa.array(self.names).take(order[is_named]))
 
 
-def _tally(metric: Metric, values: RowArray, distances: RowArray, start: int, stop: int) -> _Tally:
-    rows, nearest = values.read(start, stop), distances.read(start, stop)
+def _tally(distances: RowArray, start: int, stop: int) -> _Tally:
+    nearest = distances.read(start, stop)
     scores = mean_distances(nearest)
-    is_copy = nearest[:, 0] <= metric.paired(rows, rows)  # above 0 where a value is missing
-    counts = np.append(histogram(scores), np.count_nonzero(is_copy))
+    counts = np.append(histogram(scores), np.count_nonzero(nearest[:, 0] == 0))
     return _strangest(counts, np.arange(start, stop), scores)
 
 
@@ -133,7 +129,7 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
         search,
         shared_seconds=search.shared_seconds + explaining,
         disk_bytes=20 * shape.n_rows,
-        scratch_bytes=search.scratch_bytes + shape.n_rows * (costs.row_bytes + 8 * k),
+        scratch_bytes=search.scratch_bytes + shape.n_rows * (costs.row_bytes + 12 * k),
         remedy="score only some rows, with --query",
     )
 

@@ -5,6 +5,7 @@ import scipy.linalg
 
 from simnet_dist.compute.seeds import stream
 from simnet_dist.distance.metric import Metric
+from simnet_dist.options.clusters import ClusterOptions
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import gather
 from simnet_dist.stages.stage import Metrics, StageContext
@@ -25,7 +26,8 @@ def describe_rows(context: StageContext, clusters: Metrics | None) -> Metrics:
         labels, largest = np.zeros(len(rows), np.int64), []
     medoid_rows = np.array([card["row"] for card in largest], np.int64)
     values = gather(context.table.values, np.concatenate([rows, medoid_rows]), context.executor)
-    distances = Metric(context.table.schema).pairwise(values, values)
+    gaps = ClusterOptions(method=clusters["method"]).default_gaps if clusters else "skip"
+    distances = Metric(context.table_with(gaps).schema).pairwise(values, values)
     pairs = distances[np.triu_indices(len(rows), 1)]
     distances = np.nan_to_num(distances, nan=1.0).astype(np.float64)
     points = _classical_scaling(distances).round(4)

@@ -17,10 +17,10 @@ from simnet_dist.stages.calibration import Costs
 from simnet_dist.stages.commands import FIRST
 from simnet_dist.stages.cost import Shape, Work
 from simnet_dist.store import files, model
-from simnet_dist.store.matrix import StoredMatrix
+from simnet_dist.store.matrix import StoredMatrix, gaps_of
 from simnet_dist.store.run_folder import RunFolder
 from simnet_dist.table import schema_file
-from simnet_dist.table.schema import Schema
+from simnet_dist.table.schema import Gaps, Schema
 
 if TYPE_CHECKING:
     from simnet_dist.stages.growth import Growth
@@ -79,11 +79,15 @@ class StageContext:
     def url(self, *names: str) -> str:
         return self.folder.path(*names)
 
-    def stored_matrix(self) -> StoredMatrix | None:
-        """The finished `matrix.zarr`, where this command has one."""
+    def stored_matrix(self, default_gaps: Gaps = "skip") -> StoredMatrix | None:
+        """The finished `matrix.zarr`, where this command has one with these very distances."""
         is_planned = "matrix" in self.planned and self.config.matrix.mode != "never"
-        is_stored = is_planned and self.folder.stages["matrix"].arrays
-        return StoredMatrix.open(self.url("matrix.zarr")) if is_stored else None
+        if not (is_planned and self.folder.stages["matrix"].arrays):
+            return None
+        store = StoredMatrix.open(url := self.url("matrix.zarr"))
+        wanted, stored = (self.table_with(gaps).schema for gaps in (default_gaps, gaps_of(url)))
+        is_complete = not any(column.missing_share and column.weight for column in wanted.inputs)
+        return store if is_complete or wanted == stored else None
 
     @property
     def work_url(self) -> str:
@@ -92,7 +96,15 @@ class StageContext:
 
     @cached_property
     def table(self) -> Table:
-        """All rows of the input."""
+        """All rows of the input, with Gower's own rule for missing values as the default."""
+        return self.table_with("skip")
+
+    def table_with(self, default_gaps: Gaps) -> Table:
+        """All rows of the input, with this rule for missing values unless the user set one."""
+        return self._ingested.with_schema(self._ingested.schema.with_default_gaps(default_gaps))
+
+    @cached_property
+    def _ingested(self) -> Table:
         return open_table(self.folder)
 
     @cached_property

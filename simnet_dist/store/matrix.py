@@ -39,7 +39,7 @@ def largest_error(dtype: str) -> float:
     return 0.0 if dtype == "float32" else 0.5 / steps_of(dtype)
 
 
-def create_matrix(url: str, n_rows: int, tile: int, dtype: str) -> None:
+def create_matrix(url: str, n_rows: int, tile: int, dtype: str, gaps: str = "skip") -> None:
     """An unfinished matrix without chunks. What is not written reads as undefined, never as 0."""
     mark(url, complete=False)
     attributes: dict[str, Any] = {"long_name": "Gower distance", "simnet_dist": __version__}
@@ -53,7 +53,7 @@ def create_matrix(url: str, n_rows: int, tile: int, dtype: str) -> None:
         dtype,
         compress=False,  # distances hardly compress; a smaller dtype does better
         fill_value=fill,
-        attributes=attributes | {"largest_error": largest_error(dtype)},
+        attributes=attributes | {"largest_error": largest_error(dtype), "gaps": gaps},
         dimension_names=("row", "column"),
     )
 
@@ -75,6 +75,20 @@ def write_tile(url: str, position: tuple[int, int], tile: np.ndarray) -> None:
 
 def mark(url: str, *, complete: bool) -> None:
     chunks.create_group(url, format_stamp(_FORMAT_VERSION) | {"complete": complete})
+
+
+def gaps_of(url: str) -> Any:
+    """The rule for missing values that a matrix was begun with; None without a readable one.
+
+    A matrix of format 2 or earlier records none: it skips, unless its table's schema sets a rule.
+    """
+    location = files.join(url, ARRAY)
+    if not files.exists(files.join(location, "zarr.json")):
+        return None
+    try:
+        return chunks.open_to_read(location).attrs.get("gaps", "skip")
+    except DamagedDataError:
+        return None
 
 
 def written_tiles(url: str, n_rows: int, dtype: str) -> tuple[int, np.ndarray] | None:

@@ -102,8 +102,8 @@ class Schema:
     # What was decided, and what was warned of, when the table was read.
     notices: tuple[str, ...] = field(default=(), compare=False)
     warnings: tuple[str, ...] = field(default=(), compare=False)
-    # "expected" has fitting give each column its `expected`, which is all that a metric reads.
-    gaps: Gaps = "skip"
+    # The rule that the user set, if any. A metric reads only each column's `expected`.
+    gaps: Gaps | None = None
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
@@ -133,3 +133,12 @@ class Schema:
         """With these in place of the columns of the same names."""
         named = {column.name: column for column in changed}
         return replace(self, columns=tuple(named.get(c.name, c) for c in self.columns))
+
+    def with_default_gaps(self, default: Gaps) -> "Schema":
+        """For a use that has this rule for missing values unless the user set one.
+
+        "expected" fits nothing: a schema that was fitted without mean distances goes on skipping.
+        """
+        if (self.gaps or default) == "expected":
+            return self
+        return self.with_columns(replace(c, expected=None) for c in self.inputs if c.expected)

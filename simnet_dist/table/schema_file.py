@@ -118,7 +118,7 @@ def to_toml(schema: Schema) -> str:
         "id": schema.id_column,
         "row_weight": schema.weight_column,
         "balance_weights": schema.balance_weights,
-        "gaps": schema.gaps if schema.gaps != "skip" else None,
+        "gaps": schema.gaps,
         "similarity": schema.similarity and import_name(schema.similarity),
     }
     lines = [_INTRODUCTION + _OF_LEARNED_SCALES * is_learned, *_lines(entries)]
@@ -190,7 +190,7 @@ def _schema(document: dict[str, Any], columns: list[Column]) -> Schema:
         weight_column=document.get("row_weight"),
         balance_weights=document.get("balance_weights", False),
         similarity=document.get("similarity"),
-        gaps=document.get("gaps", "skip"),
+        gaps=document.get("gaps"),
     )
 
 

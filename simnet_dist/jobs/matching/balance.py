@@ -77,7 +77,11 @@ class Balance:
         return sums
 
     def describe(self, before: np.ndarray, after: np.ndarray) -> list[dict[str, Any]]:
-        """From each side's `sums`. Differences are in the treated rows' standard deviations."""
+        """From each side's `sums`.
+
+        A `difference` is in the treated rows' standard deviations, and a `raw_difference` in the
+        column's own units.
+        """
         with np.errstate(invalid="ignore", divide="ignore"):
             means = [sums[:, 1] / sums[:, 0] for sums in (before, after)]
             treated, control = np.sqrt(np.fmax(before[:, 2] / before[:, 0] - means[0] ** 2, 0))
@@ -96,7 +100,10 @@ class Balance:
                 line[f"treated_{when}"] = _plain(a[place] + term.centre)
                 line[f"control_{when}"] = _plain(b[place] + term.centre)
                 line[f"difference_{when}"] = _plain(difference[place])
-            described.append(line | {"compared": term.column.weight > 0})
+            line["compared"] = term.column.weight > 0
+            for when, (a, b) in zip(("before", "after"), means, strict=True):
+                line[f"raw_difference_{when}"] = _plain(a[place] - b[place])
+            described.append(line)
         return described
 
 
