@@ -99,10 +99,16 @@ def read_output(url: str, start: int, stop: int, columns: list[str] | None = Non
 
 
 def holds_only_parts(url: str) -> bool:
-    """Whether `write_output` may have written all that is in a folder."""
-    if not all(map(_OURS.fullmatch, names := files.list_names(url))):
-        return False
-    return not names or _UNFINISHED in names or _starts_with_rows(files.join(url, names[0]))
+    """Whether everything in a folder has a name that `write_output` gives."""
+    return all(map(_OURS.fullmatch, files.list_names(url)))
+
+
+def are_predictions(url: str) -> bool:
+    """Whether `simnet predict` wrote a file, or every finished part in a folder."""
+    if files.is_file(url):
+        return output.is_prediction(url)
+    parts = [name for name in files.list_names(url) if re.fullmatch(r"part-\d+\.parquet", name)]
+    return all(output.is_prediction(files.join(url, name)) for name in parts)
 
 
 def recommend_parts(n_rows: int) -> None:
@@ -111,10 +117,6 @@ def recommend_parts(n_rows: int) -> None:
             "One process writes each output file, which more workers do not speed up. With "
             "--parts, the workers write a folder of Parquet parts instead."
         )
-
-
-def _starts_with_rows(url: str) -> bool:
-    return url.endswith(files.PARTIAL_SUFFIX) or output.first_column(url) == "row"
 
 
 def _part_url(folder: str, row: int) -> str:

@@ -15,8 +15,7 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
-from simnet_dist.errors import quote
-from simnet_dist.rows.hashing import hash_ids, hash_values
+from simnet_dist.rows.hashing import hash_values
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import RowArray
@@ -48,25 +47,6 @@ def warn_of_overlap(training: Table, test: Table, executor: Executor) -> float:
     return share
 
 
-def warn_of_repeats(table: Table, appended: Table, executor: Executor) -> None:
-    """Rows are told apart by their ids, or else by their values."""
-    by_id = table.ids is not None
-    old, new = (_hashes(rows, executor, by_id=by_id) for rows in (table, appended))
-    own = old(max(table.n_rows - _SAMPLED_ROWS, 0), table.n_rows)  # a sample would cost a pass
-    theirs, _ = _sample(new, appended.n_rows, executor)
-    is_shared, has_twin = _twins(old, table.n_rows, own, theirs, executor)
-    are_unique = by_id and not has_twin.any()
-    if is_shared.any() if are_unique else _exceeds_chance(is_shared, has_twin):
-        count = f"{round(is_shared.mean() * appended.n_rows):,}"
-        count = count if len(theirs) == appended.n_rows else f"About {count}"
-        key = f"the {quote(table.schema.id_column)}" if by_id else "the values"
-        progress.warn(
-            f"{count} of the {appended.n_rows:,} new rows have {key} of an earlier row, and are "
-            "appended beside it. If they are the same rows, fit anew without the repeats, with "
-            "--like this run."
-        )
-
-
 def _twins(
     hashes: _Hashes, n_rows: int, own: np.ndarray, theirs: np.ndarray, executor: Executor
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -82,15 +62,12 @@ def _exceeds_chance(is_shared: np.ndarray, has_twin: np.ndarray) -> bool:
     return bool(is_shared.mean() - has_twin.mean() > _LEAST_EXCESS + _STANDARD_ERRORS * error)
 
 
-def _hashes(table: Table, executor: Executor, *, by_id: bool = False) -> _Hashes:
-    array = table.ids if by_id and table.ids else table.values
-    return partial(_hash_rows, hash_ids if by_id else hash_values, executor.share(array))
+def _hashes(table: Table, executor: Executor) -> _Hashes:
+    return partial(_hash_rows, executor.share(table.values))
 
 
-def _hash_rows(
-    function: Callable[[np.ndarray], np.ndarray], array: RowArray, start: int, stop: int
-) -> np.ndarray:
-    return function(array.read(start, stop))
+def _hash_rows(array: RowArray, start: int, stop: int) -> np.ndarray:
+    return hash_values(array.read(start, stop))
 
 
 def _sample(hashes: _Hashes, n_rows: int, executor: Executor) -> tuple[np.ndarray, int]:

@@ -1,6 +1,5 @@
 """Which files, and which of their rows, a run does not have yet."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,8 +15,14 @@ from simnet_dist.ingest import ranges
 from simnet_dist.ingest.source_files import SourceFile, list_source
 from simnet_dist.options.table import TableOptions
 from simnet_dist.pipeline.finished import FinishedRun
-from simnet_dist.rows.hashing import hash_ids, hash_values
+from simnet_dist.pipeline.known_rows import (
+    agree_by_position,
+    agree_in_any_order,
+    without_known_rows,
+)
+from simnet_dist.rows.hashing import hash_values
 from simnet_dist.rows.table import Table
+from simnet_dist.stages.appending import rows_between
 from simnet_dist.stages.commands import FIRST
 from simnet_dist.stages.growth import RefitNeeded
 from simnet_dist.stages.ingest import FILE_LIST, file_records
@@ -31,8 +36,7 @@ _FEWEST_TO_TELL = 20  # fewer rows may be equal by chance
 
 @dataclass(frozen=True, eq=False)
 class Arrival:
-    rows: Table
-    n_known: int  # the first rows, which the run has: a file has grown
+    rows: Table  # those that the run lacks
     labels: list[str]
     records: list[Record]  # of all files, once these are appended
 
@@ -63,16 +67,21 @@ def find_arrival(
         raise InputError(
             f"{new_files[0].label} changed while it was being read. Run again when it is complete."
         )
-    (start, stop), grown = _known_rows(table, rows, new_files, records, executor)
+    labels, latest = [file.label for file in new_files], {r["file"]: r for r in records}
+    earlier = [latest[label] for label in labels if label in latest]
+    (start, stop), grown = _known_start(table, rows, labels[0], earlier, records, executor)
     if is_whole and (lost := [record for record in gone if record not in grown]):
         raise RefitNeeded(f"{lost[0]['file']} has changed, or is no longer in the table.")
-    span = (start if stop else table.n_rows, table.n_rows + rows.n_rows - (stop - start))
-    added = file_records(
-        [(file, digest) for digest, file in fresh.items()],
-        span if stop in (0, table.n_rows) else None,
-    )
+    new, is_by_id = rows_between(rows, stop - start, rows.n_rows), False
+    if new.n_rows:
+        new, is_by_id = without_known_rows(table, new, executor)
+    if not (stop or is_by_id):
+        _refuse_changed_file(table, rows, labels[0], earlier, executor)
+    span = (start if stop else table.n_rows, table.n_rows + new.n_rows)
+    is_one_stretch = stop in (0, table.n_rows) and span[1] - span[0] == rows.n_rows
+    added = file_records([(file, d) for d, file in fresh.items()], span if is_one_stretch else None)
     kept = [record | {"has_grown": True} if record in grown else record for record in records]
-    return Arrival(rows, stop - start, [file.label for file in new_files], kept + added)
+    return Arrival(new, labels, kept + added)
 
 
 def _read(
@@ -107,71 +116,67 @@ def _records(run: FinishedRun, executor: Executor) -> list[Record]:
     ]
 
 
-def _known_rows(
+def _known_start(
     table: Table,
     rows: Table,
-    new_files: list[SourceFile],
+    name: str,
+    earlier: list[Record],
     records: list[Record],
     executor: Executor,
 ) -> tuple[tuple[int, int], list[Record]]:
     """The table's rows with which the new ones begin, and the files that have grown by the rest.
 
-    A name that the run has read before is either a file that has grown, or one that is written
-    over with new rows each time.
+    `name` is the first new file's, and `earlier` has the records of the new files' names.
     """
-    name = new_files[0].label
-    if _begins_with(table, 0, table.n_rows, rows, name, executor):
+    if _begins_with(table, 0, table.n_rows, rows, executor):
         return (0, table.n_rows), records
-    latest = {record["file"]: record for record in records}
-    earlier = [latest[file.label] for file in new_files if file.label in latest]
-    if unclear := [r for r in earlier if not r["rows"] or r["file"] != name]:
-        raise RefitNeeded(f"{unclear[0]['file']} has changed since the run read it.")
-    if not earlier:
-        return (0, 0), []
-    start, stop = earlier[0]["rows"]
-    if _begins_with(table, start, stop, rows, name, executor):
-        return (start, stop), earlier
-    if _has_most_of(table, start, stop, rows, executor):
-        raise RefitNeeded(f"{name} was read before, and still has many of those rows, but not all.")
+    if len(earlier) == 1 and earlier[0]["file"] == name and earlier[0]["rows"]:
+        start, stop = earlier[0]["rows"]
+        if _begins_with(table, start, stop, rows, executor):
+            return (start, stop), earlier
     return (0, 0), []
 
 
-def _begins_with(
-    table: Table, start: int, stop: int, rows: Table, name: str, executor: Executor
-) -> bool:
+def _refuse_changed_file(
+    table: Table, rows: Table, name: str, earlier: list[Record], executor: Executor
+) -> None:
+    """Without ids, a known name must have been written over with other rows altogether."""
+    if rows.n_rows > table.n_rows / 2 and agree_by_position(table, rows):
+        raise RefitNeeded(f"{name} has rows that the run has, but some are changed or gone.")
+    for record in earlier:
+        if not record["rows"] or record["file"] != name:
+            raise RefitNeeded(f"{record['file']} has changed since the run read it.")
+        old = rows_between(table, *record["rows"])
+        if (
+            agree_by_position(old, rows)
+            or _has_most_of(old, rows, executor)
+            or agree_in_any_order(old, rows, executor)
+        ):
+            raise RefitNeeded(
+                f"{name} was read before, and its rows still agree with those in most columns."
+            )
+
+
+def _begins_with(table: Table, start: int, stop: int, rows: Table, executor: Executor) -> bool:
     arrays = [
         (array, rows.arrays[key]) for key, array in table.arrays.items() if key in rows.arrays
     ]
-    count, n_compared = partial(_count_equal, arrays, start), min(stop - start, rows.n_rows)
-    n_first = min(n_compared, BLOCK_ROWS)
-    n_equal = count(0, n_first)
-    if n_equal < n_first and 2 * n_equal <= n_first:
+    count, n_rows = partial(_count_equal, arrays, start), stop - start
+    if rows.n_rows < n_rows or count(0, n_first := min(n_rows, BLOCK_ROWS)) < n_first:
         return False
-    if executor.reduce_blocks(count, add, n_compared, label="Comparing rows") == stop - start:
-        return True
-    if n_first < _FEWEST_TO_TELL:
-        return False
-    raise RefitNeeded(f"{name} has rows that the run has, but some are changed or gone.")
+    return executor.reduce_blocks(count, add, n_rows, label="Comparing rows") == n_rows
 
 
-def _has_most_of(table: Table, start: int, stop: int, rows: Table, executor: Executor) -> bool:
-    """Whether most of the first `rows` are among the table's, in any order."""
-    keys = np.unique(_keys(rows.values, rows.ids if table.ids else None, 0, BLOCK_ROWS))
-    arrays = table.values, table.ids if rows.ids else None
-    task = partial(_occur, keys, partial(_keys, *arrays), start)
-    is_known = executor.reduce_blocks(task, or_, stop - start, label="Comparing rows")
+def _has_most_of(old: Table, rows: Table, executor: Executor) -> bool:
+    """Whether most of the first `rows` are among the `old` ones, in any order."""
+    keys = np.unique(hash_values(rows.values.read(0, BLOCK_ROWS)))
+    task = partial(_occur, keys, old.values)
+    is_known = executor.reduce_blocks(task, or_, old.n_rows, label="Comparing rows")
     return is_known.sum() > max(len(keys) / 2, _FEWEST_TO_TELL)
 
 
-def _keys(values: RowArray, ids: RowArray | None, start: int, stop: int) -> np.ndarray:
-    keys = hash_values(values.read(start, stop))
-    return keys if ids is None else keys ^ hash_ids(ids.read(start, stop))
-
-
-def _occur(
-    keys: np.ndarray, keys_of: Callable[[int, int], np.ndarray], offset: int, start: int, stop: int
-) -> np.ndarray:
-    return np.isin(keys, keys_of(offset + start, offset + stop))
+def _occur(keys: np.ndarray, values: RowArray, start: int, stop: int) -> np.ndarray:
+    return np.isin(keys, hash_values(values.read(start, stop)))
 
 
 def _count_equal(

@@ -8,12 +8,13 @@ from simnet_dist.compute.outputs import recommend_parts
 from simnet_dist.errors import InputError
 from simnet_dist.ingest.configured import preview
 from simnet_dist.options.run import RunConfig
+from simnet_dist.pipeline.destination import check_destination
 from simnet_dist.pipeline.estimate import check_limits
 from simnet_dist.pipeline.plan import Step, wrote_nothing
 from simnet_dist.rows.table import Table
 from simnet_dist.stages.commands import LAST, stage_named
 from simnet_dist.store import files
-from simnet_dist.store.run_folder import RunFolder
+from simnet_dist.store.run_folder import MANIFEST, RunFolder
 from simnet_dist.table.reading import SAMPLE_ROWS
 
 SCHEMA = "schema.toml"
@@ -31,6 +32,13 @@ def outdated_stages(folder: RunFolder, steps: dict[str, Step]) -> list[str]:
 
 def uses_own_schema(folder: RunFolder, config: RunConfig) -> bool:
     return config.read.schema_file == folder.path(SCHEMA)
+
+
+def check_outside_inputs(config: RunConfig, stages: list[str]) -> None:
+    """Refuse a run folder whose results the same command would read the next time."""
+    outputs = [name for stage in (*stages, LAST) for name in stage_named(stage).outputs]
+    inputs = config.table, config.test, config.query, config.clusters.distances
+    check_destination(config.out, inputs, [MANIFEST, "work", *outputs])
 
 
 def check_folder(

@@ -1,6 +1,5 @@
 """Compare new rows with those that a run was fitted on."""
 
-import uuid
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -14,16 +13,19 @@ from simnet_dist.errors import InputError
 from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.options.run import Source
 from simnet_dist.options.table import TableOptions
+from simnet_dist.pipeline.destination import check_destination, work_folder_beside
 from simnet_dist.pipeline.executors import is_small, open_executor
 from simnet_dist.pipeline.finished import FinishedRun
 from simnet_dist.report import drift as words
 from simnet_dist.report.names import cluster_names
 from simnet_dist.report.summary import Summary
 from simnet_dist.report.wording import count
-from simnet_dist.rows.drift import LARGE, compare_column, mix, shift
+from simnet_dist.rows.drift import LARGE, compare_column, mix, shift, with_same_precision
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table
+from simnet_dist.stages.commands import FIRST
+from simnet_dist.stages.integrity import refuse_damage
 from simnet_dist.store import files
 from simnet_dist.store.run_folder import latest_run
 from simnet_dist.table.schema import Schema
@@ -45,22 +47,20 @@ def find_drift(
     """`Comparison.to`, with the `warnings` of reading and the `page` that shows it all."""
     run = FinishedRun.open(latest_run(files.absolute(location)), trust=trust)
     page = files.absolute(page or run.folder.path(words.PAGE))
+    check_destination(page, [table])
     if not words.may_write_page(page):
         raise InputError(f"{page} holds something else. Name another page with --out.")
-    # Beside the page, because that is a place which the workers can reach too.
-    work_url = files.join(page.rpartition("/")[0], f".simnet-{uuid.uuid4().hex[:12]}")
-    try:
-        with (
-            progress.keeping_warnings() as warnings,
-            open_executor(compute, work_url, prefer_threads=is_small(table)) as executor,
-        ):
-            rows = run.read(table, read.model_copy(update={"ignore": []}), executor)
-            drift = Comparison(run, executor, read.ignore).to(rows) | {"warnings": warnings}
-            if (n_rows := min(rows.n_rows, run.n_fitted)) < _FEW_ROWS and not drift["drifted"]:
-                progress.warn(f"With {count(n_rows, 'row')}, only gross drift would show.")
-    finally:
-        files.remove(work_url)
-    words.write_page(page, drift, Summary(run.folder, {}).title)
+    with (
+        progress.keeping_warnings() as warnings,
+        work_folder_beside(page) as work_url,
+        open_executor(compute, work_url, prefer_threads=is_small(table)) as executor,
+    ):
+        refuse_damage(run.folder, [FIRST], executor)
+        rows = run.read(table, read.model_copy(update={"ignore": []}), executor)
+        drift = Comparison(run, executor, read.ignore).to(rows) | {"warnings": warnings}
+        if (n_rows := min(rows.n_rows, run.n_fitted)) < _FEW_ROWS and not drift["drifted"]:
+            progress.warn(f"With {count(n_rows, 'row')}, only gross drift would show.")
+        words.write_page(page, drift, Summary(run.folder, {}).title)
     return drift | {"page": page}
 
 
@@ -76,7 +76,7 @@ class Comparison:
         `rows` and `fitted_rows`. Each of the `details`, and `clusters` and `distances` where the
         run has medoids, has `name`, `drifted`, `size`, `reasons`, and `bins` with their shares.
         """
-        old, new = self.old, self._sample(table, start, table.n_rows)
+        old, new = with_same_precision(self.old, self._sample(table, start, table.n_rows))
         schema, fitted = table.schema, self.run.fitted
         pairs = [
             (
@@ -96,7 +96,7 @@ class Comparison:
                 found["missing"]["is_large"] = False
             if column.name not in self.ignored:
                 details.append(words.column_finding(column, found))
-        clusters, distances = self._by_medoids(schema, new)
+        clusters, distances = self._by_medoids(schema, old, new)
         findings = [*details, *filter(None, (clusters, distances))]
         drift = {
             "drifted": any(finding["drifted"] for finding in findings),
@@ -109,10 +109,10 @@ class Comparison:
             drift | {"clusters": clusters, "distances": distances, "details": details}
         )
 
-    def _by_medoids(self, schema: Schema, new: Rows) -> tuple[Any, Any]:
+    def _by_medoids(self, schema: Schema, old: Rows, new: Rows) -> tuple[Any, Any]:
         if (medoids := self.run.medoids) is None:
             return None, None
-        old = self.old[~np.isin(self.old.numbers, medoids.indices)] or self.old
+        old = old[~np.isin(old.numbers, medoids.indices)] or old
         before, after = (
             medoids.columns(Table.in_memory(schema, values=rows.values)) for rows in (old, new)
         )

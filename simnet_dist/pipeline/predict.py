@@ -1,15 +1,19 @@
 """Apply a saved model to any number of new rows."""
 
-import os
-import uuid
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from simnet_dist import progress
-from simnet_dist.compute.outputs import holds_only_parts, recommend_parts, write_output
+from simnet_dist.compute.outputs import (
+    are_predictions,
+    holds_only_parts,
+    recommend_parts,
+    write_output,
+)
 from simnet_dist.errors import InputError, SimnetError
 from simnet_dist.estimators.loading import find_model, load_models
 from simnet_dist.ingest.configured import read_like
@@ -20,12 +24,14 @@ from simnet_dist.network.model import NetworkModel, RegressionModel, SupervisedM
 from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.options.run import Source
 from simnet_dist.options.table import TableOptions
+from simnet_dist.pipeline.destination import check_destination, holds_input, work_folder_beside
 from simnet_dist.pipeline.executors import is_small, open_executor
 from simnet_dist.rows.table import Table
 from simnet_dist.stages.stage import read_schema, write_schema
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.store.model import read_manifest
+from simnet_dist.store.run_folder import latest_run
 from simnet_dist.table.schema import Schema
 
 
@@ -91,25 +97,31 @@ def predict_table(
     parts: bool = False,
 ) -> dict[str, Any]:
     """Write `row`, the user's id and what each part of the model gives, block by block."""
-    url, out = find_model(model), files.absolute(out)
+    run, out = latest_run(files.absolute(model)), files.absolute(out)
+    url = find_model(run)
+    source = run if explain or comparables else url  # only a run has the learning rows
     version = read_manifest(url)["checksum"]
-    models = _load_parts(url, version, trust)
+    models = _load_parts(source, version, trust)
     schema = _input_schema(models, url)
     extras = _Extras(explain, contributions, comparables, coverage)
     with progress.keeping_warnings() as caveats:
         extras.check(models[0], url)
     _check_destination(out, table, force, parts)
-    # Beside the output, because that is a place which the workers can reach too.
-    work_url = files.join(out.rpartition("/")[0], f".simnet-{uuid.uuid4().hex[:12]}")
-    executor = open_executor(compute or ComputeOptions(), work_url, prefer_threads=is_small(table))
+    compute = compute or ComputeOptions()
     try:
-        with progress.keeping_warnings() as warnings, executor as pool:
+        with (
+            progress.keeping_warnings() as warnings,
+            work_folder_beside(out) as work_url,
+            open_executor(compute, work_url, prefer_threads=is_small(table)) as pool,
+        ):
             rows = read_like(table, schema, read or TableOptions(), pool, None)
             write_schema(schema_url := files.join(work_url, "rows"), rows.schema)
-            task = partial(_predict_block, (url, version, trust), schema_url, rows.arrays, extras)
+            task = partial(
+                _predict_block, (source, version, trust), schema_url, rows.arrays, extras
+            )
             if not parts:
                 recommend_parts(rows.n_rows)
-            write_output(
+            digests = write_output(
                 out,
                 task,
                 rows.n_rows,
@@ -119,10 +131,11 @@ def predict_table(
                 exact_csv=exact_csv,
                 most_per_task=2,
             )
+            if not parts:
+                output.mark_prediction(out, digests[out])
     finally:
         _load_parts.cache_clear()
         _read_schema_once.cache_clear()
-        files.remove(work_url)
     return {"rows": rows.n_rows, "out": out, "model": url, "warnings": caveats + warnings}
 
 
@@ -139,30 +152,30 @@ def _input_schema(parts: list[Any], url: str) -> Schema:
 def _check_destination(out: str, table: Source, force: bool, parts: bool) -> None:
     if output.output_format(out) != ".parquet" and parts:
         raise InputError(f"Parts are Parquet files. End {out} in .parquet, or drop --parts.")
+    check_destination(out, [table])
     if not files.exists(out):
         return
     is_file = files.is_file(out)
     if not (is_file or parts):
         raise InputError(f"{out} is a folder. Give --out the name of a file.")
-    if any(files.is_within(_followed(file.url), _followed(out)) for file in list_source(table)):
+    if holds_input(out, (file.url for file in list_source(table))):
         raise InputError(f"{out} is the input. Choose another --out.")
     if not (is_file or holds_only_parts(out)):
         raise InputError(
             f"{out} holds files that no prediction wrote, and even --force leaves alone. "
             "Choose another --out."
         )
-    if is_file and not force and output.first_column(out) != "row":
-        raise InputError(f"{out} holds something else. Choose another --out, or pass --force.")
-
-
-def _followed(url: str) -> str:
-    return files.absolute(os.path.realpath(url)) if files.is_local(url) else url
+    if not (force or are_predictions(out)):
+        raise InputError(
+            f"{out} exists, and is not as simnet predict left it. Choose another --out, or pass "
+            "--force."
+        )
 
 
 @lru_cache(maxsize=1)
 def _load_parts(url: str, version: str, trust: bool) -> list[Any]:
     parts = load_models(url, trust=trust)
-    if read_manifest(url)["checksum"] != version:
+    if read_manifest(find_model(url))["checksum"] != version:
         raise SimnetError(f"The model in {url} was replaced during the prediction. Run it again.")
     return parts
 
@@ -177,7 +190,7 @@ def _predict_block(
     extras: _Extras,
     start: int,
     stop: int,
-) -> dict[str, Any]:
+) -> pa.Table:
     rows = Table.in_memory(_read_schema_once(schema_url), values=arrays["values"].read(start, stop))
     results: dict[str, Any] = {}
     for part in _load_parts(*model):
@@ -188,4 +201,4 @@ def _predict_block(
     if "ids" in arrays and rows.schema.id_column:
         name = output.free_name(rows.schema.id_column, ["row", *results])
         keys[name] = arrays["ids"].read(start, stop)
-    return keys | results
+    return output.as_prediction(keys | results)

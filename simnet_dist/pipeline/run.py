@@ -24,6 +24,7 @@ from simnet_dist.pipeline.plan import (
     plan_steps,
     presumed_contents,
     sources,
+    stage_names,
     wrote_nothing,
 )
 from simnet_dist.report.names import keep_names, own_names
@@ -80,6 +81,7 @@ def run_pipeline(
 def check_run(config: RunConfig, command: str, *, force: bool = False) -> dict[str, Step]:
     """Refuse what can be refused without writing anything, and plan the rest."""
     config, folder = for_command(config, command), RunFolder.read(config.out)
+    checks.check_outside_inputs(config, stage_names(config, command))
     steps = plan_steps(config, command, folder, presumed_contents(config, command, folder))
     checks.check_input(config, command, steps, folder)
     checks.check_folder(folder, steps, config, force=force)
@@ -182,6 +184,9 @@ class Run:
         if self.folder.is_done("clusters"):
             keep_names(self.folder, self.config.clusters.names)
         finished = [name for name in self.folder.stages if self.folder.is_done(name)]
+        if unchecked := [n for n in finished if self.steps and n not in (*self.steps, LAST)]:
+            with self.connection() as executor:  # the report and `model/` copy from their work
+                integrity.refuse_damage(self.folder, unchecked, executor, below="work/")
         prints = {n: self.folder.stages[n].fingerprints[n] for n in finished if n != LAST}
         if names := own_names(self.folder):
             prints["names"] = hash_of(names)

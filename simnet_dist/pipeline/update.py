@@ -15,11 +15,11 @@ from typing import Any
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tiling import spans
-from simnet_dist.ingest.overlap import warn_of_repeats
 from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.options.run import RunConfig, Source
 from simnet_dist.options.table import TableOptions
 from simnet_dist.pipeline.arrivals import Arrival, find_arrival
+from simnet_dist.pipeline.destination import check_destination
 from simnet_dist.pipeline.drift import Comparison
 from simnet_dist.pipeline.executors import is_small
 from simnet_dist.pipeline.finished import FinishedRun
@@ -28,7 +28,7 @@ from simnet_dist.report import drift as drift_words
 from simnet_dist.report.summary import Summary
 from simnet_dist.rows.table import Table
 from simnet_dist.stages import integrity
-from simnet_dist.stages.appending import append_rows, rows_between
+from simnet_dist.stages.appending import append_rows
 from simnet_dist.stages.commands import FIRST, LAST, STAGES, stage_named
 from simnet_dist.stages.growth import Growth, RefitNeeded
 from simnet_dist.stages.ingest import FILE_LIST
@@ -59,7 +59,8 @@ def update_run(
     if any, for which a refit is due.
     """
     url = latest_run(files.absolute(location))
-    if RunFolder.read(url).state != "updating":
+    check_destination(url, [table], (folder := RunFolder.read(url)).entries)
+    if folder.state != "updating":
         FinishedRun.open(url, trust=trust)  # refuses before a lock is left anywhere
     with locked(url) as check_lock, tidied_on_interrupt(url), ExitStack() as resources:
         folder = RunFolder.read(url)
@@ -72,6 +73,9 @@ def update_run(
             if folder.state == "updating":
                 run.folder = _move_into_place(folder, executor)
             finished = FinishedRun.open(url, trust=trust)
+            # What is extended gets a new digest, which would vouch for any damage in it.
+            integrity.refuse_damage(finished.folder, STAGES[:-1], executor)
+            integrity.refuse_damage(finished.folder, [LAST], executor, below="model/")
             n_before = finished.table.n_rows
             arrival = find_arrival(finished, table, read, executor, is_whole=is_whole)
             if arrival:
@@ -93,14 +97,13 @@ def _stage(
     folder, first_row = copy.deepcopy(run.folder), run.table.n_rows
     staging = _staging_for(folder, [arrival.records, read.chosen()])
     files.write_json(staging.path("work", FIRST, FILE_LIST), arrival.records)
-    n_new = arrival.rows.n_rows - arrival.n_known
+    n_new = arrival.rows.n_rows
     names = [name for name in STAGES[1:-1] if name in folder.stages and n_new]
     if fixed := [n for n in names if stage_named(n).outputs and not stage_named(n).extend]:
         raise RefitNeeded(f"The results of the {fixed[0]} stage cannot take more rows.")
     if n_new:
         folder.check_free(entry for name in names for entry in stage_named(name).update_outputs)
-        grown = append_rows(run.table, arrival.rows, arrival.n_known, staging, executor)
-        warn_of_repeats(run.table, rows_between(grown, first_row, grown.n_rows), executor)
+        grown = append_rows(run.table, arrival.rows, staging, executor)
     for name in filter(lambda name: stage_named(name).extend, names):
         growth = Growth(
             *(folder, name, config, executor, folder.stages[name].parameters, folder.stages),

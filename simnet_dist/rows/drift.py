@@ -4,11 +4,12 @@ A change counts by its size, which is the share of rows that it concerns, and on
 not explain it. So a million rows raise no alarm over a trifle, and a dozen none over luck.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from simnet_dist.rows.rows import Rows
 from simnet_dist.table.recode import label_bits
 from simnet_dist.table.schema import Column
 
@@ -31,6 +32,21 @@ class Change:
     before: np.ndarray = field(default_factory=lambda: np.empty(0))
     after: np.ndarray = field(default_factory=lambda: np.empty(0))
     medians: tuple[float, float] | None = None
+
+
+def with_same_precision(old: Rows, new: Rows) -> tuple[Rows, Rows]:
+    """Both samples, with 0.1 as float32 has it wherever either of them holds it that way."""
+    both = Rows.join([old, new])
+    target = None if both.target is None else _merge_float32(both.target)
+    both = replace(both, values=np.apply_along_axis(_merge_float32, 0, both.values), target=target)
+    return both[: len(old)], both[len(old) :]
+
+
+def _merge_float32(cells: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        rounded = cells.astype(np.float32).astype(np.float64)
+    stored = cells[(rounded == cells) & (cells != np.floor(cells))]
+    return np.where(np.isin(rounded, stored), rounded, cells)
 
 
 def compare_column(column: Column, old: np.ndarray, new: np.ndarray) -> dict[str, Any]:

@@ -59,15 +59,16 @@ def rows_between(table: Table, start: int, stop: int) -> Table:
     return Table(table.schema, **{n: _Joined(a, a, 0, start) for n, a in up_to_stop.items()})
 
 
-def append_rows(
-    table: Table, rows: Table, n_known: int, staging: RunFolder, executor: Executor
-) -> Table:
-    """The table with the `rows` after their first `n_known`. Its last blocks lie in `staging`."""
+def joined(table: Table, rows: Table) -> Table:
+    """A view of the table and then the `rows`."""
     _check_roles(table, rows)
-    seam = table.n_rows - table.n_rows % BLOCK_ROWS
-    sources = {
-        n: _Joined(a, rows.arrays[n], table.n_rows, n_known) for n, a in table.arrays.items()
-    }
+    arrays = {n: _Joined(a, rows.arrays[n], table.n_rows, 0) for n, a in table.arrays.items()}
+    return Table(rows.schema, **arrays)
+
+
+def append_rows(table: Table, rows: Table, staging: RunFolder, executor: Executor) -> Table:
+    """The table with the `rows`. Its last blocks lie in `staging`."""
+    seam, sources = table.n_rows - table.n_rows % BLOCK_ROWS, joined(table, rows).arrays
     staged = {
         name: StoredArray.create(staging.path("table.zarr", name), array.shape, array.dtype)
         for name, array in sources.items()
@@ -93,7 +94,7 @@ def _check_roles(table: Table, rows: Table) -> None:
 
 
 def _copy_block(
-    sources: dict[str, _Joined], staged: dict[str, StoredArray], seam: int, start: int, stop: int
+    sources: dict[str, RowArray], staged: dict[str, StoredArray], seam: int, start: int, stop: int
 ) -> np.ndarray:
     """Returns how many values each slot lacks."""
     blocks = {name: array.read(seam + start, seam + stop) for name, array in sources.items()}

@@ -46,17 +46,48 @@ def remove_partial_chunks(folder: RunFolder, record: StageRecord) -> None:
 
 def find_damage(folder: RunFolder, record: StageRecord, executor: Executor) -> list[str]:
     """The paths of a finished stage's files and chunks that are missing or changed."""
-    digests = list(record.files.items())
-    batches = [digests[span] for span in spans(len(digests), _FILES_PER_TASK)]
-    task, label = partial(_changed_files, folder.url), "Verifying" if len(batches) > 1 else None
-    found = executor.map(task, batches, label=label, unit="files", size=len)
-    damaged = [name for names in found for name in names]
+    damaged = changed_files(folder, record.files, executor)
     for name in record.arrays:
         if f"{name}/zarr.json" not in damaged:
             url = folder.path(name)
             positions = _unreadable(url, list(chunks.all_chunks(url)), executor)
             damaged += [chunks.chunk_url(name, position) for position in positions]
     return damaged
+
+
+def changed_files(folder: RunFolder, digests: Mapping[str, str], executor: Executor) -> list[str]:
+    """The paths among `digests` that are missing or changed. Chunks are checked when read."""
+    pairs = list(digests.items())
+    batches = [pairs[span] for span in spans(len(pairs), _FILES_PER_TASK)]
+    task, label = partial(_changed_files, folder.url), "Verifying" if len(batches) > 1 else None
+    found = executor.map(task, batches, label=label, unit="files", size=len)
+    return [name for names in found for name in names]
+
+
+def are_intact(folder: RunFolder, stages: Iterable[str], executor: Executor) -> bool:
+    """Whether the stages are finished, and their files are as they wrote them."""
+    return all(
+        folder.is_done(name) and not changed_files(folder, folder.stages[name].files, executor)
+        for name in stages
+    )
+
+
+def refuse_damage(
+    folder: RunFolder, stages: Iterable[str], executor: Executor, *, below: str = ""
+) -> None:
+    """Raise if a finished stage's file, of those whose paths start with `below`, has changed."""
+    for stage in filter(folder.is_done, stages):
+        digests = {n: d for n, d in folder.stages[stage].files.items() if n.startswith(below)}
+        if damaged := changed_files(folder, digests, executor):
+            remedy = (
+                "fit all rows anew in another folder"
+                if folder.updates
+                else f"run the command of the {stage} stage again to rebuild it"
+            )
+            raise DamagedDataError(
+                f"{folder.path(damaged[0])} is missing, or has changed since the run wrote it. "
+                f"Restore it from a copy, or {remedy}."
+            )
 
 
 def drop_damaged_chunks(url: str, executor: Executor) -> None:

@@ -3,8 +3,10 @@
 import hashlib
 import io
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain
 from typing import IO, Any
 
@@ -13,12 +15,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from simnet_dist import progress
 from simnet_dist.errors import InputError
 from simnet_dist.store import files
 
 _FORMATS = (".parquet", ".csv", ".tsv", ".jsonl", ".json")
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+# Signs alone, a number, or a handle such as @ann: none can call a function or compute a value.
+_INERT = r"^([\s=+\-@/]*|[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|@[\pL\d_.]+)$"
+_MARK = "user.simnet_dist.prediction"
 
 
 def output_format(url: str) -> str:
@@ -32,7 +37,7 @@ def write_rows(url: str, batches: Iterable[Any], *, exact_csv: bool = False) -> 
     """Write batches (dicts of arrays, frames or Arrow tables) as one file; return its SHA-256.
 
     In CSV, text that a spreadsheet would run as a formula gets a leading apostrophe, unless
-    `exact_csv` is set.
+    `exact_csv` is set, and a warning says so.
     """
     suffix = output_format(url)
     tables = map(to_arrow, batches)
@@ -41,11 +46,46 @@ def write_rows(url: str, batches: Iterable[Any], *, exact_csv: bool = False) -> 
         if suffix == ".parquet":
             _write_parquet(file, tables)
         elif suffix in (".csv", ".tsv"):
-            safe = tables if exact_csv else map(_defuse_table, tables)
+            safe = tables if exact_csv else _defused(tables, url)
             _write_delimited(file, safe, "," if suffix == ".csv" else "\t")
         else:
             _write_json(file, tables, as_array=suffix == ".json")
     return file.hasher.hexdigest()
+
+
+def as_prediction(columns: Mapping[str, Any]) -> pa.Table:
+    """A batch with the mark by which `is_prediction` knows a Parquet file."""
+    return to_arrow(columns).replace_schema_metadata({_MARK: json.dumps(list(columns))})
+
+
+def mark_prediction(url: str, digest: str) -> None:
+    """Mark a text file, which has no place for it inside, in an attribute or else beside it."""
+    if output_format(url) == ".parquet":
+        return
+    if files.is_local(url) and hasattr(os, "setxattr"):
+        with suppress(OSError):
+            os.setxattr(url, _MARK, digest.encode())
+            return
+    files.write_bytes(mark_url(url), digest.encode())
+
+
+def mark_url(url: str) -> str:
+    folder, _, name = url.rpartition("/")
+    return files.join(folder, f".{name}.simnet")
+
+
+def is_prediction(url: str) -> bool:
+    """Whether `simnet predict` wrote a file. One that the user has edited since is theirs."""
+    if output_format(url) == ".parquet":
+        with suppress(pa.ArrowException), files.reading(url) as file:
+            schema = pyarrow.parquet.read_schema(file)
+            return (schema.metadata or {}).get(_MARK.encode()) == json.dumps(schema.names).encode()
+        return False
+    marks = [files.read_bytes(mark_url(url))] if files.is_file(mark_url(url)) else []
+    if files.is_local(url) and hasattr(os, "getxattr"):
+        with suppress(OSError):
+            marks.append(os.getxattr(url, _MARK))
+    return bool(marks) and files.digest(url).encode() in marks
 
 
 def first_column(url: str) -> str | None:
@@ -118,20 +158,31 @@ def _write_json(file: IO[bytes], tables: Iterator[pa.Table], *, as_array: bool) 
     file.write(b"]\n" if as_array else b"\n")
 
 
-def _defuse_table(table: pa.Table) -> pa.Table:
-    names = _defuse(pa.array(table.column_names, pa.string())).to_pylist()
-    return pa.table([_defuse(column) for column in table.columns], names=names)
+def _defused(tables: Iterator[pa.Table], url: str) -> Iterator[pa.Table]:
+    n_changed = 0
+    for index, table in enumerate(tables):
+        names, n_names = _defuse(pa.array(table.column_names, pa.string()))
+        columns, counts = zip(*map(_defuse, table.columns), strict=True)
+        n_changed += sum(counts) + (n_names if index == 0 else 0)
+        yield pa.table(list(columns), names=names.to_pylist())
+    if n_changed:
+        progress.warn(
+            f"Cells of {url.rpartition('/')[2]} that a spreadsheet would run as formulas got a "
+            f"leading apostrophe ({n_changed:,} in all). To keep them unchanged, pass --exact-csv."
+        )
 
 
-def _defuse(column: Any) -> Any:
+def _defuse(column: Any) -> tuple[Any, int]:
+    """The column as CSV can hold it, and how many formulas got an apostrophe."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_nested(column.type):
         cells = files.plain(column.to_pylist())
-        return pa.array([json.dumps(cell, ensure_ascii=False, default=str) for cell in cells])
+        return pa.array([json.dumps(cell, ensure_ascii=False, default=str) for cell in cells]), 0
     if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
-        return column
+        return column, 0
     is_formula = pc.and_not(
-        pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, _NUMBER)
+        pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, _INERT)
     )
-    return pc.if_else(is_formula, pc.utf8_replace_slice(column, 0, 0, "'"), column)
+    defused = pc.if_else(is_formula, pc.utf8_replace_slice(column, 0, 0, "'"), column)
+    return defused, pc.sum(is_formula, min_count=0).as_py()

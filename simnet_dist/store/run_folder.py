@@ -10,7 +10,7 @@ from simnet_dist.store import files
 from simnet_dist.store.model import check_format, format_stamp
 
 MANIFEST = "run.json"
-RUN_FORMAT_VERSION = 2  # models and matrices have a version of their own
+RUN_FORMAT_VERSION = 3  # models and matrices have a version of their own
 _PARTIAL = re.compile(rf"(.+)\.[0-9a-f]{{8}}\{files.PARTIAL_SUFFIX}")
 
 # "refused" is bad input: unlike a failed stage's work, its remains are worth nothing.

@@ -1,5 +1,6 @@
 """`simnet update` beside a fresh run on all rows."""
 
+import json
 import shutil
 from functools import partial
 from pathlib import Path
@@ -77,6 +78,11 @@ def test_ties_and_short_rows_are_corrected_in_the_first_releases_file(
     assert read_json(folder / "metrics.json")["neighbors"]["short_rows"] == 2
     stored = pd.read_parquet(folder / "neighbors.parquet")
     stored.drop(columns="overlap").to_parquet(folder / "neighbors.parquet", row_group_size=1000)
+    record = read_json(folder / "run.json")
+    record["stages"]["neighbors"]["files"]["neighbors.parquet"] = digests(folder)[
+        "neighbors.parquet"
+    ]
+    (folder / "run.json").write_text(json.dumps(record))
     simnet("update", folder, new)
     simnet("neighbors", old, new, "--out", fresh, "--schema", folder / "schema.toml", *flags)
     assert_same("neighbors", folder, fresh)
@@ -158,28 +164,11 @@ def test_a_file_that_has_grown_gives_only_its_new_rows(run, tmp_path):
     second = pd.concat([first, customers(5, 430)])
     assert as_json("update", run, saved(second, export))["appended"] == 5
     before = digests(run)
-    for changed in (second[1:], second.assign(age=second["age"].where(second.index != 3, 99))):
-        assert "--like" in refusal("update", run, saved(changed, export))
+    changed = second.assign(age=second["age"].where(second.index != 3, 99))
+    assert "--like" in refusal("update", run, saved(changed, export))
     assert digests(run) == before
+    assert as_json("update", run, saved(second[1:], export))["appended"] == 0
     assert as_json("update", run, saved(customers(40, 435), export))["rows"] == 475
-
-
-@pytest.mark.parametrize(
-    ("columns", "n_repeated", "words"),
-    [
-        (["customer", "age", "tenure"], 1, "1 of the 100 new rows have the 'customer' of an"),
-        (["age", "visits", "tenure"], 40, "40 of the 100 new rows have the values of an"),
-        (["customer", "age", "tenure"], 0, None),
-        (["plan", "churn"], 0, None),  # every row has twins
-    ],
-)
-def test_exports_that_overlap_get_a_warning(columns, n_repeated, words, tmp_path):
-    old, run = customers(400)[columns], tmp_path / "run"
-    new = pd.concat([customers(100 - n_repeated, 400)[columns], old.tail(n_repeated)])
-    simnet("matrix", saved(old, tmp_path / "old.csv"), "--out", run)
-    warnings = as_json("update", run, saved(new, tmp_path / "new.csv"))["warnings"]
-    repeats = [text for text in warnings if "an earlier row" in text]
-    assert repeats[0].startswith(words) if words else not repeats
 
 
 @pytest.mark.parametrize(
@@ -256,8 +245,12 @@ def test_new_labels_of_a_set_are_refused_where_rows_are_compared(tmp_path):
     frame = customers(60).assign(tags=["a;b", "b", "c;a"] * 20)
     flags = ["--type", "tags=set", "--out", tmp_path / "run"]
     simnet("matrix", saved(frame, tmp_path / "old.csv"), *flags)
-    simnet("update", tmp_path / "run", saved(frame[7:9], tmp_path / "known.csv"))
-    new = saved(frame[:3].assign(tags="a;z"), tmp_path / "new.csv")
+    simnet(
+        "update",
+        tmp_path / "run",
+        saved(customers(2, 70).assign(tags="a;b"), tmp_path / "known.csv"),
+    )
+    new = saved(customers(3, 60).assign(tags="a;z"), tmp_path / "new.csv")
     assert "'tags' has new labels" in refusal("update", tmp_path / "run", new)
 
 
