@@ -12,7 +12,7 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.ingest.source import BadSplit, Piece, Source, batch_length
 from simnet_dist.store import files
 from simnet_dist.table import cells
-from simnet_dist.table.levels import check_level_count
+from simnet_dist.table.levels import category_order, check_level_count
 from simnet_dist.table.parse import Parser, categories, seen_values
 from simnet_dist.table.reading import Remarks, RowError
 
@@ -56,6 +56,8 @@ class Scan:
     batches: list[ParsedBatch] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)  # each batch's file
     has_text_ids: bool = False
+    # By column name: each part of an ordered category brings its own order.
+    orders: dict[str, set[tuple[str, ...]]] = field(default_factory=dict)
     remarks: Remarks = field(default_factory=Remarks)
     fault: RowError | BadSplit | None = None
     _seen: dict[int, list[pa.Array]] = field(default_factory=dict)
@@ -120,6 +122,8 @@ def _scan_pieces(source: Source, parser: Parser, executor: Executor, folder: str
         whole.batches += piece.batches
         whole.labels += [label] * len(piece.batches)
         whole.has_text_ids |= piece.has_text_ids
+        for name, orders in piece.orders.items():
+            whole.orders.setdefault(name, set()).update(orders)
         whole.remarks.notices += piece.remarks.notices
         whole.remarks.warnings += piece.remarks.warnings
         for place, parts in piece._seen.items():
@@ -131,6 +135,7 @@ def _scan_pieces(source: Source, parser: Parser, executor: Executor, folder: str
 def _scan_piece(parser: Parser, folder: str | None, piece: Piece) -> Scan:
     """Faults are returned, since only the caller knows how many rows came before."""
     scan = Scan(parser)
+    ordinals = [column for column in parser.fields if column.traits.has_ordered_levels]
     try:
         for batch in piece.batches(parser.names, scan.remarks):
             if not batch_length(batch):
@@ -139,6 +144,9 @@ def _scan_piece(parser: Parser, folder: str | None, piece: Piece) -> Scan:
             for place, column in enumerate(parsed[: len(parser.fields)]):
                 if (values := seen_values(column)) is not None:
                     scan.see(place, values)
+            for ordinal in ordinals:
+                if order := category_order(batch[ordinal.name], ordinal):
+                    scan.orders.setdefault(ordinal.name, set()).add(order)
             scan.has_text_ids |= cells.is_text(parsed[-1].type)
             scan.batches.append(ParsedBatch.pack(parsed, folder))
     except RowError as fault:

@@ -57,6 +57,8 @@ def _settle_levels(
     settled, lookups = {}, {}
     for place, written in scan.seen():
         column = schema.fields[place]
+        if column.levels is None and (orders := scan.orders.get(column.name)):
+            column = replace(column, levels=levels.merge_orders(sorted(orders), column))
         seen, index = distinct(categories(written, column))
         try:
             settled[column.name], codes = rule(column, seen, remarks)

@@ -8,6 +8,7 @@ from simnet_dist.errors import InputError, quote
 from simnet_dist.options.table import TableOptions
 from simnet_dist.table import cells, dates
 from simnet_dist.table.infer import DECLARED
+from simnet_dist.table.levels import category_order
 from simnet_dist.table.notations import may_be_choices
 from simnet_dist.table.reading import Remarks
 from simnet_dist.table.sample import ColumnSample
@@ -59,7 +60,8 @@ def settle_decimals(
     if not is_new and read.decimal != "," and "," in marks:
         with_comma = [(c, s) for c, s in typed if found.get(c.name, [None])[0] == ","]
         unclear = [(c, s) for c, s in with_comma if _may_be_set(c, s)]
-        if "." in marks or read.decimal or (delimiter == "," and len(unclear) == len(with_comma)):
+        may_list = delimiter == "," or not all(sample.is_untyped for _, sample in unclear)
+        if "." in marks or read.decimal or (may_list and len(unclear) == len(with_comma)):
             for column, _ in unclear:
                 raise AmbiguousColumn(
                     f"Column {quote(column.name)} holds {quote(found[column.name][1])}, which may "
@@ -177,11 +179,12 @@ def settle_missing_words(typed: Typed, remarks: Remarks) -> Typed:
                 len(sample.text) > 1 and cells.matches(sample.text, "^[A-Z]{2}$").all()
             )
             kept = {*column.not_missing, *column.missing, *(["NA"] if is_country_code else [])}
-            missing = sorted(used - kept - set(column.levels or ()))
+            kept.update(column.levels or ())
+            if traits.has_ordered_levels and column.levels is None:
+                kept.update(category_order(sample.cells, column))
+            missing = sorted(used - kept)
             if traits.has_ordered_levels and not sample.is_category:
-                missing = sorted(
-                    {*missing, *sample.missing_words} - kept - set(column.levels or ())
-                )
+                missing = sorted({*missing, *sample.missing_words} - kept)
             column = replace(column, missing=(*column.missing, *missing))
             remarks.notices += [
                 _decision(column, word, word in missing) for word in sample.missing_words

@@ -16,7 +16,10 @@ from simnet_dist.table.target import TargetKind, are_classes
 
 DECLARED = "declared"
 IDENTIFIER = "an identifier: every value is different"
+NEAR_IDENTIFIER = "an identifier: nearly every value is different"
 FREE_TEXT = "free text"
+LONG_TEXT = "compared by the spelling of a sample of its characters"
+LONGEST_SPELT = 256  # characters of a LONG_TEXT cell that are compared
 EMPTY = "no values"
 ROW_LABELS = "row labels"
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key)$|^id[\W_]|^rowid$)|[a-z](Id|ID)$")
@@ -25,6 +28,7 @@ _COUNTER_NAME = re.compile(r"(?i)column_1|row(_?n\w*)?|no\.?|nr\.?|#|(?P<index>i
 _UNNAMED = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1|rownames")
 _FEWEST_WITH_ID_NAME = 3
 _WORDS_IN_FREE_TEXT = 6
+_NEARLY_ALL = 0.9
 _CAST_MISSING = {"nan", "<NA>", "None"}  # what astype(str) makes of missing values
 
 
@@ -37,7 +41,7 @@ def infer_input(sample: ColumnSample, *, may_leave_out: bool, is_unnamed: bool =
         return _complete_declared(sample)
     found = _infer_plain(sample)
     reason = _reason_to_leave_out(sample, found, is_unnamed) if may_leave_out else None
-    is_named_id = reason == IDENTIFIER and has_id_name(column.name)
+    is_named_id = reason in (IDENTIFIER, NEAR_IDENTIFIER) and has_id_name(column.name)
     is_open = reason not in (EMPTY, ROW_LABELS) and not is_named_id
     if is_open and (better := find_notation(sample, found)):
         sample.data_warnings.clear()
@@ -61,12 +65,14 @@ def infer_as_text(sample: ColumnSample, found: Column) -> Column:
         is_typed = is_written or is_label or _are_whole(sample, found)
     else:  # a name, unlike a serial number, may be different in every row and still repeat
         is_serial = has_id_name(found.name) or cells.matches(sample.text, r"^\S*\d\S*$").all()
-        is_typed = found.reason == FREE_TEXT or (found.reason == IDENTIFIER and not is_serial)
+        is_name = found.reason == IDENTIFIER and not is_serial
+        is_typed = is_name or found.reason in (FREE_TEXT, NEAR_IDENTIFIER)
     if not is_typed or found.range or found.scale != "range":
         return found
     sample.notice, sample.data_warnings = "", []
     missing = sample.missing_words if traits.is_measured else []
-    text = sample.typed("text", "compared by spelling", "text")
+    is_long = (pc.max(pc.utf8_length(sample.text)).as_py() or 0) > LONGEST_SPELT
+    text = sample.typed("text", LONG_TEXT if is_long else "compared by spelling", "text")
     return replace(text, missing=(*text.missing, *missing), unit=None)
 
 
@@ -124,17 +130,7 @@ def _complete_declared(sample: ColumnSample) -> Column:
         column = sample.column
     elif column.type == "binary" and column.levels is None and len(sample.text) == 1:
         column = replace(column, not_missing=(*column.not_missing, *sample.missing_words[:1]))
-    levels = column.levels
-    if column.traits.has_ordered_levels and levels is None and sample.is_category:
-        levels = _category_order(sample)
-    return replace(column, levels=levels, kind=_kind(sample), reason=DECLARED)
-
-
-def _category_order(sample: ColumnSample) -> tuple[str, ...] | None:
-    if not sample.cells.type.ordered:
-        return None
-    text = cells.mapped_text(sample.cells.dictionary, sample.column).unique()
-    return tuple(text.filter(~cells.find_missing(text, sample.column, words=False)).to_pylist())
+    return replace(column, kind=_kind(sample), reason=DECLARED)
 
 
 def _kind(sample: ColumnSample) -> ValueKind | None:
@@ -166,8 +162,7 @@ def _by_dtype(sample: ColumnSample) -> Column:
         return sample.typed("ignore", "nested records")
     kind = _kind(sample)
     if sample.is_category and sample.cells.type.ordered:
-        ordinal = sample.typed("ordinal", "an ordered category dtype", kind)
-        return replace(ordinal, levels=_category_order(sample))
+        return sample.typed("ordinal", "an ordered category dtype", kind)
     if sample.is_category:
         return sample.typed("categorical", "a category dtype", kind)
     if types.is_boolean(dtype):
@@ -205,20 +200,33 @@ def _infer_text(sample: ColumnSample) -> Column:
     written = text.filter(is_number)
     if numbers.are_codes(written):
         return sample.typed("categorical", "codes (zero-padded or long)", "text")
-    if not (sample.is_untyped or sample.column.mapping or _has_missing_markers(sample)):
-        has_fractions = cells.matches(written, r"\d[.,]\d").any()
-        if is_number.mean() >= 0.75 and (has_fractions or len(text) > FEWEST_TO_DECIDE):
+    is_free = sample.is_untyped or sample.column.mapping
+    if not (is_free or _has_missing_markers(sample) or _are_amounts(sample, is_number)):
+        if is_number.mean() >= 0.75 and len(text) > FEWEST_TO_DECIDE:
             sample.data_warnings.append(
                 f"Column {quote(sample.column.name)} holds numbers as text, so they are compared "
                 "as categories. Declare it numeric if they are amounts."
             )
         return sample.typed("categorical", "a text dtype", "text")
     signs = numbers.signs_in(written)
-    if len(signs) <= 1 and sample.mostly(is_number, "numbers"):
+    if (len(signs) <= 1 or sample.must_be_amounts) and sample.mostly(is_number, "numbers"):
         is_whole = not cells.matches(written, r"[^\d+-]").any()
         found = sample.typed("numeric", "numbers", "integer" if is_whole else "float")
-        return replace(found, unit=signs, reason=f"numbers in {signs}") if signs else found
+        sign = signs[:1]  # parsing refuses the cells that have another
+        return replace(found, unit=sign, reason=f"numbers in {sign}") if sign else found
     return sample.typed("categorical", "text", "text")
+
+
+def _are_amounts(sample: ColumnSample, is_number: np.ndarray) -> bool:
+    """Whether a frame's text is prices and the like, and not codes such as 01.11, 250.4 or V45."""
+    written, others = sample.text.filter(is_number), sample.text.filter(~is_number)
+    if is_number.mean() < 0.5 or cells.matches(written, r"^0\d").any():
+        return False
+    if len(others) and (sample.may_be_text or numbers.are_compound_codes(others)):
+        return False
+    if cells.matches(written, r"^\d+\.10$").any() and cells.matches(written, r"^\d+\.1$").any():
+        return False  # versions, of which 3.1 and 3.10 are two
+    return sample.has_cents or bool(numbers.signs_in(written))
 
 
 def _has_missing_markers(sample: ColumnSample) -> bool:
@@ -248,7 +256,8 @@ def _reason_to_leave_out(sample: ColumnSample, found: Column, is_unnamed: bool) 
         if n_words.mean() >= _WORDS_IN_FREE_TEXT:
             return FREE_TEXT
     if n_values < n_cells or n_cells < max(_FEWEST_WITH_ID_NAME, len(sample.cells) / 2):
-        return None
+        is_near = n_cells >= FEWEST_TO_DECIDE and n_values >= _NEARLY_ALL * n_cells
+        return NEAR_IDENTIFIER if is_near and (is_text or is_named_id) else None
     if is_integer and counter:
         steps = np.diff(values := sample.numbers["."])
         counts_rows = values[0] in (0, 1) and (steps == 1).all()

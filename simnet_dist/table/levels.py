@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
+from graphlib import CycleError, TopologicalSorter
+from itertools import chain, pairwise
 from typing import Any, cast
 
 import numpy as np
@@ -16,11 +17,12 @@ from simnet_dist.errors import InputError, quote
 from simnet_dist.table import cells
 from simnet_dist.table.numbers import parse_numbers
 from simnet_dist.table.reading import Remarks
-from simnet_dist.table.schema import Column
+from simnet_dist.table.schema import Column, Schema
 from simnet_dist.table.types.categories import Levelled
 
 _MOST_TO_COMPARE = 100_000
 _MOST_TO_COPY = 1000
+_UNUSED = "(not saved {})"
 
 
 class Levels(tuple[str, ...]):
@@ -107,6 +109,35 @@ def check_level_count(column: Column, count: int) -> None:
             f"Column {quote(column.name)} has over {limit:,} different values, which is the limit "
             f"for a {column.type} column. Leave it out (--ignore), or make it the id (--id)."
         )
+
+
+def category_order(written: pa.Array, column: Column) -> tuple[str, ...]:
+    """The levels of an ordered category dtype, from low to high. Other cells have none."""
+    if not (pa.types.is_dictionary(written.type) and written.type.ordered):
+        return ()
+    text = cells.mapped_text(written.dictionary, column).unique()
+    return tuple(text.filter(~cells.find_missing(text, column, words=False)).to_pylist())
+
+
+def merge_orders(orders: Collection[Sequence[str]], column: Column) -> tuple[str, ...]:
+    """The one order of levels that agrees with each part's own."""
+    graph = TopologicalSorter[str]({level: () for order in orders for level in order})
+    for order in orders:
+        for lower, higher in pairwise(order):
+            graph.add(higher, lower)
+    try:
+        merged = tuple(graph.static_order())
+    except CycleError as cycle:
+        problem = f"disagree on the order of {cells.listed(sorted(set(cycle.args[1])))}"
+    else:
+        stated = {pair for order in orders for pair in pairwise(order)}
+        if not (unstated := [pair for pair in pairwise(merged) if pair not in stated]):
+            return merged
+        problem = f"leave the order of {cells.listed(sorted(unstated[0]))} open"
+    raise InputError(
+        f"Column {quote(column.name)} is an ordered category, but the table's parts {problem}. "
+        "Give its levels from low to high (--levels)."
+    )
 
 
 def fit_levels(column: Column, seen: pa.Array, remarks: Remarks) -> tuple[Column, np.ndarray]:
@@ -207,6 +238,41 @@ def widen_binary(column: Column, value: str) -> tuple[Column, str]:
     words = (word for word in cells.MISSING_WORDS if word not in column.not_missing)
     missing = tuple(dict.fromkeys((*column.missing, *words)))
     return replace(column, type="categorical", reason="text", missing=missing), problem
+
+
+def without_unused_levels(schema: Schema, *saved_rows: np.ndarray) -> Schema:
+    """The schema for a saved model: a level that no prediction needs becomes a placeholder.
+
+    Those are the levels of a column of weight 0, and the texts that none of the model's own rows
+    has. Codes keep their places. Other categories stay, since they tell which values are unseen.
+    """
+    changed = []
+    for column, slot in schema.input_slots:
+        traits, levels = column.traits, column.levels or ()
+        is_unused = not column.weight and schema.similarity is None
+        if traits.is_text or (is_unused and (traits.is_matched or traits.is_multivalued)):
+            held = set() if is_unused else {code for rows in saved_rows for code in rows[:, slot]}
+            kept = (levels[c] if c in held else _UNUSED.format(c) for c in range(len(levels)))
+            changed.append(replace(column, levels=Levels(kept)))
+    if not changed:
+        return schema
+    notices, warnings = (  # they quote cells
+        tuple(text for text in told if not any(quote(c.name) in text for c in changed))
+        for told in (schema.notices, schema.warnings)
+    )
+    return replace(schema.with_columns(changed), notices=notices, warnings=warnings)
+
+
+def with_levels_of_all(schemas: Sequence[Schema]) -> Schema:
+    """The first schema of a model's parts, with the levels that only the others have kept."""
+    pooled = {column.name: column for column in schemas[0].inputs}
+    for other in chain.from_iterable(schema.inputs for schema in schemas[1:]):
+        column = pooled.get(other.name, other)
+        if column.levels and other.levels and column.levels != other.levels:
+            pairs = enumerate(zip(column.levels, other.levels, strict=True))
+            levels = Levels(b if a == _UNUSED.format(code) else a for code, (a, b) in pairs)
+            pooled[column.name] = replace(column, levels=levels)
+    return schemas[0].with_columns(pooled.values())
 
 
 def _are_of_kind(levels: pa.Array, kind: str) -> bool:

@@ -1,4 +1,4 @@
-"""Columns whose cells are more than a plain number or label: months, times, units and choices.
+"""Columns whose cells are more than a plain number or label: months, times, units, bands, choices.
 
 A rule applies only if the whole column fits it. Each looks at a few cells first, so that other
 columns pay next to nothing.
@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from simnet_dist.errors import InputError, quote
-from simnet_dist.table import cells, dates, numbers
+from simnet_dist.table import bands, cells, dates, numbers
 from simnet_dist.table.sample import FEWEST_TO_DECIDE, ColumnSample
 from simnet_dist.table.schema import Column
 from simnet_dist.table.times import DAY, parse_times
@@ -25,6 +25,7 @@ _NAMED_MONTH = rf"(?i)^({_YEAR}([-/ mq]|-q| q)\w+|\w+\.?[-/ ]{_YEAR})$"
 _TIME = r"-?(PT?\d|[\d.]+(:\d\d|\s?[wdhmsapWDHMSAP]))"
 _CLOCK = r"(?i)^(\d\d?:\d\d(:\d\d([.,]\d+)?)?|.*[ap]\.? ?m\.?)$"
 _CHOICES = r"^[1-9]\d?( ?[,;|] ?[1-9]\d?)*$"
+_MOST_MIXED_UNITS = 5  # more words than this are names, as in 12 Broadway
 _DAY_PERIODS = (None, 24, 1440, DAY)  # a circle of one day, in hours, minutes or seconds
 
 
@@ -40,7 +41,7 @@ def find_notation(sample: ColumnSample, found: Column) -> Column | None:
         return _dates(sample, large) if large else None
     if not re.search(r"\d", "".join(sample.first)):
         return None
-    better = _dates(sample, sample.first) or _choices(sample)
+    better = _dates(sample, sample.first) or _choices(sample) or _bands(sample, found)
     return better or (find_unit(sample) if found.type == "categorical" else None)
 
 
@@ -100,7 +101,10 @@ def find_unit(sample: ColumnSample) -> Column | None:
             is_marked = np.array(list(map(bool, units))) | cells.matches(text, "^0$")
             fits = measured.readable(measured.numbers) & is_marked
             is_time = not fits.all() and not np.isnan(parse_times(text, "h:m")).any()
-            if not is_time and _fits(sample, fits, f"numbers in {unit}"):
+            is_mixed = all(units) and len(set(units)) <= _MOST_MIXED_UNITS
+            if not is_time and (
+                (is_mixed and sample.must_be_amounts) or _fits(sample, fits, f"numbers in {unit}")
+            ):
                 sample.column, sample.numbers = measured.column, measured.numbers
                 return sample.typed("numeric", f"numbers in {unit}", "float")
             if not is_time and all(units) and not sample.data_warnings:
@@ -140,6 +144,29 @@ def _times(sample: ColumnSample) -> Column | None:
         clock = sample.typed("circular", "times of day, in seconds", "float")
         return replace(clock, period=float(DAY))
     return sample.typed("numeric", "times or durations, in seconds", "float")
+
+
+def _bands(sample: ColumnSample, found: Column) -> Column | None:
+    """The column as an ordinal, if all its cells are bands. All rows give it its levels."""
+    # Two categories are as far apart as two levels, and accept a third in new rows.
+    fewest = 3 if found.type == "categorical" else 2
+    if not fewest <= len(sample.text) <= bands.MOST_BANDS or sample.column.range:
+        return None
+    levels = bands.in_order(sample.text.to_pylist())
+    ends = bands.band_ends(levels) if levels else None
+    if ends is None or cells.NONE in map(str.lower, sample.missing_words):
+        return None
+    low, high = ends.T
+    counts = low[low == high]
+    # Amounts with a bound, such as <0.1 or 90+ among ages, would lose their spacing.
+    if (counts % 0.5).any() or (len(counts) and np.ptp(counts) > FEWEST_TO_DECIDE):
+        return None
+    is_open = np.isinf(ends).any()
+    are_adjacent = np.isin(low[1:] - high[:-1], (0, 1, 1000)).any()  # unlike part numbers
+    are_seasons = (high - low <= 1).all() and low[0] >= 1800
+    if are_seasons or not (is_open or are_adjacent):
+        return None
+    return sample.typed("ordinal", "bands of numbers", "text")
 
 
 def _choices(sample: ColumnSample) -> Column | None:

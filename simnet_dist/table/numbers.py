@@ -30,6 +30,8 @@ def _pattern(decimal: str) -> str:
     digits = rf"(({grouped}|\d+)([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?"
     amount = rf"([{UNITS}][{_BLANK}]?)?{digits}([{_BLANK}]?[{UNITS}])?"
     signed = rf"[+−-]?{amount}|[{UNITS}][{_BLANK}]?[−-]{digits}|\({amount}\)"
+    # Ledgers write 2.80- for a debit. On a price tag, 12,- has no cents and is not negative.
+    signed += rf"|[{UNITS}]?({grouped}|\d+)([{decimal}]\d+)?[−-]"
     return rf"^({signed}|[+−-]?(?i:inf|infinity))$"
 
 
@@ -60,12 +62,19 @@ def parse_numbers(text: pa.Array, decimal: str = ".") -> np.ndarray:
 def _plain(text: pa.Array, decimal: str) -> pa.Array:
     text = pc.replace_substring_regex(text, "[−(]", "-")
     text = pc.replace_substring_regex(text, rf"[^\dA-Za-z{decimal}+-]", "")
+    text = pc.replace_substring_regex(text, "^(.*)-$", r"-\1")
     return pc.replace_substring(text, ",", ".") if decimal == "," else text
 
 
 def are_codes(text: pa.Array) -> bool:
     """Whether these numbers are labels: whole, with leading zeros or too long to be amounts."""
     return bool(matches(text, r"^(0\d+|\d{16,})$").any() and matches(text, r"^\d+$").all())
+
+
+def are_compound_codes(text: pa.Array) -> bool:
+    """Whether most of these are like V45, A/5 2117 or 555-0199, and not words, bounds or units."""
+    is_code = matches(text, r"\pL.*\d|\d.*\pL|\d[-/ ()]+\d")
+    return sum(not unit for unit in units_of(text.filter(is_code).to_pylist())) * 2 > len(text)
 
 
 def signs_in(text: pa.Array) -> str:

@@ -14,6 +14,7 @@ from simnet_dist.table.infer import (
     DECLARED,
     FREE_TEXT,
     IDENTIFIER,
+    NEAR_IDENTIFIER,
     ROW_LABELS,
     has_id_name,
     has_letters,
@@ -44,7 +45,8 @@ class Head:
         if extra := [m for m in map(value_text, read.missing) if m not in known]:
             column = replace(column, missing=(*column.missing, *extra))
         name = column.name
-        return ColumnSample(column, self.batch[name], name in self.untyped, name in self.with_more)
+        is_untyped, has_more = name in self.untyped, name in self.with_more
+        return ColumnSample(column, self.batch[name], is_untyped, has_more, read.infer_text)
 
 
 def plan_fit(
@@ -104,7 +106,8 @@ def _left_out(column: Column, sample: ColumnSample) -> str:
     notice = (
         f"Column {quote(column.name)} is left out ({column.reason}). Declare its type to use it"
     )
-    is_name = column.reason == IDENTIFIER and not has_id_name(column.name) and has_letters(sample)
+    is_identifier = column.reason in (IDENTIFIER, NEAR_IDENTIFIER)
+    is_name = is_identifier and not has_id_name(column.name) and has_letters(sample)
     is_wordy = is_name or column.reason == FREE_TEXT
     return notice + (": 'text' compares names and addresses by spelling." if is_wordy else ".")
 

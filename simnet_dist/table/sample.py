@@ -24,6 +24,7 @@ class ColumnSample:
     # Text from a file may be anything; a frame's text was not made a number by its owner.
     is_untyped: bool = False
     has_more: bool = False  # later rows can still be looked at
+    may_be_text: bool = False  # a mixture is compared by spelling, so it need not be refused
     notice: str = ""
     data_warnings: list[str] = field(default_factory=list)
 
@@ -91,6 +92,17 @@ class ColumnSample:
             for order in dates.DATE_ORDERS
         }
 
+    @cached_property
+    def has_cents(self) -> bool:
+        """Whether some cell is a number with a fraction. 1.0 is how floats spell a whole one."""
+        return bool(cells.matches(self.text, r"^\PL*\d[.,]([1-9]|\d\d)").any())
+
+    @property
+    def must_be_amounts(self) -> bool:
+        """Whether these numbers, in whatever units, are too varied to be categories."""
+        most_categories = np.clip(self.counts.sum() / 2, 4, FEWEST_TO_DECIDE)
+        return not self.may_be_text and (len(self.text) > most_categories or self.has_cents)
+
     def readable(self, readings: dict[str, np.ndarray]) -> np.ndarray:
         return ~np.isnan(np.fmax(*readings.values()))
 
@@ -102,6 +114,12 @@ class ColumnSample:
         n_fitting, n_misfits = self.counts[fits].sum(), self.counts[~fits].sum()
         is_few_words = (~fits).sum() <= 3 and fits.sum() > FEWEST_TO_DECIDE
         if n_misfits * 9 <= n_fitting or (n_misfits == 1 and n_fitting >= 3) or is_few_words:
+            return True
+        is_varied = fits.sum() > FEWEST_TO_DECIDE or (what == "numbers" and self.has_cents)
+        is_varied = is_varied and fits.mean() >= 0.5 and not self.may_be_text
+        if is_varied and (
+            what == "dates" or not numbers.are_compound_codes(self.text.filter(~fits))
+        ):
             return True
         if n_fitting >= n_misfits:
             self.warn_of_mixture(fits, what)

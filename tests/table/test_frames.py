@@ -111,8 +111,8 @@ def test_leaving_a_frames_column_out_is_a_python_warning():
     assert read(frame[["name"]]).schema.width == 1
 
 
-def test_numbers_as_text_get_a_warning():
-    assert "numbers as text" in said(read(pd.DataFrame({"x": ["1.5", "2.5"]})))
+def test_whole_numbers_as_text_get_a_warning():
+    assert "numbers as text" in said(read(pd.DataFrame({"x": [str(n) for n in range(30)] * 2})))
 
 
 @pytest.mark.parametrize("labels", [[3, 10, 3], [True, False, True], [2.0, 1.0, 2.0], [*"bab"]])

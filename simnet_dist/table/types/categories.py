@@ -149,8 +149,15 @@ class AsymmetricBinary(Levelled):
 
 class Ordinal(Levelled, Ranged):
     distance = "difference of positions in `levels`, over the span that occurs"
-    inferred_from = "an ordered category dtype"
+    inferred_from = "an ordered category dtype; bands such as `18-24` and `65+`"
     has_scale = has_ordered_levels = is_closed = True
+
+    def first_levels(self, column: Column, seen: pa.Array) -> Any:
+        from simnet_dist.table import bands
+
+        if column.levels is not None or len(seen) > bands.MOST_BANDS:
+            return column.levels
+        return bands.in_order(seen.to_pylist())
 
     def check_levels(self, column: Column, seen: pa.Array, levels: pa.Array) -> None:
         from simnet_dist.table import cells, numbers
@@ -165,17 +172,20 @@ class Ordinal(Levelled, Ranged):
             )
 
     def code_unseen(self, column: Column, unseen: pa.Array, remarks: Remarks) -> np.ndarray:
-        """A number between numeric levels has a place in their order; unknown text has none."""
-        from simnet_dist.table import cells, numbers
+        """A number or band has a place among numbers or bands; unknown text has none."""
+        from simnet_dist.table import bands, cells, numbers
 
         values, known = map(numbers.parse_numbers, (unseen, cells.texts(column.levels or ())))
-        if len(known) < 2 or not (np.diff(known) > 0).all() or np.isnan(values).any():
+        codes = bands.nearest_bands(unseen.to_pylist(), column.levels or ())
+        if len(known) > 1 and (np.diff(known) > 0).all() and not np.isnan(values).any():
+            codes = np.round(np.interp(values, known, np.arange(len(known))))
+        if codes is None:
             return super().code_unseen(column, unseen, remarks)
         remarks.warnings.append(
             f"Column {quote(column.name)} has values that are not among its levels, and are read "
             f"as the nearest level: {cells.listed(unseen.to_pylist())}."
         )
-        return np.round(np.interp(values, known, np.arange(len(known))))
+        return codes
 
     def comparison(self, column: Column) -> Comparison | None:
         counts = np.array(column.counts or ())
