@@ -273,3 +273,8 @@ def _are_whole(sample: ColumnSample, found: Column) -> bool:
 
 def has_id_name(name: str) -> bool:
     return bool(_ID_NAME.search(name))
+
+
+def has_counter_name(name: str) -> bool:
+    """Whether a column is named as row numbers are, which start again in every export."""
+    return bool(_COUNTER_NAME.fullmatch(name) or _UNNAMED.fullmatch(name))
