@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
-from distributed import Client, Security, Status
+from distributed import Client, Scheduler, Security, Status, Worker
 
 from simnet_dist import progress
 from simnet_dist.compute.dask_executor import DaskExecutor
@@ -39,6 +39,20 @@ _NOISY_LOGGERS = (
     "tornado.application",
     "asyncio",
 )
+
+
+class SchedulerWithoutHttp(Scheduler):
+    """Dask always opens an HTTP port, which shows logs and errors and asks for no key."""
+
+    def start_http_server(self, *_: Any, **__: Any) -> None:
+        return
+
+
+class WorkerWithoutHttp(Worker):
+    """As `SchedulerWithoutHttp`."""
+
+    def start_http_server(self, *_: Any, **__: Any) -> None:
+        return
 
 
 @contextmanager
@@ -120,7 +134,7 @@ def slurm_cluster(
     processes = options.get("processes", cores if device == "cpu" else 1)
     count = workers or options.get("n_workers") or processes
     scheduler = {
-        "dashboard_address": "127.0.0.1:0",
+        "dashboard_address": None,
         # Jobs reach their time limit together. A task is then handed from one dying worker to
         # the next, about log(count) times, and Dask blames it for each death.
         "allowed_failures": dask.config.get("distributed.scheduler.allowed-failures")
@@ -138,6 +152,12 @@ def slurm_cluster(
         "job_script_prologue": [_NEVER_PAUSE, *prologue],
         "scheduler_options": scheduler,
     }
+    if not scheduler["dashboard_address"]:
+        settings.setdefault("scheduler_cls", SchedulerWithoutHttp)
+        extra = options.get("worker_extra_args") or options.get("extra")  # its older name
+        extra = extra or dask.config.get("jobqueue.slurm.worker-extra-args") or []
+        worker_class = f"{__name__}.{WorkerWithoutHttp.__name__}"
+        settings["worker_extra_args"] = ["--no-dashboard", "--worker-class", worker_class, *extra]
     if device == "cuda":
         settings["job_extra_directives"] = asking_slurm_for_a_gpu(
             options.get("job_extra_directives")
@@ -191,10 +211,11 @@ def _lost_jobs_replaced(cluster: Any) -> Iterator[None]:
 
 @contextmanager
 def _throwaway_keys(parent: str) -> Iterator[Security]:
-    import_extra("cryptography", "cluster", "A Slurm cluster")
     made = Security.temporary()  # its certificate is its own authority
     with tempfile.TemporaryDirectory(prefix=".simnet-tls-", dir=parent) as folder:
         cert, key = Path(folder, "cert.pem"), Path(folder, "key.pem")
+        cert.touch(0o600)
+        key.touch(0o600)
         cert.write_text(made.tls_client_cert)
         key.write_text(made.tls_client_key)
         paths = {

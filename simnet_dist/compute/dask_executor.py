@@ -71,7 +71,8 @@ class DaskExecutor(Executor):
         self._threads: dict[str, int] = {}
         self._ever_seen: set[str] = set()
         self._counted_at = -math.inf
-        self._requirements = worker_side.Requirements(__version__, str(self.scratch_url()), device)
+        probes = files.join(str(self._scratch), "probes")
+        self._requirements = worker_side.Requirements(__version__, probes, device)
         self._has_marker = False
         self._order = itertools.count()
         self._token = uuid.uuid4().hex[:16]  # in the key of each of our tasks
@@ -307,6 +308,7 @@ class DaskExecutor(Executor):
     def _leave_marker(self) -> None:
         if not self._has_marker:
             self._check_connected()
+            self._make_scratch()
             files.write_bytes(self._requirements.marker, b"driver")
             self._has_marker = True
 

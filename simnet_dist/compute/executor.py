@@ -3,13 +3,14 @@
 import math
 import os
 import re
+import stat
 import time
 import uuid
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial, reduce
 from itertools import islice
 from typing import Any, Self, TypeVar
@@ -237,7 +238,22 @@ class Executor(ABC):
 
     def scratch_url(self) -> str | None:
         """A new temporary location that tasks can reach; None where all stays in memory."""
+        self._make_scratch()
         return self._scratch and files.join(self._scratch, uuid.uuid4().hex[:12])
+
+    def _make_scratch(self) -> None:
+        """The scratch folder holds rows, so it admits only its owner.
+
+        Workers may run under another account. So a `work_dir` that was opened to other writers,
+        and is not a public one such as /tmp, lends them its permissions.
+        """
+        if not self._scratch or not files.is_local(self._scratch):
+            return
+        files.make_parent(self._scratch)
+        parent = os.stat(os.path.dirname(self._scratch)).st_mode
+        writers = 0 if parent & stat.S_ISVTX else parent & (stat.S_IWGRP | stat.S_IWOTH)
+        with suppress(FileExistsError):
+            os.mkdir(self._scratch, stat.S_IRWXU | writers << 1 | writers | writers >> 1)
 
     def clear_scratch(self) -> None:
         if self._scratch:

@@ -1,7 +1,8 @@
-"""A Dask cluster of single-threaded worker processes on loopback."""
+"""A Dask cluster of single-threaded worker processes on loopback, under throwaway TLS keys."""
 
 import logging
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec
@@ -9,10 +10,10 @@ from typing import Any
 
 import dask.config
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Nanny
+from distributed import Client, Nanny, Security, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
-from simnet_dist.compute.cluster import connected, scale
+from simnet_dist.compute.cluster import SchedulerWithoutHttp, WorkerWithoutHttp, connected, scale
 from simnet_dist.compute.devices import gpus_for_workers
 from simnet_dist.compute.interrupts import ctrl_c_held_back
 from simnet_dist.errors import ClusterError
@@ -46,8 +47,10 @@ def local_cluster(workers: int | None, memory: int | None, device: str = "cpu") 
     workers = len(gpus) or workers
     count = workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // (memory or _PLANNED_MEMORY) - 1))
     with dask.config.set(_SETTINGS), _main_module_hidden(), ExitStack() as stack:
+        private = tempfile.TemporaryDirectory(prefix="simnet-", ignore_cleanup_errors=True)
+        folder = stack.enter_context(private)
         with ctrl_c_held_back():
-            cluster = _empty_cluster(memory, gpus)
+            cluster = _empty_cluster(memory, gpus, folder)
             stack.callback(_close, cluster)
         try:
             scale(cluster, count)
@@ -59,21 +62,27 @@ def local_cluster(workers: int | None, memory: int | None, device: str = "cpu") 
         yield stack.enter_context(connected(cluster))
 
 
-def _empty_cluster(memory: int | None, gpus: list[str]) -> LocalCluster:
-    return LocalCluster(
-        n_workers=0,
-        threads_per_worker=max(1, CPU_COUNT // len(gpus)) if gpus else 1,
-        gpus=gpus,
-        worker_class=_PromptNanny,
-        memory_limit=int(memory or 0),
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
+def _empty_cluster(memory: int | None, gpus: list[str], folder: str) -> SpecCluster:
+    security = Security.temporary()  # loopback is open to the machine's other users
+    listening = {"host": "127.0.0.1", "protocol": "tls://", "security": security}
+    scheduler = {"port": 0, "dashboard": False}
+    worker = {
+        "worker_class": WorkerWithoutHttp,
+        "nthreads": max(1, CPU_COUNT // len(gpus)) if gpus else 1,
+        "gpus": gpus,
+        "memory_limit": int(memory or 0),
+        "local_directory": folder,  # workers import from it, and Dask's is shared by all users
+        "silence_logs": logging.CRITICAL,
+    }
+    return SpecCluster(
+        scheduler={"cls": SchedulerWithoutHttp, "options": listening | scheduler},
+        worker={"cls": _PromptNanny, "options": listening | worker},
+        security=security,
         silence_logs=logging.CRITICAL,
     )
 
 
-def _close(cluster: LocalCluster) -> None:
+def _close(cluster: SpecCluster) -> None:
     with suppress(TimeoutError):  # the workers end with this process in any case
         cluster.close(timeout=_CLOSE_SECONDS)
 
