@@ -1,12 +1,15 @@
 """The `GowerImputer` estimator."""
 
 import os
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
+from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from simnet_dist import progress
@@ -19,12 +22,12 @@ from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.jobs.impute.fit import fit
 from simnet_dist.jobs.impute.model import ImputeModel
 from simnet_dist.options.jobs import ImputeOptions
+from simnet_dist.options.table import TableOptions
 from simnet_dist.rows.table import Table
 from simnet_dist.store.output import free_name
-from simnet_dist.table.decode import decode
 from simnet_dist.table.frames import split_columns
 from simnet_dist.table.reading import Remarks, unique_names
-from simnet_dist.table.refill import refilled
+from simnet_dist.table.refill import one_array, refilled, refilled_cells
 from simnet_dist.table.schema import Schema
 
 
@@ -39,7 +42,8 @@ class GowerImputer(TransformerMixin, Estimator):
     Parameters
     ----------
     metric : Gower, optional
-        Declares types, weights and what counts as missing. By default ``Gower(gaps="expected")``.
+        Declares types, weights and what counts as missing. Missing values count as expected
+        unless it sets `gaps`.
     n_donors : int, default=5
         With 1, every filled value is one that a real row has.
     random_state : int, default=0
@@ -131,7 +135,7 @@ class GowerImputer(TransformerMixin, Estimator):
 
         Returns
         -------
-        DataFrame or ndarray
+        frame or ndarray
             As from `transform`.
 
         Examples
@@ -152,9 +156,9 @@ class GowerImputer(TransformerMixin, Estimator):
 
         Returns
         -------
-        DataFrame or ndarray
-            A copy of a frame or an array. A file or a Dask frame gives a pandas frame of the
-            compared columns.
+        frame or ndarray
+            A copy of the fitted columns, in the fitted order: of a fitted file, only the compared
+            ones. It is of the kind of `X`, and a pandas frame for a file or a Dask frame.
 
         Examples
         --------
@@ -179,12 +183,10 @@ class GowerImputer(TransformerMixin, Estimator):
         ['age', 'town', 'age_filled', 'town_filled']
         """
         check_is_fitted(self)
-        if not hasattr(self, "n_features_in_"):
-            names = compared = [column.name for column in self.schema_.inputs]
-        else:
+        names = kept = self._kept_names()
+        if hasattr(self, "n_features_in_"):
             names = list(_check_feature_names_in(self, input_features))
-            columns = zip(names, self.schema_.columns, strict=False)
-            compared = [name for name, column in columns if column.traits.is_input]
+        compared = [names[kept.index(column.name)] for column in self.schema_.inputs]
         return np.array(names + self._indicator_names(compared, names), object)
 
     def _indicator_names(self, compared: list[Any], taken: Any) -> list[str]:
@@ -197,23 +199,49 @@ class GowerImputer(TransformerMixin, Estimator):
         self._model = fit(table, options, resolve_seed(self.random_state), executor)
         return table
 
+    def _kept_names(self) -> list[str]:
+        """The schema's names of the columns that `transform` gives back."""
+        if hasattr(self, "feature_names_in_"):
+            return unique_names(list(self.feature_names_in_), Remarks())
+        kept = self.schema_.columns if hasattr(self, "n_features_in_") else self.schema_.inputs
+        return [column.name for column in kept]
+
     def _filled(self, X: Any, table: Table, executor: Executor) -> Any:
-        schema = table.schema
+        schema, names = table.schema, self._kept_names()
         values = self._model.fill(table, executor)[0].read(0, table.n_rows)
         is_filled = np.isnan(table.values.read(0, table.n_rows)[:, schema.offsets[:-1]])
-        if (frame := _as_frame(X)) is None:
-            frame, places = decode(schema, values), list(range(len(schema.inputs)))
-        else:
-            places = _places(frame, schema)
-            for index, (column, slot) in enumerate(schema.input_slots):
-                if len(rows := np.flatnonzero(is_filled[:, index])):
-                    slots, given = values[rows, slot : slot + column.width], places[index]
-                    frame.isetitem(given, refilled(frame.iloc[:, given], rows, column, slots))
-        if names := self._indicator_names(list(frame.columns[places]), frame.columns):
-            frame = pd.concat([frame, pd.DataFrame(is_filled, frame.index, names)], axis=1)
+        result = _selected(_own_cells(X, names, table, executor), names, schema)
+        for (column, slot), lacks in zip(schema.input_slots, is_filled.T, strict=True):
+            if len(rows := np.flatnonzero(lacks)):
+                place, slots = names.index(column.name), values[rows, slot : slot + column.width]
+                if isinstance(result, pa.Table):
+                    cells = refilled_cells(one_array(result[place]), rows, column, slots)
+                    result = result.set_column(
+                        place, result.field(place).with_type(cells.type), cells
+                    )
+                else:
+                    result.isetitem(place, refilled(result.iloc[:, place], rows, column, slots))
+        labels = result.column_names if isinstance(result, pa.Table) else list(result.columns)
+        compared = [labels[names.index(column.name)] for column in schema.inputs]
+        added = self._indicator_names(compared, labels)
+        if isinstance(result, pa.Table):
+            for name, lacks in zip(added, is_filled.T, strict=False):
+                result = result.append_column(name, pa.array(lacks))
+            return self._from_arrow(result, X)
+        if added:
+            result = pd.concat([result, pd.DataFrame(is_filled, result.index, added)], axis=1)
         if isinstance(X, np.ndarray):
-            return frame.to_numpy(X.dtype if X.dtype.kind in "fiu" else object)
-        return frame
+            return result.to_numpy(X.dtype if X.dtype.kind in "fiu" else object)
+        return result
+
+    def _from_arrow(self, result: pa.Table, X: Any) -> Any:
+        """The kind of frame that `set_output` asks for, or else that of `X`; pandas for a file."""
+        kind = _get_output_config("transform", self)["dense"]
+        if kind == "polars" or (kind == "default" and hasattr(X, "collect_schema")):
+            return import_module("polars").from_arrow(result)
+        if kind == "default" and isinstance(X, pa.Table | pa.RecordBatch):
+            return result
+        return result.to_pandas(integer_object_nulls=True)  # floats would round long integers
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -221,17 +249,40 @@ class GowerImputer(TransformerMixin, Estimator):
         return tags
 
 
-def _as_frame(X: Any) -> pd.DataFrame | None:
-    """A copy of rows that are in memory."""
+def _own_cells(X: Any, names: list[str], table: Table, executor: Executor) -> Any:
+    """The rows as they were given: a pandas frame, or else an Arrow table."""
     if isinstance(X, pd.DataFrame | np.ndarray):
-        return pd.DataFrame(X, copy=True)
-    return X.to_pandas() if hasattr(X, "to_pandas") else None
+        return pd.DataFrame(X)
+    if hasattr(X, "npartitions"):
+        return X.compute()
+    if hasattr(X, "collect_schema"):
+        return X.lazy().collect().to_arrow()
+    if isinstance(X, pa.Table | pa.RecordBatch):
+        return pa.table(X)
+    from simnet_dist.ingest.left_out import SourceCells  # only files need the readers
+
+    columns = [column for column in table.schema.columns if column.name in names]
+    return pa.table(SourceCells.of(X, TableOptions(), columns, executor).read(0, table.n_rows))
 
 
-def _places(frame: pd.DataFrame, schema: Schema) -> list[int]:
-    """Where each input is in the frame: by name or else, as ingest matches them, by position."""
-    names = unique_names(split_columns(frame)[0] or [], Remarks())
-    if not {column.name for column in schema.inputs} <= set(names):
-        is_whole = len(names) == len(schema.columns)
-        names = [column.name for column in (schema.columns if is_whole else schema.inputs)]
-    return [names.index(column.name) for column in schema.inputs]
+def _selected(own: Any, names: list[str], schema: Schema) -> Any:
+    """A copy of the named columns, in that order. One that new rows may lack is added empty.
+
+    Columns are found by name or else, as ingest matches them, by position.
+    """
+    labels = unique_names(split_columns(own)[0] or [], Remarks())
+    if not {column.name for column in schema.inputs if column.weight} <= set(labels):
+        is_whole = len(labels) == len(schema.columns)
+        labels = [column.name for column in (schema.columns if is_whole else schema.inputs)]
+    places = {label: place for place, label in enumerate(labels)}
+    for name in names:
+        if name not in places:
+            places[name] = own.shape[1]
+            is_arrow = isinstance(own, pa.Table)
+            own = (
+                own.append_column(name, pa.nulls(len(own)))
+                if is_arrow
+                else own.assign(**{name: None})
+            )
+    order = [places[name] for name in names]
+    return own.select(order) if isinstance(own, pa.Table) else own.iloc[:, order].copy()

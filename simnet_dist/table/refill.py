@@ -1,22 +1,36 @@
-"""Decoded values in the form of the frame's column that they are to join."""
+"""Decoded values in the form of the pandas or Arrow column that they are to join."""
 
 import datetime
+import re
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Number
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from simnet_dist.errors import InputError, quote
 from simnet_dist.table import cells, frames
 from simnet_dist.table.parse import categories
 from simnet_dist.table.schema import Column
 from simnet_dist.table.times import DAY, TIME_UNITS
 
+_DAYS = {"dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y"}
+_OTHER_DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%Y-%m", "%d %b %Y", "%d %B %Y", "%b %Y", "%B %Y")
+_CLOCKS = ("", " %H:%M:%S", "T%H:%M:%S", " %H:%M", "T%H:%M")
+_ZONE = re.compile(r"(?i):\d\d(?:[.,]\d+)?( ?(?:z|utc|gmt|([+-]\d\d):?(\d\d)?))$")
+_AROUND_NUMBER = re.compile(r"(\D*?)[-+−]?\d(?:.*\d)??(\D*)")
+
 
 def refilled(given: pd.Series, places: np.ndarray, column: Column, slots: np.ndarray) -> pd.Series:
     """A copy with these encoded values in these places. The dtype stays if it can hold them."""
-    values = _like(given, pd.Series(column.traits.decode(column, slots)), column)
+    known = given.iloc[np.delete(np.arange(len(given)), places)]  # a marker is no example
+    values = _like(
+        known if len(known) else given, pd.Series(column.traits.decode(column, slots)), column
+    )
     result = given.reset_index(drop=True).copy()
     if isinstance(given.dtype, pd.CategoricalDtype):
         new = values[~values.isin(given.dtype.categories)].unique().tolist()
@@ -32,6 +46,92 @@ def refilled(given: pd.Series, places: np.ndarray, column: Column, slots: np.nda
         result.array[places] = values.to_numpy(object)
         result = result.infer_objects()
     return result.set_axis(given.index)
+
+
+def refilled_cells(
+    given: pa.Array, places: np.ndarray, column: Column, slots: np.ndarray
+) -> pa.Array:
+    """As `refilled`, for Arrow. The type stays, unless it is null."""
+    dtype = given.type
+    if isinstance(dtype, pa.BaseExtensionType):
+        return dtype.wrap_array(refilled_cells(given.storage, places, column, slots))
+    if pa.types.is_string_view(dtype) or pa.types.is_binary_view(dtype):  # Arrow cannot `take` them
+        plain = pa.large_string() if pa.types.is_string_view(dtype) else pa.large_binary()
+        return refilled_cells(given.cast(plain), places, column, slots).cast(dtype)
+    if pa.types.is_dictionary(dtype):
+        filled = refilled_cells(given.dictionary_decode(), places, column, slots)
+        levels = pa.concat_arrays([given.dictionary, filled]).unique().drop_null()
+        codes = pc.index_in(filled, levels).cast(dtype.index_type)
+        return pa.DictionaryArray.from_arrays(codes, levels, ordered=dtype.ordered)
+    known = given.take(np.delete(np.arange(len(given)), places)).drop_null()
+    try:
+        new = _cells_like(known, column, slots)
+    except (pa.ArrowException, ValueError) as error:
+        raise InputError(
+            f"Column {quote(column.name)} is of the type {dtype}, which cannot hold the values "
+            "that it is to be filled with. Give it the type that it has in the fitted rows."
+        ) from error
+    order = np.arange(len(given))
+    order[places] = len(given) + np.arange(len(places))
+    return pa.concat_arrays([given.cast(new.type), new]).take(order)
+
+
+def one_array(given: pa.Array | pa.ChunkedArray) -> pa.Array:
+    return given.combine_chunks() if isinstance(given, pa.ChunkedArray) else given
+
+
+def _cells_like(known: pa.Array, column: Column, slots: np.ndarray) -> pa.Array:
+    dtype, traits, types = known.type, column.traits, pa.types
+    if traits.has_levels and not traits.is_multivalued and not types.is_null(dtype):
+        return _level_cells(
+            known, cells.texts(map(cells.value_text, traits.decode(column, slots))), column
+        )
+    values = pd.Series(traits.decode(column, slots))
+    if cells.is_text(dtype):
+        example = pd.Series(known[:1].to_pylist() or [""], dtype=object)
+        return pa.array(_like(example, values, column), dtype)
+    if types.is_null(dtype):
+        return pa.array(values)
+    if traits.is_multivalued:
+        return pa.array(values, pa.list_(pa.string())).cast(dtype)
+    amounts = slots[:, 0]
+    if types.is_date(dtype):
+        return pa.array((amounts // DAY).astype(np.int32), pa.date32()).cast(dtype)
+    if types.is_temporal(dtype):
+        ticks = np.round(amounts * pd.Timedelta("1s").value / pd.Timedelta(1, dtype.unit).value)
+        return pa.array(ticks.astype(f"i{dtype.bit_width // 8}")).view(dtype)
+    if traits.is_date:
+        amounts = _dates_like(known[0].as_py() if len(known) else 0, values, column).to_numpy()
+    if types.is_decimal(dtype):
+        return cells.texts(f"{amount:.{max(dtype.scale, 0)}f}" for amount in amounts).cast(dtype)
+    return pa.array(amounts if types.is_floating(dtype) else amounts.round()).cast(dtype)
+
+
+def _level_cells(known: pa.Array, levels: pa.Array, column: Column) -> pa.Array:
+    """Each level as one of the `known` cells has it, or else converted from its text."""
+    own = known.unique()
+    found = cells.places(levels, cells.as_text(frames.simplify(own))).copy()
+    meant = cells.places(cells.keys(levels), cells.keys(categories(frames.simplify(own), column)))
+    found[found < 0] = meant[found < 0]
+    absent, dtype = levels.filter(found < 0), own.type
+    if not cells.is_text(dtype):
+        written = {meant: written for written, meant in column.mapping}
+        absent = cells.texts(written.get(level, level) for level in absent.to_pylist())
+    if "binary" in str(dtype) and _is_read_as_hex(own, absent):
+        absent = pa.array(map(bytes.fromhex, absent.to_pylist()), pa.binary())
+    if pa.types.is_duration(dtype):
+        absent = absent.cast(pa.int64())
+    elif pa.types.is_time(dtype):
+        absent = pa.array(map(datetime.time.fromisoformat, absent.to_pylist()), dtype)
+    found[found < 0] = len(own) + np.arange(len(absent))
+    return pa.concat_arrays([own, absent.cast(dtype)]).take(found)
+
+
+def _is_read_as_hex(own: pa.Array, levels: pa.Array) -> bool:
+    """Whether the levels of a column of bytes are hexadecimal, as for bytes that are no UTF-8."""
+    if pa.types.is_fixed_size_binary(own.type):
+        return all(len(level) == 2 * own.type.byte_width for level in levels.to_pylist())
+    return not frames.simplify(own).cast(own.type).equals(own)
 
 
 def _like(given: pd.Series, values: pd.Series, column: Column) -> pd.Series:
@@ -52,11 +152,11 @@ def _like(given: pd.Series, values: pd.Series, column: Column) -> pd.Series:
     if isinstance(example, datetime.time):
         return pd.to_datetime(values, unit="s").dt.time
     if isinstance(example, str) and pd.api.types.infer_dtype(known) == "string":
-        return values.map(lambda number: _number_text(number, column))
+        return values.map(lambda number: _number_text(number, example, column))
     if isinstance(example, Decimal):
         n_places = max(len(str(cell).partition(".")[2]) for cell in known[:10_000])
         return values.map(lambda number: Decimal(f"{number:.{n_places}f}"))
-    return values.round() if given.dtype.kind in "iu" else values
+    return values.round().map(int) if given.dtype.kind in "iu" else values
 
 
 def _levels_like(known: pd.Series, values: pd.Series, column: Column) -> pd.Series:
@@ -84,19 +184,42 @@ def _dates_like(example: Any, values: pd.Series, column: Column) -> pd.Series:
     moments = moments.dt.tz_localize(None)
     if isinstance(example, pd.Period):
         return moments.dt.to_period(example.freq)
+    given = column.date_format if "%" in (column.date_format or "") else None
     if isinstance(example, Number):
-        return moments.dt.strftime("%Y%m%d").astype(int)
+        is_year = len(f"{example:.0f}") == 4
+        return moments.dt.strftime(given or ("%Y" if is_year else "%Y%m%d")).astype(int)
     if isinstance(example, str):
-        days = {"dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y"}.get(column.date_format or "", "%Y-%m-%d")
-        pattern = days if column.kind == "date" else f"{days} %H:%M:%S"
-        is_given = "%" in (column.date_format or "")
-        return moments.dt.strftime(column.date_format if is_given else pattern)
+        return moments.dt.strftime(given) if given else _date_texts(moments, example, column)
     return moments.dt.date if type(example) is datetime.date else moments
 
 
-def _number_text(number: float, column: Column) -> str:
+def _date_texts(moments: pd.Series, example: str, column: Column) -> pd.Series:
+    """Written as the example is, where that is a common way, and with its offset from UTC."""
+    suffix = ""
+    if zone := _ZONE.search(example := example.strip()):
+        suffix, hours, minutes = zone.groups("+0")
+        offset = pd.Timedelta(hours=abs(int(hours)), minutes=int(minutes))
+        moments = moments - offset if hours.startswith("-") else moments + offset
+        example = example.removesuffix(suffix)
+    days = _DAYS.get(column.date_format or "", _OTHER_DAYS[0])
+    choices = (*(days.replace("/", mark) for mark in "/.-"), *_OTHER_DAYS)
+    for pattern in (day + clock for day in choices for clock in _CLOCKS):
+        with suppress(ValueError):
+            datetime.datetime.strptime(example, pattern)
+            break
+    else:
+        pattern = days if column.kind == "date" else f"{days} %H:%M:%S"
+    return moments.dt.strftime(pattern) + suffix
+
+
+def _number_text(number: float, example: str, column: Column) -> str:
     if column.unit in TIME_UNITS:
-        minutes, seconds = divmod(round(number * DAY / (column.period or DAY)), 60)
-        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+        minutes, seconds = divmod(round(abs(number) * DAY / (column.period or DAY)), 60)
+        return f"{'-' * (number < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
     text = f"{number:.15g}".replace(".", column.decimal or ".")
-    return f"{text} {column.unit}" if column.unit else text
+    if not column.unit:
+        return text
+    around = _AROUND_NUMBER.fullmatch(example.strip())
+    if around and "".join(around.groups()).strip() == column.unit:
+        return f"{around[1]}{text}{around[2]}"
+    return f"{text} {column.unit}"

@@ -1,15 +1,27 @@
 import datetime
+import tracemalloc
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn.impute import KNNImputer
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from simnet_dist import Gower, GowerImputer, InputError, SimnetWarning, load
+from simnet_dist import (
+    DANN,
+    Gower,
+    GowerImputer,
+    InputError,
+    KMedoids,
+    SimilarityLayer,
+    SimnetWarning,
+    load,
+)
 from simnet_dist.jobs.impute import fit
 from tests.jobs.tables import staff, with_ids
 from tests.pipeline.commands import read_json, refusal, simnet
@@ -86,13 +98,6 @@ def test_a_mean_is_rounded_to_what_its_column_can_hold():
     assert filled.loc[2].tolist() == [pd.Timestamp(3e9), pd.Timedelta(3e9), Decimal("1.94")]
 
 
-def test_the_command_warns_of_whole_numbers_that_it_rounds(tmp_path):
-    frame = pd.DataFrame({"account": [2**60 + 1, 7, 7], "x": [1, None, 3]})
-    frame.to_parquet(table := tmp_path / "t.parquet")
-    said = simnet("impute", table, "--out", tmp_path / "out").stderr
-    assert "rounded in imputed.parquet: 'account'" in said
-
-
 def test_every_kind_of_column_keeps_its_dtype_and_gets_its_own_kind_of_value():
     day, time = datetime.date, datetime.time
     pairs = {
@@ -124,7 +129,7 @@ def test_every_kind_of_column_keeps_its_dtype_and_gets_its_own_kind_of_value():
     truth = pd.DataFrame(pairs).iloc[[0, 1] * 15].set_axis(list("ab") * 15)
     holed = truth.mask(np.eye(*truth.shape, dtype=bool))
     types = {"name": "text", "hour": "circular", "rare": "asymmetric_binary", "price": "logratio"}
-    metric = Gower(types=types, periods={"hour": 24}, gaps="expected")
+    metric = Gower(types=types, periods={"hour": 24})
     before, filled = holed.copy(), GowerImputer(metric, add_indicator=True).fit_transform(holed)
     pd.testing.assert_frame_equal(filled[truth.columns], truth, check_exact=True)
     np.testing.assert_array_equal(filled.iloc[:, truth.shape[1] :], holed.isna())
@@ -152,10 +157,61 @@ def test_equally_near_donors_share_the_load_by_the_seed():
 def test_a_row_with_nothing_to_compare_is_filled_too():
     frame = staff(60, missing=0.1)
     frame.iloc[5] = None
-    with pytest.warns(SimnetWarning, match='gaps="expected"'):
-        assert GowerImputer(Gower()).fit_transform(frame).notna().all(axis=None)
+    assert GowerImputer(Gower(gaps="skip")).fit_transform(frame).notna().all(axis=None)
     alone = GowerImputer().fit_transform(pd.DataFrame({"x": [1.0, None, 3.0]}))
     assert alone["x"].tolist() == [1, 2, 3]
+
+
+def test_a_metric_that_declares_only_what_is_inferred_changes_nothing():
+    frame = staff(200, missing=0.2)
+    declared = GowerImputer(Gower(types={"site": "categorical"})).fit_transform(frame)
+    assert declared.equals(GowerImputer().fit_transform(frame))
+    assert not declared.equals(GowerImputer(Gower(gaps="skip")).fit_transform(frame))
+
+
+@pytest.mark.parametrize("output", ["default", "pandas", "polars"])
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.from_pandas, "file"])
+def test_new_rows_come_back_as_the_fitted_columns_in_their_order(output, kind, tmp_path):
+    frame = with_ids(staff(40))[["staff_id", "age", "pay"]]
+    imputer = GowerImputer(add_indicator=True).set_output(transform=output).fit(frame)
+    new = frame[["pay", "age"]][:3].assign(extra=1)
+    new.to_parquet(path := tmp_path / "new.parquet")
+    found = imputer.transform(path if kind == "file" else kind(new))
+    assert list(found.columns) == imputer.get_feature_names_out().tolist()
+    assert [list(found[name]) for name in ("age", "pay")] == [list(new["age"]), list(new["pay"])]
+    is_polars = output == "polars" or (output == "default" and kind is pl.from_pandas)
+    assert isinstance(found, pl.DataFrame if is_polars else pd.DataFrame)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Gower,
+        partial(KMedoids, 2),
+        partial(SimilarityLayer, n_prototypes=3),
+        partial(DANN, 2, max_strips=1, random_state=0),
+    ],
+)
+def test_no_other_transformer_depends_on_the_order_of_columns(make):
+    frame = staff(40)[["age", "pay", "site"]].set_axis(range(100, 140))
+    fitted = make().set_output(transform="pandas").fit(frame, frame["age"] > 40)
+    found = fitted.transform(frame.iloc[:, ::-1].assign(extra=1))
+    pd.testing.assert_frame_equal(found, fitted.transform(frame))
+    assert found.index.equals(frame.index)
+
+
+def test_many_different_categories_are_filled_in_little_memory():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.random(24_000), "sku": pd.Categorical(range(24_000))})
+    imputer = GowerImputer(n_jobs=1).fit(frame)
+    new = frame[:8192].assign(sku=None)
+    imputer.transform(new[:2000])  # loads the kernels
+    tracemalloc.start()
+    try:
+        imputer.transform(new)
+        assert tracemalloc.get_traced_memory()[1] < 30e6
+    finally:
+        tracemalloc.stop()
 
 
 def test_new_rows_in_a_pipeline_and_after_loading(tmp_path):
@@ -201,7 +257,7 @@ def test_the_command_and_a_cluster_give_the_whole_table_back(client, tmp_path):
     frame.to_csv(table := tmp_path / "staff.csv", index=False)
     simnet("impute", table, "--out", tmp_path / "out", "--ignore", "note")
     found, frame = pd.read_parquet(tmp_path / "out" / "imputed.parquet"), pd.read_csv(table)
-    metric = Gower(gaps="expected", types={"note": "ignore"})
+    metric = Gower(types={"note": "ignore"})
     wanted = GowerImputer(metric, client=client, work_dir=tmp_path).fit_transform(frame)
     assert found["filled"].map(list).tolist() == [
         list(frame.columns[r]) for r in frame.isna().values

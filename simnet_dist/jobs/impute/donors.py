@@ -47,7 +47,7 @@ class DonorFinder:
         problem = NeighborProblem(
             self._metric, donors, k, MemoryArray(queries), per_query=k, has_missing=False
         )
-        return NeighborSearch(problem, "auto", self._resident).nearest(ThreadExecutor(1), "")
+        return NeighborSearch(problem, "auto", self._resident).nearest(ThreadExecutor(1))
 
 
 def shares_of(distances: np.ndarray, power: float) -> np.ndarray:

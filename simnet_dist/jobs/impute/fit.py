@@ -37,11 +37,6 @@ def fit(table: Table, options: ImputeOptions, seed: int, executor: Executor) -> 
         donors = np.vstack([donors, *_rare_donors(table, rows, executor)])
         progress.notify(f"The donors are a sample of {len(donors):,} of {table.n_rows:,} rows.")
     donors = donors[random.permutation(len(donors))]
-    if schema.gaps == "skip" and sum(c.missing_share > 0.01 for c in schema.inputs) > 1:
-        progress.warn(
-            "Missing values are skipped, so rows that lack much are near to all others and "
-            'become their donors. Pass gaps="expected" to Gower, or --gaps expected.'
-        )
     own = np.array([column.weight for column in schema.inputs], float)
     weights = given = own * (1 - np.eye(len(own)))
     can_learn = len(donors) >= FEWEST_TO_LEARN and schema.similarity is None

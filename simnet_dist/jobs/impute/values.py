@@ -8,10 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from simnet_dist.compute.tiling import spans
 from simnet_dist.distance.metric import Metric
 from simnet_dist.table.schema import Column, Schema
 
 _VOTERS, _VOTES_OF_ALL = 1024, 2
+_VALUES_AT_ONCE = 512
 _DAY = 86400
 
 
@@ -74,8 +76,11 @@ class Choices:
     def _to_all(self, places: np.ndarray) -> np.ndarray:
         """The donors are shuffled, so the first stand for all."""
         used, back = np.unique(self._cells[places.ravel()], axis=0, return_inverse=True)
-        distances = np.nan_to_num(self._metric.pairwise(used, self._cells[:_VOTERS]), copy=False)
-        return distances.mean(axis=1, dtype=float)[back].reshape(places.shape)
+        voters, means = self._metric.prepare(self._cells[:_VOTERS]), np.empty(len(used))
+        for part in spans(len(used), _VALUES_AT_ONCE):
+            distances = np.nan_to_num(voters.distances(used[part]), copy=False)
+            means[part] = distances.mean(axis=1, dtype=float)
+        return means[back].reshape(places.shape)
 
     def _to_donors(self, places: np.ndarray, chosen: np.ndarray, shares: np.ndarray) -> np.ndarray:
         cells, sums = self._cells[places.ravel()], np.zeros(places.shape)
