@@ -11,6 +11,7 @@ from simnet_dist.distance.sets import SetColumn
 from simnet_dist.distance.text import TextColumn
 from simnet_dist.errors import InputError, quote
 from simnet_dist.table import learned
+from simnet_dist.table.infer import LONG_TEXT, LONGEST_SPELT
 from simnet_dist.table.schema import Column, Schema
 from simnet_dist.table.types import Comparison
 
@@ -147,7 +148,8 @@ def lay_out(schema: Schema, decoding: Schema, missing_as_level: bool) -> Layout:
                 elsewhere[index], comparison = SetColumn(slots), None
             elif comparison.kind == "text":
                 levels = decoding.inputs[index].levels or ()
-                elsewhere[index], comparison = TextColumn(levels, slot), None
+                longest = LONGEST_SPELT if column.reason == LONG_TEXT else None
+                elsewhere[index], comparison = TextColumn(levels, slot, longest), None
             terms.append(_Term(index, column.weight, comparison))
 
     is_graded = np.array([not t.comparison or t.comparison.kind != "code" for t in terms], bool)

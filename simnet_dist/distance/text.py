@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ from rapidfuzz.distance import Levenshtein
 
 _ACCENTS = re.compile("[\u0300-\u036f]")  # other scripts' combining marks are letters
 _STROKED = str.maketrans("øłđħŧ\u0131", "oldhti")
+_MULTIPLIERS = np.uint32(0x9E3779B1) ** np.arange(1, 7, dtype=np.uint32)
 
 
 def fold(text: str) -> str:
@@ -23,15 +25,33 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFC", bare.translate(_STROKED))
 
 
+def abridge(text: str, size: int) -> str:
+    """About `size` characters of a longer text, in their order.
+
+    Each is chosen by a hash of its neighbours, so texts that share passages keep the same ones,
+    wherever those stand. A checksum at the end keeps different texts apart.
+    """
+    if len(text) <= size:
+        return text
+    content = text.encode("utf-32-le")
+    codes = np.frombuffer(content, np.uint32)
+    places = np.unique(np.convolve(codes, _MULTIPLIERS, "same"), return_index=True)[1][:size]
+    return codes[np.sort(places)].tobytes().decode("utf-32-le") + f"{zlib.crc32(content):08x}"
+
+
 @dataclass(frozen=True, eq=False)
 class TextColumn:
-    """Levenshtein's distance over the longer length. A slot holds a position in `levels`."""
+    """Levenshtein's distance over the longer length. A slot holds a position in `levels`.
+
+    A pair takes time by the product of its lengths, so texts may be abridged to the `longest`.
+    """
 
     levels: Sequence[str]
     slot: int
+    longest: int | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.levels, self.slot)
+        return type(self), (self.levels, self.slot, self.longest)
 
     def paired(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         codes_a, codes_b = a[:, self.slot], b[:, self.slot]
@@ -65,6 +85,9 @@ class TextColumn:
     def _texts(self, codes: np.ndarray) -> tuple[list[str], np.ndarray]:
         (texts, sizes), codes = self._folded, codes.astype(np.int64)
         if len(new := np.unique(codes[sizes[codes] == 0])):
-            texts[new] = folded = [fold(self.levels[code]) for code in new.tolist()]
+            folded = [fold(self.levels[code]) for code in new.tolist()]
+            if self.longest:
+                folded = [abridge(text, self.longest) for text in folded]
+            texts[new] = folded
             sizes[new] = [len(text) or 1 for text in folded]
         return texts[codes].tolist(), sizes[codes]

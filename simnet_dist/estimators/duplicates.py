@@ -9,6 +9,7 @@ from simnet_dist.compute.seeds import resolve_seed
 from simnet_dist.estimators.base import executor_for
 from simnet_dist.estimators.gower import Gower
 from simnet_dist.estimators.jobs import read_table
+from simnet_dist.estimators.row_labels import own_index, with_labels
 from simnet_dist.jobs.duplicates.find import group_duplicates
 from simnet_dist.options.jobs import DuplicateOptions
 from simnet_dist.options.table import TableOptions
@@ -37,7 +38,7 @@ def find_duplicates(
         A frame, an array or a file.
     metric : Gower, optional
         Declares types and weights. Words, codes and whole numbers whose type it does not declare
-        are compared as "text". By default ``Gower(gaps="expected")``.
+        are compared as "text".
     radius : "auto" or float, default="auto"
         "auto" learns from the table how close duplicates are in each column, counts a rare
         agreement above a common one, and links the pairs that are more likely duplicates than not.
@@ -57,6 +58,7 @@ def find_duplicates(
     doubtful : DataFrame
         With `return_doubtful`: the positions `row` and `other`, their Gower `distance`, the
         `probability` that they are duplicates, whether they ended in the `same_group`, and ids.
+        For a frame with an index of its own, `row_label` and `other_label` have the rows' labels.
 
     Examples
     --------
@@ -75,7 +77,8 @@ def find_duplicates(
         found = group_duplicates(table, options, seed, executor)
         if not return_doubtful:
             return found.groups
-        pairs = pd.DataFrame(found.doubtful)
+        index = own_index(X)
+        pairs = with_labels(pd.DataFrame(found.doubtful), row=index, other=index)
         if table.ids and (name := table.schema.id_column):
             for side, label in (("row", name), ("other", f"other_{name}")):
                 pairs[free_name(label, pairs)] = gather(table.ids, found.doubtful[side], executor)

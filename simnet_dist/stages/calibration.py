@@ -4,12 +4,14 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from simnet_dist.compute.blas import single_threaded_blas
 from simnet_dist.distance.metric import Metric
+from simnet_dist.distance.prepared import PreparedRows
 from simnet_dist.ingest.configured import preview
 from simnet_dist.options.run import RunConfig
 from simnet_dist.rows.table import Table
@@ -18,6 +20,7 @@ from simnet_dist.store.arrays import BLOCK_ROWS, StoredArray
 from simnet_dist.table.reading import SAMPLE_ROWS
 
 _SIDE = 1024
+_LONG_TRIAL_SECONDS = 0.05
 _MOST_CELLS = 2**20
 _MOST_TIMED_COLUMNS = 200
 _USUAL_SECONDS = 0.009  # of `_usual_work`, on the machine where the constants of `work` were set
@@ -58,7 +61,9 @@ def calibrate(config: RunConfig, table: Table) -> Costs:
         first_call = _seconds(lambda: metric.pairwise(rows[:2], rows[:2]), repeats=1)
         prepared = metric.prepare(rows)
         stored = StoredArray.create(files.join(folder, "rows"), block.shape, block.dtype)
-        tile, url = prepared.distances(rows), files.join(folder, "matrix")
+        queries = rows[: _timed_rows(prepared, rows)]
+        tile = np.resize(prepared.distances(queries), (_SIDE, _SIDE))
+        url = files.join(folder, "matrix")
         matrix.create_matrix(url, _SIDE, _SIDE, "float32")
         matrix.mark(url, complete=True)
         whole, store = slice(0, _SIDE), matrix.StoredMatrix(url)
@@ -67,7 +72,7 @@ def calibrate(config: RunConfig, table: Table) -> Costs:
         second = _seconds(_usual_work) / _USUAL_SECONDS
         return Costs(
             parsed_row=_parsed_row(config, table, second),
-            distance=_seconds(lambda: prepared.distances(rows[: _SIDE // 2])) / (_SIDE**2 / 2),
+            distance=_seconds(lambda: prepared.distances(queries)) / (len(queries) * _SIDE),
             row_written=_seconds(lambda: stored.write(0, block)) / n_rows,
             row_read=_seconds(lambda: stored.read(0, n_rows)) / n_rows,
             row_bytes=files.size(stored.url) / n_rows,
@@ -79,6 +84,16 @@ def calibrate(config: RunConfig, table: Table) -> Costs:
             first_call=first_call,
             second=second,
         )
+
+
+def _timed_rows(prepared: PreparedRows, rows: np.ndarray) -> int:
+    """How many rows to time a distance on: few where it is dear, as that of long texts is."""
+    n_rows = 2
+    while n_rows < len(rows) // 2:
+        if _seconds(partial(prepared.distances, rows[:n_rows]), repeats=1) > _LONG_TRIAL_SECONDS:
+            break
+        n_rows *= 2
+    return n_rows
 
 
 def _parsed_row(config: RunConfig, table: Table, second: float) -> float:
