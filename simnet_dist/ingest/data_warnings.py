@@ -6,9 +6,13 @@ from operator import add
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.errors import quote
+from simnet_dist.compute.seeds import stream
+from simnet_dist.errors import InputError, quote
+from simnet_dist.ingest.false_amounts import SENTINELS
+from simnet_dist.ingest.formats.totals import TOTAL
 from simnet_dist.rows.rows import Rows
-from simnet_dist.rows.table import Table
+from simnet_dist.rows.sampling import sample_rows
+from simnet_dist.rows.table import Table, gather
 from simnet_dist.table.cells import listed
 from simnet_dist.table.infer import DECLARED
 from simnet_dist.table.schema import Column, Schema
@@ -22,13 +26,22 @@ _CODE_NAME = re.compile(
 )
 _COUNT_NAME = re.compile(r"(?i)^(n|num|number|no)[\W_]|count$|[^isu]s$")
 _MOST_NUMBERED_CLASSES = 20
-_SENTINELS = (-9999, -999, -99, -9, 99, 999, 9999, 99999, 999999)
+_SAMPLE_CELLS = 100_000
+_SAMPLE_ROWS = (500, 5000)
+_MOST_WARNINGS = 100
+
+
+def table_warnings(table: Table, executor: Executor) -> list[str]:
+    """What looks wrong in the columns, from a small sample of the rows."""
+    size = int(np.clip(_SAMPLE_CELLS // table.schema.width, *_SAMPLE_ROWS))
+    sample = gather(table.values, sample_rows(table.n_rows, size, stream(0, "describe")), executor)
+    return column_warnings(table.schema, sample)[:_MOST_WARNINGS]
 
 
 def column_warnings(schema: Schema, sample: np.ndarray) -> list[str]:
     constant, coded, warnings = [], [], []
     for column, slot in schema.input_slots:
-        values = sample[:, slot][~np.isnan(sample[:, slot])]
+        values = np.sort(sample[:, slot][~np.isnan(sample[:, slot])])
         if column.missing_share == 1:
             warnings.append(f"Column {quote(column.name)} has no values, so it has no effect.")
         elif _is_constant(column, values):
@@ -63,24 +76,38 @@ def target_warnings(target: Column | None) -> list[str]:
     ]
 
 
-def ends_in_totals(table: Table, executor: Executor) -> bool:
-    """Whether numbers in the last row are the sums of those above them."""
-    amounts = {
-        s: Seen(*c.seen) for c, s in table.schema.input_slots if c.seen and _is_linear_amount(c)
-    }
+def refuse_totals(table: Table, label: str, executor: Executor) -> None:
+    """A row of totals that the reader could not skip would stretch every range."""
+    if _ends_in_totals(table, executor):
+        raise InputError(
+            f"The last row of {label} holds the sums of the rows above it. Delete this row of "
+            "totals. If it is an ordinary row, move it up."
+        )
+
+
+def _ends_in_totals(table: Table, executor: Executor) -> bool:
+    inputs = table.schema.input_slots
+    sizes = {s: Seen(*c.seen).magnitude for c, s in inputs if c.seen and _is_linear_amount(c)}
     last_row = table.values.read(table.n_rows - 1, table.n_rows)[0]
     # A sum is far above the usual size of its terms, so most tables need not be added up.
     times = max(2, table.n_rows**0.5 / 4)
-    if table.n_rows <= 4 or not any(
-        abs(last_row[s]) > times * amounts[s].magnitude for s in amounts
-    ):
+    large = [slot for slot, size in sizes.items() if abs(last_row[slot]) > times * size > 0]
+    if table.n_rows <= 4 or not large:
         return False
-    slots = list(amounts)
     sums = Table(table.schema, table.values).reduce_blocks(_sums, add, executor)
-    last, above = last_row[slots], sums[slots] - last_row[slots]
-    is_given = ~np.isnan(last) & (last != 0)
-    is_sum = np.isclose(last[is_given], above[is_given], rtol=1e-6, atol=0)
-    return bool(is_sum.sum() >= 2 or (is_sum.any() and np.isnan(last_row).any()))
+    last = last_row[large]
+    n_sums = np.isclose(last, sums[large] - last, rtol=1e-6, atol=0).sum()
+    # Among few rows or sparse counts, some value is the sum of the others by chance.
+    if 3 * n_sums < np.count_nonzero(np.nan_to_num(last_row[list(sizes)])):
+        return False
+    is_called_total = any(
+        TOTAL.fullmatch(str(column.levels[int(last_row[slot])]))
+        for column, slot in inputs
+        if column.type == "categorical" and column.levels and not np.isnan(last_row[slot])
+    )
+    has_blank = table.n_rows >= 10 and bool(np.isnan(last_row).any())
+    is_far = (np.abs(last) > 20 * np.array([sizes[slot] for slot in large])).all()
+    return bool(n_sums >= 2 or is_called_total or has_blank or is_far)
 
 
 def _sums(rows: Rows) -> np.ndarray:
@@ -117,12 +144,12 @@ def _outliers(column: Column, values: np.ndarray) -> str | None:
     is_ranged = (_is_linear_amount(column) or column.traits.is_date) and column.scale == "range"
     if not is_ranged or column.range is None or len(values) < _FEWEST_FOR_OUTLIERS:
         return None
-    low = np.quantile(values, 0.05, method="higher")
-    high = np.quantile(values, 0.95, method="lower")
+    n_outer = -(-(len(values) - 1) // 20)  # at each end of the sorted values
+    low, high = values[n_outer], values[-1 - n_outer]
     share = (high - low) / (column.range[1] - column.range[0])
     if share >= _FLAT or len(np.unique(values)) < 3:
         return None
-    sentinel = next((end for end in column.range if end in _SENTINELS), None)
+    sentinel = next((end for end in column.range if end in (-9, *SENTINELS)), None)
     hint = f" If {sentinel:g} marks a gap, list it as missing." if sentinel else ""
     spread = f"lie within {max(share, 0.001):.1%} of its range" if share else "are the same"
     return (

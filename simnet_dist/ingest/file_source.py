@@ -1,9 +1,10 @@
 """Files of any format as one source of rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -11,16 +12,17 @@ import pyarrow as pa
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import EmptyTableError, InputError
 from simnet_dist.ingest.formats.base import Known, TableFile
-from simnet_dist.ingest.formats.json_lines import JsonLinesFile, RecordList
+from simnet_dist.ingest.formats.json_lines import JsonLinesFile, RecordList, keys_in
+from simnet_dist.ingest.formats.parquet import ParquetFile, column_names
 from simnet_dist.ingest.formats.registry import open_file
-from simnet_dist.ingest.source import Batches, Piece, Result, Source, batch_length
+from simnet_dist.ingest.source import Batches, Labelled, Piece, Result, Source, batch_length
 from simnet_dist.ingest.source_files import SourceFile, list_source, with_keys
 from simnet_dist.options.table import TableOptions
 from simnet_dist.table.cells import listed
 from simnet_dist.table.declared import check_date_format
 from simnet_dist.table.frames import Batch, simplify
 from simnet_dist.table.plan import Head
-from simnet_dist.table.reading import Remarks, RowError
+from simnet_dist.table.reading import Remarks, RowError, check_width
 from simnet_dist.table.schema import Column
 
 # Up to this size, handing the work to other processes costs more than it saves.
@@ -34,9 +36,12 @@ class _FilePiece:
     piece: Any
     file: SourceFile
     own_names: list[str]
+    has_any_key: bool  # JSON gives a key that a record lacks as null
 
     def batches(self, names: Sequence[str], remarks: Remarks) -> Iterator[Batch]:
         own, constants = set(self.own_names), dict(self.file.partition)
+        if self.has_any_key:
+            own.update(name for name in names if name not in constants)
         stored = [name for name in names if name in own] or self.own_names[:1]
         for batch in self.piece.batches(stored, remarks):
             n_rows = batch_length(batch)
@@ -59,8 +64,9 @@ class FileSource(Source):
                 seen |= {name: Column(name) for name in table.names if name not in seen}
         if not self._tables:
             raise EmptyTableError(f"The table is empty: {self.label} has no rows. Check the file.")
+        self._settle_index()
         self._settle_listed_keys(known)
-        self.names = self._join_names()
+        self.names = self._join_names(known)
         self.is_local = self.estimate_rows() * len(self.names) <= MOST_LOCAL_CELLS
         self._may_split = not self.is_local
 
@@ -70,13 +76,40 @@ class FileSource(Source):
     def stop_splitting(self) -> None:
         self._may_split = False
 
+    def keep_stored_types(self) -> None:
+        """Have `scan` give Parquet's and JSON's cells as they are stored, not ready for parsing."""
+        for table in self._tables:
+            if isinstance(table, ParquetFile):
+                table.places = [replace(place, as_stored=True) for place in table.places]
+            elif isinstance(table, JsonLinesFile | RecordList):
+                table.as_stored = True
+
+    def stop_at_late_key(self) -> None:
+        """Have reading raise `LateKey` rather than pass over a key that is not in `names`."""
+        for table in self._long_json():
+            table.stops_at_late_key = True
+
+    def find_late_keys(self, executor: Executor) -> None:
+        """Add the keys that JSON Lines files have only beyond their first records."""
+        pieces = [p for table in self._long_json() for p in table.pieces(split=self._may_split)]
+        if pieces:
+            found = executor.map(
+                keys_in, pieces, label="Finding keys", unit="bytes", size=lambda p: p.size
+            )
+            self.names = list(dict.fromkeys(chain(self.names, *found)))
+            check_width(len(self.names), self.label)
+
     def batches(self, names: Sequence[str], n_rows: int | None = None) -> Batches:
+        with closing(self.labelled_batches(names)) as batches:
+            yield from (batch for _, batch in batches)
+
+    def labelled_batches(self, names: Sequence[str], n_rows: int | None = None) -> Labelled:
         for piece in self._pieces(split=False):
             n_read = 0
             try:
                 for batch in piece.batches(names, Remarks()):
                     n_read += batch_length(batch)
-                    yield {name: simplify(column) for name, column in batch.items()}
+                    yield piece.file.label, {name: simplify(batch[name]) for name in batch}
             except RowError as fault:
                 raise fault.shifted(n_read).located(piece.file.label) from None
 
@@ -98,13 +131,26 @@ class FileSource(Source):
     def describe(self, batch: Batch) -> Head:
         first = self._tables[0]
         # JSON and Parquet have types, but a column of mixed values arrives as text from either.
-        untyped = self.names if first.is_untyped else [name for name, _ in first.file.partition]
-        row_labels = getattr(first, "row_labels", ())
-        return Head(self.label, batch, set(untyped), first.delimiter, row_labels=row_labels)
+        is_untyped = any(table.is_untyped for table in self._tables)
+        untyped = self.names if is_untyped else [name for name, _ in first.file.partition]
+        row_labels = {name for table in self._tables for name in getattr(table, "row_labels", ())}
+        delimiter = next((table.delimiter for table in self._tables if table.delimiter), None)
+        return Head(self.label, batch, set(untyped), delimiter, row_labels=row_labels)
+
+    def _long_json(self) -> list[JsonLinesFile]:
+        return [t for t in self._tables if isinstance(t, JsonLinesFile) and t.may_have_late_keys]
+
+    def _settle_index(self) -> None:
+        """pandas stores an unnamed index only where it is no plain range: maybe in some parts."""
+        parts = [table for table in self._tables if isinstance(table, ParquetFile)]
+        index = next((part.names[-1] for part in parts if part.has_unnamed_index), None)
+        if index and not all(index in table.names for table in self._tables):
+            for part in parts:
+                part.drop_unnamed_index()
 
     def _pieces(self, *, split: bool) -> list[_FilePiece]:
         return [
-            _FilePiece(piece, table.file, table.names)
+            _FilePiece(piece, table.file, table.names, isinstance(table, JsonLinesFile))
             for table in self._tables
             for piece in table.pieces(split=split)
         ]
@@ -113,7 +159,7 @@ class FileSource(Source):
         """A schema of all the stored columns is complete: no folder's name adds one to it."""
         first = self._tables[0]
         added = [key for key in first.file.listed_keys if key not in {*known, *first.names}]
-        if added and known.keys() >= set(first.names):
+        if added and known.keys() >= set(first.names) - set(getattr(first, "row_labels", ())):
             for table in self._tables:
                 kept = tuple(pair for pair in table.file.partition if pair[0] not in added)
                 table.file = replace(table.file, partition=kept)
@@ -125,21 +171,27 @@ class FileSource(Source):
                 f"The folders' names give the column {listed(added)}. To leave it out: --ignore."
             )
 
-    def _join_names(self) -> list[str]:
-        """JSON omits what is null, and a logged table gains columns. Other files must agree."""
-        first, names = self._tables[0], dict.fromkeys(_names(self._tables[0]))
+    def _join_names(self, known: Known) -> list[str]:
+        """JSON omits what is null, and a table's log names its columns. Other files must agree."""
+        schemas = {id(t.file.logged_schema): t.file.logged_schema for t in self._tables}
+        logged = {at: column_names(s, known) for at, s in schemas.items() if s is not None}
+
+        def names_of(table: TableFile) -> list[str]:
+            return logged.get(id(table.file.logged_schema)) or _names(table)
+
+        first, names = self._tables[0], dict.fromkeys(names_of(self._tables[0]))
         keyed = [t for t in self._tables if isinstance(t, JsonLinesFile | RecordList)]
         may_differ = len(keyed) == len(self._tables) or all(t.file.is_logged for t in self._tables)
         lacking: set[str] = set()
         for table in self._tables[1:]:
-            different = sorted(names.keys() ^ set(_names(table)))
+            different = sorted(names.keys() ^ set(names_of(table)))
             if different and not (may_differ and names.keys() & set(table.names)):
                 raise InputError(
                     f"{table.file.label} and {first.file.label} have different columns: "
                     f"only one has {listed(different)}. Read only files of one table together."
                 )
             lacking.update(different)
-            names |= dict.fromkeys(_names(table))
+            names |= dict.fromkeys(names_of(table))
         if lacking:
             self.remarks.notices.append(
                 f"Some files of {self.label} lack {listed(sorted(lacking))}: gaps in their rows."

@@ -16,10 +16,15 @@ from simnet_dist.table.reading import SAMPLE_ROWS, Remarks, check_width, unique_
 
 Result = TypeVar("Result")
 Batches = Generator[Batch, None, None]
+Labelled = Generator[tuple[str, Batch], None, None]
 
 
 class BadSplit(Exception):
     """A file was cut inside a quoted cell, so it has to be read from start to end."""
+
+
+class LateKey(Exception):
+    """A JSON record has a key that the file's first records lack, so all keys must be sought."""
 
 
 class Piece(Protocol):
@@ -69,16 +74,26 @@ class Source(ABC):
     def stop_splitting(self) -> None:  # noqa: B027
         """Make each file one piece. Only files raise `BadSplit`."""
 
-    def head(self, names: Sequence[str], n_rows: int = SAMPLE_ROWS) -> Batch:
-        """The first rows; no columns if there are no rows."""
-        found, count = [], 0
+    def labelled_batches(self, names: Sequence[str], n_rows: int | None = None) -> Labelled:
+        """`batches`, each with the name of its file."""
         with closing(self.batches(names, n_rows)) as batches:
-            for batch in batches:
-                found.append({name: cells[: n_rows - count] for name, cells in batch.items()})
-                count += batch_length(found[-1])
+            yield from ((self.label, batch) for batch in batches)
+
+    def first_batches(self, names: Sequence[str], n_rows: int) -> list[tuple[str, Batch]]:
+        """The first rows, as labelled batches."""
+        found, count = [], 0
+        with closing(self.labelled_batches(names, n_rows)) as batches:
+            for label, batch in batches:
+                found.append((label, {name: batch[name][: n_rows - count] for name in batch}))
+                count += batch_length(found[-1][1])
                 if count >= n_rows:
                     break
-        if not count:
+        return found
+
+    def head(self, names: Sequence[str], n_rows: int = SAMPLE_ROWS) -> Batch:
+        """The first rows; no columns if there are no rows."""
+        found = [batch for _, batch in self.first_batches(names, n_rows)]
+        if not any(map(batch_length, found)):
             return {}
         return {name: frames.join_cells([batch[name] for batch in found]) for name in names}
 
@@ -102,6 +117,27 @@ class FramePiece:
                 if is_untyped:
                     self.untyped.add(name)
         yield {name: self.converted[name] for name in names}
+
+
+class FirstRows(Source):
+    """The start of another source, in memory. A fault is reported by its own file and row."""
+
+    is_local = True
+
+    def __init__(self, source: Source, names: list[str]) -> None:
+        self.label, self.names, self.remarks = source.label, names, Remarks()
+        self._source, self._batches = source, source.first_batches(names, SAMPLE_ROWS)
+
+    def batches(self, names: Sequence[str], n_rows: int | None = None) -> Batches:
+        yield from ({name: batch[name] for name in names} for _, batch in self._batches)
+
+    def scan(
+        self, task: Callable[[Piece], Result], executor: Executor
+    ) -> Iterator[tuple[str, Result]]:
+        return ((label, task(FramePiece({}, batch))) for label, batch in self._batches)
+
+    def describe(self, batch: Batch) -> Head:
+        return self._source.describe(batch)
 
 
 class MemorySource(Source):

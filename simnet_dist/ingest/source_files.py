@@ -6,22 +6,25 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 from zipfile import BadZipFile
 
+import pyarrow as pa
+
 from simnet_dist.errors import InputError, is_store_error, suggest
-from simnet_dist.ingest.table_logs import DELTA_LOG, Partition, delta_files, refuse_logs
+from simnet_dist.ingest.table_logs import DELTA_LOG, Partition, delta_version, refuse_logs
 from simnet_dist.store import files
 from simnet_dist.table.cells import listed
 from simnet_dist.table.reading import Remarks
 
+# Formats that cannot be read are here too, so that they are refused and not passed over.
 _TABLE_NAME = re.compile(
-    r"(?i)\.(csv|tsv|tab|psv|txt|dat|data|parquet|parq|pq|jsonl|ndjson|json|xlsx|part)"
-    r"(\.(gz|bz2|xz|zip))?$|\.(gz|bz2|xz|zip)$"
+    r"(?i)(\.(csv|tsv|tab|psv|txt|dat|data|parquet|parq|pq|jsonl|ndjson|json|xls[xmb]?|part"
+    r"|ods|arrow|feather|orc|avro|dta|sav|sas7bdat|gz|bz2|xz|zip|zst|lz4|7z))+$"
 )
 _PARQUET_NAME = re.compile(r"(?i)\.(parquet|parq|pq)(\.(gz|gzip|snappy|zstd))?$")
 _BARE_NAME = re.compile(r"(^|/)[^./]+(\.(c\d+|snappy|zstd))*$")
@@ -29,6 +32,13 @@ _BARE_NAME = re.compile(r"(^|/)[^./]+(\.(c\d+|snappy|zstd))*$")
 _PART_NAME = re.compile(r"(^|/)(part-(\w-)?\d+|\d{4,}_\d+|\d+_part_\d+)[^/]*$")
 _PASSING_REFUSALS = ("ExpiredToken", "TokenRefreshRequired", "RequestTimeTooSkewed")
 _NOT_DATA = re.compile(r"(?i)^(\.|_[^=]*$|~\$|(readme|licen[cs]e)(\.|$))")
+_ABOUT_PARTS = re.compile(r"(?i)(manifest|metadata|schema)[^/]*$")
+# As browsers, editors, Hadoop, Flink and the AWS command name a file that they are still writing.
+_UNFINISHED = re.compile(
+    r"(?i)\.(tmp|_COPYING_|inprogress)([./]|$)|\.(csv|parquet|jsonl?|gz)\.(?=\d*[a-f])[\da-f]{8}$"
+    r"|(~|\.(part|partial|filepart|temp|(cr)?download|incomplete|uploading|pending|lock|swp))(/|$)"
+)
+_DASK_PART = re.compile(r"(^|/)(\d+)\.part$")
 
 
 @dataclass(frozen=True)
@@ -39,8 +49,13 @@ class SourceFile:
     partition: Partition = ()
     member: str | None = None  # a file inside a zip archive
     listed_keys: tuple[str, ...] = ()  # of the partition: those above the place that was named
-    is_logged: bool = False  # a table's log lists it, so it may be older than some columns
+    # The columns that the log of its table gives. The file itself may have more or fewer.
+    logged_schema: pa.Schema | None = field(default=None, compare=False)
     version: str | None = None  # on an object store
+
+    @property
+    def is_logged(self) -> bool:
+        return self.logged_schema is not None
 
     @property
     def label(self) -> str:
@@ -159,18 +174,35 @@ def in_natural_order(names: list[str]) -> list[str]:
     return sorted(names, key=lambda name: (re.sub(r"\d+", lambda m: m[0].zfill(20), name), name))
 
 
-def table_names(names: list[str], is_parquet: Callable[[str], bool] | None = None) -> list[str]:
+def table_names(
+    names: list[str], label: str, is_parquet: Callable[[str], bool] | None = None
+) -> list[str]:
     """Those of a folder's or archive's files that hold rows, in order."""
-    visible = _visible(names)
-    bare = list(filter(_BARE_NAME.search, visible))
+    finished = _finished(_visible(names))
+    bare = list(filter(_BARE_NAME.search, finished))
     parquet = {
-        *filter(_PARQUET_NAME.search, visible),
+        *filter(_PARQUET_NAME.search, finished),
         *(filter(is_parquet, bare) if is_parquet else ()),
     }
-    tables = {*filter(_TABLE_NAME.search, visible), *filter(_PART_NAME.search, bare)}
-    if parquet and not is_parquet:  # in an archive, a part is known by its name
-        parquet.update(filter(_PART_NAME.search, bare))
-    return in_natural_order(list(parquet or tables or visible))
+    tables = {*filter(_TABLE_NAME.search, finished), *filter(_PART_NAME.search, bare)}
+    if parquet:
+        tables = parquet | {name for name in tables if not _ABOUT_PARTS.search(name)}
+    found = in_natural_order(list(tables or finished))
+    by_stem: dict[str, str] = {}
+    for name in found:
+        if (twin := by_stem.setdefault(_TABLE_NAME.sub("", name), name)) != name:
+            raise InputError(
+                f"{label} has both {listed([twin, name])}, which may hold the same rows. Name the "
+                "files to read, or give a pattern such as '*.csv'."
+            )
+    return found
+
+
+def _finished(names: list[str]) -> list[str]:
+    """Without files that are still being written. Dask's 0.part, 1.part and so on are complete."""
+    numbers = {name: int(part[2]) for name in names if (part := _DASK_PART.search(name))}
+    of_dask = numbers if 0 in numbers.values() else {}
+    return [name for name in names if name in of_dask or not _UNFINISHED.search(name)]
 
 
 def _visible(names: list[str]) -> list[str]:
@@ -183,7 +215,10 @@ def _expand(url: str, remarks: Remarks) -> list[SourceFile]:
     if files.is_file(url):
         details = system.info(path)
         return [SourceFile(url, int(details.get("size") or 0), version=files.version(url, details))]
+    delta = None
     if system.isdir(path):
+        if system.isdir(f"{path.rstrip('/')}/{DELTA_LOG}"):
+            delta = delta_version(url)  # first, so that the listing has all the files of the log
         root, entries = path.rstrip("/"), files.find(system, path)
         base = url
     elif glob.has_magic(path):
@@ -210,11 +245,19 @@ def _expand(url: str, remarks: Remarks) -> list[SourceFile]:
     def source_file(name: str, partition: Partition) -> SourceFile:
         return SourceFile(f"{base}/{name}", sizes[name], partition, version=versions[name])
 
-    if base == url and any(name.startswith(f"{DELTA_LOG}/") for name in sizes):
-        current = _delta_table(url, sizes, remarks)
-        return [replace(source_file(*entry), is_logged=True) for entry in current.items()]
+    if delta:
+        _check_delta_files(shown, delta.files, sizes)
+        remarks.notices.append(f"Reading version {delta.number} of the Delta table {shown}.")
+        return [replace(source_file(*f), logged_schema=delta.schema) for f in delta.files.items()]
     refuse_logs(url, [*sizes, *_logs_beside(system, root, is_listed=root == path.rstrip("/"))])
-    names = table_names(list(sizes), lambda name: files.first_bytes(f"{base}/{name}", 4) == b"PAR1")
+    names = table_names(
+        list(sizes), shown, lambda name: files.first_bytes(f"{base}/{name}", 4) == b"PAR1"
+    )
+    if not names and (unfinished := _visible(list(sizes))):
+        raise InputError(
+            f"There is no finished table file at {shown}, only {listed(unfinished)}. Run again "
+            "when it is complete, or name the file itself."
+        )
     if not names:
         raise InputError(f"There is no table file at {shown}. Check the folder or pattern.")
     if others := sorted(set(_visible(list(sizes))).difference(names)):
@@ -236,15 +279,12 @@ def _logs_beside(system: Any, root: str, *, is_listed: bool) -> list[str]:
     return found
 
 
-def _delta_table(url: str, sizes: dict[str, int], remarks: Remarks) -> dict[str, Partition]:
-    version, current = delta_files(url)
-    table = f"Delta table {files.without_secrets(url)}"
+def _check_delta_files(shown: str, current: dict[str, Partition], sizes: dict[str, int]) -> None:
+    table = f"Delta table {shown}"
     if lost := [name for name in current if name not in sizes]:
         raise InputError(f"The {table} lacks {listed(lost)}, which its log lists. Copy it again.")
     if not current:
         raise InputError(f"The {table} is empty. Give it at least one row.")
-    remarks.notices.append(f"Reading version {version} of the {table}.")
-    return current
 
 
 def partition_in(name: str) -> Partition:

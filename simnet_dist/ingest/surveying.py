@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import EmptyTableError, InputError
+from simnet_dist.ingest.false_amounts import without_false_amounts
 from simnet_dist.ingest.source import BadSplit, Source, batch_length
 from simnet_dist.options.table import TableOptions
 from simnet_dist.table import cells, frames
@@ -44,7 +45,8 @@ def plan_schema(
     names = [name for name in source.names if name not in ignored] or source.names
 
     def decide(head: Head) -> Schema:
-        return plan_fit(head, source.names, declared, read, source.remarks, target_kind)
+        schema = plan_fit(head, source.names, declared, read, source.remarks, target_kind)
+        return without_false_amounts(schema, head, read, source.remarks)
 
     def find_later(wanted: Collection[Any], empty: list[str]) -> Batch:
         sought = [name for name in empty if name in wanted]

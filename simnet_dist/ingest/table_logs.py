@@ -1,9 +1,12 @@
 """Table formats whose log says which files hold the rows. Delta Lake is read, and no other."""
 
 import re
+import shutil
 import tempfile
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -25,6 +28,26 @@ _PLAIN_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "delet
 Partition = tuple[tuple[str, str], ...]
 
 
+class DeltaVersion(NamedTuple):
+    number: int
+    schema: pa.Schema
+    files: dict[str, Partition]  # from the oldest, each with its partition's values
+
+
+_pinned: ContextVar[dict[str, DeltaVersion] | None] = ContextVar("pinned", default=None)
+
+
+@contextmanager
+def pinned_versions() -> Iterator[None]:
+    """Within the block, each Delta table stays at the version at which it was first read."""
+    outer = _pinned.get()
+    token = _pinned.set({} if outer is None else outer)
+    try:
+        yield
+    finally:
+        _pinned.reset(token)
+
+
 def refuse_logs(url: str, names: Iterable[str]) -> None:
     """Such a table's folder also holds the rows that were deleted or replaced."""
     listing = "\n".join(names)
@@ -37,16 +60,29 @@ def refuse_logs(url: str, names: Iterable[str]) -> None:
             )
 
 
-def delta_files(url: str) -> tuple[int, dict[str, Partition]]:
-    """The latest version, and its files from the oldest, each with its partition's values."""
+def delta_version(url: str) -> DeltaVersion:
+    """The pinned version of a Delta table, or else its latest."""
+    if (pinned := _pinned.get()) is None:
+        return _read_log(url)
+    if url not in pinned:
+        pinned[url] = _read_log(url)
+    return pinned[url]
+
+
+def _read_log(url: str) -> DeltaVersion:
     shown = files.without_secrets(url)
     deltalake = import_extra("deltalake", "delta", f"Reading the Delta table {shown}")
     with tempfile.TemporaryDirectory() as copy:
+        root = copy
         if not files.is_local(url):  # so that one client, with one set of credentials, reads all
             system, path = files.resolve(files.join(url, DELTA_LOG))
             system.get(path, f"{copy}/{DELTA_LOG}", recursive=True)
+        elif "%" in url:  # deltalake decodes it, even where a URI escapes it
+            shutil.copytree(f"{url}/{DELTA_LOG}", f"{copy}/{DELTA_LOG}")
+        else:
+            root = url
         try:
-            table = deltalake.DeltaTable(url if files.is_local(url) else copy)
+            table = deltalake.DeltaTable(root)
             added = pa.table(table.get_add_actions())
         except deltalake.exceptions.DeltaError as error:
             raise InputError(
@@ -59,10 +95,11 @@ def delta_files(url: str) -> tuple[int, dict[str, Partition]]:
         name: as_text(added[f"partition.{name}"].combine_chunks()).to_pylist()
         for name in table.metadata().partition_columns
     }
-    return table.version(), {
+    current = {
         unquote(path): tuple((name, column[row]) for name, column in values.items())
         for row, path in enumerate(added["path"].to_pylist())
     }
+    return DeltaVersion(table.version(), pa.schema(table.schema().to_arrow()), current)
 
 
 def _check_plain(table: Any, added: pa.Table, shown: str) -> None:

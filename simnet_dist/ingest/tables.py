@@ -1,20 +1,18 @@
 """Any source as an encoded table: with a schema fitted to it, or by one fitted before."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import Any
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, Any
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.distance.fitting import fit_on_pairs
 from simnet_dist.distance.metric import not_for_gpus
 from simnet_dist.errors import InputError, quote
-from simnet_dist.ingest.data_warnings import ends_in_totals
+from simnet_dist.ingest.data_warnings import refuse_totals, table_warnings
 from simnet_dist.ingest.novelty import check_new_rows
-from simnet_dist.ingest.source import MemorySource, Source
+from simnet_dist.ingest.source import FirstRows, LateKey, MemorySource, Source
 from simnet_dist.ingest.source_files import SourceFile
 from simnet_dist.ingest.surveying import plan_schema, survey
 from simnet_dist.ingest.two_tables import JoinedSource, TwoTables
@@ -26,8 +24,13 @@ from simnet_dist.table import levels, plan
 from simnet_dist.table.parse import Parser
 from simnet_dist.table.reading import SAMPLE_ROWS
 from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.statistics import Tally
 from simnet_dist.table.target import TargetKind
 
+if TYPE_CHECKING:
+    from simnet_dist.ingest.file_source import FileSource
+
+KeyRule = Callable[["FileSource"], None]  # what to do about JSON keys that start late
 _DETECTED = TableOptions()
 
 
@@ -43,6 +46,13 @@ def fit_table(source: Any, declared: Schema, executor: Executor, **options: Any)
         )
     if executor.device == "cuda" and (refusal := not_for_gpus(declared)):
         raise InputError(refusal)
+    # A saved schema has a type beside each weight, and its weights are the balanced ones.
+    weighted = [c.name for c in declared.columns if c.weight not in (0, 1) and not c.type]
+    if declared.balance_weights and weighted:
+        raise InputError(
+            f"Balancing the weights would replace the weight given to {quote(weighted[0])}. "
+            "Leave out either that weight or --balance-weights."
+        )
     table = ingest(source, declared, executor, **options)
     if not any(column.weight for column in table.schema.inputs):
         raise InputError("Every column has weight 0 or is ignored. Give one a weight above 0.")
@@ -54,7 +64,9 @@ def fit_table(source: Any, declared: Schema, executor: Executor, **options: Any)
                 "Turn balance_weights off to keep them."
             )
             break
-    return table.with_schema(fitted)
+    for warning in (warnings := table_warnings(table, executor)):
+        progress.warn(warning)
+    return table.with_schema(replace(fitted, warnings=(*fitted.warnings, *warnings)))
 
 
 @progress.as_one_warning()
@@ -74,13 +86,20 @@ def ingest(
     """
     if isinstance(source, Table):
         return source
-    opened = _open_source(source, read, _names_in(declared), executor)
-    schema = plan_schema(opened, declared, read, executor, target_kind)
-    table, tally = write_table(opened, schema, levels.fit_levels, executor, url)
+
+    def encode(settle_keys: KeyRule) -> tuple[Source, Table, Tally]:
+        opened = _open_source(source, read, _names_in(declared), settle_keys, executor)
+        schema = plan_schema(opened, declared, read, executor, target_kind)
+        return opened, *write_table(opened, schema, levels.fit_levels, executor, url)
+
+    try:
+        opened, table, tally = encode(lambda files: _watch_keys(files, declared, executor))
+    except LateKey:
+        opened, table, tally = encode(lambda files: files.find_late_keys(executor))
     remarks = opened.remarks
     fitted = fit_statistics(table, executor, tally)
-    if not isinstance(opened, MemorySource) and ends_in_totals(table.with_schema(fitted), executor):
-        remarks.warnings.append("The last row looks like a row of totals. If it is one, delete it.")
+    if not (isinstance(opened, MemorySource) and opened.is_array):
+        refuse_totals(table.with_schema(fitted), opened.label, executor)
     remarks.tell()
     notices, warnings = (tuple(dict.fromkeys(told)) for told in (remarks.notices, remarks.warnings))
     return table.with_schema(replace(fitted, notices=notices, warnings=warnings))
@@ -109,7 +128,8 @@ def ingest_like(
 
         if table := plain_rows(source, fitted, executor):
             return table
-    opened = _open_source(source, read, _names_in(fitted), executor)
+    needed = [c.name for c in (*fitted.inputs, fitted.target if with_target else None) if c]
+    opened = _open_source(source, read, _names_in(fitted), _keys_for(needed, executor), executor)
     if isinstance(opened, MemorySource):
         _name_by_position(opened, fitted)
     for column in fitted.inputs if fitted.similarity is None else ():
@@ -130,29 +150,53 @@ def ingest_like(
 def ingest_start(source: Any, declared: Schema, read: TableOptions) -> tuple[Table, int]:
     """The first rows of some files as a table in memory, and an estimate of all their rows."""
     with ThreadExecutor(1) as executor:
-        opened = _open_source(source, read, _names_in(declared), executor)
+        known = _names_in(declared)
+        opened = _open_source(source, read, known, _keys_for(known, executor), executor)
         schema = plan_schema(opened, declared, read, executor, is_preview=True)
-        start = MemorySource(pa.table(opened.head(Parser.of(schema).names)), opened.label)
+        start = FirstRows(opened, Parser.of(schema).names)
         table, tally = write_table(start, schema, levels.fit_levels, executor, None)
         table = table.with_schema(fit_statistics(table, executor, tally))
-    is_whole = table.n_rows < SAMPLE_ROWS
+        if is_whole := table.n_rows < SAMPLE_ROWS:
+            refuse_totals(table, opened.label, executor)
     return table, table.n_rows if is_whole else max(opened.estimate_rows(), SAMPLE_ROWS + 1)
 
 
+def _keys_for(needed: Collection[str], executor: Executor) -> KeyRule:
+    """Search whole JSON files for keys only if their first records lack a needed column."""
+
+    def settle(files: "FileSource") -> None:
+        if not set(needed) <= set(files.names):
+            files.find_late_keys(executor)
+
+    return settle
+
+
+def _watch_keys(files: "FileSource", declared: Schema, executor: Executor) -> None:
+    if _names_in(declared).keys() <= set(files.names):
+        files.stop_at_late_key()
+    else:
+        files.find_late_keys(executor)
+
+
 def _open_source(
-    source: Any, read: TableOptions, known: Mapping[str, Column], executor: Executor
+    source: Any,
+    read: TableOptions,
+    known: Mapping[str, Column],
+    settle_keys: KeyRule,
+    executor: Executor,
 ) -> Source:
     """`known` names help to tell a file's header from its data."""
     if isinstance(source, Source):
         return source
     if isinstance(source, TwoTables):
-        first, second = (_open_source(table, read, known, executor) for table in source)
+        first, second = (_open_source(t, read, known, settle_keys, executor) for t in source)
         return JoinedSource(first, second, known)
     locations = source if isinstance(source, list | tuple) and source else [source]
     if all(isinstance(location, str | os.PathLike | SourceFile) for location in locations):
         from simnet_dist.ingest.file_source import FileSource
 
-        return FileSource(source, read, known)
+        settle_keys(files := FileSource(source, read, known))
+        return files
     if hasattr(source, "npartitions"):
         from simnet_dist.ingest.dask_source import DaskSource
 

@@ -17,6 +17,7 @@ from simnet_dist.ingest.formats import dialect
 from simnet_dist.ingest.formats.base import Known
 from simnet_dist.ingest.formats.header import Record, find_header, repeated_header_notice
 from simnet_dist.ingest.formats.text_files import Opening, TextFile
+from simnet_dist.ingest.formats.totals import has_totals_row, totals_notice
 from simnet_dist.ingest.source_files import SourceFile
 from simnet_dist.options.table import TableOptions
 from simnet_dist.table import cells
@@ -65,6 +66,9 @@ class DelimitedFile(TextFile):
             if (is_header := _rows_equal_to(record, columns)).any():
                 remarks.notices.append(repeated_header_notice(self.file.label))
                 columns = [column.filter(~is_header) for column in columns]
+        if is_last and not ragged and has_totals_row(columns):
+            remarks.notices.append(totals_notice(self.file.label))
+            columns = [column[:-1] for column in columns]
         is_blank = _blank_rows(columns)
         if is_blank.any():
             remarks.notices.append(_blank_rows_notice(self.file.label, self.keep_blank_rows))

@@ -3,8 +3,11 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+
+import pyarrow as pa
 
 from simnet_dist.errors import InputError, quote
 from simnet_dist.ingest.formats import streams
@@ -12,7 +15,8 @@ from simnet_dist.ingest.formats.base import Known, WholeFile
 from simnet_dist.ingest.formats.decoding import utf8_blocks
 from simnet_dist.ingest.formats.delimited import check_cell_lengths
 from simnet_dist.ingest.formats.json_documents import find_table
-from simnet_dist.ingest.formats.text_files import Opening, TextFile
+from simnet_dist.ingest.formats.text_files import Opening, TextFile, TextPiece
+from simnet_dist.ingest.source import LateKey
 from simnet_dist.ingest.source_files import SourceFile
 from simnet_dist.table.frames import Batch, from_objects
 from simnet_dist.table.reading import Remarks, RowError, check_width
@@ -28,20 +32,30 @@ def is_json(file: SourceFile, opening: Opening) -> bool:
 
 @dataclass
 class JsonLinesFile(TextFile):
+    may_have_late_keys: bool  # `names` are from its start only
+    stops_at_late_key: bool = False
+    as_stored: bool = False
     is_untyped = False
 
     def parse(
         self, data: bytes, names: Sequence[str], remarks: Remarks, *, is_last: bool
     ) -> Iterator[Batch]:
         records = _load_lines(data)
-        if late := set().union(*records).difference(self.names):
-            remarks.warnings.append(
-                f"The key {quote(min(late))} first occurs late in {self.file.label}, and is not "
-                "read. To read it, give it in the first record, as null if need be."
-            )
-        batch = _columns(records, names)
+        if self.stops_at_late_key and set().union(*records).difference(self.names):
+            raise LateKey
+        batch = _columns(records, names, self.as_stored)
         check_cell_lengths(batch)
         yield batch
+
+
+def keys_in(piece: TextPiece) -> list[str]:
+    """The keys in a piece of a JSON Lines file, in the order of their first use."""
+    keys: dict[str, None] = {}
+    with suppress(RowError):  # reading the rows will meet it too, and knows its row
+        for data, _ in piece.blocks(Remarks()):
+            keys |= dict.fromkeys(_keys(_load_lines(data), piece.source.file))
+            check_width(len(keys), piece.source.file.label)
+    return list(keys)
 
 
 @dataclass
@@ -49,13 +63,14 @@ class RecordList(WholeFile):
     """A JSON list, which cannot be read in parts."""
 
     records: list[dict[str, Any]]
+    as_stored: bool = False
     is_untyped = False
 
     def estimate_rows(self) -> int:
         return len(self.records)
 
     def batches(self, names: Sequence[str], remarks: Remarks) -> Iterator[Batch]:
-        yield _columns(self.records, names)
+        yield _columns(self.records, names, self.as_stored)
 
 
 def open_json(
@@ -71,15 +86,16 @@ def open_json(
     if is_one_object and (table := _open_object(file, opening, known, remarks)):
         return table
     start = _read(file, opening, remarks, _KEY_BYTES)
-    if len(start) >= _KEY_BYTES:
+    if has_more := len(start) >= _KEY_BYTES:
         start = start[: max(start.rfind(b"\n"), 0)] or opening.text.partition("\n")[0].encode()
     try:
         records = _load_lines(start)
     except RowError as fault:
         raise fault.located(file.label) from None
     rows_per_byte = len(records) / len(start) * opening.characters_per_byte
+    names = _keys(records, file)
     return JsonLinesFile(
-        file, _keys(records, file), opening.encoding, opening.can_split, None, 0, rows_per_byte
+        file, names, opening.encoding, opening.can_split, None, 0, rows_per_byte, has_more
     )
 
 
@@ -178,5 +194,12 @@ def _keys(records: list[dict[str, Any]], file: SourceFile) -> list[str]:
     return names
 
 
-def _columns(records: list[dict[str, Any]], names: Sequence[str]) -> Batch:
-    return {name: from_objects([record.get(name) for record in records])[0] for name in names}
+def _columns(records: list[dict[str, Any]], names: Sequence[str], as_stored: bool) -> Batch:
+    return {name: _column([record.get(name) for record in records], as_stored) for name in names}
+
+
+def _column(cells: list[Any], as_stored: bool) -> pa.Array:
+    if as_stored and any(isinstance(cell, list) for cell in cells):
+        with suppress(pa.ArrowException, OverflowError, UnicodeError):
+            return pa.array(cells)  # for parsing, a list's items become text
+    return from_objects(cells)[0]

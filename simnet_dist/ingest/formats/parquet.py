@@ -19,6 +19,8 @@ from simnet_dist.table.reading import Remarks, RowError, check_width, unique_nam
 PIECE_CELLS = 4_000_000
 _BATCH_CELLS = 1_000_000
 _INDEX_NAMES = ("__index_level_", "__null_dask_index__")
+_UNNAMED_INDEX = "__index_level_0__"
+_UNNAMED_FIRST = "column_1"  # as the same index is called in CSV
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,15 @@ class _Place:
     path: tuple[int, ...]  # among the file's own columns, then among the fields of each struct
     is_interval: bool
     is_category: bool
+    as_stored: bool = False
 
     def read(self, stored: pa.Array, name: str) -> pa.Array:
         cells = pc.struct_field(stored, list(self.path[1:])) if self.path[1:] else stored
         if self.is_interval:
             return _durations(cells, name)
-        return simplify(cells).dictionary_encode() if self.is_category else simplify(cells)
+        if self.is_category:
+            return simplify(cells).dictionary_encode()
+        return cells if self.as_stored else simplify(cells)
 
 
 def _durations(intervals: pa.Array, name: str) -> pa.Array:
@@ -58,8 +63,14 @@ class ParquetFile:
     places: list[_Place]
     group_rows: list[int]
     row_labels: list[str]  # the columns that hold a pandas index
+    has_unnamed_index: bool  # as the last of `names`
     is_untyped = False
     delimiter = None
+
+    def drop_unnamed_index(self) -> None:
+        if self.has_unnamed_index:
+            del self.names[-1], self.places[-1], self.row_labels[-1]
+            self.has_unnamed_index = False
 
     def estimate_rows(self) -> int:
         return sum(self.group_rows)
@@ -132,7 +143,18 @@ def open_parquet(file: SourceFile, known: Known, remarks: Remarks) -> ParquetFil
     check_width(len(written), file.label)
     names = unique_names(written, remarks)
     index = pandas.get("index_columns", [])
-    return ParquetFile(file, names, places, group_rows, [name for name in names if name in index])
+    row_labels = [name for name in names if name in index]
+    has_unnamed_index = index == [_UNNAMED_INDEX] and _UNNAMED_INDEX in schema.names
+    has_unnamed_index &= _UNNAMED_FIRST not in names and not file.is_logged
+    if has_unnamed_index:
+        names, row_labels = [*names, _UNNAMED_FIRST], [_UNNAMED_FIRST]
+        places.append(_Place((schema.names.index(_UNNAMED_INDEX),), False, False))
+    return ParquetFile(file, names, places, group_rows, row_labels, has_unnamed_index)
+
+
+def column_names(schema: pa.Schema, known: Known) -> list[str]:
+    """The names under which a file with this schema is read."""
+    return unique_names([name for name, _, _ in _leaves(schema, known)], Remarks())
 
 
 def _leaves(

@@ -65,7 +65,7 @@ def archive_members(file: SourceFile) -> list[SourceFile] | None:
     _check_unpacked(file, sum(entry.file_size for entry in entries.values()))
     if "xl/workbook.xml" in entries:
         return None
-    names = table_names(list(entries))
+    names = table_names(list(entries), file.label)
     if not names or "mimetype" in entries or "[Content_Types].xml" in entries:
         raise InputError(f"{file.label} holds no table that can be read. Save it as CSV or xlsx.")
     return [replace(file, member=name) for name in names]

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -66,6 +66,12 @@ class TextPiece:
         return (self.stop or self.source.file.size) - self.start
 
     def batches(self, names: Sequence[str], remarks: Remarks) -> Iterator[Batch]:
+        with closing(self.blocks(remarks)) as blocks:
+            for data, is_last in blocks:
+                yield from self.source.parse(data, names, remarks, is_last=is_last)
+
+    def blocks(self, remarks: Remarks) -> Generator[tuple[bytes, bool], None, None]:
+        """Whole records as UTF-8, and whether they are the file's last."""
         source = self.source
         start = self.start and self._record_after(self.start)
         stop = self.stop and self._record_after(self.stop)
@@ -76,7 +82,7 @@ class TextPiece:
             blocks = decoding.utf8_blocks(raw, source.encoding, label, remarks, is_start=not start)
             skip = 0 if start else source.header_bytes
             for data, is_end in self._whole_records(blocks, skip, remarks):
-                yield from source.parse(data, names, remarks, is_last=is_end and stop is None)
+                yield data, is_end and stop is None
 
     def _whole_records(
         self, blocks: Iterator[bytes], skip: int, remarks: Remarks

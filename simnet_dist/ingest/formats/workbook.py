@@ -14,6 +14,7 @@ from typing import Any
 from simnet_dist.errors import InputError, import_extra, quote, suggest
 from simnet_dist.ingest.formats.base import Known, WholeFile
 from simnet_dist.ingest.formats.header import Record, find_header, repeated_header_notice
+from simnet_dist.ingest.formats.totals import has_totals_row, totals_notice
 from simnet_dist.ingest.source_files import SourceFile, reaching, store_fault
 from simnet_dist.options.table import TableOptions
 from simnet_dist.store import files
@@ -30,6 +31,7 @@ _COMMA_NUMBER = re.compile(r"\W*\d[\d.\s']*,\d+\W*|\W*\d+(\.\d{3}){2,}\W*")
 _INLINE_TEXT = re.compile(rb"<(?:\w+:)?t(?: [^>]*)?>([^<A-Za-z]{3,40})<")
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _CODE_FORMAT = re.compile(r"00[0 -]*")
+_SERIALS = (10_000, 73_050)  # 1927 to 2099 in Excel's days; smaller numbers may be years or codes
 
 
 @dataclass
@@ -43,6 +45,7 @@ class Sheet(WholeFile):
     padded: set[int] = field(default_factory=set)
     near_commas: set[int] = field(default_factory=set)
     with_commas: set[int] = field(default_factory=set)
+    with_dates: set[int] = field(default_factory=set)  # where a number is an unformatted date
     is_untyped = True
 
     def estimate_rows(self) -> int:
@@ -51,20 +54,29 @@ class Sheet(WholeFile):
     def batches(self, names: Sequence[str], remarks: Remarks) -> Iterator[Batch]:
         width = len(self.names)
         places = {name: place for place, name in enumerate(self.names)}
+        n_rows = max(1, _BATCH_CELLS // width)
         with closing(self._data_rows(remarks)) as data:
-            while block := list(islice(data, max(1, _BATCH_CELLS // width))):
+            ahead = list(islice(data, n_rows))
+            while block := ahead:
+                ahead = list(islice(data, n_rows))
                 for number, row in enumerate(block):
                     if len(row) > width:
                         problem = f"{quote(row[-1])} stands to the right of the table. Delete it."
                         raise RowError(number, problem)
+                if not ahead and has_totals_row([texts(c) for c in zip(*block, strict=True)]):
+                    remarks.notices.append(totals_notice(self.file.label))
+                    block.pop()
                 yield {name: texts([row[places[name]] for row in block]) for name in names}
 
     def _data_rows(self, remarks: Remarks) -> Generator[Record, None, None]:
+        from openpyxl.utils.datetime import from_excel
+
         starting: dict[int, dict[int, int]] = {}
         for (number, place), last in self.merged.items():
             starting.setdefault(number, {})[place] = last
         covering: dict[int, tuple[int, str]] = {}
         padded: set[int] = set()
+        converted: set[int] = set()
         with _opened(self.file) as book:
             sheet = book[self.title]
             sheet.reset_dimensions()
@@ -75,6 +87,10 @@ class Sheet(WholeFile):
                     row = _trimmed(list(map(_cell_text, cells)))
                 else:
                     row = _trimmed([self._text(cell, at, padded) for at, cell in enumerate(cells)])
+                for place in (place for place in self.with_dates if place < len(row)):
+                    if _is_serial(value := cells[place] if is_plain else cells[place].value):
+                        row[place] = _cell_text(from_excel(value, book.epoch))
+                        converted.add(place)
                 if not (row or self.keep_blank_rows):
                     continue
                 row += [""] * (len(self.names) - len(row))
@@ -90,6 +106,11 @@ class Sheet(WholeFile):
             "If it holds amounts, declare it numeric."
             for place in sorted(padded)
         ]
+        remarks.notices += [
+            f"In column {quote(self.names[place])}, numbers without a date format are read as "
+            "Excel's dates."
+            for place in sorted(converted)
+        ]
 
     def _text(self, cell: Any, place: int, padded: set[int]) -> str:
         value = cell.value
@@ -104,6 +125,18 @@ class Sheet(WholeFile):
             sign, digits, exponent = Decimal(text).as_tuple()  # 1125e-3 needs no decimal mark
             return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
         return text
+
+
+def _is_serial(value: Any) -> bool:
+    return type(value) in (int, float) and _SERIALS[0] <= value <= _SERIALS[1]
+
+
+def _holds_dates(column: Column, values: list[Any]) -> bool:
+    """Whether a column is known to hold dates, or has too many date cells for a slip."""
+    if column.type not in (None, "ignore"):
+        return column.traits.is_date
+    n_dates = sum(isinstance(value, datetime.date) for value in values)
+    return n_dates > 0 and 9 * n_dates >= sum(map(_is_serial, values))
 
 
 def _as_shown(digits: str, cell: Any) -> str:
@@ -126,16 +159,23 @@ def open_sheet(
     skipped = read.skip_rows or 0
     with _opened(file) as book:
         chosen = _choose(book, read.sheet, file, remarks)
-        chosen.reset_dimensions()  # many programs record them wrongly
-        rows = islice(chosen.iter_rows(values_only=True), skipped, skipped + _FIRST_RECORDS)
+        rows = _first_rows(chosen, skipped)
         records = [_trimmed(list(map(_cell_text, row))) for row in rows]
         merged, has_commas = _search(chosen)
         has_codes = any(map(_code_shape, book._number_formats))
+        others = () if read.sheet else (s for s in book.worksheets if s is not chosen)
+        starts = {s.title: _first_rows(s, skipped) for s in others if s.sheet_state == "visible"}
     width = max(map(len, records), default=0)
     if not width:
         return None
     records = [record + [""] * (width - len(record)) for record in records]
     header = find_header(records, width, read, known, file.label, remarks)
+    for title, start in starts.items() if header.rows else ():
+        if _trimmed(list(header.rows[0])) in [_trimmed(list(map(_cell_text, r))) for r in start]:
+            raise InputError(
+                f"The sheets {quote(chosen.title)} and {quote(title)} of {file.label} have the "
+                "same columns. Choose one with --sheet, or put all their rows on one sheet."
+            )
     first = skipped + header.first_data
     merged = {at: last for at, last in merged.items() if first <= at[0] < last and at[1] < width}
     keep_blank_rows = bool(read.keep_blank_rows)
@@ -147,6 +187,8 @@ def open_sheet(
     for place, name in enumerate(header.names):
         column = known.get(name, Column(name))
         cells = [record[place] for record in records[header.first_data :]]
+        if _holds_dates(column, [row[place] for row in rows[header.first_data :] if row[place:]]):
+            sheet.with_dates.add(place)
         if has_codes and not _was_read_as_numbers(column):
             sheet.padded.add(place)
         if column.traits.has_levels or column.levels or column.mapping or _has_words(cells):
@@ -156,6 +198,11 @@ def open_sheet(
         if "," in (read.decimal, column.decimal) or any(map(_COMMA_NUMBER.fullmatch, cells)):
             sheet.with_commas.add(place)
     return sheet
+
+
+def _first_rows(sheet: Any, skipped: int = 0) -> list[tuple[Any, ...]]:
+    sheet.reset_dimensions()  # many programs record them wrongly
+    return list(islice(sheet.iter_rows(values_only=True), skipped, skipped + _FIRST_RECORDS))
 
 
 def _was_read_as_numbers(column: Column) -> bool:
@@ -227,9 +274,7 @@ def _choose(book: Any, title: str | None, file: SourceFile, remarks: Remarks) ->
 
 def _likeness_to_table(sheet: Any) -> int:
     """2 for rows of several cells, 1 for notes or a lone column, 0 for nothing."""
-    sheet.reset_dimensions()
-    rows = islice(sheet.iter_rows(values_only=True), _FIRST_RECORDS)
-    widths = [sum(cell is not None for cell in row) for row in rows]
+    widths = [sum(cell is not None for cell in row) for row in _first_rows(sheet)]
     return 2 if sum(width > 1 for width in widths) > 2 else int(any(widths))
 
 
