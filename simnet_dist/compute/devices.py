@@ -17,6 +17,7 @@ from simnet_dist.errors import InputError, import_extra, quote, suggest
 
 DEVICES = ("cpu", "cuda")
 ON_THE_CPU = 'pass device="cpu" or --device cpu'
+_OLDEST_CUDA = 12  # that numba-cuda supports
 
 _device = ContextVar("device", default="cpu")
 
@@ -72,8 +73,29 @@ def own_gpu(device: str) -> str | None:
     """The unique id of the GPU that this process would use, which is the first that it sees."""
     if device == "cpu":
         return None
-    gpu = _usable_cuda().gpus[0]
-    return str(getattr(gpu, "device", gpu).uuid)  # the simulator lists contexts
+    cuda = _usable_cuda()
+    gpu = cuda.gpus[0]
+    if hasattr(gpu, "device"):  # the simulator lists contexts, and compiles nothing
+        return str(gpu.device.uuid)
+    _check_compiler(cuda, gpu.compute_capability)
+    return str(gpu.uuid)
+
+
+def _check_compiler(cuda: Any, capability: tuple[int, int]) -> None:
+    """Refuse a driver or a card that is too old for the kernels that the compiler makes."""
+    compiler, driver = cuda.runtime.get_version()[0], cuda.cudadrv.driver.get_version()[0]
+    least = min(cuda.cudadrv.nvrtc.get_supported_ccs())
+    if driver < compiler:
+        fault = f"The NVIDIA driver is for CUDA {driver}, and the compiler for CUDA {compiler}"
+    elif capability < least:
+        own, needed = (f"{major}.{minor}" for major, minor in (capability, least))
+        fault = f"The GPU has compute capability {own}, and CUDA {compiler} needs {needed}"
+    else:
+        return
+    has_other = driver >= _OLDEST_CUDA and compiler > _OLDEST_CUDA
+    install = "In place of the cuda extra, install 'numba-cuda[cu12]' 'numpy<2.5'"
+    remedy = install if has_other else "Use a newer driver and card"
+    raise InputError(f"{fault}. {remedy}, or {ON_THE_CPU}.")
 
 
 def _usable_cuda() -> Any:

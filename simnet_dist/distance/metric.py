@@ -38,7 +38,6 @@ class Metric:
         self.width = schema.width
         # False when a user's function of whole rows replaces the mean of the columns.
         self.is_additive = schema.similarity is None
-        self.skips_missing = self.is_additive and schema.gaps == "skip"
         self._first_slots = np.array(schema.offsets[:-1], np.int64)
         self._weights = np.array([column.weight for column in schema.inputs], np.float64)
         self._by_column = self.layout = lay_out(

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace as Fake
 
 import numpy as np
 import pandas as pd
@@ -123,6 +124,30 @@ def test_without_a_gpu():
     errors = subprocess.run([sys.executable, "-c", code], env=hidden, capture_output=True).stderr
     assert errors.splitlines()[-1].startswith(b"simnet_dist.errors.InputError: No NVIDIA GPU")
     assert errors.endswith(b"--device cpu.\n")
+
+
+@pytest.mark.parametrize(
+    ("capability", "driver", "message"),
+    [
+        ((7, 0), 13, r"capability 7\.0, and CUDA 13 needs 7\.5.*numba-cuda\[cu12\]"),
+        ((9, 0), 12, r"driver is for CUDA 12.*numba-cuda\[cu12\]"),
+        ((7, 5), 11, "driver is for CUDA 11.*newer driver"),
+    ],
+)
+def test_an_old_card_or_driver_is_refused_at_the_start(monkeypatch, capability, driver, message):
+    cuda = Fake(
+        gpus=[Fake(compute_capability=capability, uuid="GPU-1")],
+        runtime=Fake(get_version=lambda: (13, 0)),
+        cudadrv=Fake(
+            driver=Fake(get_version=lambda: (driver, 4)),
+            nvrtc=Fake(get_supported_ccs=lambda: [(7, 5), (9, 0)]),
+        ),
+    )
+    monkeypatch.setattr(devices, "_usable_cuda", lambda: cuda)
+    with pytest.raises(InputError, match=message):
+        Gower(device="cuda").fit(PEOPLE)
+    cuda.gpus[0].compute_capability, driver = (7, 5), 13
+    assert devices.own_gpu("cuda") == "GPU-1"
 
 
 @pytest.mark.deploy

@@ -3,14 +3,21 @@
 import threading
 from collections.abc import Iterator
 from itertools import cycle
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary, finalize
 
 import numpy as np
 
 from simnet_dist.compute.tiling import spans
 from simnet_dist.distance.cuda import kernels
 from simnet_dist.distance.cuda.plan import ACROSS, DOWN, Planner, padded
-from simnet_dist.distance.cuda.streams import Stream, buffer_bytes, free_bytes, two_streams
+from simnet_dist.distance.cuda.streams import (
+    Stream,
+    buffer_bytes,
+    ensure_context,
+    free_bytes,
+    two_streams,
+)
 from simnet_dist.distance.prepared import (
     checked_numbers,
     checked_out,
@@ -34,6 +41,7 @@ class ResidentRows:
         packed, numbers = planner.pack(values), checked_numbers(numbers, len(values))
         self._extents = packed.extents
         self.n_bytes = packed.words.nbytes + packed.exact.nbytes + numbers.nbytes
+        finalize(self, ensure_context)  # runs just before the arrays are dropped
         with two_streams() as (stream, _):
             self._side = stream.keep(packed.words), stream.keep(packed.exact), padded(self.n_rows)
             self._numbers = stream.keep(numbers)
@@ -120,12 +128,18 @@ class ResidentRows:
 
 
 class KeptRanges:
-    """A table's rows in large pieces, which stay on the device as far as its memory allows."""
+    """A table's rows in large pieces, which stay on the device as far as one budget allows.
+
+    All tables of the process share the budget. A new piece evicts those of the tables that were
+    used longest ago, but none of its own table, whose next search would need them first.
+    """
+
+    _lock = threading.Lock()
+    _by_last_use: ClassVar[WeakKeyDictionary["KeptRanges", None]] = WeakKeyDictionary()
 
     def __init__(self, planner: Planner, values: RowArray) -> None:
         self._planner, self._values = planner, values
         self._pieces: dict[tuple[int, int], ResidentRows] = {}
-        self._lock = threading.Lock()
 
     def pieces(self, rows: slice) -> Iterator[ResidentRows]:
         size = max(1, buffer_bytes() // max(8 * self._values.shape[1], self._planner.row_bytes))
@@ -134,11 +148,21 @@ class KeptRanges:
 
     def _piece(self, start: int, stop: int) -> ResidentRows:
         with self._lock:  # or every thread would pack the first piece
+            self._by_last_use.pop(self, None)
+            self._by_last_use[self] = None
             if piece := self._pieces.get((start, stop)):
                 return piece
             values = self._values.read(start, stop)
             piece = ResidentRows(self._planner, values, np.arange(start, stop))
-            n_bytes = sum(kept.n_bytes for kept in (piece, *self._pieces.values()))
-            if n_bytes <= _KEPT_SHARE_OF_MEMORY * free_bytes():
+            if self._make_room(piece.n_bytes):
                 self._pieces[start, stop] = piece
             return piece
+
+    def _make_room(self, n_bytes: int) -> bool:
+        tables = list(self._by_last_use)
+        n_bytes += sum(piece.n_bytes for table in tables for piece in table._pieces.values())
+        budget = _KEPT_SHARE_OF_MEMORY * free_bytes()
+        for table in tables[:-1]:
+            while table._pieces and n_bytes > budget:
+                n_bytes -= table._pieces.popitem()[1].n_bytes
+        return n_bytes <= budget

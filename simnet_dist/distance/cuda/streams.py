@@ -4,8 +4,8 @@ Threads take turns with a few pairs of streams, so the memory in use does not gr
 number. One stream of a pair computes while the other copies.
 """
 
+import atexit
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 from cuda.core._utils.cuda_utils import CUDAError  # public only in its latest releases
-from numba import cuda
+from numba import config, cuda
 from numba.cuda.cudadrv.driver import CudaAPIError
 from numpy.typing import DTypeLike
 
@@ -29,7 +29,7 @@ _BLOCK_THREADS = 128
 
 _launching = threading.Lock()  # the first launch compiles and loads, and the simulator runs one
 # Small tiles are expected, and numba would warn of each size.
-warnings.filterwarnings("ignore", ".*Grid size .* low occupancy")
+config.CUDA_LOW_OCCUPANCY_WARNINGS = 0  # type: ignore[attr-defined]
 
 
 class Stream:
@@ -42,6 +42,7 @@ class Stream:
     @cached_property
     def handle(self) -> Any:
         """Opened on first use, when the thread is on the right GPU."""
+        atexit.register(ensure_context)  # runs before numba frees what is left
         return cuda.stream()
 
     def empty(self, name: str, size: int, dtype: DTypeLike) -> Any:
@@ -125,11 +126,16 @@ def buffer_bytes() -> int:
     return min(_MOST_BUFFER_BYTES, 1 << (free_bytes() // _BUFFERS_IN_MEMORY).bit_length() - 1)
 
 
+def ensure_context() -> None:
+    """Leave this thread a context: numba frees an array on whichever thread drops it."""
+    cuda.current_context()
+
+
 @contextmanager
 def _first_gpu() -> Iterator[None]:
     """Whichever GPU other code has chosen for this thread, since threads share the arrays."""
     try:
-        cuda.current_context()  # leaves the thread one, in which it can free arrays later
+        ensure_context()
         with cuda.gpus[0]:
             yield
     except (CudaAPIError, CUDAError) as error:  # the second is from launches
