@@ -25,7 +25,6 @@ _CODE_NAME = re.compile(
     r"|[\W_]number$|^(zip|postal))|[a-z](Id|ID|Code|Type)$"
 )
 _COUNT_NAME = re.compile(r"(?i)^(n|num|number|no)[\W_]|count$|[^isu]s$")
-_MOST_NUMBERED_CLASSES = 20
 _SAMPLE_CELLS = 100_000
 _SAMPLE_ROWS = (500, 5000)
 _MOST_WARNINGS = 100
@@ -35,10 +34,10 @@ def table_warnings(table: Table, executor: Executor) -> list[str]:
     """What looks wrong in the columns, from a small sample of the rows."""
     size = int(np.clip(_SAMPLE_CELLS // table.schema.width, *_SAMPLE_ROWS))
     sample = gather(table.values, sample_rows(table.n_rows, size, stream(0, "describe")), executor)
-    return column_warnings(table.schema, sample)[:_MOST_WARNINGS]
+    return _column_warnings(table.schema, sample)[:_MOST_WARNINGS]
 
 
-def column_warnings(schema: Schema, sample: np.ndarray) -> list[str]:
+def _column_warnings(schema: Schema, sample: np.ndarray) -> list[str]:
     constant, coded, warnings = [], [], []
     for column, slot in schema.input_slots:
         values = np.sort(sample[:, slot][~np.isnan(sample[:, slot])])
@@ -61,19 +60,6 @@ def column_warnings(schema: Schema, sample: np.ndarray) -> list[str]:
             f"{listed(coded, 12)}. If they are codes, pass --type COLUMNS=categorical."
         )
     return warnings
-
-
-def target_warnings(target: Column | None) -> list[str]:
-    if target is None or target.reason == DECLARED or target.kind not in ("integer", "float"):
-        return []
-    n_classes = len(target.levels or ())
-    if n_classes <= _MOST_NUMBERED_CLASSES:
-        return []
-    return [
-        f"The target {quote(target.name)} is read as {n_classes:,} classes without an order, one "
-        "for each number. If the numbers are amounts, cut them into a few classes. If they are "
-        "labels, declare the target categorical (--type)."
-    ]
 
 
 def refuse_totals(table: Table, label: str, executor: Executor) -> None:

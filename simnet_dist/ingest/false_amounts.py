@@ -39,7 +39,7 @@ def without_false_amounts(
         sample = head.sample(column, read)  # it parses nothing until it is asked
         if pa.types.is_temporal(sample.dtype):
             return column
-        if _are_named_codes(sample):
+        if column is not schema.target and _are_named_codes(sample):
             remarks.notices.append(
                 f"Column {quote(column.name)} is read as categories, since its name is that of a "
                 "code. If it holds amounts, declare it numeric (--type)."
@@ -55,7 +55,8 @@ def without_false_amounts(
             return replace(column, missing=(*column.missing, *found))
         return column
 
-    return schema.with_columns(map(corrected, schema.inputs))
+    target = schema.target and corrected(schema.target)
+    return replace(schema.with_columns(map(corrected, schema.inputs)), target=target)
 
 
 def _values(sample: ColumnSample) -> np.ndarray:

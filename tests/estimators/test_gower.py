@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.cluster import DBSCAN
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from simnet_dist import Gower, InputError, SimnetWarning, load
+from simnet_dist import Gower, InputError, load
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.distance.fitting import column_shares, refit_schema
 from simnet_dist.ingest.tables import fit_table
@@ -94,7 +94,7 @@ def test_balanced_weights_equalise_the_shares_and_are_stable():
         table = fit_table(frame, declared, executor)
         np.testing.assert_allclose(column_shares(table, executor), [0.5, 0.5, 0], atol=1e-3)
         assert refit_schema(table, executor) == table.schema
-    with pytest.warns(SimnetWarning, match="replace the given"):
+    with pytest.raises(ValueError, match="would replace the weight"):
         Gower(balance_weights=True, weights={"kind": 7}).fit(frame)
 
 

@@ -53,10 +53,10 @@ def test_the_advice_on_outliers_ends_the_warning(write):
     assert described(table, "--scale", "engines=rank")[0]["warnings"] == []
 
 
-def test_a_plain_table_gets_no_warning_and_a_totals_row_does(write):
+def test_a_plain_table_gets_no_warning_and_a_totals_row_is_skipped(write):
     rows = "a,b,c\n" + "".join(f"{n},{n * n},k{n % 2}\n" for n in range(10, 20))
     assert described(write(rows))[0]["warnings"] == []
-    assert "totals" in described(write(rows + "145,2185,Total\n"))[0]["warnings"][0]
+    assert described(write(rows + "145,2185,Total\n"))[1]["a"]["range"] == [10, 19]
 
 
 def test_the_text_shows_each_column(shops):
@@ -101,6 +101,8 @@ def test_nothing_is_overwritten_unasked(shops, write):
     with pytest.raises(InputError, match="--force"):
         inspect(shops, "--out", edited)
     with pytest.raises(InputError, match="not a schema"):
+        inspect(shops, "--out", write("a,b\n1,2\n", "other.csv"), "--force")
+    with pytest.raises(InputError, match="is the input"):
         inspect(shops, "--out", shops, "--force")
     assert (edited.read_text(), shops.read_text()[:2]) == ("# my edits", "id")
 
@@ -156,10 +158,3 @@ def test_small_counts_are_not_taken_for_codes(write):
     rows = "".join(f"{n % 4 + 1},{n % 3 + 1},{n % 5 + 1}\n" for n in range(60))
     [warning] = described(write("engines,n_doors,pclass\n" + rows))[0]["warnings"]
     assert "amounts: 'pclass'." in warning
-
-
-def test_amounts_that_become_classes_are_warned_of(write):
-    table = write("x,mass\n" + "".join(f"{n / 2},{n % 30 * 25}\n" for n in range(90)))
-    [warning] = described(table, "--target", "mass")[0]["warnings"]
-    assert "30 classes" in warning
-    assert described(table, "--target", "mass", "--type", "mass=categorical")[0]["warnings"] == []

@@ -222,6 +222,11 @@ def test_sentinels_are_gaps_and_named_codes_are_categories(write, as_file):
     assert (column(declared, "depth").range, types(declared)["zip"]) == ((-9999, 11), "numeric")
 
 
+def test_a_sentinel_in_the_target_is_no_label():
+    table = read(pd.DataFrame({"x": range(40), "y": [-9999, *np.arange(39) / 2]}), target="y")
+    assert np.isnan(table.target.read(0, 40)).tolist() == [True] + [False] * 39
+
+
 def test_python_callers_hear_what_looks_wrong_in_a_column():
     with pytest.warns(SimnetWarning, match="constant.*'floor'"):
         gower = Gower().fit(SHOPS.assign(floor=7))

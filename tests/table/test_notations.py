@@ -131,8 +131,8 @@ def test_a_slip_among_few_values_with_a_unit_gets_a_warning(table_of):
     assert "text such as 'heavy'" in said(read(table_of([*written, "heavy"])))
 
 
-def test_python_callers_hear_of_a_row_of_totals(write):
-    with pytest.warns(SimnetWarning, match="row of totals"):
+def test_python_callers_are_refused_a_row_of_totals(write):
+    with pytest.raises(InputError, match="row of totals"):
         Gower().fit(write("a,b\n1,5\n2,6\n3,7\n4,8\n10,26\n"))
 
 
