@@ -74,7 +74,7 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Share of the rows, up to 8,192 of them, that is set aside unless `fit` gets `X_val`. Up to
         4,096 rows, the chosen trial is then repeated on all rows. 0 validates on training rows.
     target_type : {"auto", "classes", "numbers"}, default="auto"
-        What `y` is. "auto" takes text and whole numbers of up to 1,000 values as classes.
+        What `y` is. "auto" takes text and up to 20 different whole numbers as classes.
     dpca_components : int, default=10
         Principal axes that "dpca" keeps.
     dpca_pairs : int, optional
@@ -187,7 +187,7 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             The rows.
         y : array of shape (n_rows,) or (n_rows, n_annotations), or str, optional
             Class labels, numeric annotations, or the name of the column of `X` that has them.
-            Rows with a missing `y` are left out.
+            Rows with a missing `y` are left out, and so is a column of `X` that holds `y`.
         targets : array, zarr array or path, optional
             For "precomputed": target squared distances, (n_rows, n_rows), symmetric or not. NaN
             leaves a pair out. The distances in a `matrix.zarr` of simnet-dist are squared first.

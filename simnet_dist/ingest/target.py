@@ -12,7 +12,7 @@ from simnet_dist.errors import InputError, quote
 from simnet_dist.ingest.declaring import with_target
 from simnet_dist.ingest.tables import fit_table, ingest_like
 from simnet_dist.rows.table import Table
-from simnet_dist.store.arrays import MemoryArray
+from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray
 from simnet_dist.table.decode import class_names
 from simnet_dist.table.schema import Column, Schema
 from simnet_dist.table.target import TargetKind, are_classes
@@ -20,12 +20,18 @@ from simnet_dist.table.target import TargetKind, are_classes
 # The table, and the user's label for each code of its target; None for numbers.
 Labelled = tuple[Table, np.ndarray | None]
 
+_ROWS_TO_TELL = 32  # in fewer, a column may equal y by chance
+
 
 @progress.as_one_warning()
 def read_target(
     X: Any, y: Any, declared: Schema, kind: TargetKind, executor: Executor, name: str = "(target)"
 ) -> Labelled:
-    """`y` is None, the name of a column of `X`, or an array or Dask series, which gets `name`."""
+    """`y` is None, the name of a column of `X`, or an array or Dask series, which gets `name`.
+
+    A column of `X` that holds `y` itself is no input.
+    """
+    declared = _leaving_out(declared, _source_of(X, y))
     X, y = _joined(X, y)
     if y is None or isinstance(y, str):
         declared = declared if y is None else with_target(declared, y)
@@ -33,7 +39,9 @@ def read_target(
         return table, class_names(table.schema)
     table = fit_table(X, declared, executor)
     cells = _cells(y, table.n_rows)
-    _warn_if_input(X, y, table.schema)
+    is_unnamed = not isinstance(y, pd.Series) or y.name is None
+    if is_unnamed and table is not X and (copies := _copies_of(cells, table)):
+        table = fit_table(X, _leaving_out(declared, copies), executor)
     names = _find_classes(cells, kind)
     return _attached(table, cells, names, name), names
 
@@ -109,12 +117,50 @@ def _attached(table: Table, cells: np.ndarray, names: np.ndarray | None, name: s
     return replace(table, schema=replace(table.schema, target=column), target=MemoryArray(target))
 
 
-def _warn_if_input(X: Any, y: Any, schema: Schema) -> None:
-    """For a pandas `y` that was taken from the frame `X`, and left in it."""
-    name = getattr(y, "name", None)
-    is_input = any(column.name == name and column.weight for column in schema.inputs)
-    if is_input and isinstance(X, pd.DataFrame) and name in X and X[name].equals(y):
-        progress.warn(
-            f"y is also the column {quote(name)} of X, so the model can read the answer there. "
-            "Drop that column, or pass its name as y."
-        )
+def _source_of(X: Any, y: Any) -> list[str]:
+    """The column of a pandas or Dask frame that the series `y` was taken from."""
+    is_pandas = isinstance(X, pd.DataFrame) and isinstance(y, pd.Series)
+    is_dask = hasattr(X, "npartitions") and hasattr(y, "npartitions") and y.ndim == 1
+    if not (is_pandas or is_dask) or list(X.columns).count(y.name) != 1:
+        return []
+    is_same = X[y.name].equals(y) if is_pandas else X[y.name]._name == y._name
+    return [str(y.name).strip()] * is_same
+
+
+def _copies_of(cells: np.ndarray, table: Table) -> list[str]:
+    """The inputs that equal a column of `cells`, which came without a name to tell it by."""
+    known = np.flatnonzero(~pd.isna(cells).reshape(len(cells), -1).any(axis=1))
+    if len(known) < _ROWS_TO_TELL:
+        return []
+    targets, inputs = cells.reshape(len(cells), -1), table.schema.inputs
+
+    def copies(rows: np.ndarray, suspects: list[int]) -> list[int]:
+        values, offsets = table.values.take(rows), table.schema.offsets
+        return [
+            i
+            for i in suspects
+            if _is_among(inputs[i], values[:, offsets[i] : offsets[i + 1]], targets[rows])
+        ]
+
+    suspects = [i for i, c in enumerate(inputs) if c.weight and not c.traits.is_multivalued]
+    n_compared = len(suspects)
+    for rows in np.split(known, range(_ROWS_TO_TELL, len(known), BLOCK_ROWS)):
+        if not (suspects := copies(rows, suspects)):
+            return []
+    return [inputs[i].name for i in suspects] if len(suspects) < n_compared else []
+
+
+def _is_among(column: Column, slots: np.ndarray, targets: np.ndarray) -> bool:
+    if np.isnan(slots).any():
+        return False
+    return list(column.traits.decode(column, slots)) in targets.T.tolist()
+
+
+def _leaving_out(declared: Schema, names: list[str]) -> Schema:
+    columns = {column.name: column for column in declared.columns}
+    for name in names:
+        given = columns.get(name, Column(name))
+        if given.type != "ignore" and given.weight:
+            progress.notify(f"Column {quote(name)} of X holds y itself, so it is left out.")
+            columns[name] = Column(name, "ignore")
+    return replace(declared, columns=tuple(columns.values()))

@@ -7,9 +7,7 @@ from simnet_dist import progress
 # What the caller can use. "auto" is either.
 TargetKind = Literal["auto", "classes", "numbers"]
 
-# With "auto", whole numbers are classes up to this many different ones.
-_MOST_CLASSES_IN_A_COLUMN, _MOST_CLASSES_IN_AN_ARRAY = 100, 1000
-_FEW_VALUES = 20
+_MOST_CLASSES = 20  # of numbers that nobody called classes
 
 
 def are_classes(
@@ -18,19 +16,13 @@ def are_classes(
     """For `n_values` different numbers in a table's column, or in an array of their own."""
     if kind == "numbers" or not is_whole:
         # A few fractions in a column, such as half stars, are labels.
-        return kind != "numbers" and is_column and n_values <= min(_FEW_VALUES, n_cells / 2)
-    if kind == "classes":
+        return kind != "numbers" and is_column and n_values <= min(_MOST_CLASSES, n_cells / 2)
+    if kind == "classes" or n_values <= _MOST_CLASSES:
         return True
-    in_column = n_values <= min(_MOST_CLASSES_IN_A_COLUMN, max(_FEW_VALUES, n_cells / 2))
-    in_array = n_values <= _MOST_CLASSES_IN_AN_ARRAY
-    if in_column != in_array and is_column:
+    if n_values <= n_cells / 2:  # classes would repeat
+        remedy = "declare the column categorical" if is_column else "pass target_type='classes'"
         progress.notify(
             f"The target's {n_values:,} different whole numbers are read as measurements. "
-            "If they are classes, declare the column categorical."
+            f"If they are classes, {remedy}."
         )
-    elif in_column != in_array:
-        progress.warn(
-            f"The {n_values:,} different whole numbers of y are read as classes. Say which they "
-            "are with target_type='classes' or 'numbers'."
-        )
-    return in_column if is_column else in_array
+    return False

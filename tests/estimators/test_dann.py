@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from simnet_dist import DANN, Gower, InputError, SimnetWarning, load
+from simnet_dist import DANN, Gower, InputError, load
 from simnet_dist.dann import training_data
 from simnet_dist.studies import proben1
 from simnet_dist.studies.dann_baselines import score
@@ -224,12 +224,6 @@ def test_a_target_given_by_name_keeps_its_declared_missing_values_and_mappings()
     model = quick(metric=metric, max_strips=1).fit(rows, "risk")
     assert model.classes_.tolist() == ["high", "low"]
     assert model.n_features_in_ == 1
-
-
-def test_a_target_left_among_the_inputs_is_warned_of():
-    rows = pd.DataFrame({"dose": np.arange(40.0), "risk": ["low", "high"] * 20})
-    with pytest.warns(SimnetWarning, match="also the column 'risk'"):
-        quick(max_strips=1).fit(rows, rows["risk"])
 
 
 def test_a_column_of_weight_zero_is_no_input():
