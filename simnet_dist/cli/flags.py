@@ -58,19 +58,20 @@ def _flag(key: str, field: FieldInfo) -> Decorator:
     flag, _, form = declared(field, "flag").partition(" ")
     kind = get_origin(field.annotation)
     is_switch = bool in (field.annotation, *get_args(field.annotation))
+    is_by_label = "LABEL=" in form
     if not (form or is_switch):
         form = f"[{'|'.join(words(field.annotation))}]"
 
     def record(ctx: click.Context, parameter: click.Parameter, value: Any) -> None:
         if ctx.get_parameter_source(str(parameter.name)) is ParameterSource.COMMANDLINE:
-            parsed = _by_column(value, form) if kind is dict else _listed(value, form)
-            ctx.meta.setdefault(_SETTINGS, {})[key] = parsed
+            parse = _by_label if is_by_label else _by_column if kind is dict else _listed
+            ctx.meta.setdefault(_SETTINGS, {})[key] = parse(value, form)
 
     default = "" if is_switch or field.default in (None, (), [], {}) else f" [{field.default}]"
     return click.option(
         flag,
         is_flag=is_switch or None,  # False would make its value optional
-        multiple=kind in (dict, list, tuple),
+        multiple=is_by_label or kind in (dict, list, tuple),
         metavar=form or None,
         help=field.description if field.is_required() else f"{field.description}{default}",
         expose_value=False,
@@ -84,6 +85,16 @@ def _listed(value: Any, form: str) -> Any:
         return value
     text = value if isinstance(value, str) else ",".join(value)
     return [name.strip().replace("\0", ",") for name in text.replace("\\,", "\0").split(",")]
+
+
+def _by_label(given: tuple[str, ...], form: str) -> str | dict[str, str]:
+    """One word, or pairs LABEL=VALUE. A label may have = in it, as <=50K has."""
+    items = _listed(given, "A,B")
+    if len(items) == 1 and "=" not in items[0]:
+        return items[0]
+    if unpaired := [item for item in items if "=" not in item]:
+        raise click.BadParameter(f"{quote(unpaired[0])} is not of the form {form}.")
+    return {label.strip(): value for label, value in (item.rsplit("=", 1) for item in items)}
 
 
 def _by_column(given: tuple[str, ...], form: str) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from simnet_dist.linear.encoding import Encoding
 from simnet_dist.medoids.fit import find_medoids
 from simnet_dist.options.clusters import MedoidOptions
 from simnet_dist.rows.table import Table
+from simnet_dist.store.model import compared_cells
 from simnet_dist.table.schema import Column, Schema
 
 _MOST_MEDOID_ROWS = 3000
@@ -30,10 +31,11 @@ class Inputs:
             values = 1 - self.metric.pairwise(values, self.prototypes)
         return self.encoding.transform(values, dtype)
 
-    def state(self) -> dict[str, Any]:
+    def state(self, schema: Schema) -> dict[str, Any]:
         if self.prototypes is None:
             return self.encoding.state()
-        return {"prototypes": self.prototypes, "scaling": self.encoding.state()}
+        prototypes = compared_cells(schema, self.prototypes)
+        return {"prototypes": prototypes, "scaling": self.encoding.state()}
 
     @classmethod
     def from_state(cls, state: dict[str, Any], schema: Schema) -> Self:

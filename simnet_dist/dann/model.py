@@ -97,7 +97,7 @@ class DannModel:
             "score_": self.score,
             "C_": self.cost,
             "trials_": self.trials,
-            "inputs": embedding.inputs.state(),
+            "inputs": embedding.inputs.state(self.schema),
             "network": embedding.network.state(),
             "svm": embedding.svm and asdict(embedding.svm),
             "labels": self.labels,

@@ -236,7 +236,8 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
             the `prediction`. A line's `role` is "for", "against", "others" (the prototypes not
             listed) or "intercept". A prototype's line has its `similarity` to the row, the
             columns on which it `agrees` and `differs`, its row number as `prototype`, its `label`
-            and its values.
+            and its values. Where a frame has an index of its own, `row_label` and
+            `prototype_label` give those rows' labels in it.
 
         Examples
         --------
@@ -248,7 +249,8 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
         top = ExplanationOptions.from_parameters({"top": top}).top
         with self._executor() as executor:
             rows = ingest_like(X, self.schema_, executor)
-            return self._model.explainer(rows).frame(rows.read().values, top)
+            lines = self._model.explainer(rows).frame(rows.read().values, top)
+        return self._with_labels(lines, X, "prototype")
 
     def _saved_params(self) -> dict[str, Any]:
         if hasattr(self, "_model"):

@@ -17,6 +17,7 @@ _CLASSES = (
     *("SimilarityNetworkClassifier", "SimilarityNetworkRegressor"),
 )
 _PREFERRED_PARTS = ("estimator", "network", "clusters", "dann")
+COMPARABLES = "comparables"  # in a run folder: its network, saved with the learning rows
 
 
 def load(path: str | os.PathLike[str], *, part: str | None = None, trust: bool = False) -> Any:
@@ -25,7 +26,7 @@ def load(path: str | os.PathLike[str], *, part: str | None = None, trust: bool =
     Parameters
     ----------
     path
-        A folder or fsspec URL.
+        A folder or fsspec URL. A run's network has its comparables; its `model` folder has none.
     part
         Which model of a run: "network", "clusters" or "dann". By default, the first of these
         that the run has.
@@ -43,11 +44,15 @@ def load(path: str | os.PathLike[str], *, part: str | None = None, trust: bool =
     >>> load("groups").n_clusters_
     2
     """
-    url = find_model(path)
+    folder = latest_run(files.absolute(path))
+    url = find_model(folder)
     parts = _model_parts(url)
     if part is not None and part not in parts:
         raise InputError(f"The model in {url} has no part {quote(part)}. {suggest(part, parts)}")
-    described = model.load_part(url, part or parts[0])
+    part = part or parts[0]
+    if part == "network" and _has_same_network(whole := files.join(folder, COMPARABLES), url):
+        url, part = whole, "estimator"
+    described = model.load_part(url, part)
     check_trust(described, url, trust)
     return _build(described)
 
@@ -60,9 +65,9 @@ def check_trust(described: Any, url: str, trust: bool) -> None:
         )
 
 
-def load_models(url: str, *, trust: bool) -> list[Any]:
+def load_models(path: str, *, trust: bool) -> list[Any]:
     """The model of each part, without its estimator."""
-    return [load(url, part=part, trust=trust)._model for part in _model_parts(url)]
+    return [load(path, part=part, trust=trust)._model for part in _model_parts(find_model(path))]
 
 
 def find_model(path: str | os.PathLike[str]) -> str:
@@ -80,6 +85,17 @@ def find_model(path: str | os.PathLike[str]) -> str:
 def _model_parts(url: str) -> list[str]:
     present = model.read_manifest(url)["parts"]
     return [name for name in _PREFERRED_PARTS if name in present]
+
+
+def _has_same_network(whole: str, url: str) -> bool:
+    """While a run trains again, its comparables are newer than its model."""
+    from simnet_dist.network.model import ROW_KEYS  # other models need none of its imports
+
+    if not files.exists(files.join(whole, model.MANIFEST)):
+        return False
+    state = model.read_manifest(url)["parts"]["network"]["state"]
+    other = model.read_manifest(whole)["parts"].get("estimator", {}).get("state", {})
+    return all(other.get(key) == state[key] for key in state.keys() - set(ROW_KEYS))
 
 
 def _function_names(value: Any) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,34 +12,22 @@ from simnet_dist import progress
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.prepared import PreparedRows, new_keys, split_keys
 from simnet_dist.errors import InputError
-from simnet_dist.network.labelled import LabelledRows
 from simnet_dist.network.model import NetworkModel, SupervisedModel
+from simnet_dist.rows.table import Table
 from simnet_dist.store.output import free_name
 from simnet_dist.table.decode import decode
 
 Found = tuple[np.ndarray, np.ndarray]  # distances, and places among the kept rows or -1
 
 
-def kept_rows(model: SupervisedModel) -> LabelledRows:
-    """A model from an earlier release has only its prototypes."""
-    return model.labelled or LabelledRows(
-        model.prototype_indices,
-        model.prototype_values,
-        np.ones(len(model.prototype_values)),
-        model.prototype_classes,
-        model.prototype_ids,
-        None,
-    )
-
-
 def labels_of(model: SupervisedModel) -> np.ndarray:
-    target = kept_rows(model).target
+    target = model.kept_rows.target
     return model.classes[target] if isinstance(model, NetworkModel) else target
 
 
 def check_count(model: SupervisedModel, n: int) -> None:
     """Refuse too many comparables, and warn if they cannot come from all learning rows."""
-    kept = kept_rows(model)
+    kept = model.kept_rows
     n_kept = len(kept.numbers)
     if not isinstance(n, int | np.integer) or isinstance(n, bool) or not 1 <= n <= n_kept:
         raise InputError(
@@ -64,6 +52,10 @@ class Search:
     values: np.ndarray
     n: int
 
+    @classmethod
+    def of(cls, model: SupervisedModel, rows: Table, n: int) -> Self:
+        return cls(Metric(model.search_schema, rows.schema), model.kept_rows.values, n)
+
     def __call__(self, values: np.ndarray) -> Found:
         keys = new_keys(len(values), self.n)
         self._prepared.top_k(self.metric.rows(values), keys)
@@ -82,7 +74,7 @@ def as_frame(model: SupervisedModel, found: Found) -> pd.DataFrame:
     about = {name: column[places] for name, column in _about(model).items()}
     ours = {"row": rows, "rank": ranks + 1, "neighbor": about.pop("row")}
     ours |= {"distance": found[0][rows, ranks], **about}
-    cells = decode(model.schema, kept_rows(model).values[places])
+    cells = decode(model.schema, model.kept_rows.values[places])
     clashes = {name: free_name(name, [*ours, *cells]) for name in cells if name in ours}
     return pd.concat([pd.DataFrame(ours), cells.rename(columns=clashes)], axis=1)
 
@@ -100,6 +92,10 @@ def as_columns(model: SupervisedModel, found: Found) -> dict[str, pa.Array]:
 
 
 def _about(model: SupervisedModel) -> dict[str, Any]:
-    kept = kept_rows(model)
+    kept = model.kept_rows
     ids = {} if kept.ids is None else {"id": kept.ids}
     return {"row": kept.numbers, **ids, "label": labels_of(model)}
+
+
+def kept_rows(model: SupervisedModel) -> Any:
+    return model.kept_rows

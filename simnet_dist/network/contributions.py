@@ -6,10 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from simnet_dist.linear.losses import predicted_classes
-from simnet_dist.network.comparables import kept_rows
 from simnet_dist.network.model import RegressionModel, SupervisedModel
 from simnet_dist.network.shapley import ClosedForm, Sampled
-from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table
 
 
@@ -23,15 +21,9 @@ class Contributions:
 
     @classmethod
     def of(cls, model: SupervisedModel, rows: Table) -> Self:
-        kept = kept_rows(model)
-        given = (
-            model.schema,
-            model.neurons(rows),
-            model.head,
-            Rows.of(None, kept.values, kept.weights),
-        )
+        given, drawn = (model.schema, model.neurons(rows), model.head), model.backgrounds()
         scale = model.scale if isinstance(model, RegressionModel) else None
-        return cls(ClosedForm.find(*given, rows.schema), Sampled.of(*given), scale)
+        return cls(ClosedForm.find(*given, drawn[0], rows.schema), Sampled.of(*given, drawn), scale)
 
     def is_exact(self, values: np.ndarray) -> np.ndarray:
         return self.closed_form.serves(values) if self.closed_form else np.zeros(len(values), bool)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -51,9 +51,8 @@ class Explainer:
         """`lines`, with each prototype's row number, label and values."""
         lines = self.lines(values, top)
         neurons = lines.pop("neuron").to_numpy()
-        known = {"prototype": self._prototypes.index, "label": self.prototype_labels}
-        if self.model.prototype_ids is not None:
-            known["id"] = self.model.prototype_ids
+        known: dict[str, Any] = {"prototype": self._prototypes.index}
+        known |= {name: self.known[name] for name in ("label", "id") if name in self.known}
         taken = [*lines, *known, *self._prototypes]
         clashes = {n: free_name(n, taken) for n in self._prototypes if n in (*lines, *known)}
         cells = self._prototypes.rename(columns=clashes).reset_index(drop=True)
@@ -69,12 +68,7 @@ class Explainer:
         columns |= {role: pa.array(part["contribution"]) for role, part in rest.items()}
         about = {
             "row": pa.array(self._prototypes.index),
-            **(
-                {}
-                if self.model.prototype_ids is None
-                else {"id": pa.array(self.model.prototype_ids)}
-            ),
-            "label": pa.array(self.prototype_labels),
+            **{name: pa.array(cells) for name, cells in self.known.items()},
             "values": pa.array(_spelled_out(self._prototypes, self.model.importances)),
         }
         for role in _ROLES:
@@ -95,9 +89,12 @@ class Explainer:
     def _prototypes(self) -> pd.DataFrame:
         return self.model.prototypes
 
-    @property
-    def prototype_labels(self) -> np.ndarray:
-        return self.model.classes[self.model.prototype_classes]
+    @cached_property
+    def known(self) -> dict[str, np.ndarray]:
+        """The prototypes' `id` and `label`, where the model has them."""
+        ids, classes = self.model.prototype_ids, self.model.prototype_classes
+        found = {} if ids is None else {"id": ids}
+        return found if classes is None else found | {"label": self.model.classes[classes]}
 
     @cached_property
     def _roots(self) -> tuple[np.ndarray, np.ndarray]:

@@ -16,6 +16,7 @@ from simnet_dist import progress
 from simnet_dist.errors import InputError, quote
 from simnet_dist.network.design import Layer
 from simnet_dist.rows.rows import Rows
+from simnet_dist.store.model import compared_cells
 
 _MOST_FEATURES = 200  # the noise is a smoother thing than the target
 _RIDGES = 10.0 ** np.arange(3, -4.1, -0.5)  # as shares of the largest eigenvalue
@@ -59,7 +60,7 @@ class Intervals:
     @classmethod
     def fit(cls, layer: Layer, sample: Rows, residuals: Rows) -> Self:
         """`residuals` are the calibration rows, with their errors as the target."""
-        remoteness = Remoteness.fit(layer, sample.values)
+        remoteness = Remoteness.fit(layer, compared_cells(layer.schema, sample.values))
         if not len(residuals):
             return cls(remoteness, 1.0, np.zeros(len(layer.prototypes)), 0.0, np.empty(0))
         features, sizes = layer.neurons(residuals.values), np.abs(residuals.classes)

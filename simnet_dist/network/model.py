@@ -1,6 +1,6 @@
 """A fitted layer and a fitted network: what they compute, and how they are stored."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
 from simnet_dist.linear.heads import LinearHead
+from simnet_dist.network import shapley
 from simnet_dist.network.amounts import ScaledHead, TargetScale
 from simnet_dist.network.effects import Curve, curve_frames
 from simnet_dist.network.explanations import Explainer
@@ -17,8 +18,11 @@ from simnet_dist.network.labelled import LabelledRows
 from simnet_dist.network.other_heads import RbfHead
 from simnet_dist.network.readout import Head
 from simnet_dist.network.similarity import Neurons
+from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table
+from simnet_dist.store.model import compared_cells
 from simnet_dist.table.decode import decode
+from simnet_dist.table.levels import without_unused_levels
 from simnet_dist.table.schema import Schema
 
 COVERAGE = 0.9  # of intervals, unless another is asked for
@@ -28,6 +32,11 @@ _LAYER_KEYS = (
     *("prototype_values", "prototype_classes", "prototype_ids", "rate"),
 )
 _EFFECT_KEYS = ("usual_similarities", "importances", "curves")
+# The entries of a state that `state_with_rows` gives in full, and `state` in part or not at all.
+ROW_KEYS = (
+    *("schema", "prototype_values", "prototype_classes", "prototype_ids"),
+    *("curves", "labelled"),
+)
 _CELLS_AT_ONCE = 2**21
 
 
@@ -38,7 +47,7 @@ class LayerModel:
     settings: dict[str, Any]
     validation: list[dict[str, Any]]
     prototype_values: np.ndarray
-    prototype_classes: np.ndarray
+    prototype_classes: np.ndarray | None  # None if it was saved without its rows
     prototype_ids: np.ndarray | None
     rate: float
 
@@ -50,36 +59,6 @@ class LayerModel:
     @property
     def column_weights(self) -> pd.Series:
         return pd.Series({column.name: column.weight for column in self.schema.inputs})
-
-    def neurons(self, rows: Table) -> Neurons:
-        """For these `rows`, whose unseen labels a user's function has to be shown."""
-        is_level = self.settings["gaps"] == "level"
-        metric = Metric(self.schema, rows.schema, missing_as_level=is_level)
-        return Neurons(metric, self.prototype_values, self.rate)
-
-    def columns(self, rows: Table) -> dict[str, Any]:
-        features = self.neurons(rows)(rows.read().values)
-        return {f"similaritylayer{number}": cells for number, cells in enumerate(features.T)}
-
-    def state(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in _LAYER_KEYS}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(*(state[key] for key in _LAYER_KEYS))
-
-
-@dataclass(frozen=True, eq=False)
-class SupervisedModel(LayerModel):
-    head: Head
-    usual_similarities: np.ndarray  # the mean for each prototype
-    importances: np.ndarray
-    curves: list[Curve] | None
-    labelled: LabelledRows | None  # None in models of the first release
-
-    @property
-    def column_importances(self) -> pd.Series:
-        return pd.Series(self.importances, self.column_weights.index)
 
     @property
     def metric_schema(self) -> Schema:
@@ -93,12 +72,104 @@ class SupervisedModel(LayerModel):
         ]
         return replace(self.schema.with_columns(columns), balance_weights=False)
 
+    def neurons(self, rows: Table | None = None) -> Neurons:
+        """For these `rows`, whose unseen labels a user's function has to be shown."""
+        is_level = self.settings["gaps"] == "level"
+        metric = Metric(
+            self.schema, None if rows is None else rows.schema, missing_as_level=is_level
+        )
+        return Neurons(metric, self.prototype_values, self.rate)
+
+    def columns(self, rows: Table) -> dict[str, Any]:
+        features = self.neurons(rows)(rows.read().values)
+        return {f"similaritylayer{number}": cells for number, cells in enumerate(features.T)}
+
     def state(self) -> dict[str, Any]:
+        """Without the prototypes' labels, ids and unused values, which no prediction needs."""
+        return {key: getattr(self, key) for key in _LAYER_KEYS} | {
+            "schema": without_unused_levels(self.schema, self.prototype_values),
+            "prototype_values": compared_cells(self.schema, self.prototype_values),
+            "prototype_classes": None,
+            "prototype_ids": None,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(*(state[key] for key in _LAYER_KEYS))
+
+
+@dataclass(frozen=True, eq=False)
+class SupervisedModel(LayerModel):
+    head: Head
+    usual_similarities: np.ndarray  # the mean for each prototype
+    importances: np.ndarray
+    curves: list[Curve] | None
+    labelled: LabelledRows | None  # None in format 1, or if it was saved without its rows
+    saved_backgrounds: tuple[np.ndarray, ...] | None = field(default=None, kw_only=True)
+
+    @property
+    def has_rows(self) -> bool:
+        return self.prototype_classes is not None
+
+    @property
+    def kept_rows(self) -> LabelledRows:
+        """The learning rows to explain by. A model of format 1 has only its prototypes."""
+        if self.prototype_classes is None:
+            raise InputError(
+                "This model holds no learning rows, so it has no comparables. Use the run folder "
+                "that has its comparables folder, or save the model with comparables=True."
+            )
+        return self.labelled or LabelledRows(
+            self.prototype_indices,
+            self.prototype_values,
+            np.ones(len(self.prototype_values)),
+            self.prototype_classes,
+            self.prototype_ids,
+            None,
+        )
+
+    def backgrounds(self) -> tuple[np.ndarray, ...]:
+        """Each column's quantiles, from which contributions are measured. They are no real rows."""
+        if self.saved_backgrounds and not self.has_rows:
+            return self.saved_backgrounds
+        rows = Rows.of(None, self.kept_rows.values, self.kept_rows.weights)
+        return shapley.backgrounds(self.schema, self.neurons(), rows)
+
+    @property
+    def column_importances(self) -> pd.Series:
+        return pd.Series(self.importances, self.column_weights.index)
+
+    @property
+    def search_schema(self) -> Schema:
+        """`metric_schema` for finding comparables, where a skipped value counts as expected."""
+        schema, expected = self.metric_schema, self.labelled.expected if self.labelled else {}
+        return schema.with_columns(
+            replace(c, expected=expected[c.name]) for c in schema.inputs if c.name in expected
+        )
+
+    def state(self) -> dict[str, Any]:
+        curves = self.curves and [
+            (grid, effects) if column.weight else (grid[:0], effects[:0])
+            for column, (grid, effects) in zip(self.schema.inputs, self.curves, strict=True)
+        ]
         return super().state() | {
             "linear_head" if isinstance(self.head, LinearHead) else "rbf_head": self.head.state(),
             **{key: getattr(self, key) for key in _EFFECT_KEYS},
-            "labelled": self.labelled and self.labelled.state(),
+            "curves": curves,
+            "backgrounds": tuple(map(self._to_save, self.backgrounds())),
         }
+
+    def _to_save(self, background: np.ndarray) -> np.ndarray:
+        """A text may name a person, so the prototypes' texts stand in for the other rows'."""
+        saved = background.copy()
+        for column, slot in self.schema.input_slots:
+            if column.traits.is_text:
+                saved[:, slot] = np.resize(self.prototype_values[:, slot], len(saved))
+        return compared_cells(self.schema, saved)
+
+    def state_with_rows(self) -> dict[str, Any]:
+        whole = {key: getattr(self, key) for key in ROW_KEYS}
+        return self.state() | whole | {"labelled": self.labelled and self.labelled.state()}
 
     @staticmethod
     def _fields(state: dict[str, Any]) -> dict[str, Any]:
@@ -107,6 +178,7 @@ class SupervisedModel(LayerModel):
             **{key: state[key] for key in (*_LAYER_KEYS, *_EFFECT_KEYS)},
             "head": LinearHead(**linear) if linear else RbfHead(**state["rbf_head"]),
             "labelled": LabelledRows.from_state(state.get("labelled")),
+            "saved_backgrounds": state.get("backgrounds"),
         }
 
 
@@ -148,7 +220,6 @@ class RegressionModel(SupervisedModel):
     head: LinearHead  # its decisions are on the scale
     scale: TargetScale
     calibration: Intervals
-    prototype_targets: np.ndarray
 
     @property
     def scaled_head(self) -> ScaledHead:
@@ -171,7 +242,6 @@ class RegressionModel(SupervisedModel):
         return super().state() | {
             "scale": asdict(self.scale),
             "calibration": self.calibration.state(),
-            "prototype_targets": self.prototype_targets,
         }
 
     @classmethod
@@ -179,7 +249,6 @@ class RegressionModel(SupervisedModel):
         return cls(
             scale=TargetScale(**state["scale"]),
             calibration=Intervals.from_state(state["calibration"]),
-            prototype_targets=state["prototype_targets"],
             **cls._fields(state),
         )
 

@@ -95,10 +95,12 @@ class ForeignHead:
         classifier = clone(template)
         if classifier.get_params().get("random_state", 0) is None:
             classifier.set_params(random_state=seed)
-        weighting = {}
+        rows, weighting = sample, {}
         if np.ptp(sample.weights) > 0 and has_fit_parameter(classifier, "sample_weight"):
             weighting["sample_weight"] = sample.weights
-        head = cls(classifier.fit(sample.values, sample.classes, **weighting), sample.n_classes)
+        elif np.ptp(sample.weights) > 0:
+            rows = _repeated_by_weight(sample)
+        head = cls(classifier.fit(rows.values, rows.classes, **weighting), sample.n_classes)
         if hasattr(classifier, "predict_proba"):
             return head
         confidence = calibrate(head.decide(sample.values), sample.classes, sample.weights)
@@ -123,6 +125,15 @@ class ForeignHead:
             f"Cannot save a network whose head is a {type(self.classifier).__name__}: models hold "
             "only data, never pickles. Use a built-in head, or store it with a tool of your own."
         )
+
+
+def _repeated_by_weight(sample: Rows) -> Rows:
+    """About as many rows, each as often as its weight says. Every class keeps one."""
+    order = np.argsort(sample.classes, kind="stable")
+    ends = np.rint(sample.weights[order].cumsum() / sample.weights.mean()).astype(np.intp)
+    places = order.repeat(np.diff(ends, prepend=0))
+    classes, firsts = np.unique(sample.classes, return_index=True)
+    return sample[np.sort(np.append(places, firsts[~np.isin(classes, sample.classes[places])]))]
 
 
 def standardisation(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -35,8 +35,7 @@ def fit_regression(training: Training, options: NetworkOptions) -> RegressionMod
         **training.on_worker(task, "Calibrating the intervals"),
         head=head,
         curves=None,
-        labelled=training.labelled(),
-        prototype_targets=layer.prototypes.classes,
+        labelled=training.labelled(model),
     )
 
 

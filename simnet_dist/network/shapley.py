@@ -29,6 +29,13 @@ _CELLS_AT_ONCE = 2**21
 _LEAST_EXPONENT = -80  # float32 would underflow
 
 
+def backgrounds(schema: Schema, neurons: Neurons, rows: Rows) -> tuple[np.ndarray, ...]:
+    """The background, and a smaller one with a row for each order that `Sampled` takes."""
+    per_order = 2 * len(schema.inputs) * neurons.prototypes.size
+    size = min(max(_COMPARISONS_PER_ROW // per_order, _FEWEST_ORDERS), _MOST_ORDERS)
+    return tuple(background(schema, neurons.metric, rows, n) for n in (_BACKGROUND_ROWS, size))
+
+
 def background(schema: Schema, metric: Metric, rows: Rows, size: int) -> np.ndarray:
     """Rows that have each column's quantiles, in an order of its own.
 
@@ -69,7 +76,7 @@ class ClosedForm:
 
     @classmethod
     def find(
-        cls, schema: Schema, neurons: Neurons, head: Head, rows: Rows, query_schema: Schema
+        cls, schema: Schema, neurons: Neurons, head: Head, drawn: np.ndarray, query_schema: Schema
     ) -> Self | None:
         skips = any(column.traits.skips_absences and column.weight for column in schema.inputs)
         if skips or has_own_function(schema) or not isinstance(head, LinearHead):
@@ -79,9 +86,7 @@ class ClosedForm:
             for column, named in zip(schema.inputs, query_schema.inputs, strict=True)
         )
         columns = list(zip(map(slice, schema.offsets, schema.offsets[1:]), metrics, strict=True))
-        return cls(
-            neurons, head, columns, background(schema, neurons.metric, rows, _BACKGROUND_ROWS)
-        )
+        return cls(neurons, head, columns, drawn)
 
     def serves(self, values: np.ndarray) -> np.ndarray:
         metric, usual = self.neurons.metric, self.background[:1]
@@ -180,11 +185,10 @@ class Sampled:
     starts: np.ndarray  # a smaller background, with a row for each order
 
     @classmethod
-    def of(cls, schema: Schema, neurons: Neurons, head: Head, rows: Rows) -> Self:
-        per_order = 2 * len(schema.inputs) * neurons.prototypes.size
-        size = min(max(_COMPARISONS_PER_ROW // per_order, _FEWEST_ORDERS), _MOST_ORDERS)
+    def of(
+        cls, schema: Schema, neurons: Neurons, head: Head, drawn: tuple[np.ndarray, ...]
+    ) -> Self:
         input_of_slot = np.repeat(np.arange(len(schema.inputs)), np.diff(schema.offsets))
-        drawn = (background(schema, neurons.metric, rows, n) for n in (_BACKGROUND_ROWS, size))
         return cls(neurons, head, input_of_slot, *drawn)
 
     @cached_property

@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
-from sklearn.utils.validation import has_fit_parameter
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
@@ -118,7 +117,6 @@ class Training:
         assert self.labels is not None
         model, layer, design = self.fit_layer(options)
         rows = self._rows_for(options.head, len(layer.prototypes))
-        _warn_of_lost_weights(options.head, self.sample if rows is None else rows)
         read_out = partial(
             Readout.on_layer, options.head, layer.neurons, options=options, seed=self.seed
         )
@@ -140,7 +138,7 @@ class Training:
         return NetworkModel(
             **vars(model),
             **self.on_worker(task, "Measuring the columns"),
-            labelled=self.labelled(),
+            labelled=self.labelled(model),
             classes=self.labels.names,
             head=head,
         )
@@ -181,8 +179,10 @@ class Training:
             return self.on_worker(partial(_calibrated, read_out, head), "Calibrating")
         return head
 
-    def labelled(self) -> LabelledRows:
-        return LabelledRows.keep(self.table, self.n_rows, self.sample, self.draw, self.executor)
+    def labelled(self, model: LayerModel) -> LabelledRows:
+        rows = LabelledRows.keep(self.table, self.n_rows, self.sample, self.draw, self.executor)
+        is_set = model.schema.gaps or model.settings["gaps"] == "skip" or model.schema.similarity
+        return rows if is_set else rows.with_mean_distances(model.metric_schema)
 
     @cached_property
     def _shared_sample(self) -> Table:
@@ -247,12 +247,3 @@ def _effects(
         "importances": effects.importances(schema, neurons, head, sample, seed),
         "curves": effects.curves(schema, neurons, head, sample),
     }
-
-
-def _warn_of_lost_weights(head: Any, sample: Rows) -> None:
-    is_weighable = isinstance(head, str) or has_fit_parameter(head, "sample_weight")
-    if not is_weighable and np.ptp(sample.weights) > 0:
-        progress.warn(
-            f"The {type(head).__name__} takes no sample_weight, so it learns without the weights "
-            "of classes and rows, or those that undo a stratified sample. Use a head that does."
-        )

@@ -50,7 +50,10 @@ class NetworkOptions(Options):
         None, "The inverse strength of the head's penalty."
     )
     class_weight: Literal["balanced"] | dict[str, NonNegativeFloat] | None = option(
-        None, '"balanced", or a weight for each label.', flag="--class-weight", commands=["train"]
+        None,
+        '"balanced", or a weight for each label.',
+        flag="--class-weight balanced|LABEL=W,...",
+        commands=["train"],
     )
     compare: bool = option(
         False,

@@ -17,6 +17,7 @@ _SEPARATION = (
     (0.25, "overlap somewhat"),
     (-math.inf, "overlap heavily, so read them as a summary and not as natural groups"),
 )
+_NEGLIGIBLE = 0.05  # of the leading column's importance
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ def _table(table: Result, scored: str) -> Iterator[str]:
 
 def _network(network: Result, scored: str) -> Iterator[str]:
     yield from (_regressor if is_regression(network) else _classifier)(network, scored)
-    if leading := [c["name"] for c in network["columns"][:3] if c["importance"]]:
+    least = _NEGLIGIBLE * network["columns"][0]["importance"]
+    if leading := [c["name"] for c in network["columns"][:3] if c["importance"] > least]:
         yield f"It relies most on {listed(leading)}."
 
 
@@ -207,7 +209,13 @@ def _matrix(matrix: Result, scored: str) -> Iterator[str]:
 SECTIONS = {
     "ingest": Section(_table),
     "network": Section(
-        _network, "Classifier", {"metric.toml": "the distance that the network learned"}, True
+        _network,
+        "Classifier",
+        {
+            "metric.toml": "the distance that the network learned",
+            "comparables": "the learning rows that explain its predictions",
+        },
+        is_scored=True,
     ),
     "clusters": Section(
         _clusters,

@@ -68,7 +68,7 @@ def describe(model: SupervisedModel, context: StageContext) -> Metrics:
 
 
 def _shapes(model: SupervisedModel, table: Table, seed: int) -> list[Metrics]:
-    kept, schema, neurons = comparables.kept_rows(model), model.schema, model.neurons(table)
+    kept, schema, neurons = model.kept_rows, model.schema, model.neurons(table)
     rows, shapes = Rows.of(None, kept.values, kept.weights), []
     names: Any = [schema.target and schema.target.name]
     if isinstance(model, NetworkModel):
@@ -151,9 +151,9 @@ def _varied(labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
 
 
 def _worked(model: SupervisedModel, table: Table, values: np.ndarray) -> list[Metrics]:
-    kept, labels, worked = comparables.kept_rows(model), comparables.labels_of(model), []
+    kept, labels, worked = model.kept_rows, comparables.labels_of(model), []
     count = min(_SHOWN_COMPARABLES, len(kept.values))
-    nearest = comparables.Search(model.neurons(table).metric, kept.values, count)(values)
+    nearest = comparables.Search.of(model, table, count)(values)
     contributions = Contributions.of(model, table)(values)
     for row, parts, distances, found in zip(values, contributions, *nearest, strict=True):
         shown = np.argsort(-np.abs(parts[:-1]), kind="stable")[:_SHOWN_COLUMNS]
@@ -189,7 +189,7 @@ def _by_prototypes(
                 {
                     **{key: line[key] for key in _SHOWN_OF_A_LINE},
                     "row": model.prototype_indices[line["neuron"]],
-                    "label": explainer.prototype_labels[line["neuron"]],
+                    "label": explainer.known["label"][line["neuron"]],
                     "values": prototypes.iloc[[line["neuron"]]].to_dict("records")[0],
                 }
                 for line in lines[lines["neuron"] >= 0].to_dict("records")

@@ -13,6 +13,7 @@ from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import ComputedDistances, StoredDistances
 from simnet_dist.errors import InputError, quote
 from simnet_dist.estimators.classifier import SimilarityNetworkClassifier
+from simnet_dist.estimators.loading import COMPARABLES
 from simnet_dist.estimators.regressor import SimilarityNetworkRegressor
 from simnet_dist.network import baselines
 from simnet_dist.network.amounts import find_amounts
@@ -91,6 +92,7 @@ def train(context: StageContext) -> Metrics:
     settings = options.model_dump(include=set(estimator.get_params()))
     estimator.set_params(**settings, n_prototypes=options.prototypes, random_state=context.seed)
     context.save_model(estimator, network)
+    estimator.save(context.url(COMPARABLES), comparables=True)
     files.write_bytes(context.url(_METRIC), to_toml(network.metric_schema).encode())
     head = "ridge" if is_regression else options.head
     metrics = {
@@ -219,16 +221,16 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
         shared_seconds=on_all_rows + (work.passes + 4) * n_rows * costs.row_read,
         serial_seconds=tuning / at_once + on_sample + 2 * costs.first_call,
         held_bytes=work.peak_bytes,
-        disk_bytes=2 * _stored_bytes(options.count_prototypes(n_rows), *sizes, costs),
+        disk_bytes=_stored_bytes(options.count_prototypes(n_rows), *sizes, costs),
         remedy=remedy(options, *sizes),
     )
 
 
 def _stored_bytes(n_prototypes: int, n_rows: int, width: int, classes: int, costs: Costs) -> float:
-    """Of the model and the metrics, which the run folder holds twice."""
-    rows = 0.7 * costs.row_bytes * (count_kept(n_rows, width) + min(n_prototypes, n_rows))
+    """Of the comparables, and of the model and the metrics, which a run folder holds again."""
+    rows = 0.7 * costs.row_bytes * (count_kept(n_rows, width) + 3 * min(n_prototypes, n_rows))
     shapes_and_confusions = 1000 * min(width, 24) * min(classes + 1, 20) + 48 * classes**2
-    return rows + 8 * n_prototypes * classes + shapes_and_confusions
+    return rows + 3 * 8 * n_prototypes * classes + 2 * shapes_and_confusions
 
 
 def _extend(growth: Growth) -> Metrics:
@@ -243,7 +245,7 @@ STAGE = Stage(
     train,
     _work,
     lambda config, _: config.network.chosen() | {"seed": config.seed},
-    outputs=(_METRIC,),
+    outputs=(_METRIC, COMPARABLES),
     needs=("ingest", "split"),
     check=_check,
     needs_target=True,

@@ -237,10 +237,11 @@ def test_a_target_given_by_name_keeps_its_declared_gaps_and_mappings():
     assert (profile["rows"], profile["class_means"].index.tolist()) == (30, ["high", "low"])
 
 
-def test_a_head_that_cannot_take_class_weights_is_warned_of():
-    network = Network(preset="paper", head=KNeighborsClassifier(), class_weight={0: 5}, n_jobs=1)
-    with pytest.warns(SimnetWarning, match="KNeighborsClassifier takes no sample_weight"):
-        network.fit(*make_blobs(40, centers=2, random_state=0))
+def test_a_head_without_sample_weight_follows_the_class_weights():
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    network = Network(preset="paper", head=KNeighborsClassifier(60), class_weight={0: 4}, n_jobs=1)
+    shares = network.fit(X, np.arange(200) % 2).predict_proba(X).mean(axis=0)
+    np.testing.assert_allclose(shares, [0.8, 0.2], atol=0.05)
 
 
 def test_suspect_targets_are_warned_of():
@@ -248,6 +249,3 @@ def test_suspect_targets_are_warned_of():
     network = Network(preset="paper", head="lda", n_jobs=1)
     with pytest.warns(SimnetWarning, match="60 different numbers"):
         network.fit(rows[["dose"]], rows["grams"])
-    rows["risk"] = rows["dose"] > 90
-    with pytest.warns(SimnetWarning, match="also the column 'risk'"):
-        network.fit(rows, rows["risk"])

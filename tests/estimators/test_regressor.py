@@ -1,5 +1,3 @@
-import warnings
-
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -86,14 +84,18 @@ def test_the_unit_of_the_row_weights_does_not_matter(unit):
 
 
 @pytest.mark.filterwarnings("ignore:20 rows have no target")
-def test_the_metric_warns_where_its_indices_are_not_the_rows_of_the_table(model):
+def test_the_metric_numbers_neighbours_as_rows_of_the_table(model, tmp_path):
     X, prices, _ = houses(60)
     partial = Regressor(n_jobs=1, **UNTUNED).fit(X, prices.where(X.index >= 20))
-    with pytest.warns(SimnetWarning, match="count the 40 learning rows"):
-        assert partial.metric_.kneighbors(X[50:51], 1)[1].item() == 30
-    with warnings.catch_warnings(action="error"):
-        assert partial.metric_.fit(X).kneighbors(X[50:51], 1)[1].item() == 50
-        assert model.metric_.kneighbors(houses(800)[0][50:51], 1)[0].item() == 0
+    partial.metric_.save(tmp_path)
+    for metric in (partial.metric_, load(tmp_path), partial.metric_.fit(X)):
+        assert metric.kneighbors(X[50:51], 1)[1].item() == 50
+        assert metric.radius_neighbors(X[50:51], 0)[1][0].tolist() == [50]
+    metric = partial.metric_
+    for by_position in (metric.kneighbors, lambda: metric.transform(X)):
+        with pytest.raises(InputError, match="holds 40 learning rows"):
+            by_position()
+    assert model.metric_.kneighbors(houses(800)[0][50:51], 1)[0].item() == 0
 
 
 @pytest.mark.filterwarnings("ignore::simnet_dist.SimnetWarning")

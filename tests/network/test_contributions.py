@@ -151,7 +151,7 @@ def test_comparables_are_the_nearest_labelled_rows_after_saving(is_regression, t
     y = (np.log(X["dose"].fillna(1)) if is_regression else y).mask(X.index % 7 == 0)
     with pytest.warns(UserWarning, match="left out"):
         model = (Regressor if is_regression else Network)(**SMALL).fit(X, y)
-    model.save(tmp_path)
+    model.save(tmp_path, comparables=True)
     found = load(tmp_path).comparables(new, 4)
     places, distances = naive_nearest(clone(model.metric_), X[y.notna()], new, 4)
     np.testing.assert_array_equal(found["neighbor"], X.index[y.notna()][places])
