@@ -51,7 +51,7 @@ def fit_table(source: Any, declared: Schema, executor: Executor, **options: Any)
     if declared.balance_weights and weighted:
         raise InputError(
             f"Balancing the weights would replace the weight given to {quote(weighted[0])}. "
-            "Leave out either that weight or --balance-weights."
+            "Leave that weight out, or turn balancing off."
         )
     table = ingest(source, declared, executor, **options)
     if not any(column.weight for column in table.schema.inputs):
