@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
+from simnet_dist.errors import InputError
 from simnet_dist.rows.hashing import hash_values
 from simnet_dist.rows.sampling import sample_rows
 from simnet_dist.rows.table import Table
@@ -27,24 +27,22 @@ _STANDARD_ERRORS = 4
 _Hashes = Callable[[int, int], np.ndarray]  # of the rows from a start to a stop
 
 
-def warn_of_overlap(training: Table, test: Table, executor: Executor) -> float:
-    """The share of the test rows that are training rows; 0 if chance explains it."""
+def refuse_overlap(training: Table, test: Table, executor: Executor) -> None:
+    """Refuse a test table with more training rows than chance explains."""
     old, new = (_hashes(table, executor) for table in (training, test))
     own, own_sum = _sample(old, training.n_rows, executor)
     theirs, their_sum = _sample(new, test.n_rows, executor)
     is_shared, has_twin = _twins(old, training.n_rows, own, theirs, executor)
-    share = float(is_shared.mean())
     if own_sum == their_sum:
-        finding = "The test table is the training table, so its rows are"
+        finding = "The test table is the training table"
     elif _exceeds_chance(is_shared, has_twin):
-        finding = f"{share:.0%} of the test rows are also training rows, so they are"
+        finding = f"{is_shared.mean():.0%} of the test rows are also training rows"
     else:
-        return 0.0
-    progress.warn(
-        f"{finding} not unseen and the scores will be too high. Drop --test to score on held-out "
-        "rows."
+        return
+    raise InputError(
+        f"{finding}, so the scores would be too high. Give rows that training does not have, or "
+        "drop --test to score on held-out rows."
     )
-    return share
 
 
 def _twins(

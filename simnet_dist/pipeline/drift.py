@@ -10,6 +10,7 @@ from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.seeds import stream
 from simnet_dist.errors import InputError
+from simnet_dist.ingest.table_logs import pinned_versions
 from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.options.run import Source
 from simnet_dist.options.table import TableOptions
@@ -35,6 +36,7 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 50_000, 4_000_000
 _FEW_ROWS = 120  # with fewer, chance explains a change of twice the size that counts
 
 
+@pinned_versions()
 def find_drift(
     location: str,
     table: Source,

@@ -20,7 +20,7 @@ from simnet_dist.rows.table import RowView, Table
 from simnet_dist.stages.appending import joined
 from simnet_dist.stages.growth import RefitNeeded
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
-from simnet_dist.table.infer import _COUNTER_NAME, _UNNAMED
+from simnet_dist.table.infer import has_counter_name
 from simnet_dist.table.schema import Schema
 
 _OWN_ROWS = 8 * BLOCK_ROWS  # the run's last rows, which show how often it repeats itself
@@ -118,8 +118,7 @@ def without_known_rows(table: Table, rows: Table, executor: Executor) -> tuple[T
 
 def _has_row_numbers_as_ids(table: Table) -> bool:
     """Row numbers start again in every export, so they identify nothing."""
-    name = table.schema.id_column or ""
-    if not (table.ids and (_COUNTER_NAME.fullmatch(name) or _UNNAMED.fullmatch(name))):
+    if not (table.ids and has_counter_name(table.schema.id_column or "")):
         return False
     return table.ids.read(0, 2).tolist() in ([0, 1], [1, 2])
 

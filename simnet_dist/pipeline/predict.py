@@ -18,6 +18,7 @@ from simnet_dist.errors import InputError, SimnetError
 from simnet_dist.estimators.loading import find_model, load_models
 from simnet_dist.ingest.configured import read_like
 from simnet_dist.ingest.source_files import list_source
+from simnet_dist.ingest.table_logs import pinned_versions
 from simnet_dist.network import comparables as comparing
 from simnet_dist.network.contributions import Contributions
 from simnet_dist.network.model import NetworkModel, RegressionModel, SupervisedModel
@@ -32,6 +33,7 @@ from simnet_dist.store import files, output
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.store.model import read_manifest
 from simnet_dist.store.run_folder import latest_run
+from simnet_dist.table.levels import with_levels_of_all
 from simnet_dist.table.schema import Schema
 
 
@@ -74,12 +76,12 @@ class _Extras:
             names = [*(f"contribution_{column.name}" for column in model.schema.inputs), "base"]
             columns |= dict(zip(names, parts.T, strict=True))
         if self.comparables:
-            kept = comparing.kept_rows(model)
-            search = comparing.Search(model.neurons(rows).metric, kept.values, self.comparables)
+            search = comparing.Search.of(model, rows, self.comparables)
             columns |= comparing.as_columns(model, search(values))
         return columns
 
 
+@pinned_versions()
 def predict_table(
     model: str,
     table: Source,
@@ -146,7 +148,7 @@ def _input_schema(parts: list[Any], url: str) -> Schema:
             f"The model in {url} predicts nothing from a table's columns. "
             "Use it from Python, through simnet_dist.load."
         )
-    return schema
+    return with_levels_of_all([part.schema for part in parts if getattr(part, "schema", None)])
 
 
 def _check_destination(out: str, table: Source, force: bool, parts: bool) -> None:

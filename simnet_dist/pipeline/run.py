@@ -12,6 +12,7 @@ from simnet_dist import progress
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.errors import ClusterError, InputError
 from simnet_dist.ingest import ranges
+from simnet_dist.ingest.table_logs import pinned_versions
 from simnet_dist.options.run import RunConfig
 from simnet_dist.pipeline import checks
 from simnet_dist.pipeline.estimate import overlapping_stages
@@ -45,6 +46,7 @@ class Outcome:
     stages_run: list[str]
 
 
+@pinned_versions()
 def run_pipeline(
     config: RunConfig,
     command: str = "run",

@@ -15,6 +15,7 @@ from typing import Any
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tiling import spans
+from simnet_dist.ingest.table_logs import pinned_versions
 from simnet_dist.options.compute import ComputeOptions
 from simnet_dist.options.run import RunConfig, Source
 from simnet_dist.options.table import TableOptions
@@ -43,6 +44,7 @@ _FILES_PER_TASK = 64
 _MOST_LISTED = 20
 
 
+@pinned_versions()
 def update_run(
     location: str,
     table: Source,

@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
@@ -86,18 +85,6 @@ def is_prediction(url: str) -> bool:
         with suppress(OSError):
             marks.append(os.getxattr(url, _MARK))
     return bool(marks) and files.digest(url).encode() in marks
-
-
-def first_column(url: str) -> str | None:
-    """The name of the first column of a file that `write_rows` may have written."""
-    with files.reading(url) as file:
-        if output_format(url) != ".parquet":
-            match = re.match(rb'\[?\{?"(\w+)"', file.read(100))
-            return match[1].decode() if match else None
-        try:
-            return pyarrow.parquet.read_schema(file).names[0]
-        except (pa.ArrowException, IndexError):
-            return None
 
 
 def free_name(name: str, taken: Iterable[str]) -> str:

@@ -1,14 +1,18 @@
 """Run a study by name."""
 
+import re
 from importlib import import_module
 
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.options.compute import ComputeOptions
+from simnet_dist.pipeline.destination import check_destination
 from simnet_dist.pipeline.executors import open_executor
 from simnet_dist.store import files
 from simnet_dist.studies import proben1
 
 _STUDIES = ("networks", "dann")
+_RESULTS = re.compile(r"results\.(json|md)|.*\.png|trials")
+_MARK = ".simnet-study"
 
 
 def run_study(
@@ -31,7 +35,17 @@ def run_study(
     data, out = files.absolute(data), files.absolute(out)
     if not files.exists(data):
         raise InputError(f"{data} does not exist. Give --data the folder with uci/ and proben1/.")
+    _claim(out, data)
     study = import_module(f"simnet_dist.studies.{name}")
     choices = {"seed": seed, "full": full} | ({"sets": sets} if sets else {})
     with open_executor(compute, files.join(out, "work"), prefer_threads=False) as executor:
         return study.reproduce(data, out, executor, **choices)
+
+
+def _claim(out: str, data: str) -> None:
+    """Mark the folder as a study's, unless that would put somebody else's files at risk."""
+    check_destination(out, [files.join(data, name) for name in ("uci", "proben1")])
+    names = files.list_names(out)
+    if _MARK not in names and (foreign := list(filter(_RESULTS.fullmatch, names))):
+        raise InputError(f"{out} holds {foreign[0]}, and is no study's. Choose another --out.")
+    files.write_bytes(files.join(out, _MARK), b"")

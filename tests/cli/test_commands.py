@@ -106,15 +106,6 @@ def test_a_test_table_is_scored_whole_and_unlabelled_rows_are_counted(
     assert split["rows_without_target"] == 7
 
 
-def test_scoring_on_a_copy_of_the_training_table_is_warned_of(run_arguments, tmp_path):
-    small = write_table(tmp_path / "a.csv", 100)
-    flags = [*run_arguments[2:], "--out", tmp_path / "run", "--force", "--quiet", "--test"]
-    copy = shutil.copy(small, tmp_path / "copy.csv")
-    other = write_table(tmp_path / "other.csv", 100, seed=1)
-    assert "not unseen" in simnet("train", small, *flags, copy).stderr
-    assert "not unseen" not in simnet("train", small, *flags, other).stderr
-
-
 def test_predict_says_which_flags_cannot_change_the_model(finished, table, tmp_path):
     arguments = ["predict", finished, table, "--out", tmp_path / "out.csv", "--quiet"]
     assert "whatever --weight may say" in simnet(*arguments, "--weight", "x0=9").stderr

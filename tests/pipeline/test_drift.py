@@ -103,3 +103,13 @@ def test_outcomes_may_be_unknown_yet_and_the_run_is_left_alone(run, drift_of):
 def test_the_page_replaces_nothing_else(run, tmp_path):
     new = saved(customers(5), tmp_path / "new.csv")
     assert "holds something else" in refusal("drift", run, new, "--out", new)
+
+
+@pytest.mark.parametrize("narrow", ["old", "new"])
+def test_float32_is_no_drift(narrow, tmp_path):
+    fees = np.random.default_rng(0).choice([0.1, 0.2, 0.4, 0.8], (2, 600, 2))
+    for name, values in zip(("old", "new"), fees, strict=True):
+        frame = pd.DataFrame(values.astype("f4" if name == narrow else "f8"), columns=["a", "b"])
+        frame.to_parquet(tmp_path / f"{name}.parquet")
+    simnet("cluster", tmp_path / "old.parquet", "-k", 3, "--out", tmp_path / "run")
+    assert as_json("drift", tmp_path / "run", tmp_path / "new.parquet")["reasons"] == []

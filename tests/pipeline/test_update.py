@@ -73,7 +73,7 @@ def test_ties_and_short_rows_are_corrected_in_the_first_releases_file(
     frame.loc[[3, 4], ["age", "plan"]] = np.nan
     frame.loc[[3, 4], "tenure"] = 1, 9
     old, new = saved(frame[:8300], tmp_path / "old.csv"), saved(frame[8300:], tmp_path / "new.csv")
-    folder, fresh, flags = tmp_path / "run", tmp_path / "fresh", ["-k", 3]
+    folder, fresh, flags = tmp_path / "run", tmp_path / "fresh", ["-k", 3, "--gaps", "skip"]
     simnet("neighbors", old, "--out", folder, "--type", "tenure=numeric", *flags)
     assert read_json(folder / "metrics.json")["neighbors"]["short_rows"] == 2
     stored = pd.read_parquet(folder / "neighbors.parquet")
@@ -258,7 +258,9 @@ def test_new_labels_of_a_set_are_refused_where_rows_are_compared(tmp_path):
 def test_a_folder_of_the_first_release_takes_rows(stored, command, tmp_path, client):
     folder, table = shutil.copytree(RELEASED / stored, tmp_path / "run"), RELEASED / "table.csv"
     rows = pd.read_csv(table, dtype=str, keep_default_na=False)
-    new = saved(rows[5:25][::-1], tmp_path / "new.csv")
+    new = saved(
+        rows[5:25][::-1].assign(shop_id=[f"n{row}" for row in range(20)]), tmp_path / "new.csv"
+    )
     on_cluster = ["--scheduler", client.scheduler.address]
     assert as_json("update", folder, table, new, *on_cluster)["appended"] == 20
     settings = read_json(folder / "run.json")["parameters"]

@@ -4,6 +4,7 @@ import html
 import json
 import re
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,10 +16,11 @@ from benchmarks.synthetic import write_table
 from simnet_dist import progress
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.ingest.overlap import warn_of_overlap
+from simnet_dist.errors import InputError
+from simnet_dist.ingest.overlap import refuse_overlap
 from simnet_dist.pipeline import predict
 from simnet_dist.report.page import render_report
-from simnet_dist.report.summary import Summary, markdown_summary
+from simnet_dist.report.summary import Summary
 from simnet_dist.stages import clusters
 from tests.pipeline.commands import QUICK, THREADS, read_json, refusal, simnet
 from tests.table.support import read, read_new
@@ -43,32 +45,28 @@ def section(run, name):
     return html.unescape(re.search(f'<section id="{name}">.*?</section>', page, re.DOTALL)[0])
 
 
-def test_scores_on_the_training_table_are_never_called_unseen(table, flags, tmp_path):
-    run = tmp_path / "run"
-    shown = simnet("run", table, "--target", "label", "--test", table, *flags).output
-    texts = [(run / name).read_text() for name in ("report.html", "metrics.json")]
-    for text in (shown, markdown_summary(str(run)), *texts):
-        assert "unseen row" not in text
-        assert "played no part" not in text
-        assert "too high" in text
-    for name in ("network", "dann"):
-        assert "is the training table" in read_json(run / "metrics.json")[name]["warnings"][-1]
-        assert "is the training table" in section(run, name)
-    assert "training table" not in section(run, "clusters")
+def test_the_training_table_is_refused_as_the_test_table(table, flags, tmp_path):
+    message = refusal("run", table, "--target", "label", "--test", table, *flags)
+    assert "is the training table" in message
+    assert not (tmp_path / "run" / "metrics.json").exists()
 
 
 @pytest.mark.parametrize(
-    ("n_values", "shared", "fresh", "share"),
-    [(1000, 600, 0, 1), (1000, 150, 150, 0.5), (1000, 0, 300, 0), (2, 600, 0, 1), (2, 0, 600, 0)],
+    ("n_values", "shared", "fresh", "words"),
+    [
+        (1000, 600, 0, "is the training"),
+        (1000, 150, 150, "50%"),
+        (1000, 0, 300, None),
+        (2, 600, 0, "is the training"),
+        (2, 0, 600, None),
+    ],
 )
-def test_overlap_is_found_in_any_order_but_chance_repeats_are_none(n_values, shared, fresh, share):
+def test_overlap_is_found_in_any_order_but_chance_repeats_are_none(n_values, shared, fresh, words):
     frame = pd.DataFrame(np.random.default_rng(0).integers(0, n_values, (1200, 4)) / 10)
     training = read(frame[:600])
     test = read_new(frame[600 - shared : 600 + fresh][::-1], training)
-    told = []
-    with progress.listening(told.append):
-        assert warn_of_overlap(training, test, ThreadExecutor(1)) == share
-    assert len(told) == (share > 0)
+    with pytest.raises(InputError, match=words) if words else nullcontext():
+        refuse_overlap(training, test, ThreadExecutor(1))
 
 
 def test_warnings_of_checks_and_tasks_stay_with_a_kept_stage(table, flags, tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import pytest
 
-from simnet_dist.errors import InputError
+from simnet_dist.errors import InputError, SimnetWarning
 from simnet_dist.store.output import write_rows
 
 TEXT = ["=1+1", "+cmd", "@SUM(A1)", " =A1", "-2+3", "\tx", "-5", "plain", 'a,"b"\nc']
@@ -18,11 +18,19 @@ def read_csv(path):
 
 
 def test_csv_text_never_becomes_a_formula(tmp_path):
-    digest = write_rows(str(tmp_path / "a.csv"), [BATCH, BATCH])
+    with pytest.warns(SimnetWarning, match=r"a\.csv .*\(13 in all\).*--exact-csv"):
+        digest = write_rows(str(tmp_path / "a.csv"), [BATCH, BATCH])
     assert digest == hashlib.sha256((tmp_path / "a.csv").read_bytes()).hexdigest()
     header, *rows = read_csv(tmp_path / "a.csv")
     assert header == ["'=name", "number"]
     assert rows == [[text, "-1.5"] for text in [f"'{t}" for t in TEXT[:6]] + TEXT[6:]] * 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_csv_text_that_no_spreadsheet_evaluates_is_left_alone(tmp_path):
+    inert = ["+", "-", "=", "--", "+/-", "@u0", "@zoë.b", "+4.5e3"]
+    write_rows(str(tmp_path / "a.csv"), [{"+": inert}])
+    assert read_csv(tmp_path / "a.csv") == [[text] for text in ("+", *inert)]
 
 
 def test_other_formats_and_exact_csv_keep_values(tmp_path):
