@@ -35,7 +35,7 @@ class SimnetWarning(UserWarning):
 def is_store_error(error: BaseException) -> bool:
     """Whether an object store's client raised it. Those errors are not OSErrors."""
     packages = {kind.__module__.partition(".")[0] for kind in type(error).__mro__}
-    return not packages.isdisjoint(("botocore", "aiobotocore", "aiohttp"))
+    return not packages.isdisjoint(("botocore", "aiobotocore", "aiohttp", "azure", "gcsfs"))
 
 
 def shorten(value: object, longest: int = _LONGEST_QUOTE) -> str:
