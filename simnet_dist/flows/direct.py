@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from typing import Any, TypeVar
 
 from simnet_dist.flows.server import prefect_api, send_what_is_queued
 from simnet_dist.flows.settings import unless_set
+from simnet_dist.flows.withholding import errors_restored, errors_withheld, settings_without_cells
 from simnet_dist.options.secrets import refuse_secret_urls
 
 Result = TypeVar("Result")
@@ -25,30 +25,27 @@ def call_as_flow(name: str, settings: dict[str, Any], body: Callable[[], Result]
 
         @flow(name=name, persist_result=False, validate_parameters=False, retries=0)
         def recorded(settings: dict[str, Any]) -> Any:
-            with notices_logged():
+            with errors_withheld(), notices_logged():
                 return body()
 
         try:
-            return recorded(_abridged(settings))
+            with errors_restored():
+                shown = settings_without_cells(settings)
+                return recorded({name: _abridged(value) for name, value in shown.items()})
         finally:
             send_what_is_queued()  # at exit, Prefect would log on the console while it waits
 
 
 def _abridged(value: Any) -> Any:
     """Prefect refuses parameters above 512 KiB, as a list of some thousand files would be."""
-    if not isinstance(value, dict | list):
-        return value
-    note = f"{len(value):,} in all"
-    is_long = len(value) > _MOST_RECORDED
-    if isinstance(value, list):
-        return [*map(_abridged, value[:_MOST_RECORDED]), *([f"… {note}"] if is_long else [])]
-    first = {key: _abridged(item) for key, item in islice(value.items(), _MOST_RECORDED)}
-    return first | ({"…": note} if is_long else {})
+    if isinstance(value, list) and len(value) > _MOST_RECORDED:
+        return [*value[:_MOST_RECORDED], f"… {len(value):,} in all"]
+    return value
 
 
 @contextmanager
 def _quiet_console() -> Iterator[None]:
-    """The API still gets the whole log. Setting PREFECT_LOGGING_LEVEL shows it here too."""
+    """The API still gets its log. Setting PREFECT_LOGGING_LEVEL shows it here too."""
     logger = logging.getLogger("prefect")
     events = logging.getLogger("EventsWorker")  # Prefect's too, but not a child of its logger
     before = logger.handlers, logger.propagate

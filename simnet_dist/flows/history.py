@@ -4,16 +4,18 @@ import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from simnet_dist.errors import InputError, SimnetError
+from simnet_dist.errors import SimnetError
+from simnet_dist.flows.withholding import ScheduleError
 from simnet_dist.pipeline.checks import SCHEMA
 from simnet_dist.report import drift
 from simnet_dist.store import files
 from simnet_dist.store.lock import LOCK_NAME, is_locked, locked
 from simnet_dist.store.model import remove_model
-from simnet_dist.store.output import first_column
+from simnet_dist.store.output import is_prediction, mark_url
 from simnet_dist.store.run_folder import MANIFEST, RunFolder
 
 CHANGED = "The input changed while it was read, so `latest` stays. The next run will read it anew."
+SCORED_ROWS = "rows.txt"  # beside predictions
 _POINTER = "latest"
 _EXTENDED = "work/fingerprint"
 _PREDICTIONS = re.compile(r"predictions\.(parquet|csv|jsonl)")
@@ -54,6 +56,15 @@ def latest_folder(out: str) -> str | None:
     return folder if name and files.exists(folder := files.join(out, name)) else None
 
 
+def check_shrinkage(before: int, now: int, max_shrink: float, what: str = "rows") -> None:
+    """Refuse a table that has lost too much, as an export that was cut short has."""
+    if now < before * (1 - max_shrink):
+        raise ScheduleError(
+            f"The table has shrunk from {before:,} {what} to {now:,}, so `latest` stays and "
+            "nothing is removed. Export the table again or, if this is right, set max_shrink = 1."
+        )
+
+
 def prune(out: str, keep: int | None) -> list[str]:
     """Remove all but the latest and the newest other runs, `keep` in all. Returns their names."""
     if keep is None:
@@ -66,7 +77,7 @@ def prune(out: str, keep: int | None) -> list[str]:
         unwanted = [n for n in runs if n not in finished[: keep - 1]]
         removed = [name for name in unwanted if not is_locked(files.join(out, name))]
         for name in removed:
-            _remove_run(files.join(out, name))
+            remove_run(files.join(out, name))
     return removed
 
 
@@ -77,7 +88,9 @@ def _our_entries(folder: str) -> list[str]:
     present = files.list_names(folder)
     if MANIFEST not in present:
         scores = filter(_PREDICTIONS.fullmatch, present)
-        return [name for name in scores if first_column(files.join(folder, name)) == "row"]
+        urls = [url for name in scores if is_prediction(url := files.join(folder, name))]
+        ours = [each.rpartition("/")[2] for url in urls for each in (url, mark_url(url))]
+        return [SCORED_ROWS, *ours] if ours else []
     try:
         run = RunFolder.read(folder)
     except SimnetError:
@@ -88,7 +101,8 @@ def _our_entries(folder: str) -> list[str]:
     return [*ours, *[drift.PAGE] * drift.may_write_page(run.path(drift.PAGE)), LOCK_NAME, MANIFEST]
 
 
-def _remove_run(folder: str) -> None:
+def remove_run(folder: str) -> None:
+    """Remove what we wrote in a run's folder, and the folder if that was all."""
     for name in _our_entries(folder):
         if name == "model":
             remove_model(files.join(folder, name))
@@ -103,7 +117,7 @@ def check_history(out: str) -> None:
     latest = _latest(out)
     is_foreign = latest is not None and not _NAME.fullmatch(latest)
     if is_foreign or files.is_file(out) or files.exists(files.join(out, MANIFEST)):
-        raise InputError(
+        raise ScheduleError(
             f"{out} is in use, and not by a schedule. A schedule keeps one folder per input "
             "below `out`: give it a folder of its own."
         )

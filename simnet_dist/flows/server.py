@@ -1,10 +1,11 @@
-"""The configured Prefect API, or else a server on loopback that ends with this process.
+"""The configured Prefect API, or else a server on loopback that asks for a key and ends with us.
 
 Prefect's own temporary server cannot schedule, dies of Ctrl-C before the run has been
 recorded, and outlives a killed parent.
 """
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -16,12 +17,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
+import psutil
+
 from simnet_dist import progress
 from simnet_dist.errors import SimnetError
 from simnet_dist.flows.settings import prefect_api_configured, unless_set
 from simnet_dist.store.files import without_secrets
 
 _HOST = "127.0.0.1"
+_KEY = "PREFECT_SERVER_API_AUTH_STRING"
 _USUAL_PORT = 4200
 _START_SECONDS = 300
 _STOP_SECONDS = 15
@@ -36,10 +40,13 @@ def prefect_api(*, scheduling: bool = False) -> Iterator[str]:
     progress.notify("Starting a Prefect server for this command, since none is configured.")
     port = _free_port(_USUAL_PORT if scheduling else 0)
     url = f"http://{_HOST}:{port}/api"
-    with _server(port, scheduling):
-        from prefect.settings import PREFECT_API_URL, temporary_settings
+    key = os.environ.get(_KEY) or f"simnet:{secrets.token_urlsafe(24)}"
+    with _server(port, key, scheduling):
+        from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
-        with temporary_settings({PREFECT_API_URL: url}):
+        if scheduling and not os.environ.get(_KEY):
+            progress.notify(f"Its web UI asks for this password: {key}")
+        with temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: key}):
             try:
                 yield url
             finally:
@@ -75,7 +82,7 @@ def _free_port(preferred: int) -> int:
 
 
 @contextmanager
-def _server(port: int, scheduling: bool) -> Iterator[None]:
+def _server(port: int, key: str, scheduling: bool) -> Iterator[None]:
     defaults = {
         "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
         # Prefect's default lets any web page that the user visits call the API.
@@ -83,6 +90,7 @@ def _server(port: int, scheduling: bool) -> Iterator[None]:
     }
     environment = os.environ | unless_set(defaults)
     environment["PREFECT_API_URL"] = f"http://{_HOST}:{port}/api"
+    environment[_KEY] = environment["PREFECT_API_AUTH_STRING"] = key
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, str(port), str(int(scheduling))],
@@ -108,7 +116,7 @@ def _server(port: int, scheduling: bool) -> Iterator[None]:
 def _wait_until_listening(process: subprocess.Popen[bytes], port: int, log: IO[str]) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
-        with suppress(OSError), socket.create_connection((_HOST, port), timeout=1):
+        if _listens(process.pid, port):
             return
         time.sleep(0.1)
     log.seek(0)
@@ -117,6 +125,16 @@ def _wait_until_listening(process: subprocess.Popen[bytes], port: int, log: IO[s
         "The Prefect server did not start. Check that PREFECT_HOME (by default ~/.prefect) is "
         f"writable, or set PREFECT_API_URL to a running server. It said:\n{last_lines}"
     )
+
+
+def _listens(pid: int, port: int) -> bool:
+    """Whether our server has the port. Another program may have taken it, and must get no key."""
+    with suppress(psutil.Error):
+        server = psutil.Process(pid)
+        family = [server, *server.children()]  # on Windows, `python` is a launcher
+        sockets = [each for process in family for each in process.net_connections()]
+        return any(s.status == psutil.CONN_LISTEN and s.laddr[1] == port for s in sockets)
+    return False
 
 
 def _serve(port: int, scheduling: bool) -> None:

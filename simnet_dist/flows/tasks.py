@@ -1,5 +1,6 @@
 """A step of a flow as one Prefect task, with retries, a log and artifacts."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from prefect.settings import get_current_settings
 
 from simnet_dist import progress
 from simnet_dist.errors import DamagedDataError, InputError
+from simnet_dist.flows import withholding
 from simnet_dist.store.files import without_secrets
 
 Result = TypeVar("Result")
@@ -24,6 +26,9 @@ Result = TypeVar("Result")
 _RETRY_SECONDS = [2.0, 10.0, 30.0]
 _LASTING_FAULTS = (InputError, DamagedDataError, MemoryError)
 _SECONDS_BETWEEN_UPDATES = 2.0
+
+console = logging.getLogger("simnet_dist.flows")  # Prefect prints it, and does not send it
+console.setLevel(logging.INFO)
 
 
 def run_stage(name: str, thunk: Callable[[], Result]) -> Result:
@@ -45,18 +50,20 @@ def run_stage(name: str, thunk: Callable[[], Result]) -> Result:
         persist_result=False,
     )
     def stage() -> Any:
-        bar.publish(0, name)
+        bar.publish(0)
         try:
-            with progress.listening(bar):
+            with withholding.errors_withheld(), progress.listening(bar):
                 result = thunk()
-        except Exception as error:
-            if _may_pass(error) and task_run.run_count <= retries:
-                progress.warn(without_secrets(f"The {name} stage failed; trying again. {error}"))
+        except withholding.WithheldError as withheld:
+            if _may_pass(withheld) and task_run.run_count <= retries:
+                cause = without_secrets(str(withheld.error))
+                progress.warn(f"The {name} stage failed; trying again. {cause}")
             raise
-        bar.publish(100, name)
+        bar.publish(100)
         return result
 
-    return stage()
+    with withholding.errors_restored():
+        return stage()
 
 
 def publish_summary(key: str, markdown: str) -> None:
@@ -65,20 +72,23 @@ def publish_summary(key: str, markdown: str) -> None:
 
 
 @contextmanager
-def notices_logged() -> Iterator[None]:
-    """Copy notices and warnings to the log of the flow run or task that gives them."""
+def notices_logged(*, on_console: bool = False) -> Iterator[None]:
+    """Note each warning in Prefect's log. `on_console` is for a process that has no display."""
 
     def log(event: progress.Event) -> None:
-        if isinstance(event, progress.Notice):
-            logger = get_run_logger()
-            (logger.warning if event.is_warning else logger.info)("%s", event.text)
+        if not isinstance(event, progress.Notice):
+            return
+        if on_console:
+            console.log(logging.WARNING if event.is_warning else logging.INFO, "%s", event.text)
+        if event.is_warning:
+            get_run_logger().warning("%s", withholding.describe_warning(event.text))
 
     with progress.listening(log):
         yield
 
 
-def _may_pass(error: object) -> bool:
-    return not isinstance(error, _LASTING_FAULTS)
+def _may_pass(withheld: object) -> bool:
+    return not isinstance(getattr(withheld, "error", None), _LASTING_FAULTS)
 
 
 @contextmanager
@@ -101,12 +111,12 @@ class _ProgressArtifact:
     def __call__(self, event: progress.Event) -> None:
         is_due = time.monotonic() - self._published_at >= _SECONDS_BETWEEN_UPDATES
         if is_due and isinstance(event, progress.Progress) and event.total:
-            self.publish(min(100 * event.done / event.total, 100), f"{self._stage}: {event.label}")
+            self.publish(min(100 * event.done / event.total, 100))
 
-    def publish(self, percent: float, description: str) -> None:
+    def publish(self, percent: float) -> None:
         with _optional("progress"):
             if self._id is None:
-                self._id = create_progress_artifact(float(percent), description=description)
+                self._id = create_progress_artifact(float(percent), description=self._stage)
             else:
-                update_progress_artifact(self._id, float(percent), description)
+                update_progress_artifact(self._id, float(percent), self._stage)
         self._published_at = time.monotonic()

@@ -15,6 +15,7 @@ from simnet_dist.options.network import NetworkOptions
 from simnet_dist.options.table import TableOptions
 
 Source = str | list[str]
+MAX_SHRINK = 0.33
 
 
 class RunConfig(Options):
@@ -62,6 +63,12 @@ class RunConfig(Options):
         "On a schedule: whether new rows are fitted anew, or are only appended until they drift.",
     )
     keep: int | None = option(None, "On a schedule: how many runs to keep; by default all.", ge=1)
+    max_shrink: float = option(
+        MAX_SHRINK,
+        "On a schedule: the share of the latest run's rows that the table may lose; 1 allows any.",
+        ge=0,
+        le=1,
+    )
     read: TableOptions = Field(default_factory=TableOptions)
     matrix: MatrixOptions = Field(default_factory=MatrixOptions)
     clusters: ClusterOptions = Field(default_factory=ClusterOptions)

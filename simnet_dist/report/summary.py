@@ -1,6 +1,7 @@
 """One summary of a run, for the terminal, Prefect and the HTML report alike."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -79,12 +80,13 @@ def escaped(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", text)
 
 
-def markdown_summary(location: str) -> str:
+def markdown_summary(location: str, shown: Callable[[dict[str, Any]], Any] = dict) -> str:
+    """The findings of the fit, from what `shown` leaves of its metrics."""
     summary = Summary.read(location)
     return "\n".join(
         [
             f"# {escaped(summary.title)}\n",
-            *(f"- {escaped(sentence)}" for sentence in summary.findings),
+            *(f"- {escaped(sentence)}" for sentence in findings(shown(summary.metrics))),
             "\n| Stage | Seconds |\n| --- | ---: |",
             *(f"| {name} | {seconds:.1f} |" for name, seconds in summary.seconds.items()),
             f"\nResults: {escaped(summary.folder.url)}",

@@ -59,8 +59,8 @@ class Store:
 class Api:
     """Prefect's REST API, as an independent view of what the flows recorded."""
 
-    def __init__(self, url):
-        self.url = url
+    def __init__(self, url, key=None):
+        self.url, self._auth = url, key and tuple(key.split(":"))
 
     def is_up(self):
         with suppress(httpx.TransportError):
@@ -69,7 +69,8 @@ class Api:
 
     def request(self, method, path, body=None):
         def answer():
-            response = httpx.request(method, f"{self.url}/{path}", json=body, timeout=60)
+            url = f"{self.url}/{path}"
+            response = httpx.request(method, url, json=body, auth=self._auth, timeout=60)
             return response.status_code != 503 and response  # SQLite is busy
 
         return wait_for(answer, "the API", seconds=60)

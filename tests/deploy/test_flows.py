@@ -62,7 +62,7 @@ def test_each_stage_is_a_task_and_an_outage_is_ridden_out(
     (summary,) = (a for a in artifacts if a["key"] == "simnet-run-summary")
     assert "clusters" in summary["data"]
     logs = prefect_server.of_run("logs", run)
-    assert "Stage: clusters" in {log["message"] for log in logs}
+    assert any(log["message"].startswith("A warning") for log in logs)
     assert_no_credentials(output, json.dumps([run, tasks, artifacts, logs]))
 
 
@@ -122,7 +122,7 @@ call_as_flow("long", {"table": names, "read": {"types": dict.fromkeys(names, "ig
     start(PYTHON, "-c", code, env=prefect_server.env).finish()
     recorded = newest_run(prefect_server)["parameters"]["settings"]
     assert recorded["table"] == [*(f"{n:060}" for n in range(50)), "… 9,000 in all"]
-    assert recorded["read"]["types"]["…"] == "9,000 in all"
+    assert recorded["read"] == {"types": "…"}
 
 
 def test_a_reboot_during_a_run_does_not_cancel_every_later_one(prefect_server):

@@ -180,7 +180,12 @@ def test_serve_needs_one_command(start, tmp_path, undisturbed):
     env = {"PREFECT_HOME": str(tmp_path / "home"), "PREFECT_RUNNER_POLL_FREQUENCY": "1"}
     server = start(*SIMNET, "serve", config.name, "--interval", 10, env=env)
     server.wait_for_text("Stop with Ctrl-C")
-    api = Api(re.search(r"http://127\.0\.0\.1:\d+", server.output)[0] + "/api")
+    address = re.search(r"http://127\.0\.0\.1:\d+", server.output)[0]
+    for key in (None, "simnet:wrong"):
+        refused = Api(f"{address}/api", key).request("POST", "flows/", {"name": "stranger"})
+        assert refused.status_code == 401
+    assert Api(address).request("GET", "ui-settings").json()["auth"] == "BASIC"
+    api = Api(f"{address}/api", re.search(r"password: (\S+)", server.output)[1])
     (deployment,) = api.find("deployments")
     wait_for(lambda: len(api.ended_runs(deployment)) >= 2, "two runs")
     first, second, *_ = api.ended_runs(deployment)
