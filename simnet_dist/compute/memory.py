@@ -21,6 +21,15 @@ def task_memory(worker_memory: int | None, n_threads: int = 1) -> int:
     return max(_LEAST, min((worker_memory - _IDLE_WORKER) // (_HEADROOM * n_threads), _MOST))
 
 
+def release_freed_memory() -> None:
+    """Hand back what the allocators keep for reuse, which counts against a memory limit too."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @cache
 def keep_freed_memory() -> None:
     """Replace Dask's default trim threshold with the limits that glibc would reach unaided.

@@ -32,6 +32,7 @@ _FLOAT = (
     + ")"
 )
 _FRACTION = rf"({_INTEGER}|-0)(\.0|\.\d*[1-9])?"  # 1.10 may be a version
+_SECONDS = r"PT-?\d{1,9}(\.\d{1,6})?S"  # as a workbook gives its durations
 _DAY = r"\d{4}-\d\d-\d\d"
 _MOMENT = rf"{_DAY}([T ]\d\d:\d\d(:\d\d(\.\d{{1,6}})?)?)?"
 
@@ -137,10 +138,11 @@ def _plainly_typed(text: pa.Array, column: Column) -> pa.Array:
         choices += [(pa.date32(), [_DAY]), (pa.timestamp("us"), [_MOMENT])]
     elif traits.is_number or not traits.is_input:
         choices.append((pa.float64(), [_FLOAT] if traits.is_number else [_FRACTION, _FLOAT]))
+        choices.append((pa.duration("us"), [_SECONDS]))
     for dtype, patterns in choices:
         if all(_all_match(part, pattern) for part in (plain[:8], plain) for pattern in patterns):
             with suppress(pa.ArrowInvalid):
-                return plain.cast(dtype)
+                return _parsed(plain, dtype)
     return text
 
 
@@ -149,6 +151,13 @@ def _plain(text: pa.Array, column: Column) -> pa.Array:
     if column.decimal == ",":  # a point then parts thousands, and must not pass as a decimal mark
         text = pc.replace_substring(pc.replace_substring(text, ".", "'"), ",", ".")
     return pc.utf8_trim_whitespace(text) if column.traits.is_input else text
+
+
+def _parsed(plain: pa.Array, dtype: pa.DataType) -> pa.Array:
+    if not pa.types.is_duration(dtype):
+        return plain.cast(dtype)
+    seconds = pc.ascii_trim(plain, "PTS").cast(pa.float64())
+    return pc.round(pc.multiply(seconds, 1e6)).cast(pa.int64()).cast(pa.duration("us")).cast(dtype)
 
 
 def _all_match(text: pa.Array, pattern: str) -> bool:
@@ -188,4 +197,4 @@ def _converted(cells: pa.Array, dtype: pa.DataType, column: Column) -> pa.Array:
         written = (json.dumps(cell, ensure_ascii=False, default=str) for cell in cells.to_pylist())
         return pc.if_else(cells.is_null(), None, pa.array(written, dtype))
     is_parsed = is_text(cells.type) and not is_text(dtype)
-    return (_plain(cells, column) if is_parsed else cells).cast(dtype)
+    return _parsed(_plain(cells, column), dtype) if is_parsed else cells.cast(dtype)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.memory import release_freed_memory
 from simnet_dist.distance.pruned import BLOCK, BUILDING_WORK
 from simnet_dist.ingest.left_out import SourceCells
 from simnet_dist.jobs.impute.fit import MOST_DONOR_CELLS, check_values, fit
@@ -34,9 +35,12 @@ def impute(context: StageContext) -> Metrics:
     """
     table, config, executor = context.table, context.config, context.executor
     model = fit(table, config.impute, context.seed, executor)
+    release_freed_memory()  # each step runs on other threads, or with another allocator
     filled, counts = model.fill(table, executor)
+    release_freed_memory()
     schema = table.schema
     describe = _Describer(schema, _source_cells(context), executor.share(table.values), filled)
+    release_freed_memory()
     context.write_output("imputed.parquet", describe, table.n_rows, label="Writing the table")
     names = np.array([column.name for column in schema.inputs])
     return {

@@ -1,5 +1,6 @@
 """Decoded values in the form of the pandas or Arrow column that they are to join."""
 
+import ast
 import datetime
 import re
 from contextlib import suppress
@@ -66,10 +67,10 @@ def refilled_cells(
     known = given.take(np.delete(np.arange(len(given)), places)).drop_null()
     try:
         new = _cells_like(known, column, slots)
-    except (pa.ArrowException, ValueError) as error:
+    except (pa.ArrowException, SyntaxError, ValueError) as error:
         raise InputError(
             f"Column {quote(column.name)} is of the type {dtype}, which cannot hold the values "
-            "that it is to be filled with. Give it the type that it has in the fitted rows."
+            "that it is to be filled with. Convert it, or give it the type 'ignore' (--ignore)."
         ) from error
     order = np.arange(len(given))
     order[places] = len(given) + np.arange(len(places))
@@ -92,6 +93,8 @@ def _cells_like(known: pa.Array, column: Column, slots: np.ndarray) -> pa.Array:
         return pa.array(_like(example, values, column), dtype)
     if types.is_null(dtype):
         return pa.array(values)
+    if traits.is_multivalued and types.is_nested(getattr(dtype, "value_type", dtype)):
+        return pa.array([list(map(ast.literal_eval, labels)) for labels in values], dtype)
     if traits.is_multivalued:
         return pa.array(values, pa.list_(pa.string())).cast(dtype)
     amounts = slots[:, 0]

@@ -6,6 +6,7 @@ import uuid
 from decimal import Decimal
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -45,6 +46,7 @@ def typed():
         "single": pa.array([0.1, 7], pa.float32()),
         "fee": pa.array([Decimal("1.50"), Decimal("20.25")], pa.decimal128(9, 2)),
         "tags": pa.array([[1, 3], [2]], pa.list_(pa.int16())),
+        "orders": pa.array([[{"item": 1}], [{"item": 2}]]),
         "grade": pa.DictionaryArray.from_arrays(
             pa.array([2, 0], pa.int8()), ["lo", "mid", "hi"], ordered=True
         ),
@@ -134,11 +136,14 @@ def test_json_keeps_its_lists_and_gets_one_type_for_each_key(tmp_path):
     assert found["code"] == [str(2**60 + 1)] * 4 + ["0.5"] * 4
 
 
-def test_a_workbook_keeps_its_units_and_times(tmp_path):
-    frame = pd.DataFrame({"mass": ["70 kg", "2 kg"] * 3, "opens": ["08:00", "23:30"] * 3})
-    frame.assign(x=[1, 5, 1, 5, 1, None]).to_excel(path := tmp_path / "t.xlsx", index=False)
+def test_a_workbook_keeps_its_units(tmp_path):
+    rows = [["70 kg", 8732, 1], ["2 kg", 20, 5]]
+    book = openpyxl.Workbook()
+    for row in (["mass", "wait", "x"], *rows * 3, ["2 kg", None, 5]):
+        book.active.append(row)
+    book.save(path := tmp_path / "t.xlsx")
     found = imputed(path, tmp_path, "--donors", "1")
-    assert found.to_pydict() == frame.assign(x=[1, 5] * 3).to_dict("list")
+    assert [list(row.values()) for row in found.to_pylist()] == [*rows * 3, rows[1]]
 
 
 def test_workers_copy_a_file_in_pieces_whose_types_differ(client, monkeypatch, tmp_path):
@@ -154,3 +159,14 @@ def test_workers_copy_a_file_in_pieces_whose_types_differ(client, monkeypatch, t
     options = ("--ignore", "note", "--parts", "--scheduler", client.scheduler.address)
     found = imputed(path, tmp_path, *options)
     assert found.to_pydict() == frame.assign(note=frame["note"].map(str)).to_dict("list")
+
+
+def test_parts_keep_the_order_of_a_category_that_each_has_only_some_of(tmp_path):
+    (lake := tmp_path / "lake").mkdir()
+    for name, levels in (("a", ["lo", "hi"]), ("b", ["lo", "mid", "hi"])):
+        grade = pd.Categorical([*levels, None], levels, ordered=True)
+        frame = pd.DataFrame({"grade": grade, "x": [*range(len(levels)), 0]})
+        frame.to_parquet(lake / f"{name}.parquet")
+    found = imputed(lake, tmp_path, "--donors", "1").to_pandas()["grade"]
+    assert found.dtype == pd.CategoricalDtype(["lo", "mid", "hi"], ordered=True)
+    assert found.tolist() == ["lo", "hi", "lo", "lo", "mid", "hi", "lo"]
