@@ -15,6 +15,7 @@ from simnet_dist.ingest.formats.base import Known, TableFile
 from simnet_dist.ingest.formats.json_lines import JsonLinesFile, RecordList, keys_in
 from simnet_dist.ingest.formats.parquet import ParquetFile, column_names
 from simnet_dist.ingest.formats.registry import open_file
+from simnet_dist.ingest.formats.workbook import Sheet
 from simnet_dist.ingest.source import Batches, Labelled, Piece, Result, Source, batch_length
 from simnet_dist.ingest.source_files import SourceFile, list_source, with_keys
 from simnet_dist.options.table import TableOptions
@@ -77,11 +78,11 @@ class FileSource(Source):
         self._may_split = False
 
     def keep_stored_types(self) -> None:
-        """Have `scan` give Parquet's and JSON's cells as they are stored, not ready for parsing."""
+        """Have `scan` give typed cells as they are stored, not ready for parsing."""
         for table in self._tables:
             if isinstance(table, ParquetFile):
                 table.places = [replace(place, as_stored=True) for place in table.places]
-            elif isinstance(table, JsonLinesFile | RecordList):
+            elif isinstance(table, JsonLinesFile | RecordList | Sheet):
                 table.as_stored = True
 
     def stop_at_late_key(self) -> None:

@@ -136,8 +136,8 @@ def test_json_keeps_its_lists_and_gets_one_type_for_each_key(tmp_path):
     assert found["code"] == [str(2**60 + 1)] * 4 + ["0.5"] * 4
 
 
-def test_a_workbook_keeps_its_units(tmp_path):
-    rows = [["70 kg", 8732, 1], ["2 kg", 20, 5]]
+def test_a_workbook_keeps_its_units_and_durations(tmp_path):
+    rows = [["70 kg", datetime.timedelta(seconds=8732), 1], ["2 kg", datetime.timedelta(2), 5]]
     book = openpyxl.Workbook()
     for row in (["mass", "wait", "x"], *rows * 3, ["2 kg", None, 5]):
         book.active.append(row)

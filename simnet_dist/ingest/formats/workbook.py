@@ -47,6 +47,7 @@ class Sheet(WholeFile):
     with_commas: set[int] = field(default_factory=set)
     with_dates: set[int] = field(default_factory=set)  # where a number is an unformatted date
     is_untyped = True
+    as_stored = False
 
     def estimate_rows(self) -> int:
         return self.file.size // (_BYTES_PER_CELL * len(self.names))
@@ -91,6 +92,9 @@ class Sheet(WholeFile):
                     if _is_serial(value := cells[place] if is_plain else cells[place].value):
                         row[place] = _cell_text(from_excel(value, book.epoch))
                         converted.add(place)
+                for place, cell in enumerate(cells if self.as_stored else ()):
+                    if isinstance(value := cell if is_plain else cell.value, datetime.timedelta):
+                        row[place] = f"PT{value.total_seconds()}S"  # ISO 8601, not a bare number
                 if not (row or self.keep_blank_rows):
                     continue
                 row += [""] * (len(self.names) - len(row))
