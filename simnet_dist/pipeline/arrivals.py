@@ -20,7 +20,7 @@ from simnet_dist.pipeline.known_rows import (
     agree_in_any_order,
     without_known_rows,
 )
-from simnet_dist.rows.hashing import hash_values
+from simnet_dist.rows.hashing import hash_ids, hash_values
 from simnet_dist.rows.table import Table
 from simnet_dist.stages.appending import rows_between
 from simnet_dist.stages.commands import FIRST
@@ -169,14 +169,21 @@ def _begins_with(table: Table, start: int, stop: int, rows: Table, executor: Exe
 
 def _has_most_of(old: Table, rows: Table, executor: Executor) -> bool:
     """Whether most of the first `rows` are among the `old` ones, in any order."""
-    keys = np.unique(hash_values(rows.values.read(0, BLOCK_ROWS)))
-    task = partial(_occur, keys, old.values)
+    keys = np.unique(_keys(rows.values, rows.ids if old.ids else None, 0, BLOCK_ROWS))
+    task = partial(_occur, keys, old.values, old.ids)
     is_known = executor.reduce_blocks(task, or_, old.n_rows, label="Comparing rows")
     return is_known.sum() > max(len(keys) / 2, _FEWEST_TO_TELL)
 
 
-def _occur(keys: np.ndarray, values: RowArray, start: int, stop: int) -> np.ndarray:
-    return np.isin(keys, hash_values(values.read(start, stop)))
+def _keys(values: RowArray, ids: RowArray | None, start: int, stop: int) -> np.ndarray:
+    keys = hash_values(values.read(start, stop))
+    return keys if ids is None else keys ^ hash_ids(ids.read(start, stop))
+
+
+def _occur(
+    keys: np.ndarray, values: RowArray, ids: RowArray | None, start: int, stop: int
+) -> np.ndarray:
+    return np.isin(keys, _keys(values, ids, start, stop))
 
 
 def _count_equal(

@@ -202,7 +202,8 @@ def agree_in_any_order(old: Table, new: Table, executor: Executor) -> bool:
             return True
     probes = np.unique(np.linspace(0, n_first - 1, _PROBES).astype(int))
     task = partial(_most_equal_cells, old.values, slots, probes, own[probes], theirs[probes])
-    by_chance, found = executor.reduce_blocks(task, np.maximum, old.n_rows, label="Comparing rows")
+    most: np.ndarray = executor.reduce_blocks(task, np.maximum, old.n_rows, label="Comparing rows")
+    by_chance, found = most
     return bool(np.median(found) > max(np.quantile(by_chance, 0.9), len(slots) / 2))
 
 

@@ -154,14 +154,14 @@ def _input_schema(parts: list[Any], url: str) -> Schema:
 def _check_destination(out: str, table: Source, force: bool, parts: bool) -> None:
     if output.output_format(out) != ".parquet" and parts:
         raise InputError(f"Parts are Parquet files. End {out} in .parquet, or drop --parts.")
+    if files.exists(out) and holds_input(out, (file.url for file in list_source(table))):
+        raise InputError(f"{out} is the input. Choose another --out.")
     check_destination(out, [table])
     if not files.exists(out):
         return
     is_file = files.is_file(out)
     if not (is_file or parts):
         raise InputError(f"{out} is a folder. Give --out the name of a file.")
-    if holds_input(out, (file.url for file in list_source(table))):
-        raise InputError(f"{out} is the input. Choose another --out.")
     if not (is_file or holds_only_parts(out)):
         raise InputError(
             f"{out} holds files that no prediction wrote, and even --force leaves alone. "

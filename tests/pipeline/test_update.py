@@ -264,7 +264,7 @@ def test_a_folder_of_the_first_release_takes_rows(stored, command, tmp_path, cli
     on_cluster = ["--scheduler", client.scheduler.address]
     assert as_json("update", folder, table, new, *on_cluster)["appended"] == 20
     settings = read_json(folder / "run.json")["parameters"]
-    flags = ["-k", settings["neighbors"]["k"]] if command == "neighbors" else []
+    flags = ["-k", settings["neighbors"]["k"], "--gaps", "skip"] if command == "neighbors" else []
     flags += ["--schema", folder / "schema.toml", "--out", tmp_path / "fresh"]
     simnet(command, table, new, *flags)
     assert_same(command, folder, tmp_path / "fresh")

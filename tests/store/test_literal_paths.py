@@ -73,7 +73,8 @@ def test_a_run_is_made_and_replaced_beside_the_run_that_its_name_would_match(roo
     assert contents(f"{root}/run1") == theirs
     ours = contents(out)
     assert pd.read_csv(io.BytesIO(ours["labels.csv"]))["cluster"].nunique() == 3
-    assert [name for name in ours if name.startswith((".", "work/scratch"))] == []
+    hidden = [name for name in ours if name.startswith((".", "work/scratch"))]
+    assert hidden == [".labels.csv.simnet"]  # the prediction's mark
 
 
 def test_saving_again_leaves_the_model_that_the_name_would_match(s3):
