@@ -245,6 +245,7 @@ def without_unused_levels(schema: Schema, *saved_rows: np.ndarray) -> Schema:
 
     Those are the levels of a column of weight 0, and the texts that none of the model's own rows
     has. Codes keep their places. Other categories stay, since they tell which values are unseen.
+    Numbers of weight 0 lose their range and scale, which are some rows' own values.
     """
     changed = []
     for column, slot in schema.input_slots:
@@ -254,6 +255,9 @@ def without_unused_levels(schema: Schema, *saved_rows: np.ndarray) -> Schema:
             held = set() if is_unused else {code for rows in saved_rows for code in rows[:, slot]}
             kept = (levels[c] if c in held else _UNUSED.format(c) for c in range(len(levels)))
             changed.append(replace(column, levels=Levels(kept)))
+        elif is_unused and traits.is_measured and traits.has_scale:
+            bare = replace(column, scale="range", knots=None, missing_place=None, mismatch=0.0)
+            changed.append(replace(bare, range=None, range_supplied=False, seen=None))
     if not changed:
         return schema
     notices, warnings = (  # they quote cells
