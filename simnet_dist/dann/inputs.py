@@ -31,6 +31,10 @@ class Inputs:
             values = 1 - self.metric.pairwise(values, self.prototypes)
         return self.encoding.transform(values, dtype)
 
+    def needed_cells(self, width: int) -> np.ndarray:
+        """Encoded rows that have every level which `transform` tells from the others."""
+        return self.encoding.level_rows(width) if self.prototypes is None else self.prototypes
+
     def state(self, schema: Schema) -> dict[str, Any]:
         if self.prototypes is None:
             return self.encoding.state()

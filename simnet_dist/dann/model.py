@@ -12,6 +12,7 @@ from simnet_dist.distance.metric import Metric
 from simnet_dist.linear.sweep import LinearSVM
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table
+from simnet_dist.table.levels import without_unused_levels
 from simnet_dist.table.schema import Schema
 
 _CELLS_AT_ONCE = 2**20
@@ -88,8 +89,9 @@ class DannModel:
 
     def state(self) -> dict[str, Any]:
         embedding = self.embedding
+        needed = embedding.inputs.needed_cells(self.schema.width)
         return {
-            "schema_": self.schema,
+            "schema_": without_unused_levels(self.schema, needed),
             "n_components_": self.n_components,
             "n_hidden_": self.n_hidden,
             "n_strips_": self.n_strips,

@@ -81,6 +81,12 @@ class Encoding:
             features[start : start + step] = part.clip(-_LARGEST_FEATURE, _LARGEST_FEATURE).T
         return features
 
+    def level_rows(self, width: int) -> np.ndarray:
+        """For each level that has an indicator, an encoded row with that level alone."""
+        is_level = self.kinds == _Kind.LEVEL
+        is_own = self.slots[is_level, None] == np.arange(width)
+        return np.where(is_own, self.parameters[is_level, None], np.nan)
+
     def state(self) -> dict[str, np.ndarray]:
         keys = "slots", "kinds", "parameters", "means", "scales"
         return {key: getattr(self, key) for key in keys}

@@ -95,7 +95,3 @@ def _about(model: SupervisedModel) -> dict[str, Any]:
     kept = model.kept_rows
     ids = {} if kept.ids is None else {"id": kept.ids}
     return {"row": kept.numbers, **ids, "label": labels_of(model)}
-
-
-def kept_rows(model: SupervisedModel) -> Any:
-    return model.kept_rows

@@ -149,7 +149,9 @@ class SupervisedModel(LayerModel):
 
     def state(self) -> dict[str, Any]:
         curves = self.curves and [
-            (grid, effects) if column.weight else (grid[:0], effects[:0])
+            (grid, effects)
+            if column.weight and not column.traits.is_text
+            else (grid[:0], effects[:0])
             for column, (grid, effects) in zip(self.schema.inputs, self.curves, strict=True)
         ]
         return super().state() | {

@@ -7,7 +7,7 @@ from simnet_dist import progress
 from simnet_dist.distance.fitting import refit_schema
 from simnet_dist.errors import InputError, quote
 from simnet_dist.ingest.configured import read_like
-from simnet_dist.ingest.overlap import warn_of_overlap
+from simnet_dist.ingest.overlap import refuse_overlap
 from simnet_dist.options.run import RunConfig, Source
 from simnet_dist.rows.sampling import class_counts, copy_labelled, split_table, store_class_counts
 from simnet_dist.rows.table import Table
@@ -26,7 +26,6 @@ def split_rows(context: StageContext) -> Metrics:
     )
     n_unlabelled = table.n_rows - _count_labelled(table, context, config.table)
     urls = (f"{learning_url}.zarr", f"{held_url}.zarr")
-    overlap = 0.0
     if config.test is None:
         learning, held_out = split_table(table, config.holdout, context.seed, executor, urls)
     else:
@@ -35,7 +34,7 @@ def split_rows(context: StageContext) -> Metrics:
                 config.test, table.schema, config.read, executor, None, with_target=True
             )
         store_class_counts(test, executor)
-        overlap = warn_of_overlap(table, test, executor)
+        refuse_overlap(table, test, executor)
         _count_labelled(test, context, config.test)
         _check_known_labels(test, table, context)
         held_out = copy_labelled(test, executor, urls[1])
@@ -56,7 +55,7 @@ def split_rows(context: StageContext) -> Metrics:
         "held_out_rows": held_out.n_rows,
         "rows_without_target": n_unlabelled,
         "scored_on": "held-out rows" if config.test is None else "test table",
-        "test_overlap": overlap,
+        "test_overlap": 0.0,  # only runs of formats 1 and 2 have any
     }
 
 

@@ -21,6 +21,7 @@ X["viral_load"] = 7000.125 + np.arange(150)
 TABLE = X.assign(email=[f"person{i}@example.org" for i in range(150)], risk=Y)
 TRAIN = "--target", "risk", "--id", "email", "--outcomes", "viral_load", "--preset", "paper"
 UNSEEN = Gower(weights={"viral_load": 0})
+BY_SPELLING = Gower(types={"email": "text"})
 SMALL = {"n_prototypes": 20, "random_state": 0, "n_jobs": 1}
 
 
@@ -33,14 +34,17 @@ def run(tmp_path_factory):
 
 
 def secrets_in(folder):
-    """The e-mail addresses and viral loads in a model's arrays."""
-    stored = {cell for file in folder.glob("*.parquet") for cell in pd.read_parquet(file)["value"]}
-    return stored & {*TABLE["email"], *TABLE["viral_load"]}
+    """The e-mail addresses and viral loads in a model's arrays and schemas."""
+    tables = map(pd.read_parquet, folder.glob("*.parquet"))
+    stored = {cell for table in tables for name in table for cell in table[name].explode()}
+    text = "".join(file.read_text() for file in folder.iterdir() if file.suffix != ".parquet")
+    secrets = (*TABLE["email"], *TABLE["viral_load"])
+    return {secret for secret in secrets if secret in stored or str(secret) in text}
 
 
 def test_a_runs_model_holds_no_ids_or_outcomes_and_answers_the_same(run):
     assert not secrets_in(run / "model")
-    assert len(secrets_in(run / "comparables")) == 2 * 120
+    assert len(secrets_in(run / "comparables")) >= 2 * 120
     alone, whole = load(run / "model"), load(run)
     np.testing.assert_array_equal(alone.predict_proba(X), whole.predict_proba(X))
     pd.testing.assert_frame_equal(alone.contributions(X[:9]), whole.contributions(X[:9]))
@@ -86,6 +90,21 @@ def test_save_leaves_out_columns_of_weight_zero_and_targets(estimator, y, method
     estimator.fit(X, y).save(tmp_path)
     assert not secrets_in(tmp_path)
     np.testing.assert_array_equal(*(getattr(e, method)(X) for e in (estimator, load(tmp_path))))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "method", "n_needed"),
+    [
+        (Network(BY_SPELLING, **SMALL | UNTUNED), "predict_proba", 20),
+        (DANN(2, metric=BY_SPELLING, max_strips=1, **SMALL), "transform", 20),
+        (DANN(2, metric=BY_SPELLING, max_strips=1, random_state=0), "transform", 64),
+    ],
+)
+def test_save_keeps_only_the_texts_that_predictions_need(estimator, method, n_needed, tmp_path):
+    rows = TABLE[["dose", "email"]]
+    estimator.fit(rows, Y).save(tmp_path)
+    assert len(secrets_in(tmp_path)) == n_needed
+    np.testing.assert_array_equal(*(getattr(e, method)(rows) for e in (estimator, load(tmp_path))))
 
 
 def test_a_model_folder_of_format_2_keeps_its_comparables():

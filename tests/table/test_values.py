@@ -202,13 +202,13 @@ def test_class_targets(cells, written, levels, labels):
 
 
 def test_only_clearly_continuous_targets_are_numeric(cells):
-    for written in ([n / 7 for n in range(30)], list(range(500))):
+    for written in ([n / 7 for n in range(30)], list(range(500)), list(range(21)) * 5):
         table = cells(written, target="x")
         assert (table.schema.target.type, table.target.read(0, 500).tolist()) == (
             "numeric",
             written,
         )
-    for written in ([0.5, 1.5] * 10, list(range(40)) * 5):
+    for written in ([0.5, 1.5] * 10, list(range(20)) * 5):
         assert cells(written, target="x").schema.target.type == "categorical"
 
 
