@@ -102,7 +102,9 @@ def test_outcomes_may_be_unknown_yet_and_the_run_is_left_alone(run, drift_of):
 
 def test_the_page_replaces_nothing_else(run, tmp_path):
     new = saved(customers(5), tmp_path / "new.csv")
-    assert "holds something else" in refusal("drift", run, new, "--out", new)
+    assert "is the input" in refusal("drift", run, new, "--out", new)
+    mine = saved(customers(3), tmp_path / "mine.html")
+    assert "holds something else" in refusal("drift", run, new, "--out", mine)
 
 
 @pytest.mark.parametrize("narrow", ["old", "new"])
