@@ -140,7 +140,7 @@ def test_own_row_function_in_a_tuned_and_saved_network(tmp_path):
     network = Network(Gower(similarity=close_doses), n_prototypes=8, random_state=0).fit(X, y)
     assert network.score(X, y) > 0.75
     assert network.column_importances_["dose"] == 1
-    network.save(tmp_path)
+    network.save(tmp_path, comparables=True)
     pd.testing.assert_frame_equal(load(tmp_path, trust=True).explain(X[:3]), network.explain(X[:3]))
 
 

@@ -97,7 +97,8 @@ def test_auc_of_a_sample_is_near_the_exact_one(trained, tmp_path, monkeypatch):
 
 def test_the_stored_matrix_is_read_only_where_it_holds_the_same_distances(tmp_path):
     write(tmp_path / "a.csv", 200)
-    paper, test = {"preset": "paper"}, str(tmp_path / "a.csv")
+    write(tmp_path / "b.csv", 50, seed=1)
+    paper, test = {"preset": "paper"}, str(tmp_path / "b.csv")
     computed = run(tmp_path, paper, test=test, out=str(tmp_path / "other"))
     run(tmp_path, paper, "matrix")
     stored = run(tmp_path, paper, test=test)
@@ -144,7 +145,8 @@ def test_an_unfit_target_is_refused_before_anything_is_written(labels, options, 
 
 
 def test_a_label_unseen_in_training_is_named(tmp_path):
-    write(tmp_path / "a.csv", 100).replace("top", "peak").to_csv(tmp_path / "b.csv", index=False)
+    write(tmp_path / "a.csv", 100)
+    write(tmp_path / "b.csv", 100, 1).replace("top", "peak").to_csv(tmp_path / "b.csv", index=False)
     with pytest.raises(InputError, match="'peak'"):
         run(tmp_path, {}, test=str(tmp_path / "b.csv"))
 
