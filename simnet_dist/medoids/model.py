@@ -11,6 +11,7 @@ from simnet_dist.medoids.partition import Partition
 from simnet_dist.rows.rows import Rows
 from simnet_dist.rows.table import Table
 from simnet_dist.store.model import compared_cells
+from simnet_dist.table.levels import without_unused_levels
 from simnet_dist.table.schema import Schema
 
 _STORED_KEYS = {
@@ -70,6 +71,7 @@ class MedoidModel:
         stored = {key: getattr(self, field) for field, key in _STORED_KEYS.items()}
         if self.schema is not None:
             stored["medoid_values"] = compared_cells(self.schema, self.values)
+            stored["schema"] = without_unused_levels(self.schema, self.values)
         return {key: value for key, value in stored.items() if value is not None}
 
     @classmethod

@@ -18,6 +18,7 @@ from simnet_dist.options.neighbors import NeighborOptions
 from simnet_dist.rows.table import Table
 from simnet_dist.store.arrays import MemoryArray, RowArray
 from simnet_dist.store.model import compared_cells
+from simnet_dist.table.levels import without_unused_levels
 from simnet_dist.table.schema import Schema
 
 _FEW_PAIRS = 2**22  # so few fit any task, whatever the radius
@@ -40,7 +41,8 @@ class NeighborModel:
 
     def state(self) -> dict[str, Any]:
         values = compared_cells(self.schema, self.values.read(0, self.n_rows))
-        return {"schema": self.schema, "values": values, "numbers": self.numbers}
+        schema = without_unused_levels(self.schema, values)
+        return {"schema": schema, "values": values, "numbers": self.numbers}
 
     def in_table(self, places: np.ndarray) -> np.ndarray:
         """Places among the held rows as row numbers of the user's table. -1 stays."""

@@ -55,7 +55,7 @@ class NeighborSearch:
             yield from exhaustive.run(problem, batches, executor, keep)
         files.remove(folder)
 
-    def nearest(self, executor: Executor, _: str = "") -> tuple[np.ndarray, np.ndarray]:
+    def nearest(self, executor: Executor) -> tuple[np.ndarray, np.ndarray]:
         """(queries, k) distances and row numbers, filled up with NaN and -1."""
         shape = (self.problem.n_queries, self.problem.k or 0)
         distances, indices = np.full(shape, np.nan, np.float32), np.full(shape, -1)

@@ -130,9 +130,9 @@ def test_the_means_are_saved_and_a_schema_file_asks_for_them(patients, tmp_path)
         skipping = Gower(schema=given, gaps="skip").fit_transform(frame)
         assert_same_bits(skipping, Gower().fit_transform(frame))
     simnet("inspect", table, "--schema", schema, "--gaps", "skip", "--out", tmp_path / "skip.toml")
-    assert "gaps" not in tomllib.loads((tmp_path / "skip.toml").read_text())
+    assert tomllib.loads((tmp_path / "skip.toml").read_text())["gaps"] == "skip"
     written = schema_file.to_files(Gower().fit(frame).schema_).values()
-    assert not any(b"expected =" in content or b"gaps =" in content for content in written)
+    assert not any(b"gaps =" in content for content in written)  # a default is no choice
 
 
 def test_medoids_are_measured_with_expected_gaps(patients):

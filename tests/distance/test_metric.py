@@ -22,7 +22,7 @@ WEIGHTS = {
 @pytest.fixture(scope="module", params=WEIGHTS)
 def fitted(request):
     sample = mixed(333, weights=WEIGHTS[request.param])
-    gower = sample.gower().fit(sample.frame)
+    gower = sample.gower(gaps="skip").fit(sample.frame)
     metric, values = Metric(gower.schema_), gower._model.values.data.copy()
     values[7] = np.nan
     return metric, values, metric.pairwise(values, values)

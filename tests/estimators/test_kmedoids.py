@@ -126,13 +126,6 @@ def test_a_dask_frame_on_a_cluster_gives_the_local_result(client, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_gaps_in_a_matrix_on_another_scale_get_a_warning():
-    matrix = naive.manhattan(np.arange(8.0)[:, None])
-    matrix[0, 7] = matrix[7, 0] = np.nan
-    with pytest.warns(SimnetWarning, match="count as 1, and distances of up to 6"):
-        KMedoids(2, metric="precomputed").fit(matrix)
-
-
 @pytest.mark.parametrize(
     ("weights", "message"),
     [([1, 2], "one weight for each of 3 rows"), ([1, -1, 1], "in row 1"), ([0, 0, 0], "is zero")],

@@ -2,12 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from simnet_dist import Gower, InputError, SimnetWarning, outlier_scores
+from simnet_dist import Gower, InputError, outlier_scores
 from simnet_dist.jobs.ties import Shuffle, first_by_lot
 from tests.jobs.tables import staff, with_ids
 from tests.pipeline.commands import read_json, refusal, simnet
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*strangest rows have missing")
 
 
 @pytest.fixture
@@ -17,10 +15,16 @@ def frame():
     return frame
 
 
+def from_own_copy(frame):
+    """What each row's own missing values add to its distances."""
+    gower = Gower(gaps="expected").fit(frame)
+    return gower.explain(frame, frame).sum(axis=1).to_numpy()
+
+
 def test_a_score_is_the_mean_distance_to_the_nearest_rows(frame):
     distances = Gower(gaps="expected").fit_transform(frame)
     np.fill_diagonal(distances, np.inf)
-    wanted = np.sort(distances)[:, :10].mean(axis=1)
+    wanted = np.sort(distances)[:, :10].mean(axis=1) - from_own_copy(frame)
     np.testing.assert_allclose(outlier_scores(frame), wanted, atol=1e-6)
     parts = outlier_scores(frame.set_axis(frame.index + 5), by_column=True)
     np.testing.assert_allclose(parts.sum(axis=1), wanted, atol=1e-6)
@@ -40,7 +44,8 @@ def test_a_cluster_gives_the_same_bits(frame, client, tmp_path):
     found = outlier_scores(frame, by_column=True, client=client, work_dir=tmp_path)
     pd.testing.assert_frame_equal(found, outlier_scores(frame, by_column=True), check_exact=True)
     distances = Gower(gaps="expected").fit(frame).kneighbors(n_neighbors=10)[0]
-    np.testing.assert_allclose(found.sum(axis=1), distances.mean(axis=1), atol=1e-6)
+    wanted = distances.mean(axis=1) - from_own_copy(frame)
+    np.testing.assert_allclose(found.sum(axis=1), wanted, atol=1e-6)
 
 
 def test_each_row_draws_its_own_winner_of_a_tie():
@@ -64,13 +69,6 @@ def test_a_shuffle_keeps_blocks_together(n_rows):
     rows = Shuffle(n_rows, seed=0).rows_at(np.arange(n_rows))
     assert sorted(rows) == list(range(n_rows)) != rows.tolist()
     assert all(np.ptp(rows[start:][:8192] // 8192) == 0 for start in range(0, n_rows, 8192))
-
-
-def test_it_warns_if_the_strangest_rows_merely_lack_values(frame, recwarn):
-    outlier_scores(frame.dropna())
-    assert not recwarn
-    with pytest.warns(SimnetWarning, match="30 strangest rows have missing values"):
-        outlier_scores(frame)
 
 
 def test_small_tables(frame):

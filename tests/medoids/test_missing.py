@@ -44,8 +44,9 @@ def test_scattered_blanks_give_no_medoid_and_distances_stay_gowers(n_rows, k):
     frame = blanked(survey(n_rows), ["job", "sex", "school", "home", "age"], 0.05)
     model = KMedoids(k, random_state=0, n_jobs=1).fit(frame)
     assert count_incomplete(frame, model.medoid_indices_) == 0
-    distances = Gower(n_jobs=1).fit(frame).transform(frame.iloc[model.medoid_indices_])
-    assert model.inertia_ == pytest.approx(np.nan_to_num(distances, nan=1).min(axis=0).sum())
+    medoids = frame.iloc[model.medoid_indices_]
+    distances = Gower(gaps="expected", n_jobs=1).fit(frame).transform(medoids)
+    assert model.inertia_ == pytest.approx(distances.min(axis=0).sum())
 
 
 @pytest.mark.parametrize("min_coverage", [0, 0.6])
@@ -111,7 +112,9 @@ def test_an_empty_row_is_no_cluster_of_its_own():
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_a_runs_matrix_gives_blanks_no_advantage(tmp_path, dtype):
     frame = blanked(survey(500), ["job"], 0.05)
-    metrics, _ = run(frame, tmp_path, "matrix", clusters__k=6, matrix__dtype=dtype)
+    metrics, _ = run(
+        frame, tmp_path, "matrix", clusters__k=6, matrix__dtype=dtype, read__gaps="skip"
+    )
     assert metrics["distances"] == "stored"
     assert count_incomplete(frame, [card["row"] for card in metrics["clusters"]]) == 0
 

@@ -1,6 +1,5 @@
 """How much of two neighbours was compared, and how much memory many neighbours take."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from simnet_dist import Gower, InputError, SimnetWarning, progress
+from simnet_dist import Gower, InputError, progress
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.ingest.tables import ingest, ingest_like
 from simnet_dist.neighbors.fit import fit
@@ -16,7 +15,7 @@ from simnet_dist.options.neighbors import NeighborOptions
 from simnet_dist.stages.neighbors import find_neighbors
 from simnet_dist.table.schema import Column, Schema
 from tests.conftest import SMALL_TASKS
-from tests.pipeline.commands import read_json, simnet
+from tests.pipeline.commands import simnet
 from tests.stages.support import configured
 
 
@@ -35,46 +34,27 @@ def insurance(data_dir):
     return pd.concat([frame[500:], frame[["sex"]][:1]], ignore_index=True), frame[:500]
 
 
-def test_a_row_with_only_a_sex_is_warned_of_or_is_nobodys_neighbour(insurance):
+@pytest.mark.filterwarnings("error")
+def test_a_row_with_only_a_sex_is_nobodys_neighbour(insurance):
     table, queries = insurance
     thin, n_same = len(table) - 1, (queries["sex"] == table["sex"].iloc[-1]).sum()
-    with pytest.warns(SimnetWarning, match=f'{n_same} of 500 rows.*gaps="expected"'):
-        nearest = Gower().fit(table).kneighbors(queries, 1)[1]
+    assert thin not in Gower().fit(table).kneighbors(queries, 5)[1]
+    nearest = Gower(gaps="skip").fit(table).kneighbors(queries, 1)[1]
     assert (nearest == thin).sum() >= n_same - 1 > 200  # one query has a duplicate
-    with warnings.catch_warnings(action="error"):
-        assert thin not in Gower(gaps="expected").fit(table).kneighbors(queries, 5)[1]
 
 
-def test_the_command_warns_and_its_remedy_works(tmp_path):
+def test_the_command_skips_gaps_only_if_asked(tmp_path):
     table = tmp_path / "t.csv"
     frame = pd.concat([blanked(200, 0), pd.DataFrame({"sex": ["f"]})], ignore_index=True)
     frame.assign(sex=["f", "m"] * 100 + ["f"]).to_csv(table, index=False)
 
     def search(name, *flags):
-        said = simnet("neighbors", table, "-k", 2, "--out", tmp_path / name, *flags).stderr
+        simnet("neighbors", table, "-k", 2, "--out", tmp_path / name, *flags)
         pairs = pd.read_parquet(tmp_path / name / "neighbors.parquet")
-        return " ".join(said.split()), pairs[pairs["neighbor"] == 200]
+        return pairs[pairs["neighbor"] == 200]
 
-    said, thin = search("skip")
-    assert "--gaps expected" in said
-    assert thin["overlap"].tolist() == pytest.approx([1 / 7] * 100)
-    assert read_json(tmp_path / "skip" / "metrics.json")["neighbors"]["thin_rows"] == 100
-    assert "Keeping the finished neighbors" in search("skip", "--gaps", "skip")[0]
-    said, thin = search("expected", "--gaps", "expected")
-    assert "Thin" not in said
-    assert len(thin) < 5
-
-
-@pytest.mark.filterwarnings("error")
-def test_harmless_gaps_give_no_warning():
-    Gower().fit(blanked(1000, 0.01)).kneighbors()
-    short_queries = blanked(50, 0, seed=1).assign(a=np.nan, b=np.nan, c=np.nan)
-    Gower().fit(blanked(1000, 0).assign(a=blanked(1000, 0.1)["a"])).kneighbors(short_queries)
-    mostly_empty = blanked(1000, 0).assign(g=np.nan, h=np.nan, i=np.nan, j=np.nan)
-    mostly_empty.iloc[:3, 6:] = np.arange(12).reshape(3, 4)
-    Gower().fit(mostly_empty).kneighbors()
-    symptoms = (blanked(1000, 0) < 0.1).assign(age=blanked(1000, 0.002)["a"])
-    Gower(types=dict.fromkeys("abcdef", "asymmetric_binary")).fit(symptoms).kneighbors()
+    assert search("skip", "--gaps", "skip")["overlap"].tolist() == pytest.approx([1 / 7] * 100)
+    assert len(search("default")) < 5
 
 
 @pytest.mark.parametrize(("share", "n_jobs"), [(0, 1), (0.2, 1), (0.2, 2)])
@@ -90,7 +70,6 @@ def test_overlaps_are_shares_of_the_weight_across_blocks(share, n_jobs, tmp_path
     np.testing.assert_array_equal(overlaps, shared @ [3, 1, 1, 1, 1, 1] / 8)
 
 
-@pytest.mark.filterwarnings("ignore:Thin overlaps")
 def test_batches_of_the_first_release_resume(context_for):
     context, options = context_for(blanked(300, 0.1), Schema(), "neighbors"), NeighborOptions(k=4)
     metrics, whole = (

@@ -14,8 +14,6 @@ from tests.distance.tables import assert_same_bits
 from tests.neighbors.tables import by_sorting
 from tests.stages.support import configured
 
-pytestmark = pytest.mark.filterwarnings("ignore:Thin overlaps")
-
 
 def tied_table(n_rows, seed=0):
     """Few distinct rows, and gaps that leave some pairs nothing to compare."""
@@ -31,7 +29,7 @@ def tied_table(n_rows, seed=0):
 
 @pytest.mark.parametrize("k", [1, 7, 199])
 def test_each_rows_others(k):
-    gower = Gower(n_jobs=1)
+    gower = Gower(gaps="skip", n_jobs=1)
     matrix = gower.fit_transform(tied_table(200))
     np.fill_diagonal(matrix, np.nan)
     distances, indices = gower.kneighbors(n_neighbors=k)
@@ -42,7 +40,7 @@ def test_each_rows_others(k):
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_queries_across_blocks_and_threads(n_jobs):
-    gower, new = Gower(n_jobs=n_jobs).fit(tied_table(17_000)), tied_table(20, seed=1)
+    gower, new = Gower(gaps="skip", n_jobs=n_jobs).fit(tied_table(17_000)), tied_table(20, seed=1)
     np.testing.assert_array_equal(gower.kneighbors(new, 900), by_sorting(gower.transform(new), 900))
 
 
@@ -55,14 +53,14 @@ def test_a_bad_number_of_neighbours(k):
 @pytest.fixture
 def context(context_for):
     frame = tied_table(300).assign(name=[f"=r{row}" for row in range(300)])
-    return context_for(frame, Schema(id_column="name"), "neighbors")
+    return context_for(frame, Schema(id_column="name", gaps="skip"), "neighbors")
 
 
 def test_the_stage_writes_pairs_with_ids(context):
     with pytest.warns(SimnetWarning, match="fewer than 4 neighbours"):
         metrics = find_neighbors(configured(context, neighbors=NeighborOptions(k=4)))
     pairs = pd.read_parquet(context.url("neighbors.parquet"))
-    distances, indices = Gower().fit(tied_table(300)).kneighbors(n_neighbors=4)
+    distances, indices = Gower(gaps="skip").fit(tied_table(300)).kneighbors(n_neighbors=4)
     assert list(pairs) == [
         "row",
         "rank",
@@ -89,7 +87,7 @@ def test_the_stage_searches_for_a_query_table(context, tmp_path):
     assert "name" not in pairs
     assert (
         pairs["neighbor"].tolist()
-        == Gower().fit(tied_table(300)).kneighbors(new, 2)[1].ravel().tolist()
+        == Gower(gaps="skip").fit(tied_table(300)).kneighbors(new, 2)[1].ravel().tolist()
     )
 
 

@@ -44,7 +44,7 @@ def test_outputs_hold_ids_original_values_and_the_estimators_result(tmp_path):
     assert medoids["height"].equals(originals["height"])
     assert medoids["colour"].equals("'" + originals["colour"])
 
-    matrix = np.nan_to_num(Gower().fit_transform(frame), nan=1)
+    matrix = Gower(gaps="expected").fit_transform(frame)
     expected = silhouette_score(matrix, model.labels_, metric="precomputed")
     assert metrics["silhouette"]["mean"] == pytest.approx(expected, abs=1e-6)
     assert max(metrics["curve"], key=lambda point: point["silhouette"])["k"] == metrics["k"] == 4
@@ -54,10 +54,11 @@ def test_outputs_hold_ids_original_values_and_the_estimators_result(tmp_path):
     np.testing.assert_array_equal(load(tmp_path / "run").predict(frame), model.labels_)
 
 
-def test_a_stored_matrix_changes_nothing(tmp_path):
+@pytest.mark.parametrize("gaps", ["skip", "expected"])
+def test_a_stored_matrix_changes_nothing(gaps, tmp_path):
     frame = naive.grouped_table(3200, gaps=0.1)[0]
-    computed, computed_rows = run(frame, tmp_path / "a", clusters__k=9)
-    stored, stored_rows = run(frame, tmp_path / "b", "matrix", clusters__k=9)
+    computed, computed_rows = run(frame, tmp_path / "a", clusters__k=9, read__gaps=gaps)
+    stored, stored_rows = run(frame, tmp_path / "b", "matrix", clusters__k=9, read__gaps=gaps)
     assert (computed.pop("distances"), stored.pop("distances")) == ("computed", "stored")
     assert stored == computed
     assert stored_rows.equals(computed_rows)
@@ -65,7 +66,7 @@ def test_a_stored_matrix_changes_nothing(tmp_path):
 
 def test_recomputed_cells_are_rounded_as_the_store_has_them(tmp_path):
     frame = naive.grouped_table(3200, gaps=0.1)[0]
-    settings = {"clusters__k": 9, "clusters__min_coverage": 0.6}
+    settings = {"clusters__k": 9, "clusters__min_coverage": 0.6, "read__gaps": "skip"}
     mixed, mixed_rows = run(frame, tmp_path / "a", "matrix", matrix__dtype="uint8", **settings)
     url = str(tmp_path / "a/run/matrix.zarr")
     read, read_rows = run(frame, tmp_path / "b", clusters__distances=url, **settings)
