@@ -111,7 +111,7 @@ def transform(work, frame, n_new, target, weights=None):
 
 def neighbours(frame, n_new):
     work, frame = "10 nearest neighbours, Adult", frame.iloc[: 6 * n_new]
-    gower, encoded = fitted_gower(frame, frame.iloc[n_new:]), for_faiss(frame)
+    gower, encoded = fitted_gower(frame, frame.iloc[n_new:], gaps="skip"), for_faiss(frame)
     index = faiss.IndexFlat(frame.shape[1], faiss.METRIC_GOWER)
     index.add(encoded[n_new:])
     seconds, (ours, _) = best_time(lambda: gower.kneighbors(frame.iloc[:n_new], 10), 7)

@@ -90,7 +90,6 @@ def test_a_function_of_whole_rows_needs_no_rule(table):
     assert not metric.fit(table[:30]).kneighbors()[0].any()
 
 
-@pytest.mark.filterwarnings("ignore:No compared column")
 @pytest.mark.parametrize("has_symptoms", [False, True])
 def test_a_copy_scores_zero_and_nothing_else_does(has_symptoms):
     real, metric = related(300, 0.15), Gower()
@@ -98,7 +97,7 @@ def test_a_copy_scores_zero_and_nothing_else_does(has_symptoms):
     if has_symptoms:  # joint absences give each pair its own total weight
         real[["x", "y"]] = np.random.default_rng(0).random((300, 2)) < 0.3
         metric = Gower(types=dict.fromkeys("xy", "asymmetric_binary"))
-    assert not outlier_scores(real.copy(), metric, reference=real).any()
+    assert not outlier_scores(real[1:].copy(), metric, reference=real).any()
     fresh = real[1:].assign(**related(300, 0.15, seed=1))
     scores = outlier_scores(fresh, metric, reference=real)
     parts = outlier_scores(fresh, metric, reference=real, by_column=True)
