@@ -134,3 +134,14 @@ def test_a_truncated_export_replaces_and_removes_nothing(tick, tmp_path):
     assert tick(rows[:100], **fit)["state_name"] == "Completed"
     assert tick(rows[:100], **score, max_shrink=1)["state_name"] == "Completed"
     assert not any(folder.exists() for folder in good)
+
+
+def test_names_never_pass_to_clusters_that_are_numbered_anew(tick, tmp_path):
+    config, runs = tmp_path / "nightly.toml", tmp_path / "runs"
+    named = QUICK.replace("k = 5", 'k = 3\nnames = { 0 = "loyal" }')
+    config.write_text(f'refit = "always"\n{SETTINGS}{named}{THREADS}')
+    assert tick(customers(200), config=str(config))["state_name"] == "Completed"
+    first = latest(runs)
+    (first / "model/model.json").unlink()
+    assert "clusters.names" in tick(customers(210), config=str(config))["state"]["message"]
+    assert latest(runs) == first
