@@ -36,7 +36,7 @@ test-deploy: .venv/installed
 
 test-peers: .venv-peers/installed
 	.venv-peers/bin/python -c 'import sklearn_extra.cluster'
-	.venv-peers/bin/python -m pytest tests/peers tests/estimators/test_layer.py
+	.venv-peers/bin/python -m pytest tests/peers tests/network/test_layer.py
 
 test-package: .venv/installed
 	scripts/check-package.sh

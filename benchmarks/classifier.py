@@ -19,7 +19,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import simnet_dist
 from benchmarks import datasets
 from benchmarks.harness import data_dir, print_table
-from simnet_dist.studies import uci
+from simnet_dist.papers import uci
 
 
 def one_hot_logistic(_seed):

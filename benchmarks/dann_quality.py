@@ -19,8 +19,8 @@ from sklearn.svm import LinearSVC
 from benchmarks.datasets import adult
 from benchmarks.harness import data_dir, print_table
 from simnet_dist import DANN, Gower
-from simnet_dist.studies import proben1
-from simnet_dist.studies.dann_baselines import score
+from simnet_dist.papers import dann_data as proben1
+from simnet_dist.papers.dann_data import score
 
 
 def on_proben1(quick):

@@ -16,14 +16,18 @@ from sklearn.svm import LinearSVC
 
 from benchmarks.harness import best_time, data_dir, print_table
 from simnet_dist import DANN
-from simnet_dist.compute.blas import single_threaded_blas
-from simnet_dist.dann.network import Network
+from simnet_dist.compute.executor import single_threaded_blas
+from simnet_dist.dann.network import (
+    BATCH_ROWS,
+    EPOCHS_PER_STRIP,
+    BatchTrainer,
+    Network,
+    PointTargets,
+)
 from simnet_dist.dann.sampling import draw_pairs
-from simnet_dist.dann.targets import PointTargets
-from simnet_dist.dann.training import BATCH_ROWS, EPOCHS_PER_STRIP, BatchTrainer
 from simnet_dist.linear.sweep import COSTS, choose_svm, fit_svms
-from simnet_dist.rows.rows import Rows
-from simnet_dist.studies import proben1
+from simnet_dist.papers import dann_data as proben1
+from simnet_dist.table.table import Rows
 
 GOAL = 0.95
 STEP, PENALTY = 0.02, 0.002

@@ -24,10 +24,10 @@ from benchmarks import datasets
 from benchmarks.harness import best_time, data_dir, print_table
 from simnet_dist import Gower
 from simnet_dist.compute.executor import ThreadExecutor
+from simnet_dist.distance.fitting import fit_table
+from simnet_dist.distance.matrix import write_matrix
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.tiles import write_matrix
-from simnet_dist.ingest.tables import fit_table
-from simnet_dist.report.style import COLOURS, GREY, new_figure, to_png
+from simnet_dist.method.plots import COLOURS, GREY, new_figure, to_png
 from simnet_dist.store.matrix import StoredMatrix, largest_error
 from simnet_dist.table.schema import Schema
 

@@ -18,10 +18,10 @@ from benchmarks.harness import best_time, data_dir, print_table
 from simnet_dist import Gower, KMedoids
 from simnet_dist.compute.devices import on_device, own_gpu
 from simnet_dist.compute.executor import ThreadExecutor, thread_count
-from simnet_dist.compute.tiling import spans
-from simnet_dist.distance.cuda import choice
+from simnet_dist.compute.tasks import spans
+from simnet_dist.distance.cuda import plan as choice
+from simnet_dist.distance.layout import new_keys, split_keys
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.prepared import new_keys, split_keys
 from simnet_dist.errors import InputError
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray
 

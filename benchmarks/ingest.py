@@ -41,10 +41,12 @@ def time_arrow(path, repeats):
 
 def time_ingest(path, repeats):
     import simnet_dist.ingest.file_source  # noqa: F401 (imports are not timed)
+
     from simnet_dist import progress
     from simnet_dist.compute.executor import ThreadExecutor
-    from simnet_dist.ingest.tables import ingest
-    from simnet_dist.table.schema import Column, Schema
+    from simnet_dist.table.column import Column
+    from simnet_dist.table.read import ingest
+    from simnet_dist.table.schema import Schema
 
     def work():
         with tempfile.TemporaryDirectory() as folder, ThreadExecutor(1, folder) as executor:

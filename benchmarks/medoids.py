@@ -22,16 +22,16 @@ from benchmarks import datasets, synthetic
 from benchmarks.gower import for_faiss
 from benchmarks.harness import best_time, data_dir, print_table
 from simnet_dist import CLARA, KMedoids
+from simnet_dist.cluster.choice import exact_silhouette
+from simnet_dist.cluster.fit import find_medoids
+from simnet_dist.cluster.fit import fit as fit_medoids
+from simnet_dist.cluster.options import MedoidOptions
+from simnet_dist.cluster.problem import MedoidProblem, Partition
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.ingest.tables import fit_table
-from simnet_dist.medoids.fit import find_medoids
-from simnet_dist.medoids.fit import fit as fit_medoids
-from simnet_dist.medoids.partition import Partition
-from simnet_dist.medoids.problem import MedoidProblem
-from simnet_dist.medoids.silhouette import exact_silhouette
-from simnet_dist.options.clusters import MedoidOptions
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.distance.fitting import fit_table
+from simnet_dist.table.column import Column
+from simnet_dist.table.schema import Schema
 
 SEEDS = (0, 1, 2)
 # Its CLARA takes neither gaps nor a matrix, so it gets row numbers and looks distances up.

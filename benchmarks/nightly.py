@@ -14,8 +14,8 @@ import pandas as pd
 from benchmarks.harness import data_dir, print_table, watch
 from benchmarks.scale import SIMNET
 from benchmarks.synthetic import write_table
-from simnet_dist.pipeline.config import load_config
-from simnet_dist.pipeline.run import run_pipeline
+from simnet_dist.run.config import load_config
+from simnet_dist.run.pipeline import run_pipeline
 
 ROWS = 2_000_000
 COMMANDS = (["run", "-k", "100"], ["neighbors", "-k", "10"])

@@ -155,8 +155,8 @@ def _standing_in(owner, name, wrapper):
 def _record(client, costs, *command):
     from simnet_dist import cli
     from simnet_dist.compute import dask_executor, local_cluster
-    from simnet_dist.pipeline import run
-    from simnet_dist.rows import sampling, statistics, table
+    from simnet_dist.run import pipeline as run
+    from simnet_dist.table import sampling, statistics, table
 
     recorder = _Recorder()
     with ExitStack() as patches:

@@ -21,9 +21,9 @@ from statistics import fmean, median
 from types import SimpleNamespace
 
 from benchmarks.replay_simulation import Step, Work
-from simnet_dist.rows.sampling import _BLOCKS_PER_SHARE
-from simnet_dist.rows.table import share_out
 from simnet_dist.store.arrays import BLOCK_ROWS
+from simnet_dist.table.sampling import _BLOCKS_PER_SHARE
+from simnet_dist.table.table import share_out
 
 _STEADY = 1.5  # a step that differs by a smaller factor differs by its data, not by its size
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import click
 
 import simnet_dist
-from simnet_dist.cli import flags, main
-from simnet_dist.options.run import RunConfig
+from simnet_dist.cli import flags
+from simnet_dist.cli.main import main
+from simnet_dist.run.config import RunConfig
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 INTRODUCTION = """# Command and API reference

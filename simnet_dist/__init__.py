@@ -27,43 +27,44 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from simnet_dist.cluster.estimator import CLARA, KMedoids
+    from simnet_dist.dann.estimator import DANN, sweep_linear_svm
+    from simnet_dist.duplicates.estimator import find_duplicates
     from simnet_dist.errors import InputError, SimnetError, SimnetWarning
-    from simnet_dist.estimators.classifier import SimilarityNetworkClassifier
-    from simnet_dist.estimators.comparison import compare_treatments
-    from simnet_dist.estimators.dann import DANN
-    from simnet_dist.estimators.duplicates import find_duplicates
-    from simnet_dist.estimators.gower import Gower
-    from simnet_dist.estimators.imputer import GowerImputer
-    from simnet_dist.estimators.kmedoids import CLARA, KMedoids
-    from simnet_dist.estimators.layer import SimilarityLayer
-    from simnet_dist.estimators.loading import load
-    from simnet_dist.estimators.matching import match
-    from simnet_dist.estimators.outliers import outlier_scores
-    from simnet_dist.estimators.regressor import SimilarityNetworkRegressor
-    from simnet_dist.estimators.svm_sweep import sweep_linear_svm
-    from simnet_dist.report.plots import plots
+    from simnet_dist.gower.estimator import Gower
+    from simnet_dist.impute.estimator import GowerImputer
+    from simnet_dist.matching.estimator import match
+    from simnet_dist.method.loading import load
+    from simnet_dist.network.estimator import (
+        SimilarityLayer,
+        SimilarityNetworkClassifier,
+        SimilarityNetworkRegressor,
+        compare_treatments,
+    )
+    from simnet_dist.outliers.estimator import outlier_scores
+    from simnet_dist.run.page import plots
 
 else:
     # Imported on first use, so that `simnet --help` and Dask workers load only what they need.
     _HOMES = {
-        "CLARA": "estimators.kmedoids",
-        "DANN": "estimators.dann",
-        "Gower": "estimators.gower",
-        "GowerImputer": "estimators.imputer",
+        "CLARA": "cluster.estimator",
+        "DANN": "dann.estimator",
+        "Gower": "gower.estimator",
+        "GowerImputer": "impute.estimator",
         "InputError": "errors",
-        "KMedoids": "estimators.kmedoids",
-        "SimilarityLayer": "estimators.layer",
-        "SimilarityNetworkClassifier": "estimators.classifier",
-        "SimilarityNetworkRegressor": "estimators.regressor",
+        "KMedoids": "cluster.estimator",
+        "SimilarityLayer": "network.estimator",
+        "SimilarityNetworkClassifier": "network.estimator",
+        "SimilarityNetworkRegressor": "network.estimator",
         "SimnetError": "errors",
         "SimnetWarning": "errors",
-        "compare_treatments": "estimators.comparison",
-        "find_duplicates": "estimators.duplicates",
-        "load": "estimators.loading",
-        "match": "estimators.matching",
-        "outlier_scores": "estimators.outliers",
-        "plots": "report.plots",
-        "sweep_linear_svm": "estimators.svm_sweep",
+        "compare_treatments": "network.estimator",
+        "find_duplicates": "duplicates.estimator",
+        "load": "method.loading",
+        "match": "matching.estimator",
+        "outlier_scores": "outliers.estimator",
+        "plots": "run.page",
+        "sweep_linear_svm": "dann.estimator",
     }
 
     def __getattr__(name: str) -> object:

@@ -1,4 +1,4 @@
-from simnet_dist.cli import main
+from simnet_dist.cli.main import main
 
 if __name__ == "__main__":
     main(prog_name="simnet")

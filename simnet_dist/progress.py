@@ -7,8 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from simnet_dist.errors import SimnetWarning
-from simnet_dist.terms import in_python_terms
+from simnet_dist.errors import SimnetWarning, in_python_terms
 
 
 @dataclass(frozen=True)

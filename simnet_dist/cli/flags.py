@@ -9,8 +9,8 @@ from pydantic.fields import FieldInfo
 
 from simnet_dist import progress
 from simnet_dist.errors import quote
-from simnet_dist.options.base import declared, words
-from simnet_dist.options.run import RunConfig
+from simnet_dist.options import declared, words
+from simnet_dist.run.config import RunConfig
 
 Decorator = Callable[[Any], Any]
 _SETTINGS = "simnet.settings"

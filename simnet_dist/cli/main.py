@@ -11,7 +11,7 @@ import click
 from simnet_dist import __version__
 from simnet_dist.compute.interrupts import Terminated, signals_unwind
 from simnet_dist.errors import InputError, SimnetError, is_store_error, quote, suggest
-from simnet_dist.stages.commands import COMMANDS
+from simnet_dist.run.commands import COMMANDS
 
 # Those that run stages, then those that have a module each.
 _COMMANDS = (*COMMANDS, "inspect", "predict", "update", "drift", "status", "serve", "reproduce")
@@ -25,9 +25,10 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
+        commands = import_module("simnet_dist.cli.commands")
         if cmd_name in COMMANDS:
-            return import_module("simnet_dist.cli.pipeline").make_command(cmd_name)
-        return import_module(f"simnet_dist.cli.{cmd_name}").command
+            return commands.make_command(cmd_name)
+        return getattr(commands, f"{cmd_name}_command")
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in _COMMANDS and not (args[0].startswith("-") or ctx.resilient_parsing):

@@ -21,13 +21,20 @@ from distributed import Client, KilledWorker
 from distributed.protocol.pickle import dumps
 
 from simnet_dist import __version__, progress
-from simnet_dist.compute import worker_side
+from simnet_dist.compute import worker as worker_side
 from simnet_dist.compute.devices import warn_of_shared_gpus
 from simnet_dist.compute.executor import DEFAULT_TASK_MEMORY, Executor, run_task, task_name
-from simnet_dist.compute.memory import task_memory
+from simnet_dist.compute.worker import Requirements, SealedTask, task_memory
 from simnet_dist.errors import ClusterError, InputError
-from simnet_dist.store import chunks, files
-from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, StoredArray, row_blocks
+from simnet_dist.store import files
+from simnet_dist.store.arrays import (
+    BLOCK_ROWS,
+    MemoryArray,
+    RowArray,
+    StoredArray,
+    chunk_url,
+    row_blocks,
+)
 
 _FAN_IN = 16
 _MOST_ROWS_REMOVED_HERE = 128 * BLOCK_ROWS
@@ -72,7 +79,7 @@ class DaskExecutor(Executor):
         self._ever_seen: set[str] = set()
         self._counted_at = -math.inf
         probes = files.join(str(self._scratch), "probes")
-        self._requirements = worker_side.Requirements(__version__, probes, device)
+        self._requirements = Requirements(__version__, probes, device)
         self._has_marker = False
         self._order = itertools.count()
         self._token = uuid.uuid4().hex[:16]  # in the key of each of our tasks
@@ -180,7 +187,7 @@ class DaskExecutor(Executor):
     def _submit(self, function: Callable[..., Any], item: Any, name: str, *inputs: Any) -> Any:
         """The task is `function(item, *results of inputs)`."""
         self._leave_marker()
-        sealed = pickle.dumps(worker_side.SealedTask(self._requirements, dumps((function, item))))
+        sealed = pickle.dumps(SealedTask(self._requirements, dumps((function, item))))
         return self._start_task(name, (operator.call, (pickle.loads, sealed), *inputs))
 
     def _start_task(self, name: str, task: tuple[Any, ...]) -> Any:
@@ -345,7 +352,7 @@ class DaskExecutor(Executor):
 
 
 def _remove_block(url: str, start: int, _stop: int) -> None:
-    files.remove(chunks.chunk_url(url, (start // BLOCK_ROWS,)))
+    files.remove(chunk_url(url, (start // BLOCK_ROWS,)))
 
 
 def _merge(steps: tuple[Any, Any], *inputs: tuple[Any, list[str]]) -> tuple[Any, list[str]]:

@@ -4,26 +4,34 @@ import math
 import os
 import re
 import stat
+import threading
 import time
 import uuid
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from functools import partial, reduce
-from itertools import islice
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, partial, reduce
+from itertools import chain, islice
 from typing import Any, Self, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from simnet_dist import progress
-from simnet_dist.compute.blas import single_threaded_blas
 from simnet_dist.compute.devices import current_device, on_device, own_gpu
-from simnet_dist.compute.tree import Tree, root
 from simnet_dist.errors import InputError
 from simnet_dist.store import files
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, StoredArray
+
+_lock = threading.Lock()
+_holders = 0
+_limiter: Any = None
+
+# The numbers from `start` to `stop`, and their combined value.
+Node = tuple[int, int, Any]
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -33,6 +41,61 @@ _TASKS_IN_FLIGHT_PER_THREAD = 4
 _FIRST_ROWS_PER_TASK = (8 * BLOCK_ROWS, 192 * BLOCK_ROWS)
 _AFFORDABLE_TASKS = 64
 _SECONDS_PER_TASK = 2.0  # long beside the cost of scheduling, short beside a user's patience
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS before the scan)
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """The limit is process-wide, so the last of the concurrent holders lifts it."""
+    global _holders, _limiter
+    with _lock:
+        if _holders == 0:
+            _limiter = _controller().limit(limits=1, user_api="blas")
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if _holders == 0:
+                _limiter.restore_original_limits()
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Joins 0 with 1 and 2 with 3, then those pairs, and so on, up to `n_leaves`."""
+
+    combine: Callable[[Any, Any], Any]
+    n_leaves: int
+
+    def grow(self, function: Callable[[Any], Any], leaves: tuple[int, Iterable[Any]]) -> list[Node]:
+        """The whole subtrees among some consecutive items, given with the first one's number."""
+        first, items = leaves
+        return self.join([], ((i, i + 1, function(item)) for i, item in enumerate(items, first)))
+
+    def join(self, left: list[Node], right: Iterable[Node]) -> list[Node]:
+        nodes: list[Node] = []
+        for start, stop, value in chain(left, right):
+            while nodes and self._are_siblings(nodes[-1][0], start, stop):
+                start, _, earlier = nodes.pop()
+                value = self.combine(earlier, value)
+            nodes.append((start, stop, value))
+        return nodes
+
+    def _are_siblings(self, start: int, middle: int, stop: int) -> bool:
+        span = 2 * (middle - start)
+        return start % span == 0 and stop == min(start + span, self.n_leaves)
+
+
+def root(nodes: list[Node]) -> Any:
+    [(_, _, value)] = nodes
+    return value
 
 
 class Executor(ABC):

@@ -5,18 +5,16 @@ from functools import partial
 from typing import Any
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.dann.inputs import Inputs
 from simnet_dist.dann.kernels import kernel_name
 from simnet_dist.dann.linear import LINEAR, is_surely_no_worse, linear_trial
 from simnet_dist.dann.model import DannModel, Embedding
-from simnet_dist.dann.protocol import run_sweep
+from simnet_dist.dann.options import DannOptions
 from simnet_dist.dann.sampling import count_classes
-from simnet_dist.dann.training_data import TrainingData, prepare
-from simnet_dist.dann.trial import Trial, best_of, repeat_trial
+from simnet_dist.dann.training_data import Inputs, TrainingData, prepare
+from simnet_dist.dann.trials import Trial, best_of, repeat_trial, run_sweep
 from simnet_dist.errors import InputError
-from simnet_dist.options.dann import DannOptions
-from simnet_dist.rows.table import Table
-from simnet_dist.table.decode import class_names
+from simnet_dist.table.encoding import class_names
+from simnet_dist.table.table import Table
 
 _MOST_ROWS_TO_REFIT = 4096
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from simnet_dist.compute.seeds import stream
-from simnet_dist.dann.targets import MOST_MATRIX_LOSS_ROWS, BlockTargets, PointTargets
+from simnet_dist.compute.tasks import stream
+from simnet_dist.dann.network import MOST_MATRIX_LOSS_ROWS, BlockTargets, PointTargets
+from simnet_dist.dann.options import DannOptions, KernelOption
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError, quote
-from simnet_dist.options.dann import DannOptions, KernelOption
-from simnet_dist.rows.rows import Rows
+from simnet_dist.table.table import Rows
 
 LABEL_KERNELS = ("class", "original+class", "equal-mix", "dpca")
 # These promise to keep distances, so a trial stops by its loss even where there are classes.

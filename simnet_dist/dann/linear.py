@@ -6,9 +6,9 @@ import numpy as np
 
 from simnet_dist.dann.network import Network
 from simnet_dist.dann.training_data import TrainingData
-from simnet_dist.dann.trial import Setting, Trial, load_sample, svm_rows, svm_score
+from simnet_dist.dann.trials import Setting, Trial, load_sample, svm_rows, svm_score
 from simnet_dist.linear.sweep import COSTS, LinearSVM, fit_svms, positive_classes, reweighted
-from simnet_dist.rows.rows import Rows
+from simnet_dist.table.table import Rows
 
 LINEAR = "linear"
 _MOST_CELLS, _FEWEST_ROWS = 2**23, 1024

@@ -5,15 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from simnet_dist.dann.inputs import Inputs
 from simnet_dist.dann.network import Network
-from simnet_dist.dann.protocol import Sweep
+from simnet_dist.dann.training_data import Inputs
+from simnet_dist.dann.trials import Sweep
 from simnet_dist.distance.metric import Metric
 from simnet_dist.linear.sweep import LinearSVM
-from simnet_dist.rows.rows import Rows
-from simnet_dist.rows.table import Table
 from simnet_dist.table.levels import without_unused_levels
 from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Rows, Table
 
 _CELLS_AT_ONCE = 2**20
 

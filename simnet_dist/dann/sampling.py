@@ -14,11 +14,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.compute.seeds import stream
+from simnet_dist.compute.tasks import stream
 from simnet_dist.errors import InputError
-from simnet_dist.rows.rows import Rows
-from simnet_dist.rows.sampling import class_counts, sample_rows, stratified_rows
-from simnet_dist.rows.table import Table
+from simnet_dist.table.sampling import class_counts, sample_rows, stratified_rows
+from simnet_dist.table.table import Rows, Table
 
 _CELLS_PER_PASS = 2**23  # what one pass over the table may gather: 64 MiB
 _FEWEST_VALIDATION_ROWS = 4

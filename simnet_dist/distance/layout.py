@@ -1,4 +1,4 @@
-"""A fitted schema as any kernel needs it: integer weights, and axes for the columns."""
+"""What every kernel takes and offers: a schema as integer weights and axes, and prepared rows."""
 
 import math
 from dataclasses import dataclass, field
@@ -6,14 +6,17 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from simnet_dist.distance.custom import OwnFunction
-from simnet_dist.distance.sets import SetColumn
-from simnet_dist.distance.text import TextColumn
+from simnet_dist.distance.columns import OwnFunction, SetColumn, TextColumn
 from simnet_dist.errors import InputError, quote
 from simnet_dist.table import learned
+from simnet_dist.table.column import Column
 from simnet_dist.table.infer import LONG_TEXT, LONGEST_SPELT
-from simnet_dist.table.schema import Column, Schema
-from simnet_dist.table.types import Comparison
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.types import Comparison, type_of, width_of
+
+# A neighbour is one sortable key: the bits of its float32 distance, then its row number.
+NUMBER_BITS = 33
+NO_NEIGHBOR = 0x3FFFFFFF << NUMBER_BITS
 
 # The kinds of `Comparison` that a kernel computes.
 _KINDS = ("line", "presence", "circle", "interval", "code")
@@ -32,6 +35,77 @@ AXIS_FIELDS = [
 ]
 # With so many units to a column, rounding moves no distance by more than 1e-6.
 _FEWEST_UNITS = 1_500_000
+
+
+class PreparedRows(Protocol):
+    """Numbered rows that are ready to be compared with any others. Threads may share them.
+
+    `undefined` is the distance of a pair that has nothing comparable. In a search it lies in
+    [0, 1], or is NaN for a pair that is never found. Ties go to the lower row number.
+    """
+
+    def distances(
+        self, a: np.ndarray, out: np.ndarray | None = None, *, undefined: float = np.nan
+    ) -> np.ndarray:
+        """float32 (len(a), prepared rows). `out` may be a rectangle of a larger array."""
+
+    def nearest(self, a: np.ndarray, *, undefined: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        """The number of each row's nearest prepared row, and its distance."""
+
+    def top_k(
+        self,
+        a: np.ndarray,
+        keys: np.ndarray,
+        *,
+        own: np.ndarray | None = None,
+        undefined: float = np.nan,
+    ) -> None:
+        """Keep in `keys`, which began as `new_keys`, each row's nearest rows so far.
+
+        Offer each row of a table once, in any order and grouping, and sort `keys` at the end.
+        `own[i]` is the number of a row that is no neighbour of `a[i]`.
+        """
+
+
+def new_keys(n_rows: int, n_neighbors: int) -> np.ndarray:
+    return np.full((n_rows, n_neighbors), NO_NEIGHBOR, np.int64)
+
+
+def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Distances and row numbers; NaN and -1 where no neighbour was found."""
+    distances = (keys >> NUMBER_BITS).astype(np.int32).view(np.float32)
+    numbers = keys & (2**NUMBER_BITS - 1)
+    is_absent = keys == NO_NEIGHBOR
+    distances[is_absent], numbers[is_absent] = np.nan, -1
+    return distances, numbers
+
+
+def checked_out(out: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    if out.shape != shape or out.dtype != np.float32 or not out.flags.writeable:
+        raise ValueError(f"out must be a writeable float32 array of shape {shape}")
+    return out
+
+
+def checked_numbers(given: np.ndarray | None, n_rows: int) -> np.ndarray:
+    numbers = np.arange(n_rows) if given is None else np.array(given, np.int64)
+    if numbers.shape != (n_rows,) or (numbers >> NUMBER_BITS).any():
+        raise ValueError(f"each prepared row needs a number from 0 to 2**{NUMBER_BITS} - 1")
+    return numbers
+
+
+def checked_own(
+    own: np.ndarray | None, n_rows: int, keys: np.ndarray, undefined: float
+) -> np.ndarray:
+    """`top_k`'s `own`, or -1 for each row, if its arguments are safe: kernels check no bounds."""
+    own = np.full(n_rows, -1) if own is None else np.array(own, np.int64)
+    is_usable = keys.dtype == np.int64 and keys.flags.c_contiguous and keys.shape[1]
+    if not (is_usable and len(keys) == len(own) == n_rows):
+        raise ValueError("keys must be from new_keys, and like own have a row for each of a")
+    if undefined < 0 or undefined > 1:
+        raise ValueError(f"undefined must be NaN or from 0 to 1, not {undefined}")
+    return own
+
+
 _SAME_CODES = np.array([[learned.MISSING_LEVEL, 2.0**32]] * 2)
 _IS_PRESENT = np.array([[learned.MISSING_NUMBER, learned.MISSING_NUMBER / 2], [0, 1]])
 
@@ -129,10 +203,10 @@ def lay_out(schema: Schema, decoding: Schema, missing_as_level: bool) -> Layout:
     elsewhere: dict[int, Comparer] = {}
     stand_ins: dict[int, float] = {}
     for index, (column, slot) in enumerate(schema.input_slots):
-        slots = slice(slot, slot + column.width)
+        slots = slice(slot, slot + width_of(column))
         if not 0 <= column.weight < math.inf:
             raise InputError(f"The weight of column {quote(column.name)} must be 0 or more.")
-        is_level = missing_as_level and column.traits.is_matched
+        is_level = missing_as_level and type_of(column).is_matched
         if (is_level or column.scale == "learned") and column.similarity is None:
             stand_ins[slot] = learned.stand_in(column)
         if column.weight == 0:
@@ -143,7 +217,7 @@ def lay_out(schema: Schema, decoding: Schema, missing_as_level: bool) -> Layout:
             terms.append(_Term(index, column.weight, None))
         elif column.scale == "learned":
             terms += _learned_terms(index, column)
-        elif (comparison := column.traits.comparison(column)) is not None:
+        elif (comparison := type_of(column).comparison(column)) is not None:
             if comparison.kind == "labels":
                 elsewhere[index], comparison = SetColumn(slots), None
             elif comparison.kind == "text":
@@ -183,7 +257,7 @@ def lay_out(schema: Schema, decoding: Schema, missing_as_level: bool) -> Layout:
 def _learned_terms(index: int, column: Column) -> list[_Term]:
     """The line takes the column's slot, so the codes go through knots to a slot of their own."""
     line = _Term(index, column.weight * (1 - column.mismatch), learned.comparison(column))
-    knots = _SAME_CODES if column.traits.is_matched else _IS_PRESENT
+    knots = _SAME_CODES if type_of(column).is_matched else _IS_PRESENT
     code = _Term(index, column.weight * column.mismatch, Comparison("code", knots=knots))
     return [term for term in (line, code) if term.weight > 0]
 

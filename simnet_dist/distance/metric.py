@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 
 from simnet_dist.compute.devices import ON_THE_CPU, current_device
-from simnet_dist.compute.tiling import spans
-from simnet_dist.distance.cpu import Packer
-from simnet_dist.distance.cuda.choice import EitherDevice
-from simnet_dist.distance.cuda.plan import Planner
-from simnet_dist.distance.custom import OwnFunction
-from simnet_dist.distance.layout import lay_out, lay_out_rows
-from simnet_dist.distance.prepared import PreparedRows
+from simnet_dist.compute.tasks import spans
+from simnet_dist.distance.columns import OwnFunction
+from simnet_dist.distance.cpu.packed import Packer
+from simnet_dist.distance.cuda.plan import EitherDevice, Planner
+from simnet_dist.distance.layout import PreparedRows, lay_out, lay_out_rows
 from simnet_dist.errors import InputError, quote
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 from simnet_dist.table.schema import Schema

@@ -1,19 +1,20 @@
-"""An exact search that skips most rows, and the probe that says where that pays.
+"""Exact searches that skip most rows, with or without a price on each row.
 
 Work is counted in blocks: what the exhaustive search does to compare one row with 64 others.
 """
 
 import copy
 import math
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from simnet_dist.compute.devices import current_device
-from simnet_dist.distance.cpu import Arrangement, Tree, arrange
+from simnet_dist.compute.tasks import spans
+from simnet_dist.distance.cpu.tree import Arrangement, PricedTree, Tree, arrange
+from simnet_dist.distance.layout import NO_NEIGHBOR, NUMBER_BITS, PreparedRows, split_keys
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.prepared import NO_NEIGHBOR, NUMBER_BITS, PreparedRows, split_keys
 
 BLOCK = 64
 BUILDING_WORK = 20  # for each row
@@ -23,6 +24,8 @@ _PROBED_QUERIES = 64
 _PAIRS_AT_ONCE = 2**16
 _FEWEST_TO_ASSIGN = 2048
 _IN_CACHE = 1.4  # how much quicker a small tree is read
+
+_CELLS_AT_ONCE = 2**19
 
 
 class Found(NamedTuple):
@@ -189,3 +192,62 @@ def _tree_if_quicker(metric: Metric, content: bytes) -> PrunedRows | None:
     centres = np.frombuffer(content).reshape(-1, metric.width)
     pruned = PrunedRows(metric, centres)
     return pruned if pruned.probe(centres, 1) < _IN_CACHE * len(centres) / BLOCK else None
+
+
+class Offers(NamedTuple):
+    """(rows, k) each. A row's last cost is its highest, and none that is left out is cheaper."""
+
+    costs: np.ndarray
+    places: np.ndarray  # -1 where there are fewer than k
+    distances: np.ndarray
+
+
+class PricedRows:
+    """`values[order]`, to which places and prices refer. Pairs beyond `farthest` do not count."""
+
+    def __init__(self, metric: Metric, values: np.ndarray, farthest: float, prunes: bool) -> None:
+        self._metric, self._values, self._farthest = metric, values, np.float32(farthest)
+        self.prunes = prunes and can_prune(metric) and not metric.layout.elsewhere
+        self._arrangement = arrange(metric.layout, values) if self.prunes else None
+        self.order = self._arrangement.order if self._arrangement else np.arange(len(values))
+
+    def take(self, places: np.ndarray) -> np.ndarray:
+        return self._values.take(self.order[places], axis=0)
+
+    def set_prices(self, prices: np.ndarray) -> np.ndarray:
+        """Returns the array in which they may then be raised. To lower any, call this again."""
+        if self._arrangement:
+            self._priced = PricedTree(self._tree, prices, float(self._farthest))
+        self._prices = self._priced.prices if self._arrangement else prices
+        return self._prices
+
+    def cheapest(self, a: np.ndarray, k: int, ceilings: np.ndarray) -> Offers:
+        """Each row's k cheapest among those that cost less than its ceiling."""
+        shape = (len(a), k)
+        offers = Offers(
+            ceilings.repeat(k).reshape(shape),
+            np.full(shape, -1, np.int32),
+            np.empty(shape, np.float32),
+        )
+        if self._arrangement:
+            self._priced.cheapest(a, (*offers,))
+            return offers
+        n_found = min(k, len(self._values))
+        for part in spans(len(a), max(1, _CELLS_AT_ONCE // len(self._values))):
+            distances = self._prepared.distances(a[part])
+            costs = np.where(distances <= self._farthest, distances + self._prices, np.inf)
+            places = costs.argpartition(n_found - 1, axis=1)[:, :n_found]
+            cells, ceiling = (np.arange(len(places))[:, None], places), ceilings[part, None]
+            offers.costs[part, :n_found] = np.minimum(costs[cells], ceiling)
+            offers.places[part, :n_found] = np.where(costs[cells] < ceiling, places, -1)
+            offers.distances[part, :n_found] = distances[cells]
+        return offers
+
+    @cached_property
+    def _tree(self) -> Tree:
+        assert self._arrangement
+        return Tree(self._metric.layout, self._values, self.order, self._arrangement)
+
+    @cached_property
+    def _prepared(self) -> PreparedRows:
+        return self._metric.prepare(self._values)

@@ -14,16 +14,16 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 import numpy as np
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
-from simnet_dist.compute.tiling import spans
+from simnet_dist.compute.jit import kernel
+from simnet_dist.compute.tasks import spans
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.pruned import to_assign
-from simnet_dist.jit import kernel
-from simnet_dist.rows.rows import Rows
-from simnet_dist.rows.table import Table
 from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Rows, Table
 
 if TYPE_CHECKING:
     from simnet_dist.store.matrix import StoredMatrix
+
 
 UNDEFINED = 1.0
 # The most distances that one process holds in one array: 128 MiB of them.

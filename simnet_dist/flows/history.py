@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 from simnet_dist.errors import SimnetError
 from simnet_dist.flows.withholding import ScheduleError
-from simnet_dist.pipeline.checks import SCHEMA
-from simnet_dist.report import drift
+from simnet_dist.method.model import remove_model
+from simnet_dist.method.run_folder import MANIFEST, RunFolder
+from simnet_dist.run import drift
+from simnet_dist.run.checks import SCHEMA
 from simnet_dist.store import files
 from simnet_dist.store.lock import LOCK_NAME, is_locked, locked
-from simnet_dist.store.model import remove_model
 from simnet_dist.store.output import is_prediction, mark_url
-from simnet_dist.store.run_folder import MANIFEST, RunFolder
 
 CHANGED = "The input changed while it was read, so `latest` stays. The next run will read it anew."
 SCORED_ROWS = "rows.txt"  # beside predictions

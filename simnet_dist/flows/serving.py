@@ -17,8 +17,8 @@ from simnet_dist.compute.interrupts import Terminated, ctrl_c_held_back
 from simnet_dist.errors import InputError, quote
 from simnet_dist.flows.history import check_history
 from simnet_dist.flows.server import prefect_api
-from simnet_dist.options.secrets import refuse_secret_urls
-from simnet_dist.pipeline.config import load_config
+from simnet_dist.options import refuse_secret_urls
+from simnet_dist.run.config import load_config
 from simnet_dist.store import files
 
 

@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from simnet_dist.table.schema import Column, Schema
-from simnet_dist.table.types import LABELS_PER_SLOT
+from simnet_dist.table.column import Column
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.types import LABELS_PER_SLOT, type_of, width_of
 
 _MOST_LEVELS, _FEWEST_LEVELS = 64, 8
 _MOST_INDICATORS = 1024  # shared among the columns, down to _FEWEST_LEVELS each
@@ -47,7 +48,7 @@ class Encoding:
     @classmethod
     def from_values(cls, schema: Schema, values: np.ndarray) -> Self:
         """Fit on rows that are in memory. A column of weight 0 gives no feature."""
-        n_listed = sum(_is_category(c) or c.traits.is_multivalued for c in schema.inputs)
+        n_listed = sum(_is_category(c) or type_of(c).is_multivalued for c in schema.inputs)
         most_levels = min(_MOST_LEVELS, max(_FEWEST_LEVELS, _MOST_INDICATORS // max(1, n_listed)))
         features = [
             feature
@@ -97,31 +98,31 @@ class Encoding:
 
 
 def _is_category(column: Column) -> bool:
-    return column.traits.is_nominal and not column.traits.is_two_valued
+    return type_of(column).is_nominal and not type_of(column).is_two_valued
 
 
 def _features(
     column: Column, slot: int, values: np.ndarray, most_levels: int
 ) -> Iterator[tuple[int, _Kind, float]]:
     is_missing = np.isnan(values[:, slot])
-    present = values[~is_missing, slot : slot + column.width]
+    present = values[~is_missing, slot : slot + width_of(column)]
     if _is_category(column):
         codes, counts = np.unique(present, return_counts=True)
         for code in codes[_commonest(counts, most_levels)]:
             yield slot, _Kind.LEVEL, code
-    elif column.traits.is_multivalued:
+    elif type_of(column).is_multivalued:
         yield slot, _Kind.NUMBER, 0
         words = present[:, 1:].astype(np.int64)
         per_bit = [((words >> bit) & 1).sum(axis=0) for bit in range(LABELS_PER_SLOT)]
         for label in _commonest(np.transpose(per_bit).ravel(), most_levels):
             yield slot + 1 + label // LABELS_PER_SLOT, _Kind.LABEL, label % LABELS_PER_SLOT
-    elif column.traits.is_periodic:
+    elif type_of(column).is_periodic:
         yield slot, _Kind.SINE, column.period or 1
         yield slot, _Kind.COSINE, column.period or 1
-    elif column.traits.is_two_valued:
+    elif type_of(column).is_two_valued:
         yield slot, _Kind.FLAG, 0
     else:
-        yield slot, _Kind.LOG if column.traits.is_logarithmic else _Kind.NUMBER, 0
+        yield slot, _Kind.LOG if type_of(column).is_logarithmic else _Kind.NUMBER, 0
     if is_missing.any():
         yield slot, _Kind.MISSING, 0
 

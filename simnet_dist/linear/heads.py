@@ -5,33 +5,102 @@ With `ridge = I / C`, logistic and multinomial regression minimise the objective
 LDA is `LinearDiscriminantAnalysis(solver="lsqr")`.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
 from itertools import count
 from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
-from simnet_dist.linear import losses
-from simnet_dist.linear.curvature import Curvature, Hessian, affine
-from simnet_dist.linear.lbfgs import Solve, minimise
-from simnet_dist.linear.passes import Passes, Sums
-from simnet_dist.linear.ridge import RidgePath
-from simnet_dist.rows.rows import Rows
-from simnet_dist.rows.table import Table
+from simnet_dist.compute.executor import Executor
+from simnet_dist.linear.solver import (
+    Curvature,
+    Hessian,
+    Loss,
+    RidgePath,
+    Solve,
+    affine,
+    log_loss,
+    minimise,
+    probabilities,
+    squared_error,
+    squared_hinge,
+)
+from simnet_dist.store.arrays import BLOCK_ROWS
+from simnet_dist.table.table import Rows, Table
 
-_LOSSES = {
-    "logistic": losses.log_loss,
-    "linear_svm": losses.squared_hinge,
-    "ridge": losses.squared_error,
-}
+Sums = tuple[np.ndarray, ...]
+Summand = Callable[[np.ndarray, np.ndarray, np.ndarray], Sums]
+Featurise = Callable[[np.ndarray], np.ndarray]
+
+_CHUNK_ROWS = 512  # features of this many rows stay in the processor's cache
+_FEWEST_TASKS, _MOST_BLOCKS_PER_TASK = 4, 8
+_MOST_ROWS_IN_TURN = 500_000  # a few sums, added by the caller; more go through a tree
 _MOST_STEPS = 400
 _FEWEST_STEPS = 8
 MOST_WIDE_PASSES = 100
 _MOST_PRECISE_CELLS = 2**20  # so few features are widened once, and not in every pass
 _ROW_VISITS = 16 * 10**6  # the budget of all passes together, where rows are many
+
+
+@dataclass(frozen=True, eq=False)
+class Passes:
+    table: Table  # ready for tasks
+    executor: Executor | None = None  # None keeps the work in the caller
+    featurise: Featurise = np.asarray
+    classify: Callable[[Rows], Rows] | None = None  # where the target is not class numbers
+
+    def total(self, summand: Summand, label: str | None = None) -> Sums:
+        """The sum of `summand(features, classes, weights)` over all rows, in a fixed order."""
+        n_rows = self.table.n_rows
+        if self.executor and n_rows > _MOST_ROWS_IN_TURN:
+            block_total = partial(replace(self, executor=None)._block_total, summand)
+            return self.executor.reduce_blocks(block_total, _add, n_rows, label=label)
+        n_blocks = -(-n_rows // (_FEWEST_TASKS * BLOCK_ROWS))
+        step = min(max(n_blocks, 1), _MOST_BLOCKS_PER_TASK) * BLOCK_ROWS
+        spans = [range(i, min(i + step, n_rows)) for i in range(0, n_rows, step)]
+        if self.executor is None:
+            return _add_up(self._span_total(summand, span) for span in spans)
+        task = partial(replace(self, executor=None)._span_total, summand)
+        return _add_up(self.executor.map(task, spans, label=label, unit="rows", size=len))
+
+    def _block_total(self, summand: Summand, start: int, stop: int) -> Sums:
+        return self._span_total(summand, range(start, stop))
+
+    def _span_total(self, summand: Summand, span: range) -> Sums:
+        return _add_up(
+            summand(*chunk) for start in span[::BLOCK_ROWS] for chunk in self._chunks(start)
+        )
+
+    def _chunks(self, start: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        block = self.table.read(start, start + BLOCK_ROWS)
+        block = self.classify(block) if self.classify else block
+        precise: np.ndarray = np.empty(0)  # reused: fresh memory costs more than the arithmetic
+        for first in range(0, len(block), _CHUNK_ROWS):
+            rows = block[first : first + _CHUNK_ROWS]
+            features = self.featurise(rows.values)
+            if features.dtype != float:
+                precise = precise if first else np.empty(features.shape)
+                precise[: len(rows)] = features
+                features = precise[: len(rows)]
+            yield features, rows.classes, rows.weights
+
+
+def _add(earlier: Sums, later: Sums) -> Sums:
+    return tuple(a + b for a, b in zip(earlier, later, strict=True))
+
+
+def _add_up(terms: Iterator[Sums]) -> Sums:
+    return reduce(_add, terms)
+
+
+_LOSSES = {
+    "logistic": log_loss,
+    "linear_svm": squared_hinge,
+    "ridge": squared_error,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +116,7 @@ class LinearHead:
         return affine(features, self.coefficients, self.intercept)
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
-        sure = losses.probabilities(self.confidence * self.decide(features))
+        sure = probabilities(self.confidence * self.decide(features))
         return sure * (1 - self.doubt) + self.doubt / sure.shape[1]
 
     def state(self) -> dict[str, Any]:
@@ -152,7 +221,7 @@ class Continuation:
 @dataclass(eq=False)
 class _Objective:
     rows: Passes
-    loss: losses.Loss
+    loss: Loss
     ridge: np.ndarray
     label: str | None = None
     passes: int = 0
@@ -235,7 +304,7 @@ def calibrate(decisions: np.ndarray, classes: np.ndarray, weights: np.ndarray) -
     smoothing = 1 / (len(classes) + 2)
 
     def loss(log_factor: float) -> float:
-        logs = np.log(losses.probabilities(np.exp(log_factor) * decisions).clip(1e-300))
+        logs = np.log(probabilities(np.exp(log_factor) * decisions).clip(1e-300))
         own = logs[np.arange(len(classes)), classes]
         return -float(weights @ ((1 - smoothing) * own + smoothing * logs.mean(axis=1)))
 
@@ -243,7 +312,7 @@ def calibrate(decisions: np.ndarray, classes: np.ndarray, weights: np.ndarray) -
 
 
 def _loss_and_gradient(
-    loss: losses.Loss,
+    loss: Loss,
     parameters: np.ndarray,
     features: np.ndarray,
     classes: np.ndarray,

@@ -9,13 +9,13 @@ import pandas as pd
 import pyarrow as pa
 
 from simnet_dist import progress
+from simnet_dist.distance.layout import PreparedRows, new_keys, split_keys
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.prepared import PreparedRows, new_keys, split_keys
 from simnet_dist.errors import InputError
 from simnet_dist.network.model import NetworkModel, SupervisedModel
-from simnet_dist.rows.table import Table
 from simnet_dist.store.output import free_name
-from simnet_dist.table.decode import decode
+from simnet_dist.table.encoding import decode
+from simnet_dist.table.table import Table
 
 Found = tuple[np.ndarray, np.ndarray]  # distances, and places among the kept rows or -1
 

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from simnet_dist.linear.losses import predicted_classes
+from simnet_dist.linear.solver import predicted_classes
 from simnet_dist.network.model import RegressionModel, SupervisedModel
 from simnet_dist.network.shapley import ClosedForm, Sampled
-from simnet_dist.rows.table import Table
+from simnet_dist.table.table import Table
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""A choice of settings, and the layer that it gives on some rows."""
+"""A choice of settings, and the column weights and layer that it gives on some rows."""
 
 import math
 from collections.abc import Sequence
@@ -6,15 +6,121 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import xlogy
 
 from simnet_dist.distance.metric import Metric
-from simnet_dist.network import weights
+from simnet_dist.linear.heads import LinearHead
+from simnet_dist.linear.solver import log_loss, weighted_gram
+from simnet_dist.network.options import NetworkOptions
 from simnet_dist.network.prototypes import Lookup, pick_prototypes
-from simnet_dist.network.sample import stratified
-from simnet_dist.network.similarity import Neurons, rate_for, with_ranks, with_weights
-from simnet_dist.options.network import NetworkOptions
-from simnet_dist.rows.rows import Rows
+from simnet_dist.network.sample import has_numbers, stratified
+from simnet_dist.network.similarity import (
+    Neurons,
+    cells_by_input,
+    each_column,
+    rate_for,
+    shared_weight,
+    with_ranks,
+    with_weights,
+)
+from simnet_dist.table.column import Column
 from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Rows
+from simnet_dist.table.types import LABELS_PER_SLOT, type_of
+
+_FLOOR = 0.1
+_LEAST_FACTOR = 0.005
+_PRIOR_DEGREES = 1.0  # a column that uses fewer degrees of freedom keeps its weight
+
+
+def information_weights(schema: Schema, sample: Rows) -> np.ndarray:
+    """The root of each column's mutual information with the class, above a floor.
+
+    Classes count by the root of their size, or a column that marks a rare one would be lost.
+    """
+    sizes = np.bincount(sample.classes, sample.weights)
+    sample = replace(sample, weights=sample.weights / np.sqrt(sizes + 1e-300)[sample.classes])
+    n_bins = int(np.clip(np.sqrt(len(sample) / sample.n_classes) / 3, 3, 12))
+    bins = (_bins(column, cells, n_bins) for column, cells in cells_by_input(schema, sample.values))
+    roots = np.sqrt([_information(found, sample) for found in bins])
+    return _normalised(_normalised(roots) + _FLOOR)
+
+
+def evidence_step(
+    factors: np.ndarray,
+    schema: Schema,
+    neurons: Neurons,
+    sample: Rows,
+    head: LinearHead,
+    ridge: np.ndarray,
+) -> np.ndarray:
+    """One step of MacKay's re-estimation of the weights, for a fitted logistic or ridge head.
+
+    The penalty is a Gaussian prior to which each column adds a part. A column gains weight if
+    the fit spends more of the penalty on that part than the degrees of freedom it takes there.
+    """
+    features, free = sample.values, max(len(head.intercept) - 1, 1)
+    curvature = np.ones(len(sample))
+    if not has_numbers(sample):
+        curvature = log_loss(head.decide(features), sample.classes)[2].sum(axis=1) / free
+    gram = weighted_gram(features, np.arange(len(sample)), curvature * sample.weights)
+    hessian = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1]) / max(gram[-1, -1], 1e-300)
+    spent = head.coefficients @ head.coefficients.T
+    taken = free * (np.linalg.inv(ridge) - np.linalg.inv(hessian + ridge))
+    kernel = neurons(neurons.prototypes) if neurons.rate else 1
+    rows = neurons.metric.rows(neurons.prototypes)
+    shared = shared_weight(schema, rows)
+    forms = np.array([-_centred(m) * kernel / np.maximum(shared, 1e-300) for m in (spent, taken)])
+    forms = forms.reshape(2, -1)
+    shares = [
+        forms @ np.multiply(w, np.fmax(d, 0), dtype=float).ravel()
+        for w, d in each_column(schema, rows, rows)
+    ]
+    spent_on, taken_on = np.clip(shares, 0, None).T
+    if not (spent_on.sum() > 0 and taken_on.sum() > 0):
+        return factors
+    degrees = np.vdot(taken, ridge)
+    gains = (spent_on / spent_on.sum() * degrees + _PRIOR_DEGREES) / (
+        taken_on / taken_on.sum() * degrees + _PRIOR_DEGREES
+    )
+    return _normalised(np.maximum(_normalised(factors * gains), _LEAST_FACTOR))
+
+
+def _centred(matrix: np.ndarray) -> np.ndarray:
+    return matrix - matrix.mean(axis=0) - matrix.mean(axis=1)[:, None] + matrix.mean()
+
+
+def _normalised(factors: np.ndarray) -> np.ndarray:
+    return factors / factors.mean() if factors.any() else np.ones(len(factors))
+
+
+def _bins(column: Column, cells: np.ndarray, n_bins: int) -> np.ndarray:
+    """Each row's bin; missing values share one."""
+    if type_of(column).is_multivalued:  # by which of the commonest labels a cell has
+        words = np.nan_to_num(cells[:, 1:, None]).astype(np.int64)
+        has = (words >> np.arange(LABELS_PER_SLOT) & 1).reshape(len(cells), -1)
+        keys = has[:, np.argsort(-has.sum(axis=0), kind="stable")[:5]]
+        return np.unique(keys @ 2 ** np.arange(keys.shape[1]), return_inverse=True)[1]
+    distinct, codes, counts = np.unique(cells[:, 0], return_inverse=True, return_counts=True)
+    if type_of(column).is_nominal:
+        return np.where(counts[codes] > 1, codes, len(distinct))
+    if len(distinct) <= n_bins:
+        return codes
+    places = (counts.cumsum() - counts / 2) / len(cells) + np.arange(len(counts)) / len(counts)
+    return np.where(np.isnan(distinct), n_bins, (places / 2 * n_bins).astype(np.intp))[codes]
+
+
+def _information(bins: np.ndarray, sample: Rows) -> float:
+    """Less its bias. Its standard error is added, so that pure noise gives even weights."""
+    n_classes = sample.n_classes
+    size = (bins.max() + 1) * n_classes
+    joint = np.bincount(bins * n_classes + sample.classes, sample.weights, size)
+    joint = joint.reshape(-1, n_classes) / max(joint.sum(), 1e-300)
+    by_bin, by_class = joint.sum(axis=1), joint.sum(axis=0)
+    raw = xlogy(joint, joint).sum() - xlogy(by_bin, by_bin).sum() - xlogy(by_class, by_class).sum()
+    freedom = max(int((by_bin > 0).sum()) - 1, 0) * (int((by_class > 0).sum()) - 1)
+    unit = (sample.weights @ sample.weights) / (2 * sample.weights.sum() ** 2 + 1e-300)
+    return float(max(raw - freedom * unit, 0) + np.sqrt(min(freedom, n_classes)) * unit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +190,7 @@ def build_layer(
     factors = np.ones(len(schema.inputs)) if lesson.factors is None else lesson.factors
     is_weighted = options.column_weights != "given" and schema.similarity is None
     if is_weighted and lesson.factors is None and lesson.schema is None:
-        factors = weights.information_weights(schema, strata)
+        factors = information_weights(schema, strata)
     changed = with_ranks(schema, sample.values) if design.scaling == "rank" else schema
     changed = lesson.schema or with_weights(changed, factors)
     metric = Metric(changed, missing_as_level=options.gaps == "level")

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pandas as pd
 
-from simnet_dist.compute.seeds import stream
+from simnet_dist.compute.tasks import stream
 from simnet_dist.linear.heads import LinearHead
-from simnet_dist.network.columns import with_each_replaced
-from simnet_dist.network.readout import Head
+from simnet_dist.network.heads import Head
 from simnet_dist.network.sample import thinned
-from simnet_dist.network.similarity import Neurons, has_own_function
-from simnet_dist.rows.rows import Rows
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.network.similarity import Neurons, has_own_function, with_each_replaced
+from simnet_dist.table.column import Column
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Rows
+from simnet_dist.table.types import type_of
 
 _MOST_ROWS, _FEWEST_ROWS = 600, 40
 _COMPARISONS = 2 * 10**9  # of single cells, for all columns together
@@ -48,7 +49,7 @@ def curves(schema: Schema, neurons: Neurons, head: Head, sample: Rows) -> list[C
     if not is_additive or not isinstance(head, LinearHead):
         return None
     # A skipped column changes the weight of every other one.
-    if any(column.traits.skips_absences and column.weight for column in schema.inputs):
+    if any(type_of(column).skips_absences and column.weight for column in schema.inputs):
         return None
     first_present = np.isnan(sample.values).argmin(axis=0)
     complete = sample.values[first_present, np.arange(schema.width)]
@@ -109,7 +110,9 @@ def curve_frames(
     names = class_names[1:] if len(class_names) == 2 else class_names
     return {
         column.name: pd.DataFrame(
-            effects, pd.Index(column.traits.decode(column, grid[:, None]), name=column.name), names
+            effects,
+            pd.Index(type_of(column).decode(column, grid[:, None]), name=column.name),
+            names,
         )
         for column, (grid, effects) in zip(schema.inputs, found, strict=True)
         if len(grid)
@@ -118,10 +121,10 @@ def curve_frames(
 
 def _grid(column: Column, cells: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Values that the column takes, and the share of the rows that each stands for."""
-    is_present = ~np.isnan(cells) & (not column.traits.is_multivalued)
+    is_present = ~np.isnan(cells) & (not type_of(column).is_multivalued)
     distinct, codes = np.unique(cells[is_present], return_inverse=True)
     sizes = np.bincount(codes, weights[is_present], len(distinct)) + 1e-300
-    if len(distinct) > _CURVE_POINTS and column.traits.is_measured:
+    if len(distinct) > _CURVE_POINTS and type_of(column).is_measured:
         places = sizes.cumsum() / sizes.sum() + np.linspace(0, 1, len(distinct))
         steps = np.linspace(places[0], places[-1], _CURVE_POINTS)
         kept = np.unique(np.searchsorted(places, steps).clip(0, len(distinct) - 1))

@@ -1,19 +1,458 @@
-"""From a table and options to a fitted layer or network."""
+"""From a table and options to a fitted layer, classifier or regressor."""
 
-from typing import Any
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
+import numpy as np
+
+from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError
-from simnet_dist.network.amounts import Amounts
-from simnet_dist.network.labels import Labels, find_labels
-from simnet_dist.network.model import LayerModel, SupervisedModel
-from simnet_dist.network.regression import fit_regression
-from simnet_dist.network.training import Training
-from simnet_dist.network.work import warn_if_long
-from simnet_dist.options.network import NetworkOptions
-from simnet_dist.rows.table import Table
+from simnet_dist.linear.heads import Continuation, Featurise, LinearHead, Passes, most_steps
+from simnet_dist.linear.solver import EXACT_ROWS, MOST_FACTOR_CELLS
+from simnet_dist.network import effects
+from simnet_dist.network.design import Design, Layer, build_layer
+from simnet_dist.network.heads import Head, Readout
+from simnet_dist.network.intervals import Intervals
+from simnet_dist.network.learning import MOST_COLUMNS, plan
+from simnet_dist.network.learning_curve import LearningCurve, usual_sizes
+from simnet_dist.network.model import LayerModel, NetworkModel, RegressionModel, SupervisedModel
+from simnet_dist.network.options import LINEAR_HEADS, NetworkOptions
+from simnet_dist.network.prototypes import Lookup
+from simnet_dist.network.sample import LabelledRows, draw_sample, has_numbers, sample_size
+from simnet_dist.network.search import (
+    MANY_ROWS,
+    MOST_TUNED_CLASSES,
+    choose_design,
+    count_folds,
+    count_used_folds,
+)
+from simnet_dist.network.similarity import Neurons, with_levels, without_levels
+from simnet_dist.network.target import Amounts, Labels, ScaledHead, TargetScale, find_labels
+from simnet_dist.store.arrays import BLOCK_ROWS
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Rows, Table, gather
+
+Result = TypeVar("Result")
+
+_MOST_FOREIGN_CELLS = 2**25
+_MOST_EXACT_ROWS = (
+    1_000  # with more, the last digits of a penalised loss are not worth their passes
+)
+_ROUGH_TOLERANCE = 1e-3  # with many classes, each further digit takes dozens of slow passes
+_LEAST_CALIBRATION_ROWS, _MOST_CALIBRATION_ROWS = 1_000, 4_000
+
+# Seconds on one ordinary core: for a cell of a distance, and for a multiplication in a product.
+_CELL, _MULTIPLICATION = 2e-10, 6e-11
+_LONG_SECONDS = 300
+# How often the search usually does each thing on a fold.
+_LAYERS, _LEARNED_LAYERS, _EVIDENCE_STEPS, _FITS = 10, 4, 4, 3.5
+# Other work, as so many multiplications.
+_READ_FEATURE, _EXPONENTIAL, _COLUMN_CALL, _AXIS_CALL = 25, 300, 5e6, 5e5
 
 _MOST_RBF_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The learning rows and their samples, which a network shares with its baselines."""
+
+    table: Table
+    labels: Labels | None
+    seed: int
+    executor: Executor
+    lookup: Lookup | None = None
+
+    @cached_property
+    def sample(self) -> Rows:
+        return self.draw(sample_size(self.table.schema.width))
+
+    @property
+    def n_rows(self) -> int:
+        return (self.labels or self.table).n_rows
+
+    @cached_property
+    def calibration(self) -> Rows:
+        """Rows for a regressor's intervals, from which no head learns. Few rows spare none."""
+        size = min((self.n_rows - len(self.sample)) // 4, _MOST_CALIBRATION_ROWS)
+        if not isinstance(self.labels, Amounts) or size < _LEAST_CALIBRATION_ROWS:
+            return self.sample[:0]
+        size = size * self.n_rows // (self.n_rows - len(self.sample))
+        rows = draw_sample(self.table, self.labels, size, self.seed + 1, self.executor)
+        return rows[~np.isin(rows.numbers, self.sample.numbers) & (rows.weights > 0)]
+
+    @cached_property
+    def curve(self) -> LearningCurve:
+        assert self.labels is not None
+        table = replace(self.table, origin=None, ids=None).shared(self.executor)
+        return LearningCurve(table, self.labels, self.seed, self.executor, self.calibration.numbers)
+
+    def draw(self, size: int) -> Rows:
+        return draw_sample(self.table, self.labels, size, self.seed, self.executor)
+
+    def on_worker(
+        self, function: Callable[[Rows], Result], label: str, rows: Rows | None = None
+    ) -> Result:
+        """`function` of the sample, or of other rows, as one task."""
+        shared = self._shared_sample if rows is None else self._share(rows)
+        (result,) = self.executor.map(partial(_on_rows, function), [shared], label=label)
+        return result
+
+    def fit_layer(self, options: NetworkOptions) -> tuple[LayerModel, Layer, Design]:
+        """The model has the table's whole schema. The layer's is small enough for tasks."""
+        table, executor = self.table, self.executor
+        schema, given = without_levels(table.schema), (options, self.n_rows, self.seed)
+        design, tried = choose_design(schema, self._shared_sample, *given, executor)
+        build = partial(_build_layer, design.for_task(), schema, given)
+        if self.lookup and options.selector not in ("spanning", "random"):
+            layer = build(self.sample, self.lookup)  # which has the workers read the matrix
+        else:
+            layer = self.on_worker(build, "Picking prototypes")
+        wanted, prototypes = options.prototypes, layer.prototypes
+        places, is_numeric = prototypes.numbers, has_numbers(prototypes)
+        if isinstance(wanted, int) and len(places) < wanted:
+            progress.warn(
+                f"There are {len(places):,} prototypes, not {wanted:,}: the other rows repeat "
+                "them, are nearly empty or add nothing."
+            )
+        model = LayerModel(
+            with_levels(layer.schema, table.schema),
+            gather(table.origin, places, executor) if table.origin else places,
+            design.summary() | {"n_prototypes": len(places), "gaps": options.gaps},
+            [trial.summary() | trial.error() for trial in tried],
+            prototypes.values,
+            np.zeros(len(places), np.intp) if is_numeric else prototypes.classes,
+            gather(table.ids, places, executor) if table.ids else None,
+            layer.neurons.rate,
+        )
+        return model, layer, design
+
+    def fit_network(self, options: NetworkOptions) -> NetworkModel:
+        """A classifier. The options are resolved."""
+        assert self.labels is not None
+        model, layer, design = self.fit_layer(options)
+        rows = self._rows_for(options.head, len(layer.prototypes))
+        read_out = partial(
+            Readout.on_layer, options.head, layer.neurons, options=options, seed=self.seed
+        )
+        label = "Training the network"
+        is_exact = not options.has_kernel_penalty or self.n_rows <= _MOST_EXACT_ROWS
+        head = self.fit_head(
+            read_out,
+            design.C,
+            layer.neurons,
+            label,
+            rows=rows,
+            is_exact=is_exact,
+        )
+        if design.confidence is not None:
+            head = replace(head, confidence=design.confidence)
+        if isinstance(head, LinearHead):
+            head = replace(head, doubt=options.doubt(self.n_rows))
+        task = partial(_effects, layer.schema, layer.neurons, head, self.seed)
+        return NetworkModel(
+            **vars(model),
+            **self.on_worker(task, "Measuring the columns"),
+            labelled=self.labelled(model),
+            classes=self.labels.names,
+            head=head,
+        )
+
+    def fit_head(
+        self,
+        read_out: Callable[[Rows], Readout],
+        C: float,
+        featurise: Featurise,
+        label: str,
+        *,
+        rows: Rows | None = None,
+        labels: Labels | None = None,
+        is_exact: bool = True,
+    ) -> Head:
+        """On the sample, from which a linear head goes on block by block, or else on `rows`.
+
+        `labels` may stand in for the table's, to put numbers on a scale.
+        """
+        curve = replace(self.curve, labels=labels) if labels else self.curve
+        rough = _ROUGH_TOLERANCE if len(curve.labels.counts) > MOST_TUNED_CLASSES else None
+        goes_on = rows is None and len(self.sample) < self.n_rows
+        tolerance = rough or (1e-8 if is_exact and not goes_on else 2e-5)
+        task = partial(_fit_in_memory, read_out, C, tolerance, goes_on)
+        start, continuation = self.on_worker(task, label, rows)
+        if continuation is None:
+            return start
+        assert isinstance(start, LinearHead)
+        if continuation.kind == "lda":
+            return continuation.fit(curve.all_rows(featurise), label)
+
+        def go_on(passes: Passes, label: str, before: LinearHead | None, tolerance: float) -> Any:
+            head = continuation.fit(passes, label, before, rough or tolerance)
+            return replace(head, confidence=start.confidence)
+
+        head = curve.fit(go_on, featurise, label, start)
+        if continuation.kind == "linear_svm":
+            return self.on_worker(partial(_calibrated, read_out, head), "Calibrating")
+        return head
+
+    def labelled(self, model: LayerModel) -> LabelledRows:
+        rows = LabelledRows.keep(self.table, self.n_rows, self.sample, self.draw, self.executor)
+        is_set = model.schema.gaps or model.settings["gaps"] == "skip" or model.schema.similarity
+        return rows if is_set else rows.with_mean_distances(model.metric_schema)
+
+    @cached_property
+    def _shared_sample(self) -> Table:
+        return self._share(self.sample)
+
+    def _share(self, rows: Rows) -> Table:
+        return replace(Table.of(rows), values=self.executor.share(rows.values))
+
+    def _rows_for(self, head: Any, n_prototypes: int) -> Rows | None:
+        """Those of a head that needs all its rows in memory, unless they are the sample."""
+        if head in LINEAR_HEADS or len(self.sample) == self.n_rows:
+            return None
+        size = _MOST_FOREIGN_CELLS // max(n_prototypes, 2 * self.table.schema.width)
+        size = self.n_rows if head == "rbf_svm" else size
+        if size < self.n_rows:
+            progress.warn(
+                f"The {type(head).__name__} needs its features in memory, so it learns from "
+                f"{size:,} of the {self.n_rows:,} rows. The built-in linear heads take any number."
+            )
+        return self.draw(size)
+
+
+def usual_similarities(neurons: Neurons, sample: Rows) -> np.ndarray:
+    parts = (sample[first : first + 2048] for first in range(0, len(sample), 2048))
+    sums = sum(np.einsum("i,ij->j", part.weights, neurons(part.values)) for part in parts)
+    return sums / sample.weights.sum()
+
+
+def _on_rows(function: Callable[[Rows], Result], table: Table) -> Result:
+    return function(table.read())
+
+
+def _build_layer(
+    design: Design,
+    schema: Schema,
+    given: tuple[NetworkOptions, int, int],
+    sample: Rows,
+    lookup: Lookup | None = None,
+) -> Layer:
+    return build_layer(design, schema, sample, *given, lookup)
+
+
+def _fit_in_memory(
+    read_out: Callable[[Rows], Readout], C: float, tolerance: float, goes_on: bool, rows: Rows
+) -> tuple[Head, Continuation | None]:
+    readout = read_out(rows)
+    head = readout.calibrated(readout.fit(C, tolerance=tolerance))
+    if not goes_on or not isinstance(head, LinearHead):
+        return head, None
+    return head, readout.trainer.continuation(readout.penalty / C, head)
+
+
+def _calibrated(read_out: Callable[[Rows], Readout], head: Head, rows: Rows) -> Head:
+    return read_out(rows).calibrated(head)
+
+
+def _effects(
+    schema: Schema, neurons: Neurons, head: Head, seed: int, sample: Rows
+) -> dict[str, Any]:
+    return {
+        "usual_similarities": usual_similarities(neurons, sample),
+        "importances": effects.importances(schema, neurons, head, sample, seed),
+        "curves": effects.curves(schema, neurons, head, sample),
+    }
+
+
+def fit_regression(training: Training, options: NetworkOptions) -> RegressionModel:
+    """The options are resolved."""
+    model, layer, design = training.fit_layer(options)
+    scale = TargetScale.fit(training.sample, 1.0 if design.power is None else design.power)
+    read_out = partial(
+        Readout.on_layer, "ridge", layer.neurons, options=options, seed=training.seed
+    )
+    head = fit_ridge(training, scale, read_out, design.C, layer.neurons, "Training the network")
+    judged = design.predictions, training.calibration
+    task = partial(_finish, layer, head, scale, *judged, training.seed)
+    return RegressionModel(
+        **vars(model),
+        **training.on_worker(task, "Calibrating the intervals"),
+        head=head,
+        curves=None,
+        labelled=training.labelled(model),
+    )
+
+
+def fit_ridge(
+    training: Training,
+    scale: TargetScale,
+    read_out: Callable[[Rows], Readout],
+    C: float,
+    featurise: Featurise,
+    label: str,
+) -> LinearHead:
+    assert isinstance(training.labels, Amounts)
+    labels = replace(training.labels, scale=scale)
+    on_scale = partial(_on_scale, read_out, labels)
+    head = training.fit_head(on_scale, C, featurise, label, labels=labels)
+    assert isinstance(head, LinearHead)
+    return head
+
+
+def _on_scale(read_out: Callable[[Rows], Readout], labels: Amounts, sample: Rows) -> Readout:
+    return read_out(labels.classify(sample))
+
+
+def _finish(
+    layer: Layer,
+    head: LinearHead,
+    scale: TargetScale,
+    validated: Rows | None,
+    calibration: Rows,
+    seed: int,
+    sample: Rows,
+) -> dict[str, Any]:
+    """Without `calibration` rows, the folds' predictions of the `validated` ones serve."""
+
+    def decide(rows: Rows) -> np.ndarray:
+        parts = np.array_split(rows.values, len(rows) // 2048 + 1)
+        return np.concatenate([head.decide(layer.neurons(part))[:, 0] for part in parts])
+
+    scale = scale.unbiased(sample, decide(sample))
+    if len(calibration) or validated is None:
+        decisions = decide(calibration)
+    else:
+        validated = validated[validated.weights > 0].unique()
+        calibration = sample[np.isin(sample.numbers, validated.numbers)]
+        decisions = scale.transform(validated.values)
+    residuals = replace(calibration, target=scale.transform(calibration.classes) - decisions)
+    scaled = ScaledHead(head.coefficients, head.intercept, scale=scale)
+    as_one_class = replace(sample, target=np.zeros(len(sample), np.intp))
+    return {
+        "scale": scale,
+        "calibration": Intervals.fit(layer, sample, residuals),
+        "usual_similarities": usual_similarities(layer.neurons, sample),
+        "importances": effects.importances(layer.schema, layer.neurons, scaled, as_one_class, seed),
+    }
+
+
+@dataclass(frozen=True)
+class Work:
+    distances: float = 0  # between two rows
+    multiplications: float = 0  # in products of float64 matrices, or other work as long
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(self.distances + other.distances, self.multiplications + other.multiplications)
+
+    def __rmul__(self, times: float) -> "Work":
+        return Work(times * self.distances, times * self.multiplications)
+
+    def seconds(self, distance: float, multiplication: float) -> float:
+        return self.distances * distance + self.multiplications * multiplication
+
+
+@dataclass(frozen=True)
+class TrainingWork:
+    tuning: Work
+    folds: int  # about so many tasks of the tuning run at once
+    on_sample: Work  # one task after another
+    on_all_rows: Work  # the workers share it
+    passes: int  # readings of all rows, or as much
+    peak_bytes: int  # of arrays, in one task or in the calling process
+
+
+def count_work(options: NetworkOptions, n_rows: int, width: int, n_classes: int) -> TrainingWork:
+    """For `n_rows` learning rows of `width` slots, with baselines. A regression has one class."""
+    options, rows = options.resolved(), min(n_rows, sample_size(width))
+    count = min(options.count_prototypes(n_rows), rows)
+    outputs = n_classes if n_classes > 2 else 1
+    tuning, folds, tuned_rows = Work(), 0, 0
+    if options.needs_validation or n_classes < 2:
+        tuned = min(n_classes, MOST_TUNED_CLASSES)
+        tuned_rows = math.ceil(rows * tuned / n_classes)
+        dealt = count_folds(rows, n_classes)
+        folds = count_used_folds(tuned_rows, n_classes, dealt)
+
+        def trial(count: int, n_fits: float) -> Work:
+            learning = tuned_rows * (1 - 1 / dealt)
+            fit = _fit(learning, count, min(outputs, tuned), 14 if outputs > 1 else 5)
+            return folds * (_layer(rows, width, count) + n_fits * fit)
+
+        n_layers = _LAYERS if options.preset == "auto" else 2
+        tuning = (_LEARNED_LAYERS if options.may_learn_metric else n_layers) * trial(count, _FITS)
+        if options.may_learn_metric and options.prototypes is None:
+            count = min(count if n_rows > MANY_ROWS else 2 * count, rows)
+            tuning += trial(count, 1)
+    if options.may_learn_metric:
+        size, n_steps = plan(rows)
+        step = Work(0, size**2 * (2 * size + 12 * min(width, MOST_COLUMNS)) + width * _AXIS_CALL)
+        tuning += (folds + (folds > 1)) * n_steps * step
+    elif options.column_weights in ("auto", "evidence"):
+        step = Work(0, width * (_COLUMN_CALL + 60 * count**2) + 20 * count**3)
+        tuning += _EVIDENCE_STEPS * folds * step
+    layer = _layer(rows, width, count)
+    steps = min(15 + 0.8 * outputs, most_steps(rows))
+    effects = Work(0, width * (3 * _COLUMN_CALL + 200 * count * (outputs + _EXPONENTIAL)))
+    on_sample = layer + _fit(rows, count, outputs, steps) + _fit(rows, width, outputs, 20, 0)
+    on_all_rows, passes = Work(), 0.0
+    network_row = Work(count) + _fit(1, count, outputs, 1, 0)
+    baseline_row = _fit(1, 10 * width, 1, 1, 0) + _fit(1, width, outputs, 1, 0)
+    for features, row in ((count, network_row), (width, baseline_row)) if rows < n_rows else ():
+        sizes = usual_sizes(n_rows, features, n_classes)
+        visits = sum(size * round(min(steps / 2, most_steps(size))) for size in sizes)
+        on_all_rows += visits * row
+        # Drawing a sample reads every block.
+        passes = max(passes, visits / n_rows + sum(size < n_rows for size in sizes))
+    sample_bytes = 50 * rows * width  # its copies, and the packed pool of prototypes
+    fold_bytes = min(folds, 2) * (4 * tuned_rows * count + 24 * count**2 + 3000 * width)
+    head_bytes = 4 * rows * count + 8 * outputs * (2 * rows + 60 * count)
+    head_bytes += 16 * min(outputs * count**2, MOST_FACTOR_CELLS)
+    block_bytes = 16 * min(n_rows, BLOCK_ROWS) * width
+    peak = max(sample_bytes + max(fold_bytes, head_bytes), block_bytes)
+    return TrainingWork(
+        tuning, folds or 1, on_sample + effects, on_all_rows, math.ceil(passes), peak
+    )
+
+
+def warn_if_long(options: NetworkOptions, n_rows: int, width: int, n_classes: int) -> None:
+    if (seconds := _seconds(options, n_rows, width, n_classes)) > _LONG_SECONDS:
+        progress.warn(
+            f"Training will take roughly {seconds / 60:,.0f} minutes of processor time. "
+            f"To shorten that, {remedy(options, n_rows, width, n_classes)}."
+        )
+
+
+def remedy(options: NetworkOptions, n_rows: int, width: int, n_classes: int) -> str:
+    """It names the count whose reduction would save most."""
+    cuts = {
+        f"learn from fewer than these {n_rows:,} rows": (min(n_rows, 100_000), width, n_classes),
+        f"merge some of the {n_classes:,} classes": (n_rows, width, min(n_classes, 10)),
+        f"drop some of the {width:,} columns": (n_rows, min(width, 100), n_classes),
+    }
+    best = min(cuts, key=lambda cut: _seconds(options, *cuts[cut]))
+    return f"{best}, which are the main cause, or ask for fewer prototypes"
+
+
+def _seconds(options: NetworkOptions, n_rows: int, width: int, n_classes: int) -> float:
+    work = count_work(options, n_rows, width, n_classes)
+    total = work.tuning + work.on_sample + work.on_all_rows
+    return total.seconds((width + 5) * _CELL, _MULTIPLICATION)
+
+
+def _layer(rows: int, width: int, count: int) -> Work:
+    picking = Work(min(rows, 8000) * count * 2, rows * count**2 / 2 + 8 * count**3)
+    return picking + Work(0, width * (_COLUMN_CALL + 3000 * rows))
+
+
+def _fit(rows: float, features: int, outputs: int, passes: float, hessians: float = 1) -> Work:
+    blocks = outputs if outputs * features**2 <= MOST_FACTOR_CELLS else 1
+    one_pass = rows * (features * (_READ_FEATURE + 2 * outputs) + _EXPONENTIAL * outputs)
+    gram = min(rows * blocks, EXACT_ROWS) * features**2 / 2 + blocks * features**3 / 2
+    solve = features**2 * (_READ_FEATURE * blocks + outputs) + 1000 * features * outputs
+    return Work(0, passes * one_pass + hessians * (gram + passes * solve))
 
 
 def fit(

@@ -14,9 +14,10 @@ import numpy as np
 
 from simnet_dist import progress
 from simnet_dist.errors import InputError, quote
+from simnet_dist.method.model import compared_cells
 from simnet_dist.network.design import Layer
-from simnet_dist.rows.rows import Rows
-from simnet_dist.store.model import compared_cells
+from simnet_dist.table.table import Rows
+from simnet_dist.table.types import type_of
 
 _MOST_FEATURES = 200  # the noise is a smoother thing than the target
 _RIDGES = 10.0 ** np.arange(3, -4.1, -0.5)  # as shares of the largest eigenvalue
@@ -38,7 +39,7 @@ class Remoteness:
         low, high = np.nan_to_num([np.fmin.reduce(values), np.fmax.reduce(values)])
         slopes, total = np.zeros(len(low)), sum(column.weight for column in layer.schema.inputs)
         for column, slot in layer.schema.input_slots:
-            if column.traits.has_scale and high[slot] > low[slot]:
+            if type_of(column).has_scale and high[slot] > low[slot]:
                 slopes[slot] = column.weight / total / (high[slot] - low[slot])
         return cls(layer.neurons.rate, low, high, slopes)
 

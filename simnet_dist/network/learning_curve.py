@@ -13,15 +13,12 @@ from scipy.special import entr
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
-from simnet_dist.compute.seeds import stream
-from simnet_dist.linear.heads import LinearHead
-from simnet_dist.linear.passes import Featurise, Passes, Sums
-from simnet_dist.network.amounts import Amounts
-from simnet_dist.network.labels import Labels
+from simnet_dist.compute.tasks import stream
+from simnet_dist.linear.heads import Featurise, LinearHead, Passes, Sums
 from simnet_dist.network.sample import importance, quotas
-from simnet_dist.rows.rows import Rows
-from simnet_dist.rows.sampling import copy_sample
-from simnet_dist.rows.table import Table
+from simnet_dist.network.target import Amounts, Labels
+from simnet_dist.table.sampling import copy_sample
+from simnet_dist.table.table import Rows, Table
 
 # From rows, a progress label, a start and a tolerance per row.
 Fit = Callable[[Passes, str, LinearHead | None, float], LinearHead]

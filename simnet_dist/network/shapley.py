@@ -10,16 +10,16 @@ from typing import Self
 
 import numpy as np
 
-from simnet_dist.compute.seeds import stream
-from simnet_dist.compute.tiling import spans
+from simnet_dist.compute.jit import kernel
+from simnet_dist.compute.tasks import spans, stream
+from simnet_dist.distance.layout import PreparedRows
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.prepared import PreparedRows
-from simnet_dist.jit import kernel
 from simnet_dist.linear.heads import LinearHead
-from simnet_dist.network.readout import Head
+from simnet_dist.network.heads import Head
 from simnet_dist.network.similarity import Neurons, activate, cells_by_input, has_own_function
-from simnet_dist.rows.rows import Rows
 from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Rows
+from simnet_dist.table.types import type_of, width_of
 
 _BACKGROUND_ROWS = 256
 _MOST_NODES = 12  # exact up to 24 columns, and beyond them finer than float32 similarities are
@@ -48,7 +48,7 @@ def background(schema: Schema, metric: Metric, rows: Rows, size: int) -> np.ndar
         ends = weights[order].cumsum()
         if ends[-1]:
             places = order[np.searchsorted(ends, ends[-1] * (np.arange(size) + 0.5) / size)]
-            slots = slice(schema.offsets[index], schema.offsets[index] + column.width)
+            slots = slice(schema.offsets[index], schema.offsets[index] + width_of(column))
             drawn[:, slots] = cells[stream(0, "background", index).permutation(places)]
     return drawn
 
@@ -78,7 +78,7 @@ class ClosedForm:
     def find(
         cls, schema: Schema, neurons: Neurons, head: Head, drawn: np.ndarray, query_schema: Schema
     ) -> Self | None:
-        skips = any(column.traits.skips_absences and column.weight for column in schema.inputs)
+        skips = any(type_of(column).skips_absences and column.weight for column in schema.inputs)
         if skips or has_own_function(schema) or not isinstance(head, LinearHead):
             return None
         metrics = (

@@ -1,21 +1,28 @@
-"""The similarity that a layer computes, and the layer of S-neurons itself."""
+"""The layer of S-neurons: its similarity, whole and by column, and the diagnostics of it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from simnet_dist.distance.expected import with_expected
+from simnet_dist.compute.executor import Executor
+from simnet_dist.distance.fitting import with_expected
+from simnet_dist.distance.layout import PreparedRows
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.prepared import PreparedRows
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.column import Column
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Rows, Table
+from simnet_dist.table.types import type_of, width_of
 
 _MOST_KNOTS, _FEWEST_KNOTS = 256, 16
 _KNOTS_IN_ALL = 2**16  # shared among the columns of a wide table
 _ROWS_FOR_MEAN = 300
 _CELLS_AT_ONCE = 2**20
+
+N_BINS = 50
+_TILE = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,12 +68,12 @@ def rate_for(sharpness: float, metric: Metric, values: np.ndarray) -> float:
 
 def cells_by_input(schema: Schema, values: np.ndarray) -> Iterator[tuple[Column, np.ndarray]]:
     for column, slot in zip(schema.inputs, schema.offsets, strict=False):
-        yield column, values[:, slot : slot + column.width]
+        yield column, values[:, slot : slot + width_of(column)]
 
 
 def with_inputs(schema: Schema, inputs: Sequence[Column]) -> Schema:
     changed = iter(inputs)
-    columns = tuple(next(changed) if c.traits.is_input else c for c in schema.columns)
+    columns = tuple(next(changed) if type_of(c).is_input else c for c in schema.columns)
     return replace(schema, columns=columns)
 
 
@@ -89,7 +96,7 @@ def with_ranks(schema: Schema, values: np.ndarray) -> Schema:
 def without_levels(schema: Schema) -> Schema:
     """A schema that defines the same distance and is small enough to travel in tasks."""
     inputs = [
-        replace(c, levels=None) if c.traits.is_matched and _is_ours(c, schema) else c
+        replace(c, levels=None) if type_of(c).is_matched and _is_ours(c, schema) else c
         for c in schema.inputs
     ]
     return Schema(tuple(inputs), similarity=schema.similarity, gaps=schema.gaps)
@@ -111,7 +118,7 @@ def _is_ours(column: Column, schema: Schema) -> bool:
 
 def _may_be_ranked(column: Column, schema: Schema) -> bool:
     is_chosen = column.scale != "range" or column.range_supplied or not _is_ours(column, schema)
-    return column.traits.is_measured and column.traits.has_scale and not is_chosen
+    return type_of(column).is_measured and type_of(column).has_scale and not is_chosen
 
 
 def blended_ranks(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -137,3 +144,107 @@ def _ranked(column: Column, cells: np.ndarray, most_knots: int) -> Column:
     knots = tuple(distinct[kept].tolist()), tuple(places[kept].tolist())
     ranked = replace(column, scale="rank", knots=knots)
     return with_expected(ranked, cells[:, None]) if column.expected else ranked
+
+
+def each_column(schema: Schema, a: np.ndarray, b: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+    """Each input's weight, and its own distances between all rows of `a` and `b`; NaN is a skip."""
+    for column, slot in zip(schema.inputs, schema.offsets, strict=False):
+        cells = a[:, slot : slot + width_of(column)], b[:, slot : slot + width_of(column)]
+        yield _weight(column, *cells), alone(schema, column).pairwise(*cells)
+
+
+def shared_weight(schema: Schema, rows: np.ndarray) -> np.ndarray:
+    """For each pair of `rows`, the weight of the columns that are not skipped."""
+    always, total = 0.0, np.zeros((len(rows), len(rows)))
+    for column, cells in cells_by_input(schema, rows):
+        if type_of(column).skips_absences or column.similarity or np.isnan(cells).any():
+            distances = alone(schema, column).pairwise(cells, cells)
+            total += _weight(column, cells, cells) * ~np.isnan(distances)
+        else:
+            always += column.weight
+    return total + always
+
+
+def with_each_replaced(
+    schema: Schema, neurons: Neurons, rows: np.ndarray, donors: np.ndarray
+) -> Iterator[np.ndarray]:
+    """For each input, the similarities of `rows` with that input's cells taken from `donors`.
+
+    Only the column's own term of the distance is computed again, so the cost is linear in the
+    number of columns. A single row serves for all donors.
+    """
+    rows, donors, prototypes = map(neurons.metric.rows, (rows, donors, neurons.prototypes))
+
+    def terms(values: np.ndarray) -> Iterator[np.ndarray]:
+        for weight, distances in each_column(schema, values, prototypes):
+            yield weight * np.array([np.fmax(distances, 0), distances == distances], float)
+
+    sums = sum(terms(rows))
+    least = 1e-12 * sum(column.weight for column in schema.inputs)  # above what rounding leaves
+    for term in terms(np.vstack([rows, donors])):
+        distance_sum, weight_sum = sums - term[:, : len(rows)] + term[:, len(rows) :]
+        distances = np.divide(
+            distance_sum, weight_sum, out=np.ones_like(distance_sum), where=weight_sum > least
+        )
+        yield activate(distances, neurons.rate)
+
+
+def _weight(column: Column, a: np.ndarray, b: np.ndarray) -> Any:
+    """One number, or one for each pair of cells where a missing one has only a share of it."""
+    if not column.expected or column.expected[1] == 1:
+        return column.weight
+    return column.weight * np.where(np.isnan(a[:, :1]) | np.isnan(b[:, 0]), column.expected[1], 1)
+
+
+def alone(schema: Schema, column: Column) -> Metric:
+    return Metric(replace(schema, columns=(replace(column, weight=1),), similarity=None))
+
+
+def similarity_profile(
+    metric: Metric, sample: Rows, executor: Executor, rate: float = 0.0
+) -> dict[str, Any]:
+    """Over all distinct pairs of the sample that have something to compare.
+
+    `within` and `between` are histograms over `edges`, each summing to 1. `class_means` has the
+    mean similarity for each pair of classes, and NaN where there is no such pair.
+    """
+    table = replace(Table.of(sample), origin=None).for_tasks(executor)
+    task = partial(_sums_with_later_rows, metric, rate, table, sample.n_classes)
+    histograms, totals = np.zeros((2, N_BINS)), np.zeros((2, sample.n_classes, sample.n_classes))
+    for histogram, total in executor.map(task, range(0, len(sample), _TILE)):
+        histograms += histogram
+        totals += total + total.transpose(0, 2, 1)
+    sums, pairs = totals
+    is_within = np.eye(sample.n_classes, dtype=bool)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        between, within = histograms / histograms.sum(axis=1, keepdims=True)
+        return {
+            "rows": len(sample),
+            "edges": np.linspace(0, 1, N_BINS + 1),
+            "all": histograms.sum(axis=0) / histograms.sum(),
+            "within": within,
+            "between": between,
+            "mean_within": float(sums[is_within].sum() / pairs[is_within].sum()),
+            "mean_between": float(sums[~is_within].sum() / pairs[~is_within].sum()),
+            "class_means": sums / pairs,
+        }
+
+
+def _sums_with_later_rows(
+    metric: Metric, rate: float, table: Table, n_classes: int, top: int
+) -> tuple[np.ndarray, np.ndarray]:
+    histogram, totals = np.zeros(2 * N_BINS), np.zeros((2, n_classes, n_classes))
+    a = table.read(top, top + _TILE)
+    for left in range(top, table.n_rows, _TILE):
+        b = table.read(left, left + _TILE)
+        tile = activate(metric.pairwise(a.values, b.values), rate)
+        weights = np.outer(a.weights, b.weights) * ~np.isnan(tile)
+        if left == top:
+            weights = np.triu(weights, 1)
+        np.nan_to_num(tile, copy=False)
+        bins = np.minimum((tile * N_BINS).astype(np.intp), N_BINS - 1)
+        bins += N_BINS * (a.classes[:, None] == b.classes)
+        histogram += np.bincount(bins.ravel(), weights.ravel(), 2 * N_BINS)
+        of_a, of_b = (np.eye(n_classes)[side.classes] for side in (a, b))
+        totals += [of_a.T @ (weights * tile) @ of_b, of_a.T @ weights @ of_b]
+    return histogram.reshape(2, N_BINS), totals

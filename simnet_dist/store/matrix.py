@@ -3,6 +3,7 @@
 Ours is a group with the array `distance`. The group's attribute `complete` is set last.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,17 +13,58 @@ from typing import Any
 import google_crc32c
 import numpy as np
 import zarr
+from numpy.lib import format as npy
 
 from simnet_dist import __version__
 from simnet_dist.errors import DamagedDataError, InputError
-from simnet_dist.store import chunks, files
-from simnet_dist.store.model import check_format, format_stamp
-from simnet_dist.store.npy import NpyArray
+from simnet_dist.store import files
+from simnet_dist.store.arrays import (
+    checked_read,
+    chunk_url,
+    create_array,
+    create_group,
+    open_to_read,
+    written_chunks,
+)
+from simnet_dist.store.version import check_format, format_stamp
 
 ARRAY = "distance"
 _FORMAT_VERSION = 1
 _USUAL_TILE = 1024
 _LONGEST_TILE = 4096
+
+
+class NpyArray:
+    """Raises ValueError for a file that is not a whole .npy array. Nothing is unpickled."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        with files.reading(url) as file:
+            is_first_version = npy.read_magic(file) == (1, 0)
+            read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+            self.shape, self._is_transposed, self.dtype = read(file)
+            self._start = file.tell()
+            n_bytes = file.seek(0, 2) - self._start
+        if not self.dtype.hasobject and n_bytes < math.prod(self.shape) * self.dtype.itemsize:
+            raise ValueError("the file is cut short")
+
+    def __getitem__(self, key: tuple[slice, slice]) -> np.ndarray:
+        if self._is_transposed:
+            return self._read(key[1], key[0], self.shape[::-1]).T
+        return self._read(*key, self.shape)
+
+    def _read(self, rows: slice, columns: slice, shape: tuple[int, ...]) -> np.ndarray:
+        if files.is_local(self._url):  # mapped anew each time, so that read pages do not pile up
+            return np.array(
+                np.memmap(self._url, self.dtype, "r", self._start, shape)[rows, columns]
+            )
+        down, across = range(shape[0])[rows], range(shape[1])[columns]
+        size = self.dtype.itemsize
+        starts = [self._start + (row * shape[1] + across.start) * size for row in down]
+        ends = [start + len(across) * size for start in starts]
+        system, path = files.resolve(self._url)
+        lines = system.cat_ranges([path] * len(down), starts, ends, on_error="raise")
+        return np.frombuffer(bytearray().join(lines), self.dtype).reshape(len(down), len(across))
 
 
 def steps_of(dtype: str) -> int:
@@ -46,7 +88,7 @@ def create_matrix(url: str, n_rows: int, tile: int, dtype: str, gaps: str = "ski
     fill = undefined_of(dtype)
     if dtype != "float32":
         attributes |= {"scale_factor": 1 / steps_of(dtype), "_FillValue": fill}
-    chunks.create_array(
+    create_array(
         files.join(url, ARRAY),
         (n_rows, n_rows),
         (tile, tile),
@@ -65,7 +107,7 @@ def write_tile(url: str, position: tuple[int, int], tile: np.ndarray) -> None:
     """
     content = tile.reshape(-1).view(np.uint8)
     parts = (content.data, google_crc32c.value(content).to_bytes(4, "little"))
-    target = chunks.chunk_url(files.join(url, ARRAY), position)
+    target = chunk_url(files.join(url, ARRAY), position)
     if files.is_local(target):
         with files.writing_locally(target, sync=False) as file:
             file.writelines(parts)
@@ -74,7 +116,7 @@ def write_tile(url: str, position: tuple[int, int], tile: np.ndarray) -> None:
 
 
 def mark(url: str, *, complete: bool) -> None:
-    chunks.create_group(url, format_stamp(_FORMAT_VERSION) | {"complete": complete})
+    create_group(url, format_stamp(_FORMAT_VERSION) | {"complete": complete})
 
 
 def gaps_of(url: str) -> Any:
@@ -86,7 +128,7 @@ def gaps_of(url: str) -> Any:
     if not files.exists(files.join(location, "zarr.json")):
         return None
     try:
-        return chunks.open_to_read(location).attrs.get("gaps", "skip")
+        return open_to_read(location).attrs.get("gaps", "skip")
     except DamagedDataError:
         return None
 
@@ -97,13 +139,13 @@ def written_tiles(url: str, n_rows: int, dtype: str) -> tuple[int, np.ndarray] |
     if not files.exists(files.join(location, "zarr.json")):
         return None
     try:
-        array = chunks.open_to_read(location)
+        array = open_to_read(location)
     except DamagedDataError:
         return None
     if array.shape != (n_rows, n_rows) or array.dtype != np.dtype(dtype):
         return None
     is_written = np.zeros(array.cdata_shape, bool)
-    for position in chunks.written_chunks(location):
+    for position in written_chunks(location):
         if len(position) == 2 and max(position) < len(is_written):
             is_written[position] = True
     return array.chunks[0], is_written
@@ -161,7 +203,7 @@ class StoredMatrix:
 
         `pick` has the rows and the columns of the rectangle to keep, if not all are wanted.
         """
-        with chunks.checked_read(self.url) if self.is_gower else _as_bad_input(self.url):
+        with checked_read(self.url) if self.is_gower else _as_bad_input(self.url):
             stored = self._array[rows, columns]
         if pick is not None:
             stored = stored[pick[0]].take(pick[1], axis=1)
@@ -193,7 +235,7 @@ class StoredMatrix:
                 return _only_matrix(node, self.url) if isinstance(node, zarr.Group) else node
         is_group = isinstance(node, zarr.Group)
         _check_complete(self.url if is_group else self.url.rpartition("/")[0])
-        return chunks.open_to_read(files.join(self.url, ARRAY) if is_group else self.url)
+        return open_to_read(files.join(self.url, ARRAY) if is_group else self.url)
 
 
 def _check_complete(url: str) -> None:

@@ -1,1 +1,1 @@
-"""Read, type and encode one block of rows; the schema."""
+"""Tables: their columns and types, how they are read, and their encoded rows."""

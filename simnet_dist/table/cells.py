@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simnet_dist.errors import quote
-from simnet_dist.table.schema import Column
+from simnet_dist.table.column import Column
 
 MISSING_TEXTS = (
     *("", "?", "N/A", "n/a", "N/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NAN", "-nan", "NaT"),

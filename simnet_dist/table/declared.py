@@ -10,9 +10,10 @@ import pandas as pd
 
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.table import cells, learned
-from simnet_dist.table.dates import DATE_ORDERS
-from simnet_dist.table.numbers import parse_numbers
-from simnet_dist.table.schema import Column, Gaps, Scale, Schema
+from simnet_dist.table.column import Column, Scale
+from simnet_dist.table.quantities import DATE_ORDERS, parse_numbers
+from simnet_dist.table.schema import Gaps, Schema
+from simnet_dist.table.types import type_of
 
 FROM_FILE = "declared in the schema"
 UNUSED_TARGET = "the schema's target"
@@ -39,7 +40,7 @@ def check_declared(declared: Schema, names: Sequence[str], label: str) -> Schema
     if target and target.name in columns:
         as_input = columns.pop(target.name)
         target = as_input if target == Column(target.name) else target
-    if target and (target.traits.is_multivalued or not target.traits.is_input):
+    if target and (type_of(target).is_multivalued or not type_of(target).is_input):
         target = replace(target, type=None)
     return replace(
         declared,
@@ -69,7 +70,7 @@ def check_column(column: Column) -> Column:
             f"{where} has the years {quote(years)}. Give the first and the last of at most 100."
         )
     column = replace(column, name=str(column.name).strip(), type=_implied_type(column))
-    traits = column.traits
+    traits = type_of(column)
     has_scale = traits.has_scale or column.type is None
     if not _is_number(column.weight) or column.weight < 0:
         raise InputError(f"{where} needs a weight from 0 up, not {quote(column.weight)}.")
@@ -162,7 +163,7 @@ def _texts(values: Any) -> tuple[str, ...]:
 
 
 def _levels(column: Column, where: str) -> tuple[str, ...] | None:
-    if column.levels is None or not column.traits.has_levels:
+    if column.levels is None or not type_of(column).has_levels:
         return None
     levels = _texts(column.levels)
     if len(cells.keys(cells.texts(levels)).unique()) < len(levels):
@@ -177,8 +178,8 @@ def _range(column: Column, where: str) -> tuple[float, float] | None:
         low, high = (float(end) if _is_number(end) else _seconds(end) for end in column.range)
     except (TypeError, ValueError):
         low = high = math.nan
-    if not low <= high or (column.traits.is_logarithmic and low <= 0):
-        above = ", both above 0" if column.traits.is_logarithmic else ""
+    if not low <= high or (type_of(column).is_logarithmic and low <= 0):
+        above = ", both above 0" if type_of(column).is_logarithmic else ""
         raise InputError(
             f"{where} has the range {quote(column.range)}. Give its low end, then its high "
             f"end{above}."

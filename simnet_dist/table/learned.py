@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simnet_dist.errors import InputError, quote
-from simnet_dist.table.types.base import Comparison
+from simnet_dist.table.types import Comparison, type_of
 
 if TYPE_CHECKING:
-    from simnet_dist.table.schema import Column
+    from simnet_dist.table.column import Column
+
 
 # What stands in for a missing cell that is compared like any other. No value is this low.
 MISSING_LEVEL, MISSING_NUMBER = -1.0, -1e302
@@ -23,11 +24,11 @@ _BELOW_ALL_NUMBERS = -1e301
 
 
 def may_be_learned(column: Column) -> bool:
-    return column.traits.has_scale or column.traits.is_matched
+    return type_of(column).has_scale or type_of(column).is_matched
 
 
 def stand_in(column: Column) -> float:
-    return MISSING_LEVEL if column.traits.is_matched else MISSING_NUMBER
+    return MISSING_LEVEL if type_of(column).is_matched else MISSING_NUMBER
 
 
 def places(column: Column, cells: np.ndarray) -> np.ndarray:
@@ -40,7 +41,7 @@ def comparison(column: Column) -> Comparison:
     values, heights = np.array(column.knots or ((0.0,), (0.0,)), float)
     middle = float(np.median(heights))
     missing = middle if column.missing_place is None else column.missing_place
-    if column.traits.is_matched:
+    if type_of(column).is_matched:
         codes = np.union1d(np.add.outer(values, [-1, 0, 1]), [MISSING_LEVEL, 0])
         listed = np.where(codes == MISSING_LEVEL, missing, middle)
         listed[np.searchsorted(codes, values)] = heights
@@ -53,7 +54,7 @@ def written_places(column: Column) -> Any:
     """For a schema file: a table by level, or pairs of a value and its place."""
     if column.scale != "learned" or not column.knots:
         return None
-    if column.traits.has_levels:
+    if type_of(column).has_levels:
         levels = column.levels or ()
         pairs = sorted(zip(*column.knots, strict=True), key=lambda pair: pair[1])
         return {levels[int(code)]: place for code, place in pairs}
@@ -63,7 +64,7 @@ def written_places(column: Column) -> Any:
 def with_written_places(column: Column, written: Any) -> Column:
     """Undoes `written_places`, given as pairs. Labels that the levels lack are added to them."""
     try:
-        if column.traits.has_levels:
+        if type_of(column).has_levels:
             levels = tuple(dict.fromkeys(map(str, (*(column.levels or ()), *dict(written)))))
             codes = {level: code for code, level in enumerate(levels)}
             column = replace(column, levels=levels)
@@ -91,7 +92,7 @@ def checked(column: Column, levels: tuple[str, ...] | None) -> Column:
         raise InputError(f"{where} needs its places and its mismatch to lie from 0 to 1.")
     if not ((np.diff(values) > 0).all() and (np.abs(values) < -_BELOW_ALL_NUMBERS).all()):
         raise InputError(f"{where} needs one place for each value, and finite values.")
-    if not column.traits.has_levels or not column.knots:
+    if not type_of(column).has_levels or not column.knots:
         return column
     known = set(levels or ())
     kept = [pair for pair in written_places(column).items() if pair[0] in known]

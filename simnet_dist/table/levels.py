@@ -15,10 +15,11 @@ import pyarrow.compute as pc
 
 from simnet_dist.errors import InputError, quote
 from simnet_dist.table import cells
-from simnet_dist.table.numbers import parse_numbers
+from simnet_dist.table.column import Column
+from simnet_dist.table.quantities import parse_numbers
 from simnet_dist.table.reading import Remarks
-from simnet_dist.table.schema import Column, Schema
-from simnet_dist.table.types.categories import Levelled
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.types import Levelled, type_of
 
 _MOST_TO_COMPARE = 100_000
 _MOST_TO_COPY = 1000
@@ -99,7 +100,7 @@ def _first_places(forms: Sequence[str]) -> dict[str, int]:
 
 
 def _traits(column: Column) -> Levelled:
-    return cast(Levelled, column.traits)
+    return cast(Levelled, type_of(column))
 
 
 def check_level_count(column: Column, count: int) -> None:
@@ -166,7 +167,7 @@ def match_levels(column: Column, seen: pa.Array, remarks: Remarks) -> tuple[Colu
     codes = _match(seen, levels, column)
     if (codes >= 0).all():
         return column, codes
-    if not (column.traits.is_matched or column.traits.is_text):
+    if not (type_of(column).is_matched or type_of(column).is_text):
         codes[codes < 0] = _traits(column).code_unseen(column, seen.filter(codes < 0), remarks)
         return column, codes
     new, codes = _extend(len(levels), seen, codes)
@@ -183,7 +184,7 @@ def _match(seen: pa.Array, levels: Levels, column: Column) -> np.ndarray:
     if (codes >= 0).all():
         return codes
     codes[codes < 0] = _look_up(cells.keys(seen.filter(codes < 0)).to_pylist(), levels.by_key)
-    if column.traits.is_text:
+    if type_of(column).is_text:
         return codes
     # 2.50 is the level 2.5, and 1234 the level 01234 that a frame has stripped of its zero.
     numbers = _plain_numbers(seen)
@@ -249,7 +250,7 @@ def without_unused_levels(schema: Schema, *saved_rows: np.ndarray) -> Schema:
     """
     changed = []
     for column, slot in schema.input_slots:
-        traits, levels = column.traits, column.levels or ()
+        traits, levels = type_of(column), column.levels or ()
         is_unused = not column.weight and schema.similarity is None
         if traits.is_text or (is_unused and (traits.is_matched or traits.is_multivalued)):
             held = set() if is_unused else {code for rows in saved_rows for code in rows[:, slot]}
@@ -287,7 +288,7 @@ def _are_of_kind(levels: pa.Array, kind: str) -> bool:
 
 
 def _near_duplicates(column: Column, known: Levels, added: Sequence[str]) -> list[str]:
-    if column.traits.is_text or len(known) + len(added) > _MOST_TO_COMPARE:
+    if type_of(column).is_text or len(known) + len(added) > _MOST_TO_COMPARE:
         return []
     spellings: dict[str, str] = {}
     pairs = []

@@ -1,14 +1,17 @@
 """From a sample of rows to the schema by which all rows are parsed."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from simnet_dist.errors import InputError, quote, suggest
-from simnet_dist.options.table import TableOptions
-from simnet_dist.table import conventions
+from simnet_dist.table import cells
 from simnet_dist.table.cells import listed, value_text
+from simnet_dist.table.column import Column
 from simnet_dist.table.frames import Batch
 from simnet_dist.table.infer import (
     DECLARED,
@@ -16,17 +19,223 @@ from simnet_dist.table.infer import (
     IDENTIFIER,
     NEAR_IDENTIFIER,
     ROW_LABELS,
+    ColumnSample,
+    TargetKind,
     has_id_name,
     has_letters,
     infer_as_text,
     infer_input,
     infer_target,
+    may_be_choices,
 )
+from simnet_dist.table.levels import category_order
+from simnet_dist.table.options import TableOptions
+from simnet_dist.table.quantities import EXCEL_YEARS, POSIX_YEARS, TIME_UNITS, parse_dates
 from simnet_dist.table.reading import Remarks
-from simnet_dist.table.sample import ColumnSample
-from simnet_dist.table.schema import Column, Schema
-from simnet_dist.table.target import TargetKind
-from simnet_dist.table.times import TIME_UNITS
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.types import type_of
+
+Typed = list[tuple[Column, ColumnSample]]
+_START_OF_1969, _START_OF_2030 = -31_536_000, 1_893_456_000
+
+SENTINELS = tuple(sign * (10**digits - 1) for sign in (-1, 1) for digits in range(2, 9))
+_AS_NUMBERS = pa.array(SENTINELS, pa.float64())
+_FAR = 5  # a sentinel is this many times as large as any other value
+_FEWEST_OTHERS = 3  # distinct values
+_CODE_NAME = re.compile(
+    r"(?i:(^|[\W_])(zip|zip5|zipcode|postcode|postalcode|plz|fips)$|[^\W_][\W_](id|code)$)"
+    r"|[a-z](Id|ID|Code)$"
+)
+_COUNT_NAME = re.compile(r"(?i)(^|[\W_])(n|num|number|count|lines|per|of|by|in)[\W_]")
+
+
+class AmbiguousColumn(InputError):
+    """The sample can be read in two ways. Later rows may still tell which."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
+
+def _evidence(
+    sample: ColumnSample, readings: dict[str, np.ndarray]
+) -> tuple[str | None, str | None]:
+    """The reading that fits more cells, if one does; and a value that the two read apart."""
+    (first, a), (second, b) = readings.items()
+    lead = sample.counts[~np.isnan(a)].sum() - sample.counts[~np.isnan(b)].sum()
+    differs = np.flatnonzero((a != b) & ~(np.isnan(a) & np.isnan(b)))
+    example = sample.text[int(differs[0])].as_py() if len(differs) else None
+    return (None if lead == 0 else first if lead > 0 else second), example
+
+
+def _agreed(found: dict[str, tuple[str | None, str | None]]) -> str | None:
+    choices = {choice for choice, _ in found.values() if choice}
+    return choices.pop() if len(choices) == 1 else None
+
+
+def settle_decimals(
+    typed: Typed, read: TableOptions, delimiter: str | None, *, is_new: bool
+) -> Typed:
+    """Give each column of numbers in text its decimal mark.
+
+    New rows may come from another country's file, so there the fitted mark only breaks a tie.
+    """
+    found = {
+        column.name: _evidence(sample, sample.numbers)
+        for column, sample in typed
+        if type_of(column).is_number and sample.is_text and column.unit not in TIME_UNITS
+    }
+    agreed = _agreed(found)
+    marks = [own for own, _ in found.values()]
+    if not is_new and read.decimal != "," and "," in marks:
+        with_comma = [(c, s) for c, s in typed if found.get(c.name, [None])[0] == ","]
+        unclear = [(c, s) for c, s in with_comma if _may_be_set(c, s)]
+        may_list = delimiter == "," or not all(sample.is_untyped for _, sample in unclear)
+        if "." in marks or read.decimal or (may_list and len(unclear) == len(with_comma)):
+            for column, _ in unclear:
+                raise AmbiguousColumn(
+                    f"Column {quote(column.name)} holds {quote(found[column.name][1])}, which may "
+                    "be two choices or a number with a decimal comma. Declare it a set or numeric "
+                    "(--type, or `types` in Python).",
+                    column.name,
+                )
+
+    def settle(column: Column) -> Column:
+        own, example = found[column.name]
+        mark = read.decimal or own or agreed
+        mark = (mark or column.decimal) if is_new else (column.decimal or mark)
+        if example and "," not in example and delimiter != ";" and not (read.decimal or agreed):
+            mark = "." if is_new and delimiter in (",", None) else mark or "."
+        if example and not mark:
+            raise AmbiguousColumn(
+                f"Column {quote(column.name)} holds {quote(example)}, where the mark may be a "
+                "decimal mark or a thousands separator. Say which is the decimal mark: "
+                "--decimal . or --decimal , (or `decimal` in the schema).",
+                column.name,
+            )
+        return replace(column, decimal=mark if mark == "," or "," in (example or "") else None)
+
+    return [(settle(c) if c.name in found else c, sample) for c, sample in typed]
+
+
+def _may_be_set(column: Column, sample: ColumnSample) -> bool:
+    return column.reason != DECLARED and not column.decimal and may_be_choices(sample.text)
+
+
+def settle_date_orders(typed: Typed, read: TableOptions, *, is_new: bool) -> Typed:
+    """Give each column of dates in text its order of day and month."""
+    if read.date_format:
+        typed = [
+            (replace(c, date_format=read.date_format), sample)
+            if type_of(c).is_date and (is_new or not c.date_format)
+            else (c, sample)
+            for c, sample in typed
+        ]
+    found = {
+        column.name: _evidence(sample, sample.dates)
+        for column, sample in typed
+        if type_of(column).is_date and sample.is_text and not column.date_format
+    }
+    agreed = _agreed(found)
+
+    def settle(column: Column, sample: ColumnSample) -> Column:
+        own, example = found[column.name]
+        if sample.has_more and not (own or agreed or example):  # 01/01/2019 says nothing yet
+            is_open = cells.matches(sample.text, r"^\D*\d\d?[-/.]\d\d?[-/.]\d").any()
+            example = sample.text[0].as_py() if is_open else None
+        if example and not (own or agreed):
+            raise AmbiguousColumn(
+                f"Column {quote(column.name)} holds dates such as {quote(example)}, and none shows "
+                "whether the day or the month comes first. Say which: --date-format dmy or "
+                "--date-format mdy (or `date_format` in the schema; in a frame, convert it with "
+                "pandas.to_datetime).",
+                column.name,
+            )
+        return replace(column, date_format=own or agreed)
+
+    typed = [(settle(c, sample) if c.name in found else c, sample) for c, sample in typed]
+    return [
+        (_settle_century(c, sample, read, is_new) if type_of(c).is_date else c, sample)
+        for c, sample in typed
+    ]
+
+
+def _settle_century(
+    column: Column, sample: ColumnSample, read: TableOptions, is_new: bool
+) -> Column:
+    """Two digits are read only where POSIX and Excel agree on the year, unless the user says."""
+    if read.first_year and (is_new or not column.years):
+        return replace(column, years=(read.first_year, read.first_year + 99))
+    # A column without `years` may have been fitted by the POSIX rule, which then stays.
+    low, high = column.range or (0, 0)
+    may_be_posix = low >= _START_OF_1969 and (is_new or high >= _START_OF_2030)
+    if column.years or not sample.is_text or may_be_posix:
+        return column
+    short = sample.text
+    if "%y" not in (column.date_format or ""):
+        short = short.filter(~cells.matches(short, r"^[^:]*\d{4}|:\d\d \d{4}"))
+    if not len(short):
+        return column
+    late, early = (
+        parse_dates(short, column.date_format, years) for years in (POSIX_YEARS, EXCEL_YEARS)
+    )
+    if len(disputed := np.flatnonzero(late > early)):
+        year = np.datetime64(int(late[disputed[0]]), "s").item().year
+        raise AmbiguousColumn(
+            f"Column {quote(column.name)} holds {quote(short[int(disputed[0])])}, whose year may "
+            f"be {year - 100} or {year}. Give the first year that two digits can mean, such as "
+            "--first-year 1927 or --first-year 2000 (or `years = [1927, 2026]` in the schema; in a "
+            "frame, convert it to dates).",
+            column.name,
+        )
+    return replace(column, years=(POSIX_YEARS[0], EXCEL_YEARS[1]))
+
+
+def settle_missing_words(typed: Typed, remarks: Remarks) -> Typed:
+    """NA among categories is missing only if the table also writes it among numbers or dates."""
+    used = {
+        word
+        for column, sample in typed
+        if type_of(column).is_measured and sample.is_text
+        for word in sample.missing_words
+    } - {cells.NONE}
+    settled = []
+    for column, sample in typed:
+        traits = type_of(column)
+        is_one_label = traits.has_levels and not traits.is_multivalued and sample.is_text
+        if is_one_label and not traits.is_two_valued:
+            is_country_code = (
+                len(sample.text) > 1 and cells.matches(sample.text, "^[A-Z]{2}$").all()
+            )
+            kept = {*column.not_missing, *column.missing, *(["NA"] if is_country_code else [])}
+            kept.update(column.levels or ())
+            if traits.has_ordered_levels and column.levels is None:
+                kept.update(category_order(sample.cells, column))
+            missing = sorted(used - kept)
+            if traits.has_ordered_levels and not sample.is_category:
+                missing = sorted({*missing, *sample.missing_words} - kept)
+            column = replace(column, missing=(*column.missing, *missing))
+            remarks.notices += [
+                _decision(column, word, word in missing) for word in sample.missing_words
+            ]
+        elif is_one_label and traits.is_matched:
+            remarks.notices += [_decision(column, word, True) for word in sample.missing_words]
+        elif traits.is_number and sample.is_text and cells.NONE in sample.missing_words:
+            remarks.notices.append(
+                f"In column {quote(column.name)}, 'none' is read as a gap. If it means 0, map it "
+                "(--map, or `mapping` in the schema)."
+            )
+        settled.append((column, sample))
+    return settled
+
+
+def _decision(column: Column, word: str, is_missing: bool) -> str:
+    start = f"In column {quote(column.name)}, {quote(word)} is read as a"
+    if is_missing:
+        return f"{start} gap. To keep it as a category, list it under `not_missing` in the schema."
+    if word in column.missing:
+        return f"{start} gap."
+    return f"{start} category. If it is a gap, list it with --missing or in the schema."
 
 
 @dataclass(frozen=True)
@@ -87,8 +296,8 @@ def plan_fit(
         sample = head.sample(declared.target, read)
         typed.append((infer_target(sample, target_kind), sample))
     typed = _settle_decimals(typed, head, declared, columns, read, is_new=False)
-    typed = conventions.settle_date_orders(typed, read, is_new=False)
-    typed = conventions.settle_missing_words(typed, remarks)
+    typed = settle_date_orders(typed, read, is_new=False)
+    typed = settle_missing_words(typed, remarks)
     columns |= {column.name: column for column, _ in typed}
     target = columns.pop(target_name) if target_name else None
     remarks.warnings += [text for _, sample in typed for text in sample.data_warnings]
@@ -113,23 +322,21 @@ def _left_out(column: Column, sample: ColumnSample) -> str:
 
 
 def _settle_decimals(
-    typed: conventions.Typed,
+    typed: Typed,
     head: Head,
     schema: Schema,
     columns: dict[str, Column],
     read: TableOptions,
     *,
     is_new: bool,
-) -> conventions.Typed:
+) -> Typed:
     """Row weights are no input, but they are numbers too. Their mark is set in `columns`."""
     name = schema.weight_column
     if name is None or columns[name].type != "ignore":
-        return conventions.settle_decimals(typed, read, head.delimiter, is_new=is_new)
+        return settle_decimals(typed, read, head.delimiter, is_new=is_new)
     sample = head.sample(replace(columns[name], type="numeric"), read)
     with_weights = [*typed, (sample.column, sample)]
-    *typed, (weights, _) = conventions.settle_decimals(
-        with_weights, read, head.delimiter, is_new=is_new
-    )
+    *typed, (weights, _) = settle_decimals(with_weights, read, head.delimiter, is_new=is_new)
     columns[name] = replace(columns[name], decimal=weights.decimal)
     return typed
 
@@ -178,12 +385,12 @@ def columns_for_new_rows(
 def plan_like(head: Head, schema: Schema, read: TableOptions) -> Schema:
     """The fitted schema, adapted to the way in which the new rows are written."""
     samples = [head.sample(column, read) for column in schema.fields]
-    typed = [(s.column, s) for s in samples if s.column.traits.is_measured]
+    typed = [(s.column, s) for s in samples if type_of(s.column).is_measured]
     for _, sample in typed:
         _check_same_quantity(sample, head.label)
     adapted = {c.name: c for c in (*schema.columns, *(sample.column for sample in samples))}
     typed = _settle_decimals(typed, head, schema, adapted, read, is_new=True)
-    typed = conventions.settle_date_orders(typed, read, is_new=True)
+    typed = settle_date_orders(typed, read, is_new=True)
     adapted |= {column.name: column for column, _ in typed}
     return replace(
         schema,
@@ -198,10 +405,10 @@ def _check_same_quantity(sample: ColumnSample, label: str) -> None:
     if not pa.types.is_temporal(dtype) or sample.cells.null_count == len(sample.cells):
         return
     has_dates = pa.types.is_timestamp(dtype) or pa.types.is_date(dtype)
-    had_dates = column.traits.is_date or column.kind in (None, "date", "utc")
+    had_dates = type_of(column).is_date or column.kind in (None, "date", "utc")
     if has_dates and not had_dates:
         found, fitted = "dates", "numbers"
-    elif not has_dates and column.traits.is_date:
+    elif not has_dates and type_of(column).is_date:
         found, fitted = "durations or times of day", "dates"
     elif column.unit and column.unit not in TIME_UNITS:
         found, fitted = "durations or times of day", f"numbers in {quote(column.unit)}"
@@ -211,3 +418,70 @@ def _check_same_quantity(sample: ColumnSample, label: str) -> None:
         f"Column {quote(column.name)} of {label} holds {found}, but it was fitted on {fitted}. "
         "Convert it, or check that it is the right column."
     )
+
+
+_AS_TEXTS = cells.texts([f"{n}{end}" for n in SENTINELS for end in ("", ".0", ".00", ",0", ",00")])
+
+
+def without_false_amounts(
+    schema: Schema, head: Head, read: TableOptions, remarks: Remarks
+) -> Schema:
+    """Sentinels become missing and codes categories, where the user has not given the type."""
+
+    def corrected(column: Column) -> Column:
+        if column.type != "numeric" or column.reason == DECLARED or column.range or column.unit:
+            return column
+        sample = head.sample(column, read)  # it parses nothing until it is asked
+        if pa.types.is_temporal(sample.dtype):
+            return column
+        if column is not schema.target and _are_named_codes(sample):
+            remarks.notices.append(
+                f"Column {quote(column.name)} is read as categories, since its name is that of a "
+                "code. If it holds amounts, declare it numeric (--type)."
+            )
+            missing = (*column.missing, *sample.missing_words)
+            reason = "whole numbers with the name of a code"
+            return replace(column, type="categorical", reason=reason, missing=missing)
+        if found := _sentinels(sample):
+            remarks.notices.append(
+                f"In column {quote(column.name)}, {cells.listed(found)} is read as a gap, since it "
+                "lies far from all other values. To keep it, declare the column numeric (--type)."
+            )
+            return replace(column, missing=(*column.missing, *found))
+        return column
+
+    target = schema.target and corrected(schema.target)
+    return replace(schema.with_columns(map(corrected, schema.inputs)), target=target)
+
+
+def _values(sample: ColumnSample) -> np.ndarray:
+    return sample.numbers[sample.column.decimal or "."]
+
+
+def _are_named_codes(sample: ColumnSample) -> bool:
+    column = sample.column
+    if not _CODE_NAME.search(column.name) or _COUNT_NAME.search(column.name):
+        return False
+    return column.scale == "range" and not column.decimal and not np.modf(_values(sample))[0].any()
+
+
+def _sentinels(sample: ColumnSample) -> list[str]:
+    """Runs of nines that are far beyond the other values, or negative where no other is."""
+    if cells.is_text(sample.cells.type):
+        is_found = pc.is_in(pc.ascii_trim_whitespace(sample.cells), value_set=_AS_TEXTS)
+    elif cells.is_number(sample.cells.type):
+        is_found = pc.is_in(sample.cells.cast(pa.float64(), safe=False), value_set=_AS_NUMBERS)
+    else:
+        return []
+    if not is_found.true_count:
+        return []
+    values = _values(sample)
+    is_nines = np.isin(values, SENTINELS)
+    others = values[~is_nines & ~np.isnan(values)]
+    if len(others) < _FEWEST_OTHERS:
+        return []
+    is_far = np.abs(values) > _FAR * np.abs(others).max()
+    # A single 999 may be the dearest item.
+    is_marker = np.where(values < 0, is_far | (others.min() >= 0), is_far & (sample.counts > 1))
+    found = (f"{value:.0f}" for value in np.unique(values[is_nines & is_marker]))
+    return [text for text in found if text not in sample.column.not_missing]

@@ -1,87 +1,22 @@
-"""What each column is, and where its values lie in an encoded row.
+"""The columns of a table, where their values lie in an encoded row, and users' functions of them.
 
 An encoded block is a float64 array with one row per table row. Values are not scaled, so ranges
 and weights can change without encoding again. NaN is a missing value. `types` says what else
 a slot holds.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from importlib import import_module
 from itertools import accumulate
 from typing import Any, Literal
 
-from simnet_dist.errors import InputError, quote, suggest
-from simnet_dist.table.types import TYPES, ColumnType
+from simnet_dist.errors import InputError, quote
+from simnet_dist.table.column import Column
+from simnet_dist.table.types import width_of
 
-Scale = Literal["range", "quantile", "rank", "podani", "learned"]
 Gaps = Literal["skip", "expected"]
-ValueKind = Literal["text", "integer", "float", "boolean", "date", "utc"]
-
-
-@dataclass(frozen=True)
-class Column:
-    """One column. Before fitting, None means "infer it"."""
-
-    name: str
-    type: str | None = None
-    weight: float = 1.0
-    levels: Sequence[str] | None = None
-    scale: Scale = "range"
-    # In encoded units, before any logarithm. With quantile scaling, the two quantiles.
-    range: tuple[float, float] | None = None
-    # Rank and learned scales: encoded values and their places in [0, 1], to interpolate between.
-    knots: tuple[tuple[float, ...], tuple[float, ...]] | None = None
-    # Podani's treatment: fitted rows per level.
-    counts: tuple[int, ...] | None = None
-    period: float | None = None
-    missing_share: float = 0.0
-    # The user's own similarity, or its import name as "module:function".
-    similarity: Callable[..., Any] | str | None = None
-    # Values that are missing besides the usual ones, and usual ones that are values here.
-    missing: tuple[str, ...] = ()
-    not_missing: tuple[str, ...] = ()
-    # Pairs of a value as written and the value to read in its place.
-    mapping: tuple[tuple[str, str], ...] = ()
-    # How text is read: the decimal mark; "dmy", "mdy" or a strptime pattern; what parts labels.
-    decimal: str | None = None
-    date_format: str | None = None
-    separator: str | None = None
-    # What the user's values were, so that they can be given back in that form.
-    kind: ValueKind | None = None
-    # The user gave the range, so fitting again keeps it.
-    range_supplied: bool = False
-    # Why the column has its type.
-    reason: str = field(default="", compare=False)
-    # Under gaps="expected", how a pair that lacks this column counts: at the mean distance, with
-    # the share of the weight that a pair with both values has on average (less if both are absent).
-    expected: tuple[float, float] | None = None
-    # The fitted values in brief, to check new rows by: the fields of `statistics.Seen`.
-    seen: tuple[float, ...] | None = field(default=None, compare=False, repr=False)
-    # What stands beside each number in text, such as "kg"; "h:m" or "m:s" for times.
-    unit: str | None = None
-    # The first and last year that two digits can mean. None is 1969 to 2068.
-    years: tuple[int, int] | None = None
-    # The rest of a learned scale; see `learned`.
-    missing_place: float | None = None
-    mismatch: float = 0.0
-
-    @property
-    def traits(self) -> ColumnType:
-        """What the column's type is and does. A type that is still to be inferred has no traits."""
-        if self.type is None:
-            return ColumnType()
-        if not isinstance(self.type, str) or self.type not in TYPES:
-            raise InputError(
-                f"Column {quote(self.name)} has the unknown type {quote(self.type)}. "
-                f"{suggest(self.type, TYPES)}"
-            )
-        return TYPES[self.type]
-
-    @property
-    def width(self) -> int:
-        """The number of slots in an encoded row."""
-        return self.traits.width(self)
 
 
 @dataclass(frozen=True)
@@ -113,7 +48,7 @@ class Schema:
     @cached_property
     def offsets(self) -> tuple[int, ...]:
         """The first slot of each input, then the width of an encoded row."""
-        return tuple(accumulate((column.width for column in self.inputs), initial=0))
+        return tuple(accumulate((width_of(column) for column in self.inputs), initial=0))
 
     @property
     def width(self) -> int:
@@ -142,3 +77,34 @@ class Schema:
         if (self.gaps or default) == "expected":
             return self
         return self.with_columns(replace(c, expected=None) for c in self.inputs if c.expected)
+
+
+def resolve_function(function: Callable[..., Any] | str) -> Callable[..., Any]:
+    """The function itself, imported if it is given as "module:function"."""
+    if callable(function):
+        return function
+    module, _, path = function.partition(":")
+    try:
+        found = reduce(getattr, path.split("."), import_module(module))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"Cannot import the function {quote(function)}: {error}. Write it as "
+            "'module:function', and install the module here and on every worker."
+        ) from error
+    if not callable(found):
+        raise InputError(f"{quote(function)} is not a function. Write it as 'module:function'.")
+    return found
+
+
+def import_name(function: Callable[..., Any] | str) -> str:
+    """The name under which another process can import `function`."""
+    if isinstance(function, str):
+        return function
+    module = getattr(function, "__module__", None)
+    name = getattr(function, "__qualname__", "<unnamed>")
+    if module in (None, "__main__") or "<" in name:
+        raise InputError(
+            f"Cannot save the function {quote(name)}, because it has no import name. "
+            "Define it at the top level of a module of its own."
+        )
+    return f"{module}:{name}"

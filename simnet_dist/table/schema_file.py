@@ -1,4 +1,4 @@
-"""A schema as files: `schema.toml` for people, and beside it what only fitting needs."""
+"""A schema as files: `schema.toml` for people, and the settings that are laid over it."""
 
 import datetime
 import io
@@ -7,20 +7,23 @@ import math
 import re
 import textwrap
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simnet_dist.errors import DamagedDataError, InputError, quote, suggest
-from simnet_dist.table.declared import FROM_FILE, check_column, check_gaps
-from simnet_dist.table.functions import import_name
+from simnet_dist.store import files
+from simnet_dist.table.column import Column
+from simnet_dist.table.declared import FROM_FILE, UNUSED_TARGET, check_column, check_gaps
 from simnet_dist.table.learned import with_written_places, written_places
 from simnet_dist.table.levels import Levels
-from simnet_dist.table.schema import Column, Schema
-from simnet_dist.table.types import TYPES
+from simnet_dist.table.options import TableOptions
+from simnet_dist.table.schema import Gaps, Schema, import_name
+from simnet_dist.table.types import TYPES, type_of
 
 FORMAT_VERSION = 2  # only a schema with a learned scale needs more than 1
 SCHEMA = "schema.toml"
@@ -175,7 +178,7 @@ def _column(name: str, entries: dict[str, Any]) -> Column:
     column = Column(name, **fields)
     if places and column.scale == "learned":
         column = with_written_places(column, places)
-    if column.traits.has_ordered_levels or (column.traits.is_date and is_in_numbers):
+    if type_of(column).has_ordered_levels or (type_of(column).is_date and is_in_numbers):
         return column
     return replace(column, range=span)
 
@@ -206,13 +209,13 @@ def _all_columns(schema: Schema) -> list[Column]:
 
 def _lists_levels(column: Column) -> bool:
     """Long lists sit in a file of their own, unless they hold an order that the user gave."""
-    is_users_order = column.traits.has_ordered_levels and column.kind == "text"
-    is_users_order |= column.traits.has_ordered_levels and column.scale == "learned"
+    is_users_order = type_of(column).has_ordered_levels and column.kind == "text"
+    is_users_order |= type_of(column).has_ordered_levels and column.scale == "learned"
     return is_users_order or len(column.levels or ()) <= _MOST_LISTED_LEVELS
 
 
 def _editable_entries(column: Column, *, is_target: bool) -> dict[str, Any]:
-    span = column.traits.written_range(column)
+    span = type_of(column).written_range(column)
     is_compared = column.type != "ignore" and not is_target
     return {
         "type": column.type,
@@ -284,3 +287,93 @@ def _value(value: Any) -> str:
     return (
         str(value) if isinstance(value, float) and not math.isfinite(value) else json.dumps(value)
     )
+
+
+def declared_by(
+    options: TableOptions,
+    target: str | None,
+    present: Collection[str] | None = None,
+    **more: Mapping[str, Any],
+) -> Schema:
+    """The schema file, with the other options laid over it.
+
+    A table whose `present` columns are given may lack the file's id, weight and ignored columns.
+    `more` holds further fields of `Column`, each with its value by column name.
+    """
+    schema = _read_schema_file(options, present)
+    by_field: dict[str, Mapping[str, Any]] = {
+        "type": {**options.types, **dict.fromkeys(options.ignore, "ignore")},
+        "levels": options.levels,
+        "period": options.periods,
+        "scale": options.scales,
+        "weight": {**options.weights, **{n: 0.0 for n in options.outcomes if n != target}},
+        "missing": options.missing_in,
+        "mapping": options.mappings,
+    }
+    columns = {column.name: column for column in (*schema.columns, schema.target) if column}
+    for field, by_column in {**by_field, **more}.items():
+        for name, value in by_column.items():
+            column = columns.get(name, Column(name))
+            if field == "scale" and value != column.scale:  # the file's range was for the old one
+                column = replace(column, range=None)
+            is_fitted = column.expected or column.scale == "learned"
+            if is_fitted and not np.array_equal(value, getattr(column, field)):
+                if field != "weight":
+                    column = replace(column, expected=None)
+                if field in ("type", "levels", "range") and column.scale == "learned":
+                    column = replace(column, scale="range")
+            columns[name] = replace(column, **{field: value})
+    # The schema's own target stays out of the distances even where nothing is predicted.
+    if schema.target and target != schema.target.name and schema.target.name not in options.types:
+        former = columns[schema.target.name]
+        columns[former.name] = replace(former, type="ignore", reason=UNUSED_TARGET)
+    return replace(
+        schema,
+        target=columns.pop(target, Column(target)) if target else None,
+        columns=tuple(columns.values()),
+        id_column=options.id or schema.id_column,
+        weight_column=options.row_weight or schema.weight_column,
+        balance_weights=options.balance_weights or schema.balance_weights,
+        gaps=options.gaps or schema.gaps,
+    )
+
+
+def schema_target(options: TableOptions) -> str | None:
+    """The target that the schema file names, if any."""
+    target = _read_schema_file(options).target
+    return target.name if target else None
+
+
+def job_gaps(declared: Schema) -> Gaps | None:
+    """A job's rule for missing values. A function of whole rows handles them itself."""
+    return declared.gaps or ("expected" if declared.similarity is None else None)
+
+
+def with_target(declared: Schema, name: str, column_type: str | None = None) -> Schema:
+    """Make a column the target. What was declared of it, such as its mappings, stays."""
+    others = {column.name: column for column in declared.columns}
+    target = others.pop(name.strip(), Column(name))
+    target = replace(target, type=column_type or target.type)
+    return replace(declared, columns=tuple(others.values()), target=target)
+
+
+def _read_schema_file(options: TableOptions, present: Collection[str] | None = None) -> Schema:
+    if not options.schema_file:
+        return Schema()
+    given: str | Schema = options.schema_file  # Python callers may give a fitted one
+    schema = given if isinstance(given, Schema) else _load(files.absolute(given))
+    if present is None:
+        return schema
+    return replace(
+        schema,
+        columns=tuple(c for c in schema.columns if c.type != "ignore" or c.name in present),
+        id_column=schema.id_column if schema.id_column in present else None,
+        weight_column=schema.weight_column if schema.weight_column in present else None,
+    )
+
+
+def _load(url: str) -> Schema:
+    label = files.without_secrets(url)
+    if not files.is_file(url):
+        raise InputError(f"The schema {label} does not exist. Write one with `simnet inspect`.")
+    return from_toml(files.read_bytes(url), label)

@@ -1,1 +1,1 @@
-from tests.pipeline.conftest import finished, folder, run_arguments, table  # noqa: F401
+from tests.run.conftest import finished, folder, run_arguments, table  # noqa: F401

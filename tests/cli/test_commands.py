@@ -12,7 +12,7 @@ import zarr
 
 import simnet_dist
 from benchmarks.synthetic import write_table
-from tests.pipeline.commands import assert_same_results, read_json, refusal, simnet
+from tests.run.commands import assert_same_results, read_json, refusal, simnet
 
 
 def test_a_run_writes_the_whole_folder(finished):

@@ -13,9 +13,9 @@ from simnet_dist import progress
 from simnet_dist.compute import cluster as clusters
 from simnet_dist.compute import dask_executor
 from simnet_dist.compute.dask_executor import DaskExecutor
+from simnet_dist.compute.options import ComputeOptions
 from simnet_dist.errors import ClusterError, InputError
-from simnet_dist.options.compute import ComputeOptions
-from simnet_dist.pipeline.executors import open_executor
+from simnet_dist.run.executors import open_executor
 from tests.compute import tasks
 from tests.deploy.support import wait_for
 

@@ -7,9 +7,10 @@ import pytest
 from simnet_dist import progress
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.rows.sampling import copy_sample, split_table, stratified_rows
-from simnet_dist.rows.table import Table
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.column import Column
+from simnet_dist.table.sampling import copy_sample, split_table, stratified_rows
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Table
 
 SIZES = (30_000, 9_000, 3, 1)
 
@@ -79,12 +80,12 @@ def test_a_copied_sample_has_its_quotas_and_none_of_the_skipped_rows(table):
 def test_tasks_that_share_a_thin_samples_blocks_copy_the_same_rows(
     table, client, tmp_path, monkeypatch, quotas
 ):
-    monkeypatch.setattr("simnet_dist.rows.sampling._BLOCKS_PER_PICK", 1)
+    monkeypatch.setattr("simnet_dist.table.sampling._BLOCKS_PER_PICK", 1)
     arguments = np.array(quotas), np.array([100, 10, 1, 0]), 7
     with ThreadExecutor(1) as executor:
         expected = copy_sample(table, *arguments, executor).read()
-    monkeypatch.setattr("simnet_dist.rows.sampling._BLOCKS_PER_SHARE", 1)
-    monkeypatch.setattr("simnet_dist.rows.sampling._copy_range", None)
+    monkeypatch.setattr("simnet_dist.table.sampling._BLOCKS_PER_SHARE", 1)
+    monkeypatch.setattr("simnet_dist.table.sampling._copy_range", None)
     with DaskExecutor(client, str(tmp_path)) as executor:
         found = copy_sample(table.shared(executor), *arguments, executor).read()
     np.testing.assert_array_equal(found.values, expected.values)

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from simnet_dist.options.run import RunConfig
-from simnet_dist.pipeline.run import run_pipeline
+from simnet_dist.run.config import RunConfig
+from simnet_dist.run.pipeline import run_pipeline
 from tests.deploy.support import write_table
 
 COMMAND = """

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from simnet_dist import jit
+from simnet_dist.compute import jit
 
 KERNELS = """
 from simnet_dist import inner

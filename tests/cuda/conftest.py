@@ -14,7 +14,7 @@ def _extra():
 
 @pytest.fixture(autouse=True)
 def _small_calls_on_the_gpu_too(monkeypatch):
-    monkeypatch.setattr("simnet_dist.distance.cuda.choice.LEAST_WORK", 0)
+    monkeypatch.setattr("simnet_dist.distance.cuda.plan.LEAST_WORK", 0)
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ import pytest
 
 from simnet_dist.compute.devices import on_device
 from simnet_dist.distance.metric import Metric
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.column import Column
+from simnet_dist.table.schema import Schema
 
 pytestmark = pytest.mark.deploy
 

@@ -23,7 +23,7 @@ from simnet_dist import (
 from simnet_dist.compute import devices
 from simnet_dist.compute.local_cluster import local_cluster
 from simnet_dist.errors import InputError
-from tests.pipeline.commands import digests, refusal, simnet
+from tests.run.commands import digests, refusal, simnet
 
 pytestmark = pytest.mark.filterwarnings("ignore:Thin overlaps")
 

@@ -10,11 +10,12 @@ import pytest
 from simnet_dist import Gower, SimilarityLayer
 from simnet_dist.compute.devices import on_device
 from simnet_dist.distance.cuda import plan
+from simnet_dist.distance.layout import new_keys
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.prepared import new_keys
 from simnet_dist.errors import SimnetError
 from simnet_dist.store.arrays import MemoryArray
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.column import Column
+from simnet_dist.table.schema import Schema
 from tests.distance.tables import KINDS, mixed
 from tests.network.tables import storms
 
@@ -150,7 +151,7 @@ def test_tiles_fit_a_small_device_and_fill_any_rectangle(narrow, resident, launc
 
 def test_only_calls_with_enough_work_go_to_the_gpu(narrow, launches, monkeypatch):
     metric, values = narrow
-    monkeypatch.setattr("simnet_dist.distance.cuda.choice.LEAST_WORK", 4 * 5 * metric.width)
+    monkeypatch.setattr("simnet_dist.distance.cuda.plan.LEAST_WORK", 4 * 5 * metric.width)
     with on_device("cuda"):
         either = metric.prepare(values[:5])
     small = either.distances(values[:3], undefined=1), sorted_keys([either], values[:3], 2)

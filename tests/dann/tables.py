@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from simnet_dist.rows.table import Table
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.column import Column
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Table
 
 
 def rings(n_rows=300, n_classes=3, seed=0):

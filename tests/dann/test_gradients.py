@@ -6,12 +6,16 @@ import numpy as np
 import pytest
 
 from simnet_dist.dann.kernels import DISTANCE_KERNELS, fit_distance_kernel, fit_point_kernel
-from simnet_dist.dann.network import Network
-from simnet_dist.dann.pair_loop import descend_pairs
-from simnet_dist.dann.training import BatchTrainer, batch_gradient, pair_gradient
+from simnet_dist.dann.network import (
+    BatchTrainer,
+    Network,
+    batch_gradient,
+    descend_pairs,
+    pair_gradient,
+)
+from simnet_dist.dann.options import DannOptions
 from simnet_dist.distance.metric import Metric
-from simnet_dist.options.dann import DannOptions
-from simnet_dist.rows.rows import Rows
+from simnet_dist.table.table import Rows
 from tests.dann.tables import numeric_table
 
 N_ROWS = 9

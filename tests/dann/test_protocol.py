@@ -6,13 +6,14 @@ import pytest
 from simnet_dist import DANN, InputError
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.dann import protocol, sampling
+from simnet_dist.dann import sampling
+from simnet_dist.dann import trials as protocol
 from simnet_dist.dann.fit import fit
-from simnet_dist.dann.protocol import article_outputs
+from simnet_dist.dann.options import DannOptions, DannParameters
 from simnet_dist.dann.sampling import Sizes, draw_pairs, draw_samples
-from simnet_dist.options.dann import DannOptions, DannParameters
+from simnet_dist.dann.trials import article_outputs
 from simnet_dist.store.arrays import BLOCK_ROWS
-from simnet_dist.table.schema import Column
+from simnet_dist.table.column import Column
 from tests.dann.tables import numeric_table, rings
 
 QUICK = {"components": (1, 2), "restarts": 2, "max_strips": 2}

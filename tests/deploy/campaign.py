@@ -30,15 +30,16 @@ import dask.config
 import pandas as pd
 
 from simnet_dist.compute.local_cluster import local_cluster
-from simnet_dist.stages.commands import COMMANDS, FIRST, LAST, STAGES
+from simnet_dist.method.run_folder import FIRST, LAST, STAGES
+from simnet_dist.run.commands import COMMANDS
 from tests.deploy import faults
 from tests.deploy.support import PATIENCE, QUICK_SETTINGS, write_table
-from tests.pipeline.commands import digests
+from tests.run.commands import digests
 
 PRELOADED = [
     faults.__name__,
     "simnet_dist.compute.local_cluster",
-    "simnet_dist.pipeline.run",
+    "simnet_dist.run.pipeline",
     *(f"simnet_dist.stages.{stage}" for stage in STAGES),
 ]
 # A stage that `run` lacks has a command of its own name.

@@ -17,9 +17,9 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
-from simnet_dist.cli import main
+from simnet_dist.cli.main import main
 from simnet_dist.compute import outputs
-from simnet_dist.report import page
+from simnet_dist.run import page
 from simnet_dist.store.arrays import BLOCK_ROWS
 
 KINDS = ("kill", "fail", "damage")

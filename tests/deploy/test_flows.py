@@ -21,7 +21,7 @@ from tests.deploy.support import (
     results,
     wait_for,
 )
-from tests.studies.test_dann import write_fann
+from tests.papers.test_dann import write_fann
 
 pytestmark = pytest.mark.deploy
 

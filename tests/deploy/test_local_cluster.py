@@ -4,9 +4,9 @@ import dask.config
 import psutil
 import pytest
 
+from simnet_dist.compute.options import ComputeOptions
 from simnet_dist.errors import ClusterError
-from simnet_dist.options.compute import ComputeOptions
-from simnet_dist.pipeline.executors import open_executor
+from simnet_dist.run.executors import open_executor
 from tests.compute import tasks
 from tests.deploy.support import PYTHON, ROOT, SIMNET, assert_stopped_cleanly, is_alive, wait_for
 

@@ -16,9 +16,9 @@ from distributed.cli import dask_scheduler, dask_worker
 from dockerfile_parse import DockerfileParser
 
 from simnet_dist import __version__
-from simnet_dist.cli.pipeline import make_command
+from simnet_dist.cli.commands import make_command
 from simnet_dist.flows.settings import TELEMETRY_OFF
-from simnet_dist.pipeline.config import load_config
+from simnet_dist.run.config import load_config
 from tests.deploy.support import PYTHON, ROOT, require
 
 pytestmark = pytest.mark.deploy

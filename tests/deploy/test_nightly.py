@@ -5,9 +5,9 @@ import pytest
 import s3fs
 
 from tests.deploy.support import PYTHON, SIMNET, wait_for
-from tests.pipeline.commands import QUICK, THREADS, simnet
-from tests.pipeline.customers import as_json, customers, saved
-from tests.pipeline.test_update import assert_same
+from tests.run.commands import QUICK, THREADS, simnet
+from tests.run.customers import as_json, customers, saved
+from tests.run.test_update import assert_same
 
 pytestmark = pytest.mark.deploy
 

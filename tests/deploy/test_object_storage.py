@@ -6,8 +6,8 @@ import s3fs
 
 from simnet_dist import load
 from simnet_dist.compute import dask_executor
-from simnet_dist.pipeline.config import load_config
-from simnet_dist.pipeline.run import run_pipeline
+from simnet_dist.run.config import load_config
+from simnet_dist.run.pipeline import run_pipeline
 from tests.deploy.support import CREDENTIALS, SIMNET, assert_no_credentials, results
 
 pytestmark = pytest.mark.deploy

@@ -6,10 +6,10 @@ from contextlib import closing
 
 import pytest
 
-from simnet_dist.report.summary import Summary, escaped
+from simnet_dist.run.summary import Summary, escaped
 from tests.deploy.support import PYTHON, SIMNET, wait_for
-from tests.pipeline.commands import QUICK, THREADS, digests
-from tests.pipeline.customers import customers, saved
+from tests.run.commands import QUICK, THREADS, digests
+from tests.run.customers import customers, saved
 
 pytestmark = pytest.mark.deploy
 

@@ -12,8 +12,8 @@ import pytest
 from distributed import Worker
 
 from simnet_dist.compute import cluster
-from simnet_dist.options.compute import ComputeOptions
-from simnet_dist.pipeline.executors import open_executor
+from simnet_dist.compute.options import ComputeOptions
+from simnet_dist.run.executors import open_executor
 from tests.deploy.support import (
     PYTHON,
     ROOT,

@@ -9,12 +9,12 @@ import zarr
 
 from simnet_dist import DANN, Gower, InputError, KMedoids, SimilarityNetworkClassifier, load
 from simnet_dist.distance.metric import Metric
-from simnet_dist.stages.stage import read_schema
+from simnet_dist.method.stage import read_schema
 from simnet_dist.table import schema_file
 from tests.distance import naive
 from tests.distance.functions import near_in_size, same_initial
 from tests.distance.tables import KINDS, assert_close, assert_same_bits, mixed
-from tests.pipeline.commands import QUICK, THREADS, refusal, simnet
+from tests.run.commands import QUICK, THREADS, refusal, simnet
 
 
 def test_a_gap_counts_at_the_mean_of_the_pairs_that_have_values():

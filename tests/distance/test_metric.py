@@ -5,9 +5,10 @@ import pickle
 import numpy as np
 import pytest
 
+from simnet_dist.distance.layout import new_keys, split_keys
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.prepared import new_keys, split_keys
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.column import Column
+from simnet_dist.table.schema import Schema
 from tests.distance.tables import KINDS, assert_close, assert_same_bits, mixed
 
 pytestmark = pytest.mark.filterwarnings("ignore::simnet_dist.SimnetWarning")

@@ -3,10 +3,11 @@ import pandas as pd
 import pytest
 
 from simnet_dist import DANN, Gower, InputError, KMedoids, SimilarityNetworkClassifier, load
+from simnet_dist.distance.fitting import fit_table
 from simnet_dist.distance.metric import not_for_gpus
 from simnet_dist.errors import SimnetWarning
-from simnet_dist.ingest.tables import fit_table
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.column import Column
+from simnet_dist.table.schema import Schema
 
 TEXT = {"name": "text"}
 

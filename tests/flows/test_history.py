@@ -5,7 +5,7 @@ import pytest
 
 from simnet_dist.errors import InputError
 from simnet_dist.flows.history import advance, prune
-from simnet_dist.store.run_folder import latest_run
+from simnet_dist.method.run_folder import latest_run
 
 FIRST, SECOND = "a" * 32, "b" * 32
 RUN = Path(__file__).parents[1] / "data" / "format-1" / "run"

@@ -1,7 +1,8 @@
 import numpy as np
 
 from simnet_dist.linear.encoding import Encoding
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.column import Column
+from simnet_dist.table.schema import Schema
 
 NAN = np.nan
 

@@ -7,11 +7,9 @@ from sklearn.svm import LinearSVC
 
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.linear import curvature
-from simnet_dist.linear.heads import HeadTrainer, calibrate
-from simnet_dist.linear.passes import Passes
-from simnet_dist.rows.rows import Rows
-from simnet_dist.rows.table import Table
+from simnet_dist.linear import solver as curvature
+from simnet_dist.linear.heads import HeadTrainer, Passes, calibrate
+from simnet_dist.table.table import Rows, Table
 
 C = 0.05
 N_FEATURES = 12

@@ -8,11 +8,10 @@ from sklearn.svm import LinearSVC
 from sklearn.utils.class_weight import compute_sample_weight
 
 from simnet_dist import InputError
-from simnet_dist.estimators.svm_sweep import sweep_linear_svm
-from simnet_dist.linear import scores
-from simnet_dist.linear.sweep import COSTS, fit_svms
-from simnet_dist.linear.sweep_newton import newton_path
-from simnet_dist.rows.rows import Rows
+from simnet_dist.dann.estimator import sweep_linear_svm
+from simnet_dist.linear import sweep as scores
+from simnet_dist.linear.sweep import COSTS, fit_svms, newton_path
+from simnet_dist.table.table import Rows
 
 
 def problem(n_classes):

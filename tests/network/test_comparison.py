@@ -5,11 +5,10 @@ from sklearn.naive_bayes import GaussianNB
 
 from simnet_dist import compare_treatments
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.ingest.tables import ingest
-from simnet_dist.network.comparison import random_split
-from simnet_dist.network.imputation import impute
-from simnet_dist.network.treatments import raw_numbers, standard_features
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.network.comparison import impute, random_split, raw_numbers, standard_features
+from simnet_dist.table.column import Column
+from simnet_dist.table.read import ingest
+from simnet_dist.table.schema import Schema
 from tests.network.tables import patients
 
 

@@ -9,9 +9,10 @@ from sklearn.base import clone
 from simnet_dist import Gower, InputError, load
 from simnet_dist import SimilarityNetworkClassifier as Network
 from simnet_dist import SimilarityNetworkRegressor as Regressor
-from simnet_dist.network import labelled, sample, shapley
+from simnet_dist.network import sample, shapley
+from simnet_dist.network import sample as labelled
+from tests.method.released import FORMAT_1
 from tests.network.tables import UNTUNED, close_doses, patients
-from tests.release.released import FORMAT_1
 
 SMALL = {"n_prototypes": 30, "random_state": 0, "n_jobs": 1}
 

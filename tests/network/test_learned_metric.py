@@ -11,10 +11,9 @@ from scipy.special import expit
 from simnet_dist import Gower, InputError, KMedoids, load
 from simnet_dist import SimilarityNetworkClassifier as Network
 from simnet_dist.distance.metric import Metric
+from simnet_dist.network import learning as evidence
 from simnet_dist.network import search
-from simnet_dist.network.learning import evidence
-from simnet_dist.network.learning.axes import Axes
-from simnet_dist.network.learning.batch import Batch, Placement
+from simnet_dist.network.learning import Axes, Batch, Placement
 from simnet_dist.table import schema_file
 from tests.network.tables import storms
 

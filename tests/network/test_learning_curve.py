@@ -7,18 +7,16 @@ from sklearn.metrics import log_loss
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.estimators.layer_base import read_labelled
-from simnet_dist.linear.heads import LinearHead
-from simnet_dist.linear.passes import Passes
-from simnet_dist.network import baselines, learning_curve
-from simnet_dist.network.training import Training
-from simnet_dist.network.work import count_work
-from simnet_dist.options.network import NetworkOptions
-from simnet_dist.rows.rows import Rows
-from simnet_dist.rows.table import Table
+from simnet_dist.linear.heads import LinearHead, Passes
+from simnet_dist.network import learning_curve
+from simnet_dist.network import scores as baselines
+from simnet_dist.network.estimator import read_labelled
+from simnet_dist.network.fit import Training, count_work
+from simnet_dist.network.options import NetworkOptions
 from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Rows, Table
 from tests.network.tables import UNTUNED, patients
-from tests.stages.test_network import run
+from tests.network.test_stage import run
 
 N_ROWS = 70_000
 
@@ -109,7 +107,7 @@ def test_a_run_says_where_it_stopped(tmp_path):
 
 
 def test_sums_through_a_tree_are_the_same_for_any_workers(monkeypatch):
-    monkeypatch.setattr("simnet_dist.linear.passes._MOST_ROWS_IN_TURN", 0)
+    monkeypatch.setattr("simnet_dist.linear.heads._MOST_ROWS_IN_TURN", 0)
     X, y = noisy(3)
     table, found = Table.of(Rows.of(None, X, None, y)), []
     for n_threads in (1, 3):

@@ -9,10 +9,10 @@ import pytest
 from simnet_dist import DANN, Gower, InputError, SimilarityLayer, load
 from simnet_dist import SimilarityNetworkClassifier as Network
 from simnet_dist import SimilarityNetworkRegressor as Regressor
-from simnet_dist.report.sections import SECTIONS
+from simnet_dist.run.summary import SECTIONS
+from tests.method.released import FORMAT_1
 from tests.network.tables import UNTUNED, patients
-from tests.pipeline.commands import read_json, refusal, simnet
-from tests.release.released import FORMAT_1
+from tests.run.commands import read_json, refusal, simnet
 
 pytestmark = pytest.mark.filterwarnings("ignore::simnet_dist.SimnetWarning")
 

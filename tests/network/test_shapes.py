@@ -12,13 +12,14 @@ from simnet_dist import Gower
 from simnet_dist import SimilarityNetworkClassifier as Network
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import SimnetWarning
-from simnet_dist.estimators.layer_base import read_labelled
 from simnet_dist.linear.heads import HeadTrainer
-from simnet_dist.network import baselines, effects
+from simnet_dist.network import effects
+from simnet_dist.network import scores as baselines
+from simnet_dist.network.estimator import read_labelled
+from simnet_dist.network.fit import Training
+from simnet_dist.network.options import NetworkOptions
 from simnet_dist.network.similarity import Neurons
-from simnet_dist.network.training import Training
-from simnet_dist.options.network import NetworkOptions
-from simnet_dist.pipeline.predict import predict_table
+from simnet_dist.run.predict import predict_table
 from simnet_dist.table.schema import Schema
 from tests.network.tables import UNTUNED, patients
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from simnet_dist import CLARA, Gower, KMedoids
-from tests.medoids.naive import grouped_table
+from tests.cluster.naive import grouped_table
 
 try:
     from sklearn_extra import cluster as extra

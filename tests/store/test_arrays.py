@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from simnet_dist.errors import DamagedDataError
-from simnet_dist.store import chunks
+from simnet_dist.store import arrays as chunks
 from simnet_dist.store.arrays import BLOCK_ROWS, StoredArray
 
 DATA = np.arange((2 * BLOCK_ROWS + 5) * 3.0).reshape(-1, 3)

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from simnet_dist.errors import InputError
-from simnet_dist.pipeline import checks, config
+from simnet_dist.method.run_folder import RunFolder
+from simnet_dist.run import checks, config
 from simnet_dist.store import files
-from simnet_dist.store.run_folder import RunFolder
-from tests.pipeline.commands import simnet
+from tests.run.commands import simnet
 from tests.store.support import contents, put, refusing_deletions
 
 

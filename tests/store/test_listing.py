@@ -6,8 +6,8 @@ import os
 import pytest
 
 from simnet_dist.errors import InputError
-from simnet_dist.ingest.source_files import list_source
 from simnet_dist.store import files
+from simnet_dist.table.source_files import list_source
 
 
 @pytest.fixture

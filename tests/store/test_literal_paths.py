@@ -9,9 +9,10 @@ import pytest
 from simnet_dist import KMedoids, load
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import InputError
-from simnet_dist.ingest.source_files import list_source
-from simnet_dist.store import chunks, files
-from tests.pipeline.commands import simnet
+from simnet_dist.store import arrays as chunks
+from simnet_dist.store import files
+from simnet_dist.table.source_files import list_source
+from tests.run.commands import simnet
 from tests.store.support import contents, put
 
 NAMES = ["run[1]", "run*", "run?", "run"]

@@ -10,9 +10,10 @@ import pytest
 
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.errors import ClusterError, InputError, SimnetError
-from simnet_dist.store import chunks, files, lock
+from simnet_dist.store import arrays as chunks
+from simnet_dist.store import files, lock
 from simnet_dist.store.arrays import StoredArray
-from tests.pipeline.commands import simnet
+from tests.run.commands import simnet
 from tests.store.support import contents, put
 
 RIVAL = json.dumps({"token": "rival", "host": "other", "pid": 1, "renewed": 1e12}).encode()

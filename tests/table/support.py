@@ -4,10 +4,11 @@ import pandas as pd
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.ingest.tables import ingest, ingest_like
-from simnet_dist.options.table import TableOptions
-from simnet_dist.table.decode import decode
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.column import Column
+from simnet_dist.table.encoding import decode
+from simnet_dist.table.options import TableOptions
+from simnet_dist.table.read import ingest, ingest_like
+from simnet_dist.table.schema import Schema
 
 
 def read(source, *columns, target=None, id=None, weight=None, **reading):

@@ -11,11 +11,12 @@ import pytest
 
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import InputError, SimnetWarning
-from simnet_dist.ingest.tables import ingest
-from simnet_dist.rows.statistics import fit_statistics
-from simnet_dist.rows.table import Table
-from simnet_dist.table.decode import decode_target
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.column import Column
+from simnet_dist.table.encoding import decode_target
+from simnet_dist.table.read import ingest
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.statistics import fit_statistics
+from simnet_dist.table.table import Table
 from tests.table.support import column, encoded, read, said, types, values
 
 NAN = np.nan

@@ -6,10 +6,10 @@ import pytest
 from click.testing import CliRunner
 
 from simnet_dist import Gower, find_duplicates
-from simnet_dist.cli.inspect import command
+from simnet_dist.cli.commands import inspect_command as command
 from simnet_dist.errors import InputError
+from simnet_dist.table.column import Column
 from simnet_dist.table.reading import SAMPLE_ROWS
-from simnet_dist.table.schema import Column
 from tests.table.support import column, read, read_new, said, types, values
 
 pytestmark = pytest.mark.filterwarnings("ignore::simnet_dist.SimnetWarning")

@@ -10,8 +10,8 @@ import pytest
 
 from simnet_dist import Gower, InputError, KMedoids, SimnetWarning, load
 from simnet_dist.table import schema_file
+from simnet_dist.table.column import Column
 from simnet_dist.table.reading import SAMPLE_ROWS
-from simnet_dist.table.schema import Column
 from tests.table.support import column, read, read_new, said, types, values
 
 HOUR, DAY = 3600, 86400

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from simnet_dist import Gower, KMedoids, SimilarityNetworkClassifier, load
-from simnet_dist.pipeline.predict import predict_table
-from simnet_dist.store.model import load_part, save_parts
+from simnet_dist.method.model import load_part, save_parts
+from simnet_dist.run.predict import predict_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::simnet_dist.SimnetWarning")
 

@@ -8,7 +8,8 @@ import pytest
 
 from simnet_dist.errors import DamagedDataError, InputError
 from simnet_dist.table import schema_file
-from simnet_dist.table.schema import Column, Schema
+from simnet_dist.table.column import Column
+from simnet_dist.table.schema import Schema
 from tests.table.support import column, encoded, read
 
 ODD_NAME = 'odd "name".\n[x] \x7f é'

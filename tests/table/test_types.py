@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 
 from simnet_dist import Gower, InputError, KMedoids, load
-from simnet_dist.table.types import TYPES, Comparison
-from simnet_dist.table.types.measured import Measured
+from simnet_dist.table.types import TYPES, Comparison, Measured
 
 POINTS = ["N", "NE", "E", "SE", "S", "SW", "W", "NW"]
 

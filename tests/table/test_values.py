@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from simnet_dist.errors import InputError
-from simnet_dist.table.decode import decode_target
+from simnet_dist.table.column import Column
+from simnet_dist.table.encoding import decode_target
 from simnet_dist.table.reading import SAMPLE_ROWS
-from simnet_dist.table.schema import Column
 from tests.table.support import column, encoded, read, said, types, values
 
 

@@ -1,7 +1,7 @@
 """The compiled kernels for processors. Other code imports only these names."""
 
+from simnet_dist.distance.cpu.kernel import round_to_steps, transpose
 from simnet_dist.distance.cpu.packed import Packer, aligned
-from simnet_dist.distance.cpu.squares import round_to_steps, transpose
 from simnet_dist.distance.cpu.tree import (
     Arrangement,
     Cells,

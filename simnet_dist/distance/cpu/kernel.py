@@ -1,4 +1,10 @@
-"""The compiled Gower loops.
+"""The compiled Gower loops, and those that pack rows for them and finish their tiles.
+
+A block of words starts with the parts of DISTANCE_SUM and WEIGHT_SUM that do not depend on the
+other side. Then come three bands with a place for each column: positions; weights, which are 0
+for a missing value; and positions doubled, for the columns that are part of DISTANCE_SUM. Where
+missing values count, the two sums include those of the packed rows, so the other side adds its own
+only where a weight is not 0.
 
 All sums are of integers: a column's weight is a whole number of units, and so is each value's
 position on its axis. Integer sums are exact in any order, so the loops below can take whatever
@@ -11,7 +17,10 @@ program, which lists for each loop the columns that it handles.
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
+from simnet_dist.compute.jit import kernel
+from simnet_dist.compute.tasks import SIDE_STEP
 from simnet_dist.distance.cpu.lanes import (
     LANES,
     apart,
@@ -24,28 +33,50 @@ from simnet_dist.distance.cpu.lanes import (
     lesser,
     load,
     lowest_bit,
+    mirror_square,
+    narrow,
     or_else,
     put,
     ratio,
     repeat,
+    rounded,
     store,
     store_first,
     truncate,
     where_equal,
     widen,
 )
-from simnet_dist.distance.cpu.packing import (
-    BYTE_UNMATCHED,
-    DISTANCE_SUM,
-    FIRST_COLUMN,
-    UNCOUNTED,
-    WEIGHT_SUM,
-    inlined,
-    position_of,
+from simnet_dist.distance.layout import (
+    AXIS_FIELDS,
+    CIRCLE,
+    CODE,
+    FARTHEST,
+    INTERVAL,
+    LINE,
+    NUMBER_BITS,
+    PRESENCE,
 )
-from simnet_dist.distance.layout import CIRCLE, CODE, INTERVAL, PRESENCE
-from simnet_dist.distance.prepared import NUMBER_BITS
-from simnet_dist.jit import kernel
+
+# These loops allocate nothing, and reference counts would cost an atomic operation per row.
+UNCOUNTED = {"_nrt": False}
+inlined = register_jitable(forceinline=True, error_model="numpy", **UNCOUNTED)
+
+# `Packer` fills the offsets, and `survey` the fields that describe the packed rows.
+COLUMN = np.dtype(
+    [
+        *AXIS_FIELDS,
+        ("extra_at", "i8"),  # offset in a block of words: an INTERVAL's end, a PRESENCE's absence
+        ("byte_at", "i8"),  # offset in a block of bytes, or -1
+        ("far_at", "i8"),  # offset in a block of float64 positions, or -1
+        ("is_summed", "i8"),  # a complete LINE or PRESENCE, whose positions are in DISTANCE_SUM
+        ("low", "f8"),  # the lowest and highest position
+        ("high", "f8"),
+    ],
+    align=True,
+)
+
+DISTANCE_SUM, WEIGHT_SUM, FIRST_COLUMN = 0, LANES, 2 * LANES
+BYTE_UNMATCHED = 254  # and 255 is a missing value
 
 # A program is a header, then one list per loop. An entry is an offset in a block and up to three
 # operands. Lists end in a marker, not at a count, or LLVM would unroll them and spill the sums.
@@ -58,6 +89,107 @@ _OWN_SUM, _HAS_RARE, _IS_DEFINED, _HEADER = range(_N_LOOPS, _N_LOOPS + 4)
 # What `compare` does with the distances. NEAREST is a short cut for rows numbered by position.
 WRITE, NEAREST, TOP_K = range(3)
 NEVER_NEAR = 0x7FFFFFFF
+
+
+@inlined
+def position_of(value: float, column: Any) -> float:
+    position = np.rint((value - column.origin) * column.scale)
+    position = FARTHEST if position > FARTHEST else position
+    return -FARTHEST if position < -FARTHEST else position
+
+
+@inlined
+def _gather(rows: np.ndarray, first: int, slot: int, scratch: np.ndarray) -> Any:
+    """A slot of 64 rows. Past the last row come missing values."""
+    store(scratch, 0, repeat(np.nan, scratch))
+    for lane in range(min(LANES, len(rows) - first)):
+        scratch[np.uint64(lane)] = item(rows, (first + lane) * rows.shape[1] + slot)
+    return load(scratch, 0)
+
+
+@inlined
+def _within(positions: Any, reach: float) -> Any:
+    """A missing value becomes `-reach`."""
+    return lesser(greater(positions, repeat(-reach, positions)), repeat(reach, positions))
+
+
+@inlined
+def _positions(values: Any, column: Any) -> Any:
+    return rounded((values - repeat(column.origin, values)) * repeat(column.scale, values))
+
+
+@kernel(**UNCOUNTED)
+def survey(rows: np.ndarray, columns: np.ndarray, reach: float, extents: np.ndarray) -> int:
+    """Describe each column of `rows`, and return the float64 positions that a block needs.
+
+    Words hold positions up to `reach`; only where both sides come near it is float64 needed.
+    `extents` is scratch for three numbers a slot.
+    """
+    lows, highs, n_missing = extents[0], extents[1], extents[2]
+    for slot in range(len(lows)):
+        lows[slot], highs[slot], n_missing[slot] = np.inf, -np.inf, 0
+    for i in range(len(rows)):
+        for slot in range(len(lows)):
+            value = item(rows, i * len(lows) + slot)
+            lows[slot] = value if value < lows[slot] else lows[slot]
+            highs[slot] = value if value > highs[slot] else highs[slot]
+            n_missing[slot] += value != value
+    n_far = 0
+    for j in range(len(columns)):
+        column = columns[j]
+        low, high = position_of(lows[column.slot], column), position_of(highs[column.slot], column)
+        column.low, column.high = low, high
+        column.is_summed = column.kind <= PRESENCE and n_missing[column.slot] == 0
+        if high >= BYTE_UNMATCHED:
+            column.byte_at = -1
+        if column.kind == LINE and max(high, -low) > reach - column.weight:
+            column.far_at = n_far
+            n_far += LANES
+    return n_far
+
+
+@kernel(**UNCOUNTED)
+def pack(
+    rows: np.ndarray,
+    columns: np.ndarray,
+    reach: float,
+    words: np.ndarray,
+    codes: np.ndarray,
+    far: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """Fill the blocks of `words`, `codes` and `far`. `scratch` holds 64 floats."""
+    for block in range(len(words)):
+        first, at = block * LANES, block * words.shape[1]
+        distance_sum = weight_sum = zero = repeat(0, words)
+        for j in range(len(columns)):
+            column = columns[j]
+            exact = _positions(_gather(rows, first, column.slot, scratch), column)
+            values = truncate(_within(exact, reach), words)
+            weights = truncate(where_equal(exact, exact, column.weight), words)
+            store(words, at + FIRST_COLUMN + j * LANES, values)
+            store(words, at + FIRST_COLUMN + (len(columns) + j) * LANES, weights)
+            weight_sum += weights
+            if column.missing_weight:
+                distance_sum += where_equal(weights, zero, column.missing_units)
+                weight_sum += where_equal(weights, zero, column.missing_weight)
+            if column.kind == CODE:
+                distance_sum += weights
+            elif column.is_summed:
+                distance_sum += values
+                store(words, at + FIRST_COLUMN + (2 * len(columns) + j) * LANES, values + values)
+            if column.byte_at >= 0:
+                code_at = block * codes.shape[1] + column.byte_at
+                store(codes, code_at, narrow(greater(values, repeat(-1, words))))
+            if column.far_at >= 0:
+                store(far, block * far.shape[1] + column.far_at, _within(exact, FARTHEST))
+            if column.kind == PRESENCE:
+                store(words, at + column.extra_at, where_equal(values, zero, column.weight))
+            elif column.kind == INTERVAL:
+                ends = _positions(_gather(rows, first, column.end_slot, scratch), column)
+                store(words, at + column.extra_at, truncate(_within(ends, reach), words))
+        store(words, at + DISTANCE_SUM, distance_sum)
+        store(words, at + WEIGHT_SUM, weight_sum)
 
 
 def program_size(n_columns: int) -> int:
@@ -375,3 +507,21 @@ def add_missing(
         for j in range(len(theirs)):
             distance_sum[j] += added.dtype.type(units if lacks | theirs[j] else 0)
             weight_sum[j] += added.dtype.type(weight if lacks | theirs[j] else 0)
+
+
+@kernel()
+def round_to_steps(distances: np.ndarray, steps: int, out: np.ndarray) -> None:
+    for i in range(len(distances)):
+        scaled = np.rint(np.float64(distances[i]) * steps)
+        out[i] = np.int32(scaled if scaled < steps + 1.0 else steps + 1.0)  # NaN fails the test
+
+
+@kernel(**UNCOUNTED)
+def transpose(tile: np.ndarray, out: np.ndarray) -> None:
+    """In squares that stay in cache. A tile that has a mirror is a whole number of them."""
+    step = 16 // tile.itemsize
+    for top in range(0, len(tile), SIDE_STEP):
+        for left in range(0, len(tile), SIDE_STEP):
+            for column in range(left, left + SIDE_STEP, step):
+                for row in range(top, top + SIDE_STEP, step):
+                    mirror_square(tile, out, row, column)

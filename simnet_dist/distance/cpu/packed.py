@@ -7,10 +7,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from simnet_dist.distance.cpu import kernel, packing
+from simnet_dist.distance.cpu import kernel
+from simnet_dist.distance.cpu.kernel import COLUMN, FIRST_COLUMN, pack, survey
 from simnet_dist.distance.cpu.lanes import LANES
-from simnet_dist.distance.layout import CODE, INTERVAL, PRESENCE, Layout
-from simnet_dist.distance.prepared import (
+from simnet_dist.distance.layout import (
+    CODE,
+    INTERVAL,
+    PRESENCE,
+    Layout,
     PreparedRows,
     checked_numbers,
     checked_out,
@@ -32,7 +36,7 @@ class Packer:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.columns = columns = np.zeros(len(layout.axes), packing.COLUMN)
+        self.columns = columns = np.zeros(len(layout.axes), COLUMN)
         columns[list(layout.axes.dtype.names or ())] = layout.axes
         columns["byte_at"] = columns["far_at"] = -1
         is_code, weights = columns["kind"] == CODE, columns["weight"]
@@ -40,7 +44,7 @@ class Packer:
         in_bytes = np.flatnonzero(is_code & (weights == commonest))[:_MOST_BYTE_COLUMNS]
         columns["byte_at"][in_bytes] = LANES * np.arange(len(in_bytes))
         with_extra = np.flatnonzero(np.isin(columns["kind"], (PRESENCE, INTERVAL)))
-        first_extra = packing.FIRST_COLUMN + 3 * LANES * len(columns)
+        first_extra = FIRST_COLUMN + 3 * LANES * len(columns)
         columns["extra_at"][with_extra] = first_extra + LANES * np.arange(len(with_extra))
         # An odd stride spreads blocks over the cache.
         self.n_words = (first_extra + LANES * len(with_extra)) | LANES
@@ -57,13 +61,13 @@ class PackedRows:
         self._values = values if layout.elsewhere else values[:0]
         self.columns = columns = packer.columns.copy()
         rows, n_blocks = layout.coordinates(values), -(-len(values) // LANES)
-        n_far = packing.survey(rows, columns, layout.reach, np.empty((3, rows.shape[1])))
+        n_far = survey(rows, columns, layout.reach, np.empty((3, rows.shape[1])))
         self.blocks = (
             aligned(n_blocks, packer.n_words, layout.word),
             aligned(n_blocks, packer.n_bytes, np.uint8),
             np.empty((n_blocks, n_far)),
         )
-        packing.pack(rows, columns, layout.reach, *self.blocks, np.empty(LANES))
+        pack(rows, columns, layout.reach, *self.blocks, np.empty(LANES))
         words_read = 2 + np.where(columns["byte_at"] >= 0, 0.25, 2 - columns["is_summed"]).sum()
         block_bytes = words_read * LANES * layout.word.itemsize
         self._blocks_per_sweep = max(1, int(_SWEEP_BYTES / block_bytes))

@@ -10,14 +10,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from simnet_dist.compute.tiling import spans
-from simnet_dist.distance.cpu import boxes, kernel, splitting, walk
+from simnet_dist.compute.tasks import spans
+from simnet_dist.distance.cpu import boxes, kernel, walk
+from simnet_dist.distance.cpu.boxes import SPLIT, grow, route
 from simnet_dist.distance.cpu.lanes import LANES
 from simnet_dist.distance.cpu.packed import PackedRows, Packer, aligned
-from simnet_dist.distance.cpu.priced_walk import walk_priced
-from simnet_dist.distance.cpu.walk import BOXES_PER_CHILD, CHILDREN
-from simnet_dist.distance.layout import CODE, Layout
-from simnet_dist.distance.prepared import NUMBER_BITS
+from simnet_dist.distance.cpu.walk import BOXES_PER_CHILD, CHILDREN, walk_priced
+from simnet_dist.distance.layout import CODE, NUMBER_BITS, Layout
 
 _LEAF_ROWS = 24
 _ROWS_AT_ONCE = 4096
@@ -33,7 +32,7 @@ class Arrangement(NamedTuple):
 
 
 def arrange(layout: Layout, values: np.ndarray) -> Arrangement:
-    return _grow(layout, values, _LEAF_ROWS, np.zeros(1, splitting.SPLIT))
+    return _grow(layout, values, _LEAF_ROWS, np.zeros(1, SPLIT))
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,19 +45,19 @@ class Cells:
     @classmethod
     def grown(cls, layout: Layout, sample: np.ndarray, most_rows: int) -> Self:
         """A cell has up to `most_rows` of the sample, unless they are all alike."""
-        splits = np.zeros(len(sample), splitting.SPLIT)
+        splits = np.zeros(len(sample), SPLIT)
         depths = _grow(layout, sample, most_rows, splits).depths
         return cls(layout, splits[: np.count_nonzero(depths != depths[0])].copy())
 
     @classmethod
     def from_bytes(cls, layout: Layout, splits: bytes) -> Self:
-        return cls(layout, np.frombuffer(splits, splitting.SPLIT).copy())
+        return cls(layout, np.frombuffer(splits, SPLIT).copy())
 
     def __len__(self) -> int:
         return len(self.splits) + 1
 
     def of(self, values: np.ndarray) -> np.ndarray:
-        return splitting.route(_points(self.layout, values), self.splits)
+        return route(_points(self.layout, values), self.splits)
 
 
 class Tree:
@@ -227,7 +226,7 @@ def _grow(layout: Layout, values: np.ndarray, most_rows: int, splits: np.ndarray
     worth = np.where(is_code, np.minimum(2 * matching, 1) ** _LEVELS_POWER, 1)
     caps = (worth * layout.axes["weight"]).astype(np.float32)
     steps = np.where(is_code, caps, np.float32(1))
-    return Arrangement(*splitting.grow(points, is_code, steps, caps, most_rows, splits))
+    return Arrangement(*grow(points, is_code, steps, caps, most_rows, splits))
 
 
 def _box_starts(depths: np.ndarray) -> np.ndarray:

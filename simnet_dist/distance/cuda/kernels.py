@@ -34,7 +34,7 @@ from simnet_dist.distance.cuda.plan import (
     SPANS,
     WEIGHT,
 )
-from simnet_dist.distance.prepared import NUMBER_BITS
+from simnet_dist.distance.layout import NUMBER_BITS
 
 Array = Any  # on the device
 Side = tuple[Array, Array, int]

@@ -1,15 +1,19 @@
-"""What the host hands a GPU kernel: packed rows, and a plan of the loop that each column takes.
+"""The host's part, which needs no CUDA: which calls go to the GPU, and what a kernel is handed.
 
 Both sides are packed alike, as lines of integers with a place for each row. Every axis of the
 layout has a line of positions, an interval a second one for its ends, and a set a line of sizes
 followed by its bits. Positions are rounded here, so that a GPU need only add integers.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import cast
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 
+from simnet_dist.compute.jit import kernel
+from simnet_dist.distance.columns import SetColumn
 from simnet_dist.distance.layout import (
     CIRCLE,
     CODE,
@@ -19,9 +23,8 @@ from simnet_dist.distance.layout import (
     PRESENCE,
     Layout,
     Missing,
+    PreparedRows,
 )
-from simnet_dist.distance.sets import SetColumn
-from simnet_dist.jit import kernel
 
 # A thread compares DOWN rows of one side with ACROSS rows of the other, in registers.
 DOWN, ACROSS = 4, 8
@@ -37,6 +40,10 @@ LOOP, FIRST_LINE, N_LINES, WEIGHT, MISSING_UNITS, MISSING_WEIGHT, ENTRY = range(
 _LOOPS = {LINE: LINES, PRESENCE: PRESENCES, CIRCLE: CIRCLES, INTERVAL: SPANS, CODE: CODES}
 _SOURCE = np.dtype([("slot", "i8"), ("origin", "f8"), ("scale", "f8"), ("is_bits", "i8")])
 _ROWS_IN_CACHE = 128
+
+# Pairs times slots: under a millisecond on one core. A medoid search makes thousands of calls
+# that a core finishes sooner than Python could launch them.
+LEAST_WORK = 2**23
 
 
 @dataclass(frozen=True)
@@ -140,3 +147,32 @@ def _pack(
                     if len(exact):
                         exact[line, i] = position
             extents[0, line], extents[1, line], extents[2, line] = low, high, n_missing
+
+
+class EitherDevice:
+    """`PreparedRows` that are prepared for a device when a call first needs it."""
+
+    def __init__(
+        self, on_cpu: Callable[[], PreparedRows], on_gpu: Callable[[], PreparedRows], n_cells: int
+    ) -> None:
+        self._for_cpu, self._for_gpu, self._n_cells = on_cpu, on_gpu, n_cells
+
+    def distances(self, a: np.ndarray, out: np.ndarray | None = None, **options: Any) -> np.ndarray:
+        return self._chosen(a).distances(a, out, **options)
+
+    def nearest(self, a: np.ndarray, **options: Any) -> tuple[np.ndarray, np.ndarray]:
+        return self._chosen(a).nearest(a, **options)
+
+    def top_k(self, a: np.ndarray, keys: np.ndarray, **options: Any) -> None:
+        self._chosen(a).top_k(a, keys, **options)
+
+    def _chosen(self, a: np.ndarray) -> PreparedRows:
+        return self._on_gpu if len(a) * self._n_cells >= LEAST_WORK else self._on_cpu
+
+    @cached_property
+    def _on_cpu(self) -> PreparedRows:
+        return self._for_cpu()
+
+    @cached_property
+    def _on_gpu(self) -> PreparedRows:
+        return self._for_gpu()

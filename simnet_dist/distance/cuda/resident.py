@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary, finalize
 
 import numpy as np
 
-from simnet_dist.compute.tiling import spans
+from simnet_dist.compute.tasks import spans
 from simnet_dist.distance.cuda import kernels
 from simnet_dist.distance.cuda.plan import ACROSS, DOWN, Planner, padded
 from simnet_dist.distance.cuda.streams import (
@@ -18,7 +18,7 @@ from simnet_dist.distance.cuda.streams import (
     free_bytes,
     two_streams,
 )
-from simnet_dist.distance.prepared import (
+from simnet_dist.distance.layout import (
     checked_numbers,
     checked_out,
     checked_own,

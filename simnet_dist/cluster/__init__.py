@@ -1,0 +1,1 @@
+"""Segments: k-medoids, and what describes its clusters."""

@@ -1,0 +1,540 @@
+"""k-medoids as scikit-learn estimators."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import ClusterMixin
+from sklearn.utils import Tags
+
+from simnet_dist.cluster import profiles
+from simnet_dist.cluster.choice import (
+    CURVE_FIELDS,
+    Silhouette,
+    exact_silhouette,
+    sampled_silhouette,
+)
+from simnet_dist.cluster.fit import fit
+from simnet_dist.cluster.model import MedoidModel
+from simnet_dist.cluster.options import MedoidOptions
+from simnet_dist.cluster.own_distances import (
+    VectorMetric,
+    allows_missing,
+    check_metric_name,
+    matrix_array,
+    read_matrix,
+    read_vectors,
+    warn_if_matrix,
+)
+from simnet_dist.cluster.problem import MedoidProblem, Partition
+from simnet_dist.compute.executor import Executor, ThreadExecutor
+from simnet_dist.compute.tasks import resolve_seed
+from simnet_dist.distance.fitting import fit_default_gaps, fit_table
+from simnet_dist.distance.metric import Metric
+from simnet_dist.distance.sources import ComputedDistances, Distances, defined
+from simnet_dist.errors import InputError
+from simnet_dist.gower.estimator import Gower, declared_schema
+from simnet_dist.method.estimator import Estimator, Float32Transformer, fitted, labels_at, own_index
+from simnet_dist.store.arrays import MemoryArray
+from simnet_dist.table.encoding import decode
+from simnet_dist.table.read import ingest_like
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Rows, Table
+
+
+class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
+    metric: Any
+    random_state: Any
+    _model: MedoidModel
+    _model_class = MedoidModel
+    medoid_indices_: np.ndarray = fitted("indices")
+    inertia_: float = fitted("loss")
+    n_iter_: int = fitted("passes")
+    _fixed_options: ClassVar[dict[str, Any]] = {}
+
+    def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the medoids.
+
+        Parameters
+        ----------
+        X : frame, array, path or Dask frame
+            With `metric="precomputed"`, a square array, or the path of a zarr or `.npy` one.
+        y : ignored
+        sample_weight : array-like, optional
+            How much each row counts. A row of weight 0 gets a cluster but is never a medoid.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> KMedoids(2, method="pam").fit(people).labels_.tolist()
+        [0, 0, 0, 0, 1, 1, 1, 1]
+        """
+        options = MedoidOptions.from_parameters(self.get_params(deep=False) | self._fixed_options)
+        seed = resolve_seed(self.random_state)
+        index, X = own_index(X), self._checked(X, reset=True)
+        with self._executor_for(X) as executor:
+            table, source = self._read_to_fit(X, options, executor)
+            table = weighted(table, sample_weight)
+            model = fit(table, options, executor, seed=seed, source=source)
+            assert model.partition
+            labels = model.partition.labels.read(0, table.n_rows).astype(np.intp)
+        metric = model.partition.problem.metric
+        self._model = replace(
+            model,
+            is_from_array=isinstance(X, np.ndarray),
+            labels=labels,
+            fitted_metric=metric.fitted if isinstance(metric, VectorMetric) else None,
+            partition=None,
+        )
+        self.medoid_row_labels_ = labels_at(index, model.indices)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The cluster of each row's nearest medoid.
+
+        Parameters
+        ----------
+        X : frame, array, path or Dask frame
+            With `metric="precomputed"`, the distances from new rows to all fitted rows.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+
+        Examples
+        --------
+        >>> KMedoids(2).fit(people).predict(people.tail(2)).tolist()
+        [1, 1]
+        """
+        places = self._per_block(X, _labels_of)
+        return self._model.clusters[places].astype(np.intp)
+
+    def score(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> float:
+        """Minus the summed distance of the rows to their nearest medoids, as for `KMeans`.
+
+        More clusters always score higher, so choose their number by `silhouette` instead.
+
+        Parameters
+        ----------
+        X : as for `predict`
+        y : ignored
+        sample_weight : array-like, optional
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> groups = KMedoids(2).fit(people)
+        >>> round(groups.score(people), 3) == round(-groups.inertia_, 3)
+        True
+        """
+        distances = self._per_block(X, _nearest_distances_of).astype(np.float64)
+        rows = weighted(Table.in_memory(Schema(), values=distances), sample_weight).read()
+        return -float(rows.weights @ distances)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The distance from each row to each medoid.
+
+        An undefined one is 1, or the largest distance of a precomputed matrix.
+
+        Parameters
+        ----------
+        X : as for `predict`
+
+        Returns
+        -------
+        float32 ndarray of shape (n_rows, n_clusters_)
+
+        Examples
+        --------
+        >>> KMedoids(2).fit(people).transform(people).shape
+        (8, 2)
+        """
+        return self._per_block(X, _distances_of)
+
+    def silhouette(
+        self, X: Any, *, sample_size: int | None = None, sample_weight: ArrayLike | None = None
+    ) -> Silhouette:
+        """The mean silhouette of the rows of `X` in their clusters, without their matrix.
+
+        Parameters
+        ----------
+        X, sample_weight : as for `fit`
+        sample_size : int, optional
+            Rows to score. By default all are, exactly, at a cost quadratic in the rows.
+
+        Returns
+        -------
+        Silhouette
+            It has `mean`, a 95% interval from `low` to `high`, and the means `by_cluster`.
+
+        Examples
+        --------
+        >>> round(KMedoids(2).fit(people).silhouette(people).mean, 2)
+        0.95
+        """
+        if sample_size is not None and not (isinstance(sample_size, Integral) and sample_size > 1):
+            raise InputError(f"sample_size must be an integer from 2 up, not {sample_size!r}.")
+        with self._partition(X, sample_weight) as (partition, executor):
+            if sample_size is None or sample_size >= partition.problem.n_rows:
+                return exact_silhouette(partition, executor)
+            seed = resolve_seed(self.random_state)
+            members = partition.sample(seed, executor)
+            return sampled_silhouette(partition, members, sample_size, seed, executor)
+
+    def profile(self, X: Any, *, sample_weight: ArrayLike | None = None) -> pd.DataFrame:
+        """Describe the rows of `X` that fall in each cluster.
+
+        Parameters
+        ----------
+        X : as for `fit`
+        sample_weight : array-like, optional
+            By default the fitted weight column, if `X` has it.
+
+        Returns
+        -------
+        DataFrame
+            For each cluster: `row` (the medoid's), `size`, `share`, `mean_distance`,
+            `max_distance` and, with the Gower metric, `columns`: those that set it apart, in
+            words. All but `size` and `max_distance` are weighted.
+
+        Examples
+        --------
+        >>> KMedoids(2).fit(people).profile(people)["columns"][0]["town"]
+        'Ely in 100% of rows, against 0% elsewhere'
+        """
+        with self._partition(X, sample_weight) as (partition, executor):
+            frame = profiles.measure_clusters(partition).set_index("cluster")
+            frame["row"], frame.index = (
+                self.medoid_indices_,
+                pd.Index(self._model.clusters.astype(int), name="cluster"),
+            )
+            if self._model.schema is None:
+                return frame
+            seed = resolve_seed(self.random_state)
+            members = partition.sample(seed, executor)
+        describe = partial(profiles.distinctive_columns, self.schema_, partition, members, seed)
+        found = map(describe, range(self.n_clusters_))
+        return frame.assign(columns=[{c["name"]: c["text"] for c in each} for each in found])
+
+    @property
+    def labels_(self) -> np.ndarray:
+        if self._model.labels is None:
+            raise AttributeError("The model of a run has no labels_. Read its clusters.parquet.")
+        return self._model.labels
+
+    @property
+    def schema_(self) -> Schema:
+        if self._model.schema is None:
+            raise AttributeError("Only a model with the Gower metric has a schema_.")
+        return self._model.schema
+
+    @property
+    def n_clusters_(self) -> int:
+        return len(self.medoid_indices_)
+
+    _n_features_out = n_clusters_
+
+    @property
+    def cluster_centers_(self) -> pd.DataFrame | np.ndarray | None:
+        model = self._model
+        if model.schema is None:
+            return model.values if model.values.size else None
+        centers = decode(model.schema, model.values)
+        if model.numbers is not None:
+            centers.index = model.numbers
+        return centers.to_numpy() if model.is_from_array else centers
+
+    @property
+    def silhouette_curve_(self) -> pd.DataFrame | None:
+        curve = self._model.curve
+        return pd.DataFrame(curve, columns=list(CURVE_FIELDS)) if curve else None
+
+    @property
+    def _is_precomputed(self) -> bool:
+        return isinstance(self.metric, str) and self.metric == "precomputed"
+
+    @property
+    def _is_gower(self) -> bool:
+        return isinstance(self.metric, Gower) or self.metric is None or self.metric == "gower"
+
+    def _is_matrix_in_memory(self, X: Any) -> bool:
+        return self._is_precomputed and not isinstance(X, str | os.PathLike)
+
+    def _executor_for(self, X: Any) -> Any:
+        """A matrix in this process's memory is not worth sending anywhere."""
+        return ThreadExecutor(self.n_jobs) if self._is_matrix_in_memory(X) else self._executor()
+
+    def _read_to_fit(
+        self, X: Any, options: MedoidOptions, executor: Executor
+    ) -> tuple[Table, Distances | None]:
+        """The rows of `X`, and their distances unless their schema defines those."""
+        if self._is_precomputed:
+            table, source = read_matrix(X, executor)
+            self.n_features_in_ = table.n_rows
+            return table, source
+        warn_if_matrix(X)
+        if self._is_gower:
+            declared = declared_schema(self.metric if isinstance(self.metric, Gower) else None, X)
+            table = fit_table(X, declared, executor)
+            if options.default_gaps == "expected":
+                table = fit_default_gaps(table, declared, executor)
+            return table, None
+        check_metric_name(self.metric)
+        values = read_vectors(X, self.metric)
+        metric = VectorMetric.fit(self.metric, values)
+        return Table.in_memory(Schema(), values=values), ComputedDistances(metric)
+
+    def _read(self, X: Any, executor: Executor, with_weights: bool) -> tuple[Table, Distances]:
+        """The rows of `X`, and their distances by the fitted metric."""
+        if self._is_precomputed:
+            table, source = read_matrix(X, executor)
+            self._check_width(table.n_rows)
+            return table, replace(source, undefined=self._model.undefined)
+        if self._is_gower:
+            # Row weights are read beside a target.
+            schema = replace(self.schema_, target=None) if with_weights else self.schema_
+            table = ingest_like(X, schema, executor, with_target=with_weights)
+            return table, ComputedDistances(Metric(self.schema_, query_schema=table.schema))
+        if hasattr(X, "columns"):
+            X = self._in_fitted_order(X)
+        values = read_vectors(X, self.metric)
+        self._check_width(values.shape[1])
+        metric = VectorMetric(self.metric, self._model.fitted_metric or {})
+        return Table.in_memory(Schema(), values=values), ComputedDistances(metric)
+
+    def _in_fitted_order(self, frame: Any) -> Any:
+        names = list(getattr(self, "feature_names_in_", ()))
+        if missing := [name for name in names if name not in frame.columns]:
+            raise InputError(f"X lacks the fitted columns {missing}. Add them.")
+        return frame[names] if names else frame
+
+    def _check_width(self, width: int) -> None:
+        if width != self.n_features_in_:
+            raise InputError(
+                f"X has {width} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+
+    def _per_block(self, X: Any, function: Callable[..., np.ndarray]) -> np.ndarray:
+        X = self._checked(X, reset=False)
+        if self._is_matrix_in_memory(X):
+            array = matrix_array(X)
+            self._check_width(array.shape[1])
+            distances = defined(array[:, self.medoid_indices_], self._model.undefined)
+            if function is _distances_of:
+                return distances
+            return distances.argmin(axis=1) if function is _labels_of else distances.min(axis=1)
+        with self._executor() as executor:
+            table, source = self._read(X, executor, with_weights=False)
+            task = partial(function, source, self._model.medoids)
+            return np.concatenate(list(table.map_blocks(task, executor, label="Assigning rows")))
+
+    @contextmanager
+    def _partition(self, X: Any, sample_weight: Any) -> Iterator[tuple[Partition, Executor]]:
+        X = self._checked(X, reset=False)
+        with self._executor_for(X) as executor:
+            table, source = self._read(X, executor, with_weights=sample_weight is None)
+            problem = MedoidProblem.create(weighted(table, sample_weight), source, executor)
+            yield Partition.assign(problem, self._model.medoids, executor), executor
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = replace(
+            tags.input_tags,
+            pairwise=self._is_precomputed,
+            positive_only=self._is_precomputed,
+            allow_nan=self._is_gower or self._is_precomputed or allows_missing(self.metric),
+            string=self._is_gower,
+        )
+        return tags
+
+
+def weighted(table: Table, sample_weight: Any) -> Table:
+    if sample_weight is None:
+        return table
+    weights, n_rows = np.asarray(sample_weight, np.float64), table.n_rows
+    weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
+    if weights.shape != (n_rows,):
+        raise InputError(
+            f"sample_weight has shape {weights.shape}. Give one weight for each of {n_rows:,} rows."
+        )
+    if len(wrong := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
+        raise InputError(
+            f"sample_weight is {weights[wrong[0]]} in row {wrong[0]}. Use numbers from 0 up."
+        )
+    if not weights.any():
+        raise InputError("Every sample_weight is zero. Give some rows a positive weight.")
+    return replace(table, weight=MemoryArray(weights))
+
+
+def _labels_of(source: Distances, medoids: Rows, block: Rows) -> np.ndarray:
+    return source.nearest(block, medoids)[0]
+
+
+def _nearest_distances_of(source: Distances, medoids: Rows, block: Rows) -> np.ndarray:
+    return source.nearest(block, medoids)[1]
+
+
+def _distances_of(source: Distances, medoids: Rows, block: Rows) -> np.ndarray:
+    return source.matrix(block, medoids)
+
+
+class KMedoids(MedoidEstimator):
+    """Cluster rows around medoids: real rows that minimise the summed distance to them.
+
+    Parameters
+    ----------
+    n_clusters : int or str, default=8
+        "auto" chooses from 2 to 20 by silhouette, and "3:12" within those bounds.
+    metric : None, Gower, str or callable, default=None
+        None infers a Gower distance from the columns. Or a `Gower`, whose settings are fitted
+        on these rows; "precomputed"; a scikit-learn metric name; or a function of two vectors.
+    method : {"auto", "pam", "fasterpam", "clara"}, default="auto"
+        "auto" is FasterPAM on small tables and a near-linear search on large ones. "pam" and
+        "fasterpam" compare all pairs of rows in every pass. "clara" is the textbook method.
+        Unless the metric sets `gaps`, "auto" counts a missing value at its column's mean distance,
+        and the others skip it.
+    init : {"auto", "build", "random", "heuristic", "k-medoids++"}, default="auto"
+        The first medoids. "auto" is "build" for PAM and CLARA, and otherwise "random".
+    max_iter : int, optional
+        The most passes of PAM or FasterPAM. By default they run until no swap gains.
+    effort : float, default=1.0
+        Trades time for loss, through more starts, samples and rounds.
+    min_coverage : float or "auto", default="auto"
+        The share of its inputs that a row needs to become a medoid; 0 lets any row, as in the
+        textbook. "auto" counts a row's missing values against it instead, where the rows that it
+        would serve have them. With metrics other than Gower's it is 0.6, or the median row's
+        coverage if that is lower.
+    random_state : int, optional
+        The same seed gives the same medoids on any number of workers.
+    n_jobs : int, optional
+        Threads, when there is no client. None is all cores.
+    client : distributed.Client, optional
+        Run on this Dask cluster.
+    work_dir : path or URL, optional
+        For temporary arrays. With a client, every worker must be able to reach it.
+
+    Attributes
+    ----------
+    medoid_indices_ : ndarray of shape (n_clusters_,)
+        The medoids' row numbers, in the order of their clusters.
+    medoid_row_labels_ : pandas.Index
+        Their labels in the fitted frame's index, for `.loc`. They are not saved.
+    cluster_centers_ : DataFrame, ndarray or None
+        The medoids' values. None with a precomputed matrix.
+    labels_ : ndarray of shape (n_rows,)
+        Each row's cluster. The model in a run folder has none: see `clusters.parquet`.
+    inertia_ : float
+        The weighted sum of the distances to the nearest medoid.
+    n_clusters_ : int
+    n_iter_ : int
+        Passes or rounds of the search.
+    silhouette_curve_ : DataFrame or None
+        With "auto": `k`, `silhouette`, its interval `low` to `high`, and `mean_distance`.
+    schema_ : Schema
+        With the Gower metric, the fitted column types and ranges.
+    notices_ : tuple of str
+        What was decided, and what was warned of, when the table was read.
+
+    Examples
+    --------
+    >>> KMedoids(n_clusters=2, random_state=0).fit(people).cluster_centers_["town"].tolist()
+    ['Ely', 'Rye']
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | str = 8,
+        *,
+        metric: Any = None,
+        method: str = "auto",
+        init: str = "auto",
+        max_iter: int | None = None,
+        effort: float = 1.0,
+        min_coverage: float | str = "auto",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        client: Any = None,
+        work_dir: Any = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.method = method
+        self.init = init
+        self.max_iter = max_iter
+        self.effort = effort
+        self.min_coverage = min_coverage
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.client = client
+        self.work_dir = work_dir
+
+
+class CLARA(MedoidEstimator):
+    """Textbook CLARA: PAM on small samples in parallel, keeping the medoids that serve all best.
+
+    Only sampled rows can become medoids, so `KMedoids` reaches a much lower loss.
+
+    Parameters
+    ----------
+    n_clusters, metric, max_iter, min_coverage, random_state, n_jobs, client, work_dir
+        As for `KMedoids`.
+    init : {"build", "random", "heuristic", "k-medoids++"}, default="build"
+        PAM's first medoids in each sample.
+    n_sampling : int, optional
+        Rows per sample. The default is 40 + 2 × `n_clusters`.
+    n_sampling_iter : int, default=5
+        The number of samples.
+
+    Attributes
+    ----------
+    medoid_indices_, cluster_centers_, labels_, inertia_, n_clusters_, n_iter_
+        As for `KMedoids`, and so are `medoid_row_labels_`, `silhouette_curve_` and `schema_`.
+
+    Examples
+    --------
+    >>> CLARA(n_clusters=2, n_sampling=6, random_state=0).fit_predict(people).tolist()
+    [0, 0, 0, 0, 1, 1, 1, 1]
+    """
+
+    _fixed_options: ClassVar = {"method": "clara"}
+
+    def __init__(
+        self,
+        n_clusters: int | str = 8,
+        *,
+        metric: Any = None,
+        init: str = "build",
+        max_iter: int | None = None,
+        n_sampling: int | None = None,
+        n_sampling_iter: int = 5,
+        min_coverage: float | str = "auto",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        client: Any = None,
+        work_dir: Any = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.init = init
+        self.max_iter = max_iter
+        self.n_sampling = n_sampling
+        self.n_sampling_iter = n_sampling_iter
+        self.min_coverage = min_coverage
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.client = client
+        self.work_dir = work_dir

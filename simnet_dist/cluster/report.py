@@ -1,0 +1,84 @@
+"""What the clusters add to the summary and the report."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from simnet_dist.cluster.stability import DISSOLVED
+from simnet_dist.method.plots import GREY, new_figure
+from simnet_dist.method.report import Result, count
+
+# Kaufman and Rousseeuw's reading of the mean silhouette.
+_SEPARATION = (
+    (0.7, "are clearly separated"),
+    (0.5, "are fairly well separated"),
+    (0.25, "overlap somewhat"),
+    (-math.inf, "overlap heavily, so read them as a summary and not as natural groups"),
+)
+
+
+def tell_clusters(clusters: Result, scored: str) -> Iterator[str]:
+    chosen = ", the number with the best silhouette" if clusters["curve"] else ""
+    yield f"The rows fall into {count(clusters['k'], 'cluster')}{chosen}."
+    if clusters["curve"] and clusters["k"] == clusters["curve"][-1]["k"]:
+        yield "No larger number was tried."
+    silhouette = clusters["silhouette"]["mean"]
+    if clusters["k"] > 1 and silhouette is not None:
+        verdict = next(words for least, words in _SEPARATION if silhouette > least)
+        largest = max(card["share"] for card in clusters["clusters"])
+        whole = "their weight" if clusters.get("weighted") else "them"
+        yield f"The largest holds {largest:.0%} of {whole}."
+        yield f"With a silhouette of {silhouette:.2f}, the clusters {verdict}."
+    if stability := clusters.get("stability"):
+        yield _stability(stability, clusters["clusters"])
+    if like := clusters.get("like"):
+        yield from tell_moves(like)
+
+
+def _stability(found: Result, cards: list[Result]) -> str:
+    mean = f"a stability of {found['mean']:.2f}"
+    if found["groups"] == "none" and found["mean"] < DISSOLVED:
+        return f"The data has no clear groups: resampled rows give other clusters ({mean})."
+    if found["groups"] == "none":
+        return "The data has no clear groups: its columns, each shuffled, cluster about as well."
+    how = "again" if found["groups"] == "clear" else "only in part"
+    n_unstable = sum(map(is_unstable, cards))
+    but = f", and {n_unstable} of them hardly at all" * bool(n_unstable)
+    return f"Resampling finds the clusters {how} ({mean}){but}."
+
+
+def is_unstable(card: Result) -> bool:
+    return card["stability"] is not None and card["stability"] < DISSOLVED
+
+
+def tell_moves(like: Result) -> Iterator[str]:
+    if like.get("kept") is not None:
+        rows = count(like["shared_rows"], "row")
+        yield f"Of the {rows} that the earlier run had too, {like['kept']:.1%} keep their cluster."
+    gone = [
+        f"{c['cluster']} ({c['name']})" if c["name"] else c["cluster"] for c in like["vanished"]
+    ]
+    for word, clusters in {"New": like["new"], "Vanished": gone}.items():
+        if clusters:
+            more = f" and {len(clusters) - 10:,} more" * (len(clusters) > 10)
+            yield f"{word} clusters: {', '.join(map(str, clusters[:10]))}{more}."
+
+
+def silhouette_curve(clusters: dict[str, Any]) -> Figure:
+    figure, axes = new_figure()
+    curve = sorted(clusters["curve"], key=lambda point: point["k"])
+    k, mean, low, high = (
+        np.array([point[key] for point in curve], float)
+        for key in ("k", "silhouette", "low", "high")
+    )
+    axes.fill_between(k, low, high, alpha=0.2, linewidth=0)
+    axes.plot(k, mean, marker="o", markersize=4)
+    axes.axvline(clusters["k"], color=GREY, linestyle=":", label=f"chosen: {clusters['k']}")
+    axes.set(xlabel="Number of clusters", ylabel="Mean silhouette")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(frameon=False)
+    return figure

@@ -1,0 +1,88 @@
+"""What an embedding adds to the summary and the report."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from simnet_dist.method.plots import COLOURS, GREY, MARKERS, new_figure
+from simnet_dist.method.report import Result, amount, count, listed
+
+
+def tell_embedding(dann: Result, scored: str) -> Iterator[str]:
+    chosen = dann["chosen"]
+    best = f"The best of {count(dann['trials'], 'DANN trial')}"
+    maps = f"maps each row to {count(chosen['n_components'], 'number')}"
+    if chosen["kernel"] == "linear":
+        yield f"{best} was not clearly as good as a linear model on the inputs."
+        yield f"That model is used instead, and {maps}."
+    else:
+        yield f"{best} {maps}, with the {chosen['kernel']} kernel."
+    if scores := dann.get("held_out"):
+        yield from _linear_scores(scores, scored, dann.get("measure") == "accuracy")
+    if errors := dann.get("gower"):
+        yield (
+            f"Their distances differ from Gower's by about {errors['rms_error']:.3f}, "
+            f"where the mean distance is {errors['mean_distance']:.3f}."
+        )
+    if dann["trials_failed"]:
+        yield f"{count(dann['trials_failed'], 'trial')} diverged."
+
+
+def _linear_scores(scores: Result, scored: str, is_unweighted: bool) -> Iterator[str]:
+    on_inputs = scores.get("on_inputs")
+    if "rmse" in scores:
+        yield (
+            f"A linear regression on them has an RMSE of {amount(scores['rmse'])} on {scored}s, "
+            f"and one on the inputs {amount(scores['on_inputs']['rmse'])}."
+        )
+        return
+    other = f", and one on the inputs for {on_inputs['accuracy']:.1%}" if on_inputs else ""
+    yield f"A linear SVM on them is right for {scores['accuracy']:.1%} of {scored}s{other}."
+    if is_unweighted and (unused := scores["never_predicted"]):
+        which = listed(unused) if len(unused) <= 3 else "several of the classes"
+        yield (
+            f'It never predicts {which}; the setting dann.class_weight = "balanced" gives up '
+            "accuracy to find rare classes."
+        )
+
+
+def dann_by_size(dann: dict[str, Any]) -> Figure:
+    figure, axes = new_figure()
+    measure = dann["selected_by"]
+    for (kernel, cells), colour, marker in zip(_by_kernel(dann), COLOURS, MARKERS, strict=False):
+        sizes = [cell["n_components"] for cell in cells]
+        axes.plot(sizes, [c[measure] for c in cells], marker=marker, color=colour, label=kernel)
+        ranges = np.array([(min(cell["restarts"]), max(cell["restarts"])) for cell in cells])
+        axes.vlines(sizes, *ranges.T, color=colour, alpha=0.5)
+    if linear := dann.get("linear"):
+        axes.axhline(linear[measure], color=GREY, linestyle="--", label="linear, on the inputs")
+    axes.set(xlabel="Outputs", ylabel=_score_name(dann))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(title="Kernel", frameon=False)
+    return figure
+
+
+def dann_by_cost(dann: dict[str, Any]) -> Figure:
+    figure, axes = new_figure()
+    for (kernel, cells), marker in zip(_by_kernel(dann), MARKERS, strict=False):
+        best = max(cells, key=lambda cell: cell["score"])
+        name = f"{kernel}, {best['n_components']}"
+        axes.plot(np.log10(dann["C_values"]), best["scores_by_C"], marker=marker, label=name)
+    axes.set_xticks(np.log10(dann["C_values"]), [f"{cost:g}" for cost in dann["C_values"]])
+    axes.set(xlabel="C of the linear SVM", ylabel=_score_name(dann))
+    axes.legend(title="Kernel, outputs", frameon=False)
+    return figure
+
+
+def _score_name(dann: dict[str, Any]) -> str:
+    is_accuracy = dann.get("measure") == "accuracy"
+    return f"Validation {'accuracy' if is_accuracy else dann['selected_by']}"
+
+
+def _by_kernel(dann: dict[str, Any]) -> list[tuple[str, list[dict[str, Any]]]]:
+    cells = sorted(dann["sweep"], key=lambda cell: (cell["kernel"], cell["n_components"]))
+    return [(kernel, list(group)) for kernel, group in groupby(cells, lambda c: c["kernel"])]

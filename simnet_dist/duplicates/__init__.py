@@ -1,0 +1,1 @@
+"""Group the rows that describe the same thing."""

@@ -1,0 +1,23 @@
+"""What duplicates add to the summary."""
+
+from collections.abc import Iterator
+
+from simnet_dist.method.report import Result, count
+
+
+def duplicates(result: Result, scored: str) -> Iterator[str]:
+    if n_repeats := result["rows"] - result["groups"]:
+        yield (
+            f"The rows describe {count(result['groups'], 'thing')}. That leaves "
+            f"{count(n_repeats, 'duplicate')}, in {count(result['repeated_groups'], 'group')} of "
+            f"up to {result['largest']:,} rows."
+        )
+    else:
+        yield "No row is a duplicate of another."
+    if result["reach"] is not None and result["needed_bits"] is not None:
+        yield (
+            f"A link needs {result['needed_bits']:.1f} bits of evidence, and 95% of the links lie "
+            f"within a distance of {result['reach']:.2f}."
+        )
+    if result["doubtful_pairs"]:
+        yield f"For review: {count(result['doubtful_pairs'], 'doubtful pair')}."

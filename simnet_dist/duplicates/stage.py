@@ -1,0 +1,93 @@
+"""The duplicates stage: `duplicates.parquet` and `doubtful.csv`."""
+
+from functools import partial
+
+import numpy as np
+
+from simnet_dist.duplicates.candidates import n_partners
+from simnet_dist.duplicates.fit import group_duplicates
+from simnet_dist.method.cost import FEWER_COLUMNS, Costs, Shape, Work
+from simnet_dist.method.stage import (
+    Columns,
+    Ids,
+    Metrics,
+    Stage,
+    StageContext,
+    histogram,
+    parameters_of,
+    records,
+    with_values,
+)
+from simnet_dist.run.config import RunConfig
+from simnet_dist.store import output
+from simnet_dist.store.arrays import RowArray
+
+_MOST_LISTED = 50_000  # pairs, which is more than anybody reviews
+_SHOWN_PAIRS, _SHOWN_GROUPS, _SHOWN_MEMBERS = 10, 5, 4
+
+
+def find_groups(context: StageContext) -> Metrics:
+    """Write each row's group, and the doubtful pairs with their values, a line for each row.
+
+    The metrics are the `rows`, all `groups`, the `repeated_groups` of several rows, the size of
+    the `largest`, the `candidates`, the given `radius` or else the `needed_bits`, the `reach` that
+    95% of the links stay within, the `doubtful_pairs`, `examples` of groups and of `doubtful`
+    pairs, and a `histogram` of the links' distances.
+    """
+    table, config, executor = context.table, context.config, context.executor
+    found = group_duplicates(table, config.duplicates, context.seed, executor)
+    ids, groups, sizes = Ids.of(table, executor), found.groups, np.bincount(found.groups)
+    task = partial(_block, executor.share(np.column_stack([groups, sizes[groups]])), ids)
+    context.write_output("duplicates.parquet", task, table.n_rows, label="Writing groups")
+
+    pairs = {name: cells[:_MOST_LISTED] for name, cells in found.doubtful.items()}
+    rows = np.column_stack([pairs.pop("row"), pairs.pop("other")]).ravel()
+    lines = {"pair": np.arange(len(rows)) // 2 + 1, "row": rows, "group": groups[rows]}
+    lines |= {name: cells.repeat(2) for name, cells in pairs.items()}
+    doubtful = with_values(ids.added(lines), table, executor)
+    output.write_rows(context.url("doubtful.csv"), [doubtful], exact_csv=config.exact_csv)
+
+    largest = np.argsort(-sizes, kind="stable")[:_SHOWN_GROUPS]
+    members = [np.flatnonzero(groups == g)[:_SHOWN_MEMBERS] for g in largest[sizes[largest] > 1]]
+    rows = np.concatenate([rows[:0], *members])
+    examples = {"group": groups[rows], "size": sizes[groups[rows]], "row": rows}
+    links = found.link_distances
+    return {
+        "rows": table.n_rows,
+        "groups": len(sizes),
+        "repeated_groups": np.count_nonzero(sizes > 1),
+        "largest": sizes.max(),
+        "candidates": found.n_candidates,
+        "radius": config.duplicates.radius,
+        "needed_bits": found.needed_bits,
+        "reach": np.nanquantile(links, 0.95) if len(links) else None,
+        "doubtful_pairs": len(found.doubtful["row"]),
+        "examples": records(with_values(ids.added(examples), table, executor), len(rows)),
+        "doubtful": records(doubtful, 2 * _SHOWN_PAIRS),
+        "histogram": {"of": "Gower distance", "unit": "links", "counts": histogram(links)},
+    }
+
+
+def _block(groups: RowArray, ids: Ids, start: int, stop: int) -> Columns:
+    group, size = groups.read(start, stop).T
+    return ids.added({"row": np.arange(start, stop), "group": group, "size": size})
+
+
+def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
+    n_rows, n_columns = shape.n_rows, len(shape.table.schema.inputs)
+    n_pairs = 0.7 * n_rows * n_partners(n_rows)
+    n_sorts = min(max(n_columns**2, 24), 96)
+    return Work(
+        5 * shape.workers + shape.tasks(1),
+        shared_seconds=(6e-7 * n_rows * n_sorts + 4e-7 * n_pairs * n_columns) * costs.second,
+        serial_seconds=(2 + 2e-6 * n_rows * n_columns) * costs.second + costs.first_call,
+        held_bytes=n_rows * (16 * shape.width + 60 * n_columns) + 50 * n_pairs,
+        disk_bytes=12 * n_rows,
+        scratch_bytes=n_rows * (costs.row_bytes + 12 * n_columns) + 6 * n_pairs,
+        remedy=f"{FEWER_COLUMNS}, or divide the table by a column in which duplicates agree",
+    )
+
+
+STAGE = Stage(
+    find_groups, _work, parameters_of("duplicates"), ("duplicates.parquet", "doubtful.csv")
+)

@@ -1,1 +1,0 @@
-"""The scikit-learn classes and public functions: thin callers of the algorithms."""

@@ -1,0 +1,1 @@
+"""Distances as such: the `Gower` estimator, the stored matrix and nearest neighbours."""

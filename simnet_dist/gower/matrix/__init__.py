@@ -1,0 +1,1 @@
+"""The stored matrix of all distances."""

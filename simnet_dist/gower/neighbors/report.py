@@ -1,0 +1,21 @@
+"""What the neighbours add to the summary and the report."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from simnet_dist.method.plots import histograms
+from simnet_dist.method.report import Result, count
+
+
+def tell_neighbors(neighbors: Result, scored: str) -> Iterator[str]:
+    rows = count(neighbors["queries"], "query row" if neighbors["has_query"] else "row")
+    yield f"Up to {count(neighbors['k'], 'neighbour')} are listed for each of {rows}."
+    if neighbors["mean_nearest"] is not None:
+        yield f"The nearest lies at a distance of {neighbors['mean_nearest']:.3f} on average."
+
+
+def nearest_distances(neighbors: dict[str, Any]) -> Figure:
+    counts = {"rows": neighbors["nearest_histogram"]}
+    return histograms(counts, "Distance to the nearest neighbour", "rows")

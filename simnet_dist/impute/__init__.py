@@ -1,0 +1,1 @@
+"""Fill missing cells from the nearest rows."""

@@ -1,0 +1,292 @@
+"""The `GowerImputer` estimator."""
+
+import os
+from importlib import import_module
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils._set_output import _get_output_config
+from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
+
+from simnet_dist import progress
+from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.tasks import resolve_seed
+from simnet_dist.distance.fitting import fit_table
+from simnet_dist.gower.estimator import Gower, job_schema
+from simnet_dist.impute.fit import fit
+from simnet_dist.impute.model import ImputeModel
+from simnet_dist.impute.options import ImputeOptions
+from simnet_dist.impute.refill import one_array, refilled, refilled_cells
+from simnet_dist.method.estimator import Estimator, fitted
+from simnet_dist.store.output import free_name
+from simnet_dist.table.frames import split_columns
+from simnet_dist.table.options import TableOptions
+from simnet_dist.table.read import ingest_like
+from simnet_dist.table.reading import Remarks, unique_names
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Table
+from simnet_dist.table.types import width_of
+
+
+class GowerImputer(TransformerMixin, Estimator):
+    """Fill each missing cell from the nearest fitted rows that have a value there.
+
+    An amount or a date becomes the donors' mean, and any other cell the value that is nearest to
+    theirs, which for categories is the commonest. Nearer donors count more. So does the whole
+    column, as far as trials on its present cells show that donors say little about it.
+    Present values and dtypes stay as they are, and so do columns that the metric leaves out.
+
+    Parameters
+    ----------
+    metric : Gower, optional
+        Declares types, weights and what counts as missing. Missing values count as expected
+        unless it sets `gaps`.
+    n_donors : int, default=5
+        With 1, every filled value is one that a real row has.
+    random_state : int, default=0
+        Chooses among equally near donors, anew for each row.
+    learn_weights : bool, default=True
+        To fill a column, multiply each other column's weight by how much it says about that one.
+        The metric's weights stay where they do better in the trials, and in under 50 rows.
+    add_indicator : bool, default=False
+        Append a boolean column ``NAME_filled`` for each compared column.
+    n_jobs, client, work_dir
+        As for `Gower`.
+
+    Attributes
+    ----------
+    schema_ : Schema
+    weights_ : DataFrame
+        For each column to fill, a row with the weights by which its donors are found.
+    notices_, n_features_in_, feature_names_in_
+        As for `Gower`.
+
+    Examples
+    --------
+    >>> holed = people.assign(town=people["town"].mask(people["age"] == 64))
+    >>> GowerImputer(n_donors=3, add_indicator=True).fit_transform(holed)[4:6]
+       age town  age_filled  town_filled
+    4   60  Rye       False        False
+    5   64  Rye       False         True
+    """
+
+    _model: ImputeModel
+    _model_class = ImputeModel
+    schema_: Schema = fitted("schema")
+
+    def __init__(
+        self,
+        metric: Gower | None = None,
+        n_donors: int = 5,
+        random_state: Any = 0,
+        *,
+        learn_weights: bool = True,
+        add_indicator: bool = False,
+        n_jobs: int | None = None,
+        client: Any = None,
+        work_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.metric = metric
+        self.n_donors = n_donors
+        self.random_state = random_state
+        self.learn_weights = learn_weights
+        self.add_indicator = add_indicator
+        self.n_jobs = n_jobs
+        self.client = client
+        self.work_dir = work_dir
+
+    @property
+    def weights_(self) -> pd.DataFrame:
+        names = [column.name for column in self.schema_.inputs]
+        return pd.DataFrame(self._model.weights, names, names)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the metric, and keep the rows as donors.
+
+        Parameters
+        ----------
+        X : table
+            A frame, an array or a file. Of over 4 million cells, a sample of the rows is kept.
+        y : ignored
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> GowerImputer().fit(people).weights_.loc["age"].tolist()
+        [0.0, 1.0]
+        """
+        with self._executor() as executor:
+            self._fit(self._checked(X, reset=True), executor)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit, and fill the same rows.
+
+        Parameters
+        ----------
+        X : table
+        y : ignored
+
+        Returns
+        -------
+        frame or ndarray
+            As from `transform`.
+
+        Examples
+        --------
+        >>> GowerImputer().fit_transform(people).equals(people)
+        True
+        """
+        X = self._checked(X, reset=True)
+        with self._executor() as executor:
+            return self._filled(X, self._fit(X, executor), executor)
+
+    def transform(self, X: Any) -> Any:
+        """Fill these rows from the fitted ones.
+
+        Parameters
+        ----------
+        X : table
+
+        Returns
+        -------
+        frame or ndarray
+            A copy of the fitted columns, in the fitted order: of a fitted file, only the compared
+            ones. It is of the kind of `X`, and a pandas frame for a file or a Dask frame.
+
+        Examples
+        --------
+        >>> GowerImputer(n_donors=2).fit(people).transform({"age": 66, "town": None})
+          age town
+        0  66  Rye
+        """
+        X = self._checked(X, reset=False)
+        with self._executor() as executor:
+            return self._filled(X, ingest_like(X, self.schema_, executor), executor)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the names of the columns that `transform` gives.
+
+        Parameters
+        ----------
+        input_features : list of str, optional
+
+        Examples
+        --------
+        >>> GowerImputer(add_indicator=True).fit(people).get_feature_names_out().tolist()
+        ['age', 'town', 'age_filled', 'town_filled']
+        """
+        check_is_fitted(self)
+        names = kept = self._kept_names()
+        if hasattr(self, "n_features_in_"):
+            names = list(_check_feature_names_in(self, input_features))
+        compared = [names[kept.index(column.name)] for column in self.schema_.inputs]
+        return np.array(names + self._indicator_names(compared, names), object)
+
+    def _indicator_names(self, compared: list[Any], taken: Any) -> list[str]:
+        return [free_name(f"{name}_filled", taken) for name in compared if self.add_indicator]
+
+    @progress.as_one_warning()
+    def _fit(self, X: Any, executor: Executor) -> Table:
+        options = ImputeOptions.from_parameters(self.get_params(deep=False))
+        table = fit_table(X, job_schema(self.metric, X), executor)
+        self._model = fit(table, options, resolve_seed(self.random_state), executor)
+        return table
+
+    def _kept_names(self) -> list[str]:
+        """The schema's names of the columns that `transform` gives back."""
+        if hasattr(self, "feature_names_in_"):
+            return unique_names(list(self.feature_names_in_), Remarks())
+        kept = self.schema_.columns if hasattr(self, "n_features_in_") else self.schema_.inputs
+        return [column.name for column in kept]
+
+    def _filled(self, X: Any, table: Table, executor: Executor) -> Any:
+        schema, names = table.schema, self._kept_names()
+        values = self._model.fill(table, executor)[0].read(0, table.n_rows)
+        is_filled = np.isnan(table.values.read(0, table.n_rows)[:, schema.offsets[:-1]])
+        result = _selected(_own_cells(X, names, table, executor), names, schema)
+        for (column, slot), lacks in zip(schema.input_slots, is_filled.T, strict=True):
+            if len(rows := np.flatnonzero(lacks)):
+                place, slots = (
+                    names.index(column.name),
+                    values[rows, slot : slot + width_of(column)],
+                )
+                if isinstance(result, pa.Table):
+                    cells = refilled_cells(one_array(result[place]), rows, column, slots)
+                    result = result.set_column(
+                        place, result.field(place).with_type(cells.type), cells
+                    )
+                else:
+                    result.isetitem(place, refilled(result.iloc[:, place], rows, column, slots))
+        labels = result.column_names if isinstance(result, pa.Table) else list(result.columns)
+        compared = [labels[names.index(column.name)] for column in schema.inputs]
+        added = self._indicator_names(compared, labels)
+        if isinstance(result, pa.Table):
+            for name, lacks in zip(added, is_filled.T, strict=False):
+                result = result.append_column(name, pa.array(lacks))
+            return self._from_arrow(result, X)
+        if added:
+            result = pd.concat([result, pd.DataFrame(is_filled, result.index, added)], axis=1)
+        if isinstance(X, np.ndarray):
+            return result.to_numpy(X.dtype if X.dtype.kind in "fiu" else object)
+        return result
+
+    def _from_arrow(self, result: pa.Table, X: Any) -> Any:
+        """The kind of frame that `set_output` asks for, or else that of `X`; pandas for a file."""
+        kind = _get_output_config("transform", self)["dense"]
+        if kind == "polars" or (kind == "default" and hasattr(X, "collect_schema")):
+            return import_module("polars").from_arrow(result)
+        if kind == "default" and isinstance(X, pa.Table | pa.RecordBatch):
+            return result
+        return result.to_pandas(integer_object_nulls=True)  # floats would round long integers
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _own_cells(X: Any, names: list[str], table: Table, executor: Executor) -> Any:
+    """The rows as they were given: a pandas frame, or else an Arrow table."""
+    if isinstance(X, pd.DataFrame | np.ndarray):
+        return pd.DataFrame(X)
+    if hasattr(X, "npartitions"):
+        return X.compute()
+    if hasattr(X, "collect_schema"):
+        return X.lazy().collect().to_arrow()
+    if isinstance(X, pa.Table | pa.RecordBatch):
+        return pa.table(X)
+    from simnet_dist.impute.source_cells import SourceCells  # only files need the readers
+
+    columns = [column for column in table.schema.columns if column.name in names]
+    return pa.table(SourceCells.of(X, TableOptions(), columns, executor).read(0, table.n_rows))
+
+
+def _selected(own: Any, names: list[str], schema: Schema) -> Any:
+    """A copy of the named columns, in that order. One that new rows may lack is added empty.
+
+    Columns are found by name or else, as ingest matches them, by position.
+    """
+    labels = unique_names(split_columns(own)[0] or [], Remarks())
+    if not {column.name for column in schema.inputs if column.weight} <= set(labels):
+        is_whole = len(labels) == len(schema.columns)
+        labels = [column.name for column in (schema.columns if is_whole else schema.inputs)]
+    places = {label: place for place, label in enumerate(labels)}
+    for name in names:
+        if name not in places:
+            places[name] = own.shape[1]
+            is_arrow = isinstance(own, pa.Table)
+            own = (
+                own.append_column(name, pa.nulls(len(own)))
+                if is_arrow
+                else own.assign(**{name: None})
+            )
+    order = [places[name] for name in names]
+    return own.select(order) if isinstance(own, pa.Table) else own.iloc[:, order].copy()

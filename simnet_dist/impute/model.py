@@ -1,0 +1,210 @@
+"""The donors, each column's rule for using them, and the pass that fills a table.
+
+The donors' part of the blend is the trust. Where other columns say nothing about this one, the
+nearest rows are a small random sample, and the column's own mean or mode is the better guess.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+from typing import Any, Self
+
+import numpy as np
+
+from simnet_dist.compute.executor import Executor, ThreadExecutor
+from simnet_dist.compute.tasks import spans
+from simnet_dist.distance.index import NeighborSearch, first_by_lot, lots
+from simnet_dist.distance.metric import Metric
+from simnet_dist.distance.search import NeighborProblem, Resident
+from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray
+from simnet_dist.table.column import Column
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Table
+from simnet_dist.table.types import type_of
+
+_VOTERS, _VOTES_OF_ALL = 1024, 2
+_VALUES_AT_ONCE = 512
+_DAY = 86400
+
+_SPARE, _MOST_TIED = 8, 128  # donors beyond the wanted ones, among which a tie is drawn
+
+
+class Amounts:
+    """Numbers and dates, which have a mean. `cells` are the column's slots in all donors."""
+
+    def __init__(self, column: Column, cells: np.ndarray) -> None:
+        self._cells, self._is_logarithmic = cells, type_of(column).is_logarithmic
+        terms = (np.log(cells) if self._is_logarithmic else cells)[:, 0]
+        self._mean, self._deviations = terms.mean(), terms - terms.mean()
+        step = _DAY if type_of(column).is_date else column.kind == "integer"
+        self._step = step if step and not (cells % step).any() else None
+
+    @staticmethod
+    def usual_trust(n_donors: int) -> float:
+        return 1
+
+    def blend(self, chosen: np.ndarray, shares: np.ndarray, trust: float) -> np.ndarray:
+        means = self._mean + trust * (self._deviations[chosen] * shares).sum(axis=1, keepdims=True)
+        means = np.exp(means) if self._is_logarithmic else means
+        means = np.round(means / self._step) * self._step if self._step else means
+        offered = self._cells[chosen]
+        return means.clip(offered.min(axis=1), offered.max(axis=1))  # equal values stay as they are
+
+    def products(self, own: np.ndarray, chosen: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Sums of the donors' deviation from the mean, times the `own` one and times itself."""
+        scale = np.abs(self._deviations).max() or 1
+        guessed = (self._deviations[chosen] * shares).sum(axis=1) / scale
+        return np.array([guessed @ self._deviations[own] / scale, guessed @ guessed])
+
+
+class Choices:
+    """Any other type. Of the donors' values and the column's central one, the nearest wins."""
+
+    def __init__(self, column: Column, cells: np.ndarray) -> None:
+        self._cells = cells
+        self._metric = Metric(Schema((replace(column, weight=1, expected=None),)))
+        self._among_all = self._to_all(np.arange(min(len(cells), _VOTERS)))
+
+    @staticmethod
+    def usual_trust(n_donors: int) -> float:
+        """A close vote goes to the commoner value."""
+        return n_donors / (n_donors + _VOTES_OF_ALL)
+
+    def blend(self, chosen: np.ndarray, shares: np.ndarray, trust: float) -> np.ndarray:
+        places = chosen
+        if chosen.shape[1] > 1:
+            places = np.column_stack([chosen, np.full(len(chosen), self._among_all.argmin())])
+        sums = trust * self._to_donors(places, chosen, shares) + (1 - trust) * self._to_all(places)
+        return self._cells[places[np.arange(len(places)), sums.argmin(axis=1)]]
+
+    def products(self, own: np.ndarray, chosen: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """As for amounts, with distances as squares. For categories the loss is Brier's score."""
+        places = np.column_stack([own, chosen])
+        to_all = self._to_all(places)
+        excess = (to_all[:, 1:] * shares).sum(axis=1, keepdims=True) - self._among_all.mean()
+        found = (excess + to_all - self._to_donors(places, chosen, shares)) / 2
+        return np.array([found[:, 0].sum(), (found[:, 1:] * shares).sum()])
+
+    def _to_all(self, places: np.ndarray) -> np.ndarray:
+        """The donors are shuffled, so the first stand for all."""
+        used, back = np.unique(self._cells[places.ravel()], axis=0, return_inverse=True)
+        voters, means = self._metric.prepare(self._cells[:_VOTERS]), np.empty(len(used))
+        for part in spans(len(used), _VALUES_AT_ONCE):
+            distances = np.nan_to_num(voters.distances(used[part]), copy=False)
+            means[part] = distances.mean(axis=1, dtype=float)
+        return means[back].reshape(places.shape)
+
+    def _to_donors(self, places: np.ndarray, chosen: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        cells, sums = self._cells[places.ravel()], np.zeros(places.shape)
+        for donor, share in zip(chosen.T, shares.T, strict=True):
+            distances = self._metric.paired(cells, self._cells[donor.repeat(places.shape[1])])
+            sums += share[:, None] * np.nan_to_num(distances).reshape(places.shape)
+        return sums
+
+
+def kind_of(column: Column) -> type[Amounts | Choices]:
+    return Amounts if type_of(column).is_measured and not type_of(column).is_periodic else Choices
+
+
+class DonorFinder:
+    def __init__(
+        self, schema: Schema, weights: np.ndarray, donors: np.ndarray, query_schema: Schema
+    ) -> None:
+        weighted = zip(schema.inputs, weights.tolist(), strict=True)
+        schema = schema.with_columns(replace(column, weight=weight) for column, weight in weighted)
+        self._metric, self._donors, self._resident = (
+            Metric(schema, query_schema),
+            donors,
+            Resident(),
+        )
+
+    def choose(
+        self, queries: np.ndarray, rows: np.ndarray, k: int, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(queries, k) distances and places among the donors. The `rows` draw the lots."""
+        listed = self._nearest(queries, k + _SPARE)
+        distances, chosen = first_by_lot(*listed, rows, k, seed)
+        is_tied = distances[:, -1] == listed[0][:, -1]
+        if is_tied.any() and k + _SPARE < len(self._donors):
+            listed = self._nearest(queries[is_tied], k + _MOST_TIED)
+            chosen[is_tied] = first_by_lot(*listed, rows[is_tied], k, seed)[1]
+        # Where too few donors can be compared with a row, others count as the farthest possible.
+        anyone = (lots(seed, rows, rows)[:, None] + np.arange(k)) % len(self._donors)
+        return np.nan_to_num(distances.astype(float), nan=1), np.where(chosen >= 0, chosen, anyone)
+
+    def _nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        k, donors = min(k, len(self._donors)), MemoryArray(self._donors)
+        problem = NeighborProblem(
+            self._metric, donors, k, MemoryArray(queries), per_query=k, has_missing=False
+        )
+        return NeighborSearch(problem, "auto", self._resident).nearest(ThreadExecutor(1))
+
+
+def shares_of(distances: np.ndarray, power: float) -> np.ndarray:
+    """Each row's add up to 1. The higher the `power`, the more goes to the nearest donor."""
+    distances = distances + 1e-9
+    nearness = (distances + distances.mean(axis=1, keepdims=True) / 2) ** -power
+    return nearness / nearness.sum(axis=1, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class ImputeModel:
+    schema: Schema
+    donors: np.ndarray  # encoded rows, in an order that the seed chose
+    weights: np.ndarray  # (inputs, inputs): row c has the weights by which c's donors are found
+    powers: np.ndarray  # for each input, how much nearer donors are preferred
+    trust: np.ndarray  # for each input, the donors' say against the whole column's
+    n_donors: int
+    seed: int
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**state)
+
+    def state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def fill(self, table: Table, executor: Executor) -> tuple[RowArray, np.ndarray]:
+        """The encoded rows without missing cells, and how many were filled in each column."""
+        filled = executor.allocate(table.values.shape, np.float64)
+        arrays = (executor.share(self.donors), executor.share(table.values), filled)
+        task = partial(_fill_run, replace(self, donors=self.donors[:0]), table.schema, *arrays)
+        # Every task prepares all donors, so there are few.
+        fitting = executor.task_memory // (24 * self.schema.width)
+        n_blocks = min(fitting // BLOCK_ROWS, -(-table.n_rows // (executor.n_threads * BLOCK_ROWS)))
+        runs = spans(table.n_rows, BLOCK_ROWS * max(1, n_blocks))
+        return filled, executor.reduce(task, add, runs, label="Filling")
+
+    def fill_column(
+        self, index: int, queries: np.ndarray, rows: np.ndarray, query_schema: Schema
+    ) -> np.ndarray:
+        """The slots of input `index` for these queries, whose row numbers draw the lots."""
+        column, slots = self.schema.inputs[index], slice(*self.schema.offsets[index : index + 2])
+        donors = self.donors[~np.isnan(self.donors[:, slots.start])]
+        finder = DonorFinder(self.schema, self.weights[index], donors, query_schema)
+        values = kind_of(column)(column, donors[:, slots])
+        k, found = min(self.n_donors, len(donors)), []
+        for part in spans(len(rows), BLOCK_ROWS):
+            distances, chosen = finder.choose(queries[part], rows[part], k, self.seed)
+            shares = shares_of(distances, self.powers[index])
+            found.append(values.blend(chosen, shares, self.trust[index]))
+        return np.vstack(found)
+
+
+def _fill_run(
+    model: ImputeModel,
+    schema: Schema,
+    donors: RowArray,
+    values: RowArray,
+    filled: RowArray,
+    run: slice,
+) -> np.ndarray:
+    model = replace(model, donors=donors.read(0, donors.shape[0]))
+    given, offsets = values.read(run.start, run.stop), schema.offsets
+    block, is_missing = given.copy(), np.isnan(given[:, offsets[:-1]])
+    for index in np.flatnonzero(is_missing.any(axis=0)).tolist():
+        places = np.flatnonzero(is_missing[:, index])
+        found = model.fill_column(index, given[places], run.start + places, schema)
+        block[places, offsets[index] : offsets[index + 1]] = found
+    filled.write(run.start, block)
+    return is_missing.sum(axis=0)

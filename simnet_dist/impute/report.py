@@ -1,0 +1,20 @@
+"""What imputing adds to the summary."""
+
+from collections.abc import Iterator
+
+from simnet_dist.errors import quote
+from simnet_dist.method.report import Result, count
+
+
+def impute(result: Result, scored: str) -> Iterator[str]:
+    if not result["cells"]:
+        yield "No cell is missing, so none was filled."
+        return
+    yield (
+        f"Filled: {count(result['cells'], 'cell')} in {count(len(result['columns']), 'column')}, "
+        f"each from the {count(result['n_donors'], 'nearest row')} with a value there."
+    )
+    most = max(result["columns"], key=lambda column: column["cells"])
+    yield f"{quote(most['name'])} lacked most: {most['cells'] / result['rows']:.1%} of its cells."
+    if result["donor_rows"] < result["rows"]:
+        yield f"The donors are a sample of {count(result['donor_rows'], 'row')}."

@@ -1,1 +1,0 @@
-"""Whole sources to encoded tables, in parallel."""

@@ -1,1 +1,0 @@
-"""The jobs that people compute distances for: match, impute, find duplicates and outliers."""

@@ -1,1 +1,0 @@
-"""Find the rows that describe the same thing: candidates, evidence, then groups."""

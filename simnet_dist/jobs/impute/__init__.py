@@ -1,1 +1,0 @@
-"""Fill each missing cell from the nearest rows that have a value there."""

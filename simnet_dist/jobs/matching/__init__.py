@@ -1,1 +1,0 @@
-"""Pair rows of one side with rows of another."""

@@ -1,0 +1,1 @@
+"""Pair treated rows with controls, or the rows of two tables."""

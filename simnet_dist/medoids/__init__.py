@@ -1,1 +1,0 @@
-"""k-medoids: PAM, FasterPAM, CLARA and the near-linear search."""

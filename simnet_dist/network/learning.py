@@ -1,0 +1,586 @@
+"""Learn the metric under which the targets are most probable, by Adam on batches of rows.
+
+Each function takes float32 similarities and the logarithm of the noise's variance over the
+signal's. It gives the slopes of minus the log evidence: by each similarity, and by that logarithm.
+The formulas are those of Rasmussen and Williams, "Gaussian Processes for Machine Learning", 5.4-5.
+
+A column has a line, along which its values lie, and a code, of which only equality counts. All
+lengths are exponentials of sums of parameters: one for the metric, one for the column and, for the
+steps between a number's knots, one for each of several ever finer stretches. So a warp stays
+monotone, and is smooth unless the target calls for a threshold.
+"""
+
+import statistics
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg.blas import strsv
+from scipy.linalg.lapack import slauum, spotrf, strtri
+from scipy.special import expit
+
+from simnet_dist.compute.jit import kernel
+from simnet_dist.compute.tasks import stream
+from simnet_dist.distance.metric import Metric
+from simnet_dist.network.design import information_weights
+from simnet_dist.network.learning_curve import entropy
+from simnet_dist.network.sample import has_numbers, stratified
+from simnet_dist.network.similarity import (
+    alone,
+    blended_ranks,
+    cells_by_input,
+    rate_for,
+    with_inputs,
+    with_weights,
+)
+from simnet_dist.table.column import Column
+from simnet_dist.table.learned import MISSING_LEVEL, may_be_learned
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Rows
+from simnet_dist.table.types import type_of
+
+_LEAST_NOISE = 3e-4  # keeps the matrix positive in single precision
+_MOST_SIGNAL = 300.0
+_INTERCEPT_VARIANCE = 10.0
+_SMALL_TRIANGLE = 96
+_MOST_FACTORINGS, _STEPS_PER_FACTORING, _LEAST_GAIN = 12, 4, 0.5
+
+# The priors' standard deviations.
+FREE, _OF_WEIGHT, _OF_CODE, _OF_PLACE = 10.0, 1.2, 0.7, 0.4
+_MOST_KNOTS = 128
+_STRETCHES = (3, 8, 24)
+_RANK_SHARE = 0.7  # of a warp at the start; the rest is the plain scale
+_FEWEST_ROWS_OF_A_LEVEL, _MOST_PLACED_LEVELS = 20, 100
+# A lighter axis would need the kernel's slower words. A far lighter one is dropped.
+_LEAST_OF_ALL, _LEAST_OF_THE_HEAVIEST, _DROPPED = 1.6e-3, 5.7e-3, 5e-4
+
+MOST_COLUMNS = 256  # of more, those that tell least by themselves get no weight
+_STEP, _MOMENTUM, _MEMORY = 0.15, 0.8, 0.95
+_STEADY_TARGETS = 3  # with more classes, each step sees less of the whole loss, and is shorter
+_FARTHEST = 25.0  # the similarities beyond would be slow subnormal numbers
+_MOST_NEARBY_POOL = 8_000
+
+
+@kernel()
+def batch_distances(positions: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Summed differences of `positions`, and the `weights` of the `codes` that differ."""
+    size = positions.shape[1]
+    distances = np.zeros((size, size), np.float32)
+    for i in range(size):
+        row = distances[i]
+        for axis in range(len(positions)):
+            line = positions[axis]
+            own = line[i]
+            for j in range(size):
+                row[j] += abs(line[j] - own)
+        for axis in range(len(codes)):
+            line = codes[axis]
+            own, weight = line[i], weights[axis]
+            for j in range(size):
+                row[j] += weight if line[j] != own else np.float32(0)
+    return distances
+
+
+@kernel()
+def batch_gradients(
+    slopes: np.ndarray, positions: np.ndarray, codes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """From a loss's symmetric `slopes` by distance, those by each position and each weight."""
+    size, zero = positions.shape[1], np.float32(0)
+    by_position, by_weight = np.zeros_like(positions), np.zeros_like(codes)
+    for i in range(size):
+        row = slopes[i]
+        for axis in range(len(positions)):
+            line = positions[axis]
+            own, sums = line[i], by_position[axis]
+            for j in range(size):
+                slope = row[j]
+                sums[j] += (slope if line[j] > own else zero) - (slope if line[j] < own else zero)
+        for axis in range(len(codes)):
+            line = codes[axis]
+            own, sums = line[i], by_weight[axis]
+            for j in range(size):
+                slope = row[j]
+                sums[j] += slope if line[j] != own else zero
+    return 2 * by_position, by_weight.sum(axis=1)
+
+
+def of_numbers(
+    similarities: np.ndarray, targets: np.ndarray, log_noise: float
+) -> tuple[np.ndarray, float]:
+    """With the mean integrated out, and the overall variance at its best value."""
+    noise = float(np.exp(log_noise))
+    slopes = _inverse(_factor(similarities.copy(), noise + _LEAST_NOISE))
+    sums = slopes.sum(axis=1)
+    slopes -= np.outer(sums, sums / sums.sum())
+    pulls = slopes @ (targets - targets.mean())
+    slopes -= np.outer(pulls, pulls * (len(targets) - 1) / (abs(pulls @ targets) + 1e-9))
+    slopes /= 2
+    return slopes, float(np.trace(slopes)) * noise
+
+
+def of_class(
+    similarities: np.ndarray, is_member: np.ndarray, log_noise: float
+) -> tuple[np.ndarray, float]:
+    """For the log loss of one class against the rest, by Laplace's approximation."""
+    signal = min(float(np.exp(-log_noise)), _MOST_SIGNAL)
+    covariance = similarities * signal + _INTERCEPT_VARIANCE
+    pulls, chances, roots, factor = _mode(covariance, is_member.astype(np.float32))
+    slopes = _inverse(factor)
+    by_mode = (1 - slopes.diagonal()) * (chances - 0.5)  # the mode moves with the similarities
+    slopes *= roots
+    slopes *= roots[:, None]
+    moves = by_mode - slopes @ (covariance @ by_mode)
+    slopes -= np.column_stack([pulls + moves, pulls]) @ np.vstack([pulls, moves])
+    slopes *= signal / 2
+    return slopes, -float(np.vdot(slopes, similarities))
+
+
+def _mode(covariance: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Newton's method, with several steps for each factoring. The log-odds are K @ pulls."""
+    usual = float(np.log((labels.sum() + 0.5) / (len(labels) - labels.sum() + 0.5)))
+
+    def loss(pulls: np.ndarray, odds: np.ndarray) -> float:
+        return float(np.logaddexp(0, (1 - 2 * labels) * (odds + usual)).sum() + pulls @ odds / 2)
+
+    pulls, odds = np.zeros((2, len(labels)), np.float32)
+    now = loss(pulls, odds)
+    for _ in range(_MOST_FACTORINGS):
+        chances, before = expit(odds + usual), now
+        roots = np.sqrt((chances * (1 - chances)).clip(1e-6))
+        factor = _factor(covariance * roots * roots[:, None], 1.0)
+        for _ in range(_STEPS_PER_FACTORING):
+            rest = labels - expit(odds + usual) - pulls
+            half = strsv(factor, roots * (covariance @ rest), lower=1)
+            step = rest - roots * strsv(factor, half, lower=1, trans=1)
+            move = covariance @ step
+            for size in (0.5**halvings for halvings in range(8)):
+                if (tried := loss(pulls + size * step, odds + size * move)) <= now:
+                    pulls, odds, now = pulls + size * step, odds + size * move, tried
+                    break
+        if before - now < _LEAST_GAIN:
+            break
+    return pulls, chances, roots, factor
+
+
+def _factor(matrix: np.ndarray, ridge: float) -> np.ndarray:
+    """Skipped columns can make a matrix indefinite. Then the ridge grows until it is not."""
+    diagonal = matrix.diagonal().copy()
+    while True:
+        np.fill_diagonal(matrix, diagonal + ridge)
+        factor, failure = spotrf(matrix.T, lower=1)
+        if not failure or not np.isfinite(ridge):
+            return factor
+        ridge *= 4
+
+
+def _inverse(factor: np.ndarray) -> np.ndarray:
+    _invert_triangle(factor)
+    triangle = slauum(factor, lower=1, overwrite_c=1)[0]
+    inverse = np.add(triangle, triangle.T, order="C")
+    np.fill_diagonal(inverse, triangle.diagonal())
+    return inverse
+
+
+def _invert_triangle(lower: np.ndarray) -> None:
+    """In place. By halves, most of it is matrix products, which outrun OpenBLAS's own routine."""
+    if len(lower) <= _SMALL_TRIANGLE:
+        lower[:] = strtri(lower, lower=1)[0]
+        return
+    half = len(lower) // 2
+    first, between, last = lower[:half, :half], lower[half:, :half], lower[half:, half:]
+    _invert_triangle(first)
+    _invert_triangle(last)
+    between[:] = -(last @ between @ first)
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """A metric, or a gradient by its parts."""
+
+    parameters: np.ndarray
+    lengths: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class _Warp:
+    """Its points are the knots, and then a missing value."""
+
+    knots: np.ndarray
+    steps: np.ndarray  # which lengths lie between the knots
+    missing: np.ndarray  # which parameter moves the missing value from the middle
+
+    def points(self, lengths: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+        heights = lengths[self.steps].cumsum()
+        return np.concatenate([[0], heights, heights[-1] * (0.5 + parameters[self.missing])])
+
+    def pull_back(self, slopes: np.ndarray, at: Point, out: Point) -> None:
+        share = 0.5 + at.parameters[self.missing]
+        out.lengths[self.steps] = slopes[-2:0:-1].cumsum()[::-1] + slopes[-1] * share
+        out.parameters[self.missing] = slopes[-1] * at.lengths[self.steps].sum()
+
+    def describe(self, column: Column, places: list[float]) -> Column:
+        knots = tuple(self.knots.tolist()), tuple(places[:-1])
+        return replace(column, knots=knots, missing_place=places[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class _Levels:
+    """Its points are the common levels, and then all others."""
+
+    knots: np.ndarray
+    length: np.ndarray
+    places: np.ndarray  # which parameters
+
+    def points(self, lengths: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+        places = parameters[self.places]
+        usual = statistics.median(places[self.knots >= 0].tolist())  # NumPy's is slow on a few
+        return lengths[self.length] * np.append(places, usual)
+
+    def pull_back(self, slopes: np.ndarray, at: Point, out: Point) -> None:
+        out.parameters[self.places] = slopes[:-1] * at.lengths[self.length]
+        out.lengths[self.length] = slopes[:-1] @ at.parameters[self.places]
+
+    def describe(self, column: Column, places: list[float]) -> Column:
+        by_code = dict(zip(self.knots.tolist(), places, strict=False))
+        missing = by_code.pop(MISSING_LEVEL, None)
+        knots = tuple(by_code), tuple(by_code.values())
+        return replace(column, knots=knots, missing_place=missing)
+
+
+class Axes:
+    """The metrics that can be learned on some rows. `targets` give the levels' first places."""
+
+    def __init__(
+        self, schema: Schema, values: np.ndarray, targets: np.ndarray, flexibility: float
+    ) -> None:
+        """`flexibility` is the prior's deviation for each stretch of a warp."""
+        self._schema, self._flexibility = schema, flexibility
+        self._priors: list[tuple[float, np.ndarray]] = []
+        self._terms: list[tuple[np.ndarray, ...]] = []
+        self._first_lengths: list[float] = []
+        self._n_parameters = 0
+        # By input. Lines have each row's place among their points; the others have their length.
+        self.lines: dict[int, tuple[_Warp | _Levels, np.ndarray]] = {}
+        self._codes: dict[int, tuple[int, np.ndarray]] = {}
+        self.fixed: dict[int, tuple[int, Metric, np.ndarray]] = {}
+
+        self.noise, overall = self._new(FREE, np.zeros(2))
+        total = sum(column.weight for column in schema.inputs)
+        for index, (column, cells) in enumerate(cells_by_input(schema, values)):
+            if column.weight:
+                owners = overall, self._new(_OF_WEIGHT, np.zeros(1))
+                self._add(index, column, cells, targets, 2 * column.weight / total, owners)
+
+        sizes = [len(start) for _, start in self._priors]
+        self.start = np.concatenate([start for _, start in self._priors])
+        self.deviations = np.repeat([deviation for deviation, _ in self._priors], sizes)
+        self.groups = np.repeat(np.arange(len(sizes)), sizes)
+        places = np.hstack([np.empty((2, 0), np.intp), *self._terms])
+        shape = len(self._first_lengths), len(self.start)
+        self.sums = sparse.csr_array((np.ones(places.shape[1]), tuple(places)), shape)
+        self._bases = np.array(self._first_lengths)
+        self.ends = np.cumsum([0, *(len(line.knots) + 1 for line, _ in self.lines.values())])
+        among = np.reshape([at for _, at in self.lines.values()], (-1, len(values)))
+        self.below = among.astype(np.intp) + self.ends[:-1, None]
+        self.fractions = (among % 1).astype(np.float32)
+        codes = [cells for _, cells in self._codes.values()]
+        self.code_cells = np.array(codes, np.float32).reshape(-1, len(values))
+        self.code_lengths = np.array([length for length, _ in self._codes.values()], np.intp)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._first_lengths
+
+    def at(self, parameters: np.ndarray) -> Point:
+        return Point(parameters, self._bases * np.exp(self.sums @ parameters))
+
+    def schema_at(self, parameters: np.ndarray) -> tuple[Schema, float]:
+        """With weights that average 1, and the rate that gives its distances their lengths."""
+        lengths, inputs = self.at(parameters).lengths, list(self._schema.inputs)
+        weights = np.zeros((len(inputs), 2))  # of each input's line and code
+        for index, column in enumerate(inputs):
+            if column.weight and index not in self.fixed:
+                inputs[index] = replace(column, scale="learned", knots=None, expected=None)
+        for index, (line, _) in self.lines.items():
+            points = line.points(lengths, parameters)
+            weights[index, 0] = np.ptp(points)
+            places = (points - points.min()) / (np.ptp(points) or 1)
+            inputs[index] = line.describe(inputs[index], places.round(6).tolist())
+        for index, (length, _) in self._codes.items():
+            weights[index, 1] = lengths[length]
+        for index, (length, *_) in self.fixed.items():
+            weights[index, 0] = lengths[length]
+        total, narrowness = weights.sum(), min(128 / len(inputs), 1)
+        least = max(_LEAST_OF_ALL * total, _LEAST_OF_THE_HEAVIEST * weights.max()) * narrowness
+        weights = np.where(weights < _DROPPED * narrowness * total, 0, np.maximum(weights, least))
+        for index, (line_weight, code_weight) in enumerate(weights * len(inputs) / weights.sum()):
+            column = replace(inputs[index], weight=float(f"{line_weight + code_weight:.5g}"))
+            if column.scale == "learned" and index not in self.fixed:
+                share = code_weight / (line_weight + code_weight) if line_weight else 1
+                column = replace(column, mismatch=round(float(share), 5))
+            inputs[index] = column
+        return with_inputs(self._schema, inputs), float(weights.sum())
+
+    def _add(
+        self,
+        index: int,
+        column: Column,
+        cells: np.ndarray,
+        targets: np.ndarray,
+        length: float,
+        owners: tuple[np.ndarray, ...],
+    ) -> None:
+        def add_code(codes: np.ndarray, size: float) -> None:
+            if np.ptp(codes):
+                own = self._new(_OF_CODE, np.zeros(1))
+                self._codes[index] = self._lengths([size], *owners, own)[0], codes
+
+        if column.scale != "range" or column.similarity or not may_be_learned(column):
+            metric = alone(self._schema, column)
+            self.fixed[index] = self._lengths([length], *owners)[0], metric, cells
+        elif type_of(column).is_matched:
+            codes = np.nan_to_num(cells[:, 0], nan=MISSING_LEVEL)
+            add_code(codes, length)
+            self._add_levels(index, codes, targets, length, owners)
+        else:
+            add_code(np.isnan(cells[:, 0]).astype(float), length / 2)
+            self._add_warp(index, column, cells[:, 0], 2 * length, owners)
+
+    def _add_warp(
+        self,
+        index: int,
+        column: Column,
+        cells: np.ndarray,
+        length: float,
+        owners: tuple[np.ndarray, ...],
+    ) -> None:
+        if column.range_supplied and column.range:
+            cells = cells.clip(*column.range)
+        knots, ranks = blended_ranks(cells)
+        if len(knots) < 2:
+            return
+        if len(knots) > _MOST_KNOTS:
+            kept = np.searchsorted(ranks, np.linspace(0, 1, _MOST_KNOTS))
+            kept = np.unique(kept.clip(0, len(knots) - 1))
+            knots, ranks = knots[kept], ranks[kept]
+        plain = np.diff(np.log(knots) if type_of(column).is_logarithmic else knots)
+        steps = _RANK_SHARE * np.diff(ranks) + (1 - _RANK_SHARE) * plain / (plain.sum() or 1)
+        middles = (ranks[1:] + ranks[:-1]) / 2
+        stretches = [(middles * n).astype(np.intp) for n in _STRETCHES if n < len(steps)]
+        stretches += [np.arange(len(steps))] * (len(steps) > 1)
+        own = [self._new(self._flexibility, np.zeros(s[-1] + 1))[s] for s in stretches]
+        missing = self._new(_OF_PLACE, np.zeros(1))
+        line = _Warp(knots, self._lengths(length * steps, *owners, *own), missing)
+        among = np.interp(cells, knots, np.arange(len(knots)))
+        self.lines[index] = line, np.nan_to_num(among, nan=len(knots))
+
+    def _add_levels(
+        self,
+        index: int,
+        codes: np.ndarray,
+        targets: np.ndarray,
+        length: float,
+        owners: tuple[np.ndarray, ...],
+    ) -> None:
+        """They start in the order of their mean targets, along the direction that varies most."""
+        levels, members, counts = np.unique(codes, return_inverse=True, return_counts=True)
+        common = np.sort(np.argsort(-counts, kind="stable")[:_MOST_PLACED_LEVELS])
+        common = common[counts[common] >= _FEWEST_ROWS_OF_A_LEVEL]
+        if len(levels) < 3 or len(common) < 2:
+            return
+        sums = np.array([np.bincount(members, target)[common] for target in targets.T]).T
+        sizes = counts[common] + _FEWEST_ROWS_OF_A_LEVEL
+        direction = np.linalg.svd(sums / np.sqrt(sizes)[:, None], full_matrices=False)[2][0]
+        places = sums @ direction / sizes
+        places *= 0.3 / (np.sqrt(np.average(places**2, weights=sizes)) or 1)
+        own = self._new(_OF_PLACE, places)
+        among = np.full(len(levels), len(common))
+        among[common] = np.arange(len(common))
+        line = _Levels(levels[common], self._lengths([length], *owners), own)
+        self.lines[index] = line, among[members]
+
+    def _new(self, deviation: float, start: np.ndarray) -> np.ndarray:
+        """The numbers of a new group of parameters."""
+        self._priors.append((deviation, start))
+        self._n_parameters += len(start)
+        return np.arange(self._n_parameters - len(start), self._n_parameters)
+
+    def _lengths(self, first: np.ndarray | list[float], *parameters: np.ndarray) -> np.ndarray:
+        """The numbers of new lengths, which grow with each of these parameters."""
+        numbers = len(self._first_lengths) + np.arange(len(first))
+        self._first_lengths.extend(first)
+        self._terms += [np.broadcast_arrays(numbers, own) for own in parameters]
+        return numbers
+
+
+class Placement:
+    """Where all rows lie under the metric with these `parameters`."""
+
+    def __init__(self, axes: Axes, parameters: np.ndarray) -> None:
+        self.axes, self.point = axes, axes.at(parameters)
+        lengths = self.point.lengths
+        points = [line.points(lengths, parameters) for line, _ in axes.lines.values()]
+        self.points = np.concatenate([*points, [0]], dtype=np.float32)
+        self.code_weights = lengths[axes.code_lengths].astype(np.float32)
+
+    def rough_distances(self, row: int, others: np.ndarray) -> np.ndarray:
+        """To the knots below the values, and without the columns of which only weights change."""
+        below, codes = self.axes.below, self.axes.code_cells
+        apart = np.abs(self.points[below[:, others]] - self.points[below[:, [row]]]).sum(axis=0)
+        return apart + self.code_weights @ (codes[:, others] != codes[:, [row]])
+
+
+class Batch:
+    def __init__(self, placement: Placement, rows: np.ndarray) -> None:
+        self._placement, axes, points = placement, placement.axes, placement.points
+        self._below, self._fractions = axes.below.take(rows, 1), axes.fractions.take(rows, 1)
+        low, high = points[self._below], points[self._below + 1]
+        self._positions = low + self._fractions * (high - low)
+        self._codes = axes.code_cells.take(rows, 1)
+        self._fixed = {
+            length: metric.prepare(cells[rows]).distances(cells[rows], undefined=0.0)
+            for length, metric, cells in axes.fixed.values()
+        }
+
+    def distances(self) -> np.ndarray:
+        distances = batch_distances(self._positions, self._codes, self._placement.code_weights)
+        for length, own in self._fixed.items():
+            distances += np.float32(self._placement.point.lengths[length]) * own
+        return distances
+
+    def gradient(self, slopes: np.ndarray) -> np.ndarray:
+        """From a loss's `slopes` by each distance."""
+        axes, point = self._placement.axes, self._placement.point
+        by_position, by_weight = batch_gradients(slopes, self._positions, self._codes)
+        below, upper = self._below.ravel(), (by_position * self._fractions).ravel()
+        size = len(self._placement.points)
+        by_point = np.bincount(below, by_position.ravel() - upper, size)
+        by_point += np.bincount(below + 1, upper, size)
+        out = Point(np.zeros_like(point.parameters), np.zeros_like(point.lengths))
+        out.lengths[axes.code_lengths] = by_weight
+        for length, own in self._fixed.items():
+            out.lengths[length] = np.vdot(slopes, own)
+        parts = np.split(by_point, axes.ends[1:])
+        for (line, _), own in zip(axes.lines.values(), parts, strict=False):
+            line.pull_back(own, point, out)
+        return out.parameters + (out.lengths * point.lengths) @ axes.sums
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedMetric:
+    """With the settings that the evidence suggests for a head."""
+
+    schema: Schema
+    sharpness: float
+    C: float
+
+
+def plan(n_rows: int) -> tuple[int, int]:
+    """The rows of a batch, and the number of steps."""
+    return (512, 80) if n_rows > 2_000 else (min(n_rows, 320), 60 if n_rows > 150 else 30)
+
+
+def learn_metric(schema: Schema, sample: Rows, seed: int) -> LearnedMetric:
+    """The sample's target is class numbers, or standardised numbers."""
+    sample = sample[sample.weights > 0] if sample.weights.any() else sample
+    objective = _Numbers(sample) if has_numbers(sample) else _Classes(sample)
+    schema = _screened(schema, sample)
+    axes = Axes(schema, sample.values, objective.centred, objective.flexibility)
+    if axes.is_empty:  # all rows are alike
+        return LearnedMetric(schema, 1.0, 1.0)
+    parameters = _descend(axes, objective, len(sample), stream(seed, "metric"))
+    learned, rate = axes.schema_at(parameters)
+    sharpness = rate / rate_for(1.0, Metric(learned), sample.values)
+    signal = np.exp(-objective.first_noise - parameters[axes.noise])
+    return LearnedMetric(learned, sharpness, float(-signal * np.expm1(-sharpness)))
+
+
+class _Numbers:
+    first_noise, flexibility, n_targets = -1.0, 0.3, 1.0
+
+    def __init__(self, sample: Rows) -> None:
+        self._targets = sample.classes.astype(np.float32)
+        self.centred = sample.classes[:, None] - sample.classes.mean()
+
+    def rarity(self, step: int) -> np.ndarray | float:
+        return 1.0
+
+    def slopes(
+        self, step: int, rows: np.ndarray, similarities: np.ndarray, log_noise: float
+    ) -> tuple[np.ndarray, float]:
+        return of_numbers(similarities, self._targets[rows], log_noise)
+
+
+class _Classes:
+    """Each step takes one class against the rest. A class's turns follow its entropy."""
+
+    first_noise, flexibility = -1.5, 0.45
+
+    def __init__(self, sample: Rows) -> None:
+        self._classes = sample.classes
+        self._shares = np.bincount(sample.classes) / len(sample)
+        entropies = entropy(self._shares) + 1e-12
+        self._turns = entropies.cumsum() / entropies.sum()
+        self.n_targets = max(entropies.sum() / entropies.max() * 0.7, 1)
+        commonest = np.argsort(-self._shares, kind="stable")[:40]
+        self.centred = (sample.classes[:, None] == commonest) - self._shares[commonest]
+
+    def rarity(self, step: int) -> np.ndarray | float:
+        """How much likelier than others a row is to be drawn."""
+        label = self._label(step)
+        share = self._shares[label]
+        return np.where(self._classes == label, share, 1 - share).clip(1e-9) ** -0.5
+
+    def slopes(
+        self, step: int, rows: np.ndarray, similarities: np.ndarray, log_noise: float
+    ) -> tuple[np.ndarray, float]:
+        return of_class(similarities, self._classes[rows] == self._label(step), log_noise)
+
+    def _label(self, step: int) -> int:
+        golden_ratio = (5**0.5 - 1) / 2  # its multiples fill the unit interval evenly
+        return int(np.searchsorted(self._turns, (step + 1) * golden_ratio % 1))
+
+
+def _descend(
+    axes: Axes, objective: _Numbers | _Classes, n_rows: int, generator: np.random.Generator
+) -> np.ndarray:
+    """A group shares Adam's scale, so that of a warp's steps only those move that matter."""
+    size, n_steps = plan(n_rows)
+    parameters, sizes = axes.start.copy(), np.bincount(axes.groups)
+    mean, square = np.zeros((2, len(parameters)))
+    for step in range(n_steps):
+        placement = Placement(axes, parameters)
+        order = np.argsort(generator.exponential(size=n_rows) / objective.rarity(step))
+        if step % 2 and step > n_steps / 4 and n_rows > 2 * size:
+            # Random rows lie too far apart to show the fine structure that all rows reveal.
+            pool = generator.permutation(n_rows)[:_MOST_NEARBY_POOL]
+            order = pool[np.argsort(placement.rough_distances(order[0], pool), kind="stable")]
+        batch = Batch(placement, order[:size])
+        similarities = np.exp(-np.minimum(batch.distances(), _FARTHEST))
+        log_noise = objective.first_noise + parameters[axes.noise]
+        slopes, by_noise = objective.slopes(step, order[:size], similarities, log_noise)
+        slopes *= similarities
+        gradient = -batch.gradient(slopes)
+        gradient[axes.noise] = by_noise
+        gradient *= objective.n_targets * n_rows / size
+        gradient = np.nan_to_num(gradient, posinf=0, neginf=0) + parameters / axes.deviations**2
+        mean += (1 - _MOMENTUM) * (gradient - mean)
+        squares = np.bincount(axes.groups, gradient**2) / sizes
+        square += (1 - _MEMORY) * (squares[axes.groups] - square)
+        spread = np.sqrt(square / (1 - _MEMORY ** (step + 1)) + 1e-12)
+        direction = np.clip(mean / (1 - _MOMENTUM ** (step + 1)) / spread, -3, 3)
+        pace = (
+            _STEP * min(1, _STEADY_TARGETS / objective.n_targets) * min(1, 2 - 2 * step / n_steps)
+        )
+        parameters -= pace * np.minimum(axes.deviations, 1) * direction
+    return parameters
+
+
+def _screened(schema: Schema, sample: Rows) -> Schema:
+    if len(schema.inputs) <= MOST_COLUMNS:
+        return schema
+    factors = information_weights(schema, stratified(sample))
+    factors *= [column.weight > 0 for column in schema.inputs]
+    factors[np.argsort(-factors, kind="stable")[MOST_COLUMNS:]] = 0
+    return with_weights(schema, factors)

@@ -1,1 +1,0 @@
-"""Learn a metric from a target: column weights, warps of numbers, and places of levels."""

@@ -1,0 +1,159 @@
+"""What a network adds to the summary and the report."""
+
+from collections.abc import Iterator
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from simnet_dist.errors import quote
+from simnet_dist.method.plots import COLOURS, GREY, MARKERS, MOST_LINES, label, new_figure
+from simnet_dist.method.report import Result, amount, count, listed
+from simnet_dist.table.types import TYPES
+
+_NEGLIGIBLE = 0.05  # of the leading column's importance
+
+_MOST_BARS = 24
+_MOST_LEVELS = 12
+_CURVE_SIZE = 5.4, 3.2
+_SKEWED = 0.05  # a middle value below this share of the largest calls for a logarithmic axis
+
+
+def tell_network(network: Result, scored: str) -> Iterator[str]:
+    yield from (_regressor if is_regression(network) else _classifier)(network, scored)
+    least = _NEGLIGIBLE * network["columns"][0]["importance"]
+    if leading := [c["name"] for c in network["columns"][:3] if c["importance"] > least]:
+        yield f"It relies most on {listed(leading)}."
+
+
+def is_regression(network: Result) -> bool:
+    return network.get("task") == "regression"
+
+
+def _regressor(network: Result, scored: str) -> Iterator[str]:
+    mean, one_hot = (amount(network["baselines"][name]["rmse"]) for name in ("mean", "one_hot"))
+    r2 = "" if network["r2"] is None else f" (R² {network['r2']:.3f})"
+    yield (
+        f"The similarity network predicts {quote(network['target'])} with an RMSE of "
+        f"{amount(network['rmse'])}{r2} on {count(network['scored_rows'], scored)}."
+    )
+    yield f"One-hot ridge regression gets {one_hot}, and always guessing the mean {mean}."
+    interval = network["interval"]
+    yield f"Its {interval['nominal']:.0%} intervals hold {interval['coverage']:.1%} of those rows."
+
+
+def _classifier(network: Result, scored: str) -> Iterator[str]:
+    majority, one_hot = (network["baselines"][name] for name in ("majority", "one_hot"))
+    auc = "" if network["auc"] is None else f" (AUC {network['auc']:.3f})"
+    yield (
+        f"The similarity network predicts {quote(network['target'])} correctly for "
+        f"{network['accuracy']:.1%} of {count(network['scored_rows'], scored)}{auc}."
+    )
+    auc = "" if one_hot["auc"] is None else f" (AUC {one_hot['auc']:.3f})"
+    yield (
+        f"One-hot logistic regression gets {one_hot['accuracy']:.1%}{auc}, and always guessing "
+        f"the commonest class {majority['accuracy']:.1%}."
+    )
+
+
+def importances(network: dict[str, Any]) -> Figure:
+    columns = network["columns"][:_MOST_BARS][::-1]
+    figure, axes = new_figure(size=(5.4, max(2.0, 0.9 + 0.26 * len(columns))))
+    shares = [column["importance"] or 0 for column in columns]
+    axes.barh(range(len(columns)), shares, tick_label=[label(c["name"]) for c in columns])
+    axes.set(xlabel="Share of the effect on predictions", ylabel="Column")
+    axes.locator_params(axis="x", steps=[1, 2, 5, 10])  # a step of 2.5% would be rounded
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return figure
+
+
+def column_curve(curve: dict[str, Any], is_regression: bool) -> Figure:
+    """The column's effect and, where its scale was learned, each value's place on that."""
+    effects = dict(list(curve["effects"].items())[:MOST_LINES])
+    heights, places = np.array(list(effects.values()), float), curve.get("places")
+    effect = f"Push towards {label(*effects)}" if len(effects) == 1 else "Push towards the class"
+    effect = f"Change in {label(*effects)}" if is_regression else effect
+    draw = _along_numbers if TYPES[curve["type"]].is_measured else _by_level
+    figure, lines = draw(
+        curve, heights, None if places is None else np.array(places, float), effect
+    )
+    if len(effects) > 1:
+        names = [f" {label(name)}" for name in effects]
+        figure.legend(
+            lines, names, frameon=False, loc="outside upper center", ncols=3, fontsize="small"
+        )
+    return figure
+
+
+def _along_numbers(
+    curve: dict[str, Any], heights: np.ndarray, places: np.ndarray | None, effect: str
+) -> tuple[Figure, list[Any]]:
+    figure, axes = new_figure(size=_CURVE_SIZE)
+    is_known = np.array([value is not None for value in curve["values"]])
+    known = [value for value in curve["values"] if value is not None]
+    if TYPES[curve["type"]].is_date:
+        known = list(np.array([text[:19] for text in known], "datetime64[s]"))
+        axes.tick_params(axis="x", labelrotation=30)
+    elif known[0] >= 0 and known[len(known) // 2] < _SKEWED * known[-1]:
+        least = next(value for value in known if value > 0)
+        axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)), linscale=0.3)
+        axes.xaxis.set_major_formatter("{x:,.12g}")
+        axes.xaxis.get_major_locator().set_params(numticks=5)
+    styles = cycle(("-", "--", "-."))
+    lines = [axes.plot(known, row[is_known], next(styles))[0] for row in heights]
+    axes.set(xlabel=label(curve["column"]), ylabel=effect)
+    if places is not None:
+        right = axes.twinx()
+        right.plot(known, places[is_known], ":", color=GREY)
+        right.set(ylim=(-0.03, 1.03), yticks=[0, 1], frame_on=False)
+        right.set_ylabel("Learned place (dotted)", color=GREY, labelpad=-6)
+        right.tick_params(colors=GREY)
+    return figure, lines
+
+
+def _by_level(
+    curve: dict[str, Any], heights: np.ndarray, places: np.ndarray | None, effect: str
+) -> tuple[Figure, list[Any]]:
+    ratios = [1] if places is None else [3, 1]
+    size = _CURVE_SIZE[0] / len(ratios), _CURVE_SIZE[1]
+    figure, _ = new_figure(1, len(ratios), size, sharey=True, width_ratios=ratios)
+    axes, values = figure.axes[0], curve["values"]
+    shown = np.sort(np.argsort(-np.abs(heights).max(axis=0))[:_MOST_LEVELS])
+    if not TYPES[curve["type"]].has_ordered_levels:
+        shown = shown[np.argsort(-heights[0, shown])]
+    rungs = np.arange(len(shown))
+    lines = [
+        axes.plot(row[shown], rungs, marker)[0]
+        for row, marker in zip(heights, MARKERS, strict=False)
+    ]
+    axes.set_yticks(rungs, [label("(gap)" if values[i] is None else values[i]) for i in shown])
+    axes.set(xlabel=effect, ylabel=label(curve["column"]), ylim=(len(shown) - 0.5, -0.5))
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.locator_params(axis="x", nbins=4)
+    if places is not None:
+        figure.axes[1].plot(
+            places[shown], rungs, "|", color=GREY, markeredgewidth=2.5, markersize=9
+        )
+        figure.axes[1].set(xlabel="Learned\nplace", xlim=(-0.08, 1.08), xticks=[0, 1])
+    for panel in figure.axes:
+        panel.grid(axis="y", alpha=0.3)
+    return figure, lines
+
+
+def predictions(network: dict[str, Any]) -> Figure:
+    figure, axes = new_figure()
+    actual, predicted, low, high = (
+        np.array(network["points"][key], float) for key in ("actual", "predicted", "low", "high")
+    )
+    axes.vlines(predicted, low, high, color=COLOURS[4], alpha=0.25, linewidth=1)
+    is_inside = ~((actual < low) | (actual > high))
+    axes.plot(predicted[is_inside], actual[is_inside], ".", markersize=4, label="Inside")
+    outside = predicted[~is_inside], actual[~is_inside]
+    axes.plot(*outside, "x", color=COLOURS[5], markersize=4, label="Outside")
+    axes.axline((actual[0], actual[0]), slope=1, color=GREY, linewidth=0.8)
+    name = label(network["target"])
+    axes.set(xlabel=f"Predicted {name}", ylabel=f"Actual {name}")
+    axes.legend(title=f"{network['interval']['nominal']:.0%} interval", frameon=False)
+    return figure

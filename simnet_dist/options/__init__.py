@@ -1,1 +1,0 @@
-"""Typed settings of a run. These modules import no numerical library, so they load fast."""

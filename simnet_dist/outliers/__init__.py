@@ -1,0 +1,1 @@
+"""Score how strange each row is."""

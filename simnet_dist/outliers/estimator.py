@@ -1,0 +1,87 @@
+"""The function `outlier_scores`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simnet_dist.compute.tasks import resolve_seed
+from simnet_dist.errors import InputError
+from simnet_dist.gower.estimator import Gower, read_like, read_table
+from simnet_dist.method.estimator import executor_for, own_index, with_labels
+from simnet_dist.outliers.fit import score_rows
+from simnet_dist.outliers.options import OutlierOptions
+
+
+def outlier_scores(
+    X: Any,
+    metric: Gower | None = None,
+    n_neighbors: int | None = None,
+    *,
+    reference: Any = None,
+    by_column: bool = False,
+    as_frame: bool = False,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+    client: Any = None,
+    work_dir: Any = None,
+) -> np.ndarray | pd.DataFrame:
+    """Score each row by its mean Gower distance to its nearest rows. Higher is stranger.
+
+    What the row itself lacks adds nothing, so a copy is at 0 from its original.
+
+    Parameters
+    ----------
+    X : table
+        A frame, an array or a file.
+    metric : Gower, optional
+        Declares types and weights. Missing values count as expected, unless it sets `gaps`.
+    n_neighbors : int, optional
+        By default 10, or all other rows if there are fewer. With a `reference` 1, which gives
+        the distance to the closest record.
+    reference : table, optional
+        Find the neighbours here and not in `X`. Types and ranges are then fitted on this table.
+    by_column : bool, default=False
+        Split each score into the parts that the columns add.
+    as_frame : bool, default=False
+        Return a frame with the `score` and the position of the `nearest` row. If the table that
+        is searched has an index of its own, `nearest_label` is for `.loc`.
+    random_state : int, default=0
+        Breaks ties between neighbours, which can move a score's parts but never the score.
+    n_jobs, client, work_dir
+        As for `Gower`.
+
+    Returns
+    -------
+    float32 ndarray of shape (rows,), or with `by_column` or `as_frame` a DataFrame
+        A frame has the index of `X`. With ``gaps="skip"``, the score is NaN for a row that can be
+        compared with no other.
+
+    Examples
+    --------
+    >>> odd = people.assign(town=["Ely"] * 4 + ["Rye"] * 3 + ["Ely"])
+    >>> int(outlier_scores(odd, n_neighbors=2).argmax())
+    7
+    >>> outlier_scores(odd, n_neighbors=2, by_column=True).loc[7].idxmax()
+    'age'
+    >>> outlier_scores(odd[6:], reference=people).round(2)
+    array([0.  , 0.44], dtype=float32)
+    """
+    if by_column and as_frame:
+        raise InputError("by_column gives a frame already. Leave out as_frame.")
+    options = OutlierOptions.from_parameters({"n_neighbors": n_neighbors})
+    seed = resolve_seed(random_state)
+    with executor_for(client, n_jobs, work_dir, metric) as executor:
+        table = read_table(X if reference is None else reference, metric, executor)
+        query = None if reference is None else read_like(X, table, executor)
+        found = score_rows(table, query, options, seed, executor)
+        n_rows, index = found.scored.n_rows, X.index if isinstance(X, pd.DataFrame) else None
+        if by_column:
+            names = [column.name for column in table.schema.inputs]
+            return pd.DataFrame(found.parts(executor)[0].read(0, n_rows), index, names)
+        scores = found.scores(0, n_rows)
+        if not as_frame:
+            return scores
+        nearest = found.nearest.neighbors.read(0, n_rows)[:, 0]
+    frame = pd.DataFrame({"score": scores, "nearest": nearest}, index)
+    return with_labels(frame, nearest=own_index(X if reference is None else reference))

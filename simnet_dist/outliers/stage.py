@@ -1,0 +1,151 @@
+"""The outliers stage: `outliers.parquet` and `strangest.csv`."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from simnet_dist.gower.nearest import SPARE, Nearest
+from simnet_dist.gower.neighbors.options import NeighborOptions
+from simnet_dist.gower.neighbors.stage import STAGE as NEIGHBORS
+from simnet_dist.method.cost import Costs, Shape, Work
+from simnet_dist.method.stage import (
+    Columns,
+    Ids,
+    Metrics,
+    Stage,
+    StageContext,
+    histogram,
+    parameters_of,
+    records,
+    unchanged,
+    with_values,
+)
+from simnet_dist.method.tables import read_like
+from simnet_dist.outliers.fit import USUAL_NEIGHBORS, mean_distances, score_rows
+from simnet_dist.run.config import RunConfig
+from simnet_dist.store import files, output
+from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
+
+_MOST_RANKED, _MOST_SHOWN = 1000, 20
+_MOST_NAMED = 3
+_LEAST_NAMED = 1 / 3  # of the leading column's excess
+
+# The histogram followed by the count of copies; then the strangest rows and their scores.
+_Tally = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def find_outliers(context: StageContext) -> Metrics:
+    """Write every row's score, and the strangest rows in order with their values.
+
+    The metrics are `k`, the scored `rows`, `has_query`, the `unscored_rows` that are comparable
+    with none, the `copies` of their nearest row, the `strangest` rows and a `histogram` of scores.
+    """
+    table, config, executor, query = context.table, context.config, context.executor, None
+    if config.query is not None:
+        with unchanged(config.query, context.parameters["query"], executor):
+            query = read_like(config.query, table.schema, config.read, executor, None)
+    folder = files.join(context.work_url, "search")
+    found = score_rows(table, query, config.outliers, context.seed, executor, folder)
+    scored, nearest = found.scored, found.nearest
+    describe = _Describer(
+        nearest,
+        found.parts(executor) if table.schema.similarity is None else None,
+        [column.name for column in table.schema.inputs],
+        Ids.of(scored, executor),
+        Ids.of(table, executor),
+    )
+    context.write_output(
+        "outliers.parquet",
+        describe.block,
+        scored.n_rows,
+        label="Writing scores",
+        block_rows=4 * BLOCK_ROWS,  # each reads the ids of all its neighbours' blocks
+        most_per_task=2,
+    )
+    task = partial(_tally, nearest.distances)
+    counts, rows, _ = executor.reduce_blocks(task, _merge, scored.n_rows)
+    ranked = {"rank": np.arange(len(rows)) + 1} | describe(rows)
+    ranked = with_values(ranked, scored, executor)
+    output.write_rows(context.url("strangest.csv"), [ranked], exact_csv=config.exact_csv)
+    return {
+        "k": nearest.distances.shape[1],
+        "rows": scored.n_rows,
+        "has_query": query is not None,
+        "unscored_rows": scored.n_rows - int(counts[:-1].sum()),
+        "copies": int(counts[-1]),
+        "strangest": records(ranked, _MOST_SHOWN),
+        "histogram": {"of": "Score", "unit": "rows", "counts": counts[:-1]},
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class _Describer:
+    nearest: Nearest
+    parts: tuple[RowArray, np.ndarray] | None
+    names: list[str]
+    own_ids: Ids
+    their_ids: Ids
+
+    def block(self, start: int, stop: int) -> Columns:
+        return self(np.arange(start, stop))
+
+    def __call__(self, rows: np.ndarray) -> Columns:
+        columns = {
+            "row": rows,
+            "score": mean_distances(self.nearest.distances.take(rows)),
+            "columns": self._strange_columns(rows),
+            "nearest": self.nearest.neighbors.take(rows)[:, 0],
+        }
+        return self.their_ids.added(self.own_ids.added(columns), "nearest")
+
+    def _strange_columns(self, rows: np.ndarray) -> pa.Array:
+        """Those that add most beyond what they add to the average row."""
+        if self.parts is None:
+            return pa.nulls(len(rows), pa.list_(pa.string()))
+        excess = self.parts[0].take(rows) - self.parts[1]
+        order = np.argsort(-excess, axis=1, kind="stable")[:, :_MOST_NAMED]
+        excess = np.take_along_axis(excess, order, 1)
+        is_named = excess > np.maximum(_LEAST_NAMED * excess[:, :1], 1e-6)
+        starts = np.append(0, is_named.sum(axis=1).cumsum()).astype(np.int32)
+        return pa.ListArray.from_arrays(starts, pa.array(self.names).take(order[is_named]))
+
+
+def _tally(distances: RowArray, start: int, stop: int) -> _Tally:
+    nearest = distances.read(start, stop)
+    scores = mean_distances(nearest)
+    counts = np.append(histogram(scores), np.count_nonzero(nearest[:, 0] == 0))
+    return _strangest(counts, np.arange(start, stop), scores)
+
+
+def _merge(a: _Tally, b: _Tally) -> _Tally:
+    return _strangest(a[0] + b[0], np.append(a[1], b[1]), np.append(a[2], b[2]))
+
+
+def _strangest(counts: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> _Tally:
+    order = np.lexsort((rows, -scores))[:_MOST_RANKED]
+    return counts, rows[order], scores[order]
+
+
+def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
+    k = config.outliers.k or (1 if config.query else USUAL_NEIGHBORS)
+    as_search = config.model_copy(update={"neighbors": NeighborOptions(k=k + SPARE)})
+    search = NEIGHBORS.work(shape, as_search, costs)
+    explaining = shape.n_rows * k * shape.width * 4e-8 * costs.second
+    return replace(
+        search,
+        shared_seconds=search.shared_seconds + explaining,
+        disk_bytes=20 * shape.n_rows,
+        scratch_bytes=search.scratch_bytes + shape.n_rows * (costs.row_bytes + 12 * k),
+        remedy="score only some rows, with --query",
+    )
+
+
+STAGE = Stage(
+    find_outliers,
+    _work,
+    parameters_of("outliers", query=None),
+    ("outliers.parquet", "strangest.csv"),
+    reads="query",
+)

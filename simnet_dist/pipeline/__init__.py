@@ -1,1 +1,0 @@
-"""Plan, check, run and resume the stages of a command."""

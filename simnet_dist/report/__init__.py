@@ -1,1 +1,0 @@
-"""One summary of a run, rendered as HTML."""

@@ -1,1 +1,0 @@
-"""Encoded rows: read by range, held in memory, sampled and split."""

@@ -1,0 +1,151 @@
+"""The first stage: `table.zarr`, its schema, and a description of how it was read."""
+
+from collections.abc import Collection
+from functools import partial
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from simnet_dist import progress
+from simnet_dist.compute.executor import Executor
+from simnet_dist.distance.fitting import column_shares, fit_default_gaps
+from simnet_dist.method.cost import FEWER_COLUMNS, Costs, Shape, Work
+from simnet_dist.method.stage import Metrics, Stage, StageContext, unchanged, write_schema
+from simnet_dist.method.tables import read_table
+from simnet_dist.run.config import RunConfig
+from simnet_dist.store import files
+from simnet_dist.table.column import Column
+from simnet_dist.table.reading import SAMPLE_ROWS
+from simnet_dist.table.sampling import store_class_counts
+from simnet_dist.table.schema_file import declared_by
+from simnet_dist.table.source_files import SourceFile
+from simnet_dist.table.table import Rows, Table
+from simnet_dist.table.types import type_of
+
+_NEARLY_EMPTY = 0.25  # a row with at most this share of its inputs
+_MOST_LEVELS_SHOWN = 12
+_LONGEST_LEVEL_SHOWN = 80
+_MOST_REMARKS = 100
+
+FILE_LIST = "files.json"
+
+
+def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
+    """Plain JSON of bounded size. What only the whole table shows is warned of here.
+
+    - `rows`, `rows_without_target`, `nearly_empty_rows`; `id` and `row_weight`: names or None;
+    - `columns`, and `target` or None. Each has `name`, `type`, `why`, `weight`, `scale`, `period`,
+      `missing_share`, `range` (two numbers or ISO dates), `levels` (the first few), `n_levels` and
+      `distance_share`, with None for what does not apply;
+    - `notices` (what was decided) and `warnings` (what looks wrong), as sentences.
+    """
+    schema = table.schema
+    unweighted = Table(schema, table.values, table.target)
+    totals = unweighted.reduce_blocks(partial(_add_up, schema.offsets), add, executor)
+    n_empty, n_unlabelled = int(totals[0]), int(totals[1])
+    warnings = []
+    if n_empty:
+        warnings.append(
+            f"Nearly empty rows, with at most {_NEARLY_EMPTY:.0%} of their values: {n_empty:,} of "
+            f"{table.n_rows:,}. Their distances rest on very few columns."
+        )
+    for warning in warnings[:_MOST_REMARKS]:
+        progress.warn(warning)
+    names = (column.name for column in schema.inputs)
+    shares = dict(zip(names, column_shares(table, executor).tolist(), strict=True))
+    target = schema.target and _describe_column(schema.target, None)
+    if target:
+        target |= {"missing_share": n_unlabelled / table.n_rows, "weight": None}
+    described = {
+        "rows": table.n_rows,
+        "rows_without_target": n_unlabelled,
+        "nearly_empty_rows": n_empty,
+        "id": schema.id_column,
+        "row_weight": schema.weight_column,
+        "columns": [_describe_column(c, shares.get(c.name)) for c in schema.columns],
+        "target": target,
+        "notices": schema.notices[:_MOST_REMARKS],
+        "warnings": [*schema.warnings, *warnings][:_MOST_REMARKS],
+    }
+    return files.plain(described)
+
+
+def _add_up(offsets: tuple[int, ...], rows: Rows) -> np.ndarray:
+    """A block's nearly empty rows, and its rows without a target."""
+    is_present = ~np.isnan(rows.values[:, list(offsets[:-1])])
+    n_empty = (is_present.mean(axis=1) <= _NEARLY_EMPTY).sum()
+    n_unlabelled = 0 if rows.target is None else np.isnan(rows.target).sum()
+    return np.array([n_empty, n_unlabelled])
+
+
+def _describe_column(column: Column, share: float | None) -> dict[str, Any]:
+    is_used, levels = type_of(column).is_input, column.levels
+    span: Any = None if type_of(column).has_ordered_levels else column.range
+    if span and type_of(column).is_date:
+        moments = type_of(column).decode(column, np.array(span)[:, None])
+        span = [str(moment).replace("T", " ")[:19] for moment in moments]
+    years = "; two digits are {} to {}".format(*column.years or (0, 0))
+    return {
+        "name": column.name,
+        "type": column.type,
+        "why": column.reason + (years if column.years else ""),
+        "weight": column.weight if is_used else None,
+        "scale": column.scale if column.range else None,
+        "period": column.period,
+        "missing_share": column.missing_share if is_used else None,
+        "range": span,
+        "levels": levels
+        and [level[:_LONGEST_LEVEL_SHOWN] for level in levels[:_MOST_LEVELS_SHOWN]],
+        "n_levels": None if levels is None else len(levels),
+        "distance_share": share,
+    }
+
+
+def ingest_table(context: StageContext) -> Metrics:
+    """Write `table.zarr` and the fitted schema; describe the columns."""
+    config = context.config
+    with unchanged(config.table, context.parameters["table"], context.executor) as digests:
+        url = context.url("table.zarr")
+        table = read_table(config.table, config.read, config.target, context.executor, url)
+    store_class_counts(table, context.executor)
+    # Any command may share this table later, and each stage takes its own rule from the schema.
+    declared = declared_by(config.read, config.target)
+    write_schema(context.work_url, fit_default_gaps(table, declared, context.executor).schema)
+    records = file_records(digests, (0, table.n_rows))
+    files.write_json(files.join(context.work_url, FILE_LIST), records)
+    return describe_table(table, context.executor)
+
+
+def file_records(
+    digests: Collection[tuple[SourceFile, str]], rows: tuple[int, int] | None
+) -> list[dict[str, Any]]:
+    """By which an update knows what it has. Only of a single file are the `rows` known."""
+    rows = rows if len(digests) == 1 else None
+    return [{"file": f.label, "version": f.version, "digest": d, "rows": rows} for f, d in digests]
+
+
+def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
+    """The first rows cost the most: they are read for the checks, and their types are inferred."""
+    n_rows, n_first = shape.n_rows, min(shape.n_rows, SAMPLE_ROWS)
+    row_seconds = 0.3 * costs.parsed_row + costs.row_written + 2 * costs.row_read
+    return Work(
+        shape.tasks(4),
+        shared_seconds=n_rows * row_seconds,
+        serial_seconds=1.8 * n_first * costs.parsed_row + costs.first_call,
+        held_bytes=shape.width * (32 * n_first + 30_000),
+        task_bytes=min(16 * n_rows * shape.width, shape.task_memory / 2),
+        disk_bytes=n_rows * costs.row_bytes + 700 * shape.width,
+        remedy=f"{FEWER_COLUMNS}, or take fewer rows",
+    )
+
+
+def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
+    schema = config.read.schema_file
+    read = config.read.chosen() | {"schema": schema and files.digest(schema)}
+    return {"target": config.target, **read}
+
+
+STAGE = Stage(
+    ingest_table, _work, _parameters, ("table.zarr",), needs=(), reads="table", prepares_rows=True
+)

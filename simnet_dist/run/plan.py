@@ -1,0 +1,126 @@
+"""The steps of a command, with the fingerprints that decide whether their work is current."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from simnet_dist.compute.executor import Executor
+from simnet_dist.errors import InputError
+from simnet_dist.method.run_folder import FIRST, JOBS, RunFolder, StageRecord
+from simnet_dist.method.stage import hash_of
+from simnet_dist.run.commands import COMMANDS, stage_named
+from simnet_dist.run.config import RunConfig, Source
+from simnet_dist.table.schema_file import declared_by, job_gaps, schema_target
+from simnet_dist.table.source_files import (
+    MOST_WHOLE_BYTES,
+    PREFIX,
+    fingerprint,
+    fingerprint_by_ranges,
+    source_bytes,
+)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A stage, with the settings of one run."""
+
+    name: str
+    config: RunConfig
+    # Its own fingerprint, and that of each stage that it builds on.
+    fingerprints: dict[str, str]
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+
+def stage_names(config: RunConfig, command: str) -> list[str]:
+    """Without LAST, whose work depends on all that the folder then holds."""
+    names = COMMANDS[command].stages
+    possible = [n for n in names if config.target is not None or not stage_named(n).needs_target]
+    if not possible:
+        raise InputError("Name the column to predict with --target.")
+    if config.test is not None and config.target is None:
+        raise InputError("A --test table is for scoring predictions. Name the --target too.")
+    return [FIRST, *possible]
+
+
+def for_command(config: RunConfig, command: str) -> RunConfig:
+    """The settings with what the schema file and the command itself add."""
+    implied = {
+        section: getattr(config, section).model_copy(update=settings)
+        for section, settings in COMMANDS[command].settings.items()
+    }
+    given = config.read.model_fields_set
+    defaults = {k: v for k, v in COMMANDS[command].reading.items() if k not in given}
+    if command in JOBS:
+        defaults["gaps"] = job_gaps(declared_by(config.read, None))
+    if defaults:
+        implied["read"] = config.read.model_copy(update=defaults)
+    target = config.target or schema_target(config.read)
+    config = config.model_copy(update={"target": target, **implied})
+    for name in COMMANDS[command].stages:
+        config = stage_named(name).implies(config)
+    return config
+
+
+def sources(config: RunConfig, command: str) -> dict[str, Source]:
+    """The tables that the command reads, by the stage that reads each."""
+    keys = {name: stage_named(name).reads for name in stage_names(config, command)}
+    found = {name: getattr(config, key) for name, key in keys.items() if key}
+    return {name: source for name, source in found.items() if source is not None}
+
+
+def presumed_contents(config: RunConfig, command: str, folder: RunFolder) -> dict[str, str]:
+    """The `sources`' fingerprints. One by ranges is the folder's word, until workers confirm it."""
+
+    def presume(name: str, source: Source) -> str:
+        if source_bytes(source) <= MOST_WHOLE_BYTES:
+            return fingerprint(source)
+        earlier = folder.stages[name].parameters if name in folder.stages else {}
+        recorded = earlier.get(str(stage_named(name).reads)) or PREFIX
+        is_usable = recorded.startswith(PREFIX) or recorded == fingerprint(source)
+        return recorded if is_usable else PREFIX
+
+    return {name: presume(name, source) for name, source in sources(config, command).items()}
+
+
+def confirmed(
+    presumed: dict[str, str], config: RunConfig, command: str, executor: Executor
+) -> dict[str, str]:
+    """`presumed_contents`, with the tables that are hashed by ranges read now."""
+    return presumed | {
+        name: fingerprint_by_ranges(source, executor)
+        for name, source in sources(config, command).items()
+        if presumed[name].startswith(PREFIX)
+    }
+
+
+def plan_steps(
+    config: RunConfig, command: str, folder: RunFolder, contents: dict[str, str]
+) -> dict[str, Step]:
+    """`contents` are the fingerprints of the `sources`."""
+    _, *names = stage_names(config, command)
+    steps = {FIRST: _step(FIRST, config, {}, contents[FIRST])}
+    for name in filter(folder.is_done, COMMANDS[command].reuses):
+        record = folder.stages[name]
+        is_of_this_table = record.fingerprints[FIRST] == steps[FIRST].fingerprints[FIRST]
+        if is_of_this_table and stage_named(name).is_reusable(config) and record.arrays:
+            # The stage is planned, as it was run, so that its outputs are verified first.
+            options = type(getattr(config, name))(**record.parameters)
+            config = config.model_copy(update={name: options})
+            names.insert(0, name)
+    for name in names:
+        steps[name] = _step(name, config, steps, contents.get(name))
+    return steps
+
+
+def wrote_nothing(name: str, record: StageRecord) -> bool:
+    """Whether a stage ended by deciding against its outputs."""
+    return record.state == "done" and not record.arrays and bool(stage_named(name).content)
+
+
+def _step(name: str, config: RunConfig, earlier: dict[str, Step], content: str | None) -> Step:
+    stage = stage_named(name)
+    parameters = stage.parameters(config, earlier)
+    if stage.reads and content:
+        parameters[stage.reads] = content
+    upstream = {need: earlier[need].fingerprints[need] for need in stage.needs if need in earlier}
+    deciding = stage.content(config) if stage.content else parameters
+    return Step(name, config, upstream | {name: hash_of([upstream, deciding])}, parameters)

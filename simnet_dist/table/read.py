@@ -1,0 +1,326 @@
+"""Any source as an encoded table: with a schema fitted to it, or by one fitted before."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from simnet_dist import progress
+from simnet_dist.compute.executor import Executor, ThreadExecutor
+from simnet_dist.errors import EmptyTableError, InputError
+from simnet_dist.table import cells, frames, levels, plan
+from simnet_dist.table.column import Column
+from simnet_dist.table.data_warnings import refuse_totals
+from simnet_dist.table.declared import check_declared
+from simnet_dist.table.encoding import Parser
+from simnet_dist.table.frames import Batch
+from simnet_dist.table.infer import TargetKind
+from simnet_dist.table.novelty import check_new_rows
+from simnet_dist.table.options import TableOptions
+from simnet_dist.table.plan import AmbiguousColumn, Head, plan_fit, without_false_amounts
+from simnet_dist.table.reading import SAMPLE_ROWS
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.source_files import SourceFile
+from simnet_dist.table.sources import (
+    BadSplit,
+    FirstRows,
+    JoinedSource,
+    LateKey,
+    MemorySource,
+    Source,
+    TwoTables,
+    batch_length,
+)
+from simnet_dist.table.statistics import Tally, fit_statistics
+from simnet_dist.table.table import Table
+from simnet_dist.table.writing import write_table
+
+if TYPE_CHECKING:
+    from simnet_dist.table.file_source import FileSource
+
+
+_MOST_DISTINCT = 200_000
+
+KeyRule = Callable[["FileSource"], None]  # what to do about JSON keys that start late
+_DETECTED = TableOptions()
+
+
+def plan_schema(
+    source: Source,
+    declared: Schema,
+    read: TableOptions,
+    executor: Executor,
+    target_kind: TargetKind = "auto",
+    *,
+    is_preview: bool = False,
+) -> Schema:
+    """The type of each column, from what is declared and from the first rows of the source.
+
+    A preview leaves out the inputs that start empty, if it can, rather than search the table.
+    """
+    declared = check_declared(declared, source.names, source.label)
+    ignored = {column.name for column in declared.columns if column.type == "ignore"}
+    ignored.discard(declared.weight_column or "")
+    names = [name for name in source.names if name not in ignored] or source.names
+
+    def decide(head: Head) -> Schema:
+        schema = plan_fit(head, source.names, declared, read, source.remarks, target_kind)
+        return without_false_amounts(schema, head, read, source.remarks)
+
+    def find_later(wanted: Collection[Any], empty: list[str]) -> Batch:
+        sought = [name for name in empty if name in wanted]
+        return _first_values(source, sought, executor) if sought else {}
+
+    if is_preview:
+        roles = {declared.target and declared.target.name, declared.weight_column}
+        with suppress(InputError):
+            return survey(source, names, decide, partial(find_later, roles))
+    return survey(source, names, decide, partial(find_later, set(names)))
+
+
+def survey(
+    source: Source,
+    names: Sequence[str],
+    decide: Callable[[Head], Schema],
+    find_later: Callable[[list[str]], Batch] = lambda _: {},
+) -> Schema:
+    """In a sorted file, a column may start empty, or with dates that all fit both orders."""
+    batch = source.head(names)
+    if not batch:
+        raise EmptyTableError(
+            f"The table is empty: {source.label} has no data rows. Give it at least one row."
+        )
+    has_more = batch_length(batch) == SAMPLE_ROWS
+    if has_more:
+        later = find_later([name for name in names if _is_empty(batch[name])])
+        for name, filled in later.items():  # a word such as "none" may turn out to be a level
+            if cells.is_text(batch[name].type) and filled.type == batch[name].type:
+                filled = pa.concat_arrays([batch[name].unique(), filled])
+            batch[name] = filled
+    with_more = set(names if has_more else ())
+    while True:
+        try:
+            return decide(replace(source.describe(batch), with_more=with_more))
+        except AmbiguousColumn as ambiguity:
+            if ambiguity.name not in with_more:
+                raise InputError(f"In {source.label}: {ambiguity}") from None
+            with_more.remove(ambiguity.name)
+            batch[ambiguity.name] = _distinct_values(source, ambiguity.name)
+
+
+def _filled(column: pa.Array) -> pa.Array:
+    if not cells.is_text(column.type):
+        return column.drop_null()
+    return column.filter(~cells.find_missing(cells.as_text(column), Column(""), words=True))
+
+
+def _is_empty(column: pa.Array) -> bool:
+    if not (cells.is_text(column.type) or pa.types.is_null(column.type)):
+        return False
+    return not len(_filled(column[:64])) and not len(_filled(column))
+
+
+def _first_values(source: Source, names: list[str], executor: Executor) -> Batch:
+    look = partial(_first_filled, names)
+    try:
+        return look(source.look_through(names, look, executor))
+    except BadSplit:
+        source.stop_splitting()
+        return look(source.look_through(names, look, executor))
+
+
+def _first_filled(names: list[str], batches: Iterable[Batch]) -> Batch:
+    """For each column, a sample's worth of its first cells that are not missing."""
+    found: dict[str, list[pa.Array]] = {name: [] for name in names}
+    waiting = set(names)
+    for batch in batches:
+        for name in waiting & batch.keys():
+            found[name] += filter(len, [_filled(batch[name])])
+        if not (waiting := {n for n in waiting if sum(map(len, found[n])) < SAMPLE_ROWS}):
+            break
+    return {name: frames.join_cells(parts)[:SAMPLE_ROWS] for name, parts in found.items() if parts}
+
+
+def _distinct_values(source: Source, name: str) -> pa.Array:
+    values = cells.texts([])
+    with closing(source.batches([name])) as batches:
+        for batch in batches:
+            # Times of day would only crowd out the dates.
+            text = pc.replace_substring_regex(cells.as_text(batch[name]), r" \d+:.*", " 0:00")
+            values = pa.chunked_array([values, text]).unique()
+            if len(values) >= _MOST_DISTINCT:
+                break
+    return values[:_MOST_DISTINCT]
+
+
+@progress.as_one_warning()
+def ingest(
+    source: Any,
+    declared: Schema,
+    executor: Executor,
+    *,
+    url: str | None = None,
+    read: TableOptions = _DETECTED,
+    target_kind: TargetKind = "auto",
+) -> Table:
+    """Infer what `declared` leaves open, encode the rows, and fit the schema to them.
+
+    `source` is a frame, an array, or paths and URLs; a Table passes through. The table is written
+    to `url` if given. Otherwise it is in memory, or for a large source in the executor's scratch.
+    """
+    if isinstance(source, Table):
+        return source
+
+    def encode(settle_keys: KeyRule) -> tuple[Source, Table, Tally]:
+        opened = _open_source(source, read, _names_in(declared), settle_keys, executor)
+        schema = plan_schema(opened, declared, read, executor, target_kind)
+        return opened, *write_table(opened, schema, levels.fit_levels, executor, url)
+
+    try:
+        opened, table, tally = encode(lambda files: _watch_keys(files, declared, executor))
+    except LateKey:
+        opened, table, tally = encode(lambda files: files.find_late_keys(executor))
+    remarks = opened.remarks
+    fitted = fit_statistics(table, executor, tally)
+    if not (isinstance(opened, MemorySource) and opened.is_array):
+        refuse_totals(table.with_schema(fitted), opened.label, executor)
+    remarks.tell()
+    notices, warnings = (tuple(dict.fromkeys(told)) for told in (remarks.notices, remarks.warnings))
+    return table.with_schema(replace(fitted, notices=notices, warnings=warnings))
+
+
+@progress.as_one_warning()
+def ingest_like(
+    source: Any,
+    fitted: Schema,
+    executor: Executor,
+    *,
+    url: str | None = None,
+    read: TableOptions = _DETECTED,
+    with_target: bool = False,
+    may_lack_target: bool = False,
+) -> Table:
+    """Encode new rows into the slots of a fitted schema.
+
+    Unseen categories get codes past the fitted levels, and the table's schema lists them.
+    Ids are carried if the rows have them, and row weights only beside the target.
+    """
+    if isinstance(source, Table):
+        return source
+    if read is _DETECTED and not (url or with_target) and hasattr(source, "iloc"):
+        from simnet_dist.table.records import plain_rows  # only frames need pandas
+
+        if table := plain_rows(source, fitted, executor):
+            return table
+    needed = [c.name for c in (*fitted.inputs, fitted.target if with_target else None) if c]
+    opened = _open_source(source, read, _names_in(fitted), _keys_for(needed, executor), executor)
+    if isinstance(opened, MemorySource):
+        _name_by_position(opened, fitted)
+    for column in fitted.inputs if fitted.similarity is None else ():
+        if not column.weight and column.name not in opened.names:  # an outcome, not yet known
+            opened.add_empty(column.name)
+    if may_lack_target and fitted.target and fitted.target.name not in opened.names:
+        opened.add_empty(fitted.target.name)
+    wanted = plan.columns_for_new_rows(fitted, opened.names, opened.label, with_target=with_target)
+    schema = survey(
+        opened, Parser.of(wanted).names, lambda head: plan.plan_like(head, wanted, read)
+    )
+    table, tally = write_table(opened, schema, levels.match_levels, executor, url)
+    check_new_rows(fitted, table, tally, executor, opened.remarks)
+    opened.remarks.tell()
+    return table.with_schema(_with_levels_of(fitted, table.schema))
+
+
+def ingest_start(source: Any, declared: Schema, read: TableOptions) -> tuple[Table, int]:
+    """The first rows of some files as a table in memory, and an estimate of all their rows."""
+    with ThreadExecutor(1) as executor:
+        known = _names_in(declared)
+        opened = _open_source(source, read, known, _keys_for(known, executor), executor)
+        schema = plan_schema(opened, declared, read, executor, is_preview=True)
+        start = FirstRows(opened, Parser.of(schema).names)
+        table, tally = write_table(start, schema, levels.fit_levels, executor, None)
+        table = table.with_schema(fit_statistics(table, executor, tally))
+        if is_whole := table.n_rows < SAMPLE_ROWS:
+            refuse_totals(table, opened.label, executor)
+    return table, table.n_rows if is_whole else max(opened.estimate_rows(), SAMPLE_ROWS + 1)
+
+
+def _keys_for(needed: Collection[str], executor: Executor) -> KeyRule:
+    """Search whole JSON files for keys only if their first records lack a needed column."""
+
+    def settle(files: "FileSource") -> None:
+        if not set(needed) <= set(files.names):
+            files.find_late_keys(executor)
+
+    return settle
+
+
+def _watch_keys(files: "FileSource", declared: Schema, executor: Executor) -> None:
+    if _names_in(declared).keys() <= set(files.names):
+        files.stop_at_late_key()
+    else:
+        files.find_late_keys(executor)
+
+
+def _open_source(
+    source: Any,
+    read: TableOptions,
+    known: Mapping[str, Column],
+    settle_keys: KeyRule,
+    executor: Executor,
+) -> Source:
+    """`known` names help to tell a file's header from its data."""
+    if isinstance(source, Source):
+        return source
+    if isinstance(source, TwoTables):
+        first, second = (_open_source(t, read, known, settle_keys, executor) for t in source)
+        return JoinedSource(first, second, known)
+    locations = source if isinstance(source, list | tuple) and source else [source]
+    if all(isinstance(location, str | os.PathLike | SourceFile) for location in locations):
+        from simnet_dist.table.file_source import FileSource
+
+        settle_keys(files := FileSource(source, read, known))
+        return files
+    if hasattr(source, "npartitions"):
+        from simnet_dist.table.dask_source import DaskSource
+
+        return DaskSource(source, executor)
+    return MemorySource(source)
+
+
+def _names_in(schema: Schema) -> dict[str, Column]:
+    columns = (*schema.columns, *filter(None, [schema.target]))
+    roles = filter(None, (schema.id_column, schema.weight_column))
+    return {**{name: Column(name) for name in roles}, **{str(c.name): c for c in columns}}
+
+
+def _name_by_position(source: MemorySource, fitted: Schema) -> None:
+    """Where either side has no names, columns match by their order."""
+    names = [column.name for column in fitted.columns]
+    was_array = names == list(map(str, range(len(names))))
+    if not (source.is_array or (was_array and set(names).isdisjoint(source.names))):
+        return
+    for choice in (names, [column.name for column in fitted.inputs]):
+        if len(choice) == len(source.names):
+            source.rename(choice)
+            return
+    raise InputError(
+        f"X has {len(source.names)} features, but the fitted table has {len(names)}. Pass the "
+        "same columns in the same order, or a frame that names them."
+    )
+
+
+def _with_levels_of(fitted: Schema, encoded: Schema) -> Schema:
+    def extended(column: Column, other: Column | None) -> Column:
+        if other is None or other.levels is column.levels:
+            return column
+        return replace(column, levels=other.levels)
+
+    columns = tuple(map(extended, fitted.columns, encoded.columns))
+    target = fitted.target and extended(fitted.target, encoded.target)
+    return replace(fitted, columns=columns, target=target)

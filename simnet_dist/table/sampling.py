@@ -1,0 +1,229 @@
+"""Seeded samples and splits of an encoded table, without gathering it."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.tasks import stream
+from simnet_dist.store import files
+from simnet_dist.store.arrays import (
+    BLOCK_ROWS,
+    MemoryArray,
+    RowArray,
+    StoredArray,
+    create_group,
+    row_blocks,
+)
+from simnet_dist.table.table import Table, share_out
+
+# A block, and for each class the first rank to take and the first to leave, in a seeded order.
+_Pick = tuple[int, np.ndarray, np.ndarray]
+# The start and stop of rows in a copy, the picked rows that precede them, and the picks.
+_Range = tuple[int, int, int, list[_Pick]]
+# A range's start, the picked rows that belong to it, and the arrays of some of its picks.
+_Share = tuple[int, slice, dict[str, np.ndarray]]
+
+_OF_A_PART = ("origin", "target")  # the target is small, and is often read alone
+_COUNTS_SUFFIX = "_counts"
+_MOST_COUNTED = 1_000  # a target with more levels is hardly classes
+_BLOCKS_PER_PICK, _BLOCKS_PER_SHARE = 16, 64
+_ROWS_PER_COPY = 4 * BLOCK_ROWS
+
+
+def sample_rows(n_rows: int, size: int, generator: np.random.Generator) -> np.ndarray:
+    """Sorted row numbers, drawn uniformly without replacement; all rows if there are few."""
+    if size >= n_rows:
+        return np.arange(n_rows)
+    return np.sort(generator.choice(n_rows, size, replace=False))
+
+
+def class_counts(table: Table, executor: Executor) -> np.ndarray:
+    """Labelled rows per row block and class. A numeric target counts as one class."""
+    target, n_classes = _strata(table)
+    if isinstance(target, StoredArray) and files.exists(url := target.url + _COUNTS_SUFFIX):
+        counts = StoredArray.open(url)
+        return counts.read(0, counts.shape[0])
+    task = partial(_count_classes, target, n_classes)
+    if isinstance(target, MemoryArray):  # it would travel whole with each task
+        return np.array([task(*block) for block in row_blocks(table.n_rows)])
+    return np.array(list(executor.map_blocks(task, table.n_rows)))
+
+
+def store_class_counts(table: Table, executor: Executor) -> None:
+    """Beside a stored target, where `class_counts` finds them."""
+    target = table.target
+    if isinstance(target, StoredArray) and table.n_rows and _strata(table)[1] <= _MOST_COUNTED:
+        counts = class_counts(table, executor)
+        StoredArray.create(target.url + _COUNTS_SUFFIX, counts.shape, np.int64).write(0, counts)
+
+
+def stratified_rows(
+    table: Table, quotas: np.ndarray, generator: np.random.Generator, executor: Executor
+) -> np.ndarray:
+    """Sorted row numbers with `quotas[c]` rows of class c, or all of a smaller class."""
+    counts = class_counts(table, executor)
+    chosen = np.zeros_like(counts)
+    for label, ends in enumerate(counts.cumsum(axis=0).T):
+        ranks = sample_rows(int(ends[-1]), int(quotas[label]), generator)
+        chosen[:, label] = np.diff(np.searchsorted(ranks, ends), prepend=0)
+    pick = partial(_pick_rows, *_strata(table), int(generator.integers(2**31)))
+    blocks = [(block, 0 * quota, quota) for block, quota in enumerate(chosen) if quota.any()]
+    items = share_out(blocks, executor)
+    return np.concatenate([np.empty(0, np.int64), *executor.map(pick, items)])
+
+
+def copy_sample(
+    table: Table, quotas: np.ndarray, skipped: np.ndarray, seed: int, executor: Executor
+) -> Table:
+    """A temporary table of `quotas[c]` random rows of class c, which the workers write.
+
+    It has none of the rows that the same seed gives for the quotas `skipped`.
+    """
+    counts = class_counts(table, executor)
+    firsts = _share_out(skipped, counts)
+    bounds = firsts, firsts + _share_out(quotas, counts - firsts)
+    names = table.arrays.keys() - {"ids", "origin"}
+    return Table(table.schema, **_copy_rows(table, names, bounds, seed, executor, None))
+
+
+def split_table(
+    table: Table,
+    held_share: float,
+    seed: int,
+    executor: Executor,
+    urls: tuple[str | None, str | None] = (None, None),
+) -> tuple[Table, Table]:
+    """Learning and held-out rows, stratified and in table order, without unlabelled rows.
+
+    Every class keeps at least one learning row. Both parts keep the table's schema, and read their
+    values from it.
+    """
+    counts = class_counts(table, executor)
+    totals = counts.sum(axis=0)
+    wanted = np.minimum(np.round(totals * held_share), np.maximum(totals - 1, 0)).astype(np.int64)
+    held = _share_out(wanted, counts)
+    learning, held_out = (
+        table.part(table.schema, _copy_rows(table, _OF_A_PART, bounds, seed, executor, url))
+        for bounds, url in zip(((held, counts), (0 * held, held)), urls, strict=True)
+    )
+    return learning, held_out
+
+
+def copy_labelled(table: Table, executor: Executor, url: str) -> Table:
+    """The rows that have a label, stored whole."""
+    counts, names = class_counts(table, executor), {"origin", *table.arrays}
+    return Table(table.schema, **_copy_rows(table, names, (0 * counts, counts), 0, executor, url))
+
+
+def _share_out(wanted: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Each block's part of the rows `wanted` of each class."""
+    ends = counts.cumsum(axis=0)
+    return np.diff(ends * wanted // np.maximum(ends[-1], 1), axis=0, prepend=0)
+
+
+def _strata(table: Table) -> tuple[RowArray, int]:
+    if table.target is None or table.schema.target is None:
+        raise ValueError("the table has no target")
+    return table.target, max(1, len(table.schema.target.levels or ()))
+
+
+def _read_classes(target: RowArray, n_classes: int, start: int, stop: int) -> np.ndarray:
+    values = target.read(start, stop)
+    return np.where(np.isnan(values), -1, values if n_classes > 1 else 0).astype(np.int64)
+
+
+def _count_classes(target: RowArray, n_classes: int, start: int, stop: int) -> np.ndarray:
+    classes = _read_classes(target, n_classes, start, stop)
+    return np.bincount(classes[classes >= 0], minlength=n_classes)
+
+
+def _pick_rows(target: RowArray, n_classes: int, seed: int, picks: list[_Pick]) -> np.ndarray:
+    rows = []
+    for block, firsts, stops in picks:
+        start = block * BLOCK_ROWS
+        classes = _read_classes(target, n_classes, start, start + BLOCK_ROWS)
+        order = np.lexsort((stream(seed, "pick", block).random(len(classes)), classes))
+        ranked = classes[order]
+        ranks = np.arange(len(order)) - np.searchsorted(ranked, ranked)
+        is_picked = (ranked >= 0) & (firsts[ranked] <= ranks) & (ranks < stops[ranked])
+        rows.append(start + np.sort(order[is_picked]))
+    return np.concatenate(rows)
+
+
+def _copy_rows(
+    table: Table,
+    names: Collection[str],
+    bounds: tuple[np.ndarray, np.ndarray],
+    seed: int,
+    executor: Executor,
+    url: str | None,
+) -> dict[str, RowArray]:
+    """The named arrays, for the rows whose ranks lie within `bounds`, by block and class."""
+    firsts, stops = bounds
+    sizes = (stops - firsts).sum(axis=1)
+    ends = sizes.cumsum()
+    n_rows = int(ends[-1])
+    if url:
+        create_group(url)
+    sources = {name: array for name, array in table.arrays.items() if name in names}
+    layouts = {name: (array.shape[1:], array.dtype) for name, array in sources.items()}
+    copies = {
+        name: executor.allocate((n_rows, *tail), dtype, url and files.join(url, name))
+        for name, (tail, dtype) in {"origin": ((), np.dtype(np.int64)), **layouts}.items()
+        if name in names
+    }
+    items, step = [], BLOCK_ROWS * max(1, _BLOCKS_PER_PICK * n_rows // table.n_rows)
+    for start in range(0, n_rows, step):
+        stop = min(start + step, n_rows)
+        first, last = np.searchsorted(ends, [start, stop - 1], side="right")
+        picks = [(b, firsts[b], stops[b]) for b in range(first, last + 1) if sizes[b]]
+        items.append((start, stop, start - int(ends[first] - sizes[first]), picks))
+    pick = partial(_pick_rows, *_strata(table), seed)
+    n_shares = max((len(picks) for *_, picks in items), default=0) // _BLOCKS_PER_SHARE
+    if n_shares < 2:
+        task = partial(_copy_range, sources, copies, pick)
+        list(executor.map_ranges(task, items, table.n_rows, label="Picking rows"))
+        return copies
+    # A thin sample has few blocks, each from so many of the table's that tasks share the reading.
+    shares = (
+        (*place, picks[len(picks) * i // n_shares : len(picks) * (i + 1) // n_shares])
+        for *place, picks in items
+        for i in range(n_shares)
+    )
+    steps = partial(_read_share, sources, pick), add, partial(_write_shares, copies)
+    list(executor.reduce_groups(*steps, shares, n_shares, label="Picking rows"))
+    return copies
+
+
+def _read_share(
+    sources: dict[str, RowArray], pick: Callable[[list[_Pick]], np.ndarray], item: _Range
+) -> list[_Share]:
+    start, stop, skipped, picks = item
+    if not picks:
+        return []
+    rows = pick(picks)
+    taken = {name: source.take(rows) for name, source in sources.items()}
+    return [(start, slice(skipped, skipped + stop - start), {"origin": rows} | taken)]
+
+
+def _write_shares(copies: dict[str, RowArray], shares: list[_Share]) -> None:
+    start, kept, _ = shares[0]
+    for name, copy in copies.items():
+        copy.write(start, np.concatenate([arrays[name] for *_, arrays in shares])[kept])
+
+
+def _copy_range(
+    sources: dict[str, RowArray],
+    copies: dict[str, RowArray],
+    pick: Callable[[list[_Pick]], np.ndarray],
+    item: _Range,
+) -> None:
+    start, stop, skipped, picks = item
+    rows = pick(picks)[skipped : skipped + stop - start]
+    for first in range(0, len(rows), _ROWS_PER_COPY):
+        part = rows[first : first + _ROWS_PER_COPY]
+        for name, copy in copies.items():
+            copy.write(start + first, sources[name].take(part) if name in sources else part)
