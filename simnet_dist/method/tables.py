@@ -12,11 +12,12 @@ from simnet_dist.distance.fitting import fit_table
 from simnet_dist.errors import InputError, quote
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray
 from simnet_dist.table.column import Column
-from simnet_dist.table.declared import check_column
 from simnet_dist.table.encoding import class_names
 from simnet_dist.table.infer import TargetKind, are_classes
 from simnet_dist.table.options import TableOptions
-from simnet_dist.table.read import ingest_like, ingest_start
+from simnet_dist.table.read import encode
+from simnet_dist.table.read import estimate_rows as estimate_rows
+from simnet_dist.table.read import preview as preview
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.schema_file import declared_by, with_target
 from simnet_dist.table.table import Table
@@ -44,34 +45,7 @@ def read_like(
     **choices: bool,
 ) -> Table:
     """Encode new rows by a fitted schema. Options may add missing values, mappings and an id."""
-    declared = declared_by(options, None)
-    given = {c.name: check_column(c) for c in (*declared.columns, *filter(None, [declared.target]))}
-
-    def adapted(column: Column) -> Column:
-        extra = given.get(column.name, column)
-        missing = tuple(dict.fromkeys((*column.missing, *extra.missing)))
-        mapping = tuple((dict(column.mapping) | dict(extra.mapping)).items())
-        return replace(column, missing=missing, mapping=mapping)
-
-    schema = replace(
-        schema,
-        columns=tuple(map(adapted, schema.columns)),
-        target=schema.target and adapted(schema.target),
-        id_column=options.id or schema.id_column,
-    )
-    return ingest_like(source, schema, executor, url=url, read=options, **choices)
-
-
-def preview(source: Any, options: TableOptions, target: str | None) -> tuple[Table, int]:
-    """The first rows in memory, and the number of all rows: exact if those are all of them."""
-    return ingest_start(source, declared_by(options, target), options)
-
-
-def estimate_rows(source: Any, options: TableOptions, schema: Schema) -> int:
-    """Of new rows, which need not have every column that the settings name."""
-    from simnet_dist.table.file_source import FileSource
-
-    return FileSource(source, options, {c.name: c for c in schema.columns}).estimate_rows()
+    return encode(source, schema, executor, url=url, read=options, **choices)
 
 
 @progress.as_one_warning()
@@ -107,9 +81,9 @@ def read_target_like(
             levels = None if names is None else tuple(map(str, names))
             target = Column(y, "numeric" if levels is None else "categorical", levels=levels)
             fitted = replace(fitted, target=target)
-        table = ingest_like(X, fitted, executor, with_target=True)
+        table = encode(X, fitted, executor, with_target=True)
         return table, class_names(table.schema)
-    table = ingest_like(X, replace(fitted, target=None), executor)
+    table = encode(X, replace(fitted, target=None), executor)
     cells = _cells(y, table.n_rows)
     if names is not None:
         found = pd.Index(_find_classes(cells, "classes"))

@@ -16,7 +16,7 @@ from simnet_dist.errors import EmptyTableError, InputError
 from simnet_dist.table import cells, frames, levels, plan
 from simnet_dist.table.column import Column
 from simnet_dist.table.data_warnings import refuse_totals
-from simnet_dist.table.declared import check_declared
+from simnet_dist.table.declared import check_column, check_declared
 from simnet_dist.table.encoding import Parser
 from simnet_dist.table.frames import Batch
 from simnet_dist.table.infer import TargetKind
@@ -25,6 +25,7 @@ from simnet_dist.table.options import TableOptions
 from simnet_dist.table.plan import AmbiguousColumn, Head, plan_fit, without_false_amounts
 from simnet_dist.table.reading import SAMPLE_ROWS
 from simnet_dist.table.schema import Schema
+from simnet_dist.table.schema_file import declared_by
 from simnet_dist.table.source_files import SourceFile
 from simnet_dist.table.sources import (
     BadSplit,
@@ -176,15 +177,15 @@ def ingest(
     if isinstance(source, Table):
         return source
 
-    def encode(settle_keys: KeyRule) -> tuple[Source, Table, Tally]:
+    def parse(settle_keys: KeyRule) -> tuple[Source, Table, Tally]:
         opened = _open_source(source, read, _names_in(declared), settle_keys, executor)
         schema = plan_schema(opened, declared, read, executor, target_kind)
         return opened, *write_table(opened, schema, levels.fit_levels, executor, url)
 
     try:
-        opened, table, tally = encode(lambda files: _watch_keys(files, declared, executor))
+        opened, table, tally = parse(lambda files: _watch_keys(files, declared, executor))
     except LateKey:
-        opened, table, tally = encode(lambda files: files.find_late_keys(executor))
+        opened, table, tally = parse(lambda files: files.find_late_keys(executor))
     remarks = opened.remarks
     fitted = fit_statistics(table, executor, tally)
     if not (isinstance(opened, MemorySource) and opened.is_array):
@@ -195,7 +196,7 @@ def ingest(
 
 
 @progress.as_one_warning()
-def ingest_like(
+def encode(
     source: Any,
     fitted: Schema,
     executor: Executor,
@@ -209,10 +210,13 @@ def ingest_like(
 
     Unseen categories get codes past the fitted levels, and the table's schema lists them.
     Ids are carried if the rows have them, and row weights only beside the target.
+    `read` may add missing values, mappings and an id column to the fitted ones.
     """
     if isinstance(source, Table):
         return source
-    if read is _DETECTED and not (url or with_target) and hasattr(source, "iloc"):
+    if read is not _DETECTED:
+        fitted = _with_reading_options(fitted, read)
+    elif not (url or with_target) and hasattr(source, "iloc"):
         from simnet_dist.table.records import plain_rows  # only frames need pandas
 
         if table := plain_rows(source, fitted, executor):
@@ -236,8 +240,12 @@ def ingest_like(
     return table.with_schema(_with_levels_of(fitted, table.schema))
 
 
-def ingest_start(source: Any, declared: Schema, read: TableOptions) -> tuple[Table, int]:
-    """The first rows of some files as a table in memory, and an estimate of all their rows."""
+ingest_like = encode
+
+
+def preview(source: Any, read: TableOptions, target: str | None) -> tuple[Table, int]:
+    """Read the first rows of some files into memory, and estimate the count of all their rows."""
+    declared = declared_by(read, target)
     with ThreadExecutor(1) as executor:
         known = _names_in(declared)
         opened = _open_source(source, read, known, _keys_for(known, executor), executor)
@@ -248,6 +256,31 @@ def ingest_start(source: Any, declared: Schema, read: TableOptions) -> tuple[Tab
         if is_whole := table.n_rows < SAMPLE_ROWS:
             refuse_totals(table, opened.label, executor)
     return table, table.n_rows if is_whole else max(opened.estimate_rows(), SAMPLE_ROWS + 1)
+
+
+def estimate_rows(source: Any, read: TableOptions, fitted: Schema) -> int:
+    """Estimate the count of new rows from the sizes of their files."""
+    from simnet_dist.table.file_source import FileSource
+
+    return FileSource(source, read, _names_in(fitted)).estimate_rows()
+
+
+def _with_reading_options(fitted: Schema, read: TableOptions) -> Schema:
+    declared = declared_by(read, None)
+    given = {c.name: check_column(c) for c in (*declared.columns, *filter(None, [declared.target]))}
+
+    def adapted(column: Column) -> Column:
+        extra = given.get(column.name, column)
+        missing = tuple(dict.fromkeys((*column.missing, *extra.missing)))
+        mapping = tuple((dict(column.mapping) | dict(extra.mapping)).items())
+        return replace(column, missing=missing, mapping=mapping)
+
+    return replace(
+        fitted,
+        columns=tuple(map(adapted, fitted.columns)),
+        target=fitted.target and adapted(fitted.target),
+        id_column=read.id or fitted.id_column,
+    )
 
 
 def _keys_for(needed: Collection[str], executor: Executor) -> KeyRule:
