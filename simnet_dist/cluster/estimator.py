@@ -53,7 +53,6 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
     metric: Any
     random_state: Any
     _model: MedoidModel
-    _model_class = MedoidModel
     medoid_indices_: np.ndarray = fitted("indices")
     inertia_: float = fitted("loss")
     n_iter_: int = fitted("passes")

@@ -1,14 +1,15 @@
 """Fitted medoids: what is saved of them, and how they assign new rows."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from simnet_dist.cluster.options import ClusterOptions
 from simnet_dist.cluster.problem import Partition
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import UNDEFINED, ComputedDistances
-from simnet_dist.method.model import compared_cells
+from simnet_dist.method.model import Model, compared_cells
 from simnet_dist.table.levels import without_unused_levels
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table
@@ -30,7 +31,9 @@ _STORED_KEYS = {
 
 
 @dataclass(frozen=True, eq=False)
-class MedoidModel:
+class MedoidModel(Model):
+    estimators = ("KMedoids", "CLARA")
+
     indices: np.ndarray  # the medoids' row numbers
     loss: float  # weighted sum of the distances to the nearest medoid
     passes: int
@@ -55,7 +58,7 @@ class MedoidModel:
 
     @property
     def medoids(self) -> Rows:
-        """To compare with another table, in which only a matrix keeps their numbers."""
+        """The medoids as rows. They keep their row numbers only to be looked up in a matrix."""
         is_matrix = not self.values.shape[1]
         return Rows.of(self.indices if is_matrix else np.full(len(self.indices), -1), self.values)
 
@@ -66,6 +69,11 @@ class MedoidModel:
         clusters, distances = source.nearest(rows.read(), self.medoids)
         return {"cluster": self.clusters[clusters], "distance": distances}
 
+    def parameters(self, options: ClusterOptions, seed: int) -> dict[str, Any]:
+        metric = "precomputed" if options.distances else None
+        same = options.model_dump(include={"method", "effort", "min_coverage"})
+        return {"n_clusters": options.k, "metric": metric, **same, "random_state": seed}
+
     def state(self) -> dict[str, Any]:
         stored = {key: getattr(self, field) for field, key in _STORED_KEYS.items()}
         if self.schema is not None:
@@ -74,5 +82,5 @@ class MedoidModel:
         return {key: value for key, value in stored.items() if value is not None}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "MedoidModel":
+    def from_state(cls, state: dict[str, Any]) -> Self:
         return cls(**{field: state[key] for field, key in _STORED_KEYS.items() if key in state})

@@ -122,7 +122,6 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """
 
     _model: DannModel
-    _model_class = DannModel
     schema_: Schema = fitted("schema")
     n_components_: int = fitted("n_components")
     _n_features_out = n_components_

@@ -5,16 +5,23 @@ from typing import Any, Self
 
 import numpy as np
 
+from simnet_dist.dann.linear import LINEAR
 from simnet_dist.dann.network import Network
+from simnet_dist.dann.options import DannOptions
 from simnet_dist.dann.training_data import Inputs
 from simnet_dist.dann.trials import Sweep
 from simnet_dist.distance.metric import Metric
 from simnet_dist.linear.sweep import LinearSVM
+from simnet_dist.method.model import Model
 from simnet_dist.table.levels import without_unused_levels
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table
 
 _CELLS_AT_ONCE = 2**20
+_SAME_PARAMETERS = {  # in a run's options and in the estimator
+    *("training", "sampling", "penalty", "learning_rate", "patience", "validation_fraction"),
+    *("solver", "dpca_components", "dpca_pairs"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +36,7 @@ class Embedding:
         return self.embed_by([self.network], values)[0]
 
     def embed_by(self, networks: list[Network], values: np.ndarray) -> list[np.ndarray]:
-        """Preparing the inputs costs more than a network does, so several may share it."""
+        """Embed rows by several networks, which share the costly preparation of the inputs."""
         outputs = [np.empty((len(values), network.second.shape[1])) for network in networks]
         step = max(1, _CELLS_AT_ONCE // max(self.network.first.shape))
         for start in range(0, len(values), step):
@@ -43,7 +50,9 @@ class Embedding:
 
 
 @dataclass(frozen=True, eq=False)
-class DannModel:
+class DannModel(Model):
+    estimators = ("DANN",)
+
     schema: Schema
     embedding: Embedding
     labels: np.ndarray | None  # the user's label for each class code
@@ -70,7 +79,7 @@ class DannModel:
         return self.embedding.svm.cost if self.embedding.svm else None
 
     def embedding_for(self, rows: Table) -> Embedding:
-        """A user's similarity function must be shown the levels that only the new rows have."""
+        """Adapt the embedding to new rows, whose unseen levels a user's function is shown."""
         inputs = self.embedding.inputs
         if inputs.metric and rows.schema is not self.schema:
             inputs = replace(inputs, metric=Metric(self.schema, query_schema=rows.schema))
@@ -85,6 +94,26 @@ class DannModel:
         points = self.embedding_for(rows).embed(rows.values.read(0, rows.n_rows))
         predictions = {"prediction": self.predict(points)} if self.embedding.svm else {}
         return predictions | as_columns(points)
+
+    def parameters(self, options: DannOptions, seed: int) -> dict[str, Any]:
+        """Describe an estimator that tries just the chosen kernel, output size and penalty."""
+        assert self.chosen
+        kernel = self.chosen["kernel"]
+        same = options.model_dump(include=_SAME_PARAMETERS)
+        if kernel != LINEAR:
+            same["penalty"] = self.chosen["penalty"]
+        if self.score is not None and options.measure == "accuracy" and options.sampling == "auto":
+            same["sampling"] = "uniform"
+        return same | {
+            "n_components": self.chosen["n_components"],
+            "kernel": "class" if kernel == LINEAR else kernel,
+            "n_prototypes": options.prototypes,
+            "n_hidden": options.n_hidden,
+            "n_restarts": options.restarts_for(kernel),
+            "max_strips": options.most_strips,
+            "class_weight": options.svm_class_weight,
+            "random_state": seed,
+        }
 
     def state(self) -> dict[str, Any]:
         embedding = self.embedding
@@ -114,6 +143,6 @@ class DannModel:
 
 
 def as_columns(points: np.ndarray) -> dict[str, np.ndarray]:
-    """How result files hold an embedding."""
+    """Turn points into the named columns of a result file."""
     columns = np.ascontiguousarray(points.T, np.float32)
     return {f"dann{index}": column for index, column in enumerate(columns)}

@@ -399,7 +399,6 @@ class Gower(Float32Transformer, NeighborMethods):
            [1.   , 0.875, 0.   ]], dtype=float32)
     """
 
-    _model_class = NeighborModel
     schema_: Schema = fitted("schema")
     n_samples_fit_: int = fitted("n_rows")
     _n_features_out = n_samples_fit_

@@ -75,7 +75,6 @@ class GowerImputer(TransformerMixin, Estimator):
     """
 
     _model: ImputeModel
-    _model_class = ImputeModel
     schema_: Schema = fitted("schema")
 
     def __init__(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import date
 from operator import attrgetter
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from simnet_dist.compute.devices import checked_device
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.errors import InputError, SimnetError, in_python_terms, quote
-from simnet_dist.method import model
 from simnet_dist.store import files
 from simnet_dist.table.records import as_table
 from simnet_dist.table.schema import import_name, resolve_function
@@ -25,6 +24,7 @@ from simnet_dist.table.table import Table
 
 # These say where an estimator runs, not what it computes, so they are never saved.
 _PLACEMENT = ("client", "work_dir", "n_jobs", "device")
+_INPUTS = ("n_features_in_", "feature_names_in_")
 
 
 def fitted(name: str) -> Any:
@@ -39,7 +39,6 @@ class Estimator(BaseEstimator):
     work_dir: Any
     n_jobs: int | None
     _model: Any
-    _model_class: ClassVar[Any]  # with `from_state`, which undoes the model's `state`
 
     @property
     def notices_(self) -> tuple[str, ...]:
@@ -59,19 +58,18 @@ class Estimator(BaseEstimator):
         >>> Gower().fit(people).save("people-model")
         """
         check_is_fitted(self)
-        model.save_parts(files.absolute(path), {"estimator": self._describe()})
+        self._save(path)
+
+    def _save(self, path: str | os.PathLike[str], state: Any = None) -> None:
+        inputs = {name: getattr(self, name) for name in _INPUTS if hasattr(self, name)}
+        url, name = files.absolute(path), type(self).__name__
+        self._model.save(url, self._described_params(), estimator=name, inputs=inputs, state=state)
 
     def _saved_params(self) -> dict[str, Any]:
         return {k: v for k, v in self.get_params(deep=False).items() if k not in _PLACEMENT}
 
-    def _describe(self, *, fitted: bool = True) -> dict[str, Any]:
-        params = {name: _describe_param(value) for name, value in self._saved_params().items()}
-        described = {"class": type(self).__name__, "params": params}
-        if not fitted:
-            return described
-        names = ("n_features_in_", "feature_names_in_")
-        inputs = {name: getattr(self, name) for name in names if hasattr(self, name)}
-        return {**described, "inputs": inputs, "state": self._model.state()}
+    def _described_params(self) -> dict[str, Any]:
+        return {name: _describe_param(value) for name, value in self._saved_params().items()}
 
     def _executor(self) -> AbstractContextManager[Executor]:
         return executor_for(self.client, self.n_jobs, self.work_dir, getattr(self, "metric", self))
@@ -82,7 +80,7 @@ class Estimator(BaseEstimator):
         A column that `y` names is no feature.
         """
         if reset:
-            for name in ("n_features_in_", "feature_names_in_", "_model"):
+            for name in (*_INPUTS, "_model"):
                 self.__dict__.pop(name, None)
         else:
             check_is_fitted(self)
@@ -168,7 +166,7 @@ def _is_location(X: Any) -> bool:
 
 def _describe_param(value: Any) -> Any:
     if isinstance(value, Estimator):
-        return {"@estimator": value._describe(fitted=False)}
+        return {"@estimator": {"class": type(value).__name__, "params": value._described_params()}}
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None
     if isinstance(value, os.PathLike):
@@ -201,7 +199,9 @@ def _name_to_save(function: Callable[..., Any]) -> str:
 def describe(estimator: Estimator, model: Any) -> dict[str, Any]:
     """What to store so that `load` gives an estimator like this one, with `model` as its fit."""
     estimator._model = model
-    return estimator._describe()
+    inputs = {name: getattr(estimator, name) for name in _INPUTS if hasattr(estimator, name)}
+    described = {"class": type(estimator).__name__, "params": estimator._described_params()}
+    return described | {"inputs": inputs, "state": model.state()}
 
 
 def own_index(X: Any) -> pd.Index | None:

@@ -1,23 +1,27 @@
-"""Load a saved estimator or the model of a run."""
+"""Find a saved model, and load it alone or inside its estimator."""
 
+import ast
 import os
-from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
-import simnet_dist
 from simnet_dist.errors import InputError, quote, suggest
-from simnet_dist.method import model
-from simnet_dist.method.estimator import Estimator
+from simnet_dist.method.model import (
+    MANIFEST,
+    Model,
+    check_trust,  # noqa: F401
+    load_part,
+    read_manifest,
+)
 from simnet_dist.method.run_folder import latest_run
 from simnet_dist.store import files
-from simnet_dist.table.schema import Schema, resolve_function
+from simnet_dist.table.schema import resolve_function
 
-_CLASSES = (
-    *("CLARA", "DANN", "Gower", "GowerImputer", "KMedoids", "SimilarityLayer"),
-    *("SimilarityNetworkClassifier", "SimilarityNetworkRegressor"),
-)
-_PREFERRED_PARTS = ("estimator", "network", "clusters", "dann")
-COMPARABLES = "comparables"  # in a run folder: its network, saved with the learning rows
+_PACKAGE = Path(__file__).parents[1]
+_FIRST_PARTS = ("network", "clusters")  # in this order, before any other
+COMPARABLES = "comparables"
 
 
 def load(path: str | os.PathLike[str], *, part: str | None = None, trust: bool = False) -> Any:
@@ -44,37 +48,27 @@ def load(path: str | os.PathLike[str], *, part: str | None = None, trust: bool =
     >>> load("groups").n_clusters_
     2
     """
-    folder = latest_run(files.absolute(path))
-    url = find_model(folder)
-    parts = _model_parts(url)
-    if part is not None and part not in parts:
-        raise InputError(f"The model in {url} has no part {quote(part)}. {suggest(part, parts)}")
-    part = part or parts[0]
-    if part == "network" and _has_same_network(whole := files.join(folder, COMPARABLES), url):
-        url, part = whole, "estimator"
-    described = model.load_part(url, part)
-    check_trust(described, url, trust)
-    return _build(described)
+    model, saved = _open(path, part, trust)
+    estimator = _estimator(saved)
+    vars(estimator).update(saved["inputs"], _model=model)
+    return estimator
 
 
-def check_trust(described: Any, url: str, trust: bool) -> None:
-    if not trust and (functions := sorted(set(_function_names(described)))):
-        raise InputError(
-            f"The model in {url} imports {', '.join(map(quote, functions))}, which runs code. "
-            "If you trust it, pass trust=True (--trust on the command line)."
-        )
+def load_model(path: str, part: str | None = None, *, trust: bool) -> Any:
+    """Load the model that `load` would, without its estimator."""
+    return _open(path, part, trust)[0]
 
 
 def load_models(path: str, *, trust: bool) -> list[Any]:
-    """The model of each part, without its estimator."""
-    return [load(path, part=part, trust=trust)._model for part in _model_parts(find_model(path))]
+    """Load the model of each part, the default one first."""
+    return [load_model(path, part, trust=trust) for part in _class_names(find_model(path))]
 
 
 def find_model(path: str | os.PathLike[str]) -> str:
-    """The model folder that a path means. In a folder of scheduled runs, the latest one's."""
+    """Find the model folder that a path means. Of scheduled runs, take the latest one's."""
     url = latest_run(files.absolute(path))
     for candidate in (url, files.join(url, "model")):
-        if files.exists(files.join(candidate, model.MANIFEST)):
+        if files.exists(files.join(candidate, MANIFEST)):
             return candidate
     raise InputError(
         f"There is no model in {url}. Give a folder that save() wrote, or that of a finished "
@@ -82,51 +76,60 @@ def find_model(path: str | os.PathLike[str]) -> str:
     )
 
 
-def _model_parts(url: str) -> list[str]:
-    present = model.read_manifest(url)["parts"]
-    return [name for name in _PREFERRED_PARTS if name in present]
+def _open(path: str | os.PathLike[str], part: str | None, trust: bool) -> tuple[Model, Any]:
+    """Load one part's model, and return it with all that was saved in that part."""
+    run = latest_run(files.absolute(path))
+    url = find_model(run)
+    names = _class_names(url)
+    part = next(iter(names)) if part is None else part
+    if part not in names:
+        raise InputError(
+            f"The model in {url} has no part {quote(part)}. {suggest(part, list(names))}"
+        )
+    kind = _model_class(names[part])
+    url, part = kind.locate(run, url, part)
+    saved = load_part(url, part, trust=trust)
+    return kind.from_state(saved["state"]), saved
 
 
-def _has_same_network(whole: str, url: str) -> bool:
-    """While a run trains again, its comparables are newer than its model."""
-    from simnet_dist.network.model import ROW_KEYS  # other models need none of its imports
-
-    if not files.exists(files.join(whole, model.MANIFEST)):
-        return False
-    state = model.read_manifest(url)["parts"]["network"]["state"]
-    other = model.read_manifest(whole)["parts"].get("estimator", {}).get("state", {})
-    return all(other.get(key) == state[key] for key in state.keys() - set(ROW_KEYS))
+def _class_names(url: str) -> dict[str, str]:
+    """Name the estimator of each part, the default part first."""
+    parts = read_manifest(url)["parts"]
+    return {part: parts[part]["class"] for part in (*_FIRST_PARTS, *parts) if part in parts}
 
 
-def _function_names(value: Any) -> Iterator[str]:
-    if isinstance(value, Schema):
-        functions = (value.similarity, *(column.similarity for column in value.columns))
-        yield from map(str, filter(None, functions))
-    elif isinstance(value, dict):
-        if "@function" in value:
-            yield value["@function"]
-        yield from _function_names(list(value.values()))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _function_names(item)
+@cache
+def _exports() -> dict[str, str]:
+    """Map each public name to its room, by the package's stub. Nothing is imported."""
+    stub = ast.parse((_PACKAGE / "__init__.pyi").read_text())
+    lines = [line for line in stub.body if isinstance(line, ast.ImportFrom)]
+    return {each.name: str(line.module).split(".")[0] for line in lines for each in line.names}
 
 
-def _build(described: dict[str, Any]) -> Estimator:
-    if described["class"] not in _CLASSES:
-        raise InputError(f"Cannot load a {quote(described['class'])}. Upgrade simnet-dist.")
-    estimator = getattr(simnet_dist, described["class"])(**_revive(described["params"]))
-    if "state" in described:
-        for name, value in described["inputs"].items():
-            setattr(estimator, name, value)
-        estimator._model = estimator._model_class.from_state(_revive(described["state"]))
-    return estimator
+def _model_class(estimator: str) -> type[Model]:
+    """Find the model that an estimator of this name holds, in the `model.py` of its room."""
+    room = _exports().get(estimator)
+    if room and (_PACKAGE / room / "model.py").exists():
+        for value in vars(import_module(f"simnet_dist.{room}.model")).values():
+            if isinstance(value, type) and estimator in vars(value).get("estimators", ()):
+                return value
+    raise InputError(f"Cannot load a {quote(estimator)}. Upgrade simnet-dist.")
 
 
-def _revive(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    if "@estimator" in value:
-        return _build(value["@estimator"])
-    if "@function" in value:
-        return resolve_function(value["@function"])
-    return {key: _revive(item) for key, item in value.items()}
+def _estimator(saved: dict[str, Any]) -> Any:
+    """Build the unfitted estimator. Only a class that holds a model is ever called."""
+    name = saved["class"]
+    _model_class(name)
+    room = import_module(f"simnet_dist.{_exports()[name]}.estimator")
+    return getattr(room, name)(**_parameter(saved["params"]))
+
+
+def _parameter(saved: Any) -> Any:
+    """Restore the estimators and functions in a saved parameter."""
+    if not isinstance(saved, dict):
+        return saved
+    if "@estimator" in saved:
+        return _estimator(saved["@estimator"])
+    if "@function" in saved:
+        return resolve_function(saved["@function"])
+    return {key: _parameter(item) for key, item in saved.items()}

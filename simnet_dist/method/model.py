@@ -1,28 +1,84 @@
-"""Model folders: `model.json`, and beside it files that are named after their content.
+"""The base of all models, and the folders in which they are saved.
 
-A model has named parts, each the state of one estimator. `model.json` is replaced last, so a
-failed save leaves the earlier model whole, on object stores too.
+A folder has `model.json` and, beside it, files that are named after their content. It has named
+parts, each one model with the name and parameters of its estimator. `model.json` is replaced
+last, so a failed save leaves the earlier model whole, on object stores too.
 """
 
 import hashlib
 import io
 import math
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simnet_dist.errors import DamagedDataError, InputError
+from simnet_dist.errors import DamagedDataError, InputError, quote
 from simnet_dist.store import files
 from simnet_dist.store.version import FORMAT_VERSION, check_format, format_stamp
 from simnet_dist.table import schema_file
 from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Table
 
 MANIFEST = "model.json"
+OWN_PART = "estimator"  # the only part of what an estimator saves; a run has one for each stage
 _PAYLOAD = re.compile(r"[0-9a-f]{24}\.(parquet|toml|json)")
+
+
+class Model:
+    """All that a method's `fit` learns. Subclasses are dataclasses in their room's `model.py`."""
+
+    estimators: ClassVar[tuple[str, ...]]  # the public classes that hold it; runs name the first
+
+    def columns(self, rows: Table) -> dict[str, Any]:
+        """Compute the result columns of encoded rows. A model that predicts nothing has none."""
+        return {}
+
+    def state(self) -> dict[str, Any]:
+        """Return what is saved: JSON values, tuples, NumPy arrays and schemas."""
+        return dict(vars(self))
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**state)
+
+    def parameters(self, options: Any, seed: int) -> dict[str, Any]:
+        """Translate a run's options into the parameters of an estimator that fits the same."""
+        raise NotImplementedError(f"No run saves a {type(self).__name__}.")
+
+    def save(
+        self,
+        url: str,
+        parameters: Mapping[str, Any],
+        *,
+        part: str = OWN_PART,
+        estimator: str | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        state: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Write a folder from which `load` makes an estimator with these `parameters`.
+
+        `inputs` are its `n_features_in_` and `feature_names_in_`. `state` replaces the usual one.
+        """
+        described = {"class": estimator or self.estimators[0], "params": parameters}
+        fitted = {"inputs": inputs or {}, "state": state or self.state()}
+        save_parts(url, {part: described | fitted})
+
+    @classmethod
+    def load(cls, url: str, *, trust: bool) -> Self | None:
+        """Load the model of this class from a model folder, if it has one."""
+        for part, saved in read_manifest(url)["parts"].items():
+            if saved["class"] in cls.estimators:
+                return cls.from_state(load_part(url, part, trust=trust)["state"])
+        return None
+
+    @classmethod
+    def locate(cls, run: str, url: str, part: str) -> tuple[str, str]:
+        """Choose the folder and part to load, where a `run` keeps a fuller copy than `url`."""
+        return url, part
 
 
 def compared_cells(schema: Schema, values: np.ndarray) -> np.ndarray:
@@ -52,6 +108,7 @@ def merge_models(url: str, sources: list[str]) -> None:
 
 
 def read_manifest(url: str) -> dict[str, Any]:
+    """Read and check `model.json`. Every reader of a model folder comes through here."""
     location = files.join(url, MANIFEST)
     manifest = files.read_json(location)
     check_format(manifest, location)
@@ -60,8 +117,32 @@ def read_manifest(url: str) -> dict[str, Any]:
     return manifest
 
 
-def load_part(url: str, name: str) -> Any:
-    return _unpack(read_manifest(url)["parts"][name], url)
+def load_part(url: str, name: str, *, trust: bool = True) -> Any:
+    """Load one part as it was saved. Without `trust`, refuse one that names a function."""
+    saved = _unpack(read_manifest(url)["parts"][name], url)
+    check_trust(saved, url, trust)
+    return saved
+
+
+def check_trust(saved: Any, url: str, trust: bool) -> None:
+    if not trust and (functions := sorted(set(_function_names(saved)))):
+        raise InputError(
+            f"The model in {url} imports {', '.join(map(quote, functions))}, which runs code. "
+            "If you trust it, pass trust=True (--trust on the command line)."
+        )
+
+
+def _function_names(value: Any) -> Iterator[str]:
+    if isinstance(value, Schema):
+        functions = (value.similarity, *(column.similarity for column in value.columns))
+        yield from map(str, filter(None, functions))
+    elif isinstance(value, dict):
+        if "@function" in value:
+            yield value["@function"]
+        yield from _function_names(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _function_names(item)
 
 
 def remove_model(url: str) -> None:

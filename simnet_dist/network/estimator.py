@@ -26,7 +26,6 @@ from simnet_dist.method.estimator import (
     own_index,
     with_labels,
 )
-from simnet_dist.method.model import save_parts
 from simnet_dist.method.tables import read_target, read_target_like
 from simnet_dist.network import comparables as comparing
 from simnet_dist.network.comparison import (
@@ -54,7 +53,6 @@ from simnet_dist.network.options import (
 from simnet_dist.network.sample import draw_sample
 from simnet_dist.network.similarity import Neurons, similarity_profile
 from simnet_dist.network.target import BIN_IT, Labels, find_amounts, find_labels
-from simnet_dist.store import files
 from simnet_dist.store.arrays import MemoryArray, RowArray
 from simnet_dist.store.output import free_name
 from simnet_dist.table.read import ingest_like
@@ -268,8 +266,6 @@ class SimilarityLayer(Float32Transformer, LayerEstimator):
     (8, 2)
     """
 
-    _model_class = LayerModel
-
     def __init__(
         self,
         metric: Gower | None = None,
@@ -389,10 +385,7 @@ class NetworkEstimator(LayerEstimator):
         >>> network.save("pets-model", comparables=True)
         """
         check_is_fitted(self)
-        described = self._describe()
-        if comparables:
-            described["state"] = self._model.state_with_rows()
-        save_parts(files.absolute(path), {"estimator": described})
+        self._save(path, self._model.state_with_rows() if comparables else None)
 
     def contributions(self, X: Any) -> pd.DataFrame:
         """How much each column moved each row's prediction, as Shapley values.
@@ -565,7 +558,6 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
     """
 
     _model: NetworkModel
-    _model_class = NetworkModel
 
     classes_: np.ndarray = fitted("classes")
     column_curves_: dict[str, pd.DataFrame] | None = fitted("column_curves")
@@ -787,7 +779,6 @@ class SimilarityNetworkRegressor(RegressorMixin, NetworkEstimator):
     """
 
     _model: RegressionModel
-    _model_class = RegressionModel
 
     def __init__(
         self,

@@ -12,14 +12,16 @@ from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
 from simnet_dist.linear.heads import LinearHead
 from simnet_dist.linear.solver import predicted_classes
-from simnet_dist.method.model import compared_cells
+from simnet_dist.method.model import MANIFEST, OWN_PART, Model, compared_cells, read_manifest
 from simnet_dist.network import shapley
 from simnet_dist.network.effects import Curve, curve_frames
 from simnet_dist.network.heads import Head, RbfHead
 from simnet_dist.network.intervals import Intervals
+from simnet_dist.network.options import NetworkOptions
 from simnet_dist.network.sample import LabelledRows
 from simnet_dist.network.similarity import Neurons
 from simnet_dist.network.target import ScaledHead, TargetScale
+from simnet_dist.store import files
 from simnet_dist.store.output import free_name
 from simnet_dist.table.encoding import decode
 from simnet_dist.table.levels import without_unused_levels
@@ -34,6 +36,7 @@ _EXPLAINED_CELLS_AT_ONCE = 2**20
 _CLEARANCE = 1e-3  # from a singular matrix
 _ROLES = {"for": 1, "against": -1}
 
+COMPARABLES = "comparables"  # in a run folder: its network, saved with the learning rows
 COVERAGE = 0.9  # of intervals, unless another is asked for
 EXPLAINED_IN_FILES = 2  # prototypes for, and as many against
 _LAYER_KEYS = (
@@ -42,7 +45,7 @@ _LAYER_KEYS = (
 )
 _EFFECT_KEYS = ("usual_similarities", "importances", "curves")
 # The entries of a state that `state_with_rows` gives in full, and `state` in part or not at all.
-ROW_KEYS = (
+_ROW_KEYS = (
     *("schema", "prototype_values", "prototype_classes", "prototype_ids"),
     *("curves", "labelled"),
 )
@@ -184,7 +187,9 @@ def _spelled_out(frame: pd.DataFrame, importances: np.ndarray) -> list[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class LayerModel:
+class LayerModel(Model):
+    estimators = ("SimilarityLayer",)
+
     schema: Schema  # with the learned weights and scales
     prototype_indices: np.ndarray
     settings: dict[str, Any]
@@ -312,8 +317,23 @@ class SupervisedModel(LayerModel):
                 saved[:, slot] = np.resize(self.prototype_values[:, slot], len(saved))
         return compared_cells(self.schema, saved)
 
+    def parameters(self, options: NetworkOptions, seed: int) -> dict[str, Any]:
+        same = options.model_dump(exclude={"prototypes", "compare"})
+        return same | {"n_prototypes": options.prototypes, "random_state": seed}
+
+    @classmethod
+    def locate(cls, run: str, url: str, part: str) -> tuple[str, str]:
+        """Prefer the run's copy with the learning rows, unless a retraining has replaced it."""
+        whole = files.join(run, COMPARABLES)
+        if part == OWN_PART or not files.exists(files.join(whole, MANIFEST)):
+            return url, part
+        state = read_manifest(url)["parts"][part]["state"]
+        other = read_manifest(whole)["parts"].get(OWN_PART, {}).get("state", {})
+        is_same = all(other.get(key) == state[key] for key in state.keys() - set(_ROW_KEYS))
+        return (whole, OWN_PART) if is_same else (url, part)
+
     def state_with_rows(self) -> dict[str, Any]:
-        whole = {key: getattr(self, key) for key in ROW_KEYS}
+        whole = {key: getattr(self, key) for key in _ROW_KEYS}
         return self.state() | whole | {"labelled": self.labelled and self.labelled.state()}
 
     @staticmethod
@@ -329,6 +349,8 @@ class SupervisedModel(LayerModel):
 
 @dataclass(frozen=True, eq=False)
 class NetworkModel(SupervisedModel):
+    estimators = ("SimilarityNetworkClassifier",)
+
     classes: np.ndarray
 
     @property
@@ -362,6 +384,8 @@ class NetworkModel(SupervisedModel):
 
 @dataclass(frozen=True, eq=False)
 class RegressionModel(SupervisedModel):
+    estimators = ("SimilarityNetworkRegressor",)
+
     head: LinearHead  # its decisions are on the scale
     scale: TargetScale
     calibration: Intervals
@@ -382,6 +406,11 @@ class RegressionModel(SupervisedModel):
     def columns(self, rows: Table, coverage: float = COVERAGE) -> dict[str, Any]:
         found = self.predictor(rows).with_intervals(rows.read().values, coverage)
         return dict(zip(("prediction", "lower", "upper"), found.T, strict=True))
+
+    def parameters(self, options: NetworkOptions, seed: int) -> dict[str, Any]:
+        parameters = super().parameters(options, seed)
+        del parameters["head"], parameters["class_weight"]
+        return parameters
 
     def state(self) -> dict[str, Any]:
         return super().state() | {
