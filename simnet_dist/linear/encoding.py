@@ -48,11 +48,13 @@ class Encoding:
     @classmethod
     def from_values(cls, schema: Schema, values: np.ndarray) -> Self:
         """Fit on rows that are in memory. A column of weight 0 gives no feature."""
-        n_listed = sum(_is_category(c) or type_of(c).is_multivalued for c in schema.inputs)
-        most_levels = min(_MOST_LEVELS, max(_FEWEST_LEVELS, _MOST_INDICATORS // max(1, n_listed)))
+        n_categorical = sum(_is_category(c) or type_of(c).is_multivalued for c in schema.inputs)
+        most_levels = min(
+            _MOST_LEVELS, max(_FEWEST_LEVELS, _MOST_INDICATORS // max(1, n_categorical))
+        )
         features = [
             feature
-            for column, slot in zip(schema.inputs, schema.offsets, strict=False)
+            for column, slot in schema.input_slots
             if column.weight
             for feature in _features(column, slot, values, most_levels)
         ]

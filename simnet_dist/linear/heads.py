@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import count
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
@@ -35,18 +35,22 @@ Sums = tuple[np.ndarray, ...]
 Summand = Callable[[np.ndarray, np.ndarray, np.ndarray], Sums]
 Featurise = Callable[[np.ndarray], np.ndarray]
 
+_LOSSES = {"logistic": log_loss, "linear_svm": squared_hinge, "ridge": squared_error}
+
 _CHUNK_ROWS = 512  # features of this many rows stay in the processor's cache
 _FEWEST_TASKS, _MOST_BLOCKS_PER_TASK = 4, 8
-_MOST_ROWS_IN_TURN = 500_000  # a few sums, added by the caller; more go through a tree
+_MOST_ROWS_IN_TURN = 500_000  # up to here the caller adds the sums; beyond, the workers do
 _MOST_STEPS = 400
 _FEWEST_STEPS = 8
 MOST_WIDE_PASSES = 100
-_MOST_PRECISE_CELLS = 2**20  # so few features are widened once, and not in every pass
+_MOST_PRECISE_CELLS = 2**20  # up to here, a sample is cast to float64 once, not in every pass
 _ROW_VISITS = 16 * 10**6  # the budget of all passes together, where rows are many
 
 
 @dataclass(frozen=True, eq=False)
 class Passes:
+    """The training rows of a fit, which sums over them once per pass, here or on the workers."""
+
     table: Table  # ready for tasks
     executor: Executor | None = None  # None keeps the work in the caller
     featurise: Featurise = np.asarray
@@ -62,17 +66,16 @@ class Passes:
         step = min(max(n_blocks, 1), _MOST_BLOCKS_PER_TASK) * BLOCK_ROWS
         spans = [range(i, min(i + step, n_rows)) for i in range(0, n_rows, step)]
         if self.executor is None:
-            return _add_up(self._span_total(summand, span) for span in spans)
+            return reduce(_add, (self._span_total(summand, span) for span in spans))
         task = partial(replace(self, executor=None)._span_total, summand)
-        return _add_up(self.executor.map(task, spans, label=label, unit="rows", size=len))
+        return reduce(_add, self.executor.map(task, spans, label=label, unit="rows", size=len))
 
     def _block_total(self, summand: Summand, start: int, stop: int) -> Sums:
         return self._span_total(summand, range(start, stop))
 
     def _span_total(self, summand: Summand, span: range) -> Sums:
-        return _add_up(
-            summand(*chunk) for start in span[::BLOCK_ROWS] for chunk in self._chunks(start)
-        )
+        chunks = (chunk for start in span[::BLOCK_ROWS] for chunk in self._chunks(start))
+        return reduce(_add, (summand(*chunk) for chunk in chunks))
 
     def _chunks(self, start: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         block = self.table.read(start, start + BLOCK_ROWS)
@@ -92,17 +95,6 @@ def _add(earlier: Sums, later: Sums) -> Sums:
     return tuple(a + b for a, b in zip(earlier, later, strict=True))
 
 
-def _add_up(terms: Iterator[Sums]) -> Sums:
-    return reduce(_add, terms)
-
-
-_LOSSES = {
-    "logistic": log_loss,
-    "linear_svm": squared_hinge,
-    "ridge": squared_error,
-}
-
-
 @dataclass(frozen=True, eq=False)
 class LinearHead:
     coefficients: np.ndarray  # (features, outputs); two classes have one output
@@ -115,13 +107,25 @@ class LinearHead:
     def decide(self, features: np.ndarray) -> np.ndarray:
         return affine(features, self.coefficients, self.intercept)
 
-    def probabilities(self, features: np.ndarray) -> np.ndarray:
-        sure = probabilities(self.confidence * self.decide(features))
-        return sure * (1 - self.doubt) + self.doubt / sure.shape[1]
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        """Each class's probability."""
+        unsmoothed = probabilities(self.confidence * self.decide(features))
+        return unsmoothed * (1 - self.doubt) + self.doubt / unsmoothed.shape[1]
 
     def state(self) -> dict[str, Any]:
         keys = "coefficients", "intercept", "confidence", "passes", "doubt"
         return {key: getattr(self, key) for key in keys}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**state)
+
+    def smoothed(self, share: float) -> Self:
+        """A copy that spreads `share` of the probability evenly over the classes."""
+        return replace(self, doubt=share)
+
+    def probabilities(self, features: np.ndarray) -> np.ndarray:
+        return self.predict(features)
 
 
 class HeadTrainer:
@@ -157,7 +161,7 @@ class HeadTrainer:
         return objective.descend(start, precondition, tolerance, refresh)
 
     def continuation(self, ridge: np.ndarray, start: LinearHead) -> "Continuation":
-        """`start` is the sample's own head."""
+        """Prepare to train on the whole table, from `start`, the head fitted on the sample."""
         sample, hessian, centre = self._sample, None, None
         if self._kind == "lda":
             centre = self._centre
@@ -194,7 +198,7 @@ class HeadTrainer:
 
 @dataclass(frozen=True, eq=False)
 class Continuation:
-    """All that it takes to go on from a sample's head to any number of rows, without the sample."""
+    """The state needed to continue a sample's fit on more rows, without the sample."""
 
     kind: str
     ridge: np.ndarray
@@ -206,7 +210,7 @@ class Continuation:
     def fit(
         self, rows: Passes, label: str, start: LinearHead | None = None, tolerance: float = 1e-6
     ) -> LinearHead:
-        """Over `rows`, of which the sample is a fair part, in few passes."""
+        """Fit on `rows`. The sample must represent them: its Hessian is the preconditioner."""
         hessian, n_classes = self.hessian, max(len(self.start.intercept), 2)
         if hessian is None:
             return _discriminant(_moments(rows, self.centre, n_classes, label), self.ridge)
@@ -232,9 +236,9 @@ class _Objective:
         summand = partial(_loss_and_gradient, self.loss, parameters)
         label = self.label and f"{self.label}, pass {self.passes}"
         loss, gradient, weight = self.rows.total(summand, label)
-        self.weight, pull = float(weight), self.ridge @ parameters[:-1]
-        gradient[:-1] += pull
-        return float(loss + np.vdot(pull, parameters[:-1]) / 2), gradient
+        self.weight, penalty_gradient = float(weight), self.ridge @ parameters[:-1]
+        gradient[:-1] += penalty_gradient
+        return float(loss + np.vdot(penalty_gradient, parameters[:-1]) / 2), gradient
 
     def descend(
         self,
@@ -271,7 +275,7 @@ def _moments(rows: Passes, centre: Any, n_classes: int, label: str | None) -> Su
 def fit_wide(
     rows: Passes, n_features: int, n_classes: int, label: str, start: LinearHead | None = None
 ) -> LinearHead:
-    """With `ridge = I`, for standardised features that are too many to have their Hessian kept.
+    """Fit with `ridge = I` by plain L-BFGS, for features too many to keep a Hessian of.
 
     Logistic regression or, for one class, ridge regression on the rows' numbers.
     """
@@ -293,6 +297,7 @@ def fit_wide(
 
 
 def most_steps(n_rows: int) -> int:
+    """The limit on L-BFGS steps: many rows get few, and end a little short of the optimum."""
     return min(max(_ROW_VISITS // n_rows, _FEWEST_STEPS), _MOST_STEPS)
 
 

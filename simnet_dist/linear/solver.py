@@ -1,6 +1,7 @@
 """Minimise a linear model's loss: the losses, their curvature, L-BFGS and ridge regression.
 
-SciPy's takes no preconditioner, and needs hundreds of passes on features as alike as similarities.
+SciPy's L-BFGS takes no preconditioner, and needs hundreds of passes on features as correlated as
+similarities.
 """
 
 from collections import deque
@@ -46,7 +47,7 @@ def predicted_classes(decisions: np.ndarray) -> np.ndarray:
 def log_loss(
     decisions: np.ndarray, classes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Logistic for one column, multinomial for more. Of the Hessian, only the diagonal."""
+    """Logistic loss for one column, multinomial for more, with the Hessian's diagonal only."""
     if decisions.shape[1] == 1:
         signs = _signs(classes, 1)
         wrong = expit(-signs * decisions)
@@ -75,7 +76,7 @@ def squared_hinge(
 def squared_error(
     decisions: np.ndarray, targets: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Half of it, for one column of decisions and a number for each row."""
+    """Half the squared error, for one column of decisions and a numeric target."""
     errors = decisions - targets[:, None]
     return errors[:, 0] ** 2 / 2, errors, np.ones_like(errors)
 
@@ -145,14 +146,17 @@ def _apply_inverse(
 
 @dataclass(frozen=True, eq=False)
 class Hessian:
-    """One block per output, or one for all. Parameters have the intercept as their last row."""
+    """A block-diagonal Hessian with one block per output, or one shared by all.
+
+    Parameters have the intercept as their last row.
+    """
 
     blocks: list[np.ndarray]
     sizes: np.ndarray  # each output's factor on a block that they share
     is_multinomial: bool
 
     def inverse(self, ridge: np.ndarray, scale: float = 1.0) -> Solve:
-        """Solves with `scale` times this, plus `ridge`."""
+        """A solver for the system `scale * hessian + ridge`."""
         factors = [penalised_factor(scale * block, ridge) for block in self.blocks]
 
         def solve(gradient: np.ndarray) -> np.ndarray:
@@ -213,6 +217,23 @@ class Curvature:
         return weighted_gram(self._features, np.arange(n_rows), np.ones(n_rows))
 
 
+class RidgePath:
+    """Solves ridge regression for any penalty from one Gram matrix."""
+
+    def __init__(self, rows: Rows) -> None:
+        """The rows' values are features. Their target may have a column for each output."""
+        self.gram = weighted_gram(rows.values, np.arange(len(rows)), rows.weights)
+        weighted = rows.classes.reshape(len(rows), -1) * rows.weights[:, None]
+        parts = (slice(first, first + _CHUNK_ROWS) for first in range(0, len(rows), _CHUNK_ROWS))
+        products = sum(rows.values[part].T.astype(float) @ weighted[part] for part in parts)
+        self._products = np.vstack([products, weighted.sum(axis=0)])
+
+    def solve(self, ridge: np.ndarray) -> np.ndarray:
+        """The coefficients, then the intercept, with the least squared errors plus `w' ridge w`."""
+        factor = penalised_factor(self.gram.copy(), ridge)
+        return cho_solve((factor, True), self._products, check_finite=False)
+
+
 def weighted_gram(features: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """X' diag(weights) X, where X is the given rows with a last column of ones."""
     size = features.shape[1] + 1
@@ -228,7 +249,7 @@ def weighted_gram(features: np.ndarray, rows: np.ndarray, weights: np.ndarray) -
 
 
 def affine(features: np.ndarray, coefficients: np.ndarray, intercept: np.ndarray) -> np.ndarray:
-    """In float64, without a float64 copy of all the features."""
+    """`features @ coefficients + intercept` in float64, without casting all features at once."""
     result = np.empty((len(features), len(intercept)))
     for first in range(0, len(features), _CHUNK_ROWS):
         chunk = slice(first, first + _CHUNK_ROWS)
@@ -237,9 +258,9 @@ def affine(features: np.ndarray, coefficients: np.ndarray, intercept: np.ndarray
 
 
 def penalised_factor(hessian: np.ndarray, ridge: np.ndarray) -> np.ndarray:
-    """The lower Cholesky factor of `hessian`, to which it adds `ridge`, but for the intercept.
+    """Add `ridge` to `hessian` in place, except at the intercept; return its Cholesky factor.
 
-    With the least jitter that works: without a penalty, equal features leave it singular.
+    Without a penalty, equal features make it singular, so the least jitter that works is added.
     """
     hessian[:-1, :-1] += ridge
     diagonal = hessian.diagonal().copy()
@@ -249,18 +270,3 @@ def penalised_factor(hessian: np.ndarray, ridge: np.ndarray) -> np.ndarray:
         if not failure:
             return factor
     return np.diag(np.sqrt(diagonal + 1))
-
-
-class RidgePath:
-    def __init__(self, rows: Rows) -> None:
-        """The rows' values are features. Their target may have a column for each output."""
-        self.gram = weighted_gram(rows.values, np.arange(len(rows)), rows.weights)
-        weighted = rows.classes.reshape(len(rows), -1) * rows.weights[:, None]
-        parts = (slice(first, first + _CHUNK_ROWS) for first in range(0, len(rows), _CHUNK_ROWS))
-        products = sum(rows.values[part].T.astype(float) @ weighted[part] for part in parts)
-        self._products = np.vstack([products, weighted.sum(axis=0)])
-
-    def solve(self, ridge: np.ndarray) -> np.ndarray:
-        """The coefficients, then the intercept, with the least squared errors plus `w' ridge w`."""
-        factor = penalised_factor(self.gram.copy(), ridge)
-        return cho_solve((factor, True), self._products, check_finite=False)

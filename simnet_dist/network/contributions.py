@@ -26,17 +26,19 @@ class Contributions:
         return cls(ClosedForm.find(*given, drawn[0], rows.schema), Sampled.of(*given, drawn), scale)
 
     def is_exact(self, values: np.ndarray) -> np.ndarray:
-        return self.closed_form.serves(values) if self.closed_form else np.zeros(len(values), bool)
+        return (
+            self.closed_form.is_exact(values) if self.closed_form else np.zeros(len(values), bool)
+        )
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         decisions = self.sampled.head.decide(self.sampled.neurons(values))
         outputs, is_exact = decisions.argmax(axis=1), self.is_exact(values)
         parts = np.empty((len(values), self.sampled.input_of_slot[-1] + 1))
-        for method, is_served in ((self.closed_form, is_exact), (self.sampled, ~is_exact)):
-            if method and is_served.any():
-                parts[is_served] = method.values(values[is_served], outputs[is_served])
+        for method, is_chosen in ((self.closed_form, is_exact), (self.sampled, ~is_exact)):
+            if method and is_chosen.any():
+                parts[is_chosen] = method.values(values[is_chosen], outputs[is_chosen])
         bases, totals = (self.closed_form or self.sampled).base[outputs], decisions.max(axis=1)
-        parts = _adding_up(parts, totals - bases)
+        parts = _spread_remainder(parts, totals - bases)
         if self.scale:
             moves = totals - bases
             bases, totals = self.scale.restore(bases), self.scale.restore(totals)
@@ -47,8 +49,8 @@ class Contributions:
         return np.column_stack([parts, bases]) + 0.0  # no negative zeros
 
 
-def _adding_up(parts: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """What rounding or sampling leaves over is shared by size, so an idle column gets none."""
+def _spread_remainder(parts: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Make the parts add up to `totals`, sharing the remainder by size so that zeros stay zero."""
     sizes = np.abs(parts) + np.finfo(float).tiny * ~parts.any(axis=1, keepdims=True)
     return parts + (totals - parts.sum(axis=1))[:, None] * (
         sizes / sizes.sum(axis=1, keepdims=True)

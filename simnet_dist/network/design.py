@@ -1,4 +1,4 @@
-"""A choice of settings, and the column weights and layer that it gives on some rows."""
+"""A candidate's settings, and the layer and column weights that they give on some rows."""
 
 import math
 from collections.abc import Sequence
@@ -28,9 +28,95 @@ from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows
 from simnet_dist.table.types import LABELS_PER_SLOT, type_of
 
-_FLOOR = 0.1
+_WEIGHT_FLOOR = 0.1
 _LEAST_FACTOR = 0.005
 _PRIOR_DEGREES = 1.0  # a column that uses fewer degrees of freedom keeps its weight
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedState:
+    """What has been learned from the targets of some rows. Each fold keeps its own."""
+
+    factors: np.ndarray | None = None  # of the column weights
+    schema: Schema | None = None  # with a learned metric
+    priorities: np.ndarray | None = None  # for prototypes, by row: high where the fit is poor
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """One choice of every setting and, once tried, its validation losses."""
+
+    scaling: str
+    sharpness: float
+    C: float
+    n_prototypes: int | None = None  # None: as the options say
+    evidence_steps: int = 0
+    power: float | None = None  # to which a numeric target is raised; 0 is its logarithm
+    state: LearnedState = field(default_factory=LearnedState)
+    fold_states: Sequence[LearnedState] = ()
+    confidence: float | None = None
+    row_losses: np.ndarray | None = None  # weighted so that their mean is the loss
+    next_states: Sequence[LearnedState] = ()  # what each fold learned in this trial
+    predictions: Rows | None = None  # the validation rows, with their intervals' centres as values
+
+    @property
+    def loss(self) -> float:
+        """The log loss, or the mean squared error."""
+        return math.inf if self.row_losses is None else float(self.row_losses.mean())
+
+    def error(self) -> dict[str, float]:
+        return {"log_loss": self.loss} if self.power is None else {"rmse": math.sqrt(self.loss)}
+
+    def for_task(self) -> "Design":
+        """Drop the results of validation, which a task does not need."""
+        return replace(self, fold_states=(), next_states=(), row_losses=None, predictions=None)
+
+    def summary(self) -> dict[str, Any]:
+        names = ("scaling", "sharpness", "evidence_steps", "n_prototypes", "C")
+        settings = {name: getattr(self, name) for name in names}
+        return settings if self.power is None else settings | {"power": self.power}
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A fitted similarity layer: its schema, neurons, prototypes and column weight factors."""
+
+    schema: Schema
+    neurons: Neurons
+    prototypes: Rows
+    factors: np.ndarray
+
+
+def build_layer(
+    design: Design,
+    schema: Schema,
+    sample: Rows,
+    options: NetworkOptions,
+    n_rows: int,
+    seed: int,
+    lookup: Lookup | None = None,
+) -> Layer:
+    """`lookup` has the distances of `schema`; it is used if the design leaves them as they are."""
+    state, strata = design.state, stratified(sample)
+    factors = np.ones(len(schema.inputs)) if state.factors is None else state.factors
+    is_weighted = options.column_weights != "given" and schema.similarity is None
+    if is_weighted and state.factors is None and state.schema is None:
+        factors = information_weights(schema, strata)
+    changed = with_ranks(schema, sample.values) if design.scaling == "rank" else schema
+    changed = state.schema or with_weights(changed, factors)
+    metric = Metric(changed, missing_as_level=options.gaps == "level")
+    rate = rate_for(design.sharpness, metric, sample.values)
+    if lookup:
+        is_filled = not np.array_equal(metric.rows(sample.values), sample.values, equal_nan=True)
+        lookup = None if changed != schema or is_filled else lookup
+    count = design.n_prototypes
+    if count is None and (isinstance(options.selector, str) or options.prototypes):
+        count = options.count_prototypes(n_rows)
+    picked = pick_prototypes(
+        strata, metric, rate, options.selector, count, seed, lookup, state.priorities
+    )
+    prototypes = sample[np.isin(sample.numbers, picked.numbers)]
+    return Layer(changed, Neurons(metric, prototypes.values, rate), prototypes, factors)
 
 
 def information_weights(schema: Schema, sample: Rows) -> np.ndarray:
@@ -43,7 +129,7 @@ def information_weights(schema: Schema, sample: Rows) -> np.ndarray:
     n_bins = int(np.clip(np.sqrt(len(sample) / sample.n_classes) / 3, 3, 12))
     bins = (_bins(column, cells, n_bins) for column, cells in cells_by_input(schema, sample.values))
     roots = np.sqrt([_information(found, sample) for found in bins])
-    return _normalised(_normalised(roots) + _FLOOR)
+    return _normalised(_normalised(roots) + _WEIGHT_FLOOR)
 
 
 def evidence_step(
@@ -111,98 +197,16 @@ def _bins(column: Column, cells: np.ndarray, n_bins: int) -> np.ndarray:
 
 
 def _information(bins: np.ndarray, sample: Rows) -> float:
-    """Less its bias. Its standard error is added, so that pure noise gives even weights."""
+    """The bias-corrected mutual information of the bins and the classes.
+
+    Its standard error is added, so that pure noise gives even weights.
+    """
     n_classes = sample.n_classes
     size = (bins.max() + 1) * n_classes
     joint = np.bincount(bins * n_classes + sample.classes, sample.weights, size)
     joint = joint.reshape(-1, n_classes) / max(joint.sum(), 1e-300)
     by_bin, by_class = joint.sum(axis=1), joint.sum(axis=0)
     raw = xlogy(joint, joint).sum() - xlogy(by_bin, by_bin).sum() - xlogy(by_class, by_class).sum()
-    freedom = max(int((by_bin > 0).sum()) - 1, 0) * (int((by_class > 0).sum()) - 1)
+    degrees = max(int((by_bin > 0).sum()) - 1, 0) * (int((by_class > 0).sum()) - 1)
     unit = (sample.weights @ sample.weights) / (2 * sample.weights.sum() ** 2 + 1e-300)
-    return float(max(raw - freedom * unit, 0) + np.sqrt(min(freedom, n_classes)) * unit)
-
-
-@dataclass(frozen=True, eq=False)
-class Lesson:
-    """What the targets of some rows have taught so far. Each fold has its own."""
-
-    factors: np.ndarray | None = None  # of the column weights
-    schema: Schema | None = None  # with a learned metric
-    needs: np.ndarray | None = None  # how much each row of the sample is in need of a prototype
-
-
-@dataclass(frozen=True, eq=False)
-class Design:
-    """One choice of every setting and, once tried, its validation losses."""
-
-    scaling: str
-    sharpness: float
-    C: float
-    n_prototypes: int | None = None  # None: as the options say
-    evidence_steps: int = 0
-    power: float | None = None  # to which a numeric target is raised; 0 is its logarithm
-    lesson: Lesson = field(default_factory=Lesson)
-    fold_lessons: Sequence[Lesson] = ()
-    confidence: float | None = None
-    row_losses: np.ndarray | None = None  # weighted so that their mean is the loss
-    next_lessons: Sequence[Lesson] = ()  # what trying it has taught each fold
-    predictions: Rows | None = None  # the validation rows, with their intervals' centres as values
-
-    @property
-    def loss(self) -> float:
-        """The log loss, or the mean squared error."""
-        return math.inf if self.row_losses is None else float(self.row_losses.mean())
-
-    def error(self) -> dict[str, float]:
-        return {"log_loss": self.loss} if self.power is None else {"rmse": math.sqrt(self.loss)}
-
-    def for_task(self) -> "Design":
-        """Without what trying it has given."""
-        return replace(self, fold_lessons=(), next_lessons=(), row_losses=None, predictions=None)
-
-    def summary(self) -> dict[str, Any]:
-        names = ("scaling", "sharpness", "evidence_steps", "n_prototypes", "C")
-        return {name: getattr(self, name) for name in names + ("power",) * (self.power is not None)}
-
-
-@dataclass(frozen=True, eq=False)
-class Layer:
-    """The result of a design on some rows."""
-
-    schema: Schema
-    neurons: Neurons
-    prototypes: Rows
-    factors: np.ndarray
-
-
-def build_layer(
-    design: Design,
-    schema: Schema,
-    sample: Rows,
-    options: NetworkOptions,
-    n_rows: int,
-    seed: int,
-    lookup: Lookup | None = None,
-) -> Layer:
-    """`lookup` has the distances of `schema`; it is used if the design leaves them as they are."""
-    lesson, strata = design.lesson, stratified(sample)
-    factors = np.ones(len(schema.inputs)) if lesson.factors is None else lesson.factors
-    is_weighted = options.column_weights != "given" and schema.similarity is None
-    if is_weighted and lesson.factors is None and lesson.schema is None:
-        factors = information_weights(schema, strata)
-    changed = with_ranks(schema, sample.values) if design.scaling == "rank" else schema
-    changed = lesson.schema or with_weights(changed, factors)
-    metric = Metric(changed, missing_as_level=options.gaps == "level")
-    rate = rate_for(design.sharpness, metric, sample.values)
-    if lookup:
-        is_filled = not np.array_equal(metric.rows(sample.values), sample.values, equal_nan=True)
-        lookup = None if changed != schema or is_filled else lookup
-    count = design.n_prototypes
-    if count is None and (isinstance(options.selector, str) or options.prototypes):
-        count = options.count_prototypes(n_rows)
-    picked = pick_prototypes(
-        strata, metric, rate, options.selector, count, seed, lookup, lesson.needs
-    )
-    prototypes = sample[np.isin(sample.numbers, picked.numbers)]
-    return Layer(changed, Neurons(metric, prototypes.values, rate), prototypes, factors)
+    return float(max(raw - degrees * unit, 0) + np.sqrt(min(degrees, n_classes)) * unit)

@@ -28,23 +28,23 @@ Curve = tuple[np.ndarray, np.ndarray]
 def importances(
     schema: Schema, neurons: Neurons, head: Head, sample: Rows, seed: int
 ) -> np.ndarray:
-    """Each input's share of how far the probabilities move when one input is shuffled."""
+    """Each input's share of how far the predictions move when one input is shuffled."""
     generator = stream(seed, "importances")
     size = _COMPARISONS // (len(neurons.prototypes) * len(schema.inputs) ** 2)
     if has_own_function(schema) or not isinstance(head, LinearHead):
         size = min(size, 3 * _FEWEST_ROWS)
     rows = thinned(sample, min(max(size, _FEWEST_ROWS), _MOST_ROWS), generator)
-    before = head.probabilities(neurons(rows.values))
+    before = head.predict(neurons(rows.values))
     donors = generator.choice(len(sample), len(rows), p=sample.weights / sample.weights.sum())
     shuffled = _replaced(schema, neurons, rows.values, sample.values[donors])
     moves = np.array(
-        [rows.weights @ np.abs(head.probabilities(f) - before).sum(axis=1) for f in shuffled]
+        [rows.weights @ np.abs(head.predict(f) - before).sum(axis=1) for f in shuffled]
     )
     return moves / moves.sum() if moves.any() else moves
 
 
 def curves(schema: Schema, neurons: Neurons, head: Head, sample: Rows) -> list[Curve] | None:
-    """For each input, with a mean of about 0. None unless complete rows' decisions add up so."""
+    """Each input's centred part of the decision values; None unless the model is additive."""
     is_additive = not neurons.rate and schema.similarity is None
     if not is_additive or not isinstance(head, LinearHead):
         return None
@@ -54,7 +54,7 @@ def curves(schema: Schema, neurons: Neurons, head: Head, sample: Rows) -> list[C
     first_present = np.isnan(sample.values).argmin(axis=0)
     complete = sample.values[first_present, np.arange(schema.width)]
     donors, grids = np.tile(complete, (_CURVE_POINTS, 1)), []
-    for column, slot in zip(schema.inputs, schema.offsets, strict=False):
+    for column, slot in schema.input_slots:
         grid, shares = _grid(column, sample.values[:, slot], sample.weights)
         donors[: len(grid), slot] = grid
         grids.append((grid, shares))
@@ -66,7 +66,7 @@ def curves(schema: Schema, neurons: Neurons, head: Head, sample: Rows) -> list[C
 
 
 def usual_rows(schema: Schema, head: Head, sample: Rows, seed: int) -> np.ndarray:
-    """Those over which `mean_curve` averages: a few where a comparison is slow."""
+    """Draw the rows over which `mean_curve` averages, fewer where comparisons are slow."""
     is_slow = has_own_function(schema) or not isinstance(head, LinearHead) or schema.width > _WIDE
     size = _SLOW_MEAN_ROWS if is_slow else _MEAN_ROWS
     chances = sample.weights / sample.weights.sum()
@@ -90,6 +90,22 @@ def mean_curve(
     return grid, means - shares @ means
 
 
+def curve_frames(
+    schema: Schema, found: list[Curve], class_names: np.ndarray
+) -> dict[str, pd.DataFrame]:
+    """A frame per curve, indexed by the user's values, with a column per decision value."""
+    names = class_names[1:] if len(class_names) == 2 else class_names
+    return {
+        column.name: pd.DataFrame(
+            effects,
+            pd.Index(type_of(column).decode(column, grid[:, None]), name=column.name),
+            names,
+        )
+        for column, (grid, effects) in zip(schema.inputs, found, strict=True)
+        if len(grid)
+    }
+
+
 def _replaced(
     schema: Schema, neurons: Neurons, rows: np.ndarray, donors: np.ndarray
 ) -> Iterator[np.ndarray]:
@@ -101,22 +117,6 @@ def _replaced(
         changed = np.broadcast_to(rows, donors.shape).copy()
         changed[:, slots] = donors[:, slots]
         yield neurons(changed)
-
-
-def curve_frames(
-    schema: Schema, found: list[Curve], class_names: np.ndarray
-) -> dict[str, pd.DataFrame]:
-    """Indexed by the user's values, with one column per decision value."""
-    names = class_names[1:] if len(class_names) == 2 else class_names
-    return {
-        column.name: pd.DataFrame(
-            effects,
-            pd.Index(type_of(column).decode(column, grid[:, None]), name=column.name),
-            names,
-        )
-        for column, (grid, effects) in zip(schema.inputs, found, strict=True)
-        if len(grid)
-    }
 
 
 def _grid(column: Column, cells: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """Fit any head on features that are in memory: linear, an RBF SVM, or a scikit-learn classifier."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -22,18 +22,7 @@ from simnet_dist.table.table import Rows
 
 _SIGEST_PAIRS = 4_000
 _KERNEL_CELLS = 2**21
-_RBF_KEYS = (
-    "centre",
-    "spread",
-    "gamma",
-    "support",
-    "n_support",
-    "duals",
-    "intercepts",
-    "confidence",
-)
-
-_NUGGET = 1e-4
+_NUGGET = 1e-4  # added to the penalty's diagonal, so that it is positive definite
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +54,13 @@ class RbfHead:
         firsts = range(0, len(features), step)
         return np.vstack([self._vote(features[first : first + step]) for first in firsts])
 
-    def probabilities(self, features: np.ndarray) -> np.ndarray:
+    def predict(self, features: np.ndarray) -> np.ndarray:
         return probabilities(self.confidence * self.decide(features))
 
+    probabilities = predict
+
     def state(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in _RBF_KEYS}
+        return {entry.name: getattr(self, entry.name) for entry in fields(self)}
 
     def _vote(self, features: np.ndarray) -> np.ndarray:
         """As `SVC.decision_function`: votes, with the summed margins to break ties."""
@@ -92,6 +83,8 @@ class RbfHead:
 
 @dataclass(frozen=True, eq=False)
 class ForeignHead:
+    """A user's scikit-learn classifier, with the interface of our heads."""
+
     classifier: Any
     n_classes: int
     confidence: float = 1.0
@@ -123,8 +116,10 @@ class ForeignHead:
             scores = np.eye(self.n_classes)[self.classifier.predict(features)]
         return np.diff(scores, axis=1) if self.n_classes == 2 else scores
 
-    def probabilities(self, features: np.ndarray) -> np.ndarray:
+    def predict(self, features: np.ndarray) -> np.ndarray:
         return probabilities(self.confidence * self.decide(features))
+
+    probabilities = predict
 
     def state(self) -> dict[str, Any]:
         raise InputError(
@@ -134,7 +129,7 @@ class ForeignHead:
 
 
 def _repeated_by_weight(sample: Rows) -> Rows:
-    """About as many rows, each as often as its weight says. Every class keeps one."""
+    """Resample the rows in proportion to their weights, keeping a row of every class."""
     order = np.argsort(sample.classes, kind="stable")
     ends = np.rint(sample.weights[order].cumsum() / sample.weights.mean()).astype(np.intp)
     places = order.repeat(np.diff(ends, prepend=0))
@@ -161,6 +156,8 @@ Head = LinearHead | RbfHead | ForeignHead
 
 @dataclass(frozen=True, eq=False)
 class Readout:
+    """A head's training problem: its kind, its features and its penalty, for any C."""
+
     kind: Any
     rows: Rows  # their values are the features
     penalty: np.ndarray  # the quadratic form of a linear head's coefficients that C divides
@@ -177,7 +174,7 @@ class Readout:
 
     @classmethod
     def standardised(cls, kind: Any, rows: Rows, seed: int) -> "Readout":
-        """With the usual penalty on the coefficients of standardised features."""
+        """Penalise the coefficients as if the features were standardised."""
         return cls(kind, rows, np.diag(standardisation(rows.values)[1] ** 2), seed)
 
     @cached_property
@@ -193,7 +190,7 @@ class Readout:
         return ForeignHead.fit(self.kind, self.rows, self.seed)
 
     def calibrated(self, head: Head) -> Head:
-        """An SVM's decision values are no log-odds until they are scaled."""
+        """Scale an SVM's decision values into log-odds. Other heads are returned as they are."""
         if self.kind not in ("linear_svm", "rbf_svm"):
             return head
         decisions = head.decide(self.rows.values)
@@ -201,7 +198,7 @@ class Readout:
 
 
 def kernel_penalty(neurons: Neurons) -> np.ndarray:
-    """The prototypes' own similarities: the same as whitening the features by Nyström's method.
+    """The prototypes' similarity matrix as a penalty, which equals Nyström whitening.
 
     Missing values make it indefinite, so its eigenvalues count by magnitude. It is scaled so that
     one C means about the same for every sharpness.

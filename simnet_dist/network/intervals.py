@@ -19,7 +19,7 @@ from simnet_dist.network.design import Layer
 from simnet_dist.table.table import Rows
 from simnet_dist.table.types import type_of
 
-_MOST_FEATURES = 200  # the noise is a smoother thing than the target
+_MOST_FEATURES = 200  # the noise is smoother than the target, and needs fewer
 _RIDGES = 10.0 ** np.arange(3, -4.1, -0.5)  # as shares of the largest eigenvalue
 _SMALL_RESIDUAL = 0.1  # as a share of the mean; it keeps the logarithms of zeros in bounds
 _USUAL_SHARE, _LEAST_USUAL_DISTANCE = 0.99, 0.002
@@ -52,6 +52,8 @@ class Remoteness:
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
+    """A fitted model of interval widths, with its calibration scores."""
+
     remoteness: Remoteness
     usual_remoteness: float
     coefficients: np.ndarray  # from similarities to the logarithm of a residual's size
@@ -68,8 +70,8 @@ class Intervals:
         logs = np.log(sizes + _SMALL_RESIDUAL * sizes.mean() + 1e-12)
         step = -(-features.shape[1] // _MOST_FEATURES)
         coefficients = np.zeros(features.shape[1])
-        coefficients[::step], intercept, left_out = _smooth(features[:, ::step], logs)
-        features[residuals.numbers[:, None] == layer.prototypes.numbers] = 0  # new rows are none
+        coefficients[::step], intercept, left_out = _ridge_leave_one_out(features[:, ::step], logs)
+        features[residuals.numbers[:, None] == layer.prototypes.numbers] = 0  # as for a new row
         distances = remoteness(residuals.values, features)
         usual = max(float(np.quantile(distances, _USUAL_SHARE)), _LEAST_USUAL_DISTANCE)
         scores = sizes / (np.exp(left_out) * np.sqrt(1 + distances / usual))
@@ -103,16 +105,18 @@ class Intervals:
         return cls(Remoteness(**state["remoteness"]), **others)
 
 
-def _smooth(features: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+def _ridge_leave_one_out(
+    features: np.ndarray, targets: np.ndarray
+) -> tuple[np.ndarray, float, np.ndarray]:
     """Ridge regression at the penalty that predicts left-out rows best, and those predictions."""
     centre, mean = features.mean(axis=0, dtype=float), targets.mean()
     centred = features - centre
     sizes, axes = np.linalg.eigh(centred.T @ centred)
-    turned, ridges = centred @ axes, _RIDGES * max(sizes[-1], 1e-9)
+    rotated, ridges = centred @ axes, _RIDGES * max(sizes[-1], 1e-9)
     gains = 1 / (sizes.clip(0)[:, None] + ridges)
-    solutions = (turned.T @ (targets - mean))[:, None] * gains
-    leverages = np.minimum(turned**2 @ gains + 1 / len(targets), 0.999)
-    errors = ((targets - mean)[:, None] - turned @ solutions) / (1 - leverages)
+    solutions = (rotated.T @ (targets - mean))[:, None] * gains
+    leverages = np.minimum(rotated**2 @ gains + 1 / len(targets), 0.999)
+    errors = ((targets - mean)[:, None] - rotated @ solutions) / (1 - leverages)
     best = int(np.argmin((errors**2).sum(axis=0)))
     coefficients = axes @ solutions[:, best]
     return coefficients, float(mean - centre @ coefficients), targets - errors[:, best]

@@ -1,8 +1,7 @@
 """Learn the metric under which the targets are most probable, by Adam on batches of rows.
 
-Each function takes float32 similarities and the logarithm of the noise's variance over the
-signal's. It gives the slopes of minus the log evidence: by each similarity, and by that logarithm.
-The formulas are those of Rasmussen and Williams, "Gaussian Processes for Machine Learning", 5.4-5.
+The model is a Gaussian process with the kernel exp(-distance). The gradients of its evidence are
+those of Rasmussen and Williams, "Gaussian Processes for Machine Learning", 5.4-5.
 
 A column has a line, along which its values lie, and a code, of which only equality counts. All
 lengths are exponentials of sums of parameters: one for the metric, one for the column and, for the
@@ -26,9 +25,9 @@ from simnet_dist.network.design import information_weights
 from simnet_dist.network.learning_curve import entropy
 from simnet_dist.network.sample import has_numbers, stratified
 from simnet_dist.network.similarity import (
-    alone,
     blended_ranks,
     cells_by_input,
+    column_metric,
     rate_for,
     with_inputs,
     with_weights,
@@ -46,157 +45,62 @@ _SMALL_TRIANGLE = 96
 _MOST_FACTORINGS, _STEPS_PER_FACTORING, _LEAST_GAIN = 12, 4, 0.5
 
 # The priors' standard deviations.
-FREE, _OF_WEIGHT, _OF_CODE, _OF_PLACE = 10.0, 1.2, 0.7, 0.4
+_WIDE_PRIOR, _WEIGHT_PRIOR, _CODE_PRIOR, _PLACE_PRIOR = 10.0, 1.2, 0.7, 0.4
 _MOST_KNOTS = 128
 _STRETCHES = (3, 8, 24)
 _RANK_SHARE = 0.7  # of a warp at the start; the rest is the plain scale
 _FEWEST_ROWS_OF_A_LEVEL, _MOST_PLACED_LEVELS = 20, 100
 # A lighter axis would need the kernel's slower words. A far lighter one is dropped.
-_LEAST_OF_ALL, _LEAST_OF_THE_HEAVIEST, _DROPPED = 1.6e-3, 5.7e-3, 5e-4
+_LEAST_SHARE, _LEAST_SHARE_OF_HEAVIEST, _DROPPED = 1.6e-3, 5.7e-3, 5e-4
 
-MOST_COLUMNS = 256  # of more, those that tell least by themselves get no weight
+MOST_COLUMNS = 256  # beyond these, the columns with the least mutual information get no weight
 _STEP, _MOMENTUM, _MEMORY = 0.15, 0.8, 0.95
 _STEADY_TARGETS = 3  # with more classes, each step sees less of the whole loss, and is shorter
 _FARTHEST = 25.0  # the similarities beyond would be slow subnormal numbers
 _MOST_NEARBY_POOL = 8_000
 
 
-@kernel()
-def batch_distances(positions: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Summed differences of `positions`, and the `weights` of the `codes` that differ."""
-    size = positions.shape[1]
-    distances = np.zeros((size, size), np.float32)
-    for i in range(size):
-        row = distances[i]
-        for axis in range(len(positions)):
-            line = positions[axis]
-            own = line[i]
-            for j in range(size):
-                row[j] += abs(line[j] - own)
-        for axis in range(len(codes)):
-            line = codes[axis]
-            own, weight = line[i], weights[axis]
-            for j in range(size):
-                row[j] += weight if line[j] != own else np.float32(0)
-    return distances
+@dataclass(frozen=True, eq=False)
+class LearnedMetric:
+    """A learned schema, with the sharpness and C that the evidence suggests."""
+
+    schema: Schema
+    sharpness: float
+    C: float
 
 
-@kernel()
-def batch_gradients(
-    slopes: np.ndarray, positions: np.ndarray, codes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """From a loss's symmetric `slopes` by distance, those by each position and each weight."""
-    size, zero = positions.shape[1], np.float32(0)
-    by_position, by_weight = np.zeros_like(positions), np.zeros_like(codes)
-    for i in range(size):
-        row = slopes[i]
-        for axis in range(len(positions)):
-            line = positions[axis]
-            own, sums = line[i], by_position[axis]
-            for j in range(size):
-                slope = row[j]
-                sums[j] += (slope if line[j] > own else zero) - (slope if line[j] < own else zero)
-        for axis in range(len(codes)):
-            line = codes[axis]
-            own, sums = line[i], by_weight[axis]
-            for j in range(size):
-                slope = row[j]
-                sums[j] += slope if line[j] != own else zero
-    return 2 * by_position, by_weight.sum(axis=1)
+def learn_metric(schema: Schema, sample: Rows, seed: int) -> LearnedMetric:
+    """Learn a metric from a sample whose target is class numbers or standardised numbers."""
+    sample = sample[sample.weights > 0] if sample.weights.any() else sample
+    objective = _RegressionEvidence(sample) if has_numbers(sample) else _ClassEvidence(sample)
+    schema = _keep_informative_columns(schema, sample)
+    axes = Axes(schema, sample.values, objective.centred, objective.flexibility)
+    if axes.is_empty:  # all rows are alike
+        return LearnedMetric(schema, 1.0, 1.0)
+    parameters = _descend(axes, objective, len(sample), stream(seed, "metric"))
+    learned, rate = axes.schema_at(parameters)
+    sharpness = rate / rate_for(1.0, Metric(learned), sample.values)
+    signal = np.exp(-objective.first_noise - parameters[axes.noise])
+    return LearnedMetric(learned, sharpness, float(-signal * np.expm1(-sharpness)))
 
 
-def of_numbers(
-    similarities: np.ndarray, targets: np.ndarray, log_noise: float
-) -> tuple[np.ndarray, float]:
-    """With the mean integrated out, and the overall variance at its best value."""
-    noise = float(np.exp(log_noise))
-    slopes = _inverse(_factor(similarities.copy(), noise + _LEAST_NOISE))
-    sums = slopes.sum(axis=1)
-    slopes -= np.outer(sums, sums / sums.sum())
-    pulls = slopes @ (targets - targets.mean())
-    slopes -= np.outer(pulls, pulls * (len(targets) - 1) / (abs(pulls @ targets) + 1e-9))
-    slopes /= 2
-    return slopes, float(np.trace(slopes)) * noise
+def plan(n_rows: int) -> tuple[int, int]:
+    """The rows of a batch, and the number of steps."""
+    return (512, 80) if n_rows > 2_000 else (min(n_rows, 320), 60 if n_rows > 150 else 30)
 
 
-def of_class(
-    similarities: np.ndarray, is_member: np.ndarray, log_noise: float
-) -> tuple[np.ndarray, float]:
-    """For the log loss of one class against the rest, by Laplace's approximation."""
-    signal = min(float(np.exp(-log_noise)), _MOST_SIGNAL)
-    covariance = similarities * signal + _INTERCEPT_VARIANCE
-    pulls, chances, roots, factor = _mode(covariance, is_member.astype(np.float32))
-    slopes = _inverse(factor)
-    by_mode = (1 - slopes.diagonal()) * (chances - 0.5)  # the mode moves with the similarities
-    slopes *= roots
-    slopes *= roots[:, None]
-    moves = by_mode - slopes @ (covariance @ by_mode)
-    slopes -= np.column_stack([pulls + moves, pulls]) @ np.vstack([pulls, moves])
-    slopes *= signal / 2
-    return slopes, -float(np.vdot(slopes, similarities))
-
-
-def _mode(covariance: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Newton's method, with several steps for each factoring. The log-odds are K @ pulls."""
-    usual = float(np.log((labels.sum() + 0.5) / (len(labels) - labels.sum() + 0.5)))
-
-    def loss(pulls: np.ndarray, odds: np.ndarray) -> float:
-        return float(np.logaddexp(0, (1 - 2 * labels) * (odds + usual)).sum() + pulls @ odds / 2)
-
-    pulls, odds = np.zeros((2, len(labels)), np.float32)
-    now = loss(pulls, odds)
-    for _ in range(_MOST_FACTORINGS):
-        chances, before = expit(odds + usual), now
-        roots = np.sqrt((chances * (1 - chances)).clip(1e-6))
-        factor = _factor(covariance * roots * roots[:, None], 1.0)
-        for _ in range(_STEPS_PER_FACTORING):
-            rest = labels - expit(odds + usual) - pulls
-            half = strsv(factor, roots * (covariance @ rest), lower=1)
-            step = rest - roots * strsv(factor, half, lower=1, trans=1)
-            move = covariance @ step
-            for size in (0.5**halvings for halvings in range(8)):
-                if (tried := loss(pulls + size * step, odds + size * move)) <= now:
-                    pulls, odds, now = pulls + size * step, odds + size * move, tried
-                    break
-        if before - now < _LEAST_GAIN:
-            break
-    return pulls, chances, roots, factor
-
-
-def _factor(matrix: np.ndarray, ridge: float) -> np.ndarray:
-    """Skipped columns can make a matrix indefinite. Then the ridge grows until it is not."""
-    diagonal = matrix.diagonal().copy()
-    while True:
-        np.fill_diagonal(matrix, diagonal + ridge)
-        factor, failure = spotrf(matrix.T, lower=1)
-        if not failure or not np.isfinite(ridge):
-            return factor
-        ridge *= 4
-
-
-def _inverse(factor: np.ndarray) -> np.ndarray:
-    _invert_triangle(factor)
-    triangle = slauum(factor, lower=1, overwrite_c=1)[0]
-    inverse = np.add(triangle, triangle.T, order="C")
-    np.fill_diagonal(inverse, triangle.diagonal())
-    return inverse
-
-
-def _invert_triangle(lower: np.ndarray) -> None:
-    """In place. By halves, most of it is matrix products, which outrun OpenBLAS's own routine."""
-    if len(lower) <= _SMALL_TRIANGLE:
-        lower[:] = strtri(lower, lower=1)[0]
-        return
-    half = len(lower) // 2
-    first, between, last = lower[:half, :half], lower[half:, :half], lower[half:, half:]
-    _invert_triangle(first)
-    _invert_triangle(last)
-    between[:] = -(last @ between @ first)
+def _keep_informative_columns(schema: Schema, sample: Rows) -> Schema:
+    if len(schema.inputs) <= MOST_COLUMNS:
+        return schema
+    factors = information_weights(schema, stratified(sample))
+    factors *= [column.weight > 0 for column in schema.inputs]
+    factors[np.argsort(-factors, kind="stable")[MOST_COLUMNS:]] = 0
+    return with_weights(schema, factors)
 
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """A metric, or a gradient by its parts."""
+    """A metric's parameters and the lengths that they give, or a gradient by both."""
 
     parameters: np.ndarray
     lengths: np.ndarray
@@ -204,7 +108,7 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class _Warp:
-    """Its points are the knots, and then a missing value."""
+    """A number's monotone warp. Its points are the knots, and then the missing value."""
 
     knots: np.ndarray
     steps: np.ndarray  # which lengths lie between the knots
@@ -214,7 +118,7 @@ class _Warp:
         heights = lengths[self.steps].cumsum()
         return np.concatenate([[0], heights, heights[-1] * (0.5 + parameters[self.missing])])
 
-    def pull_back(self, slopes: np.ndarray, at: Point, out: Point) -> None:
+    def backpropagate(self, slopes: np.ndarray, at: Point, out: Point) -> None:
         share = 0.5 + at.parameters[self.missing]
         out.lengths[self.steps] = slopes[-2:0:-1].cumsum()[::-1] + slopes[-1] * share
         out.parameters[self.missing] = slopes[-1] * at.lengths[self.steps].sum()
@@ -226,7 +130,7 @@ class _Warp:
 
 @dataclass(frozen=True, eq=False)
 class _Levels:
-    """Its points are the common levels, and then all others."""
+    """A category's places on a line. Its points are the common levels, and then all others."""
 
     knots: np.ndarray
     length: np.ndarray
@@ -237,7 +141,7 @@ class _Levels:
         usual = statistics.median(places[self.knots >= 0].tolist())  # NumPy's is slow on a few
         return lengths[self.length] * np.append(places, usual)
 
-    def pull_back(self, slopes: np.ndarray, at: Point, out: Point) -> None:
+    def backpropagate(self, slopes: np.ndarray, at: Point, out: Point) -> None:
         out.parameters[self.places] = slopes[:-1] * at.lengths[self.length]
         out.lengths[self.length] = slopes[:-1] @ at.parameters[self.places]
 
@@ -265,12 +169,12 @@ class Axes:
         self._codes: dict[int, tuple[int, np.ndarray]] = {}
         self.fixed: dict[int, tuple[int, Metric, np.ndarray]] = {}
 
-        self.noise, overall = self._new(FREE, np.zeros(2))
+        self.noise, overall = self._add_parameters(_WIDE_PRIOR, np.zeros(2))
         total = sum(column.weight for column in schema.inputs)
         for index, (column, cells) in enumerate(cells_by_input(schema, values)):
             if column.weight:
-                owners = overall, self._new(_OF_WEIGHT, np.zeros(1))
-                self._add(index, column, cells, targets, 2 * column.weight / total, owners)
+                parents = overall, self._add_parameters(_WEIGHT_PRIOR, np.zeros(1))
+                self._add(index, column, cells, targets, 2 * column.weight / total, parents)
 
         sizes = [len(start) for _, start in self._priors]
         self.start = np.concatenate([start for _, start in self._priors])
@@ -296,7 +200,7 @@ class Axes:
         return Point(parameters, self._bases * np.exp(self.sums @ parameters))
 
     def schema_at(self, parameters: np.ndarray) -> tuple[Schema, float]:
-        """With weights that average 1, and the rate that gives its distances their lengths."""
+        """The schema with mean weight 1, and the rate that scales its distances to the lengths."""
         lengths, inputs = self.at(parameters).lengths, list(self._schema.inputs)
         weights = np.zeros((len(inputs), 2))  # of each input's line and code
         for index, column in enumerate(inputs):
@@ -312,7 +216,7 @@ class Axes:
         for index, (length, *_) in self.fixed.items():
             weights[index, 0] = lengths[length]
         total, narrowness = weights.sum(), min(128 / len(inputs), 1)
-        least = max(_LEAST_OF_ALL * total, _LEAST_OF_THE_HEAVIEST * weights.max()) * narrowness
+        least = max(_LEAST_SHARE * total, _LEAST_SHARE_OF_HEAVIEST * weights.max()) * narrowness
         weights = np.where(weights < _DROPPED * narrowness * total, 0, np.maximum(weights, least))
         for index, (line_weight, code_weight) in enumerate(weights * len(inputs) / weights.sum()):
             column = replace(inputs[index], weight=float(f"{line_weight + code_weight:.5g}"))
@@ -329,23 +233,23 @@ class Axes:
         cells: np.ndarray,
         targets: np.ndarray,
         length: float,
-        owners: tuple[np.ndarray, ...],
+        parents: tuple[np.ndarray, ...],
     ) -> None:
         def add_code(codes: np.ndarray, size: float) -> None:
             if np.ptp(codes):
-                own = self._new(_OF_CODE, np.zeros(1))
-                self._codes[index] = self._lengths([size], *owners, own)[0], codes
+                own = self._add_parameters(_CODE_PRIOR, np.zeros(1))
+                self._codes[index] = self._add_lengths([size], *parents, own)[0], codes
 
         if column.scale != "range" or column.similarity or not may_be_learned(column):
-            metric = alone(self._schema, column)
-            self.fixed[index] = self._lengths([length], *owners)[0], metric, cells
+            metric = column_metric(self._schema, column)
+            self.fixed[index] = self._add_lengths([length], *parents)[0], metric, cells
         elif type_of(column).is_matched:
             codes = np.nan_to_num(cells[:, 0], nan=MISSING_LEVEL)
             add_code(codes, length)
-            self._add_levels(index, codes, targets, length, owners)
+            self._add_levels(index, codes, targets, length, parents)
         else:
             add_code(np.isnan(cells[:, 0]).astype(float), length / 2)
-            self._add_warp(index, column, cells[:, 0], 2 * length, owners)
+            self._add_warp(index, column, cells[:, 0], 2 * length, parents)
 
     def _add_warp(
         self,
@@ -353,7 +257,7 @@ class Axes:
         column: Column,
         cells: np.ndarray,
         length: float,
-        owners: tuple[np.ndarray, ...],
+        parents: tuple[np.ndarray, ...],
     ) -> None:
         if column.range_supplied and column.range:
             cells = cells.clip(*column.range)
@@ -369,9 +273,9 @@ class Axes:
         middles = (ranks[1:] + ranks[:-1]) / 2
         stretches = [(middles * n).astype(np.intp) for n in _STRETCHES if n < len(steps)]
         stretches += [np.arange(len(steps))] * (len(steps) > 1)
-        own = [self._new(self._flexibility, np.zeros(s[-1] + 1))[s] for s in stretches]
-        missing = self._new(_OF_PLACE, np.zeros(1))
-        line = _Warp(knots, self._lengths(length * steps, *owners, *own), missing)
+        own = [self._add_parameters(self._flexibility, np.zeros(s[-1] + 1))[s] for s in stretches]
+        missing = self._add_parameters(_PLACE_PRIOR, np.zeros(1))
+        line = _Warp(knots, self._add_lengths(length * steps, *parents, *own), missing)
         among = np.interp(cells, knots, np.arange(len(knots)))
         self.lines[index] = line, np.nan_to_num(among, nan=len(knots))
 
@@ -381,9 +285,9 @@ class Axes:
         codes: np.ndarray,
         targets: np.ndarray,
         length: float,
-        owners: tuple[np.ndarray, ...],
+        parents: tuple[np.ndarray, ...],
     ) -> None:
-        """They start in the order of their mean targets, along the direction that varies most."""
+        """Add a line of levels, starting from the main direction of their mean targets."""
         levels, members, counts = np.unique(codes, return_inverse=True, return_counts=True)
         common = np.sort(np.argsort(-counts, kind="stable")[:_MOST_PLACED_LEVELS])
         common = common[counts[common] >= _FEWEST_ROWS_OF_A_LEVEL]
@@ -394,20 +298,20 @@ class Axes:
         direction = np.linalg.svd(sums / np.sqrt(sizes)[:, None], full_matrices=False)[2][0]
         places = sums @ direction / sizes
         places *= 0.3 / (np.sqrt(np.average(places**2, weights=sizes)) or 1)
-        own = self._new(_OF_PLACE, places)
+        own = self._add_parameters(_PLACE_PRIOR, places)
         among = np.full(len(levels), len(common))
         among[common] = np.arange(len(common))
-        line = _Levels(levels[common], self._lengths([length], *owners), own)
+        line = _Levels(levels[common], self._add_lengths([length], *parents), own)
         self.lines[index] = line, among[members]
 
-    def _new(self, deviation: float, start: np.ndarray) -> np.ndarray:
-        """The numbers of a new group of parameters."""
+    def _add_parameters(self, deviation: float, start: np.ndarray) -> np.ndarray:
+        """Add a group of parameters with one prior, and return their indices."""
         self._priors.append((deviation, start))
         self._n_parameters += len(start)
         return np.arange(self._n_parameters - len(start), self._n_parameters)
 
-    def _lengths(self, first: np.ndarray | list[float], *parameters: np.ndarray) -> np.ndarray:
-        """The numbers of new lengths, which grow with each of these parameters."""
+    def _add_lengths(self, first: np.ndarray | list[float], *parameters: np.ndarray) -> np.ndarray:
+        """Add lengths that grow with each of `parameters`, and return their indices."""
         numbers = len(self._first_lengths) + np.arange(len(first))
         self._first_lengths.extend(first)
         self._terms += [np.broadcast_arrays(numbers, own) for own in parameters]
@@ -425,13 +329,15 @@ class Placement:
         self.code_weights = lengths[axes.code_lengths].astype(np.float32)
 
     def rough_distances(self, row: int, others: np.ndarray) -> np.ndarray:
-        """To the knots below the values, and without the columns of which only weights change."""
+        """Approximate distances from `row`: values round down to knots; fixed columns drop out."""
         below, codes = self.axes.below, self.axes.code_cells
         apart = np.abs(self.points[below[:, others]] - self.points[below[:, [row]]]).sum(axis=0)
         return apart + self.code_weights @ (codes[:, others] != codes[:, [row]])
 
 
 class Batch:
+    """Some rows under a placement: their distances, and the gradient through them."""
+
     def __init__(self, placement: Placement, rows: np.ndarray) -> None:
         self._placement, axes, points = placement, placement.axes, placement.points
         self._below, self._fractions = axes.below.take(rows, 1), axes.fractions.take(rows, 1)
@@ -450,7 +356,7 @@ class Batch:
         return distances
 
     def gradient(self, slopes: np.ndarray) -> np.ndarray:
-        """From a loss's `slopes` by each distance."""
+        """The gradient by parameter, from the gradient by distance."""
         axes, point = self._placement.axes, self._placement.point
         by_position, by_weight = batch_gradients(slopes, self._positions, self._codes)
         below, upper = self._below.ravel(), (by_position * self._fractions).ravel()
@@ -463,56 +369,71 @@ class Batch:
             out.lengths[length] = np.vdot(slopes, own)
         parts = np.split(by_point, axes.ends[1:])
         for (line, _), own in zip(axes.lines.values(), parts, strict=False):
-            line.pull_back(own, point, out)
+            line.backpropagate(own, point, out)
         return out.parameters + (out.lengths * point.lengths) @ axes.sums
 
 
-@dataclass(frozen=True, eq=False)
-class LearnedMetric:
-    """With the settings that the evidence suggests for a head."""
-
-    schema: Schema
-    sharpness: float
-    C: float
-
-
-def plan(n_rows: int) -> tuple[int, int]:
-    """The rows of a batch, and the number of steps."""
-    return (512, 80) if n_rows > 2_000 else (min(n_rows, 320), 60 if n_rows > 150 else 30)
-
-
-def learn_metric(schema: Schema, sample: Rows, seed: int) -> LearnedMetric:
-    """The sample's target is class numbers, or standardised numbers."""
-    sample = sample[sample.weights > 0] if sample.weights.any() else sample
-    objective = _Numbers(sample) if has_numbers(sample) else _Classes(sample)
-    schema = _screened(schema, sample)
-    axes = Axes(schema, sample.values, objective.centred, objective.flexibility)
-    if axes.is_empty:  # all rows are alike
-        return LearnedMetric(schema, 1.0, 1.0)
-    parameters = _descend(axes, objective, len(sample), stream(seed, "metric"))
-    learned, rate = axes.schema_at(parameters)
-    sharpness = rate / rate_for(1.0, Metric(learned), sample.values)
-    signal = np.exp(-objective.first_noise - parameters[axes.noise])
-    return LearnedMetric(learned, sharpness, float(-signal * np.expm1(-sharpness)))
+@kernel()
+def batch_distances(positions: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Summed differences of `positions`, and the `weights` of the `codes` that differ."""
+    size = positions.shape[1]
+    distances = np.zeros((size, size), np.float32)
+    for i in range(size):
+        row = distances[i]
+        for axis in range(len(positions)):
+            line = positions[axis]
+            own = line[i]
+            for j in range(size):
+                row[j] += abs(line[j] - own)
+        for axis in range(len(codes)):
+            line = codes[axis]
+            own, weight = line[i], weights[axis]
+            for j in range(size):
+                row[j] += weight if line[j] != own else np.float32(0)
+    return distances
 
 
-class _Numbers:
+@kernel()
+def batch_gradients(
+    slopes: np.ndarray, positions: np.ndarray, codes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Turn a symmetric gradient by distance into those by position and by code weight."""
+    size, zero = positions.shape[1], np.float32(0)
+    by_position, by_weight = np.zeros_like(positions), np.zeros_like(codes)
+    for i in range(size):
+        row = slopes[i]
+        for axis in range(len(positions)):
+            line = positions[axis]
+            own, sums = line[i], by_position[axis]
+            for j in range(size):
+                slope = row[j]
+                sums[j] += (slope if line[j] > own else zero) - (slope if line[j] < own else zero)
+        for axis in range(len(codes)):
+            line = codes[axis]
+            own, sums = line[i], by_weight[axis]
+            for j in range(size):
+                slope = row[j]
+                sums[j] += slope if line[j] != own else zero
+    return 2 * by_position, by_weight.sum(axis=1)
+
+
+class _RegressionEvidence:
     first_noise, flexibility, n_targets = -1.0, 0.3, 1.0
 
     def __init__(self, sample: Rows) -> None:
         self._targets = sample.classes.astype(np.float32)
         self.centred = sample.classes[:, None] - sample.classes.mean()
 
-    def rarity(self, step: int) -> np.ndarray | float:
+    def sampling_weights(self, step: int) -> np.ndarray | float:
         return 1.0
 
     def slopes(
         self, step: int, rows: np.ndarray, similarities: np.ndarray, log_noise: float
     ) -> tuple[np.ndarray, float]:
-        return of_numbers(similarities, self._targets[rows], log_noise)
+        return regression_gradient(similarities, self._targets[rows], log_noise)
 
 
-class _Classes:
+class _ClassEvidence:
     """Each step takes one class against the rest. A class's turns follow its entropy."""
 
     first_noise, flexibility = -1.5, 0.45
@@ -526,7 +447,7 @@ class _Classes:
         commonest = np.argsort(-self._shares, kind="stable")[:40]
         self.centred = (sample.classes[:, None] == commonest) - self._shares[commonest]
 
-    def rarity(self, step: int) -> np.ndarray | float:
+    def sampling_weights(self, step: int) -> np.ndarray | float:
         """How much likelier than others a row is to be drawn."""
         label = self._label(step)
         share = self._shares[label]
@@ -535,7 +456,7 @@ class _Classes:
     def slopes(
         self, step: int, rows: np.ndarray, similarities: np.ndarray, log_noise: float
     ) -> tuple[np.ndarray, float]:
-        return of_class(similarities, self._classes[rows] == self._label(step), log_noise)
+        return class_gradient(similarities, self._classes[rows] == self._label(step), log_noise)
 
     def _label(self, step: int) -> int:
         golden_ratio = (5**0.5 - 1) / 2  # its multiples fill the unit interval evenly
@@ -543,15 +464,18 @@ class _Classes:
 
 
 def _descend(
-    axes: Axes, objective: _Numbers | _Classes, n_rows: int, generator: np.random.Generator
+    axes: Axes,
+    objective: _RegressionEvidence | _ClassEvidence,
+    n_rows: int,
+    generator: np.random.Generator,
 ) -> np.ndarray:
-    """A group shares Adam's scale, so that of a warp's steps only those move that matter."""
+    """Run Adam. A group of parameters shares its scale, so a warp's idle steps stay put."""
     size, n_steps = plan(n_rows)
     parameters, sizes = axes.start.copy(), np.bincount(axes.groups)
     mean, square = np.zeros((2, len(parameters)))
     for step in range(n_steps):
         placement = Placement(axes, parameters)
-        order = np.argsort(generator.exponential(size=n_rows) / objective.rarity(step))
+        order = np.argsort(generator.exponential(size=n_rows) / objective.sampling_weights(step))
         if step % 2 and step > n_steps / 4 and n_rows > 2 * size:
             # Random rows lie too far apart to show the fine structure that all rows reveal.
             pool = generator.permutation(n_rows)[:_MOST_NEARBY_POOL]
@@ -577,10 +501,94 @@ def _descend(
     return parameters
 
 
-def _screened(schema: Schema, sample: Rows) -> Schema:
-    if len(schema.inputs) <= MOST_COLUMNS:
-        return schema
-    factors = information_weights(schema, stratified(sample))
-    factors *= [column.weight > 0 for column in schema.inputs]
-    factors[np.argsort(-factors, kind="stable")[MOST_COLUMNS:]] = 0
-    return with_weights(schema, factors)
+def regression_gradient(
+    similarities: np.ndarray, targets: np.ndarray, log_noise: float
+) -> tuple[np.ndarray, float]:
+    """The gradient of minus the log evidence, by each float32 similarity and by `log_noise`.
+
+    `log_noise` is the logarithm of the noise's variance over the signal's. The mean is integrated
+    out, and the overall variance is at its best value.
+    """
+    noise = float(np.exp(log_noise))
+    slopes = _inverse(_factor(similarities.copy(), noise + _LEAST_NOISE))
+    sums = slopes.sum(axis=1)
+    slopes -= np.outer(sums, sums / sums.sum())
+    duals = slopes @ (targets - targets.mean())
+    slopes -= np.outer(duals, duals * (len(targets) - 1) / (abs(duals @ targets) + 1e-9))
+    slopes /= 2
+    return slopes, float(np.trace(slopes)) * noise
+
+
+def class_gradient(
+    similarities: np.ndarray, is_member: np.ndarray, log_noise: float
+) -> tuple[np.ndarray, float]:
+    """As `regression_gradient`, for one class against the rest, by Laplace's approximation."""
+    signal = min(float(np.exp(-log_noise)), _MOST_SIGNAL)
+    covariance = similarities * signal + _INTERCEPT_VARIANCE
+    duals, chances, roots, factor = _mode(covariance, is_member.astype(np.float32))
+    slopes = _inverse(factor)
+    by_mode = (1 - slopes.diagonal()) * (chances - 0.5)  # the mode moves with the similarities
+    slopes *= roots
+    slopes *= roots[:, None]
+    moves = by_mode - slopes @ (covariance @ by_mode)
+    slopes -= np.column_stack([duals + moves, duals]) @ np.vstack([duals, moves])
+    slopes *= signal / 2
+    return slopes, -float(np.vdot(slopes, similarities))
+
+
+def _mode(covariance: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The posterior mode by Newton's method, reusing each factoring. Log-odds are K @ duals."""
+    usual = float(np.log((labels.sum() + 0.5) / (len(labels) - labels.sum() + 0.5)))
+
+    def loss(duals: np.ndarray, odds: np.ndarray) -> float:
+        return float(np.logaddexp(0, (1 - 2 * labels) * (odds + usual)).sum() + duals @ odds / 2)
+
+    duals, odds = np.zeros((2, len(labels)), np.float32)
+    now = loss(duals, odds)
+    for _ in range(_MOST_FACTORINGS):
+        chances, before = expit(odds + usual), now
+        roots = np.sqrt((chances * (1 - chances)).clip(1e-6))
+        factor = _factor(covariance * roots * roots[:, None], 1.0)
+        for _ in range(_STEPS_PER_FACTORING):
+            rest = labels - expit(odds + usual) - duals
+            half = strsv(factor, roots * (covariance @ rest), lower=1)
+            step = rest - roots * strsv(factor, half, lower=1, trans=1)
+            move = covariance @ step
+            for size in (0.5**halvings for halvings in range(8)):
+                if (tried := loss(duals + size * step, odds + size * move)) <= now:
+                    duals, odds, now = duals + size * step, odds + size * move, tried
+                    break
+        if before - now < _LEAST_GAIN:
+            break
+    return duals, chances, roots, factor
+
+
+def _factor(matrix: np.ndarray, ridge: float) -> np.ndarray:
+    """The Cholesky factor. The ridge grows while skipped columns leave the matrix indefinite."""
+    diagonal = matrix.diagonal().copy()
+    while True:
+        np.fill_diagonal(matrix, diagonal + ridge)
+        factor, failure = spotrf(matrix.T, lower=1)
+        if not failure or not np.isfinite(ridge):
+            return factor
+        ridge *= 4
+
+
+def _inverse(factor: np.ndarray) -> np.ndarray:
+    _invert_triangle(factor)
+    triangle = slauum(factor, lower=1, overwrite_c=1)[0]
+    inverse = np.add(triangle, triangle.T, order="C")
+    np.fill_diagonal(inverse, triangle.diagonal())
+    return inverse
+
+
+def _invert_triangle(lower: np.ndarray) -> None:
+    """Invert in place, by halves: the matrix products are faster than OpenBLAS's own routine."""
+    if len(lower) <= _SMALL_TRIANGLE:
+        lower[:] = strtri(lower, lower=1)[0]
+        return
+    half = len(lower) // 2
+    first, between, last = lower[:half, :half], lower[half:, :half], lower[half:, half:]
+    _invert_triangle(first)
+    _invert_triangle(last)
+    between[:] = -(last @ between @ first)

@@ -30,7 +30,7 @@ _TOLERANCES = 1e-6, 1e-5
 
 
 def sample_sizes(n_rows: int) -> list[int]:
-    """The sizes to compare. There are none where stopping could not save a row."""
+    """The sample sizes to compare; none if stopping early could not save any rows."""
     n_sizes = ((n_rows - 1) // FIRST_ROWS).bit_length() - 1
     sizes = [FIRST_ROWS << doublings for doublings in range(n_sizes)]
     return sizes if len(sizes) > 1 else []
@@ -47,7 +47,7 @@ def usual_sizes(n_rows: int, n_features: int, n_classes: int) -> list[int]:
 
 
 def entropy(shares: np.ndarray) -> np.ndarray:
-    """Of each class against the rest."""
+    """The binary entropy of each class against the rest."""
     return entr(shares) + entr(1 - shares)
 
 
@@ -65,7 +65,7 @@ class LearningCurve:
     def fit(
         self, fit: Fit, featurise: Featurise, label: str, start: LinearHead | None
     ) -> LinearHead:
-        """On as many rows as help. The last fit may learn from the validation rows too."""
+        """Fit on as many rows as help. The last fit may learn from the validation rows too."""
         counts, n_rows = self.labels.counts, self.labels.n_rows
         # The optimiser's own error must stay well below the gains that are judged.
         least = LEAST_GAIN * entropy(counts / n_rows).min()
@@ -86,9 +86,10 @@ class LearningCurve:
             gain = find_gain(before, start, self._sample(aside, none, featurise))
             if gain < LEAST_GAIN:
                 kept = quotas(counts, 2 * size)
+                helped = "help any class" if len(counts) > 1 else "help"
                 progress.notify(
                     f"{label} stops at {kept.sum():,} of the {n_rows:,} rows: on validation rows, "
-                    f"more have ceased to help{' any class' * (len(counts) > 1)}."
+                    f"more have ceased to {helped}."
                 )
                 return replace(fit_sample(kept, none), rows_used=int(kept.sum()))
             if gain * size / sizes[-1] > LEAST_GAIN:  # even the largest sample would not do
@@ -120,10 +121,10 @@ def largest_gain(before: LinearHead, after: LinearHead, validation: Passes) -> f
     """
     sizes, gains, squares = validation.total(partial(_gain_sums, before, after), "Validating")
     entropies = sizes.sum() * entropy(sizes / max(sizes.sum(), 1e-300))
-    is_judged = entropies > 0
-    if not is_judged.any():
+    has_entropy = entropies > 0
+    if not has_entropy.any():
         return np.inf
-    return float(((gains + np.sqrt(squares))[is_judged] / entropies[is_judged]).max())
+    return float(((gains + np.sqrt(squares))[has_entropy] / entropies[has_entropy]).max())
 
 
 def relative_gain(before: LinearHead, after: LinearHead, validation: Passes) -> float:
@@ -154,7 +155,7 @@ def _gain_sums(
     classes: np.ndarray,
     weights: np.ndarray,
 ) -> Sums:
-    old, new = before.probabilities(features), after.probabilities(features)
+    old, new = before.predict(features), after.predict(features)
     is_own = classes[:, None] == np.arange(old.shape[1])
     old, new = (np.log(np.where(is_own, p, 1 - p).clip(1e-15)) for p in (old, new))
     gains = weights[:, None] * (new - old)

@@ -63,7 +63,7 @@ class NetworkOptions(Options):
     )
 
     def resolved(self) -> Self:
-        """With the preset's value for each option that was left out."""
+        """Fill in the preset's value for each option that was left out."""
         preset = {name: values[self.preset == "paper"] for name, values in _PRESETS.items()}
         filled = self.model_copy(update=preset | {name: v for name, v in self if v is not None})
         C: float | str = math.inf if self.head in ("logistic", "lda") else 1.0
@@ -89,16 +89,19 @@ class NetworkOptions(Options):
 
     @property
     def has_kernel_penalty(self) -> bool:
-        """The evidence for column weights is defined by that penalty."""
+        """Whether the head uses `kernel_penalty`, which learning weights by evidence needs."""
         is_learned = self.column_weights in ("auto", "evidence") or self.scaling == "learned"
         return self.preset == "auto" or is_learned
 
     def doubt(self, n_rows: int) -> float:
-        """So many rows cannot vouch for more certainty: it is as if one more had every class."""
+        return self.smoothing(n_rows)
+
+    def smoothing(self, n_rows: int) -> float:
+        """The share of probability to spread evenly, as if one more row had every class."""
         return 1 / (n_rows + 1) if self.preset == "auto" else 0.0
 
     def count_prototypes(self, n_rows: int) -> int:
-        """The number to aim for with so many learning rows."""
+        """The number of prototypes to start with, for `n_rows` learning rows."""
         if isinstance(self.prototypes, int):
             return self.prototypes
         if self.preset == "paper":

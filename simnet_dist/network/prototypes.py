@@ -21,7 +21,7 @@ from simnet_dist.network.sample import quotas, thinned
 from simnet_dist.network.similarity import Neurons
 from simnet_dist.table.table import Rows
 
-_SWEEPS = 4
+_SWEEPS = 4  # of GLVQ's swaps
 _CANDIDATES = 24  # this many of a prototype's nearest rows, and as many at random
 _STEEPNESS = 4.0
 
@@ -31,56 +31,9 @@ Lookup = Callable[[np.ndarray], np.ndarray]
 _POOL_ROWS = {"spanning": 8_000, "random": 20_000, "pam_rows": 2_000}
 _MATRIX_POOL_ROWS = 4_000
 _TEXTBOOK_PAM_ROWS = 1_500
-_NOTHING_NEW = 1e-5
+_EXPLAINED = 1e-5  # a row with less residual variance adds nothing as a prototype
 _SHORTLIST = 128
-_GOOD_ENOUGH = 0.8  # of what the best row outside the shortlist may offer
-
-
-def improve_margins(
-    distances: np.ndarray, pool: Rows, start: np.ndarray, generator: np.random.Generator
-) -> np.ndarray:
-    """Swap each prototype for a row of its class wherever that lowers the cost."""
-    places = start.copy()
-    owners = pool.classes[places]
-    nearest = np.array([_nearest(distances, places[owners == c]) for c in range(pool.n_classes)])
-    everyone = np.arange(len(pool))
-    is_rival = np.arange(len(nearest))[:, None] != pool.classes
-    for _ in range(_SWEEPS):
-        before = places.copy()
-        for neuron, label in enumerate(owners):
-            is_member = pool.classes == label
-            others = np.delete(places, neuron)
-            nearest[label] = _nearest(distances, others[np.delete(owners, neuron) == label])
-            own = nearest[pool.classes, everyone]
-            rival = nearest.min(axis=0, where=is_rival, initial=1)
-            free = np.setdiff1d(np.flatnonzero(is_member), others)
-            candidates = _candidates(places[neuron], free, distances, generator)
-            offered = distances[candidates]
-            costs = margin_costs(
-                np.where(is_member, np.minimum(own, offered), own),
-                np.where(is_member, rival, np.minimum(rival, offered)),
-            )
-            places[neuron] = candidates[np.argmin(costs @ pool.weights)]
-            nearest[label] = np.minimum(nearest[label], distances[places[neuron]])
-        if np.array_equal(before, places):
-            break
-    return places
-
-
-def margin_costs(own: np.ndarray, rival: np.ndarray) -> np.ndarray:
-    """From the distances to the nearest prototype of a row's own class and of any other."""
-    return np.tanh(_STEEPNESS * (own - rival) / (own + rival + 1e-9))
-
-
-def _nearest(distances: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return distances[places].min(axis=0, initial=1)
-
-
-def _candidates(
-    current: int, free: np.ndarray, distances: np.ndarray, generator: np.random.Generator
-) -> np.ndarray:
-    close = free[np.argsort(distances[current, free], kind="stable")[:_CANDIDATES]]
-    return np.concatenate([[current], close, generator.permutation(free)[:_CANDIDATES]])
+_LEAST_PIVOT_SHARE = 0.8  # of what the best row outside the shortlist may offer
 
 
 def pick_prototypes(
@@ -91,11 +44,11 @@ def pick_prototypes(
     count: int | None,
     seed: int,
     lookup: Lookup | None = None,
-    needs: np.ndarray | None = None,
+    priorities: np.ndarray | None = None,
 ) -> Rows:
     """Up to `count` distinct rows, in table order. None leaves the number to a clusterer.
 
-    "spanning" favours the rows of the sample that have the greatest `needs`.
+    "spanning" favours the rows of the sample that have the greatest `priorities`.
     """
     numbers = sample.numbers
     generator = stream(seed, "prototypes")
@@ -104,11 +57,11 @@ def pick_prototypes(
         sample = sample[_is_complete_enough(sample, metric)]
     size = _POOL_ROWS.get(selector, _MATRIX_POOL_ROWS) if is_named else _MATRIX_POOL_ROWS
     pool = thinned(sample, size, generator)
-    if selector == "spanning" and needs is not None:
-        needs = needs[np.isin(numbers, sample.numbers)]
-        kept = np.sort(np.argsort(generator.exponential(size=len(needs)) / needs)[:size])
+    if selector == "spanning" and priorities is not None:
+        priorities = priorities[np.isin(numbers, sample.numbers)]
+        kept = np.sort(np.argsort(generator.exponential(size=len(priorities)) / priorities)[:size])
         pool = sample[kept]
-        places = _spanning(pool, metric, rate, count or 1, needs[kept])
+        places = _spanning(pool, metric, rate, count or 1, priorities[kept])
     elif selector == "spanning":
         places = _spanning(pool, metric, rate, count or 1)
     elif selector == "random":
@@ -131,7 +84,7 @@ def pick_prototypes(
 def _penalise_missing(
     distances: np.ndarray, metric: Metric, pool: Rows, *, is_symmetric: bool
 ) -> None:
-    """Make them the costs of a search for medoids. A user's clusterer needs them symmetric."""
+    """Add k-medoids' penalties for missing values in place; symmetric for a user's clusterer."""
     rows = metric.rows(pool.values)
     sample = Rows.of(values=rows)[:: -(-len(rows) // SAMPLE_ROWS)]
     penalties = Penalties.fit(ArrayDistances(distances), sample, metric.slot_weights())
@@ -142,7 +95,7 @@ def _penalise_missing(
 
 
 def _is_complete_enough(sample: Rows, metric: Metric) -> np.ndarray:
-    """A nearly empty row resembles everything, so it would make a useless prototype."""
+    """Which rows have enough values to be prototypes. A nearly empty one resembles everything."""
     coverage = metric.coverage(sample.values)
     best_of_class = np.zeros(sample.n_classes)
     np.maximum.at(best_of_class, sample.classes, coverage)
@@ -155,32 +108,36 @@ def _distinct(values: np.ndarray) -> np.ndarray:
 
 
 def _spanning(
-    pool: Rows, metric: Metric, rate: float, count: int, needs: np.ndarray | None = None
+    pool: Rows, metric: Metric, rate: float, count: int, priorities: np.ndarray | None = None
 ) -> np.ndarray:
-    """Pivoted Cholesky: next comes the row whose similarities the others explain least.
+    """Pick by pivoted Cholesky: each next row is the one that those before explain least.
 
     Rare values get a prototype this way, which clustering would not spend on them. What is
-    unexplained of a row counts by its share of the `needs`.
+    unexplained of a row counts by its share of the `priorities`.
     """
     candidates = _distinct(pool.values)
     if len(candidates) <= count:
         return candidates
-    rows = _completed(metric.rows(pool.values[candidates]))
+    rows = _median_filled(metric.rows(pool.values[candidates]))
     towards_pool = Neurons(metric, rows, rate)
     factors = np.zeros((count, len(rows)), np.float32)
     unexplained = np.ones(len(rows))
-    roots = np.ones(len(rows)) if needs is None else np.sqrt(needs[candidates] / needs.mean())
+    roots = (
+        np.ones(len(rows))
+        if priorities is None
+        else np.sqrt(priorities[candidates] / priorities.mean())
+    )
     chosen: list[int] = []
-    while len(chosen) < count and unexplained.max() > _NOTHING_NEW:
+    while len(chosen) < count and unexplained.max() > _EXPLAINED:
         known = factors[: len(chosen)]
         # Pivots are found among a shortlist, so that the whole pool is visited once per batch.
-        offers = unexplained * roots**2 * (unexplained > _NOTHING_NEW / 2)
-        short = np.argsort(-offers, kind="stable")[:_SHORTLIST]
+        gains = unexplained * roots**2 * (unexplained > _EXPLAINED / 2)
+        short = np.argsort(-gains, kind="stable")[:_SHORTLIST]
         among = (
             Neurons(metric, rows[short], rate)(rows[short]) - known[:, short].T @ known[:, short]
         )
         np.fill_diagonal(among, unexplained[short])
-        least = max(_GOOD_ENOUGH * offers[short[-1]], _NOTHING_NEW / 2 * roots[short].max() ** 2)
+        least = max(_LEAST_PIVOT_SHARE * gains[short[-1]], _EXPLAINED / 2 * roots[short].max() ** 2)
         weighted = among * np.outer(roots[short], roots[short])
         places, triangle = _pivots(weighted, least, count - len(chosen))
         batch = short[places]
@@ -204,8 +161,8 @@ def _pivots(matrix: np.ndarray, least: float, most: int) -> tuple[np.ndarray, np
     return order[:kept] - 1, np.tril(factor[:kept, :kept])
 
 
-def _completed(values: np.ndarray) -> np.ndarray:
-    """Missing values make similarities indefinite. A middle value stands in, for the choice."""
+def _median_filled(values: np.ndarray) -> np.ndarray:
+    """Fill missing values with medians, since they make the similarity matrix indefinite."""
     filled = values.copy()
     for cells in filled.T:
         is_missing = np.isnan(cells)
@@ -251,7 +208,7 @@ def _pam(distances: np.ndarray, values: np.ndarray, count: int, seed: int) -> np
 
 
 def _by_clusterer(selector: Any, distances: np.ndarray, count: int | None, seed: int) -> np.ndarray:
-    """It gets distances if its metric is "precomputed", and else rows of similarities."""
+    """Pick a clusterer's medoids. It gets distances if "precomputed", and else similarities."""
     clusterer = clone(selector)
     params = clusterer.get_params()
     if count is not None and "n_clusters" in params:
@@ -265,3 +222,50 @@ def _by_clusterer(selector: Any, distances: np.ndarray, count: int | None, seed:
             "Prototypes are real rows: use a k-medoids clusterer."
         )
     return np.asarray(clusterer.medoid_indices_, np.intp)
+
+
+def improve_margins(
+    distances: np.ndarray, pool: Rows, start: np.ndarray, generator: np.random.Generator
+) -> np.ndarray:
+    """Swap each prototype for a row of its class wherever that lowers the GLVQ cost."""
+    places = start.copy()
+    owners = pool.classes[places]
+    nearest = np.array([_nearest(distances, places[owners == c]) for c in range(pool.n_classes)])
+    all_rows = np.arange(len(pool))
+    is_rival = np.arange(len(nearest))[:, None] != pool.classes
+    for _ in range(_SWEEPS):
+        before = places.copy()
+        for neuron, label in enumerate(owners):
+            is_member = pool.classes == label
+            others = np.delete(places, neuron)
+            nearest[label] = _nearest(distances, others[np.delete(owners, neuron) == label])
+            own = nearest[pool.classes, all_rows]
+            rival = nearest.min(axis=0, where=is_rival, initial=1)
+            free = np.setdiff1d(np.flatnonzero(is_member), others)
+            candidates = _candidates(places[neuron], free, distances, generator)
+            to_candidates = distances[candidates]
+            costs = margin_costs(
+                np.where(is_member, np.minimum(own, to_candidates), own),
+                np.where(is_member, rival, np.minimum(rival, to_candidates)),
+            )
+            places[neuron] = candidates[np.argmin(costs @ pool.weights)]
+            nearest[label] = np.minimum(nearest[label], distances[places[neuron]])
+        if np.array_equal(before, places):
+            break
+    return places
+
+
+def margin_costs(own: np.ndarray, rival: np.ndarray) -> np.ndarray:
+    """The GLVQ cost, from the distances to the nearest prototypes of the own and other classes."""
+    return np.tanh(_STEEPNESS * (own - rival) / (own + rival + 1e-9))
+
+
+def _nearest(distances: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return distances[places].min(axis=0, initial=1)
+
+
+def _candidates(
+    current: int, free: np.ndarray, distances: np.ndarray, generator: np.random.Generator
+) -> np.ndarray:
+    close = free[np.argsort(distances[current, free], kind="stable")[:_CANDIDATES]]
+    return np.concatenate([[current], close, generator.permutation(free)[:_CANDIDATES]])

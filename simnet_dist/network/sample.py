@@ -21,8 +21,9 @@ _FEWEST_SAMPLE_ROWS = 500
 _SHARE_FOR_RARE_CLASSES = 0.3
 _MOST_STRATA = 6
 
+# The learning rows that a model keeps, for its comparables.
 _MOST_ROWS, _MOST_CELLS = 100_000, 2**22
-_MOST_ROWS_TO_READ = 1_000_000  # another sample of more is not worth a reading of the table
+_MOST_ROWS_TO_READ = 1_000_000  # a larger table is not read again for a second sample
 _ROWS_FOR_MEANS = 20_000
 
 
@@ -34,7 +35,7 @@ def sample_size(width: int) -> int:
 def draw_sample(
     table: Table, labels: Labels | None, size: int, seed: int, executor: Executor
 ) -> Rows:
-    """All labelled rows if they are few. Without labels, all rows count as one class.
+    """Draw up to `size` labelled rows, stratified by class. Without labels, all are one class.
 
     They are numbered by their place in `table`. Their weights undo the stratification, and carry
     row and class weights.
@@ -49,12 +50,12 @@ def draw_sample(
 
 
 def has_numbers(sample: Rows) -> bool:
-    """Whether its target is numbers to predict. Class numbers are integers."""
+    """Whether the sample's target is numeric. Class numbers have an integer dtype."""
     return sample.classes.dtype.kind == "f"
 
 
 def stratified(sample: Rows) -> Rows:
-    """With classes as its target: a numeric one is cut at its quantiles."""
+    """The sample with classes to stratify by: a numeric target is cut at its quantiles."""
     if not has_numbers(sample):
         return sample
     n_strata = int(np.clip(len(sample) // 50, 1, _MOST_STRATA))
@@ -96,16 +97,20 @@ def deal_folds(classes: np.ndarray, n_folds: int, generator: np.random.Generator
 
 
 def importance(counts: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Each class's weight that undoes sampling `kept` of its `counts` rows."""
     return counts / np.maximum(kept, 1) * (kept.sum() / counts.sum())
 
 
 def count_kept(n_rows: int, width: int) -> int:
+    """The number of learning rows that a model keeps."""
     size = min(_MOST_ROWS, _MOST_CELLS // max(width, 1)) if n_rows <= _MOST_ROWS_TO_READ else 0
     return min(n_rows, max(size, sample_size(width)))
 
 
 @dataclass(frozen=True, eq=False)
 class LabelledRows:
+    """The learning rows that a model keeps, with their targets and ids."""
+
     numbers: np.ndarray  # in the user's table
     values: np.ndarray
     weights: np.ndarray  # they undo the stratification of a sample
@@ -132,7 +137,7 @@ class LabelledRows:
         return cls(numbers, rows.values, rows.weights, rows.classes, ids, n_rows)
 
     def with_mean_distances(self, schema: Schema) -> Self:
-        """So that a row whose values are skipped is not the nearest of all others."""
+        """Count a missing value at its mean distance, or nearly empty rows would be nearest."""
         values = self.values[:: -(-len(self.values) // _ROWS_FOR_MEANS)]
         columns = [
             with_expected(column, values[:, slot : slot + width_of(column)])

@@ -1,4 +1,4 @@
-"""Score a network, and the models that it has to beat, in one pass over row blocks."""
+"""Fit the baselines, and score them and a network in one pass over row blocks."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -25,26 +25,73 @@ from simnet_dist.table.table import Rows, Table
 # Each model's confusion matrix. Then for each block: the classes of the rows kept for the AUC, and
 # each model's summed log loss and probabilities for those rows.
 _Scored = tuple[np.ndarray, list[tuple[np.ndarray, Any, Any]]]
+Baselines = Mapping[str, Callable[[np.ndarray], np.ndarray]]
 
 _MOST_AUC_CELLS = 10**6  # probabilities kept per model; beyond them, the AUC is a sample's
 _CELLS_AT_ONCE = 2**20  # each may become several features
-
-_MOST_POINTS = 500
-
-Baselines = Mapping[str, Callable[[np.ndarray], np.ndarray]]
-
-MOST_HESSIAN_FEATURES = 1_500
+_MOST_POINTS = 500  # in the plot of predicted against actual values
+MOST_HESSIAN_FEATURES = 1_500  # with more one-hot features, the baseline uses plain L-BFGS
 _LABEL = "Training the baseline"
 
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
+    """Maps encoded rows to a head's predictions: probabilities, or a regression's numbers."""
+
     featurise: Featurise
     head: Head
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         parts = np.array_split(values, values.size // _CELLS_AT_ONCE + 1)
-        return np.vstack([self.head.probabilities(self.featurise(part)) for part in parts])
+        return np.vstack([self.head.predict(self.featurise(part)) for part in parts])
+
+
+def majority(training: Training) -> Classifier:
+    """The baseline that predicts the classes' shares of the learning rows."""
+    assert training.labels is not None
+    odds = np.log(training.labels.counts)
+    intercept = np.diff(odds) if len(odds) == 2 else odds
+    return Classifier(_no_features, LinearHead(np.zeros((0, len(intercept))), intercept))
+
+
+def mean(training: Training) -> Classifier:
+    """The baseline that predicts the sample's mean target."""
+    usual = np.average(training.sample.classes, weights=training.sample.weights)
+    return Classifier(_no_features, ScaledHead(np.zeros((0, 1)), np.array([usual])))
+
+
+def fit_one_hot(training: Training) -> Classifier:
+    """Logistic or ridge regression with C = 1, on dummies and standardised numbers."""
+    sample, labels, curve = training.sample, training.labels, training.curve
+    assert labels is not None
+    encoding = Encoding.from_values(training.table.schema, sample.values)
+    scale = TargetScale.fit(sample, 1.0)
+    read_out = partial(_read_out, encoding, training.seed)
+    head: Any
+    if encoding.n_features > MOST_HESSIAN_FEATURES:
+
+        def fit(rows: Passes, label: str, start: LinearHead | None, _: float) -> LinearHead:
+            return fit_wide(rows, encoding.n_features, len(labels.counts), label, start)
+
+        if isinstance(labels, Amounts):
+            curve = replace(curve, labels=replace(labels, scale=scale))
+        head = curve.fit(fit, encoding.transform, _LABEL, None)
+    elif isinstance(labels, Amounts):
+        head = fit_ridge(training, scale, read_out, 1.0, encoding.transform, _LABEL)
+    else:
+        head = training.fit_head(read_out, 1.0, encoding.transform, _LABEL)
+    head = ScaledHead(**vars(head), scale=scale) if isinstance(labels, Amounts) else head
+    return Classifier(encoding.transform, head)
+
+
+def _read_out(encoding: Encoding, seed: int, sample: Rows) -> Readout:
+    rows = sample.with_values(encoding.transform(sample.values, np.float32))
+    kind = "ridge" if has_numbers(sample) else "logistic"
+    return Readout(kind, rows, np.eye(encoding.n_features), seed)
+
+
+def _no_features(values: np.ndarray) -> np.ndarray:
+    return values[:, :0]
 
 
 def evaluate(
@@ -57,8 +104,8 @@ def evaluate(
     task = partial(_score_block, models, labels, rates)
     rows = replace(table, origin=None, weight=None)
     confusions, blocks = rows.reduce_blocks(task, _join, executor, "Scoring")
-    kept_classes, surprises, kept = zip(*blocks, strict=True)
-    classes, totals = np.concatenate(kept_classes), np.cumsum(surprises, axis=0)[-1]
+    kept_classes, log_losses, kept = zip(*blocks, strict=True)
+    classes, totals = np.concatenate(kept_classes), np.cumsum(log_losses, axis=0)[-1]
     return {
         name: {
             "accuracy": accuracy(confusion),
@@ -97,8 +144,8 @@ def _score_block(
         confusion = confusion_matrix(classes, probabilities.argmax(axis=1), len(rates))
         own = probabilities[np.arange(len(rows)), classes]
         results.append((confusion, -float(np.log(own.clip(1e-15)).sum()), probabilities[is_kept]))
-    confusions, surprises, kept = zip(*results, strict=True)
-    return np.array(confusions), [(classes[is_kept], surprises, kept)]
+    confusions, log_losses, kept = zip(*results, strict=True)
+    return np.array(confusions), [(classes[is_kept], log_losses, kept)]
 
 
 def _join(earlier: _Scored, later: _Scored) -> _Scored:
@@ -136,51 +183,3 @@ def _sums(network: Predictor, baselines: Baselines, centre: float, rows: Rows) -
     for found in (predicted, *(model(rows.values)[:, 0] for model in baselines.values())):
         pairs.append(((found - actual) ** 2, np.abs(found - actual)))
     return np.sum(pairs, axis=2)
-
-
-def majority(training: Training) -> Classifier:
-    """The classes' shares of the learning rows as probabilities, whatever the row."""
-    assert training.labels is not None
-    odds = np.log(training.labels.counts)
-    intercept = np.diff(odds) if len(odds) == 2 else odds
-    return Classifier(_no_features, LinearHead(np.zeros((0, len(intercept))), intercept))
-
-
-def mean(training: Training) -> Classifier:
-    """The mean of the sample's numbers, whatever the row."""
-    usual = np.average(training.sample.classes, weights=training.sample.weights)
-    return Classifier(_no_features, ScaledHead(np.zeros((0, 1)), np.array([usual])))
-
-
-def fit_one_hot(training: Training) -> Classifier:
-    """Logistic or ridge regression with C = 1, on dummies and standardised numbers."""
-    sample, labels, curve = training.sample, training.labels, training.curve
-    assert labels is not None
-    encoding = Encoding.from_values(training.table.schema, sample.values)
-    scale = TargetScale.fit(sample, 1.0)
-    read_out = partial(_read_out, encoding, training.seed)
-    head: Any
-    if encoding.n_features > MOST_HESSIAN_FEATURES:
-
-        def fit(rows: Passes, label: str, start: LinearHead | None, _: float) -> LinearHead:
-            return fit_wide(rows, encoding.n_features, len(labels.counts), label, start)
-
-        if isinstance(labels, Amounts):
-            curve = replace(curve, labels=replace(labels, scale=scale))
-        head = curve.fit(fit, encoding.transform, _LABEL, None)
-    elif isinstance(labels, Amounts):
-        head = fit_ridge(training, scale, read_out, 1.0, encoding.transform, _LABEL)
-    else:
-        head = training.fit_head(read_out, 1.0, encoding.transform, _LABEL)
-    head = ScaledHead(**vars(head), scale=scale) if isinstance(labels, Amounts) else head
-    return Classifier(encoding.transform, head)
-
-
-def _read_out(encoding: Encoding, seed: int, sample: Rows) -> Readout:
-    rows = sample.with_values(encoding.transform(sample.values, np.float32))
-    kind = "ridge" if has_numbers(sample) else "logistic"
-    return Readout(kind, rows, np.eye(encoding.n_features), seed)
-
-
-def _no_features(values: np.ndarray) -> np.ndarray:
-    return values[:, :0]

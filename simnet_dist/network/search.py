@@ -4,7 +4,7 @@ Metric and prototypes are learned anew inside each fold, so that the validation 
 Of many classes, the heads learn only some, because their cost grows fastest.
 
 The search goes in rounds, in which each design on each fold is a task. It compares metrics, then
-sharpnesses, then numbers of prototypes. Every task finds its own way along C.
+sharpnesses, then numbers of prototypes. Every task searches C by itself.
 """
 
 import math
@@ -19,7 +19,7 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import stream
 from simnet_dist.linear.heads import LinearHead, calibrate
 from simnet_dist.linear.solver import log_loss
-from simnet_dist.network.design import Design, Layer, Lesson, build_layer, evidence_step
+from simnet_dist.network.design import Design, Layer, LearnedState, build_layer, evidence_step
 from simnet_dist.network.heads import Readout
 from simnet_dist.network.learning import LearnedMetric, learn_metric
 from simnet_dist.network.options import (
@@ -36,10 +36,10 @@ from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table
 
 C_STEP, C_RANGE = 3.0, (0.01, 1e5)
-_TOLERANCES = 3e-5, 1e-4  # of the loss per row: for few rows, and where passes are dear
+_TOLERANCES = 3e-5, 1e-4  # of the loss per row: for few rows, and for many
 _FEW_ROWS = 3_000
 _LEAST_TRIAL_GAIN = 2e-4  # in log loss, or as a share of the squared error
-_LEAST_NEED = 0.1  # as a share of the mean
+_LEAST_PRIORITY = 0.1  # as a share of the mean
 
 MOST_TUNED_CLASSES = 40
 FEWEST_ROWS_TO_LEARN = 40
@@ -51,15 +51,15 @@ _SHARPNESSES = {0.0: (0.2,), 1.0: (0.3, 3.0)}
 _PLAIN_SHARPNESS, _SHARPNESS_STEP, _MOST_SHARPNESS_STEPS = 2.0, 2.0, 3
 _MOST_EVIDENCE_STEPS = 4
 _FIRST_C = 10.0
-_HOPELESS = 1.1  # no sharpness makes up for a loss so much higher
-# As shares of the loss. Many rows make each further prototype dear.
+_HOPELESS_RATIO = 1.1  # no sharpness makes up for a loss so much higher
+# As shares of the loss. With many rows, further prototypes cost more and must gain more.
 _LEAST_GAIN, _GAIN_TO_GROW, _GAIN_TO_SHARPEN = 0.002, 0.005, 0.02
 _LEAST_GAIN_OF_MANY_ROWS, MANY_ROWS = 0.02, 100_000
 
 
 @dataclass(frozen=True, eq=False)
 class Score:
-    """Of the held rows at one C. Arrays have a line for each power of a numeric target."""
+    """The validation rows' losses at one C. Arrays have a row per power of a numeric target."""
 
     row_losses: np.ndarray
     predictions: np.ndarray | None = None  # the centres of their intervals
@@ -68,14 +68,16 @@ class Score:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
+    """The result of one design on one fold."""
+
     scores: dict[int, Score]  # by the number of steps from the design's C
     factors: np.ndarray
-    next_lesson: Lesson
+    next_state: LearnedState
 
 
 @dataclass(frozen=True, eq=False)
 class Folds:
-    """It travels in tasks, with the sample's values shared."""
+    """The learning sample, split into folds. It is sent to tasks, so its values are shared."""
 
     schema: Schema
     sample: Table
@@ -91,19 +93,21 @@ class Folds:
         return (self.numbers == fold) & self._is_tuned(sample)
 
     def learn(self, fold: int | None) -> LearnedMetric:
-        """Without the rows of `fold`."""
+        """Learn a metric on the rows outside `fold`."""
         rows = self.sample.read()[self.numbers != fold]
         if has_numbers(rows):
             scale = TargetScale.fit(rows, self.powers[0])
             rows = replace(rows, target=scale.transform(rows.classes))
         return learn_metric(self.schema, rows, self.seed)
 
-    def attempt(self, head: Any, reweighs: bool, walks: bool, item: tuple[Design, int]) -> Outcome:
-        """The design has the fold's lesson. With `reweighs`, the next has a step of evidence."""
+    def run_trial(
+        self, head: Any, updates_weights: bool, tunes_C: bool, item: tuple[Design, int]
+    ) -> Outcome:
+        """Fit and score a design on a fold. `updates_weights` also takes an evidence step."""
         (design, fold), sample = item, self.sample.read()
-        is_learning, lesson = self.numbers != fold, design.lesson
-        if lesson.needs is not None:
-            design = replace(design, lesson=replace(lesson, needs=lesson.needs[is_learning]))
+        is_learning, state = self.numbers != fold, design.state
+        if state.priorities is not None:
+            design = replace(design, state=replace(state, priorities=state.priorities[is_learning]))
         options, seed = self.options, self.seed
         layer = build_layer(design, self.schema, sample[is_learning], options, self.n_rows, seed)
         is_learning &= self._is_tuned(sample)
@@ -112,19 +116,24 @@ class Folds:
             sample = replace(sample, target=np.searchsorted(self.tuned_classes, sample.classes))
         readout = Readout.on_layer(head, layer.neurons, sample[is_learning], options, seed)
         held = sample[is_held].with_values(layer.neurons(sample.values[is_held]))
-        scorer: _Numbers | _Classes = _Classes(readout, held, options.doubt(self.n_rows))
+        scorer: _NumberScorer | _ClassScorer = _ClassScorer(
+            readout, held, options.smoothing(self.n_rows)
+        )
         if self.powers:
-            scorer = _Numbers(readout, held, self.powers)
-        scores, C, fitted = _walk(scorer, design.C, walks)
+            scorer = _NumberScorer(readout, held, self.powers)
+        scores, C, fitted = _search_C(scorer, design.C, tunes_C)
         if head in (*LINEAR_HEADS, "ridge"):
-            needs = np.zeros(len(sample), np.float32)
-            needs[is_learning], needs[is_held] = (
+            priorities = np.zeros(len(sample), np.float32)
+            priorities[is_learning], priorities[is_held] = (
                 scorer.misfits(fitted, rows) for rows in (readout.rows, held)
             )
-            lesson = replace(lesson, needs=needs / (needs[is_learning].mean() or 1) + _LEAST_NEED)
-        if reweighs:
-            lesson = replace(lesson, factors=_next_factors(layer, readout, fitted, C))
-        return Outcome(scores, layer.factors, lesson)
+            state = replace(
+                state,
+                priorities=priorities / (priorities[is_learning].mean() or 1) + _LEAST_PRIORITY,
+            )
+        if updates_weights:
+            state = replace(state, factors=_next_factors(layer, readout, fitted, C))
+        return Outcome(scores, layer.factors, state)
 
     def _is_tuned(self, sample: Rows) -> np.ndarray:
         if self.tuned_classes is None:
@@ -133,10 +142,10 @@ class Folds:
 
 
 @dataclass(frozen=True, eq=False)
-class _Classes:
+class _ClassScorer:
     readout: Readout
     held: Rows  # their values are features
-    doubt: float
+    smoothing: float
 
     def score(self, C: float, start: Any) -> tuple[Score, Any]:
         tolerance = _TOLERANCES[len(self.readout.rows) > _FEW_ROWS]
@@ -145,21 +154,21 @@ class _Classes:
         if self.readout.kind != "logistic":
             confidence = calibrate(decisions, held.classes, held.weights)
         row_losses = log_loss(decisions * (confidence or 1), held.classes)[0]
-        if self.doubt:
-            even = self.doubt / max(decisions.shape[1], 2)
-            row_losses = -np.log(np.exp(-row_losses) * (1 - self.doubt) + even)
+        if self.smoothing:
+            even = self.smoothing / max(decisions.shape[1], 2)
+            row_losses = -np.log(np.exp(-row_losses) * (1 - self.smoothing) + even)
         return Score(row_losses[None], None, confidence), head
 
     def loss(self, score: Score) -> float:
         return float(score.row_losses[0] @ self.held.weights / (self.held.weights.sum() or 1))
 
     def misfits(self, head: LinearHead, rows: Rows) -> np.ndarray:
-        """Large for a row that is wrong or in doubt."""
+        """Each row's misfit, which is large where the prediction is wrong or uncertain."""
         _, slopes, curvatures = log_loss(head.decide(rows.values), rows.classes)
         return (slopes**2 + curvatures).sum(axis=1)
 
 
-class _Numbers:
+class _NumberScorer:
     """All powers of the target are fitted at once, as the outputs of one head."""
 
     def __init__(self, readout: Readout, held: Rows, powers: list[float]) -> None:
@@ -186,13 +195,13 @@ class _Numbers:
         return np.abs(predictions - rows.classes) / self._plain.spread
 
 
-def _walk(
-    scorer: _Classes | _Numbers, first: float, is_free: bool
+def _search_C(
+    scorer: _ClassScorer | _NumberScorer, first: float, tunes_C: bool
 ) -> tuple[dict[int, Score], float, Any]:
-    """Step C up, or else down, for as long as that pays. Also the best C, and its head."""
+    """Step C up, or else down, while the loss falls. Return all scores, the best C, its head."""
     best, scores = 0, {}
     scores[0], head = scorer.score(first, None)
-    for direction in (1, -1) if is_free else ():
+    for direction in (1, -1) if tunes_C else ():
         while C_RANGE[0] <= (C := first * C_STEP ** (best + direction)) <= C_RANGE[1]:
             scores[best + direction], next_head = scorer.score(C, head)
             if (
@@ -231,28 +240,28 @@ def choose_design(
     unit = (float(sample.weights.mean()) or 1.0) if options.C == "auto" else 1.0
     sample = sample.weighted(sample.weights / unit)
     shared = replace(shared, weight=MemoryArray(sample.weights))
-    search = _Search(sample, _deal(schema, shared, sample, options, n_rows, seed), executor)
+    search = _Search(sample, _make_folds(schema, shared, sample, options, n_rows, seed), executor)
     best, *tried = (replace(design, C=design.C / unit) for design in (search.run(), *search.tried))
     return best, tried
 
 
 def count_folds(n_rows: int, n_classes: int) -> int:
-    """The folds to deal: few and large ones, if more small ones would be needed.
+    """The number of folds: three large ones where more than three of five would be used.
 
-    Numbers keep the small ones, whose residuals are more like those of the final fit.
+    Regressions keep five, whose residuals are more like those of the final fit.
     """
     can_spare = n_classes > 1 and n_rows >= _ROWS_TO_SPARE_A_THIRD * n_classes
-    is_dear = count_used_folds(n_rows, n_classes, _N_FOLDS) > _N_QUICK_FOLDS
-    return _N_QUICK_FOLDS if can_spare and is_dear else _N_FOLDS
+    is_costly = count_used_folds(n_rows, n_classes, _N_FOLDS) > _N_QUICK_FOLDS
+    return _N_QUICK_FOLDS if can_spare and is_costly else _N_FOLDS
 
 
 def count_used_folds(n_rows: int, n_classes: int, n_folds: int) -> int:
-    """With more classes a fit costs more, and a row tells more."""
+    """The number of folds to validate on: fewer with many classes, where a fit costs more."""
     enough = _ENOUGH_VALIDATION_ROWS / math.sqrt(max(n_classes, 2) / 2)
     return min(math.ceil(enough * n_folds / max(n_rows, 1)), n_folds)
 
 
-def _deal(
+def _make_folds(
     schema: Schema, shared: Table, sample: Rows, options: NetworkOptions, n_rows: int, seed: int
 ) -> Folds:
     count = count_folds(len(sample), 0 if has_numbers(sample) else sample.n_classes)
@@ -280,8 +289,8 @@ class _Search:
         self.held = sample[np.concatenate([np.empty(0, np.intp), *places])]
 
     @property
-    def guide(self) -> str:
-        """The head that scores layers: the network's own only where that is cheap and enough."""
+    def scoring_head(self) -> str:
+        """The head that scores designs: the network's own if linear and weights are not tuned."""
         if not self.n_classes:
             return "ridge"
         is_enough = self.options.column_weights in ("given", "information")
@@ -292,15 +301,15 @@ class _Search:
         first = replace(starts[0][0], power=next(iter(self.folds.powers), None))
         if not self.used:
             return self._with_learned_metric(first) if options.scaling == "learned" else first
-        among = partial(self._among_metrics, first) if self._may_learn() else self._among_weights
-        best = among(starts)
+        choose = partial(self._choose_metric, first) if self._may_learn() else self._choose_weights
+        best = choose(starts)
         if options.prototypes == "auto":
-            best = self._among_sizes(best)
+            best = self._choose_size(best)
         elif self._may_grow():
-            best = self._grown(best)
-        if self.n_classes and options.head != self.guide and options.C == "auto":
-            (best,) = self._attempt([replace(best, C=1.0)], head=options.head)
-        elif self.n_classes and options.head != self.guide:
+            best = self._grow_prototypes(best)
+        if self.n_classes and options.head != self.scoring_head and options.C == "auto":
+            (best,) = self._validate([replace(best, C=1.0)], head=options.head)
+        elif self.n_classes and options.head != self.scoring_head:
             best = replace(best, C=first.C, confidence=None)
         if self.folds.tuned_classes is not None:
             # More classes overlap more: they need a stronger penalty, and their own log-odds.
@@ -320,38 +329,40 @@ class _Search:
         return is_open and options.preset == "auto" and self._may_learn()
 
     def _with_learned_metric(self, design: Design) -> Design:
-        """Where one fold is enough, its metric serves for the whole sample too."""
+        """Learn a metric per fold and for the whole sample, which reuses a single fold's."""
         folds = [*self.used, None] if len(self.used) != 1 else self.used
         label = "Learning the metric"
         learned = list(self.executor.map(self.folds.learn, folds, label=label, unit="folds"))
-        lessons = [Lesson(schema=metric.schema) for metric in learned]
-        design = replace(design, scaling="learned", lesson=lessons[-1])
+        states = [LearnedState(schema=metric.schema) for metric in learned]
+        design = replace(design, scaling="learned", state=states[-1])
         if self.options.sharpness == "auto":
             sharpness = _geometric_mean(metric.sharpness for metric in learned)
             design = replace(design, sharpness=float(f"{min(sharpness, 20):.2g}"))
         if self.options.C == "auto":
             design = replace(design, C=float(f"{_geometric_mean(m.C for m in learned):.2g}"))
-        return replace(design, fold_lessons=lessons[: len(self.used)])
+        return replace(design, fold_states=states[: len(self.used)])
 
-    def _among_metrics(self, first: Design, starts: list[list[Design]]) -> Design:
-        """The learned metric and, unless that is clearly better, the given one reweighted."""
+    def _choose_metric(self, first: Design, starts: list[list[Design]]) -> Design:
+        """Compare the learned metric with the given one, which is tuned unless clearly worse."""
         candidates = [self._with_learned_metric(first)]
         is_open = self.options.sharpness == "auto"
         if self.options.scaling == "auto":
             candidates.append(replace(first, sharpness=_PLAIN_SHARPNESS) if is_open else first)
-        learned, *plain = self._attempt(candidates)
-        has_rival = bool(plain) and _is_within(plain[0], learned, 1)
-        if is_open and not (plain and learned.loss > _HOPELESS * plain[0].loss):
-            learned = self._among_sharpnesses(learned)
-        rivals = [min(self._among_weights(starts), *plain, key=_loss)] if has_rival else []
-        return _first_of_the_best([learned, *rivals])
+        learned, *plain = self._validate(candidates)
+        is_plain_close = bool(plain) and _is_within(plain[0], learned, 1)
+        if is_open and not (plain and learned.loss > _HOPELESS_RATIO * plain[0].loss):
+            learned = self._choose_sharpness(learned)
+        reweighted = (
+            [min(self._choose_weights(starts), *plain, key=_loss)] if is_plain_close else []
+        )
+        return _first_of_the_best([learned, *reweighted])
 
-    def _among_sharpnesses(self, best: Design) -> Design:
-        """Step down, or else up, for as long as that pays well."""
+    def _choose_sharpness(self, best: Design) -> Design:
+        """Step the sharpness down, or else up, while the loss falls clearly."""
         start = best
         for factor in (1 / _SHARPNESS_STEP, _SHARPNESS_STEP):
             for _ in range(_MOST_SHARPNESS_STEPS):
-                before, (tried,) = best, self._attempt([_sharpened(best, factor)])
+                before, (tried,) = best, self._validate([_sharpened(best, factor)])
                 best = _first_of_the_best([before, tried])
                 if best.loss > before.loss * (1 - 5 * _LEAST_GAIN):
                     break
@@ -359,92 +370,94 @@ class _Search:
                 break
         return best
 
-    def _among_weights(self, starts: list[list[Design]]) -> Design:
-        """Each sharpness picks its scaling, and takes steps of evidence until one gains little."""
+    def _choose_weights(self, starts: list[list[Design]]) -> Design:
+        """Choose a scaling for each sharpness, then take evidence steps until one gains little."""
         mode = self.options.column_weights if self.schema.similarity is None else "given"
-        attempt = partial(self._attempt, reweighs=mode in ("auto", "evidence"))
-        scored, size = attempt([design for chain in starts for design in chain]), len(starts[0])
+        run_trial = partial(self._validate, updates_weights=mode in ("auto", "evidence"))
+        scored, size = run_trial([design for chain in starts for design in chain]), len(starts[0])
         ends = [min(scored[i : i + size], key=_loss) for i in range(0, len(scored), size)]
         stepped: list[Design] = []
         for step in range(1, _MOST_EVIDENCE_STEPS + 1) if mode in ("auto", "evidence") else ():
-            moved = attempt([_reweighed(design, step) for design in ends])
+            moved = run_trial([_with_next_weights(design, step) for design in ends])
             stepped += moved
             pairs = zip(ends, moved, strict=True)
             ends = [new for old, new in pairs if new.loss < old.loss * (1 - _LEAST_GAIN) - 2e-4]
         best = _first_of_the_best(stepped if mode == "evidence" else scored + stepped)
         if self.options.sharpness == "auto":
             variants = [replace(best, sharpness=value) for value in _SHARPNESSES[best.sharpness]]
-            best = _first_of_the_best([best, *self._attempt(variants)])
+            best = _first_of_the_best([best, *self._validate(variants)])
         return best
 
-    def _among_sizes(self, best: Design) -> Design:
+    def _choose_size(self, best: Design) -> Design:
         most = min(self.n_learning, DEFAULT_MOST_PROTOTYPES)
         counts = sorted({max(most >> halvings, 2) for halvings in range(7)})
-        return _first_of_the_best(self._attempt([replace(best, n_prototypes=n) for n in counts]))
+        return _first_of_the_best(self._validate([replace(best, n_prototypes=n) for n in counts]))
 
-    def _grown(self, best: Design) -> Design:
-        """More prototypes for as long as that pays, placed where the fit so far is poorest."""
-        is_dear = self.folds.n_rows > MANY_ROWS
+    def _grow_prototypes(self, best: Design) -> Design:
+        """Add prototypes where the fit is poorest, if validation gains enough."""
+        is_costly = self.folds.n_rows > MANY_ROWS
         count = self.options.count_prototypes(self.folds.n_rows)
         if count >= len(self.sample):
             return best
-        count *= 1 if is_dear else 2
+        count *= 1 if is_costly else 2
         if count >= self.n_learning:
             return replace(best, n_prototypes=len(self.sample))
-        (tried,) = self._attempt([_by_need(best, count)], keeps_C=True)
+        (tried,) = self._validate([_with_more_prototypes(best, count)], keeps_C=True)
         gain = 1 - tried.loss / (best.loss or 1)
-        if gain < (_LEAST_GAIN_OF_MANY_ROWS if is_dear else _GAIN_TO_GROW):
+        if gain < (_LEAST_GAIN_OF_MANY_ROWS if is_costly else _GAIN_TO_GROW):
             return tried if gain > 0 else best
-        if gain > _GAIN_TO_SHARPEN and not is_dear and self.options.sharpness == "auto":
-            tried = self._resharpened(tried)
-        # Under the penalty further prototypes do no harm, so the dearest trial is spared.
-        return _by_need(tried, min(2 * count, MOST_PROTOTYPES))
+        if gain > _GAIN_TO_SHARPEN and not is_costly and self.options.sharpness == "auto":
+            tried = self._sharpen_further(tried)
+        # Under the penalty further prototypes do no harm, so the costliest trial is skipped.
+        return _with_more_prototypes(tried, min(2 * count, MOST_PROTOTYPES))
 
-    def _resharpened(self, best: Design) -> Design:
+    def _sharpen_further(self, best: Design) -> Design:
         """Too few prototypes favour a blunt similarity, so with more a sharper one may win."""
         for _ in range(_MOST_SHARPNESS_STEPS if best.sharpness else 0):
-            (tried,) = self._attempt([_sharpened(best, _SHARPNESS_STEP)], keeps_C=True)
+            (tried,) = self._validate([_sharpened(best, _SHARPNESS_STEP)], keeps_C=True)
             if tried.loss > best.loss:
                 break
             best = tried
         return best
 
-    def _attempt(
+    def _validate(
         self,
         designs: list[Design],
         *,
         head: Any = None,
-        reweighs: bool = False,
+        updates_weights: bool = False,
         keeps_C: bool = False,
     ) -> list[Design]:
-        """Each design at its best C and power."""
-        head = self.guide if head is None else head
-        is_free = self.options.C == "auto" or head not in (self.options.head, "ridge")
-        if is_free:
+        """Score each design on the folds, at its best C and power."""
+        head = self.scoring_head if head is None else head
+        tunes_C = self.options.C == "auto" or head not in (self.options.head, "ridge")
+        if tunes_C:
             designs = [replace(d, C=float(np.clip(d.C, *C_RANGE))) for d in designs]
         items = [
-            (replace(design.for_task(), lesson=lesson), fold)
+            (replace(design.for_task(), state=state), fold)
             for design in designs
-            for lesson, fold in zip(
-                design.fold_lessons or [Lesson()] * len(self.used), self.used, strict=True
+            for state, fold in zip(
+                design.fold_states or [LearnedState()] * len(self.used), self.used, strict=True
             )
         ]
-        task = partial(self.folds.attempt, head, reweighs, is_free and not keeps_C)
+        task = partial(self.folds.run_trial, head, updates_weights, tunes_C and not keeps_C)
         outcomes = self.executor.map(task, items, label="Tuning the network", unit="trials")
         found, size = list(outcomes), len(self.used)
-        scored = [self._pooled(d, found[i * size : (i + 1) * size]) for i, d in enumerate(designs)]
+        scored = [
+            self._pool_folds(d, found[i * size : (i + 1) * size]) for i, d in enumerate(designs)
+        ]
         self.tried += scored
         return scored
 
-    def _pooled(self, design: Design, outcomes: list[Outcome]) -> Design:
-        """With the geometric mean of the folds' column weights."""
+    def _pool_folds(self, design: Design, outcomes: list[Outcome]) -> Design:
+        """Combine a design's folds, and take the geometric mean of their column weights."""
         shares = self.held.weights / self.held.weights.mean()
         steps = sorted({step for outcome in outcomes for step in outcome.scores}, key=abs)
         by_step = {s: np.hstack([_losses_at(o, s) for o in outcomes]) * shares for s in steps}
         options = []
         for line, power in enumerate(self.folds.powers or [design.power]):
             step = min(steps, key=lambda step: by_step[step][line].sum())
-            scores = [outcome.scores[_nearest(outcome, step)] for outcome in outcomes]
+            scores = [outcome.scores[_nearest_step(outcome, step)] for outcome in outcomes]
             found: dict[str, Any] = {"row_losses": by_step[step][line], "confidence": None}
             if scores[0].confidence:
                 found["confidence"] = _geometric_mean(s.confidence or 1 for s in scores)
@@ -455,19 +468,19 @@ class _Search:
         factors = np.exp(np.log([outcome.factors for outcome in outcomes]).mean(axis=0))
         return replace(
             _first_of_the_best(options),
-            lesson=replace(design.lesson, factors=factors),
-            fold_lessons=design.fold_lessons or [Lesson()] * len(outcomes),
-            next_lessons=[outcome.next_lesson for outcome in outcomes],
+            state=replace(design.state, factors=factors),
+            fold_states=design.fold_states or [LearnedState()] * len(outcomes),
+            next_states=[outcome.next_state for outcome in outcomes],
         )
 
 
-def _nearest(outcome: Outcome, step: int) -> int:
+def _nearest_step(outcome: Outcome, step: int) -> int:
     return min(max(step, min(outcome.scores)), max(outcome.scores))
 
 
 def _losses_at(outcome: Outcome, step: int) -> np.ndarray:
-    """Beyond the values of C that a fold tried, its losses go on rising as they did last."""
-    end = _nearest(outcome, step)
+    """A fold's row losses at a step of C, extrapolated linearly beyond those that it tried."""
+    end = _nearest_step(outcome, step)
     last = outcome.scores[end].row_losses
     before = outcome.scores.get(end - int(np.sign(step - end)), outcome.scores[end]).row_losses
     return last + abs(step - end) * (last - before).mean(axis=1, keepdims=True).clip(0)
@@ -477,21 +490,21 @@ def _sharpened(design: Design, factor: float) -> Design:
     return replace(design, sharpness=design.sharpness * factor)
 
 
-def _reweighed(design: Design, step: int) -> Design:
-    lessons = [Lesson(factors=lesson.factors) for lesson in design.next_lessons]
-    return replace(design, evidence_steps=step, fold_lessons=lessons)
+def _with_next_weights(design: Design, step: int) -> Design:
+    states = [LearnedState(factors=state.factors) for state in design.next_states]
+    return replace(design, evidence_steps=step, fold_states=states)
 
 
-def _by_need(design: Design, count: int) -> Design:
-    needs = np.mean([np.asarray(lesson.needs) for lesson in design.next_lessons], axis=0)
-    pairs = zip(design.fold_lessons, design.next_lessons, strict=True)
-    by_fold = [replace(own, needs=later.needs) for own, later in pairs]
-    lesson = replace(design.lesson, needs=needs)
-    return replace(design, n_prototypes=count, lesson=lesson, fold_lessons=by_fold)
+def _with_more_prototypes(design: Design, count: int) -> Design:
+    priorities = np.mean([np.asarray(state.priorities) for state in design.next_states], axis=0)
+    pairs = zip(design.fold_states, design.next_states, strict=True)
+    by_fold = [replace(own, priorities=later.priorities) for own, later in pairs]
+    state = replace(design.state, priorities=priorities)
+    return replace(design, n_prototypes=count, state=state, fold_states=by_fold)
 
 
 def _draw_classes(sample: Rows, folds: np.ndarray, seed: int) -> np.ndarray:
-    """Each counts by its validation rows."""
+    """Draw the classes to tune on, in proportion to their validation rows' weight."""
     sizes = np.bincount(sample.classes, sample.weights * (folds >= 0), sample.n_classes)
     keys = sizes / stream(seed, "tuned classes").exponential(size=len(sizes))
     return np.sort(np.argsort(-keys, kind="stable")[:MOST_TUNED_CLASSES])
@@ -514,7 +527,7 @@ def _first_of_the_best(designs: list[Design]) -> Design:
 
 
 def _is_within(design: Design, other: Design, errors: float) -> bool:
-    """Whether its loss exceeds the other's by at most so many standard errors."""
+    """Whether `design`'s loss exceeds `other`'s by at most `errors` standard errors."""
     assert design.row_losses is not None
     excess = design.row_losses - other.row_losses
     return bool(excess.mean() <= errors * excess.std() / math.sqrt(len(excess)))

@@ -62,7 +62,7 @@ def _is_skipped(metric: Metric, values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class ClosedForm:
-    """For rows that give the columns the same weights as the background does.
+    """Exact Shapley values, for rows that weight the columns as the background does.
 
     A similarity is then a sum over the columns, or with a rate a product. So is its mean over
     independent columns, which leaves one integral over t from 0 to 1 (Owen's multilinear
@@ -88,7 +88,7 @@ class ClosedForm:
         columns = list(zip(map(slice, schema.offsets, schema.offsets[1:]), metrics, strict=True))
         return cls(neurons, head, columns, drawn)
 
-    def serves(self, values: np.ndarray) -> np.ndarray:
+    def is_exact(self, values: np.ndarray) -> np.ndarray:
         metric, usual = self.neurons.metric, self.background[:1]
         return (metric.parts(values, usual)[1] == metric.parts(usual, usual)[1]).all(axis=1)
 
@@ -173,8 +173,9 @@ def _integrate(
 
 @dataclass(frozen=True, eq=False)
 class Sampled:
-    """Turns each background row into the row, a column at a time, in one order and its reverse.
+    """Shapley values estimated from random orders of the columns.
 
+    An order and its reverse turn a background row into the explained row, a column at a time.
     The orders are the same for all rows, so a row's values do not depend on the others.
     """
 

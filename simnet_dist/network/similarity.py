@@ -67,7 +67,7 @@ def rate_for(sharpness: float, metric: Metric, values: np.ndarray) -> float:
 
 
 def cells_by_input(schema: Schema, values: np.ndarray) -> Iterator[tuple[Column, np.ndarray]]:
-    for column, slot in zip(schema.inputs, schema.offsets, strict=False):
+    for column, slot in schema.input_slots:
         yield column, values[:, slot : slot + width_of(column)]
 
 
@@ -84,7 +84,7 @@ def with_weights(schema: Schema, factors: np.ndarray) -> Schema:
 
 
 def with_ranks(schema: Schema, values: np.ndarray) -> Schema:
-    """Numbers compare by rank, except where the user chose a scale, a range or a function."""
+    """Put numbers on the rank scale, except where the user chose a scale, range or function."""
     most = min(max(_KNOTS_IN_ALL // len(schema.inputs), _FEWEST_KNOTS), _MOST_KNOTS)
     inputs = [
         _ranked(column, cells[:, 0], most) if _may_be_ranked(column, schema) else column
@@ -96,7 +96,7 @@ def with_ranks(schema: Schema, values: np.ndarray) -> Schema:
 def without_levels(schema: Schema) -> Schema:
     """A schema that defines the same distance and is small enough to travel in tasks."""
     inputs = [
-        replace(c, levels=None) if type_of(c).is_matched and _is_ours(c, schema) else c
+        replace(c, levels=None) if type_of(c).is_matched and _is_built_in(c, schema) else c
         for c in schema.inputs
     ]
     return Schema(tuple(inputs), similarity=schema.similarity, gaps=schema.gaps)
@@ -109,15 +109,16 @@ def with_levels(small: Schema, whole: Schema) -> Schema:
 
 
 def has_own_function(schema: Schema) -> bool:
-    return not all(_is_ours(column, schema) for column in schema.inputs)
+    """Whether a user's similarity function compares any input."""
+    return not all(_is_built_in(column, schema) for column in schema.inputs)
 
 
-def _is_ours(column: Column, schema: Schema) -> bool:
+def _is_built_in(column: Column, schema: Schema) -> bool:
     return column.similarity is None and schema.similarity is None
 
 
 def _may_be_ranked(column: Column, schema: Schema) -> bool:
-    is_chosen = column.scale != "range" or column.range_supplied or not _is_ours(column, schema)
+    is_chosen = column.scale != "range" or column.range_supplied or not _is_built_in(column, schema)
     return type_of(column).is_measured and type_of(column).has_scale and not is_chosen
 
 
@@ -148,9 +149,9 @@ def _ranked(column: Column, cells: np.ndarray, most_knots: int) -> Column:
 
 def each_column(schema: Schema, a: np.ndarray, b: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
     """Each input's weight, and its own distances between all rows of `a` and `b`; NaN is a skip."""
-    for column, slot in zip(schema.inputs, schema.offsets, strict=False):
+    for column, slot in schema.input_slots:
         cells = a[:, slot : slot + width_of(column)], b[:, slot : slot + width_of(column)]
-        yield _weight(column, *cells), alone(schema, column).pairwise(*cells)
+        yield _weight(column, *cells), column_metric(schema, column).pairwise(*cells)
 
 
 def shared_weight(schema: Schema, rows: np.ndarray) -> np.ndarray:
@@ -158,7 +159,7 @@ def shared_weight(schema: Schema, rows: np.ndarray) -> np.ndarray:
     always, total = 0.0, np.zeros((len(rows), len(rows)))
     for column, cells in cells_by_input(schema, rows):
         if type_of(column).skips_absences or column.similarity or np.isnan(cells).any():
-            distances = alone(schema, column).pairwise(cells, cells)
+            distances = column_metric(schema, column).pairwise(cells, cells)
             total += _weight(column, cells, cells) * ~np.isnan(distances)
         else:
             always += column.weight
@@ -196,7 +197,8 @@ def _weight(column: Column, a: np.ndarray, b: np.ndarray) -> Any:
     return column.weight * np.where(np.isnan(a[:, :1]) | np.isnan(b[:, 0]), column.expected[1], 1)
 
 
-def alone(schema: Schema, column: Column) -> Metric:
+def column_metric(schema: Schema, column: Column) -> Metric:
+    """The metric of one column by itself."""
     return Metric(replace(schema, columns=(replace(column, weight=1),), similarity=None))
 
 

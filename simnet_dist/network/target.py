@@ -20,7 +20,7 @@ BIN_IT = (
     "SimilarityNetworkRegressor."
 )
 
-_SKEWED = 0.5
+_SKEWED = 0.5  # above this skewness, the target's root is tried first
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,17 +37,17 @@ class Labels:
         return int(self.counts.sum())
 
     def classify(self, rows: Rows) -> Rows:
-        """With class numbers for codes, and class weights. An unlabelled row weighs nothing."""
+        """Replace level codes by class numbers, and apply class weights; 0 for unlabelled rows."""
         classes = self.class_of_code[np.nan_to_num(rows.classes).astype(np.intp)].clip(0)
         weights = ~np.isnan(rows.classes) * rows.weights * self.weights[classes]
         return replace(rows, weights=weights, target=classes)
 
     def by_code(self, counts: np.ndarray) -> np.ndarray:
-        """From a count for each class, one for each level of the target."""
+        """Reindex counts from class numbers to the target's level codes."""
         return np.where(self.class_of_code < 0, 0, counts[self.class_of_code])
 
     def recounted(self, table: Table, executor: Executor) -> "Labels":
-        """Unweighted, for other rows with the same codes. Refuses labels beyond these."""
+        """Count these classes in another table, without class weights. Refuse unseen labels."""
         by_code = class_counts(table, executor).sum(axis=0)
         class_of_code = np.append(self.class_of_code, np.full(len(by_code), -1))[: len(by_code)]
         codes = np.flatnonzero(by_code)
@@ -85,7 +85,7 @@ def target_subject(target: Column) -> str:
 
 
 def find_labels(table: Table, executor: Executor, names: np.ndarray | None = None) -> Labels:
-    """Refuses a target that is continuous or has one class. `names` has the label of each code."""
+    """Count the classes. Refuse a continuous or constant target. `names` is indexed by code."""
     target = table.schema.target
     assert target is not None
     subject = target_subject(target)
@@ -144,11 +144,11 @@ class TargetScale:
             return np.maximum(raised, 0) ** (1 / self.power) if self.power else np.exp(raised)
 
     def restore(self, decisions: np.ndarray) -> np.ndarray:
-        """The mean targets."""
+        """Turn decision values into predicted means, in the target's units."""
         return self.factor * self.invert(decisions)
 
     def unbiased(self, rows: Rows, decisions: np.ndarray) -> Self:
-        """With the factor that gives these rows' predictions the mean of their targets."""
+        """Set `factor` so that these rows' predictions have the mean of their targets."""
         total = rows.weights @ self.restore(decisions)
         if self.power == 1 or not total > 0:
             return self
@@ -157,38 +157,38 @@ class TargetScale:
 
 @dataclass(frozen=True, eq=False)
 class ScaledHead(LinearHead):
-    """Where a classifier's head gives probabilities, this gives predictions in their units."""
+    """A regression head, which predicts in the target's own units."""
 
     scale: TargetScale = TargetScale()
 
-    def probabilities(self, features: np.ndarray) -> np.ndarray:
+    def predict(self, features: np.ndarray) -> np.ndarray:
         return self.scale.restore(self.decide(features))
 
 
 def suitable_powers(targets: np.ndarray) -> list[float]:
-    """The likeliest first. Roots and logarithms suit amounts whose effects multiply."""
+    """The powers of the target to try, best guess first. Roots and logs suit skewed amounts."""
     if targets.min() < 0 or not np.ptp(targets):
         return [1.0]
     standard = TargetScale.fit(Rows.of(target=targets), 1.0).transform(targets)
     powers = [0.5, 1.0] if (standard**3).mean() > _SKEWED else [1.0, 0.5]
-    return powers + [0.0] * bool(targets.min() > 0)
+    return [*powers, 0.0] if targets.min() > 0 else powers
 
 
 @dataclass(frozen=True, eq=False)
 class Amounts(Labels):
-    """To samples and passes, the rows that have a number are one class."""
+    """A numeric target. For sampling and counting, the rows that have a number are one class."""
 
     scale: TargetScale = TargetScale()
 
     def classify(self, rows: Rows) -> Rows:
-        """With the numbers on the scale. A row without one weighs nothing."""
+        """Transform the targets by `scale`, and give weight 0 to rows without one."""
         is_known = ~np.isnan(rows.classes)
         targets = np.where(is_known, self.scale.transform(rows.classes), 0)
         return replace(rows, weights=is_known * rows.weights * self.weights[0], target=targets)
 
 
 def find_amounts(table: Table, executor: Executor) -> Amounts:
-    """Refuses a target of labels or dates, and one with fewer than two numbers."""
+    """Count the rows that have a number. Refuse labels, dates, and fewer than two numbers."""
     target = table.schema.target
     assert target is not None
     subject = target_subject(target)

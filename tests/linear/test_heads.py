@@ -38,7 +38,7 @@ def ridge(kind):
 def assert_same_model(head, fitted, X, atol):
     ours, theirs = head.decide(X), fitted.decision_function(X).reshape(len(X), -1)
     if hasattr(fitted, "predict_proba"):
-        ours, theirs = head.probabilities(X), fitted.predict_proba(X)
+        ours, theirs = head.predict(X), fitted.predict_proba(X)
     np.testing.assert_allclose(ours, theirs, atol=atol)
 
 

@@ -141,7 +141,10 @@ def naive_loss_of_class(kernel, labels, log_noise):
 
 @pytest.mark.parametrize(
     ("slopes_of", "loss_of"),
-    [(evidence.of_numbers, naive_loss_of_numbers), (evidence.of_class, naive_loss_of_class)],
+    [
+        (evidence.regression_gradient, naive_loss_of_numbers),
+        (evidence.class_gradient, naive_loss_of_class),
+    ],
 )
 def test_the_gradient_is_that_of_the_evidence_under_the_fitted_schema(
     slopes_of, loss_of, monkeypatch
