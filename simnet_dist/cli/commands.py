@@ -17,10 +17,12 @@ _DRIFTED = 3  # 1 is a failure, and 2 is bad input
 
 
 def make_command(name: str) -> click.Command:
-    @click.command(name, help=COMMANDS[name].summary)
+    spec = COMMANDS[name]
+
+    @click.command(name, help=spec.summary)
     @click.argument("table", nargs=-1)
-    @flags.for_options(name, "out", "target", "seed", *COMMANDS[name].stages)
-    @flags.combine(*[flags.prefect] * COMMANDS[name].is_flow)
+    @flags.for_options(name, "out", "target", "seed", *spec.flags, *spec.stages)
+    @(flags.prefect if spec.is_flow else flags.combine())
     @flags.config_file
     @flags.for_options("", "compute")
     @click.option("--force", is_flag=True, help="Replace results of other input or settings.")
@@ -73,7 +75,6 @@ def _run(name: str, config: Any, force: bool, prefect: bool) -> Any:
 
 
 def _show_estimate(name: str, config: Any, as_json: bool) -> None:
-    from simnet_dist.method.report import count
     from simnet_dist.run.estimate import estimate_run
     from simnet_dist.store.files import format_bytes
 
@@ -189,7 +190,7 @@ def _values(column: dict[str, Any]) -> str:
 @click.option("--force", is_flag=True, help="Replace a FILE that holds something else.")
 @flags.config_file
 @flags.output
-@flags.for_options("predict", "compute", "read")
+@flags.for_options("predict", "exact_csv", "parts", "compute", "read")
 def predict_command(
     model: str,
     table: tuple[str, ...],
@@ -316,7 +317,9 @@ def status_command(folder: str, verify: bool, as_json: bool, quiet: bool) -> Non
         if verify and not damaged:
             display.show("All finished data passes its checksums.")
     if damaged:
-        shown = ", ".join(damaged[:10]) + (f" and {len(damaged) - 10} more" * (len(damaged) > 10))
+        shown = ", ".join(damaged[:10])
+        if len(damaged) > 10:
+            shown += f" and {len(damaged) - 10} more"
         raise click.ClickException(
             f"Damaged or missing: {shown}. Run its command again to mend it."
         )

@@ -12,16 +12,17 @@ import pandas as pd
 from simnet_dist import progress
 from simnet_dist.cluster.model import MedoidModel
 from simnet_dist.cluster.names import cluster_names
+from simnet_dist.cluster.options import ClusterOptions
 from simnet_dist.cluster.search import Earlier
 from simnet_dist.compute.outputs import PART_ROWS, read_output
-from simnet_dist.distance.search import ids_in_arrow
 from simnet_dist.errors import InputError
 from simnet_dist.method import integrity, model
 from simnet_dist.method.loading import find_model
+from simnet_dist.method.options import RunOptions
+from simnet_dist.method.results import Columns, Ids
 from simnet_dist.method.run_folder import RunFolder
 from simnet_dist.method.stage import Metrics, StageContext, open_table
-from simnet_dist.run.config import RunConfig
-from simnet_dist.store import files, output
+from simnet_dist.store import files
 from simnet_dist.store.arrays import RowArray, row_blocks
 from simnet_dist.table.encoding import Recoder
 from simnet_dist.table.schema import Schema
@@ -39,9 +40,10 @@ class EarlierRun:
     checksum: str
 
     @classmethod
-    def open(cls, config: RunConfig) -> "EarlierRun":
-        """Only its values are read, so no function that it names is imported."""
-        url = find_model(str(config.clusters.like))
+    def open(cls, config: RunOptions) -> "EarlierRun":
+        """Open the run that `like` names, without importing any function that it names."""
+        options = config.section(ClusterOptions)
+        url = find_model(str(options.like))
         manifest = model.read_manifest(url)
         if files.is_within(url, config.out):
             raise InputError("--like names the run that this one would replace. Change --out.")
@@ -49,7 +51,7 @@ class EarlierRun:
             name := "estimator"
         )
         state = model.load_part(url, name).get("state", {}) if part else {}
-        if not {"medoid_values", "schema"} <= state.keys() or config.clusters.distances:
+        if not {"medoid_values", "schema"} <= state.keys() or options.distances:
             raise InputError(
                 f"--like needs clusters by Gower's distance, both in {url} and here. Name the "
                 "folder of a simnet run or cluster, and give no --distances."
@@ -91,7 +93,7 @@ def compare_with_earlier(
         return metrics
     table, executor = context.table, context.executor
     earlier, is_by_id = _earlier_clusters(context, run.folder)
-    moves = partial(_moves, earlier, labels, clusters, table.ids, table.schema.id_column)
+    moves = partial(_moves, earlier, labels, clusters, Ids.of(table, executor))
     context.write_output(
         "moves.parquet", moves, table.n_rows, label="Listing moves", block_rows=PART_ROWS
     )
@@ -179,20 +181,11 @@ def _look_up(keys_of: Any, earlier: RowArray, found: RowArray, start: int, stop:
 
 
 def _moves(
-    earlier: RowArray,
-    labels: RowArray,
-    clusters: np.ndarray,
-    ids: RowArray | None,
-    id_name: str | None,
-    start: int,
-    stop: int,
-) -> dict[str, Any]:
+    earlier: RowArray, labels: RowArray, clusters: np.ndarray, ids: Ids, start: int, stop: int
+) -> Columns:
     before, now = earlier.read(start, stop), clusters[labels.read(start, stop)]
     moved = np.flatnonzero((before >= 0) & (before != now))
-    columns = {"row": start + moved, "before": before[moved], "cluster": now[moved]}
-    if ids is not None and id_name:
-        columns[output.free_name(id_name, columns)] = ids_in_arrow(ids.take(start + moved))
-    return columns
+    return ids.added({"row": start + moved, "before": before[moved], "cluster": now[moved]})
 
 
 def _flows(

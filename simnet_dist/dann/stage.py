@@ -1,7 +1,6 @@
 """The DANN stage: sweep, choose on validation, score once, and embed every row."""
 
 import math
-from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -10,27 +9,28 @@ from scipy.spatial.distance import pdist
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import stream
-from simnet_dist.dann.estimator import DANN
 from simnet_dist.dann.fit import fit
 from simnet_dist.dann.kernels import check_kernel, kernel_name
-from simnet_dist.dann.linear import LINEAR
 from simnet_dist.dann.model import DannModel, Embedding, as_columns
 from simnet_dist.dann.options import DannOptions
 from simnet_dist.dann.sampling import count_classes
 from simnet_dist.dann.scores import evaluate
 from simnet_dist.dann.training_data import open_targets, pool_rows
-from simnet_dist.dann.trials import Trial, best_of, hidden_sizes, output_sizes
+from simnet_dist.dann.trials import Trial, best_of, hidden_sizes
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
 from simnet_dist.linear.sweep import COSTS
-from simnet_dist.method.cost import Costs, Shape, Work
-from simnet_dist.method.stage import Growth, Metrics, Stage, StageContext, content_of, output_form
-from simnet_dist.run.config import RunConfig
-from simnet_dist.store import files, output
-from simnet_dist.store.arrays import RowArray
+from simnet_dist.method.cost import Shape, Work
+from simnet_dist.method.options import RunOptions
+from simnet_dist.method.results import (
+    Columns,
+)
+from simnet_dist.method.stage import ByStage, Metrics, Parameters, Stage, StageContext, content_of
+from simnet_dist.store import files
 from simnet_dist.table.sampling import sample_rows
 from simnet_dist.table.table import Table, gather
 
+_OUTPUT = "embedding.parquet"
 _MOST_LISTED_FAILURES = 20
 _DISTANCE_CHECK_ROWS = 1000
 
@@ -59,7 +59,10 @@ def embed(context: StageContext) -> Metrics:
     """
     has_target, executor, seed = context.table.target is not None, context.executor, context.seed
     table = context.learning if has_target else context.table
-    options, results_url = context.config.dann, files.join(context.work_url, "trials")
+    options, results_url = (
+        context.config.section(DannOptions),
+        files.join(context.work_url, "trials"),
+    )
     matrix = _matrix(options, context.table)
     model = fit(
         table,
@@ -71,10 +74,8 @@ def embed(context: StageContext) -> Metrics:
         with_linear=has_target,
     )
     metrics = _sweep_metrics(model, options)
-    context.save_model(_estimator(options, metrics, seed), model)
-    rows = context.table
-    task = partial(_embed_block, model.embedding, rows.values, rows.ids, rows.schema.id_column)
-    context.write_output("embedding.parquet", task, rows.n_rows, label="Embedding")
+    context.save_model(model, options)
+    context.write_rows(_OUTPUT, partial(_embedded, model.embedding), label="Embedding")
     if model.linear_summary:
         metrics["linear"] = {key: model.linear_summary[key] for key in ("C", "score", "loss")}
         metrics["held_out"] = evaluate(model, table, context.held_out, seed, executor)
@@ -83,17 +84,17 @@ def embed(context: StageContext) -> Metrics:
     return metrics
 
 
-def _extend(growth: Growth) -> Metrics:
-    columns = growth.model_columns(without=("prediction",))
-    growth.extend_output("embedding.parquet", columns, label="Embedding")
+def _extend(context: StageContext) -> Metrics:
+    context.write_rows(_OUTPUT, partial(_without_prediction, context.model), label="Embedding")
     return {}
 
 
-def _check(table: Table, config: RunConfig, executor: Executor) -> None:
+def _check(table: Table, config: RunOptions, executor: Executor) -> None:
     """Refuse, cheaply, a kernel that the table cannot serve and a matrix of the wrong shape."""
-    _matrix(config.dann, table)
+    options = config.section(DannOptions)
+    _matrix(options, table)
     has_target, n_classes = table.target is not None, count_classes(table)
-    for kernel in config.dann.kernels_for(has_target, n_classes):
+    for kernel in options.kernels_for(has_target, n_classes):
         check_kernel(kernel, has_target=has_target, has_classes=n_classes > 0)
 
 
@@ -105,41 +106,12 @@ def _matrix(options: DannOptions, table: Table) -> Any:
     return None
 
 
-def _estimator(options: DannOptions, metrics: Metrics, seed: int) -> DANN:
-    """One that would try just the chosen kernel, output size and penalty."""
-    chosen = metrics["chosen"]
-    alike = options.model_dump(include=set(DANN().get_params()) - {"max_strips", "class_weight"})
-    if chosen["kernel"] != LINEAR:
-        alike["penalty"] = chosen["penalty"]
-    if metrics["measure"] == "accuracy" and options.sampling == "auto":
-        alike["sampling"] = "uniform"
-    return DANN(
-        chosen["n_components"],
-        kernel="class" if chosen["kernel"] == LINEAR else chosen["kernel"],
-        n_prototypes=options.prototypes,
-        n_hidden=options.n_hidden,
-        n_restarts=options.restarts_for(chosen["kernel"]),
-        max_strips=options.most_strips,
-        class_weight=options.svm_class_weight,
-        random_state=seed,
-        **alike,
-    )
+def _embedded(embedding: Embedding, rows: Table) -> Columns:
+    return as_columns(embedding.embed(rows.read().values))
 
 
-def _embed_block(
-    embedding: Embedding,
-    values: RowArray,
-    ids: RowArray | None,
-    id_name: str | None,
-    start: int,
-    stop: int,
-) -> dict[str, Any]:
-    columns = {"row": np.arange(start, stop)} | as_columns(
-        embedding.embed(values.read(start, stop))
-    )
-    if ids is not None and id_name:
-        columns[output.free_name(id_name, columns)] = ids.read(start, stop)
-    return columns
+def _without_prediction(model: DannModel, rows: Table) -> Columns:
+    return {name: cells for name, cells in model.columns(rows).items() if name != "prediction"}
 
 
 def _sweep_metrics(model: DannModel, options: DannOptions) -> Metrics:
@@ -186,62 +158,37 @@ def _distance_errors(context: StageContext, table: Table, embedding: Embedding) 
     }
 
 
-def _settings(options: DannOptions, table: Table, n_inputs: int) -> list[tuple[Any, int, int]]:
-    """About which kernels, outputs and hidden units will be tried. A hidden layer grows twice."""
-    n_classes = count_classes(table)
-    auto: dict[Any, int] = {
-        "class": min(max(2, n_classes - 1), 64),
-        "dpca": options.dpca_components,
-    }
-    return [
-        (kernel, size, n_hidden)
-        for kernel in options.kernels_for(table.target is not None, n_classes)
-        for size in output_sizes(
-            options.components_for(kernel_name(kernel), n_classes), auto.get(kernel, 8), n_inputs
-        )
-        for n_hidden in hidden_sizes(options.n_hidden, size)[:3]
-    ]
-
-
-def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
-    options, n_rows, schema = config.dann, shape.n_learning(config), shape.table.schema
+def _work(shape: Shape, config: RunOptions) -> Work:
+    options, schema = config.section(DannOptions), shape.table.schema
     levels = (min(len(c.levels), 64) if c.levels else 1 for c in schema.inputs)
     n_inputs = options.prototypes or min(sum(levels), 1024 + 8 * schema.width)
-    settings, n_classes = _settings(options, shape.table, n_inputs), shape.n_classes
+    n_outputs = max(options.components, default=8)
+    weights = (n_inputs + n_outputs) * hidden_sizes(options.n_hidden, n_outputs)[0]
+    kernels = options.kernels_for(schema.target is not None, shape.n_classes)
+    n_sizes = len(options.components) or (3 if options.is_small_grid else 30)
+    n_trials = n_sizes * sum(options.restarts_for(kernel_name(kernel)) for kernel in kernels)
+    n_rows, n_weights = shape.n_learning(config), n_trials * weights
     pool = min(0.8 * n_rows, pool_rows(schema.width))
-    steps = 20 * min(max(pool, 1024), 8192) / 256
-    seconds = n_weights = 0.0
-    n_trials = 0
-    for kernel, n_outputs, n_hidden in settings:
-        weights = (n_inputs + n_outputs) * n_hidden
-        step = (1.2e-4 + 2.5e-8 * weights) * costs.second
-        step += (kernel == "gower") * 256**2 * (1.5 * costs.distance + 3e-9 * costs.second)
-        svm = 6e-4 + 4e-8 * min(pool, max(2048, 2**17 / max(n_classes, 1)), 8192) * (n_outputs + 1)
-        svms = (n_classes - (n_classes == 2)) * svm * costs.second
-        # A loss goes on falling for longer than a score rises, and needs the SVMs only once.
-        by_loss = kernel in ("gower", "precomputed") or not n_classes
-        strips = min(options.most_strips, 18 if by_loss else 14 if n_classes > 2 else 10)
-        n_trials += (n_restarts := options.restarts_for(kernel))
-        seconds += n_restarts * (strips * steps * step + (1 if by_loss else strips) * svms)
-        n_weights += n_restarts * weights
     n_pools = min(options.most_strips, math.ceil(n_rows / pool_rows(schema.width)))
     return Work(
         n_trials + shape.tasks(4),
-        shared_seconds=seconds + 12 * shape.n_rows * costs.row_read,
-        serial_seconds=costs.first_call + (0.5 + 4e-4 * n_inputs) * costs.second,
+        seconds=n_trials
+        * min(max(pool, 1024), 8192)
+        * (2e-4 + 3e-8 * weights + 2e-5 * shape.n_classes),
         held_bytes=pool * (16 * shape.width + 32 * n_inputs) + 8 * n_weights,
         disk_bytes=24 * shape.n_rows + 8 * n_weights,
-        scratch_bytes=n_pools * pool * costs.row_bytes,
+        scratch_bytes=n_pools * pool * shape.row_bytes,
         remedy="try one --kernel and fewer --components, or set dann.prototypes for a wide table",
-        holds_gil=True,
     )
 
 
-def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
-    own = {"targets": content_of(config.dann.targets)} if config.dann.targets else {}
-    return config.dann.chosen() | {"seed": config.seed} | own | output_form(config)
+def _parameters(config: RunOptions, earlier: ByStage) -> Parameters:
+    targets = config.section(DannOptions).targets
+    return config.deciding(DannOptions, "seed", "parts") | {
+        "targets": targets and content_of(targets)
+    }
 
 
 STAGE = Stage(
-    embed, _work, _parameters, ("embedding.parquet",), ("ingest", "split"), _check, extend=_extend
+    embed, _work, _parameters, (_OUTPUT,), needs=("ingest", "split"), check=_check, extend=_extend
 )

@@ -6,19 +6,17 @@ import numpy as np
 
 from simnet_dist.duplicates.candidates import n_partners
 from simnet_dist.duplicates.fit import group_duplicates
-from simnet_dist.method.cost import FEWER_COLUMNS, Costs, Shape, Work
-from simnet_dist.method.stage import (
+from simnet_dist.duplicates.options import DuplicateOptions
+from simnet_dist.method.cost import FEWER_COLUMNS, Shape, Work
+from simnet_dist.method.options import RunOptions
+from simnet_dist.method.results import (
     Columns,
     Ids,
-    Metrics,
-    Stage,
-    StageContext,
     histogram,
-    parameters_of,
     records,
     with_values,
 )
-from simnet_dist.run.config import RunConfig
+from simnet_dist.method.stage import Metrics, Stage, StageContext
 from simnet_dist.store import output
 from simnet_dist.store.arrays import RowArray
 
@@ -35,7 +33,8 @@ def find_groups(context: StageContext) -> Metrics:
     pairs, and a `histogram` of the links' distances.
     """
     table, config, executor = context.table, context.config, context.executor
-    found = group_duplicates(table, config.duplicates, context.seed, executor)
+    options = config.section(DuplicateOptions)
+    found = group_duplicates(table, options, context.seed, executor)
     ids, groups, sizes = Ids.of(table, executor), found.groups, np.bincount(found.groups)
     task = partial(_block, executor.share(np.column_stack([groups, sizes[groups]])), ids)
     context.write_output("duplicates.parquet", task, table.n_rows, label="Writing groups")
@@ -58,7 +57,7 @@ def find_groups(context: StageContext) -> Metrics:
         "repeated_groups": np.count_nonzero(sizes > 1),
         "largest": sizes.max(),
         "candidates": found.n_candidates,
-        "radius": config.duplicates.radius,
+        "radius": options.radius,
         "needed_bits": found.needed_bits,
         "reach": np.nanquantile(links, 0.95) if len(links) else None,
         "doubtful_pairs": len(found.doubtful["row"]),
@@ -70,24 +69,25 @@ def find_groups(context: StageContext) -> Metrics:
 
 def _block(groups: RowArray, ids: Ids, start: int, stop: int) -> Columns:
     group, size = groups.read(start, stop).T
-    return ids.added({"row": np.arange(start, stop), "group": group, "size": size})
+    return ids.numbered(start, stop, {"group": group, "size": size})
 
 
-def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
+def _work(shape: Shape, config: RunOptions) -> Work:
     n_rows, n_columns = shape.n_rows, len(shape.table.schema.inputs)
     n_pairs = 0.7 * n_rows * n_partners(n_rows)
-    n_sorts = min(max(n_columns**2, 24), 96)
     return Work(
         5 * shape.workers + shape.tasks(1),
-        shared_seconds=(6e-7 * n_rows * n_sorts + 4e-7 * n_pairs * n_columns) * costs.second,
-        serial_seconds=(2 + 2e-6 * n_rows * n_columns) * costs.second + costs.first_call,
+        seconds=4 + n_columns * (1e-5 * n_rows + 4e-7 * n_pairs),
         held_bytes=n_rows * (16 * shape.width + 60 * n_columns) + 50 * n_pairs,
         disk_bytes=12 * n_rows,
-        scratch_bytes=n_rows * (costs.row_bytes + 12 * n_columns) + 6 * n_pairs,
+        scratch_bytes=n_rows * (shape.row_bytes + 12 * n_columns) + 6 * n_pairs,
         remedy=f"{FEWER_COLUMNS}, or divide the table by a column in which duplicates agree",
     )
 
 
 STAGE = Stage(
-    find_groups, _work, parameters_of("duplicates"), ("duplicates.parquet", "doubtful.csv")
+    find_groups,
+    _work,
+    lambda config, _: config.deciding(DuplicateOptions, "seed", "exact_csv", "parts"),
+    ("duplicates.parquet", "doubtful.csv"),
 )

@@ -11,6 +11,7 @@ from pydantic import Field, PositiveInt
 
 from simnet_dist import progress
 from simnet_dist.cluster.like import EarlierRun
+from simnet_dist.cluster.options import ClusterOptions
 from simnet_dist.cluster.report import tell_moves
 from simnet_dist.compute.options import ComputeOptions
 from simnet_dist.errors import DamagedDataError, InputError, SimnetError, is_store_error
@@ -49,7 +50,7 @@ class Tick:
 
     def run(self) -> tuple[str, bool]:
         """The current folder, and whether anything had changed."""
-        names = self.config.clusters.names
+        names = self.config.section(ClusterOptions).names
         fingerprint = hash_of([self.planned, names] if names else self.planned)
         folder, _ = history.advance(self.out, fingerprint, self._refit, self._append)
         if removed := history.prune(self.out, self.config.keep):
@@ -70,7 +71,7 @@ class Tick:
             self.told.append("The settings have changed.")
             return False
         choices: dict[str, Any] = {"read": config.read, "compute": config.compute}
-        choices |= {"names": config.clusters.names, "trust": True, "is_whole": True}
+        choices |= {"names": config.section(ClusterOptions).names, "trust": True, "is_whole": True}
         try:
             result = tasks.run_stage("update", lambda: update_run(latest, config.table, **choices))
         except (InputError, DamagedDataError) as error:
@@ -115,11 +116,11 @@ def _check_size(latest: str | None, folder: str, max_shrink: float) -> None:
 
 
 def _like(config: RunConfig, latest: str) -> RunConfig:
-    clusters = config.clusters.model_copy(update={"like": latest})
+    clusters = config.section(ClusterOptions).model_copy(update={"like": latest})
     try:
         EarlierRun.open(alike := config.model_copy(update={"clusters": clusters}))
     except SimnetError as error:
-        if config.clusters.names and RunFolder.read(latest).is_done("clusters"):
+        if config.section(ClusterOptions).names and RunFolder.read(latest).is_done("clusters"):
             progress.notify(str(error))
             raise ScheduleError(
                 "The clusters cannot keep their numbers, so clusters.names would name the wrong "
@@ -223,7 +224,10 @@ def _update_run(settings: str | RunConfig, command: str) -> tuple[str, bool]:
         _check_locations(config=settings)
     config = load_config(settings) if isinstance(settings, str) else settings
     _check_locations(
-        table=config.table, out=config.out, test=config.test, like=config.clusters.like
+        table=config.table,
+        out=config.out,
+        test=config.test,
+        like=config.section(ClusterOptions).like,
     )
     refuse_secret_urls(config.model_dump())
     check_destination(files.absolute(config.out), [config.table, config.test])

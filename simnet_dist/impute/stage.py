@@ -7,20 +7,21 @@ import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.worker import release_freed_memory
-from simnet_dist.distance.pruned import BLOCK, BUILDING_WORK
 from simnet_dist.impute.fit import (
-    MOST_COMPARED_CELLS,
     MOST_DONOR_CELLS,
-    MOST_TRIED,
     check_values,
     fit,
 )
+from simnet_dist.impute.options import ImputeOptions
 from simnet_dist.impute.refill import refilled_cells
 from simnet_dist.impute.source_cells import SourceCells
-from simnet_dist.method.cost import Costs, Shape, Work
+from simnet_dist.method.cost import Shape, Work
+from simnet_dist.method.options import RunOptions
+from simnet_dist.method.results import (
+    Columns,
+)
 from simnet_dist.method.run_folder import FIRST
-from simnet_dist.method.stage import Columns, Metrics, Stage, StageContext, parameters_of, unchanged
-from simnet_dist.run.config import RunConfig
+from simnet_dist.method.stage import Metrics, Stage, StageContext, unchanged
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.store.output import free_name
 from simnet_dist.table.schema import Schema
@@ -37,7 +38,7 @@ def impute(context: StageContext) -> Metrics:
     for each that had missing cells, their number and the columns that weighed most.
     """
     table, config, executor = context.table, context.config, context.executor
-    model = fit(table, config.impute, context.seed, executor)
+    model = fit(table, config.section(ImputeOptions), context.seed, executor)
     release_freed_memory()  # each step runs on other threads, or with another allocator
     filled, counts = model.fill(table, executor)
     release_freed_memory()
@@ -60,7 +61,7 @@ def impute(context: StageContext) -> Metrics:
 
 
 def _leading(names: np.ndarray, weights: np.ndarray) -> list[str]:
-    """Those that weigh more than is usual."""
+    """Name the columns whose weight is above the mean."""
     order = np.argsort(-weights, kind="stable")[:_MOST_NAMED]
     usual = weights.sum() / max(np.count_nonzero(weights), 1)
     return names[order[weights[order] > 1.01 * usual]].tolist()
@@ -98,27 +99,30 @@ class _Describer:
         return {"row": ours["row"]} | theirs | ours
 
 
-def _check(table: Table, config: RunConfig, executor: Executor) -> None:
+def _check(table: Table, config: RunOptions, executor: Executor) -> None:
     check_values(table.schema)
 
 
-def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
-    """A tree is taken to save as much as it does on the benchmark tables."""
+def _work(shape: Shape, config: RunOptions) -> Work:
     n_donors = min(shape.n_rows, MOST_DONOR_CELLS / shape.width)
-    shares = [c.missing_share for c in shape.table.schema.inputs if c.missing_share]
+    n_missing = shape.n_rows * sum(c.missing_share or 0 for c in shape.table.schema.inputs)
     n_tasks = max(shape.workers, 24 * shape.width * shape.n_rows / shape.task_memory)
-    pairs = shape.n_rows * sum(shares) * min(n_donors, 100 * n_donors**0.5)
-    pairs += n_tasks * len(shares) * n_donors * BUILDING_WORK * BLOCK
-    pairs += 2 * min(MOST_TRIED * shape.width * n_donors, MOST_COMPARED_CELLS / shape.width)
     return Work(
         n_tasks + shape.tasks(2),
-        shared_seconds=pairs * costs.distance + 6 * shape.n_rows * costs.row_written,
-        serial_seconds=costs.first_call + 0.5 * costs.second,
+        seconds=2
+        + 2e-7 * shape.n_rows * shape.width
+        + n_missing * 100 * n_donors**0.5 * shape.distance_seconds,
         held_bytes=40 * n_donors * shape.width,
         task_bytes=min(24 * shape.width * shape.n_rows, shape.task_memory),
-        disk_bytes=shape.n_rows * costs.row_bytes,
-        scratch_bytes=shape.n_rows * (costs.row_bytes + 12 * len(shape.table.schema.columns)),
+        disk_bytes=shape.n_rows * shape.row_bytes,
+        scratch_bytes=shape.n_rows * (shape.row_bytes + 12 * len(shape.table.schema.columns)),
     )
 
 
-STAGE = Stage(impute, _work, parameters_of("impute"), ("imputed.parquet",), check=_check)
+STAGE = Stage(
+    impute,
+    _work,
+    lambda config, _: config.deciding(ImputeOptions, "seed", "parts"),
+    ("imputed.parquet",),
+    check=_check,
+)

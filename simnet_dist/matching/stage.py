@@ -11,22 +11,19 @@ import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.outputs import PART_ROWS
-from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
 from simnet_dist.matching.fit import Matching, Part, count_parts
+from simnet_dist.matching.options import MatchOptions
 from simnet_dist.matching.sides import exact_slots
-from simnet_dist.method.cost import Costs, Shape, Work
-from simnet_dist.method.stage import (
+from simnet_dist.method.cost import Shape, Work
+from simnet_dist.method.options import RunOptions
+from simnet_dist.method.results import (
     Columns,
     Ids,
-    Metrics,
-    Stage,
-    StageContext,
     histogram,
-    parameters_of,
     records,
 )
-from simnet_dist.run.config import RunConfig
+from simnet_dist.method.stage import Metrics, Stage, StageContext
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import BLOCK_ROWS
 from simnet_dist.store.pieces import read_pieces, split_by, write_pieces
@@ -43,8 +40,9 @@ def match_rows(context: StageContext) -> Metrics:
     `first_unmatched` rows and a `histogram` of the distances.
     """
     table, config, executor = context.table, context.config, context.executor
-    matching = Matching.planned(table, config.match, context.seed, executor)
-    has_two_tables = config.match.treatment is None
+    options = config.section(MatchOptions)
+    matching = Matching.planned(table, options, context.seed, executor)
+    has_two_tables = options.treatment is None
     n_first = matching.counts[0] if has_two_tables else 0
     n_rows, folder = n_first or table.n_rows, files.join(context.work_url, "parts")
     n_runs, finished = math.ceil(n_rows / PART_ROWS), set(files.list_names(folder))
@@ -67,7 +65,7 @@ def match_rows(context: StageContext) -> Metrics:
     counts = np.sum([tally["histogram"] for tally in tallies], axis=0)
     files.remove(folder)
     return summary | {
-        **config.match.model_dump(include={"ratio", "replace", "exact", "caliper"}),
+        **options.model_dump(include={"ratio", "replace", "exact", "caliper"}),
         "has_two_tables": has_two_tables,
         "first_unmatched": records(ids.added({"row": rows, "reason": reasons}), _MOST_SHOWN),
         "histogram": {"of": "Distance", "unit": "pairs", "counts": counts},
@@ -94,11 +92,12 @@ def _read(urls: list[str], first_piece: int, ids: Ids, n_first: int, start: int,
     return ids.added(columns, "match") | {"match": columns["match"].to_numpy() - n_first}
 
 
-def _with_sides(config: RunConfig) -> RunConfig:
+def _with_sides(config: RunOptions) -> RunOptions:
     """The sides become the target. The user's own target is an outcome, and is not compared."""
-    table, treatment = config.table, config.match.treatment
+    options = config.section(MatchOptions)
+    table, treatment = config.table, options.treatment
     if treatment is None:
-        if isinstance(table, str) or len(table) != 2 or config.match.treated is not None:
+        if isinstance(table, str) or len(table) != 2 or options.treated is not None:
             raise InputError(
                 "Give one table with --treatment COLUMN, or else two tables. Quote a pattern "
                 "that names several files of one."
@@ -110,13 +109,13 @@ def _with_sides(config: RunConfig) -> RunConfig:
     return config.model_copy(update={"table": table, "target": target, "read": read})
 
 
-def _check(table: Table, config: RunConfig, executor: Executor) -> None:
-    exact_slots(table.schema, config.match.exact)
+def _check(table: Table, config: RunOptions, executor: Executor) -> None:
+    exact_slots(table.schema, config.section(MatchOptions).exact)
 
 
-def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
+def _work(shape: Shape, config: RunOptions) -> Work:
     """The first rows may all be of one side, so a fifth of the rows are taken to be treated."""
-    options, n_rows, table = config.match, shape.n_rows, shape.table
+    options, n_rows, table = config.section(MatchOptions), shape.n_rows, shape.table
     n_pairs = n_rows // 5 * options.ratio
     n_parts = max(1, count_parts(n_rows, n_rows // 5, shape.width, options))
     slots = [slot for column, slot in table.schema.input_slots if column.name in options.exact]
@@ -124,15 +123,9 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
     counts = np.unique(groups, return_counts=True)[1]
     share = 0 if options.replace else counts.max() / counts.sum()
     n_held = min(n_rows, max(n_rows * share, 2**22 / shape.width))
-    n_built = n_rows * (n_parts if options.replace else 1)
-    seconds = (2e-7 * n_built + (1e-6 if options.replace else 4e-6) * n_pairs) * shape.width
-    seconds *= costs.second
-    if not options.replace and Metric(table.schema).layout.elsewhere:  # no tree then
-        seconds += 2 * n_pairs * n_rows * share * (costs.distance + 5e-9 * costs.second)
     return Work(
         n_parts,
-        shared_seconds=seconds + 3 * n_parts * n_rows * costs.row_read,
-        serial_seconds=costs.first_call,
+        seconds=shape.width * (3e-7 * n_rows + 4e-6 * n_pairs),
         held_bytes=n_held * (40 * shape.width + 140),
         disk_bytes=16 * n_pairs,
         scratch_bytes=20 * n_pairs,
@@ -143,7 +136,7 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
 STAGE = Stage(
     match_rows,
     _work,
-    parameters_of("match"),
+    lambda config, _: config.deciding(MatchOptions, "seed", "exact_csv", "parts"),
     ("matches.parquet", "unmatched.parquet", "balance.csv"),
     check=_check,
     implies=_with_sides,

@@ -16,10 +16,21 @@ RUN_FORMAT_VERSION = 3  # models and matrices have a version of their own
 # A folder is "updating" while staged rows are moved into place.
 State = Literal["running", "done", "failed", "refused", "updating"]
 
-# Each is the module of that name. Every command begins with FIRST and ends with LAST.
-JOBS = ("match", "impute", "duplicates", "outliers")
-STAGES = ("ingest", "split", "matrix", "clusters", "neighbors", "network", "dann", *JOBS, "report")
-FIRST, LAST = STAGES[0], STAGES[-1]
+FIRST, LAST = "ingest", "report"  # the stages with which every command begins and ends
+STAGES = (
+    FIRST,
+    "split",
+    "matrix",
+    "clusters",
+    "neighbors",
+    "network",
+    "dann",
+    "match",
+    "impute",
+    "duplicates",
+    "outliers",
+    LAST,
+)
 _PARTIAL = re.compile(rf"(.+)\.[0-9a-f]{{8}}\{files.PARTIAL_SUFFIX}")
 
 

@@ -1,17 +1,13 @@
-"""What a stage is, and what it is given: to fit a table, or to take more rows.
-
-Nothing in the run folder is touched. Each changed file or chunk is written to the same path below
-a staging folder, from which `pipeline/update.py` moves them all once every stage is done.
-"""
+"""What a stage is, and the context in which it fits a table or takes more rows."""
 
 import hashlib
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from operator import add
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,101 +15,113 @@ import pyarrow as pa
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.outputs import PART_ROWS, BatchOf, read_output, write_output
 from simnet_dist.compute.tasks import spans
-from simnet_dist.distance.search import ids_in_arrow
 from simnet_dist.errors import ClusterError, InputError, quote
-from simnet_dist.method import model
-from simnet_dist.method.cost import Costs, Shape, Work
-from simnet_dist.method.estimator import Estimator, describe
-from simnet_dist.method.loading import load
+from simnet_dist.method.cost import Shape, Work
+from simnet_dist.method.loading import load_model
+from simnet_dist.method.model import Model
+from simnet_dist.method.options import RunOptions, Source
+from simnet_dist.method.results import Columns, RowResults, read_schema, write_schema
 from simnet_dist.method.run_folder import FIRST, RunFolder
-from simnet_dist.run.config import RunConfig, Source
+from simnet_dist.options import Options
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray, StoredArray
-from simnet_dist.store.matrix import StoredMatrix, gaps_of
-from simnet_dist.table import schema_file
-from simnet_dist.table.encoding import decode, label_bits, plain_value
-from simnet_dist.table.schema import Gaps, Schema
+from simnet_dist.table.encoding import label_bits
+from simnet_dist.table.schema import Gaps
 from simnet_dist.table.source_files import SourceFile, hash_like, list_source
-from simnet_dist.table.table import Table, gather, open_arrays
+from simnet_dist.table.table import Table, open_arrays
 from simnet_dist.table.types import type_of, width_of
 
 Metrics = dict[str, Any]
+Parameters = dict[str, Any]
+ByStage = Mapping[str, Parameters]
 
 _MOST_WARNINGS = 100
-
-Columns = dict[str, Any]
-
-BINS = 50
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One step of a run. Its options are the section of `RunConfig` that has its name."""
+    """One step of a run. It finds its options with `config.section(ItsOptions)`."""
 
     # Writes the outputs, and returns a section of `metrics.json`, to which its warnings are added.
-    # It may be called again after a crash.
+    # It may be called again after a crash, or to fill in damaged chunks of its arrays.
     run: Callable[["StageContext"], Metrics]
-    work: Callable[[Shape, RunConfig, Costs], Work]
-    # All that decides the result, given the settings and the names of the earlier stages.
-    parameters: Callable[[RunConfig, Collection[str]], dict[str, Any]] = lambda *_: {}
+    work: Callable[[Shape, RunOptions], Work]
+    # All that decides the result, given the settings and the parameters of the earlier stages.
+    parameters: Callable[[RunOptions, ByStage], Parameters] = lambda *_: {}
     outputs: tuple[str, ...] = ()  # its entries of the run folder
+    version: int = 1  # raise it whenever the same parameters come to give other results
     needs: tuple[str, ...] = (FIRST,)
     # Refuses settings that cannot suit a table, before any long work.
-    check: Callable[[Table, RunConfig, Executor], object] = lambda *_: None
+    check: Callable[[Table, RunOptions, Executor], object] = lambda *_: None
     # The setting that names a table for it to read. Its fingerprint is the parameter of that name.
     reads: str | None = None
     needs_target: bool = False
     # It leaves tables in its work folder for others. It cannot resume, and is no result by itself.
     prepares_rows: bool = False
-    # For a stage that may decide to write nothing: the settings that decide what it would write.
-    content: Callable[[RunConfig], dict[str, Any]] | None = None
-    is_reusable: Callable[[RunConfig], bool] = lambda _: True
-    mends_chunks: bool = False  # `run` recomputes just the damaged ones
+    # The parameters that decide only whether it writes its arrays, and not what they hold.
+    switches: tuple[str, ...] = ()
     # The settings with what the stage's own options imply. It may be applied twice.
-    implies: Callable[[RunConfig], RunConfig] = lambda config: config
+    implies: Callable[[RunOptions], RunOptions] = lambda config: config
     # For `simnet update`: adds the new rows to the outputs, and returns the metrics that change.
-    extend: Callable[["Growth"], Metrics] | None = None
+    extend: Callable[["StageContext"], Metrics] | None = None
     update_outputs: tuple[str, ...] = ()  # entries that only `extend` writes
 
 
 @dataclass
 class StageContext:
-    """One stage's view of a run."""
+    """One stage's view of a run.
+
+    An update touches nothing in the run folder. It writes each changed file to the same path below
+    `staging`, from which all are moved into place once every stage is done.
+    """
 
     folder: RunFolder
     stage: str
-    config: RunConfig
+    config: RunOptions
     executor: Executor
-    parameters: dict[str, Any] = field(default_factory=dict)  # the stage's own
-    planned: Collection[str] = ()  # all stages of the command
+    planned: ByStage = field(default_factory=dict)  # the parameters of the command's stages
     written: dict[str, str] = field(default_factory=dict)  # the digests of outputs, by URL
+    # Only in an update: the old rows followed by the new ones, and the first new one.
+    staging: RunFolder | None = None
+    grown: Table | None = field(default=None, repr=False)
+    first_row: int = 0
 
     @property
     def seed(self) -> int:
         return self.config.seed
 
+    @property
+    def parameters(self) -> Parameters:
+        return self.planned[self.stage]
+
     def url(self, *names: str) -> str:
         return self.folder.path(*names)
 
-    def stored_matrix(self, default_gaps: Gaps = "skip") -> StoredMatrix | None:
-        """The finished `matrix.zarr`, where this command has one with these very distances."""
-        is_planned = "matrix" in self.planned and self.config.matrix.mode != "never"
-        if not (is_planned and self.folder.stages["matrix"].arrays):
-            return None
-        store = StoredMatrix.open(url := self.url("matrix.zarr"))
-        wanted, stored = (self.table_with(gaps).schema for gaps in (default_gaps, gaps_of(url)))
-        is_complete = not any(column.missing_share and column.weight for column in wanted.inputs)
-        return store if is_complete or wanted == stored else None
+    def output_url(self, name: str) -> str:
+        """Return the place at which to write one of the stage's outputs."""
+        return (self.staging or self.folder).path(name)
 
     @property
     def work_url(self) -> str:
         """The stage's own folder. It outlives a crash, but not a change of input or settings."""
+        if self.staging:
+            return self.staging.path("scratch", self.stage)
         return self.url("work", self.stage)
+
+    @property
+    def metrics(self) -> Metrics:
+        """In an update: the stage's metrics before the new rows."""
+        return files.read_json(self.url("work", self.stage, "metrics.json"))
+
+    @cached_property
+    def model(self) -> Any:
+        """In an update: the stage's model. Whoever asked for the update has trusted the run."""
+        return load_model(self.url("model"), self.stage, trust=True)
 
     @cached_property
     def table(self) -> Table:
         """All rows of the input, with Gower's own rule for missing values as the default."""
-        return self.table_with("skip")
+        return self.grown or self.table_with("skip")
 
     def table_with(self, default_gaps: Gaps) -> Table:
         """All rows of the input, with this rule for missing values unless the user set one."""
@@ -142,17 +150,53 @@ class StageContext:
         return self.table.part(read_schema(url), open_arrays(f"{url}.zarr", "origin"))
 
     def write_output(self, name: str, batch_of: BatchOf, n_rows: int, **options: Any) -> None:
-        """One file, or parts. The stage's parameters must include `output_form`."""
+        """Write an output as one file, or in parts. An update keeps the form that it has."""
+        parts = self.config.parts
+        if self.staging and files.exists(self.url(name)):
+            parts = not files.is_file(self.url(name))
         self.written |= write_output(
-            self.url(name), batch_of, n_rows, self.executor, parts=self.config.parts, **options
+            self.output_url(name), batch_of, n_rows, self.executor, parts=parts, **options
         )
 
-    def save_model(self, estimator: Estimator, fitted: Any) -> None:
-        """Hand in the stage's part of `model/`, which is replaced when the whole run is done."""
-        model.save_parts(
-            files.join(self.work_url, "model"),
-            {self.stage: describe(estimator, fitted)},
+    def write_rows(
+        self, name: str, columns_of: Callable[[Table], Columns], *, label: str, start: int = 0
+    ) -> None:
+        """Write `row`, what a model gives for it, and its id, for the rows from `start` on.
+
+        An update computes only the new rows, and keeps the others as the output has them.
+        """
+        url, first_row, n_rows = self.url(name), self.first_row, self.table.n_rows
+        schema_url = grown_schema_url(self.staging) if self.staging else self.url("work", FIRST)
+        results = RowResults.of(columns_of, self.table, schema_url, self.executor)
+        if not self.staging:
+            self.write_output(name, results, n_rows, label=label, first_row=start)
+            return
+        self.write_output(
+            name,
+            partial(_old_then_new, url if files.exists(url) else None, results, first_row),
+            n_rows,
+            label=label,
+            block_rows=PART_ROWS,
+            most_per_task=1,
+            first_row=start if files.is_file(url) else first_row,
         )
+
+    def check_labels_are_known(self) -> None:
+        """Refuse new rows with a label that has no place in the encoding: it would never match."""
+        for column, slot in self.table.schema.input_slots:
+            if type_of(column).is_multivalued and column.weight:
+                slots, first_row = slice(slot, slot + width_of(column)), self.first_row
+                task = partial(_has_new_labels, self.table.values, slots, first_row)
+                if self.executor.reduce_blocks(task, max, self.table.n_rows - first_row):
+                    raise RefitNeeded(f"Column {quote(column.name)} has new labels.")
+
+    def save_model(self, model: Model, options: Options, **extra: Any) -> None:
+        """Hand in the stage's part of `model/`, which is replaced when the whole run is done."""
+        url = files.join(self.work_url, "model")
+        model.save(url, model.parameters(options, self.seed), part=self.stage, **extra)
+
+
+Growth = StageContext
 
 
 def open_table(folder: RunFolder) -> Table:
@@ -165,23 +209,9 @@ def grown_schema_url(folder: RunFolder) -> str:
     return folder.path("work", FIRST, "appended")
 
 
-def output_form(config: RunConfig) -> dict[str, Any]:
-    return {"parts": True} if config.parts else {}
-
-
 def with_warnings(metrics: Metrics, warnings: list[str]) -> Metrics:
     told = dict.fromkeys(map(files.without_secrets, [*metrics.get("warnings", ()), *warnings]))
     return metrics | {"warnings": list(told)[:_MOST_WARNINGS]}
-
-
-def write_schema(folder: str, schema: Schema) -> None:
-    for name, content in schema_file.to_files(schema).items():
-        files.write_bytes(files.join(folder, name), content)
-
-
-def read_schema(folder: str) -> Schema:
-    names = (name for name in files.list_files(folder) if name.startswith("schema"))
-    return schema_file.from_files({n: files.read_bytes(files.join(folder, n)) for n in names})
 
 
 def content_of(matrix_url: str) -> str:
@@ -205,71 +235,6 @@ class RefitNeeded(InputError):
         self.cause = cause
 
 
-@dataclass(kw_only=True)
-class Growth(StageContext):
-    """`table` has the old rows and then the new ones. `parameters` are those that the stage had."""
-
-    grown: Table = field(repr=False)
-    first_row: int  # the first new one
-    staging: RunFolder
-
-    @cached_property
-    def table(self) -> Table:
-        return self.grown
-
-    @property
-    def work_url(self) -> str:
-        """For work that a resumed update may use. It is removed when the update is done."""
-        return self.staging.path("scratch", self.stage)
-
-    @property
-    def metrics(self) -> Metrics:
-        """The stage's, before the new rows."""
-        return files.read_json(self.url("work", self.stage, "metrics.json"))
-
-    @cached_property
-    def model(self) -> Any:
-        """The stage's own. Whoever asked for the update has trusted the run."""
-        return load(self.url("model"), part=self.stage, trust=True)._model
-
-    def write_output(self, name: str, batch_of: BatchOf, n_rows: int, **options: Any) -> None:
-        """The whole output anew, in the form that it has."""
-        is_in_parts = not files.is_file(self.url(name)) and files.exists(self.url(name))
-        parts = is_in_parts if files.exists(self.url(name)) else self.config.parts
-        self.written |= write_output(
-            self.staging.path(name), batch_of, n_rows, self.executor, parts=parts, **options
-        )
-
-    def extend_output(self, name: str, batch_of: BatchOf, *, label: str, start: int = 0) -> None:
-        """Add `batch_of` the new rows to an output that has the rows from `start` on."""
-        url, first_row = self.url(name), self.first_row
-        is_whole_file = files.is_file(url)
-        task = partial(_old_then_new, url if files.exists(url) else None, batch_of, first_row)
-        self.write_output(
-            name,
-            task,
-            self.table.n_rows,
-            label=label,
-            block_rows=PART_ROWS,
-            most_per_task=1,
-            first_row=start if is_whole_file else first_row,
-        )
-
-    def check_labels_are_known(self) -> None:
-        """Rows would not match on a label that has no place in their encoding."""
-        for column, slot in self.table.schema.input_slots:
-            if type_of(column).is_multivalued and column.weight:
-                slots, first_row = slice(slot, slot + width_of(column)), self.first_row
-                task = partial(_has_new_labels, self.table.values, slots, first_row)
-                if self.executor.reduce_blocks(task, max, self.table.n_rows - first_row):
-                    raise RefitNeeded(f"Column {quote(column.name)} has new labels.")
-
-    def model_columns(self, *, without: tuple[str, ...] = ()) -> BatchOf:
-        """A function that gives `row`, the columns of the stage's model, and the id."""
-        arrays = self.table.values, self.table.ids
-        return partial(_model_columns, self.model, grown_schema_url(self.staging), *arrays, without)
-
-
 def _old_then_new(url: str | None, batch_of: BatchOf, first_row: int, start: int, stop: int) -> Any:
     begin = max(start, first_row)
     old = [read_output(url, start, min(stop, first_row))] if url and start < first_row else []
@@ -282,23 +247,6 @@ def _old_then_new(url: str | None, batch_of: BatchOf, first_row: int, start: int
 def _has_new_labels(values: RowArray, slots: slice, offset: int, start: int, stop: int) -> bool:
     cells = np.nan_to_num(values.read(offset + start, offset + stop)[:, slots])
     return bool(np.any(cells[:, 0] > label_bits(cells).sum(axis=1)))
-
-
-def _model_columns(
-    model: Any,
-    schema_folder: str,
-    values: RowArray,
-    ids: RowArray | None,
-    without: tuple[str, ...],
-    start: int,
-    stop: int,
-) -> dict[str, Any]:
-    rows = Table.in_memory(read_schema(schema_folder), values=values.read(start, stop))
-    found = {name: cells for name, cells in model.columns(rows).items() if name not in without}
-    columns = {"row": np.arange(start, stop), **found}
-    if ids is not None and rows.schema.id_column:
-        columns[output.free_name(rows.schema.id_column, columns)] = ids.read(start, stop)
-    return columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -340,7 +288,7 @@ class _Joined:
 
 
 def rows_between(table: Table, start: int, stop: int) -> Table:
-    """A view, which numbers them from 0."""
+    """Return a view of these rows, numbered from 0."""
     up_to_stop = {n: _Joined(a, a, stop, table.n_rows) for n, a in table.arrays.items()}
     return Table(table.schema, **{n: _Joined(a, a, 0, start) for n, a in up_to_stop.items()})
 
@@ -382,79 +330,18 @@ def _check_roles(table: Table, rows: Table) -> None:
 def _copy_block(
     sources: dict[str, RowArray], staged: dict[str, StoredArray], seam: int, start: int, stop: int
 ) -> np.ndarray:
-    """Returns how many values each slot lacks."""
+    """Copy a block of each array to the staging folder, and count each slot's missing values."""
     blocks = {name: array.read(seam + start, seam + stop) for name, array in sources.items()}
     for name, block in blocks.items():
         staged[name].write(seam + start, block)
     return np.isnan(blocks["values"]).sum(axis=0)
 
 
-@dataclass(frozen=True, eq=False)
-class Ids:
-    """A table's id column, if it has one, in a form that tasks can carry."""
-
-    name: str | None
-    array: RowArray | None
-
-    @classmethod
-    def of(cls, table: Table, executor: Executor) -> Self:
-        return cls(table.schema.id_column, table.ids and executor.share(table.ids))
-
-    def added(self, columns: Columns, of: str = "row") -> Columns:
-        """With the ids of the rows that `columns[of]` numbers; -1 has none.
-
-        An id column `x` is added as `x` for "row", and otherwise as `{of}_x`.
-        """
-        if self.name is None or self.array is None:
-            return columns
-        rows = np.asarray(columns[of])
-        ids = ids_in_arrow(self.array.take(rows[rows >= 0]))
-        if (rows < 0).any():
-            ids = ids.take(np.ma.array(np.cumsum(rows >= 0) - 1, mask=rows < 0))
-        name = self.name if of == "row" else f"{of}_{self.name}"
-        return columns | {output.free_name(name, columns): ids}
-
-
-def with_values(columns: Columns, table: Table, executor: Executor) -> Columns:
-    """With the compared values of the rows that `columns["row"]` numbers."""
-    values = decode(table.schema, gather(table.values, columns["row"], executor))
-    taken = {*columns, *values}
-    return columns | {
-        output.free_name(name, taken) if name in columns else name: values[name] for name in values
-    }
-
-
-def records(columns: Columns, most: int) -> list[dict[str, Any]]:
-    """The first rows, for `metrics.json` and the report's `listing`."""
-    cells = (
-        c[:most].to_pylist() if isinstance(c, pa.Array) else map(plain_value, c[:most])
-        for c in columns.values()
-    )
-    return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
-
-
-def histogram(values: np.ndarray) -> np.ndarray:
-    """Counts from 0 to 1. The report plots the metric `histogram`: {"of", "unit", "counts"}."""
-    return np.histogram(values[~np.isnan(values)], BINS, (0, 1))[0]
-
-
-def parameters_of(
-    section: str, **more: Any
-) -> Callable[[RunConfig, Collection[str]], dict[str, Any]]:
-    """A job's `Stage.parameters`: its own options, the seed, and the form of its outputs."""
-
-    def parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
-        shared = {"seed": config.seed, "exact_csv": config.exact_csv} | output_form(config)
-        return getattr(config, section).chosen() | shared | more
-
-    return parameters
-
-
 @contextmanager
 def unchanged(
     source: Source, content: str, executor: Executor
 ) -> Iterator[list[tuple[SourceFile, str]]]:
-    """A file that changes while it is read can give a table that never existed.
+    """Refuse a source that changes while it is read, which can give a table that never existed.
 
     Yields a list that ends up with each file and its fingerprint.
     """

@@ -1,7 +1,6 @@
 """The `train` stage: fit a similarity network, and score it beside its baselines."""
 
 import json
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,16 +9,22 @@ import pandas as pd
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import stream
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.sources import ComputedDistances, StoredDistances
 from simnet_dist.errors import InputError, quote
-from simnet_dist.method.cost import Costs, Shape, Work
-from simnet_dist.method.loading import COMPARABLES
-from simnet_dist.method.stage import Growth, Metrics, Stage, StageContext
+from simnet_dist.method.cost import Shape, Work
+from simnet_dist.method.options import RunOptions
+from simnet_dist.method.stage import Metrics, Stage, StageContext
 from simnet_dist.network import explaining
 from simnet_dist.network.comparison import compare_on_split
-from simnet_dist.network.estimator import SimilarityNetworkClassifier, SimilarityNetworkRegressor
-from simnet_dist.network.fit import Training, count_work, fit_model, remedy, suited
-from simnet_dist.network.model import NetworkModel, RegressionModel
+from simnet_dist.network.fit import (
+    Training,
+    fit_model,
+    remedy,
+    suited,
+    training_bytes,
+    training_seconds,
+)
+from simnet_dist.network.model import COMPARABLES, NetworkModel, RegressionModel
+from simnet_dist.network.options import NetworkOptions
 from simnet_dist.network.sample import count_kept, thinned
 from simnet_dist.network.scores import (
     Classifier,
@@ -31,10 +36,7 @@ from simnet_dist.network.scores import (
 )
 from simnet_dist.network.similarity import has_own_function, similarity_profile
 from simnet_dist.network.target import Labels, find_amounts, find_labels
-from simnet_dist.run.config import RunConfig
 from simnet_dist.store import files
-from simnet_dist.store.matrix import StoredMatrix
-from simnet_dist.table.schema import Schema
 from simnet_dist.table.schema_file import to_toml
 from simnet_dist.table.table import Table
 
@@ -44,14 +46,14 @@ _MOST_LONE_CLASSES = 100
 _METRIC = "metric.toml"
 
 
-def _find_target(table: Table, config: RunConfig, executor: Executor, share: float = 1) -> Labels:
+def _find_target(table: Table, config: RunOptions, executor: Executor, share: float = 1) -> Labels:
     """Classes or numbers, as the schema says. `share` of the rows will be learned from."""
     assert table.schema.target is not None
     find = find_amounts if table.schema.target.levels is None else find_labels
-    return suited(find(table, executor), config.network, share)
+    return suited(find(table, executor), config.section(NetworkOptions), share)
 
 
-def _check(table: Table, config: RunConfig, executor: Executor) -> None:
+def _check(table: Table, config: RunOptions, executor: Executor) -> None:
     """Refuse a target that cannot be learned, or settings that do not suit it."""
     labels = _find_target(table, config, executor, 1 if config.test else 1 - config.holdout)
     n_classes, n_rows = len(labels.counts), labels.n_rows
@@ -70,12 +72,16 @@ def train(context: StageContext) -> Metrics:
 
     - `task` ("classification" or "regression"), `target`, `learning_rows` and `scored_rows`.
     - `rows_used`: fewer than `learning_rows` where more had ceased to help a linear head.
-    - `settings` in use, the `validation` trials that chose them, `passes` of a linear head over
-      the rows, and `distances`: whether prototypes were picked on "stored" or "computed" ones.
+    - `settings` in use, the `validation` trials that chose them, and the `passes` of a linear
+      head over the rows.
     """
-    table, options, executor = context.learning, context.config.network, context.executor
-    labels, stored = _find_target(table, context.config, executor), _StoredLookup.open(context)
-    training = Training(table, labels, context.seed, executor, stored)
+    table, options, executor = (
+        context.learning,
+        context.config.section(NetworkOptions),
+        context.executor,
+    )
+    labels = _find_target(table, context.config, executor)
+    training = Training(table, labels, context.seed, executor)
     network, one_hot = fit_model(training, options), fit_one_hot(training)
     if isinstance(network, RegressionModel):
         scores = _numbers(network, one_hot, training, context)
@@ -85,11 +91,9 @@ def train(context: StageContext) -> Metrics:
     for found, model in ((scores, network), (scores["baselines"]["one_hot"], one_hot)):
         found["rows_used"] = getattr(model.head, "rows_used", None) or labels.n_rows
     is_regression = isinstance(network, RegressionModel)
-    estimator = SimilarityNetworkRegressor() if is_regression else SimilarityNetworkClassifier()
-    settings = options.model_dump(include=set(estimator.get_params()))
-    estimator.set_params(**settings, n_prototypes=options.prototypes, random_state=context.seed)
-    context.save_model(estimator, network)
-    estimator.save(context.url(COMPARABLES), comparables=True)
+    context.save_model(network, options)
+    parameters = network.parameters(options, context.seed)
+    network.save(context.url(COMPARABLES), parameters, state=network.state_with_rows())
     files.write_bytes(context.url(_METRIC), to_toml(network.metric_schema).encode())
     head = "ridge" if is_regression else options.head
     metrics = {
@@ -101,7 +105,6 @@ def train(context: StageContext) -> Metrics:
         "settings": {"preset": options.preset, "head": head, **network.settings},
         "validation": network.validation,
         "passes": getattr(network.head, "passes", None),
-        "distances": "stored" if stored and stored.was_used else "computed",
         **explaining.describe(network, context),
     }
     return _as_json(metrics)
@@ -134,7 +137,7 @@ def _classes(
         "baselines": scores,
         "similarities": _profile(training),
     }
-    if context.config.network.compare:
+    if context.config.section(NetworkOptions).compare:
         given = training.table, held_out, labels, context.seed, executor
         metrics["comparison"] = compare_on_split(*given)
     return metrics
@@ -155,37 +158,6 @@ def _numbers(
     return evaluate_numbers(network.predictor(held_out), rivals, held_out, context.executor)
 
 
-class _StoredLookup:
-    """Distances among learning rows, from the run's matrix."""
-
-    def __init__(self, context: StageContext, store: StoredMatrix) -> None:
-        self._context, self._store = context, store
-        self.was_used = False
-
-    @classmethod
-    def open(cls, context: StageContext) -> "_StoredLookup | None":
-        """None unless the matrix is exact and the learning rows alone gave the same ranges."""
-        store = context.stored_matrix()
-        is_same = _distance_of(context.table.schema) == _distance_of(context.learning.schema)
-        return cls(context, store) if store and store.is_exact and is_same else None
-
-    def __call__(self, places: np.ndarray) -> np.ndarray:
-        table, executor = self._context.table, self._context.executor
-        rows = self._context.learning.take(places, executor)
-        computed = ComputedDistances(Metric(table.schema))
-        source = StoredDistances(self._store, None if has_own_function(table.schema) else computed)
-        self.was_used = True
-        return source.matrix(rows, rows, executor)
-
-
-def _distance_of(schema: Schema) -> list[Any]:
-    """All that a distance depends on. Level counts matter only to Podani's scale."""
-    return [
-        replace(column, missing_share=0, counts=column.counts if column.scale == "podani" else None)
-        for column in schema.inputs
-    ]
-
-
 def _profile(training: Training) -> dict[str, Any]:
     assert training.labels is not None
     schema, class_weights = training.table.schema, training.labels.weights
@@ -204,44 +176,39 @@ def _as_text(cell: Any) -> str | None:
     return None if pd.isna(cell) else str(cell)
 
 
-def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
-    n_rows, options = shape.n_learning(config), config.network
+def _work(shape: Shape, config: RunOptions) -> Work:
+    n_rows, options = shape.n_learning(config), config.section(NetworkOptions)
     sizes = n_rows, shape.width, max(shape.n_classes, 1)
-    work = count_work(options, *sizes)
-    tuning, on_sample, on_all_rows = (
-        part.seconds(costs.distance, costs.multiplication)
-        for part in (work.tuning, work.on_sample, work.on_all_rows)
-    )
-    at_once = min(shape.workers, work.folds, 2)
     return Work(
-        8 + shape.tasks(2 * work.passes),
-        shared_seconds=on_all_rows + (work.passes + 4) * n_rows * costs.row_read,
-        serial_seconds=tuning / at_once + on_sample + 2 * costs.first_call,
-        held_bytes=work.peak_bytes,
-        disk_bytes=_stored_bytes(options.count_prototypes(n_rows), *sizes, costs),
+        8 + shape.tasks(10),
+        seconds=training_seconds(options, *sizes),
+        held_bytes=training_bytes(options, *sizes),
+        disk_bytes=_stored_bytes(options.count_prototypes(n_rows), *sizes, shape.row_bytes),
         remedy=remedy(options, *sizes),
     )
 
 
-def _stored_bytes(n_prototypes: int, n_rows: int, width: int, classes: int, costs: Costs) -> float:
-    """Of the comparables, and of the model and the metrics, which a run folder holds again."""
-    rows = 0.7 * costs.row_bytes * (count_kept(n_rows, width) + 3 * min(n_prototypes, n_rows))
+def _stored_bytes(
+    n_prototypes: int, n_rows: int, width: int, classes: int, row_bytes: float
+) -> float:
+    """Estimate the disk for the comparables, and for each copy of the model and metrics."""
+    rows = 0.7 * row_bytes * (count_kept(n_rows, width) + 3 * min(n_prototypes, n_rows))
     shapes_and_confusions = 1000 * min(width, 24) * min(classes + 1, 20) + 48 * classes**2
     return rows + 3 * 8 * n_prototypes * classes + 2 * shapes_and_confusions
 
 
-def _extend(growth: Growth) -> Metrics:
-    """Only appended rows are scored: the model has learned from the others."""
-    updates = growth.folder.updates
-    start = updates[0]["first_row"] if updates else growth.first_row
-    growth.extend_output(_PREDICTIONS, growth.model_columns(), label="Predicting", start=start)
+def _extend(context: StageContext) -> Metrics:
+    """Predict only the appended rows: the model has learned from the others."""
+    updates = context.folder.updates
+    start = updates[0]["first_row"] if updates else context.first_row
+    context.write_rows(_PREDICTIONS, context.model.columns, label="Predicting", start=start)
     return {}
 
 
 STAGE = Stage(
     train,
     _work,
-    lambda config, _: config.network.chosen() | {"seed": config.seed},
+    lambda config, _: config.deciding(NetworkOptions, "seed"),
     outputs=(_METRIC, COMPARABLES),
     needs=("ingest", "split"),
     check=_check,

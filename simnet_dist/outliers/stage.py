@@ -8,25 +8,22 @@ import pyarrow as pa
 
 from simnet_dist.gower.nearest import SPARE, Nearest
 from simnet_dist.gower.neighbors.options import NeighborOptions
-from simnet_dist.gower.neighbors.stage import STAGE as NEIGHBORS
-from simnet_dist.method.cost import Costs, Shape, Work
-from simnet_dist.method.stage import (
+from simnet_dist.gower.neighbors.stage import search_work
+from simnet_dist.method.cost import Shape, Work
+from simnet_dist.method.options import RunOptions
+from simnet_dist.method.results import (
     Columns,
     Ids,
-    Metrics,
-    Stage,
-    StageContext,
     histogram,
-    parameters_of,
     records,
-    unchanged,
     with_values,
 )
-from simnet_dist.method.tables import read_like
+from simnet_dist.method.stage import Metrics, Stage, StageContext, unchanged
 from simnet_dist.outliers.fit import USUAL_NEIGHBORS, mean_distances, score_rows
-from simnet_dist.run.config import RunConfig
+from simnet_dist.outliers.options import OutlierOptions
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
+from simnet_dist.table.read import encode
 
 _MOST_RANKED, _MOST_SHOWN = 1000, 20
 _MOST_NAMED = 3
@@ -45,9 +42,9 @@ def find_outliers(context: StageContext) -> Metrics:
     table, config, executor, query = context.table, context.config, context.executor, None
     if config.query is not None:
         with unchanged(config.query, context.parameters["query"], executor):
-            query = read_like(config.query, table.schema, config.read, executor, None)
+            query = encode(config.query, table.schema, executor, read=config.read)
     folder = files.join(context.work_url, "search")
-    found = score_rows(table, query, config.outliers, context.seed, executor, folder)
+    found = score_rows(table, query, config.section(OutlierOptions), context.seed, executor, folder)
     scored, nearest = found.scored, found.nearest
     describe = _Describer(
         nearest,
@@ -101,7 +98,7 @@ class _Describer:
         return self.their_ids.added(self.own_ids.added(columns), "nearest")
 
     def _strange_columns(self, rows: np.ndarray) -> pa.Array:
-        """Those that add most beyond what they add to the average row."""
+        """Name the columns that add most to each score, beyond what they add on average."""
         if self.parts is None:
             return pa.nulls(len(rows), pa.list_(pa.string()))
         excess = self.parts[0].take(rows) - self.parts[1]
@@ -128,16 +125,13 @@ def _strangest(counts: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> _Tal
     return counts, rows[order], scores[order]
 
 
-def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
-    k = config.outliers.k or (1 if config.query else USUAL_NEIGHBORS)
-    as_search = config.model_copy(update={"neighbors": NeighborOptions(k=k + SPARE)})
-    search = NEIGHBORS.work(shape, as_search, costs)
-    explaining = shape.n_rows * k * shape.width * 4e-8 * costs.second
+def _work(shape: Shape, config: RunOptions) -> Work:
+    k = config.section(OutlierOptions).k or (1 if config.query else USUAL_NEIGHBORS)
+    search = search_work(shape, config, NeighborOptions(k=k + SPARE))
     return replace(
         search,
-        shared_seconds=search.shared_seconds + explaining,
         disk_bytes=20 * shape.n_rows,
-        scratch_bytes=search.scratch_bytes + shape.n_rows * (costs.row_bytes + 12 * k),
+        scratch_bytes=search.scratch_bytes + shape.n_rows * (shape.row_bytes + 12 * k),
         remedy="score only some rows, with --query",
     )
 
@@ -145,7 +139,7 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
 STAGE = Stage(
     find_outliers,
     _work,
-    parameters_of("outliers", query=None),
+    lambda config, _: config.deciding(OutlierOptions, "seed", "exact_csv", "parts"),
     ("outliers.parquet", "strangest.csv"),
     reads="query",
 )

@@ -3,17 +3,18 @@
 import numpy as np
 
 from simnet_dist import progress
+from simnet_dist.cluster.options import ClusterOptions
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.outputs import recommend_parts
 from simnet_dist.errors import InputError
 from simnet_dist.method.run_folder import LAST, MANIFEST, RunFolder
-from simnet_dist.method.tables import preview
 from simnet_dist.run.commands import stage_named
 from simnet_dist.run.config import RunConfig
 from simnet_dist.run.destination import check_destination
 from simnet_dist.run.estimate import check_limits
 from simnet_dist.run.plan import Step, wrote_nothing
 from simnet_dist.store import files
+from simnet_dist.table.read import preview
 from simnet_dist.table.reading import SAMPLE_ROWS
 from simnet_dist.table.table import Table
 
@@ -37,7 +38,7 @@ def uses_own_schema(folder: RunFolder, config: RunConfig) -> bool:
 def check_outside_inputs(config: RunConfig, stages: list[str]) -> None:
     """Refuse a run folder whose results the same command would read the next time."""
     outputs = [name for stage in (*stages, LAST) for name in stage_named(stage).outputs]
-    inputs = config.table, config.test, config.query, config.clusters.distances
+    inputs = config.table, config.test, config.query, config.section(ClusterOptions).distances
     check_destination(config.out, inputs, [MANIFEST, "work", *outputs])
 
 

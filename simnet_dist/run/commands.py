@@ -1,8 +1,15 @@
-"""Which stages there are, and which of them each command runs. This loads fast, for `--help`."""
+"""The commands that run stages, and the room in which each stage lives.
+
+A room is a package with the standard files: `options.py`, whose first class is the stage's section
+of the configuration, `stage.py` with `STAGE`, and `report.py`. They are imported on first use, so
+that `--help` stays quick.
+"""
 
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from simnet_dist.options import Options
 
 if TYPE_CHECKING:
     from simnet_dist.method.stage import Stage
@@ -11,22 +18,24 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Command:
     summary: str
-    stages: tuple[str, ...]  # between FIRST and LAST, in the order of running
-    reuses: tuple[str, ...] = ()  # stages whose outputs are read if the folder has them
-    settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # that it implies, by section
+    stages: tuple[str, ...]  # between ingest and report, in the order of running
+    flags: tuple[str, ...] = ()  # the shared settings that it offers, beside out, target and seed
+    defaults: dict[str, Any] = field(default_factory=dict)  # its own, for the section `read`
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # that it forces, by section
     together: tuple[str, ...] = ()  # the last stages, of which none reads another's outputs
     is_flow: bool = False  # long enough for Prefect and for Dask workers, however small the table
-    reading: dict[str, Any] = field(default_factory=dict)  # its own defaults for the section `read`
+    is_job: bool = False  # counts missing values at their expected distance by default
 
 
-def _job(summary: str, stage: str, **reading: Any) -> Command:
-    return Command(summary, (stage,), reading=reading)
+def job(summary: str, stage: str, *flags: str, **defaults: Any) -> Command:
+    return Command(summary, (stage,), (*flags, "parts"), defaults, is_job=True)
 
 
 COMMANDS = {
     "run": Command(
         "Do it all: matrix, clusters, similarity network, DANN and report.",
         ("split", "matrix", "clusters", "network", "dann"),  # a bad test table is found early
+        ("test", "exact_csv", "parts"),
         together=("clusters", "network", "dann"),
         is_flow=True,
     ),
@@ -35,32 +44,61 @@ COMMANDS = {
         ("matrix",),
         settings={"matrix": {"mode": "always"}},
     ),
-    "cluster": Command("Cluster the rows of TABLE around medoids.", ("clusters",), ("matrix",)),
-    "neighbors": Command("Find each row's exact nearest neighbours.", ("neighbors",)),
-    "train": Command("Train and score a similarity network.", ("split", "network"), ("matrix",)),
+    "cluster": Command(
+        "Cluster the rows of TABLE around medoids.", ("clusters",), ("exact_csv", "parts")
+    ),
+    "neighbors": Command(
+        "Find each row's exact nearest neighbours.", ("neighbors",), ("query", "parts")
+    ),
+    "train": Command("Train and score a similarity network.", ("split", "network"), ("test",)),
     "embed": Command(
-        "Embed the rows with a distance-based neural network.", ("split", "dann"), ("matrix",)
+        "Embed the rows with a distance-based neural network.", ("split", "dann"), ("test", "parts")
     ),
-    "match": _job("Pair treated rows with controls, or the rows of two tables.", "match"),
-    "impute": _job("Fill each missing cell from the nearest rows that have it.", "impute"),
-    "duplicates": _job(
-        "Group the rows that describe the same thing.", "duplicates", infer_text=True
+    "match": job(
+        "Pair treated rows with controls, or the rows of two tables.", "match", "exact_csv"
     ),
-    "outliers": _job("Rank rows by how far they lie from their nearest rows.", "outliers"),
+    "impute": job("Fill each missing cell from the nearest rows that have it.", "impute"),
+    "duplicates": job(
+        "Group the rows that describe the same thing.", "duplicates", "exact_csv", infer_text=True
+    ),
+    "outliers": job(
+        "Rank rows by how far they lie from their nearest rows.", "outliers", "query", "exact_csv"
+    ),
 }
+
+# These have no options of their own. Each is the module of that name in this package.
+_COMMON_STAGES = ("ingest", "split", "report")
+# Any other stage lives in the package that has its name.
+_ROOMS = dict.fromkeys(_COMMON_STAGES, "run") | {
+    "matrix": "gower.matrix",
+    "neighbors": "gower.neighbors",
+    "clusters": "cluster",
+    "match": "matching",
+}
+
+
+def all_stages() -> list[str]:
+    """List every stage, each after those that it builds on."""
+    named = (stage for command in COMMANDS.values() for stage in command.stages)
+    return ["ingest", *dict.fromkeys(named), "report"]
+
+
+def room_of(stage: str) -> str:
+    """Return the name of a stage's package, such as "simnet_dist.gower.matrix"."""
+    return f"simnet_dist.{_ROOMS.get(stage, stage)}"
 
 
 def stage_named(name: str) -> "Stage":
-    """Imported on first use: each stage brings in its own numerical libraries."""
-    return import_module(f"simnet_dist.{_MODULES.get(name, name + '.stage')}").STAGE
+    module = name if name in _COMMON_STAGES else "stage"
+    return import_module(f"{room_of(name)}.{module}").STAGE
 
 
-_MODULES = {
-    "ingest": "run.ingest",
-    "split": "run.split",
-    "report": "run.report",
-    "matrix": "gower.matrix.stage",
-    "neighbors": "gower.neighbors.stage",
-    "clusters": "cluster.stage",
-    "match": "matching.stage",
-}
+def option_sections() -> dict[str, type[Options]]:
+    """Return the options class of each stage that has a room of its own."""
+    return {name: _options_class(name) for name in all_stages() if name not in _COMMON_STAGES}
+
+
+def _options_class(stage: str) -> type[Options]:
+    module = import_module(f"{room_of(stage)}.options")
+    classes = (item for item in vars(module).values() if isinstance(item, type))
+    return next(c for c in classes if c.__module__ == module.__name__ and issubclass(c, Options))

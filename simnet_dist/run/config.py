@@ -5,77 +5,34 @@ import tomllib
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, create_model
 
-from simnet_dist.cluster.options import ClusterOptions
-from simnet_dist.compute.options import ComputeOptions
-from simnet_dist.dann.options import DannOptions
-from simnet_dist.duplicates.options import DuplicateOptions
 from simnet_dist.errors import InputError, quote, suggest
-from simnet_dist.gower.matrix.options import MatrixOptions
-from simnet_dist.gower.neighbors.options import NeighborOptions
-from simnet_dist.impute.options import ImputeOptions
-from simnet_dist.matching.options import MatchOptions
-from simnet_dist.network.options import NetworkOptions
-from simnet_dist.options import Options, explain, option, reasons, refuse_secret_urls
-from simnet_dist.outliers.options import OutlierOptions
+from simnet_dist.method.options import RunOptions, Source  # noqa: F401
+from simnet_dist.options import Options, declared, explain, option, reasons, refuse_secret_urls
+from simnet_dist.run.commands import option_sections
 from simnet_dist.store import files
-from simnet_dist.table.options import TableOptions
 
-Source = str | list[str]
 MAX_SHRINK = 0.33
 
-_LOCATIONS = (
-    *("table", "out", "test", "query", "read.schema", "clusters.distances", "clusters.like"),
-    "dann.targets",
-    *("compute.tls_ca_file", "compute.tls_cert", "compute.tls_key"),
-)
+# An option is a location if its flag takes one of these forms, or if it is listed below.
+_LOCATION_FORMS = (" TABLE", " DIR", " FILE", " MATRIX")
+_LOCATIONS = ("table", "dann.targets", "compute.tls_ca_file", "compute.tls_cert", "compute.tls_key")
 _MISSING = {
     "table": "Name the TABLE to read, or set `table` in the --config file.",
     "out": "Say where the results go with --out, or set `out` in the --config file.",
 }
 
 
-class RunConfig(Options):
-    table: Source = option(..., "The input: a file, folder, glob or URL, or several.")
-    out: str = option(..., "The run folder: a path or URL.", flag="--out DIR", min_length=1)
-    target: str | None = option(None, "The column to predict.", flag="--target COLUMN")
-    test: Source | None = option(
-        None,
-        "Rows to score on, in place of held-out ones.",
-        flag="--test TABLE",
-        commands=["run", "train", "embed"],
-    )
-    query: Source | None = option(
-        None,
-        "Rows whose neighbours are sought in the table.",
-        flag="--query TABLE",
-        commands=["neighbors", "outliers"],
-    )
-    holdout: float = option(0.2, "The share held out without `test`.", gt=0, lt=1)
-    seed: int = option(0, "Decides every random choice.", flag="--seed N", ge=0)
-    exact_csv: bool = option(
-        False,
-        "Leave text that looks like a formula as it is.",
-        flag="--exact-csv",
-        commands=["run", "cluster", "predict", "match", "duplicates", "outliers"],
-    )
-    parts: bool = option(
-        False,
-        "Have the workers write each large output as a folder of Parquet parts.",
-        flag="--parts",
-        commands=[
-            "run",
-            "cluster",
-            "neighbors",
-            "embed",
-            "predict",
-            "match",
-            "impute",
-            "duplicates",
-            "outliers",
-        ],
-    )
+_SECTIONS: dict[str, Any] = {
+    name: (kind, Field(default_factory=kind)) for name, kind in option_sections().items()
+}
+_StageSections: Any = create_model("StageSections", __base__=Options, **_SECTIONS)
+
+
+class RunConfig(_StageSections, RunOptions):
+    """The shared settings, a section for each stage, and the settings of a schedule."""
+
     refit: Literal["when due", "always", "never"] = option(
         "when due",
         "On a schedule: whether new rows are fitted anew, or are only appended until they drift.",
@@ -87,17 +44,6 @@ class RunConfig(Options):
         ge=0,
         le=1,
     )
-    read: TableOptions = Field(default_factory=TableOptions)
-    matrix: MatrixOptions = Field(default_factory=MatrixOptions)
-    clusters: ClusterOptions = Field(default_factory=ClusterOptions)
-    neighbors: NeighborOptions = Field(default_factory=NeighborOptions)
-    network: NetworkOptions = Field(default_factory=NetworkOptions)
-    dann: DannOptions = Field(default_factory=DannOptions)
-    match: MatchOptions = Field(default_factory=MatchOptions)
-    impute: ImputeOptions = Field(default_factory=ImputeOptions)
-    duplicates: DuplicateOptions = Field(default_factory=DuplicateOptions)
-    outliers: OutlierOptions = Field(default_factory=OutlierOptions)
-    compute: ComputeOptions = Field(default_factory=ComputeOptions)
 
 
 def load_config(path: str | None, overrides: Mapping[str, Any] | None = None) -> RunConfig:
@@ -142,6 +88,8 @@ def _read_toml(url: str) -> dict[str, Any]:
 
 
 def _anchor(document: dict[str, Any], base: str) -> None:
+    """Make the document's relative locations absolute, starting at `base`."""
+
     def anchored(location: Any) -> Any:
         if isinstance(location, list | tuple):
             return [anchored(item) for item in location]
@@ -150,7 +98,9 @@ def _anchor(document: dict[str, Any], base: str) -> None:
         text = os.path.expanduser(location)
         return files.absolute(os.path.join(base, text) if files.is_local(text) else text)
 
-    for key in _LOCATIONS:
+    for key, field in RunConfig.dotted_fields():
+        if not (key in _LOCATIONS or (declared(field, "flag") or "").endswith(_LOCATION_FORMS)):
+            continue
         section_name, _, name = key.rpartition(".")
         section = document.get(section_name) if section_name else document
         if isinstance(section, dict) and name in section:

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from fsspec.utils import glob_translate
 
 from simnet_dist.errors import InputError, SimnetError
+from simnet_dist.method.options import Source
 from simnet_dist.method.run_folder import MANIFEST, RunFolder
-from simnet_dist.run.config import Source
 from simnet_dist.store import files
 from simnet_dist.store.lock import LOCK_NAME, is_locked, locked
 

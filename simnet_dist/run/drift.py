@@ -18,9 +18,9 @@ from simnet_dist.compute.options import ComputeOptions
 from simnet_dist.compute.tasks import stream
 from simnet_dist.errors import InputError, quote
 from simnet_dist.method.integrity import refuse_damage
+from simnet_dist.method.options import Source
 from simnet_dist.method.report import count
 from simnet_dist.method.run_folder import FIRST, latest_run
-from simnet_dist.run.config import Source
 from simnet_dist.run.destination import check_destination, work_folder_beside
 from simnet_dist.run.executors import is_small, open_executor
 from simnet_dist.run.finished import FinishedRun

@@ -11,39 +11,37 @@ import psutil
 from simnet_dist import progress
 from simnet_dist.compute.executor import thread_count
 from simnet_dist.errors import InputError
-from simnet_dist.method.cost import Costs, Shape, Work, calibrate
+from simnet_dist.method.cost import Shape, Work
 from simnet_dist.method.run_folder import FIRST, LAST
-from simnet_dist.method.tables import preview
 from simnet_dist.run.commands import COMMANDS, stage_named
 from simnet_dist.run.config import RunConfig
 from simnet_dist.run.executors import runs_on_threads, task_memory_for
 from simnet_dist.run.plan import for_command, stage_names
 from simnet_dist.store import files
 from simnet_dist.store.files import format_bytes
+from simnet_dist.table.read import preview
 from simnet_dist.table.table import Table
 
 _IDLE_BYTES, _DASK_BYTES = 300 * 2**20, 50 * 2**20  # the libraries and compiled kernels
-_START_SECONDS, _DASK_START_SECONDS = 2.5, 5
+_START_SECONDS, _DASK_START_SECONDS = 3, 8
 # The counts are rough, and a wrong refusal is worse than a late one.
 _SURE_SHARE = 0.75
 _LONG_SECONDS = 120
 _USUAL_MEMORY = 2**30
 _SECONDS_PER_TASK = 0.004  # of the driver and the scheduler
 _SECONDS_PER_OUTPUT_ROW = 3e-7  # where the driver writes one file
-_WORST_GUESS = 3  # how many times slower than `Costs.guess` a machine may be
 
 
 def estimate_run(config: RunConfig, command: str) -> dict[str, Any]:
-    """Tasks, disk, memory per process and time of each stage, as if nothing were finished.
+    """Estimate each stage's tasks, disk, memory per process and time, as if none were finished.
 
-    `driver_seconds` is the part of the time that more workers do not shorten. Stages may overlap,
-    so the total time can be less than their sum. `refusal` says why the run would not start, or is
-    None.
+    `driver_seconds` is the part of the time that more workers do not shorten. `refusal` says why
+    the run would not start, or is None.
     """
     config = for_command(config, command)
     names = stage_names(config, command)
     first_rows, n_rows = preview(config.table, config.read, config.target)
-    run = _Estimate.of(config, command, names, first_rows, n_rows).calibrated()
+    run = _Estimate.of(config, command, names, first_rows, n_rows)
     stages = {
         name: {
             "tasks": math.ceil(work.tasks),
@@ -56,7 +54,7 @@ def estimate_run(config: RunConfig, command: str) -> dict[str, Any]:
     }
     total = {key: sum(stage[key] for stage in stages.values()) for key in stages[FIRST]}
     peaks = [run.memory(work) for work in (*run.work.values(), run.held_by(run.together))]
-    total |= {"memory_bytes": round(max(peaks)), "seconds": run.total_seconds}
+    total["memory_bytes"] = round(max(peaks))
     estimate = {"rows": n_rows, "workers": run.shape.workers, "stages": stages, "total": total}
     return estimate | {"refusal": run.memory_refusal() or run.disk_refusal()}
 
@@ -64,7 +62,7 @@ def estimate_run(config: RunConfig, command: str) -> dict[str, Any]:
 def overlapping_stages(
     config: RunConfig, command: str, names: Sequence[str], table: Table
 ) -> list[str]:
-    """The stages to run at once, or none."""
+    """List the stages to run at once, or none."""
     return _Estimate.of(config, command, names, table, table.n_rows).together
 
 
@@ -78,22 +76,13 @@ def check_limits(
     *,
     warn: bool = False,
 ) -> None:
-    """Refuse a run whose unfinished stages cannot fit, and `warn` of one that will be long.
-
-    The machine is timed only where a guess leaves either in doubt.
-    """
+    """Refuse a run whose unfinished stages cannot fit, and `warn` of one that will be long."""
     if set(names) <= set(finished):
         return
     run = replace(_Estimate.of(config, command, names, table, n_rows), finished=finished)
-    if refusal := run.memory_refusal():
+    if refusal := run.memory_refusal() or run.disk_refusal():
         raise InputError(refusal)
-    may_be_long = warn and run.total_seconds > _LONG_SECONDS / _WORST_GUESS
-    if not (may_be_long or run.disk_refusal()):
-        return
-    run = run.calibrated()
-    if refusal := run.disk_refusal():
-        raise InputError(refusal)
-    if warn and (seconds := run.total_seconds) > _LONG_SECONDS:
+    if warn and (seconds := sum(map(run.seconds, run.work))) > _LONG_SECONDS:
         slowest = max(run.work, key=run.seconds)
         amount = f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
         progress.warn(
@@ -107,7 +96,6 @@ class _Estimate:
     config: RunConfig
     command: str
     shape: Shape
-    costs: Costs
     on_threads: bool
     finished: Sequence[str] = ()
 
@@ -119,16 +107,15 @@ class _Estimate:
         task_memory = task_memory_for(config.compute, on_threads=on_threads)
         workers = config.compute.workers or thread_count(None)
         shape = Shape(table, n_rows, names, task_memory, workers)
-        return cls(config, command, shape, Costs.guess(shape.width), on_threads)
-
-    def calibrated(self) -> Self:
-        return replace(self, costs=calibrate(self.config, self.shape.table))
+        return cls(config, command, shape, on_threads)
 
     @cached_property
     def work(self) -> dict[str, Work]:
         waiting = [name for name in (*self.shape.planned, LAST) if name not in self.finished]
+        report = Work(1, 2, held_bytes=80 * 2**20, disk_bytes=1.3e6 + 500 * self.shape.width)
         return {
-            name: stage_named(name).work(self.shape, self.config, self.costs) for name in waiting
+            name: report if name == LAST else stage_named(name).work(self.shape, self.config)
+            for name in waiting
         }
 
     @property
@@ -153,31 +140,22 @@ class _Estimate:
     def held_by(self, names: Sequence[str]) -> Work:
         return Work(held_bytes=sum(self.work[name].held_bytes for name in names))
 
-    @property
-    def total_seconds(self) -> float:
-        alone = sum(self.seconds(name) for name in self.work if name not in self.together)
-        shared = sum(self.work[name].shared_seconds for name in self.together)
-        driver = sum(map(self.driver_seconds, self.together))
-        busiest = (shared + driver * self.is_local) / self.cores
-        return alone + max(busiest, driver, *map(self.seconds, self.together))
-
     def seconds(self, name: str) -> float:
-        work, cores = self.work[name], float(self.cores)
-        if work.holds_gil and self.on_threads:
-            cores = min(cores, 2) ** 0.5
-        return self.driver_seconds(name) + work.shared_seconds / max(1, min(cores, work.tasks))
+        work = self.work[name]
+        return self.driver_seconds(name) + work.seconds / max(1, min(self.cores, work.tasks))
 
     def driver_seconds(self, name: str) -> float:
-        """Its own part of the algorithm, and starting, scheduling and writing single files."""
-        work, on_dask = self.work[name], not self.on_threads
-        n_files = sum(entry.endswith(".parquet") for entry in stage_named(name).outputs)
-        overhead = (name == FIRST) * (_START_SECONDS + on_dask * _DASK_START_SECONDS)
-        overhead += on_dask * work.tasks * _SECONDS_PER_TASK
-        overhead += n_files * (not self.config.parts) * self.shape.n_rows * _SECONDS_PER_OUTPUT_ROW
-        return work.serial_seconds + overhead * self.costs.second
+        """Estimate the time to start, to schedule tasks and to write outputs as single files."""
+        seconds = 0.0 if self.on_threads else self.work[name].tasks * _SECONDS_PER_TASK
+        if name == FIRST:
+            seconds += _START_SECONDS if self.on_threads else _DASK_START_SECONDS
+        if not self.config.parts:
+            n_files = sum(entry.endswith(".parquet") for entry in stage_named(name).outputs)
+            seconds += n_files * self.shape.n_rows * _SECONDS_PER_OUTPUT_ROW
+        return seconds
 
     def memory(self, work: Work, share: float = 1) -> float:
-        """Of the largest process, with this share of the stage's own part."""
+        """Estimate the largest process, counting this share of the stage's own part."""
         n_tasks = min(self.shape.workers, max(work.tasks, 1)) if self.on_threads else 1
         idle = _IDLE_BYTES + _DASK_BYTES * (not self.on_threads)
         return idle + share * max(work.held_bytes, n_tasks * work.task_bytes)

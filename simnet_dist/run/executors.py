@@ -6,8 +6,9 @@ from typing import Any
 from simnet_dist.compute.executor import Executor, ThreadExecutor, thread_count
 from simnet_dist.compute.options import ComputeOptions
 from simnet_dist.compute.worker import task_memory
+from simnet_dist.method.options import Source
 from simnet_dist.run.commands import COMMANDS
-from simnet_dist.run.config import RunConfig, Source
+from simnet_dist.run.config import RunConfig
 from simnet_dist.table.source_files import source_bytes
 
 # Below this size of input, threads finish a single stage before Dask workers would have started.

@@ -8,14 +8,16 @@ from simnet_dist.cluster.model import MedoidModel
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError
 from simnet_dist.method import model
-from simnet_dist.method.loading import check_trust, load_models
+from simnet_dist.method.results import read_schema
 from simnet_dist.method.run_folder import FIRST, LAST, RunFolder
-from simnet_dist.method.stage import open_table, read_schema
-from simnet_dist.method.tables import read_like
+from simnet_dist.method.stage import open_table
 from simnet_dist.store import files
 from simnet_dist.table.options import TableOptions
+from simnet_dist.table.read import encode
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Table
+
+_NOT_FOR_READING = ("table", "target", "schema", "version")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,7 @@ class FinishedRun:
 
     @classmethod
     def open(cls, url: str, *, trust: bool) -> "FinishedRun":
-        """Its report alone may be unfinished."""
+        """Open a run in which every stage but the report is done."""
         folder = RunFolder.read(url)
         if not folder.command:
             raise InputError(f"{url} has no run.json. Give the --out folder of a run.")
@@ -37,12 +39,12 @@ class FinishedRun:
                 f"Run its command, simnet {folder.command}, again first."
             )
         run = cls(folder, trust)
-        check_trust(run.fitted, url, trust)
+        model.check_trust(run.fitted, url, trust)
         return run
 
     @cached_property
     def fitted(self) -> Schema:
-        """Without the levels that appended rows have brought."""
+        """The fitted schema, without the levels that appended rows have brought."""
         return read_schema(self.folder.path("work", FIRST))
 
     @cached_property
@@ -52,10 +54,9 @@ class FinishedRun:
     @cached_property
     def medoids(self) -> MedoidModel | None:
         url = self.folder.path("model")
-        parts = (
-            load_models(url, trust=self.trust) if files.exists(f"{url}/{model.MANIFEST}") else []
-        )
-        return next((p for p in parts if isinstance(p, MedoidModel) and p.schema), None)
+        has_model = files.exists(files.join(url, model.MANIFEST))
+        medoids = MedoidModel.load(url, trust=self.trust) if has_model else None
+        return medoids if medoids and medoids.schema else None
 
     @property
     def n_fitted(self) -> int:
@@ -64,7 +65,15 @@ class FinishedRun:
     def read(self, source: Any, changes: TableOptions, executor: Executor) -> Table:
         """New rows, read as the run's table was but for `changes`. They may lack the target."""
         recorded = self.folder.stages[FIRST].parameters
-        settings = {k: v for k, v in recorded.items() if k not in ("table", "target", "schema")}
-        options = TableOptions.model_validate(settings | changes.chosen())
-        choices = {"with_target": True, "may_lack_target": True}
-        return read_like(source, self.table.schema, options, executor, None, **choices)
+        settings = {k: v for k, v in recorded.items() if k not in _NOT_FOR_READING}
+        options = TableOptions.model_validate(
+            settings | changes.model_dump(by_alias=True, exclude_defaults=True)
+        )
+        return encode(
+            source,
+            self.table.schema,
+            executor,
+            read=options,
+            with_target=True,
+            may_lack_target=True,
+        )

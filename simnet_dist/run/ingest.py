@@ -9,13 +9,16 @@ import numpy as np
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
-from simnet_dist.distance.fitting import column_shares, fit_default_gaps
-from simnet_dist.method.cost import FEWER_COLUMNS, Costs, Shape, Work
-from simnet_dist.method.stage import Metrics, Stage, StageContext, unchanged, write_schema
-from simnet_dist.method.tables import read_table
-from simnet_dist.run.config import RunConfig
+from simnet_dist.distance.fitting import column_shares, fit_default_gaps, fit_table
+from simnet_dist.method.cost import FEWER_COLUMNS, Shape, Work
+from simnet_dist.method.options import RunOptions
+from simnet_dist.method.results import (
+    write_schema,
+)
+from simnet_dist.method.stage import ByStage, Metrics, Parameters, Stage, StageContext, unchanged
 from simnet_dist.store import files
 from simnet_dist.table.column import Column
+from simnet_dist.table.options import TableOptions
 from simnet_dist.table.reading import SAMPLE_ROWS
 from simnet_dist.table.sampling import store_class_counts
 from simnet_dist.table.schema_file import declared_by
@@ -105,12 +108,12 @@ def _describe_column(column: Column, share: float | None) -> dict[str, Any]:
 def ingest_table(context: StageContext) -> Metrics:
     """Write `table.zarr` and the fitted schema; describe the columns."""
     config = context.config
+    declared = declared_by(config.read, config.target)
     with unchanged(config.table, context.parameters["table"], context.executor) as digests:
         url = context.url("table.zarr")
-        table = read_table(config.table, config.read, config.target, context.executor, url)
+        table = fit_table(config.table, declared, context.executor, url=url, read=config.read)
     store_class_counts(table, context.executor)
     # Any command may share this table later, and each stage takes its own rule from the schema.
-    declared = declared_by(config.read, config.target)
     write_schema(context.work_url, fit_default_gaps(table, declared, context.executor).schema)
     records = file_records(digests, (0, table.n_rows))
     files.write_json(files.join(context.work_url, FILE_LIST), records)
@@ -120,30 +123,26 @@ def ingest_table(context: StageContext) -> Metrics:
 def file_records(
     digests: Collection[tuple[SourceFile, str]], rows: tuple[int, int] | None
 ) -> list[dict[str, Any]]:
-    """By which an update knows what it has. Only of a single file are the `rows` known."""
+    """Describe the files read, for updates. The `rows` are known only for a single file."""
     rows = rows if len(digests) == 1 else None
     return [{"file": f.label, "version": f.version, "digest": d, "rows": rows} for f, d in digests]
 
 
-def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
-    """The first rows cost the most: they are read for the checks, and their types are inferred."""
+def _work(shape: Shape, config: RunOptions) -> Work:
     n_rows, n_first = shape.n_rows, min(shape.n_rows, SAMPLE_ROWS)
-    row_seconds = 0.3 * costs.parsed_row + costs.row_written + 2 * costs.row_read
     return Work(
         shape.tasks(4),
-        shared_seconds=n_rows * row_seconds,
-        serial_seconds=1.8 * n_first * costs.parsed_row + costs.first_call,
+        seconds=shape.width * (4e-7 * n_rows + 5e-3),
         held_bytes=shape.width * (32 * n_first + 30_000),
         task_bytes=min(16 * n_rows * shape.width, shape.task_memory / 2),
-        disk_bytes=n_rows * costs.row_bytes + 700 * shape.width,
+        disk_bytes=n_rows * shape.row_bytes + 700 * shape.width,
         remedy=f"{FEWER_COLUMNS}, or take fewer rows",
     )
 
 
-def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
+def _parameters(config: RunOptions, earlier: ByStage) -> Parameters:
     schema = config.read.schema_file
-    read = config.read.chosen() | {"schema": schema and files.digest(schema)}
-    return {"target": config.target, **read}
+    return config.deciding(TableOptions, "target") | {"schema": schema and files.digest(schema)}
 
 
 STAGE = Stage(

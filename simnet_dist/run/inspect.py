@@ -5,15 +5,15 @@ import re
 from typing import Any
 
 from simnet_dist.compute.executor import Executor
+from simnet_dist.distance.fitting import fit_table
 from simnet_dist.errors import InputError
-from simnet_dist.method.tables import read_table
 from simnet_dist.run.config import RunConfig
 from simnet_dist.run.destination import check_destination
 from simnet_dist.run.executors import open_executor
 from simnet_dist.run.ingest import describe_table
 from simnet_dist.store import files
 from simnet_dist.table import schema_file
-from simnet_dist.table.schema_file import schema_target
+from simnet_dist.table.schema_file import declared_by, schema_target
 from simnet_dist.table.table import Table
 
 _NAMED_COLUMN = re.compile(r"""\b[Cc]olumn ('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")""")
@@ -41,7 +41,7 @@ def _read_or_list_problems(config: RunConfig, executor: Executor) -> Table:
     problems: dict[str, InputError] = {}
     while len(problems) < _MOST_PROBLEMS:
         try:
-            table = read_table(config.table, read, target, executor, None)
+            table = fit_table(config.table, declared_by(read, target), executor, read=read)
         except InputError as error:
             named = _NAMED_COLUMN.search(str(error))
             if not (named or problems):

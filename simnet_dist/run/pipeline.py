@@ -12,13 +12,14 @@ from typing import Any
 
 from simnet_dist import progress
 from simnet_dist.cluster.names import keep_names, own_names
+from simnet_dist.cluster.options import ClusterOptions
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.errors import ClusterError, InputError
 from simnet_dist.method import integrity
-from simnet_dist.method.run_folder import FIRST, LAST, STAGES, RunFolder, StageRecord
+from simnet_dist.method.run_folder import FIRST, LAST, RunFolder, StageRecord
 from simnet_dist.method.stage import Metrics, StageContext, hash_of, with_warnings
 from simnet_dist.run import checks
-from simnet_dist.run.commands import stage_named
+from simnet_dist.run.commands import all_stages, stage_named
 from simnet_dist.run.config import RunConfig
 from simnet_dist.run.estimate import overlapping_stages
 from simnet_dist.run.executors import open_executor, runs_on_threads
@@ -42,7 +43,7 @@ StageRunner = Callable[[str, Callable[[], None]], object]
 
 
 class StageThreads:
-    """They are daemons, because Ctrl-C reaches only the main thread and must end the process."""
+    """Run stages at once, on daemon threads: Ctrl-C reaches only the main thread."""
 
     def __init__(self) -> None:
         self._running: set[str] = set()
@@ -72,7 +73,7 @@ class StageThreads:
             raise errors[failed[0]]
 
     def wait_briefly(self) -> None:
-        """After an interrupt. A stage ends at its next task, and may write a file until then."""
+        """Give interrupted stages time to finish the file that they are writing."""
         self._wait(_STOP_SECONDS)
 
     def _wait(self, seconds: float) -> None:
@@ -118,7 +119,7 @@ def run_pipeline(
             run_stage("fingerprint", partial(run.hash_input, force=force))
         if folder.updates:
             run_stage("verify", partial(run.check_appended, force=force))
-        run.all_stages(run_stage, threads)
+        run.run_all(run_stage, threads)
     stages_run = [name for name in (*run.steps, LAST) if name in run.stages_run]
     return Outcome(folder.url, files.read_json(folder.path("metrics.json")), stages_run)
 
@@ -134,7 +135,7 @@ def check_run(config: RunConfig, command: str, *, force: bool = False) -> dict[s
 
 
 def run_parameters(config: RunConfig, command: str = "run") -> dict[str, Any]:
-    """Each stage's. Two runs with the same ones give the same results. It starts no cluster."""
+    """Return each stage's parameters, which decide its results, without starting a cluster."""
     config, empty = for_command(config, command), RunFolder(config.out)
     with ThreadExecutor() as threads:
         contents = confirmed(presumed_contents(config, command, empty), config, command, threads)
@@ -144,7 +145,7 @@ def run_parameters(config: RunConfig, command: str = "run") -> dict[str, Any]:
 
 @contextmanager
 def tidied_on_interrupt(out: str) -> Iterator[StageThreads]:
-    """Enter this before the cluster, so that it ends when the workers have stopped writing."""
+    """Remove partial files after an interrupt. Enter it before the cluster, to outlast it."""
     threads = StageThreads()
     try:
         yield threads
@@ -202,7 +203,7 @@ class Run:
                 checks.check_input(config, self.command, self.steps, folder)
 
     def check_appended(self, *, force: bool) -> None:
-        """No stage can be computed again in a folder that has more rows than the input."""
+        """Refuse to compute a stage again in a folder that has more rows than the input."""
         folder = self.folder
 
         def is_current(step: Step) -> bool:
@@ -221,13 +222,13 @@ class Run:
                 "from this table. Name all the files with another --out and --like this folder, "
                 "or pass --force to drop the appended rows."
             )
-        for name in reversed(STAGES):
+        for name in reversed(all_stages()):
             self._discard(name)
 
     def report(self) -> None:
         """Bring the last stage up to date."""
         if self.folder.is_done("clusters"):
-            keep_names(self.folder, self.config.clusters.names)
+            keep_names(self.folder, self.config.section(ClusterOptions).names)
         finished = [name for name in self.folder.stages if self.folder.is_done(name)]
         if unchecked := [n for n in finished if self.steps and n not in (*self.steps, LAST)]:
             with self.connection() as executor:  # the report and `model/` copy from their work
@@ -235,9 +236,9 @@ class Run:
         prints = {n: self.folder.stages[n].fingerprints[n] for n in finished if n != LAST}
         if names := own_names(self.folder):
             prints["names"] = hash_of(names)
-        self._attempt(Step(LAST, self.config, prints))
+        self._attempt(Step(LAST, prints))
 
-    def all_stages(self, run_stage: StageRunner, threads: StageThreads) -> None:
+    def run_all(self, run_stage: StageRunner, threads: StageThreads) -> None:
         folder = self.folder
         folder.command, folder.state, folder.error = self.command, "running", None
         folder.parameters = self.config.model_dump(mode="json", by_alias=True, exclude={"compute"})
@@ -308,9 +309,8 @@ class Run:
 
     def _attempt(self, step: Step) -> None:
         with self.connection() as executor:
-            context = StageContext(
-                self.folder, step.name, step.config, executor, step.parameters, self.steps
-            )
+            planned = {name: each.parameters for name, each in self.steps.items()}
+            context = StageContext(self.folder, step.name, self.config, executor, planned)
             if self._needs_running(step, executor):
                 self._execute(step, context)
             if step.name == FIRST:
@@ -319,7 +319,7 @@ class Run:
                 executor.clear_scratch()
 
     def _needs_running(self, step: Step, executor: Executor) -> bool:
-        """Also discards what cannot be resumed."""
+        """Say whether a stage must run, and discard what it cannot resume."""
         record = self.folder.stages.get(step.name)
         if record is None or not self._is_of_this_run(step, record):
             self._discard(step.name)
@@ -345,7 +345,7 @@ class Run:
                     progress.warn(text)
             return False
         progress.warn(f"{self.folder.path(damaged[0])} is damaged or missing. Rebuilding it.")
-        if not stage_named(name).mends_chunks or not all("/c/" in path for path in damaged):
+        if stage_named(name).prepares_rows or not all("/c/" in path for path in damaged):
             self._discard(name)
         return True
 

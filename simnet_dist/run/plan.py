@@ -1,14 +1,15 @@
 """The steps of a command, with the fingerprints that decide whether their work is current."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError
-from simnet_dist.method.run_folder import FIRST, JOBS, RunFolder, StageRecord
-from simnet_dist.method.stage import hash_of
+from simnet_dist.method.options import Source
+from simnet_dist.method.run_folder import FIRST, RunFolder, StageRecord
+from simnet_dist.method.stage import ByStage, hash_of
 from simnet_dist.run.commands import COMMANDS, stage_named
-from simnet_dist.run.config import RunConfig, Source
+from simnet_dist.run.config import RunConfig
 from simnet_dist.table.schema_file import declared_by, job_gaps, schema_target
 from simnet_dist.table.source_files import (
     MOST_WHOLE_BYTES,
@@ -21,17 +22,16 @@ from simnet_dist.table.source_files import (
 
 @dataclass(frozen=True)
 class Step:
-    """A stage, with the settings of one run."""
+    """A stage, with the fingerprints and parameters of one run."""
 
     name: str
-    config: RunConfig
     # Its own fingerprint, and that of each stage that it builds on.
     fingerprints: dict[str, str]
     parameters: dict[str, Any] = field(default_factory=dict)
 
 
 def stage_names(config: RunConfig, command: str) -> list[str]:
-    """Without LAST, whose work depends on all that the folder then holds."""
+    """List the stages to plan: all but LAST, whose work depends on what the folder then holds."""
     names = COMMANDS[command].stages
     possible = [n for n in names if config.target is not None or not stage_named(n).needs_target]
     if not possible:
@@ -48,15 +48,15 @@ def for_command(config: RunConfig, command: str) -> RunConfig:
         for section, settings in COMMANDS[command].settings.items()
     }
     given = config.read.model_fields_set
-    defaults = {k: v for k, v in COMMANDS[command].reading.items() if k not in given}
-    if command in JOBS:
+    defaults = {k: v for k, v in COMMANDS[command].defaults.items() if k not in given}
+    if COMMANDS[command].is_job:
         defaults["gaps"] = job_gaps(declared_by(config.read, None))
     if defaults:
         implied["read"] = config.read.model_copy(update=defaults)
     target = config.target or schema_target(config.read)
     config = config.model_copy(update={"target": target, **implied})
     for name in COMMANDS[command].stages:
-        config = stage_named(name).implies(config)
+        config = cast(RunConfig, stage_named(name).implies(config))
     return config
 
 
@@ -95,32 +95,35 @@ def confirmed(
 def plan_steps(
     config: RunConfig, command: str, folder: RunFolder, contents: dict[str, str]
 ) -> dict[str, Step]:
-    """`contents` are the fingerprints of the `sources`."""
+    """Plan the command's stages. `contents` are the fingerprints of the `sources`."""
     _, *names = stage_names(config, command)
-    steps = {FIRST: _step(FIRST, config, {}, contents[FIRST])}
-    for name in filter(folder.is_done, COMMANDS[command].reuses):
-        record = folder.stages[name]
-        is_of_this_table = record.fingerprints[FIRST] == steps[FIRST].fingerprints[FIRST]
-        if is_of_this_table and stage_named(name).is_reusable(config) and record.arrays:
-            # The stage is planned, as it was run, so that its outputs are verified first.
-            options = type(getattr(config, name))(**record.parameters)
-            config = config.model_copy(update={name: options})
-            names.insert(0, name)
+    steps = {FIRST: _step(FIRST, config, {}, {}, contents[FIRST])}
+    # A stage may read the arrays that another command has finished for the same table.
+    earlier = {
+        name: record.parameters
+        for name, record in folder.stages.items()
+        if record.state == "done"
+        and record.arrays
+        and record.fingerprints.get(FIRST) == steps[FIRST].fingerprints[FIRST]
+    }
     for name in names:
-        steps[name] = _step(name, config, steps, contents.get(name))
+        steps[name] = _step(name, config, steps, earlier, contents.get(name))
+        earlier[name] = steps[name].parameters
     return steps
 
 
 def wrote_nothing(name: str, record: StageRecord) -> bool:
     """Whether a stage ended by deciding against its outputs."""
-    return record.state == "done" and not record.arrays and bool(stage_named(name).content)
+    return record.state == "done" and not record.arrays and bool(stage_named(name).switches)
 
 
-def _step(name: str, config: RunConfig, earlier: dict[str, Step], content: str | None) -> Step:
+def _step(
+    name: str, config: RunConfig, steps: dict[str, Step], earlier: ByStage, content: str | None
+) -> Step:
     stage = stage_named(name)
-    parameters = stage.parameters(config, earlier)
-    if stage.reads and content:
+    parameters = stage.parameters(config, earlier) | {"version": stage.version}
+    if stage.reads:
         parameters[stage.reads] = content
-    upstream = {need: earlier[need].fingerprints[need] for need in stage.needs if need in earlier}
-    deciding = stage.content(config) if stage.content else parameters
-    return Step(name, config, upstream | {name: hash_of([upstream, deciding])}, parameters)
+    upstream = {need: steps[need].fingerprints[need] for need in stage.needs if need in steps}
+    deciding = {key: value for key, value in parameters.items() if key not in stage.switches}
+    return Step(name, upstream | {name: hash_of([upstream, deciding])}, parameters)

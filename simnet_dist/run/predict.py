@@ -1,10 +1,8 @@
 """Apply a saved model to any number of new rows."""
 
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from simnet_dist import progress
@@ -18,66 +16,19 @@ from simnet_dist.compute.outputs import (
 from simnet_dist.errors import InputError, SimnetError
 from simnet_dist.method.loading import find_model, load_models
 from simnet_dist.method.model import read_manifest
+from simnet_dist.method.options import Source
+from simnet_dist.method.results import Columns, RowResults, write_schema
 from simnet_dist.method.run_folder import latest_run
-from simnet_dist.method.stage import read_schema, write_schema
-from simnet_dist.method.tables import read_like
-from simnet_dist.network import comparables as comparing
-from simnet_dist.network.contributions import Contributions
-from simnet_dist.network.model import NetworkModel, RegressionModel, SupervisedModel
-from simnet_dist.run.config import Source
+from simnet_dist.network.predict import Extras
 from simnet_dist.run.destination import check_destination, holds_input, work_folder_beside
 from simnet_dist.run.executors import is_small, open_executor
 from simnet_dist.store import files, output
-from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.levels import with_levels_of_all
 from simnet_dist.table.options import TableOptions
+from simnet_dist.table.read import encode
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.source_files import list_source, pinned_versions
 from simnet_dist.table.table import Table
-
-
-@dataclass(frozen=True)
-class _Extras:
-    """What a network is asked for beside its predictions."""
-
-    explain: bool
-    contributions: bool
-    comparables: int | None
-    coverage: float | None
-
-    def check(self, model: Any, url: str) -> None:
-        needs = (
-            ("--explain", self.explain, NetworkModel, "classifier to explain"),
-            ("--contributions", self.contributions, SupervisedModel, "classifier or regressor"),
-            ("--comparables", self.comparables is not None, SupervisedModel, "labelled rows"),
-            ("--coverage", self.coverage is not None, RegressionModel, "regressor"),
-        )
-        for flag, is_asked, kind, what in needs:
-            if is_asked and not isinstance(model, kind):
-                can_split = flag == "--explain" and isinstance(model, RegressionModel)
-                other = ", or use --contributions and --comparables" * can_split
-                raise InputError(f"The model in {url} has no {what}. Drop {flag}{other}.")
-        if self.comparables is not None:
-            comparing.check_count(model, self.comparables)
-
-    def columns(self, model: SupervisedModel, rows: Table) -> dict[str, Any]:
-        values = rows.read().values
-        if isinstance(model, RegressionModel) and self.coverage:
-            columns = model.columns(rows, self.coverage)
-        else:
-            columns = model.columns(rows)
-        if self.explain and isinstance(model, NetworkModel):
-            columns |= model.explanation_columns(rows)
-        if self.contributions:
-            parts = Contributions.of(model, rows)(values)
-            if isinstance(model, NetworkModel):
-                columns.setdefault("decision", parts.sum(axis=1))
-            names = [*(f"contribution_{column.name}" for column in model.schema.inputs), "base"]
-            columns |= dict(zip(names, parts.T, strict=True))
-        if self.comparables:
-            search = comparing.Search.of(model, rows, self.comparables)
-            columns |= comparing.as_columns(model, search(values))
-        return columns
 
 
 @pinned_versions()
@@ -104,7 +55,7 @@ def predict_table(
     version = read_manifest(url)["checksum"]
     models = _load_parts(source, version, trust)
     schema = _input_schema(models, url)
-    extras = _Extras(explain, contributions, comparables, coverage)
+    extras = Extras(explain, contributions, comparables, coverage)
     with progress.keeping_warnings() as caveats:
         extras.check(models[0], url)
     _check_destination(out, table, force, parts)
@@ -115,11 +66,10 @@ def predict_table(
             work_folder_beside(out) as work_url,
             open_executor(compute, work_url, prefer_threads=is_small(table)) as pool,
         ):
-            rows = read_like(table, schema, read or TableOptions(), pool, None)
+            rows = encode(table, schema, pool, read=read or TableOptions())
             write_schema(schema_url := files.join(work_url, "rows"), rows.schema)
-            task = partial(
-                _predict_block, (source, version, trust), schema_url, rows.arrays, extras
-            )
+            columns_of = partial(_columns_of_parts, (source, version, trust), extras)
+            task = partial(_predict_block, RowResults.of(columns_of, rows, schema_url, pool))
             if not parts:
                 recommend_parts(rows.n_rows)
             digests = write_output(
@@ -136,7 +86,6 @@ def predict_table(
                 output.mark_prediction(out, digests[out])
     finally:
         _load_parts.cache_clear()
-        _read_schema_once.cache_clear()
     return {"rows": rows.n_rows, "out": out, "model": url, "warnings": caveats + warnings}
 
 
@@ -181,25 +130,16 @@ def _load_parts(url: str, version: str, trust: bool) -> list[Any]:
     return parts
 
 
-_read_schema_once = lru_cache(maxsize=1)(read_schema)
-
-
-def _predict_block(
-    model: tuple[str, str, bool],
-    schema_url: str,
-    arrays: dict[str, RowArray],
-    extras: _Extras,
-    start: int,
-    stop: int,
-) -> pa.Table:
-    rows = Table.in_memory(_read_schema_once(schema_url), values=arrays["values"].read(start, stop))
-    results: dict[str, Any] = {}
+def _columns_of_parts(model: tuple[str, str, bool], extras: Extras, rows: Table) -> Columns:
+    """Join what each part of the model gives. Where two have a name, the first one keeps it."""
+    results: Columns = {}
     for part in _load_parts(*model):
-        is_network = isinstance(part, SupervisedModel)
-        columns = extras.columns(part, rows) if is_network else part.columns(rows)
-        results |= {name: column for name, column in columns.items() if name not in results}
-    keys: dict[str, Any] = {"row": np.arange(start, stop)}
-    if "ids" in arrays and rows.schema.id_column:
-        name = output.free_name(rows.schema.id_column, ["row", *results])
-        keys[name] = arrays["ids"].read(start, stop)
-    return output.as_prediction(keys | results)
+        results |= {n: cells for n, cells in extras.columns(part, rows).items() if n not in results}
+    return results
+
+
+def _predict_block(results: RowResults, start: int, stop: int) -> pa.Table:
+    """Predict a block, and move its ids from the last column to the second."""
+    columns = results(start, stop)
+    keys = ["row", list(columns)[-1]] if results.ids.name and results.ids.array else []
+    return output.as_prediction({name: columns[name] for name in keys} | columns)

@@ -1,17 +1,15 @@
 """The split into learning and held-out rows."""
 
-from collections.abc import Collection
-from typing import Any
-
 from simnet_dist import progress
 from simnet_dist.distance.fitting import refit_schema
 from simnet_dist.errors import InputError, quote
-from simnet_dist.method.cost import FEWER_COLUMNS, Costs, Shape, Work
-from simnet_dist.method.stage import Metrics, Stage, StageContext, unchanged, write_schema
-from simnet_dist.method.tables import read_like
-from simnet_dist.run.config import RunConfig, Source
+from simnet_dist.method.cost import FEWER_COLUMNS, Shape, Work
+from simnet_dist.method.options import RunOptions, Source
+from simnet_dist.method.results import write_schema
+from simnet_dist.method.stage import ByStage, Metrics, Parameters, Stage, StageContext, unchanged
 from simnet_dist.store import files
 from simnet_dist.table.overlap import refuse_overlap
+from simnet_dist.table.read import encode
 from simnet_dist.table.sampling import class_counts, copy_labelled, split_table, store_class_counts
 from simnet_dist.table.table import Table
 
@@ -28,9 +26,7 @@ def split_rows(context: StageContext) -> Metrics:
         learning, held_out = split_table(table, config.holdout, context.seed, executor, urls)
     else:
         with unchanged(config.test, context.parameters["test"], executor):
-            test = read_like(
-                config.test, table.schema, config.read, executor, None, with_target=True
-            )
+            test = encode(config.test, table.schema, executor, read=config.read, with_target=True)
         store_class_counts(test, executor)
         refuse_overlap(table, test, executor)
         _count_labelled(test, context, config.test)
@@ -84,17 +80,17 @@ def _check_known_labels(test: Table, table: Table, context: StageContext) -> Non
         )
 
 
-def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
+def _work(shape: Shape, config: RunOptions) -> Work:
     return Work(
         shape.tasks(6),
-        shared_seconds=shape.n_rows * 12 * costs.row_read,
+        seconds=2e-7 * shape.n_rows * shape.width,
         held_bytes=2 * shape.block_bytes,
-        disk_bytes=shape.n_rows * (costs.row_bytes if config.test else 3),
+        disk_bytes=shape.n_rows * (shape.row_bytes if config.test else 3),
         remedy=f"{FEWER_COLUMNS}, or take fewer rows",
     )
 
 
-def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
+def _parameters(config: RunOptions, earlier: ByStage) -> Parameters:
     if config.test is None:
         return {"holdout": config.holdout, "seed": config.seed}
     return {}

@@ -17,20 +17,20 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.options import ComputeOptions
 from simnet_dist.compute.tasks import spans
 from simnet_dist.method import integrity
+from simnet_dist.method.options import Source
 from simnet_dist.method.run_folder import (
     FIRST,
     LAST,
     MANIFEST,
-    STAGES,
     RunFolder,
     StageRecord,
     latest_run,
 )
-from simnet_dist.method.stage import Growth, RefitNeeded, append_rows, hash_of, with_warnings
+from simnet_dist.method.stage import RefitNeeded, StageContext, append_rows, hash_of, with_warnings
 from simnet_dist.run import drift as drift_words
 from simnet_dist.run.arrivals import Arrival, find_arrival
-from simnet_dist.run.commands import stage_named
-from simnet_dist.run.config import RunConfig, Source
+from simnet_dist.run.commands import all_stages, stage_named
+from simnet_dist.run.config import RunConfig
 from simnet_dist.run.destination import check_destination
 from simnet_dist.run.drift import Comparison
 from simnet_dist.run.executors import is_small
@@ -45,7 +45,7 @@ from simnet_dist.table.source_files import pinned_versions
 from simnet_dist.table.table import Table
 
 _STAGING = "work/update"
-_MOST_GROWTH = 0.5
+_REFIT_GROWTH = 0.5
 _FILES_PER_TASK = 64
 _MOST_LISTED = 20
 
@@ -82,7 +82,7 @@ def update_run(
                 run.folder = _move_into_place(folder, executor)
             finished = FinishedRun.open(url, trust=trust)
             # What is extended gets a new digest, which would vouch for any damage in it.
-            integrity.refuse_damage(finished.folder, STAGES[:-1], executor)
+            integrity.refuse_damage(finished.folder, all_stages()[:-1], executor)
             integrity.refuse_damage(finished.folder, [LAST], executor, below="model/")
             n_before = finished.table.n_rows
             arrival = find_arrival(finished, table, read, executor, is_whole=is_whole)
@@ -103,24 +103,29 @@ def _stage(
     run: FinishedRun, arrival: Arrival, read: TableOptions, config: RunConfig, executor: Executor
 ) -> None:
     folder, first_row = copy.deepcopy(run.folder), run.table.n_rows
-    staging = _staging_for(folder, [arrival.records, read.chosen()])
+    staging = _staging_for(folder, [arrival.records, read.model_dump(mode="json")])
     files.write_json(staging.path("work", FIRST, FILE_LIST), arrival.records)
     n_new = arrival.rows.n_rows
-    names = [name for name in STAGES[1:-1] if name in folder.stages and n_new]
+    names = [name for name in all_stages()[1:-1] if name in folder.stages and n_new]
     if fixed := [n for n in names if stage_named(n).outputs and not stage_named(n).extend]:
         raise RefitNeeded(f"The results of the {fixed[0]} stage cannot take more rows.")
     if n_new:
         folder.check_free(entry for name in names for entry in stage_named(name).update_outputs)
         grown = append_rows(run.table, arrival.rows, staging, executor)
+    planned = {name: record.parameters for name, record in folder.stages.items()}
     for name in filter(lambda name: stage_named(name).extend, names):
-        growth = Growth(
-            *(folder, name, config, executor, folder.stages[name].parameters, folder.stages),
+        context = StageContext(
+            folder,
+            name,
+            config,
+            executor,
+            planned,
+            staging=staging,
             grown=grown,
             first_row=first_row,
-            staging=staging,
         )
-        _extend(growth)
-        _seal(folder.stages[name], staging, name, growth.written)
+        _extend(context, staging)
+        _seal(folder.stages[name], staging, name, context.written)
         folder.claim(n for n in stage_named(name).update_outputs if files.exists(staging.path(n)))
     _seal(folder.stages[FIRST], staging, FIRST, {})
     if n_new:
@@ -139,7 +144,7 @@ def _stage(
 
 
 def _staging_for(folder: RunFolder, rows: Any) -> RunFolder:
-    """What an interrupted update has left is kept only for the same rows and the same run."""
+    """Return the staging folder, emptied unless it was begun for the same rows and run."""
     staging, prints = RunFolder(folder.path(_STAGING)), [s.files for s in folder.stages.values()]
     key = hash_of([rows, prints])
     if not files.exists(marker := staging.path("scratch", key)):
@@ -148,12 +153,12 @@ def _staging_for(folder: RunFolder, rows: Any) -> RunFolder:
     return staging
 
 
-def _extend(growth: Growth) -> None:
-    name, extend = growth.stage, stage_named(growth.stage).extend
-    if extend and not files.exists(url := growth.staging.path("work", name, "metrics.json")):
+def _extend(context: StageContext, staging: RunFolder) -> None:
+    name, extend = context.stage, stage_named(context.stage).extend
+    if extend and not files.exists(url := staging.path("work", name, "metrics.json")):
         progress.notify(f"Extending: {name}")
         with progress.keeping_warnings() as warnings:
-            metrics = growth.metrics | extend(growth)
+            metrics = context.metrics | extend(context)
         files.write_json(url, with_warnings(metrics, warnings))
 
 
@@ -167,7 +172,7 @@ def _seal(record: StageRecord, staging: RunFolder, name: str, written: dict[str,
 def _reasons_to_refit(
     run: FinishedRun, grown: Table, staging: RunFolder, executor: Executor
 ) -> list[str]:
-    """The newest rows are judged alone, and then with all others that came since the fit."""
+    """Check the newest rows for drift, then all that came since the fit, then their number."""
     comparison, n_fitted = Comparison(run, executor), run.n_fitted
     drift = comparison.to(grown, run.table.n_rows)
     if not drift["drifted"] and n_fitted < run.table.n_rows:
@@ -175,13 +180,14 @@ def _reasons_to_refit(
     if drift_words.may_write_page(run.folder.path(drift_words.PAGE)):
         title = Summary(run.folder, {}).title
         drift_words.write_page(staging.path(drift_words.PAGE), drift, title)
-    growth = grown.n_rows / n_fitted - 1
-    by_size = [f"The table has grown by {growth:.0%} since it was fitted."]
-    return drift["reasons"][:_MOST_LISTED] + by_size * (growth >= _MOST_GROWTH)
+    reasons = drift["reasons"][:_MOST_LISTED]
+    if (growth := grown.n_rows / n_fitted - 1) >= _REFIT_GROWTH:
+        reasons.append(f"The table has grown by {growth:.0%} since it was fitted.")
+    return reasons
 
 
 def _move_into_place(folder: RunFolder, executor: Executor) -> RunFolder:
-    """Chunks go first: they show only once their array has its new shape."""
+    """Move the staged files into the run. Chunks go first: they show only with the new shape."""
     staging = folder.path(_STAGING)
     names = [
         name

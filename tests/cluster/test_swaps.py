@@ -129,7 +129,7 @@ def test_bad_settings_are_explained(settings, message):
 
 
 def test_the_constructor_has_the_defaults_of_the_options():
-    assert MedoidOptions.from_parameters(KMedoids().get_params()).chosen() == {"k": 8}
+    assert MedoidOptions.from_parameters(KMedoids().get_params()) == MedoidOptions(k=8)
 
 
 def test_numbers_of_any_kind_are_accepted():

@@ -30,8 +30,8 @@ import dask.config
 import pandas as pd
 
 from simnet_dist.compute.local_cluster import local_cluster
-from simnet_dist.method.run_folder import FIRST, LAST, STAGES
-from simnet_dist.run.commands import COMMANDS
+from simnet_dist.method.run_folder import FIRST, LAST
+from simnet_dist.run.commands import COMMANDS, all_stages, stage_named
 from tests.deploy import faults
 from tests.deploy.support import PATIENCE, QUICK_SETTINGS, write_table
 from tests.run.commands import digests
@@ -40,7 +40,7 @@ PRELOADED = [
     faults.__name__,
     "simnet_dist.compute.local_cluster",
     "simnet_dist.run.pipeline",
-    *(f"simnet_dist.stages.{stage}" for stage in STAGES),
+    *(stage_named(stage).run.__module__ for stage in all_stages()),
 ]
 # A stage that `run` lacks has a command of its own name.
 IN_A_RUN = (FIRST, *COMMANDS["run"].stages, LAST, "between")
@@ -158,7 +158,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("seeds", nargs="+", type=_seeds, help="such as 7, or 0-199")
     parser.add_argument("--rows", type=int, default=8300, help="two blocks by default")
-    parser.add_argument("--stages", nargs="+", default=[*STAGES, "between"])
+    parser.add_argument("--stages", nargs="+", default=[*all_stages(), "between"])
     options, flags = parser.parse_known_args()
     multiprocessing.set_forkserver_preload(PRELOADED)
     multiprocessing.forkserver.ensure_running()

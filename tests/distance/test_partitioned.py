@@ -14,7 +14,6 @@ from simnet_dist.distance.search import Pairs
 from simnet_dist.errors import DamagedDataError
 from simnet_dist.gower.neighbors.options import NeighborOptions
 from simnet_dist.gower.neighbors.stage import STAGE, find_neighbors
-from simnet_dist.method.cost import Costs, Shape
 from simnet_dist.table.read import ingest_like
 from simnet_dist.table.schema import Schema
 from tests.distance.search_tables import by_sorting, grouped, random_case
@@ -123,15 +122,3 @@ def test_on_dask(client, tmp_path):
     np.testing.assert_array_equal(remote.kneighbors(), local.kneighbors())
     assert (remote.radius_neighbors_graph(new) != local.radius_neighbors_graph(new)).nnz == 0
     assert not list(tmp_path.iterdir())
-
-
-def test_the_dry_run_goes_by_the_probe(context_for):
-    def seconds(frame, algorithm):
-        context = context_for(frame, Schema(), "neighbors")
-        config = configured(context, neighbors=NeighborOptions(algorithm=algorithm)).config
-        shape = Shape(context.table, 10**7, ["neighbors"], 2**27, 2)
-        return STAGE.work(shape, config, Costs.guess(shape.width)).shared_seconds
-
-    noise = pd.DataFrame(np.random.default_rng(0).random((4000, 40)))
-    assert seconds(grouped(4000), "auto") < seconds(grouped(4000), "brute") / 50
-    assert seconds(noise, "auto") == seconds(noise, "brute") < seconds(noise, "tree")

@@ -11,8 +11,7 @@ from simnet_dist.linear.heads import LinearHead, Passes
 from simnet_dist.network import learning_curve
 from simnet_dist.network import scores as baselines
 from simnet_dist.network.estimator import read_labelled
-from simnet_dist.network.fit import Training, count_work
-from simnet_dist.network.options import NetworkOptions
+from simnet_dist.network.fit import Training
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table
 from tests.network.tables import UNTUNED, patients
@@ -83,14 +82,6 @@ def test_a_rare_class_that_gains_is_not_lost_among_the_others():
 def test_up_to_half_a_million_rows_are_all_used():
     assert learning_curve.sample_sizes(500_000) == []
     assert learning_curve.sample_sizes(1_200_000) == [125_000, 250_000, 500_000]
-
-
-def test_planned_work_levels_off_later_with_many_classes():
-    def distances(n_rows, n_classes):
-        return count_work(NetworkOptions(), n_rows, 14, n_classes).on_all_rows.distances
-
-    assert distances(10**8, 2) == distances(10**7, 2)
-    assert distances(10**8, 200) > 1.5 * distances(10**7, 200)
 
 
 @pytest.mark.usefixtures("small_samples")

@@ -95,20 +95,6 @@ def test_auc_of_a_sample_is_near_the_exact_one(trained, tmp_path, monkeypatch):
     assert 0 < abs(sampled - found["auc"]) < 0.02
 
 
-def test_the_stored_matrix_is_read_only_where_it_holds_the_same_distances(tmp_path):
-    write(tmp_path / "a.csv", 200)
-    write(tmp_path / "b.csv", 50, seed=1)
-    paper, test = {"preset": "paper"}, str(tmp_path / "b.csv")
-    computed = run(tmp_path, paper, test=test, out=str(tmp_path / "other"))
-    run(tmp_path, paper, "matrix")
-    stored = run(tmp_path, paper, test=test)
-    assert (computed.pop("distances"), stored.pop("distances")) == ("computed", "stored")
-    assert stored == computed
-    run(tmp_path, paper, "matrix", out=str(tmp_path / "ranked"))
-    ranked = run(tmp_path, {**paper, "scaling": "rank"}, test=test, out=str(tmp_path / "ranked"))
-    assert ranked["distances"] == "computed"
-
-
 def test_a_regression_is_scored_as_scikit_learn_does_and_reported(tmp_path):
     frames = [write(tmp_path / name, 200, seed) for seed, name in enumerate(("a.csv", "b.csv"))]
     given = {"target": "dose", "test": str(tmp_path / "b.csv")}

@@ -13,7 +13,6 @@ import pytest
 from benchmarks.synthetic import write_shape
 from simnet_dist import DANN, progress
 from simnet_dist.compute.options import ComputeOptions
-from simnet_dist.method.cost import Costs
 from simnet_dist.run import estimate
 from simnet_dist.run.config import load_config
 from simnet_dist.run.executors import open_executor
@@ -121,7 +120,6 @@ def test_a_long_run_says_so_before_it_starts(long_table, tmp_path):
 
 def test_the_dry_run_counts_what_the_driver_does_for_each_row(table, tmp_path, monkeypatch):
     first_rows, _ = estimate.preview(table, TableOptions(), None)
-    monkeypatch.setattr(estimate, "calibrate", lambda *_: Costs.guess(first_rows.schema.width))
 
     def driver_seconds(n_rows, *flags):
         monkeypatch.setattr(estimate, "preview", lambda *_: (first_rows, n_rows))

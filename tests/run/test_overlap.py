@@ -29,7 +29,7 @@ def config_with(client, tmp_path, monkeypatch):
         work = Work(held_bytes=held_bytes)
         for name, run in {"left": left, "right": right}.items():
             module = SimpleNamespace(STAGE=Stage(run, lambda *_: work))
-            monkeypatch.setitem(sys.modules, f"simnet_dist.stages.{name}", module)
+            monkeypatch.setitem(sys.modules, f"simnet_dist.{name}.stage", module)
         names = ("left", "right")
         monkeypatch.setitem(COMMANDS, "both", Command("", names, together=names))
         monkeypatch.setattr(report, "STAGES", (FIRST, *names, LAST))

@@ -11,10 +11,10 @@ from simnet_dist.distance.matrix import write_matrix
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
 from simnet_dist.gower.matrix.options import MatrixOptions
-from simnet_dist.method.cost import Costs, Shape, Work
+from simnet_dist.method.cost import Shape, Work
 from simnet_dist.method.integrity import drop_damaged_chunks
-from simnet_dist.method.stage import Growth, Metrics, Stage, StageContext
-from simnet_dist.run.config import RunConfig
+from simnet_dist.method.options import RunOptions
+from simnet_dist.method.stage import Metrics, Stage, StageContext
 from simnet_dist.store import files, matrix
 from simnet_dist.store.files import format_bytes
 
@@ -37,7 +37,7 @@ def store_matrix(context: StageContext) -> Metrics:
     (stored or not) and `tiles_computed` by this call. A stored one adds its `tile` side, its
     number of upper `tiles`, and the `largest_error` that rounding to `dtype` makes.
     """
-    table, options, url = context.table, context.config.matrix, context.url(_NAME)
+    table, options, url = context.table, context.config.section(MatrixOptions), context.url(_NAME)
     decision = _decide(table.n_rows, options, context.folder.url, context.executor.task_memory)
     progress.notify(decision.reason)
     metrics = {
@@ -54,7 +54,7 @@ def store_matrix(context: StageContext) -> Metrics:
     if files.exists(url):
         drop_damaged_chunks(files.join(url, matrix.ARRAY), context.executor)
     # A matrix that was begun keeps its rule. Otherwise it serves the clusters, if there are any.
-    wanted = context.config.clusters.default_gaps if "clusters" in context.planned else "skip"
+    wanted = context.planned.get("clusters", {}).get("default_gaps", "skip")
     metric = Metric(context.table_with(matrix.gaps_of(url) or wanted).schema)
     tiling, n_computed = write_matrix(url, metric, table.values, options.dtype, context.executor)
     return metrics | {
@@ -65,14 +65,14 @@ def store_matrix(context: StageContext) -> Metrics:
     }
 
 
-def _extend(growth: Growth) -> Metrics:
-    """Only tiles with a new row are computed. A matrix of one tile is cut anew."""
-    table, before, executor = growth.table, growth.metrics, growth.executor
+def _extend(context: StageContext) -> Metrics:
+    """Compute the tiles that have a new row. A matrix of one tile is cut anew."""
+    table, before, executor = context.table, context.metrics, context.executor
     if not before["stored"]:
         return {}
-    growth.check_labels_are_known()
-    url, dtype = growth.staging.path(_NAME), before["dtype"]
-    side, n_kept = before["tile"], growth.first_row
+    context.check_labels_are_known()
+    url, dtype = context.output_url(_NAME), before["dtype"]
+    side, n_kept = before["tile"], context.first_row
     if side >= n_kept:
         side, n_kept = Tiling.for_memory(table.n_rows, executor.task_memory).side, 0
     chunk_bytes = _chunk_bytes(side, dtype)
@@ -80,11 +80,11 @@ def _extend(growth: Growth) -> Metrics:
     if (more := n_bytes - (n_kept // side) ** 2 * chunk_bytes) > _free_bytes(url, more):
         raise InputError(
             f"The new rows add {format_bytes(more)} to the matrix, and the disk of "
-            f"{growth.folder.url} has less room. Free some space, or fit anew with --matrix never."
+            f"{context.folder.url} has less room. Free some space, or fit anew with --matrix never."
         )
     if files.exists(url):
         drop_damaged_chunks(files.join(url, matrix.ARRAY), executor)
-    gaps = matrix.gaps_of(growth.url(_NAME))
+    gaps = matrix.gaps_of(context.url(_NAME))
     if not (found := matrix.written_tiles(url, table.n_rows, dtype)) or found[0] != side:
         matrix.create_matrix(url, table.n_rows, side, dtype, gaps)
     metric = Metric(table.schema.with_default_gaps(gaps))
@@ -97,7 +97,7 @@ def _chunk_bytes(side: int, dtype: str) -> int:
     return side**2 * np.dtype(dtype).itemsize + _CHECKSUM_BYTES
 
 
-def check_matrix(n_rows: int, options: MatrixOptions, folder: str) -> int:
+def _stored_bytes(n_rows: int, options: MatrixOptions, folder: str) -> int:
     """The bytes that will be stored, or 0. Refuses a matrix that is demanded and cannot fit."""
     decision = _decide(n_rows, options, folder, DEFAULT_TASK_MEMORY)
     return decision.n_bytes if decision.stored else 0
@@ -139,14 +139,13 @@ def _free_bytes(url: str, wanted: int) -> float:
     return free + files.size(url)
 
 
-def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
-    if not (n_bytes := check_matrix(shape.n_rows, config.matrix, config.out)):
+def _work(shape: Shape, config: RunOptions) -> Work:
+    if not (n_bytes := _stored_bytes(shape.n_rows, config.section(MatrixOptions), config.out)):
         return Work()
     tiles = Tiling.for_memory(shape.n_rows, shape.task_memory).n_upper
-    seconds = shape.n_rows**2 * costs.distance * (0.5 + 0.5 / tiles**0.5)
     return Work(
         max(min(tiles, 8), tiles / 16),
-        shared_seconds=seconds + 2 * n_bytes * costs.matrix_byte_written,
+        seconds=shape.n_rows**2 * shape.distance_seconds / 2 + 1e-9 * n_bytes,
         task_bytes=min(2 * n_bytes, shape.task_memory / 2),
         disk_bytes=n_bytes,
         remedy="do without the matrix: distances can be computed on demand",
@@ -157,10 +156,8 @@ def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
 STAGE = Stage(
     store_matrix,
     _work,
-    lambda config, _: config.matrix.chosen(),
+    lambda config, _: config.deciding(MatrixOptions),
     (_NAME,),
-    content=lambda config: {"dtype": config.matrix.dtype},
-    is_reusable=lambda config: config.matrix.mode != "never",
-    mends_chunks=True,
+    switches=("mode", "budget"),
     extend=_extend,
 )

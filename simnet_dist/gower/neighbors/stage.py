@@ -1,15 +1,7 @@
 """The neighbours stage: `neighbors.parquet`."""
 
 import math
-from collections.abc import Collection
-from dataclasses import replace
-from typing import Any
 
-from simnet_dist.distance.layout import NO_NEIGHBOR
-from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.partitioned import Sizes
-from simnet_dist.distance.pruned import BLOCK, extrapolate
-from simnet_dist.distance.search import PARTITIONING_WORK, exhaustive_work, probe_rows
 from simnet_dist.gower.model import fit
 from simnet_dist.gower.neighbors.batches import (
     bytes_of_ids,
@@ -18,63 +10,39 @@ from simnet_dist.gower.neighbors.batches import (
     read_strip,
     shared_search,
 )
+from simnet_dist.gower.neighbors.options import NeighborOptions
 from simnet_dist.gower.neighbors.update import extend_neighbors
-from simnet_dist.method.cost import Costs, Shape, Work
-from simnet_dist.method.stage import Metrics, Stage, StageContext, output_form, unchanged
-from simnet_dist.method.tables import estimate_rows, read_like
-from simnet_dist.run.config import RunConfig
+from simnet_dist.method.cost import Shape, Work
+from simnet_dist.method.options import RunOptions
+from simnet_dist.method.stage import Metrics, Stage, StageContext, unchanged
 from simnet_dist.store.arrays import BLOCK_ROWS
+from simnet_dist.table.read import encode, estimate_rows
+
+_MOST_TREE_WIDTH = 20  # the estimate expects a tree to help in tables up to this width
 
 
-def neighbor_work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
-    """Batches of pairs are kept until they have been joined into one file."""
-    n_rows = shape.n_rows
-    query, schema = config.query, shape.table.schema
+def search_work(shape: Shape, config: RunOptions, options: NeighborOptions) -> Work:
+    """Estimate a search. Its batches of pairs stay on disk until they are joined into one file."""
+    n_rows, query, schema = shape.n_rows, config.query, shape.table.schema
     n_queries = n_rows if query is None else estimate_rows(query, config.read, schema)
-    k = min(config.neighbors.k, n_rows)
+    k = min(options.k, n_rows)
     n_pairs = k * n_queries
-    # Beside the distance: the neighbour's number, and the row's, which its k pairs share.
-    size = n_pairs * (costs.neighbor_bytes + math.log2(n_rows + 1) / 8) + 8 * n_queries
-    n_batches = math.ceil(max(n_queries / BLOCK_ROWS, 256 * n_pairs / shape.task_memory))
-    keeping = n_pairs * math.log2(k + 1) * (1 + math.log(n_rows / k)) * 8e-9 * costs.second
-    reading = n_batches * n_rows * costs.row_read
-    work = Work(
-        max(2, n_batches * math.ceil(n_rows / 256 / BLOCK_ROWS)),
-        shared_seconds=n_queries * n_rows * costs.distance + keeping + 2 * reading,
-        serial_seconds=2.5e-7 * n_pairs * costs.second + costs.first_call,
+    # Distances between categories take few values, and compress to almost nothing.
+    distance_bytes = 0.5 if all(column.levels for column in schema.inputs) else 4
+    size = n_pairs * (distance_bytes + math.log2(n_rows + 1) / 8) + 8 * n_queries
+    n_compared, partition_bytes = float(n_rows), 0
+    if options.algorithm != "brute" and shape.width <= _MOST_TREE_WIDTH and n_rows > BLOCK_ROWS:
+        n_compared = 30 * math.sqrt(n_rows)
+        partition_bytes = 20 * n_pairs + 8 * (shape.width + 1) * (n_rows + n_queries)
+    return Work(
+        max(2, n_queries / BLOCK_ROWS, 256 * n_pairs / shape.task_memory),
+        seconds=n_queries * n_compared * shape.distance_seconds + 6e-7 * n_pairs,
         held_bytes=max(3 * shape.block_bytes, 100 * k),
-        task_bytes=min(100 * n_pairs, shape.task_memory),
+        task_bytes=min(100 * n_pairs + 32 * shape.width * n_rows, shape.task_memory),
         disk_bytes=size,
-        scratch_bytes=size,
+        scratch_bytes=size + partition_bytes,
         remedy="ask for fewer neighbours with -k, or for those of some rows with --query",
     )
-    if (blocks := _probe(shape, config, n_queries, k)) is None:
-        return work
-    sizes = Sizes.fitting(shape.width, k, 0, n_queries, shape.task_memory, shape.workers)
-    n_moved = 2 * n_rows + n_queries * (query is not None)
-    return replace(
-        work,
-        tasks=n_rows / sizes.partition
-        + n_queries / sizes.searching
-        + n_queries / sizes.gathering
-        + 3,
-        shared_seconds=blocks * BLOCK * costs.distance + 6e-7 * n_pairs * costs.second,
-        task_bytes=min(100 * n_pairs + 32 * shape.width * n_rows, shape.task_memory),
-        scratch_bytes=size + 20 * n_pairs + 8 * (shape.width + 1) * n_moved,
-    )
-
-
-def _probe(shape: Shape, config: RunConfig, n_queries: int, k: int) -> float | None:
-    """A tree's work in blocks, going by the first rows; None if the search will be exhaustive."""
-    metric, algorithm = Metric(shape.table.schema), config.neighbors.algorithm
-    whole = exhaustive_work(shape.n_rows, n_queries)
-    size = probe_rows(shape.n_rows, math.inf if algorithm == "tree" else whole, metric)
-    if algorithm == "brute" or not size:
-        return None
-    sample = shape.table.values.read(0, min(size, shape.table.n_rows))
-    blocks = n_queries * extrapolate(metric, sample, shape.n_rows, sample, k, NO_NEIGHBOR)
-    blocks += PARTITIONING_WORK * (shape.n_rows + n_queries)
-    return blocks if algorithm == "tree" or blocks < whole else None
 
 
 def find_neighbors(context: StageContext) -> Metrics:
@@ -91,24 +59,21 @@ def find_neighbors(context: StageContext) -> Metrics:
     table, config, query = context.table_with("expected"), context.config, None
     if config.query is not None:
         with unchanged(config.query, context.parameters["query"], context.executor):
-            query = read_like(config.query, table.schema, config.read, context.executor, None)
+            query = encode(config.query, table.schema, context.executor, read=config.read)
     executor = context.executor
-    search = shared_search(fit(table, config.neighbors, executor).nearest(query), executor)
+    search = shared_search(
+        fit(table, config.section(NeighborOptions), executor).nearest(query), executor
+    )
     id_bytes = bytes_of_ids(table) + bytes_of_ids(query or table)
     batches = search.batches(executor.task_memory, id_bytes)
     keep_pairs(context, query or table, search, batches, id_bytes)
     return publish(context, search, batches, read_strip)
 
 
-def _parameters(config: RunConfig, earlier: Collection[str]) -> dict[str, Any]:
-    chosen = {key: value for key, value in config.neighbors.chosen().items() if key != "algorithm"}
-    return chosen | {"query": None} | output_form(config)
-
-
 STAGE = Stage(
     find_neighbors,
-    neighbor_work,
-    _parameters,
+    lambda shape, config: search_work(shape, config, config.section(NeighborOptions)),
+    lambda config, _: config.deciding(NeighborOptions, "parts", without=["algorithm"]),
     ("neighbors.parquet",),
     reads="query",
     extend=extend_neighbors,
