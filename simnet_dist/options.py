@@ -49,6 +49,8 @@ def declared(field: FieldInfo, what: str) -> Any:
 
 
 class Options(BaseModel):
+    """A frozen, validated section of the settings."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
 
     @classmethod
@@ -81,10 +83,6 @@ class Options(BaseModel):
             related = [problem for problem in problems if problem["loc"][0] == field]
             raise InputError(explain(names[field], cls.model_fields[field], related)) from None
 
-    def chosen(self) -> dict[str, Any]:
-        """Without defaults, so that an option added by a later release outdates no run folder."""
-        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-
 
 def explain(name: str, field: FieldInfo, problems: Sequence[Mapping[str, Any]]) -> str:
     """Why a value was refused. A union reports one problem for each of its members."""
@@ -103,13 +101,13 @@ def words(annotation: Any) -> list[str]:
 
 
 def reasons(problems: Sequence[Mapping[str, Any]]) -> str:
-    told = (problem["msg"].removeprefix("Value error, ").rstrip(".") for problem in problems)
-    told = (text.partition(", unable to parse")[0] for text in told)
-    return "; or ".join(dict.fromkeys(told))
+    texts = (problem["msg"].removeprefix("Value error, ").rstrip(".") for problem in problems)
+    texts = (text.partition(", unable to parse")[0] for text in texts)
+    return "; or ".join(dict.fromkeys(texts))
 
 
 def _plain(value: Any) -> Any:
-    """Parameter searches pass NumPy's scalars."""
+    """Unwrap a NumPy scalar, as parameter searches pass them."""
     return value.item() if getattr(value, "shape", None) == () else value
 
 
@@ -122,7 +120,7 @@ def find_secret(settings: Mapping[str, Any]) -> str | None:
 
 
 def refuse_secret_urls(settings: Mapping[str, Any]) -> None:
-    """For settings of any kind, among which "token" may just be the name of a column."""
+    """Refuse a URL with a credential. Names are not checked: "token" may just be a column."""
     for place, text in _texts(settings):
         if _SECRET_URL.search(text):
             raise InputError(

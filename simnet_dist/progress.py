@@ -1,4 +1,4 @@
-"""Events that long work emits and displays consume. Nothing here prints."""
+"""Progress events, notices and warnings: long work emits them, and displays listen."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -46,7 +46,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 @contextmanager
 def keeping_warnings() -> Iterator[list[str]]:
-    """Also note the block's warnings, each once, so that they can stay with its result."""
+    """Collect the block's distinct warnings too, so that they can be stored with its result."""
     kept: list[str] = []
     token = _kept.set((*_kept.get(), kept))
     try:
@@ -61,23 +61,23 @@ def as_one_warning() -> Iterator[None]:
     if _listeners.get():
         yield
         return
-    told: dict[str, None] = {}
+    texts: dict[str, None] = {}
 
     def note(event: Event) -> None:
         if isinstance(event, Notice):
-            told[event.text] = None
+            texts[event.text] = None
 
     with listening(note):
         yield
-    if told:
-        lines = list(told)
+    if texts:
+        lines = list(texts)
         if len(lines) > _MOST_LINES:
             lines[_MOST_LINES:] = [f"And {len(lines) - _MOST_LINES:,} more."]
         warnings.warn(in_python_terms("\n".join(lines)), SimnetWarning, stacklevel=4)
 
 
 def defer_warnings(task: Callable[[Any], Any], item: Any) -> tuple[Any, list[str]]:
-    """A task's result and its warnings, which nobody would hear on a worker."""
+    """Run a task, and return its result with its warnings, since a worker has no display."""
     deferred: list[str] = []
     token = _deferred.set(deferred)
     try:

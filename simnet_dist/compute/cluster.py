@@ -1,4 +1,4 @@
-"""Join or start a Dask cluster that is not on this machine alone."""
+"""Connect to a running Dask scheduler, or start a Slurm or other remote cluster."""
 
 import logging
 import os
@@ -18,7 +18,7 @@ from distributed import Client, Scheduler, Security, Status, Worker
 
 from simnet_dist import progress
 from simnet_dist.compute.dask_executor import DaskExecutor
-from simnet_dist.compute.devices import asking_slurm_for_a_gpu
+from simnet_dist.compute.devices import with_gpu_directive
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import ClusterError, InputError, import_extra, quote
 
@@ -27,7 +27,7 @@ _CLOSE_SECONDS = 5
 _CLUSTER_START_SECONDS = 1800
 _CLUSTER_CLOSE_SECONDS = 120
 # After 15 s, Dask would close for good the nanny or job of a worker that is still restarting.
-_PATIENT_RESTARTS = {"distributed.deploy.lost-worker-timeout": "52w"}
+_WAIT_FOR_RESTARTS = {"distributed.deploy.lost-worker-timeout": "52w"}
 _SLURM_MEMORY = 2 * 2**30
 _JOB_LOST_SECONDS = 60  # longer than a worker takes to restart within its job
 # Workers hold no data that could be spilled, so a paused one would never resume.
@@ -42,14 +42,14 @@ _NOISY_LOGGERS = (
 
 
 class SchedulerWithoutHttp(Scheduler):
-    """Dask always opens an HTTP port, which shows logs and errors and asks for no key."""
+    """A scheduler without Dask's HTTP port, which shows logs and errors and asks for no key."""
 
     def start_http_server(self, *_: Any, **__: Any) -> None:
         return
 
 
 class WorkerWithoutHttp(Worker):
-    """As `SchedulerWithoutHttp`."""
+    """A worker without Dask's HTTP port."""
 
     def start_http_server(self, *_: Any, **__: Any) -> None:
         return
@@ -65,9 +65,9 @@ def open_executor(
     least_workers: int,
     device: str = "cpu",
 ) -> Iterator[Executor]:
-    """A checked executor on the client that `connection` gives."""
+    """Open a `DaskExecutor` on the client of `connection`, and check its workers."""
     with (
-        dask.config.set(_PATIENT_RESTARTS),
+        dask.config.set(_WAIT_FOR_RESTARTS),
         _quiet_logs(),
         ExitStack() as cleanup,
         connection as client,
@@ -84,7 +84,7 @@ def open_executor(
 
 
 def _clear_again(executor: Executor) -> None:
-    """Cancelled tasks may have written on until their workers stopped."""
+    """Clear the scratch folder again: cancelled tasks may write until their workers stop."""
     with suppress(Exception):
         executor.clear_scratch()
 
@@ -92,7 +92,9 @@ def _clear_again(executor: Executor) -> None:
 @contextmanager
 def connected(target: Any, **options: Any) -> Iterator[Client]:
     """A client that does not become Dask's default, and that opens and closes in bounded time."""
-    client = _within(4 * _CONNECT_SECONDS, lambda: Client(target, set_as_default=False, **options))
+    client = _call_with_timeout(
+        4 * _CONNECT_SECONDS, lambda: Client(target, set_as_default=False, **options)
+    )
     try:
         yield client
     finally:
@@ -104,7 +106,7 @@ def connected(target: Any, **options: Any) -> Iterator[Client]:
 def running_scheduler(
     address: str, tls_files: tuple[str | None, str | None, str | None], timeout: float
 ) -> Iterator[Client]:
-    """`tls_files` are the authority, certificate and key. Without them Dask's settings apply."""
+    """Connect to a scheduler. `tls_files` are the CA, certificate and key, or else Dask's apply."""
     security = _security(*tls_files) if any(tls_files) else None
     seconds = min(timeout, _CONNECT_SECONDS)
     with ExitStack() as stack:
@@ -128,8 +130,11 @@ def running_scheduler(
 def slurm_cluster(
     workers: int | None, memory: int | None, options: dict[str, Any], device: str = "cpu"
 ) -> Iterator[Client]:
-    """By default a job is one worker with one core, and traffic is under throwaway TLS keys."""
+    """Start a Slurm cluster under temporary TLS keys, by default a single-core worker per job."""
     jobqueue = import_extra("dask_jobqueue", "cluster", "A Slurm cluster")
+    for old, new in (("env_extra", "job_script_prologue"), ("extra", "worker_extra_args")):
+        if old in options:  # dask-jobqueue would drop it in favour of what we set
+            raise InputError(f"cluster_options has the outdated {old}. Rename it to {new}.")
     cores = options.get("cores", 1)
     processes = options.get("processes", cores if device == "cpu" else 1)
     count = workers or options.get("n_workers") or processes
@@ -141,8 +146,7 @@ def slurm_cluster(
         + 3 * count.bit_length(),
         **options.get("scheduler_options", {}),
     }
-    prologue = options.get("job_script_prologue") or options.get("env_extra")  # its older name
-    prologue = prologue or dask.config.get("jobqueue.slurm.job-script-prologue") or []
+    prologue = _slurm_list(options, "job_script_prologue")
     settings = {
         "job_name": "simnet",
         "cores": cores,
@@ -154,23 +158,26 @@ def slurm_cluster(
     }
     if not scheduler["dashboard_address"]:
         settings.setdefault("scheduler_cls", SchedulerWithoutHttp)
-        extra = options.get("worker_extra_args") or options.get("extra")  # its older name
-        extra = extra or dask.config.get("jobqueue.slurm.worker-extra-args") or []
+        extra = _slurm_list(options, "worker_extra_args")
         worker_class = f"{__name__}.{WorkerWithoutHttp.__name__}"
         settings["worker_extra_args"] = ["--no-dashboard", "--worker-class", worker_class, *extra]
     if device == "cuda":
-        settings["job_extra_directives"] = asking_slurm_for_a_gpu(
-            options.get("job_extra_directives")
-            or dask.config.get("jobqueue.slurm.job-extra-directives")
+        settings["job_extra_directives"] = with_gpu_directive(
+            _slurm_list(options, "job_extra_directives")
         )
     with ExitStack() as stack:
         if "security" not in settings:
             # Jobs read the keys from files, and nodes share the home folder but not /tmp.
             shared = os.path.expanduser(options.get("shared_temp_directory") or "~")
-            settings["security"] = stack.enter_context(_throwaway_keys(shared))
+            settings["security"] = stack.enter_context(_temporary_tls_keys(shared))
         client = stack.enter_context(_started("Slurm", jobqueue.SLURMCluster, count, settings))
         stack.enter_context(_lost_jobs_replaced(client.cluster))
         yield client
+
+
+def _slurm_list(options: dict[str, Any], name: str) -> list[str]:
+    """A list option of the Slurm cluster, as the user gave it here or in Dask's configuration."""
+    return options.get(name) or dask.config.get(f"jobqueue.slurm.{name}") or []
 
 
 @contextmanager
@@ -210,7 +217,7 @@ def _lost_jobs_replaced(cluster: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _throwaway_keys(parent: str) -> Iterator[Security]:
+def _temporary_tls_keys(parent: str) -> Iterator[Security]:
     made = Security.temporary()  # its certificate is its own authority
     with tempfile.TemporaryDirectory(prefix=".simnet-tls-", dir=parent) as folder:
         cert, key = Path(folder, "cert.pem"), Path(folder, "key.pem")
@@ -229,6 +236,7 @@ def _throwaway_keys(parent: str) -> Iterator[Security]:
 def named_cluster(
     name: str, workers: int | None, options: dict[str, Any]
 ) -> AbstractContextManager[Client]:
+    """Start a cluster of the class with this import name."""
     try:
         cluster_class = pkgutil.resolve_name(name)
     except (ImportError, AttributeError) as error:
@@ -249,7 +257,7 @@ def _started(
         try:
             opened = ExitStack()
             stack.callback(_close, name, opened)
-            cluster = _within(
+            cluster = _call_with_timeout(
                 _CLUSTER_START_SECONDS, lambda: opened.enter_context(create(**options))
             )
             if workers:
@@ -269,13 +277,13 @@ def _started(
 
 def _close(name: str, opened: ExitStack) -> None:
     try:
-        _within(_CLUSTER_CLOSE_SECONDS, opened.close)
+        _call_with_timeout(_CLUSTER_CLOSE_SECONDS, opened.close)
     except TimeoutError as error:
         progress.warn(f"The {name} cluster did not close ({error}). Stop its workers yourself.")
 
 
-def _within(seconds: float, call: Callable[[], Any]) -> Any:
-    """The result of a call that has no time limit of its own, or else a TimeoutError."""
+def _call_with_timeout(seconds: float, call: Callable[[], Any]) -> Any:
+    """Run a call that has no time limit of its own, and raise TimeoutError after `seconds`."""
     outcome: Future[Any] = Future()
 
     def run() -> None:
@@ -304,9 +312,9 @@ def scale(cluster: Any, workers: int) -> None:
             raise
 
     if hasattr(cluster, "worker_spec"):
-        _within(_CLUSTER_START_SECONDS, lambda: cluster.sync(requested))
+        _call_with_timeout(_CLUSTER_START_SECONDS, lambda: cluster.sync(requested))
     else:
-        _within(_CLUSTER_START_SECONDS, lambda: cluster.scale(workers))
+        _call_with_timeout(_CLUSTER_START_SECONDS, lambda: cluster.scale(workers))
 
 
 def _security(ca_file: str | None, cert: str | None, key: str | None) -> Security:

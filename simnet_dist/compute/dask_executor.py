@@ -39,9 +39,9 @@ from simnet_dist.store.arrays import (
 _FAN_IN = 16
 _MOST_ROWS_REMOVED_HERE = 128 * BLOCK_ROWS
 _POLL_SECONDS = 1.0
-_SECONDS_BETWEEN_CHECKS = 5.0  # of the workers: each costs the scheduler as much as a task
+_WORKER_CHECK_SECONDS = 5.0  # each check costs the scheduler as much as a task
 _NOTICE_SECONDS = 5.0
-_LONGEST_SILENCE = 60.0
+_REQUEST_SECONDS = 60.0
 _RESUME = "Then run the same command again: finished work is kept."
 
 
@@ -111,7 +111,7 @@ class DaskExecutor(Executor):
 
     @property
     def n_threads(self) -> int:
-        if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_CHECKS:
+        if time.monotonic() - self._counted_at > _WORKER_CHECK_SECONDS:
             self._count_workers()
         return max(1, sum(self._threads.values()))
 
@@ -136,7 +136,7 @@ class DaskExecutor(Executor):
         return array
 
     def clear_scratch(self) -> None:
-        """Workers remove long arrays, which have a file for each block, if there are workers."""
+        """Remove temporary arrays. Long ones have a file per block, so workers remove those."""
         arrays, self._long_temporaries = self._long_temporaries, []
         with suppress(ClusterError):
             for array in arrays:
@@ -155,7 +155,7 @@ class DaskExecutor(Executor):
         group_size: int | None = None,
         **counting: Any,
     ) -> Iterator[Any]:
-        """Results pass from worker to worker. Only what `finish` returns comes here."""
+        """Merge results on the workers, and fetch only what `finish` returns."""
         name = f"{task_name(function, counting.get('label'))}-merge"
         leaves = self._collect(self._finished, function, items, **counting)
         roots: deque[Any] = deque()
@@ -185,8 +185,8 @@ class DaskExecutor(Executor):
                 self._cancel(abandoned)
 
     def _submit(self, function: Callable[..., Any], item: Any, name: str, *inputs: Any) -> Any:
-        """The task is `function(item, *results of inputs)`."""
-        self._leave_marker()
+        """Submit `function(item, *results of inputs)`."""
+        self._write_marker()
         sealed = pickle.dumps(SealedTask(self._requirements, dumps((function, item))))
         return self._start_task(name, (operator.call, (pickle.loads, sealed), *inputs))
 
@@ -211,11 +211,11 @@ class DaskExecutor(Executor):
         return result
 
     def _await(self, future: Any, request: Callable[[], Awaitable[Any]]) -> Any:
-        fetch = self._start(request)
+        fetch = self._start_request(request)
         active_at = time.monotonic()
         try:
-            patience = min(_SECONDS_BETWEEN_CHECKS, self._timeout / 4)
-            while not futures.wait([fetch], patience).done:
+            interval = min(_WORKER_CHECK_SECONDS, self._timeout / 4)
+            while not futures.wait([fetch], interval).done:
                 self._wait_for_workers(1)
                 if not (worker := self._paused_worker()):
                     active_at = time.monotonic()
@@ -230,17 +230,17 @@ class DaskExecutor(Executor):
         if future.status == "error":
             raise self._failure(future)
         if fetch.cancelled() or isinstance(fetch.exception(), OSError | futures.CancelledError):
-            raise self._lost()
+            raise self._lost_scheduler_error()
         return fetch.result()
 
     def _paused_worker(self) -> str | None:
-        """Dask leaves a paused worker its tasks, even while other workers are idle."""
-        assigned = self._ask(lambda: self.client.scheduler.processing())
+        """Find a paused worker that holds a task of ours, which Dask would never reassign."""
+        assigned = self._request(lambda: self.client.scheduler.processing())
         paused = assigned.keys() - self._threads.keys()
         return next((w for w in paused for key in assigned[w] if self._token in str(key)), None)
 
     def _failure(self, future: Any) -> BaseException:
-        error = self._ask(future.exception)
+        error = self._request(future.exception)
         if isinstance(error, KilledWorker):
             return ClusterError(
                 "Several workers died on the same task, most often for lack of memory. Give each "
@@ -251,14 +251,14 @@ class DaskExecutor(Executor):
                 f"A worker cannot see {error.filename}, which this machine has. Put the input on "
                 "a shared file system or an object store."
             )
-        return error.with_traceback(self._ask(future.traceback))
+        return error.with_traceback(self._request(future.traceback))
 
     def _cancel(self, futures: list[Any]) -> None:
         self._unfinished.difference_update(futures)
         with suppress(ClusterError):  # a lost scheduler drops our tasks by itself
-            self._ask(lambda: self.client.cancel(futures), seconds=_NOTICE_SECONDS)
+            self._request(lambda: self.client.cancel(futures), seconds=_NOTICE_SECONDS)
 
-    def _start(self, request: Callable[[], Awaitable[Any]]) -> futures.Future[Any]:
+    def _start_request(self, request: Callable[[], Awaitable[Any]]) -> futures.Future[Any]:
         """Run a request in the client's event loop. Dask's blocking calls can wait for ever."""
 
         async def answer() -> Any:
@@ -268,33 +268,35 @@ class DaskExecutor(Executor):
         loop: Any = self.client.loop
         return asyncio.run_coroutine_threadsafe(answer(), loop.asyncio_loop)
 
-    def _ask(self, request: Callable[[], Awaitable[Any]], seconds: float = _LONGEST_SILENCE) -> Any:
-        reply = self._start(request)
+    def _request(
+        self, request: Callable[[], Awaitable[Any]], seconds: float = _REQUEST_SECONDS
+    ) -> Any:
+        reply = self._start_request(request)
         try:
             return reply.result(seconds)
         except Exception as error:
-            raise self._lost() from error
+            raise self._lost_scheduler_error() from error
         finally:
             reply.cancel()
 
     def _check_connected(self) -> None:
-        """Also keeps a thread that has outlived the run from writing to the cleared scratch."""
+        """Raise once the client is closed, so no stray thread writes to the cleared scratch."""
         if self.client.status != "running":
-            raise self._lost()
+            raise self._lost_scheduler_error()
 
-    def _lost(self) -> ClusterError:
+    def _lost_scheduler_error(self) -> ClusterError:
         return ClusterError(
             f"Lost the Dask scheduler at {self._address}. Check that it is running and "
             f"reachable. {_RESUME}"
         )
 
     def _count_workers(self) -> None:
-        self._threads = self._ask(lambda: self.client.scheduler.ncores_running())
+        self._threads = self._request(lambda: self.client.scheduler.ncores_running())
         self._ever_seen.update(self._threads)
         self._counted_at = time.monotonic()
 
     def _wait_for_workers(self, wanted: int) -> None:
-        started, has_told = time.monotonic(), False
+        started, has_notified = time.monotonic(), False
         self._count_workers()
         while len(self._threads) < wanted:
             waited = time.monotonic() - started
@@ -306,13 +308,13 @@ class DaskExecutor(Executor):
                     f"{state} after {self._timeout:g} s. Start workers, look in their logs for a "
                     f"failed start or a pause for memory, or raise compute.timeout. {_RESUME}"
                 )
-            if waited > _NOTICE_SECONDS and not has_told:
+            if waited > _NOTICE_SECONDS and not has_notified:
                 progress.notify(f"{state}. Waiting up to {self._timeout:g} s.")
-                has_told = True
+                has_notified = True
             time.sleep(min(0.05 + waited / 10, _POLL_SECONDS))
             self._count_workers()
 
-    def _leave_marker(self) -> None:
+    def _write_marker(self) -> None:
         if not self._has_marker:
             self._check_connected()
             self._make_scratch()
@@ -320,16 +322,16 @@ class DaskExecutor(Executor):
             self._has_marker = True
 
     def _check_workers(self) -> None:
-        self._leave_marker()
-        check = self._start(
+        self._write_marker()
+        check = self._start_request(
             lambda: self.client.run(
-                worker_side.check_worker_aside, self._requirements, on_error="return"
+                worker_side.check_worker_in_thread, self._requirements, on_error="return"
             )
         )
         try:
-            replies = check.result(max(self._timeout, _LONGEST_SILENCE))
+            replies = check.result(max(self._timeout, _REQUEST_SECONDS))
         except OSError as error:
-            raise self._lost() from error
+            raise self._lost_scheduler_error() from error
         for address, reply in replies.items():
             if isinstance(reply, ClusterError):
                 raise reply
@@ -341,12 +343,12 @@ class DaskExecutor(Executor):
         warn_of_shared_gpus([reply for reply in replies.values() if isinstance(reply, str)])
 
     def _size_tasks(self) -> None:
-        workers = self._ask(lambda: self.client.scheduler.identity(n_workers=-1))["workers"]
+        workers = self._request(lambda: self.client.scheduler.identity(n_workers=-1))["workers"]
         sizes = [
             task_memory(self._worker_memory or worker["memory_limit"], worker["nthreads"])
             for worker in workers.values()
         ]
-        if not self._worker_memory:  # only the user's word makes tasks larger
+        if not self._worker_memory:  # only an explicit memory setting makes tasks larger
             sizes.append(DEFAULT_TASK_MEMORY)
         self.task_memory = min(sizes, default=DEFAULT_TASK_MEMORY)
 
@@ -357,7 +359,7 @@ def _remove_block(url: str, start: int, _stop: int) -> None:
 
 def _merge(steps: tuple[Any, Any], *inputs: tuple[Any, list[str]]) -> tuple[Any, list[str]]:
     merge, finish = steps
-    values, told = zip(*inputs, strict=True)
+    values, input_warnings = zip(*inputs, strict=True)
     value, warnings = run_task(partial(reduce, merge), values)
     value, more = run_task(finish, value) if finish else (value, [])
-    return value, list(dict.fromkeys(itertools.chain(*told, warnings, more)))
+    return value, list(dict.fromkeys(itertools.chain(*input_warnings, warnings, more)))

@@ -1,4 +1,4 @@
-"""The device on which a task computes distances. Like a number of threads, it changes no result.
+"""The device on which a task computes distances. The choice changes no result.
 
 An executor has a device and sets it around each task, so no schema, model or fingerprint holds
 it. What the driver computes itself stays on its processor, and it needs no GPU of its own.
@@ -53,15 +53,15 @@ def gpus_for_workers(workers: int | None) -> list[str]:
     return names[: workers or count]
 
 
-def asking_slurm_for_a_gpu(directives: list[str] | None) -> list[str]:
-    """A job's directives, with a request for one GPU unless they have their own."""
+def with_gpu_directive(directives: list[str] | None) -> list[str]:
+    """A Slurm job's directives, with a request for one GPU unless they already have one."""
     given = list(directives or [])
     is_asked = any(re.search(r"--gres\b.*gpu|--gpus|(^|\s)-G", line) for line in given)
     return given if is_asked else [*given, "--gres=gpu:1"]
 
 
 def warn_of_shared_gpus(gpus: list[str]) -> None:
-    """`gpus` has the `own_gpu` of each worker."""
+    """Warn if workers share a GPU. `gpus` has each worker's `own_gpu`."""
     if len(set(gpus)) < len(gpus):
         progress.warn(
             f"{len(gpus)} workers take turns on {len(set(gpus))} of the GPUs, and may run out of "
@@ -99,6 +99,7 @@ def _check_compiler(cuda: Any, capability: tuple[int, int]) -> None:
 
 
 def _usable_cuda() -> Any:
+    """Import numba's CUDA module, and refuse a machine without a usable GPU."""
     # numba has an outdated `cuda` of its own, which numba-cuda replaces.
     module = "numba.cuda" if find_spec("numba_cuda") else "numba_cuda"
     cuda = import_extra(module, "cuda", 'The device "cuda"')

@@ -26,11 +26,7 @@ from simnet_dist.errors import InputError
 from simnet_dist.store import files
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, StoredArray
 
-_lock = threading.Lock()
-_holders = 0
-_limiter: Any = None
-
-# The numbers from `start` to `stop`, and their combined value.
+# A subtree of a reduction: the items from `start` to `stop`, and their combined value.
 Node = tuple[int, int, Any]
 
 Item = TypeVar("Item")
@@ -42,60 +38,9 @@ _FIRST_ROWS_PER_TASK = (8 * BLOCK_ROWS, 192 * BLOCK_ROWS)
 _AFFORDABLE_TASKS = 64
 _SECONDS_PER_TASK = 2.0  # long beside the cost of scheduling, short beside a user's patience
 
-
-@cache
-def _controller() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS before the scan)
-
-    return ThreadpoolController()
-
-
-@contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """The limit is process-wide, so the last of the concurrent holders lifts it."""
-    global _holders, _limiter
-    with _lock:
-        if _holders == 0:
-            _limiter = _controller().limit(limits=1, user_api="blas")
-        _holders += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _holders -= 1
-            if _holders == 0:
-                _limiter.restore_original_limits()
-
-
-@dataclass(frozen=True)
-class Tree:
-    """Joins 0 with 1 and 2 with 3, then those pairs, and so on, up to `n_leaves`."""
-
-    combine: Callable[[Any, Any], Any]
-    n_leaves: int
-
-    def grow(self, function: Callable[[Any], Any], leaves: tuple[int, Iterable[Any]]) -> list[Node]:
-        """The whole subtrees among some consecutive items, given with the first one's number."""
-        first, items = leaves
-        return self.join([], ((i, i + 1, function(item)) for i, item in enumerate(items, first)))
-
-    def join(self, left: list[Node], right: Iterable[Node]) -> list[Node]:
-        nodes: list[Node] = []
-        for start, stop, value in chain(left, right):
-            while nodes and self._are_siblings(nodes[-1][0], start, stop):
-                start, _, earlier = nodes.pop()
-                value = self.combine(earlier, value)
-            nodes.append((start, stop, value))
-        return nodes
-
-    def _are_siblings(self, start: int, middle: int, stop: int) -> bool:
-        span = 2 * (middle - start)
-        return start % span == 0 and stop == min(start + span, self.n_leaves)
-
-
-def root(nodes: list[Node]) -> Any:
-    [(_, _, value)] = nodes
-    return value
+_blas_lock = threading.Lock()
+_blas_holders = 0
+_blas_limiter: Any = None
 
 
 class Executor(ABC):
@@ -167,7 +112,7 @@ class Executor(ABC):
         Set `most_per_task` where an item's result is large.
         """
         runs = self._runs(items, n_rows, most_per_task)
-        counting = _counting_rows(items, n_rows)
+        counting = _row_progress(items, n_rows)
         for results in self.map(partial(_run_all, function), runs, label=label, **counting):
             yield from results
 
@@ -199,11 +144,11 @@ class Executor(ABC):
         With `n_rows`, items share tasks as in `map_ranges`.
         """
         items = items if isinstance(items, Sequence) else list(items)
-        tree = Tree(combine, len(items))
+        tree = ReductionTree(combine, len(items))
         runs = self._runs(items, n_rows or 1, None if n_rows else 1)
-        counting = _counting_rows(items, n_rows) if n_rows else {"total": len(items)}
+        counting = _row_progress(items, n_rows) if n_rows else {"total": len(items)}
         task = partial(tree.grow, function)
-        [result] = self.reduce_groups(task, tree.join, root, runs, label=label, **counting)
+        [result] = self.reduce_groups(task, tree.join, _root_value, runs, label=label, **counting)
         return result
 
     def reduce_blocks(
@@ -279,7 +224,7 @@ class Executor(ABC):
     def _runs(
         self, items: Sequence[Item], n_rows: int, most: int | None
     ) -> Iterator[tuple[int, Sequence[Item]]]:
-        """Lazily, each task's items and the first one's number. Tasks grow as their speed allows.
+        """Lazily yield each task's first index and items. Tasks grow as their speed allows.
 
         A task's items are a whole subtree of a reduction, so that it hands on one value.
         """
@@ -305,7 +250,7 @@ class Executor(ABC):
         return self._scratch and files.join(self._scratch, uuid.uuid4().hex[:12])
 
     def _make_scratch(self) -> None:
-        """The scratch folder holds rows, so it admits only its owner.
+        """Create the scratch folder. It holds rows, so only its owner may open it.
 
         Workers may run under another account. So a `work_dir` that was opened to other writers,
         and is not a public one such as /tmp, lends them its permissions.
@@ -333,7 +278,7 @@ class Executor(ABC):
 
 
 class ThreadExecutor(Executor):
-    """Threads of this process. Without a `work_dir`, temporary arrays stay in memory.
+    """Runs tasks in threads. Without a `work_dir`, temporary arrays stay in memory.
 
     Without a `device`, one that is opened inside a task keeps that task's.
     """
@@ -363,7 +308,7 @@ class ThreadExecutor(Executor):
     def map_ranges(
         self, function: Callable[[Item], Result], items: Sequence[Item], n_rows: int, **options: Any
     ) -> Iterator[Result]:
-        """A single item runs in the caller: starting a thread takes longer than a few rows do."""
+        """Run a single item in the caller, since starting a thread costs more than a few rows."""
         executor = ThreadExecutor(1, device=self.device) if len(items) == 1 else self
         return Executor.map_ranges(executor, function, items, n_rows, **options)
 
@@ -383,7 +328,7 @@ class ThreadExecutor(Executor):
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """None or -1 is every usable core; -2 is all but one."""
+    """The number of threads for `n_jobs`: None or -1 is every usable core, -2 all but one."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
     if n_jobs is None:
@@ -394,7 +339,7 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def task_name(function: Any, label: str | None) -> str:
-    """For Dask's dashboard: the label, or else the name of the innermost function."""
+    """A task's name on Dask's dashboard: the label, or the innermost function's name."""
     while isinstance(function, partial):
         function = next(filter(callable, function.args[:1]), function.func)
     words = re.findall("[a-z]+", (label or getattr(function, "__name__", "")).lower())
@@ -404,13 +349,13 @@ def task_name(function: Any, label: str | None) -> str:
 def run_task(
     function: Callable[[Item], Result], item: Item, device: str = "cpu"
 ) -> tuple[Result, list[str]]:
-    """The result, and the warnings on the way to it."""
+    """Run a task on `device` with one BLAS thread, and return its result and warnings."""
     with single_threaded_blas(), on_device(device):
         return progress.defer_warnings(function, item)
 
 
 def first_task_rows(n_rows: int, n_threads: int) -> int:
-    """The rows of a pass's tasks until their speed is known. `_runs` rounds down to a power of 2.
+    """The rows per task until a pass's speed is known. `_runs` rounds down to a power of 2.
 
     A large cluster is given all tasks at once, and its scheduler can afford about one per thread.
     """
@@ -420,7 +365,7 @@ def first_task_rows(n_rows: int, n_threads: int) -> int:
     return math.ceil(min(max(min(least, for_balance), for_scheduler), most))
 
 
-def _counting_rows(items: Sequence[Any], n_rows: int) -> dict[str, Any]:
+def _row_progress(items: Sequence[Any], n_rows: int) -> dict[str, Any]:
     def rows_before(place: int) -> int:
         is_first_row = isinstance(items, range) and place < len(items)
         return items[place] if is_first_row else n_rows * place // len(items)
@@ -439,3 +384,58 @@ def _run_block(
 
 def _run_all(function: Callable[[Item], Result], run: tuple[int, Sequence[Item]]) -> list[Result]:
     return [function(item) for item in run[1]]
+
+
+@dataclass(frozen=True)
+class ReductionTree:
+    """A fixed order of combining `n_leaves` values: 0 with 1, 2 with 3, then those pairs."""
+
+    combine: Callable[[Any, Any], Any]
+    n_leaves: int
+
+    def grow(self, function: Callable[[Any], Any], leaves: tuple[int, Iterable[Any]]) -> list[Node]:
+        """Apply `function` to consecutive items, given with the first's index; combine siblings."""
+        first, items = leaves
+        return self.join([], ((i, i + 1, function(item)) for i, item in enumerate(items, first)))
+
+    def join(self, left: list[Node], right: Iterable[Node]) -> list[Node]:
+        nodes: list[Node] = []
+        for start, stop, value in chain(left, right):
+            while nodes and self._are_siblings(nodes[-1][0], start, stop):
+                start, _, earlier = nodes.pop()
+                value = self.combine(earlier, value)
+            nodes.append((start, stop, value))
+        return nodes
+
+    def _are_siblings(self, start: int, middle: int, stop: int) -> bool:
+        span = 2 * (middle - start)
+        return start % span == 0 and stop == min(start + span, self.n_leaves)
+
+
+def _root_value(nodes: list[Node]) -> Any:
+    [(_, _, value)] = nodes
+    return value
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS before the scan)
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Limit BLAS to one thread. The limit is process-wide, so its last holder lifts it."""
+    global _blas_holders, _blas_limiter
+    with _blas_lock:
+        if _blas_holders == 0:
+            _blas_limiter = _controller().limit(limits=1, user_api="blas")
+        _blas_holders += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_holders -= 1
+            if _blas_holders == 0:
+                _blas_limiter.restore_original_limits()

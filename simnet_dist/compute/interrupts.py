@@ -14,14 +14,14 @@ _RESEND_SECONDS = 0.05
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM. Whatever cleans up after Ctrl-C does so after this too."""
+    """Raised on SIGTERM. It is a KeyboardInterrupt, so that both get the same clean-up."""
 
     signal = signal.SIGTERM
 
 
 @contextmanager
 def ctrl_c_held_back() -> Iterator[None]:
-    """This thread, and the threads and processes that it starts in the block, get no Ctrl-C.
+    """Block Ctrl-C in this thread, and in the threads and processes that the block starts.
 
     A terminal signals every process of a job, but it is for the parent to stop the others.
     """

@@ -29,7 +29,7 @@ _SETTINGS: dict[str, object] = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 2,
     "distributed.nanny.pre-spawn-environ.ARROW_DEFAULT_MEMORY_POOL": "system",
-    # Nobody is watching, and the profiler wakes a hundred times a second.
+    # There is no dashboard, and the profiler wakes a hundred times a second.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.interval": "2s",
@@ -42,7 +42,7 @@ _SETTINGS: dict[str, object] = {
 
 @contextmanager
 def local_cluster(workers: int | None, memory: int | None, device: str = "cpu") -> Iterator[Client]:
-    """By default, one worker per GPU, or per core as far as memory allows. They end with us."""
+    """Start workers that end with us: by default one per GPU, or per core as memory allows."""
     gpus = gpus_for_workers(workers) if device == "cuda" else []
     workers = len(gpus) or workers
     count = workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // (memory or _PLANNED_MEMORY) - 1))

@@ -37,7 +37,7 @@ def task_memory(worker_memory: int | None, n_threads: int = 1) -> int:
 
 
 def release_freed_memory() -> None:
-    """Hand back what the allocators keep for reuse, which counts against a memory limit too."""
+    """Release what the allocators keep for reuse, which counts against a memory limit too."""
     import pyarrow as pa
 
     pa.default_memory_pool().release_unused()
@@ -46,7 +46,7 @@ def release_freed_memory() -> None:
 
 
 @cache
-def keep_freed_memory() -> None:
+def raise_trim_threshold() -> None:
     """Replace Dask's default trim threshold with the limits that glibc would reach unaided.
 
     Under that default every temporary array is mapped and zeroed afresh, which takes several
@@ -61,7 +61,7 @@ def keep_freed_memory() -> None:
 
 @dataclass(frozen=True)
 class Requirements:
-    """The driver's version, and a folder in which it has left `marker`."""
+    """What a worker must match: the driver's version, access to `folder`, and the device."""
 
     version: str
     folder: str
@@ -78,7 +78,7 @@ class Requirements:
 
 @lru_cache(maxsize=64)
 def check_worker(requirements: Requirements) -> str | None:
-    """Raise unless this process can do the job, and name its GPU. Only success is remembered."""
+    """Raise unless this process meets the requirements, and return its GPU. Success is cached."""
     worker = f"A worker on {socket.gethostname()}"
     if simnet_dist.__version__ != requirements.version:
         raise ClusterError(
@@ -101,14 +101,14 @@ def check_worker(requirements: Requirements) -> str | None:
         raise ClusterError(f"{worker} cannot do the job. {error}") from None
 
 
-async def check_worker_aside(requirements: Requirements) -> str | None:
+async def check_worker_in_thread(requirements: Requirements) -> str | None:
     """`check_worker` for `Client.run`, which would block the worker's event loop."""
     return await asyncio.to_thread(check_worker, requirements)
 
 
 @dataclass(frozen=True)
 class SealedTask:
-    """Unpickled, it is a function of the results of the tasks that it depends on.
+    """A task that unpickles as a function of the results of the tasks that it depends on.
 
     It travels as bytes, for `pickle.loads`. So Dask does not walk its argument and read tuples
     as tasks, and the scheduler needs neither this package nor the user's.
@@ -122,7 +122,7 @@ class SealedTask:
 
 
 def _check_driver(marker: str, _url: str) -> None:
-    """The guard of a run on a disk: its marker goes when it ends, or when the next run starts."""
+    """Refuse a write once the run's marker is gone: the run has ended, or another has begun."""
     if files.is_local(marker) and not os.path.exists(marker):
         raise ClusterError(f"This task writes nothing more, because its run's {marker} is gone.")
 
@@ -131,7 +131,7 @@ def _run(
     requirements: Requirements, leases: tuple[files.Guard, ...], call: bytes, *inputs: Any
 ) -> Any:
     check_worker(requirements)  # for workers that joined late
-    keep_freed_memory()
+    raise_trim_threshold()
     try:
         function, item = pickle.loads(call)
     except ImportError as error:

@@ -6,7 +6,7 @@ from typing import Any
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.dann.kernels import kernel_name
-from simnet_dist.dann.linear import LINEAR, is_surely_no_worse, linear_trial
+from simnet_dist.dann.linear import LINEAR, is_as_good_as_linear, linear_trial
 from simnet_dist.dann.model import DannModel, Embedding
 from simnet_dist.dann.options import DannOptions
 from simnet_dist.dann.sampling import count_classes
@@ -31,7 +31,7 @@ def fit(
     results_url: str | None = None,
     with_linear: bool = False,
 ) -> DannModel:
-    """Without `validation`, a share of `table` is set aside.
+    """Fit the best DANN of a sweep. Without `validation`, a share of `table` is set aside.
 
     A small table cannot spare those rows, so the winner is trained again with them. `matrix` is
     from `open_targets`, and `takes_frames` says whether a kernel function gets frames or arrays.
@@ -50,11 +50,11 @@ def fit(
         )
     kernel, linear = best.setting.kernel, None
     if with_linear:
-        [(linear, is_matched)] = executor.map(partial(_against_linear, data[0]), [best])
-        best = best if is_matched or not options.may_be_linear else linear
+        [(linear, is_as_good)] = executor.map(partial(_compare_with_linear, data[0]), [best])
+        best = best if is_as_good or not options.may_be_linear else linear
     if validation is None and sweep.n_training_rows < table.n_rows <= _MOST_ROWS_TO_REFIT:
         [whole] = prepared([k for k in kernels if kernel_name(k) == kernel], 0.0)
-        repeated = list(executor.map(partial(_repeat, whole), [best, linear]))
+        repeated = list(executor.map(partial(_refit, whole), [best, linear]))
         if not repeated[0].failure:
             (best, linear), inputs = repeated, whole.inputs
     chosen = best.summary() | {"penalty": best.penalty}
@@ -69,12 +69,12 @@ def _embedding(inputs: Inputs, trial: Trial) -> Embedding:
     return Embedding(inputs, trial.network, trial.svm)
 
 
-def _against_linear(data: TrainingData, best: Trial) -> tuple[Trial, bool]:
+def _compare_with_linear(data: TrainingData, best: Trial) -> tuple[Trial, bool]:
     linear = linear_trial(data)
-    return linear, is_surely_no_worse(data, best, linear)
+    return linear, is_as_good_as_linear(data, best, linear)
 
 
-def _repeat(data: TrainingData, trial: Trial | None) -> Any:
+def _refit(data: TrainingData, trial: Trial | None) -> Any:
     if trial and trial.setting.kernel == LINEAR:
         refitted = linear_trial(data, like=trial)
         return replace(trial, network=refitted.network, svm=refitted.svm)

@@ -65,7 +65,7 @@ class PointKernel:
 
 @dataclass(frozen=True, eq=False)
 class DistanceKernel:
-    """The squares of a metric's distances. Without one, each sample has a matrix of targets."""
+    """Targets that are a metric's squared distances or, without one, a sample's own matrix."""
 
     metric: Metric | None
     unit: float = 1.0
@@ -98,7 +98,7 @@ Kernel = PointKernel | DistanceKernel
 def fit_distance_kernel(
     metric: Metric | None, pool: Rows, features: np.ndarray, matrix: np.ndarray | None
 ) -> DistanceKernel:
-    """Scaled to a mean of 1 on a pool."""
+    """Fit a distance kernel whose targets have a mean of 1 on the pool."""
     kernel = DistanceKernel(metric)
     first_rows = np.arange(min(len(pool), MOST_MATRIX_LOSS_ROWS))
     block = kernel.targets(pool, features, matrix).block(first_rows)
@@ -110,7 +110,7 @@ def fit_distance_kernel(
 def fit_point_kernel(
     name: str, n_classes: int, pool: Rows, features: np.ndarray, options: DannOptions, seed: int
 ) -> PointKernel:
-    """Scaled to a mean of 1 on a pool. Only class labels stay at 0 and 2."""
+    """Fit a point kernel whose targets have a mean of 1 on the pool; classes stay at 0 and 2."""
     features = features.astype(np.float64)
     n_distance = min(features.shape[1], _DISTANCE_OUTPUTS)
     of_inputs = _mean_distance(features, pool.weights)

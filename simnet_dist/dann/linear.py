@@ -26,7 +26,7 @@ def linear_trial(data: TrainingData, like: Trial | None = None) -> Trial:
     (validation, targets), (pool, _) = load_sample(data, 0), load_sample(data, 1)
     n_rows = max(_FEWEST_ROWS, _MOST_CELLS // pool.values.shape[1])
     pool = pool[: min(n_rows, svm_rows(data.n_classes))]
-    paths = _paths(data, pool)
+    paths = _coefficient_paths(data, pool)
     classes = np.unique(pool.classes) if data.n_classes else None
     losses = [_loss(path, reweighted(validation, data.class_weight), classes) for path in paths]
     ridges = [0.5 / cost for cost in COSTS]
@@ -44,16 +44,19 @@ def linear_trial(data: TrainingData, like: Trial | None = None) -> Trial:
     )
     if classes is None:
         return trial
-    reading = np.eye(weights.shape[1], paths.shape[2]) / factor
+    readout = np.eye(weights.shape[1], paths.shape[2]) / factor
     svm = LinearSVM(
-        np.vstack([reading, paths[best][-1] + network.centre @ reading]), classes, COSTS[best]
+        np.vstack([readout, paths[best][-1] + network.centre @ readout]), classes, COSTS[best]
     )
     score = svm_score(data, LinearSVM(paths[best], classes, svm.cost), validation)
     return replace(trial, svm=svm, scores_by_cost=[score])
 
 
-def is_surely_no_worse(data: TrainingData, trial: Trial, linear: Trial) -> bool:
-    """The best of many trials is flattered by its validation rows, the more the fewer they are."""
+def is_as_good_as_linear(data: TrainingData, trial: Trial, linear: Trial) -> bool:
+    """Whether the trial is within tolerance of the linear model, allowing for luck.
+
+    The best of many trials overfits its validation rows, so standard errors come off its gain.
+    """
     validation, pool = load_sample(data, 0)[0], load_sample(data, 1)[0]
     gains = _errors(linear, pool, validation) - _errors(trial, pool, validation)
     weights = reweighted(validation, data.class_weight).weights
@@ -63,7 +66,7 @@ def is_surely_no_worse(data: TrainingData, trial: Trial, linear: Trial) -> bool:
 
 
 def least_squares(rows: Rows) -> np.ndarray:
-    """The coefficients that give the target from the values, and last the intercept."""
+    """Regress the target on the values: the coefficients, and last the intercept."""
     roots = np.sqrt(rows.weights)
     design = np.column_stack([rows.values, np.ones(len(rows))]) * roots[:, None]
     return np.linalg.lstsq(design, rows.classes.ravel() * roots, rcond=None)[0]
@@ -79,12 +82,12 @@ def _errors(trial: Trial, pool: Rows, validation: Rows) -> np.ndarray:
     return residuals**2 / (pool.classes.var() or 1)
 
 
-def _paths(data: TrainingData, rows: Rows) -> np.ndarray:
+def _coefficient_paths(data: TrainingData, rows: Rows) -> np.ndarray:
     """Coefficients of shape (COSTS, inputs + 1, decision values)."""
     features = rows.values.astype(np.float64)
     if features.shape[1] > len(rows):  # the solution lies in the span of the rows
         basis, triangle = np.linalg.qr(features.T)
-        paths = _paths(data, rows.with_values(triangle.T))
+        paths = _coefficient_paths(data, rows.with_values(triangle.T))
         return np.concatenate([basis @ paths[:, :-1], paths[:, -1:]], axis=1)
     if data.n_classes:
         svms = fit_svms(rows.with_values(features), COSTS, data.options.solver, data.class_weight)
@@ -107,7 +110,7 @@ def _loss(coefficients: np.ndarray, rows: Rows, classes: np.ndarray | None) -> f
 
 
 def _with_second_output(weights: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """An embedding has at least two. The second is then the inputs' first principal component."""
+    """Add the inputs' first principal component to a single output, so that it can be plotted."""
     if weights.shape[1] > 1:
         return weights
     centred = features[:_FEWEST_ROWS] - features[:_FEWEST_ROWS].mean(axis=0, dtype=np.float64)

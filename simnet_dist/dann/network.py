@@ -13,7 +13,7 @@ import numpy as np
 
 from simnet_dist.compute.jit import kernel
 
-_STRAIGHT = 2.0**-20  # tanh does not bend sums this small
+_LINEAR_RANGE = 2.0**-20  # tanh is the identity for sums this small
 
 MOST_MATRIX_LOSS_ROWS = 1024
 
@@ -28,7 +28,7 @@ _FIRST_DISTANCE_SHARE = 0.1  # of the mean target; larger outputs make the first
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """All weights lie in one vector, so that a step of the optimiser is a few array operations.
+    """One tanh layer and linear outputs. All weights lie in one vector, for the optimiser.
 
     An output bias would cancel in every distance, so it is not trained. `centred` sets one.
     """
@@ -49,7 +49,7 @@ class Network:
     def fan_in(
         cls, n_inputs: int, n_hidden: int, n_outputs: int, generator: np.random.Generator
     ) -> Self:
-        """Uniform weights with variance 1 / fan-in.
+        """Initialise with uniform weights of variance 1 / fan-in.
 
         Biases are random too. Without them the network starts as an odd function, which is a
         saddle for classes that surround each other.
@@ -63,9 +63,9 @@ class Network:
 
     @classmethod
     def linear(cls, matrix: np.ndarray) -> Self:
-        """One that multiplies by `matrix`."""
+        """A network that multiplies its inputs by `matrix`."""
         n_outputs = matrix.shape[1]
-        step = _STRAIGHT / (np.abs(matrix).max() or 1)
+        step = _LINEAR_RANGE / (np.abs(matrix).max() or 1)
         layers = matrix * step, np.zeros(n_outputs), np.eye(n_outputs) / step
         return cls.over(np.concatenate([layer.ravel() for layer in layers]), *matrix.shape)
 
@@ -89,7 +89,7 @@ class Network:
         return replace(copy, centre=np.asarray(self.centre, np.float64) * factor)
 
     def centred(self, features: np.ndarray) -> Self:
-        """The same distances, with these rows around the origin: the SVM penalises its bias."""
+        """Centre these rows' outputs on the origin, since the SVM penalises its bias."""
         return replace(self, centre=self.hidden(features).mean(axis=0) @ self.second)
 
     def hidden(self, features: np.ndarray) -> np.ndarray:
@@ -141,7 +141,7 @@ class PointTargets:
 
 @dataclass(frozen=True, eq=False)
 class BlockTargets:
-    """Any targets at all, symmetric or not, from which a square block can be had."""
+    """Arbitrary targets, symmetric or not, given as functions of pairs and of square blocks."""
 
     pairs: Callable[[np.ndarray, np.ndarray], np.ndarray]
     block: Callable[[np.ndarray], np.ndarray]  # a new array with the targets between these rows
@@ -180,78 +180,15 @@ def _squared_norms(points: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", points, points)
 
 
-@kernel()
-def descend_pairs(
-    first: np.ndarray,
-    bias: np.ndarray,
-    second: np.ndarray,
-    left: np.ndarray,
-    right: np.ndarray,
-    targets: np.ndarray,
-    step: float,
-) -> None:
-    """Update the weights in place, once for each row of `left` and `right`, in order.
-
-    Inner loops run across separate sums, so they vectorise without reordering any. That takes
-    `second` in both layouts.
-    """
-    n_inputs, n_hidden = first.shape
-    n_outputs = second.shape[1]
-    a, b, pull = np.empty_like(bias), np.empty_like(bias), np.empty_like(bias)
-    transposed = second.T.copy()
-    apart = np.empty(n_outputs, bias.dtype)
-    one, zero = bias.dtype.type(1), bias.dtype.type(0)
-    for pair in range(len(targets)):
-        for h in range(n_hidden):
-            a[h] = b[h] = bias[h]
-        for i in range(n_inputs):
-            x_a, x_b = left[pair, i], right[pair, i]
-            for h in range(n_hidden):
-                a[h] += x_a * first[i, h]
-                b[h] += x_b * first[i, h]
-        apart[:] = zero
-        for h in range(n_hidden):
-            a[h], b[h] = _tanh(a[h], one), _tanh(b[h], one)
-            difference = a[h] - b[h]
-            for o in range(n_outputs):
-                apart[o] += difference * second[h, o]
-        residual = -targets[pair]
-        for o in range(n_outputs):
-            residual += apart[o] * apart[o]
-        rate = bias.dtype.type(2 * step * residual)
-        pull[:] = zero
-        for o in range(n_outputs):
-            separation = apart[o]
-            for h in range(n_hidden):
-                pull[h] += transposed[o, h] * separation
-                transposed[o, h] -= rate * (a[h] - b[h]) * separation
-        for h in range(n_hidden):  # from here on, a and b hold the steps of the hidden sums
-            change = rate * (a[h] - b[h])
-            for o in range(n_outputs):
-                second[h, o] -= change * apart[o]
-            a[h] = rate * pull[h] * (one - a[h] * a[h])
-            b[h] = rate * pull[h] * (one - b[h] * b[h])
-            bias[h] -= a[h] - b[h]
-        for i in range(n_inputs):
-            x_a, x_b = left[pair, i], right[pair, i]
-            for h in range(n_hidden):
-                first[i, h] -= x_a * a[h] - x_b * b[h]
-
-
-@kernel(inline="always")
-def _tanh(x: float, one: float) -> float:
-    return one - (one + one) / (np.exp(x + x) + one)  # the C library's exp is the faster call
-
-
 def adam_step(n_hidden: int) -> float:
-    """Adam moves every weight by about its step, so a wider layer needs a smaller one."""
+    """Adam's step size. It moves every weight by about that, so a wider layer gets less."""
     return _ADAM_STEP * min(1, _ADAM_STEP_WIDTH / n_hidden)
 
 
 def batch_gradient(
     network: Network, rows: np.ndarray, targets: Targets, batch: np.ndarray, gradient: Network
 ) -> None:
-    """Of the mean loss over all pairs of a batch, whose features are `rows`."""
+    """Fill `gradient` for the mean loss over all pairs of a batch, whose features are `rows`."""
     hidden = network.hidden(rows)
     network.backward(rows, hidden, targets.gradient(hidden @ network.second, batch), gradient)
 
@@ -259,7 +196,7 @@ def batch_gradient(
 def pair_gradient(
     network: Network, rows: np.ndarray, targets: np.ndarray, gradient: Network
 ) -> None:
-    """Of the summed loss of pairs, whose left members are the first half of `rows`."""
+    """Fill `gradient` for the summed loss of pairs, whose left members are `rows`' first half."""
     hidden = network.hidden(rows)
     differences = (hidden[: len(targets)] - hidden[len(targets) :]) @ network.second
     differences *= 2 * (np.einsum("ij,ij->i", differences, differences) - targets)[:, None]
@@ -329,7 +266,7 @@ class PairTrainer:
                 self._shrink_outputs(features, wanted)
             for start in range(0, len(pairs), _ANCHOR_PAIRS):
                 run = slice(start, start + _ANCHOR_PAIRS)
-                self._run(features.take(pairs[run].T.ravel(), axis=0), wanted[run])
+                self._descend(features.take(pairs[run].T.ravel(), axis=0), wanted[run])
         return self.network.with_weights(self.network.weights.copy())
 
     def _shrink_outputs(self, features: np.ndarray, wanted: np.ndarray) -> None:
@@ -338,7 +275,7 @@ class PairTrainer:
         if spread > 0 and wanted.mean() > 0:
             self.network.second[:] *= np.sqrt(_FIRST_DISTANCE_SHARE * wanted.mean() / spread)
 
-    def _run(self, rows: np.ndarray, wanted: np.ndarray) -> None:
+    def _descend(self, rows: np.ndarray, wanted: np.ndarray) -> None:
 
         network, n = self.network, len(wanted)
         start = network.weights.copy()
@@ -362,3 +299,66 @@ class PairTrainer:
         else:  # NaN comes here too
             self.network.weights[:] = start
             self.step /= 2
+
+
+@kernel()
+def descend_pairs(
+    first: np.ndarray,
+    bias: np.ndarray,
+    second: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+    targets: np.ndarray,
+    step: float,
+) -> None:
+    """Update the weights in place, once for each row of `left` and `right`, in order.
+
+    Inner loops run across separate sums, so they vectorise without reordering any. That takes
+    `second` in both layouts.
+    """
+    n_inputs, n_hidden = first.shape
+    n_outputs = second.shape[1]
+    a, b, pull = np.empty_like(bias), np.empty_like(bias), np.empty_like(bias)
+    transposed = second.T.copy()
+    apart = np.empty(n_outputs, bias.dtype)
+    one, zero = bias.dtype.type(1), bias.dtype.type(0)
+    for pair in range(len(targets)):
+        for h in range(n_hidden):
+            a[h] = b[h] = bias[h]
+        for i in range(n_inputs):
+            x_a, x_b = left[pair, i], right[pair, i]
+            for h in range(n_hidden):
+                a[h] += x_a * first[i, h]
+                b[h] += x_b * first[i, h]
+        apart[:] = zero
+        for h in range(n_hidden):
+            a[h], b[h] = _tanh(a[h], one), _tanh(b[h], one)
+            difference = a[h] - b[h]
+            for o in range(n_outputs):
+                apart[o] += difference * second[h, o]
+        residual = -targets[pair]
+        for o in range(n_outputs):
+            residual += apart[o] * apart[o]
+        rate = bias.dtype.type(2 * step * residual)
+        pull[:] = zero
+        for o in range(n_outputs):
+            separation = apart[o]
+            for h in range(n_hidden):
+                pull[h] += transposed[o, h] * separation
+                transposed[o, h] -= rate * (a[h] - b[h]) * separation
+        for h in range(n_hidden):  # from here on, a and b hold the steps of the hidden sums
+            change = rate * (a[h] - b[h])
+            for o in range(n_outputs):
+                second[h, o] -= change * apart[o]
+            a[h] = rate * pull[h] * (one - a[h] * a[h])
+            b[h] = rate * pull[h] * (one - b[h] * b[h])
+            bias[h] -= a[h] - b[h]
+        for i in range(n_inputs):
+            x_a, x_b = left[pair, i], right[pair, i]
+            for h in range(n_hidden):
+                first[i, h] -= x_a * a[h] - x_b * b[h]
+
+
+@kernel(inline="always")
+def _tanh(x: float, one: float) -> float:
+    return one - (one + one) / (np.exp(x + x) + one)  # the C library's exp is the faster call

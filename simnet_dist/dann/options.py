@@ -19,7 +19,7 @@ _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class DannOptions(Options):
-    """A setting that is None, or empty, takes its value from `grid`."""
+    """The options of a DANN sweep. One that is None, or empty, takes its value from `grid`."""
 
     grid: Literal["small", "full"] = option(
         "small",
@@ -59,7 +59,7 @@ class DannOptions(Options):
         0.2, "Share of the rows on which trials are stopped and compared.", ge=0, lt=1
     )
     solver: _Solver = option("newton", "Solver of the linear SVM's C sweep.")
-    class_weight: Literal["balanced", "none"] | None = option(
+    class_weight: Literal["balanced"] | None = option(
         None, "balanced gives every class the same weight, and so trades accuracy for rare classes."
     )
     dpca_components: PositiveInt = option(10, "Principal axes of the dpca kernel.")
@@ -87,7 +87,7 @@ class DannOptions(Options):
 
     @property
     def may_be_linear(self) -> bool:
-        """Whether the kind and size of the embedding are left to us."""
+        """Whether a linear model may replace the network: the user set no kernel or size."""
         return self.is_small_grid and not (self.kernels or self.components or self.targets)
 
     def restarts_for(self, kernel: str) -> int:
@@ -100,12 +100,12 @@ class DannOptions(Options):
 
     @property
     def svm_class_weight(self) -> str | None:
-        return "balanced" if self.class_weight == "balanced" else None
+        return self.class_weight
 
     @property
     def measure(self) -> str:
-        """By which a linear SVM is scored on validation rows."""
-        is_plain = self.is_small_grid and not self.svm_class_weight
+        """The metric that scores a linear SVM on validation rows."""
+        is_plain = self.is_small_grid and not self.class_weight
         return "accuracy" if is_plain else "mean_balanced_accuracy"
 
     def kernels_for(self, has_target: bool, n_classes: int) -> list[KernelOption]:
@@ -127,7 +127,7 @@ class DannOptions(Options):
 
 
 class DannParameters(DannOptions):
-    """The estimator's: a grid of one kernel, which may be a function, and one output size."""
+    """The estimator's options: a grid of one kernel, which may be a function, and one size."""
 
     kernel: Any = "class"
     n_components: PositiveInt | Literal["auto"] = "auto"
@@ -161,7 +161,7 @@ class DannParameters(DannOptions):
 
 
 class SweepOptions(Options):
-    """Those of `sweep_linear_svm`."""
+    """The options of `sweep_linear_svm`."""
 
     C: list[_Positive] = Field(min_length=1)
     solver: _Solver

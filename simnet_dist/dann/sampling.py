@@ -1,8 +1,8 @@
 """Bounded samples of a table, from which strips draw their pairs.
 
 A strip trains on one pool. A small table is its own only pool. For a larger one the workers
-pick rows from every block, and each pool is dealt a share of every class, so pairs cross blocks
-however the file is sorted. Rare classes get extra rows, and weights that undo the favour.
+pick rows from every block, and each pool gets a share of every class, so pairs cross blocks
+however the file is sorted. Rare classes get extra rows, and weights that undo the oversampling.
 
 Every prefix of a sample has its share of each class. Its target is class codes, or a matrix of
 numeric annotations.
@@ -32,7 +32,7 @@ class Sizes:
 
 
 def count_classes(table: Table) -> int:
-    """0 where the table has no target, or a numeric one."""
+    """The number of classes, or 0 where the table has no target or a numeric one."""
     target = table.schema.target
     return len(target.levels or ()) if target and table.target is not None else 0
 
@@ -42,10 +42,10 @@ def has_classes(rows: Rows) -> bool:
 
 
 def draw_pairs(pool: Rows, size: int, sampling: str, generator: np.random.Generator) -> np.ndarray:
-    """Places of `size` rows, with replacement. Any two in a row are a pair.
+    """Draw `size` row indices with replacement. Consecutive ones form the pairs.
 
     "balanced" makes all classes equally likely. So does "tempered", except that a class of
-    very few rows is drawn in proportion to them: a network would learn those by heart.
+    very few rows is drawn in proportion to them: a network would memorise those.
     """
     chances = pool.weights
     if sampling != "uniform" and has_classes(pool):
@@ -66,40 +66,42 @@ def draw_samples(
     counts = _class_sizes(table, executor)
     held = np.zeros_like(counts)
     if not isinstance(validation, Table):
-        held = _quotas(_spare(counts, validation), sizes.validation_rows)
+        held = _quotas(_held_out_counts(counts, validation), sizes.validation_rows)
     available = counts - held if held.sum() >= _FEWEST_VALIDATION_ROWS else counts
     quotas = _quotas(available, sizes.pool_rows)
     n_pools = min(sizes.most_pools, int(np.max(-(-available // np.maximum(quotas, 1)))))
     per_pass = max(1, _CELLS_PER_PASS // (int(quotas.sum()) * (table.schema.width + 2)))
     set_aside = None
     for first in range(0, n_pools, per_pass):
-        n_dealt = min(per_pass, n_pools - first)
-        wanted = np.minimum(counts, held + n_dealt * quotas)
+        n_drawn_pools = min(per_pass, n_pools - first)
+        wanted = np.minimum(counts, held + n_drawn_pools * quotas)
         drawn = _gather(table, wanted, stream(seed, "pools", first), executor)
         if first == 0 and isinstance(validation, Table):
             yield _given_validation(validation, sizes.validation_rows, seed, executor)
         elif first == 0:
             set_aside = _set_aside(drawn, held / np.maximum(wanted, 1), counts)
-            yield set_aside or _deal(drawn, quotas, 0, available)
+            yield set_aside or _next_pool(drawn, quotas, 0, available)
         if set_aside:
             drawn = drawn[~np.isin(drawn.numbers, set_aside.numbers)]
-        for turn in range(n_dealt):
-            yield _deal(drawn, quotas, turn, available)
+        for turn in range(n_drawn_pools):
+            yield _next_pool(drawn, quotas, turn, available)
 
 
 def _set_aside(drawn: Rows, shares: np.ndarray, counts: np.ndarray) -> Rows | None:
-    """A share of each class that was drawn, unless that is too little to validate on."""
+    """Hold out a share of each drawn class; None if that is too little to validate on."""
     sizes = np.bincount(_strata(drawn), minlength=len(counts))
-    held = _spare(sizes, shares)
+    held = _held_out_counts(sizes, shares)
     is_enough = min(held.sum(), (sizes - held).sum()) >= _FEWEST_VALIDATION_ROWS
     is_varied = np.count_nonzero(held) >= min(2, len(counts))
-    return _deal(drawn, held, 0, counts) if is_enough and is_varied else None
+    return _next_pool(drawn, held, 0, counts) if is_enough and is_varied else None
 
 
 def _given_validation(table: Table, size: int, seed: int, executor: Executor) -> Rows:
     counts = _class_sizes(table, executor)
     quotas = _quotas(counts, size)
-    return _deal(_gather(table, quotas, stream(seed, "validation"), executor), quotas, 0, counts)
+    return _next_pool(
+        _gather(table, quotas, stream(seed, "validation"), executor), quotas, 0, counts
+    )
 
 
 def _class_sizes(table: Table, executor: Executor) -> np.ndarray:
@@ -120,15 +122,15 @@ def _check_size(n_rows: int) -> None:
 
 
 def _quotas(counts: np.ndarray, size: int) -> np.ndarray:
-    """Half of `size` in proportion to the classes, and half in equal parts."""
+    """Rows per class: half of `size` in proportion to the classes, and half in equal parts."""
     if counts.sum() <= size:
         return counts
     shares = (counts / counts.sum() + 1 / np.count_nonzero(counts)) / 2
     return np.minimum(counts, np.maximum(1, size * shares).astype(np.int64))
 
 
-def _spare(counts: np.ndarray, shares: np.ndarray | float) -> np.ndarray:
-    """A share of each class that leaves it a row."""
+def _held_out_counts(counts: np.ndarray, shares: np.ndarray | float) -> np.ndarray:
+    """The rows to hold out of each class: its share, but never its last row."""
     return np.minimum(np.round(counts * shares), np.maximum(counts - 1, 0)).astype(np.int64)
 
 
@@ -153,7 +155,7 @@ def _gather(
     return sample[generator.permutation(np.flatnonzero(is_usable))]
 
 
-def _deal(drawn: Rows, quotas: np.ndarray, turn: int, counts: np.ndarray) -> Rows:
+def _next_pool(drawn: Rows, quotas: np.ndarray, turn: int, counts: np.ndarray) -> Rows:
     """Each class's next `quotas` rows, starting over where a class runs out."""
     labels = _strata(drawn)
     ends = np.bincount(labels, minlength=len(quotas)).cumsum()
@@ -165,5 +167,5 @@ def _deal(drawn: Rows, quotas: np.ndarray, turn: int, counts: np.ndarray) -> Row
             factors.append(np.full(size, count / quota))
             ranks.append(np.arange(size) / size)
     order = np.argsort(np.concatenate(ranks), kind="stable")
-    dealt = drawn[np.concatenate(places)[order]]
-    return dealt.weighted(dealt.weights * np.concatenate(factors)[order])
+    pool = drawn[np.concatenate(places)[order]]
+    return pool.weighted(pool.weights * np.concatenate(factors)[order])

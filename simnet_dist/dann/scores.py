@@ -64,7 +64,7 @@ def _confusions(pair: _Pair, n_classes: int, rows: Rows) -> np.ndarray:
     return np.array(
         [
             confusion_matrix(rows.classes, embedding.svm.predict(points), n_classes)
-            for embedding, points in zip(pair, _points(pair, rows), strict=True)
+            for embedding, points in zip(pair, _embed_with_both(pair, rows), strict=True)
             if embedding.svm
         ]
     )
@@ -73,8 +73,8 @@ def _confusions(pair: _Pair, n_classes: int, rows: Rows) -> np.ndarray:
 def _number_scores(
     pair: _Pair, sample: Rows, rows: Table, executor: Executor
 ) -> list[dict[str, Any]]:
-    lines = [least_squares(sample.with_values(points)) for points in _points(pair, sample)]
-    task = partial(_squares, pair, lines, float(sample.classes.mean()))
+    lines = [least_squares(sample.with_values(points)) for points in _embed_with_both(pair, sample)]
+    task = partial(_error_sums, pair, lines, float(sample.classes.mean()))
     n_rows, total, squares, *errors = rows.reduce_blocks(task, add, executor, "Scoring")
     spread = squares - total**2 / n_rows
     found = [
@@ -85,14 +85,14 @@ def _number_scores(
     return found
 
 
-def _squares(pair: _Pair, lines: list[np.ndarray], centre: float, rows: Rows) -> np.ndarray:
+def _error_sums(pair: _Pair, lines: list[np.ndarray], centre: float, rows: Rows) -> np.ndarray:
     errors = [
         np.sum((points @ line[:-1] + line[-1] - rows.classes) ** 2)
-        for points, line in zip(_points(pair, rows), lines, strict=True)
+        for points, line in zip(_embed_with_both(pair, rows), lines, strict=True)
     ]
     centred = rows.classes - centre
     return np.array([len(rows), centred.sum(), centred @ centred, *errors])
 
 
-def _points(pair: _Pair, rows: Rows) -> list[np.ndarray]:
+def _embed_with_both(pair: _Pair, rows: Rows) -> list[np.ndarray]:
     return pair[0].embed_by([embedding.network for embedding in pair], rows.values)

@@ -102,7 +102,7 @@ class Trial:
 
 
 def best_of(trials: Iterable[Trial | None]) -> Trial | None:
-    """The first of those that validate best."""
+    """The first of the trials that score best on validation."""
     return max((t for t in trials if t and not t.failure), key=lambda t: t.merit, default=None)
 
 
@@ -158,7 +158,7 @@ def repeat_trial(data: TrainingData, trial: Trial) -> Trial:
 
 def _with_svm(trial: Trial, learner: "_Learner", validation: Rows) -> Trial:
     assert trial.network is not None
-    rows = _mapped(validation, trial.network)
+    rows = _embedded(validation, trial.network)
     svms = learner.fit_svms(trial.network, COSTS)
     scores = [svm_score(learner.data, svm, rows) for svm in svms]
     return replace(trial, svm=svms[int(np.argmax(scores))], scores_by_cost=scores)
@@ -171,11 +171,11 @@ def svm_score(data: TrainingData, svm: LinearSVM, rows: Rows) -> float:
 
 
 def svm_rows(n_classes: int) -> int:
-    """Every class has an SVM of its own, so with many they learn from fewer rows."""
+    """The most rows that SVMs learn from: fewer with many classes, since each has its own."""
     return max(_FEWEST_SVM_ROWS, _SVM_ROWS_BY_CLASSES // max(n_classes, 1))
 
 
-def _mapped(rows: Rows, network: Network) -> Rows:
+def _embedded(rows: Rows, network: Network) -> Rows:
     return replace(rows, values=network.forward(rows.values))
 
 
@@ -190,7 +190,7 @@ def _in_kernel_units(trial: Trial, kernel: Kernel) -> Trial:
 
 
 class _Learner:
-    """Holds two pools at most: the strip's, and the first, on which SVMs learn."""
+    """Trains one network. It holds two pools at most: the strip's, and the first, for SVMs."""
 
     def __init__(self, data: TrainingData, setting: Setting) -> None:
         self.data, self._options = data, data.options
@@ -225,8 +225,8 @@ class _Learner:
         return network.centred(self._first.values[:_CENTRING_ROWS])
 
     def fit_svms(self, network: Network, costs: tuple[float, ...]) -> list[LinearSVM]:
-        rows = _mapped(self._first[: min(svm_rows(self.data.n_classes), _MOST_SVM_ROWS)], network)
-        return fit_svms(rows, costs, self._options.solver, self._options.svm_class_weight)
+        rows = _embedded(self._first[: min(svm_rows(self.data.n_classes), _MOST_SVM_ROWS)], network)
+        return fit_svms(rows, costs, self._options.solver, self._options.class_weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,7 +251,7 @@ def output_sizes(asked: Sequence[int | str], auto: int, n_features: int) -> list
 
 
 def hidden_sizes(hidden: int | str, n_components: int) -> list[int]:
-    """Those to try in turn. "narrow" is the cheapest that does the outputs justice."""
+    """The hidden sizes to try in turn. "narrow" is the smallest that suits the outputs."""
     if hidden == "grow":
         return [max(8, n_components) * 2**step for step in range(_MOST_HIDDEN_SIZES)]
     named: dict[int | str, int] = {
@@ -262,7 +262,7 @@ def hidden_sizes(hidden: int | str, n_components: int) -> list[int]:
 
 
 def run_sweep(kernels: list[TrainingData], executor: Executor, results_url: str | None) -> Sweep:
-    """Each round tries the next hidden size of every kernel and output size that gained."""
+    """Run all trials. Each round tries the next hidden size wherever the last one gained."""
     first = kernels[0]
     options, n_features = first.options, first.inputs.encoding.n_features
     asked = {data: options.components_for(data.name, data.n_classes) for data in kernels}
@@ -299,26 +299,27 @@ def run_sweep(kernels: list[TrainingData], executor: Executor, results_url: str 
 
 
 def _trial_name(data: TrainingData, setting: Setting) -> str:
-    """From everything that decides the result, so a stale one is never found.
+    """Hash everything that decides a trial's result, so that a stale one is never reused.
 
     Run folders hold trials under these names, so every character of the key is stored format.
     """
     options = data.options
+    suffix = " by accuracy" if data.seeks_accuracy else ""
     key = (
         f"({__version__!r}, {data.fingerprint!r}, "
         f"({data.kernel.unit!r}, {options.dpca_components}, {options.dpca_pairs}), "
         f"Recipe(training={options.training!r}, sampling={data.sampling!r}, "
         f"learning_rate={data.learning_rate}, penalty={data.penalty(setting.restart)}, "
         f"max_strips={options.most_strips}, patience={options.patience}, "
-        f"solver={options.solver!r}, class_weight={options.svm_class_weight!r}), {data.seed}, "
+        f"solver={options.solver!r}, class_weight={options.class_weight!r}), {data.seed}, "
         f"Setting(kernel={setting.kernel!r}, n_components={setting.n_components}, "
-        f"n_hidden={setting.n_hidden}, restart={setting.restart}))"
-    ) + " by accuracy" * data.seeks_accuracy
+        f"n_hidden={setting.n_hidden}, restart={setting.restart})){suffix}"
+    )
     return hashlib.sha256(key.encode()).hexdigest()[:24]
 
 
 def _stored_trial(folder: str | None, item: tuple[TrainingData, Setting]) -> tuple[Trial, bool]:
-    """The trial, and whether it was found finished."""
+    """Load the trial if it is stored, or else run and store it. Also say whether it was stored."""
     url = folder and files.join(folder, _trial_name(*item))
     if url and files.exists(files.join(url, model.MANIFEST)):
         try:

@@ -1,4 +1,4 @@
-"""The configured Prefect API, or else a server on loopback that asks for a key and ends with us.
+"""Reach the configured Prefect API, or start a private server that ends with this process.
 
 Prefect's own temporary server cannot schedule, dies of Ctrl-C before the run has been
 recorded, and outlives a killed parent.
@@ -67,6 +67,7 @@ def _reachable_api() -> str:
 
 
 def send_what_is_queued() -> None:
+    """Flush Prefect's queued logs and events."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
@@ -128,7 +129,7 @@ def _wait_until_listening(process: subprocess.Popen[bytes], port: int, log: IO[s
 
 
 def _listens(pid: int, port: int) -> bool:
-    """Whether our server has the port. Another program may have taken it, and must get no key."""
+    """Whether our server listens on the port. Another program there must not get our key."""
     with suppress(psutil.Error):
         server = psutil.Process(pid)
         family = [server, *server.children()]  # on Windows, `python` is a launcher

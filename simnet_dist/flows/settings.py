@@ -1,4 +1,4 @@
-"""Prefect's settings, read without importing it, which takes seconds."""
+"""Read Prefect's settings without importing Prefect, which takes seconds."""
 
 import os
 import re
@@ -17,9 +17,8 @@ _DOTENV_API = re.compile(r"^\s*(export\s+)?PREFECT_API_URL\s*=[ \t'\"]*\w", re.M
 
 
 def switch_telemetry_off() -> None:
-    """As a default: what the user has set in the environment or a profile wins."""
-    for name, value in unless_set(TELEMETRY_OFF).items():
-        os.environ[name] = value
+    """Switch Prefect's telemetry off, unless the environment or a profile sets it."""
+    os.environ.update(unless_set(TELEMETRY_OFF))
 
 
 def unless_set(defaults: dict[str, str]) -> dict[str, str]:

@@ -24,7 +24,7 @@ from simnet_dist.store.files import without_secrets
 Result = TypeVar("Result")
 
 _RETRY_SECONDS = [2.0, 10.0, 30.0]
-_LASTING_FAULTS = (InputError, DamagedDataError, MemoryError)
+_PERMANENT_ERRORS = (InputError, DamagedDataError, MemoryError)
 _SECONDS_BETWEEN_UPDATES = 2.0
 
 console = logging.getLogger("simnet_dist.flows")  # Prefect prints it, and does not send it
@@ -32,7 +32,7 @@ console.setLevel(logging.INFO)
 
 
 def run_stage(name: str, thunk: Callable[[], Result]) -> Result:
-    """Run `thunk` in this thread as the task `name`. Passing faults are tried again."""
+    """Run `thunk` in this thread as the task `name`. Transient errors are retried."""
     settings = get_current_settings().tasks
     retries = len(_RETRY_SECONDS)
     if "default_retries" in settings.model_fields_set:
@@ -45,7 +45,7 @@ def run_stage(name: str, thunk: Callable[[], Result]) -> Result:
         task_run_name=name,
         retries=retries,
         retry_delay_seconds=delays,
-        retry_condition_fn=lambda _task, _run, state: _may_pass(state.data),
+        retry_condition_fn=lambda _task, _run, state: _is_transient(state.data),
         cache_policy=NO_CACHE,
         persist_result=False,
     )
@@ -55,7 +55,7 @@ def run_stage(name: str, thunk: Callable[[], Result]) -> Result:
             with withholding.errors_withheld(), progress.listening(bar):
                 result = thunk()
         except withholding.WithheldError as withheld:
-            if _may_pass(withheld) and task_run.run_count <= retries:
+            if _is_transient(withheld) and task_run.run_count <= retries:
                 cause = without_secrets(str(withheld.error))
                 progress.warn(f"The {name} stage failed; trying again. {cause}")
             raise
@@ -67,7 +67,7 @@ def run_stage(name: str, thunk: Callable[[], Result]) -> Result:
 
 
 def publish_summary(key: str, markdown: str) -> None:
-    with _optional("the summary"):
+    with _publishing("the summary"):
         create_markdown_artifact(markdown, key=f"simnet-{key}-summary")
 
 
@@ -87,13 +87,13 @@ def notices_logged(*, on_console: bool = False) -> Iterator[None]:
         yield
 
 
-def _may_pass(withheld: object) -> bool:
-    return not isinstance(getattr(withheld, "error", None), _LASTING_FAULTS)
+def _is_transient(withheld: object) -> bool:
+    return not isinstance(getattr(withheld, "error", None), _PERMANENT_ERRORS)
 
 
 @contextmanager
-def _optional(what: str) -> Iterator[None]:
-    """Hours of work must not fail because the API missed an artifact."""
+def _publishing(what: str) -> Iterator[None]:
+    """Log a failure to publish an artifact, which must not fail hours of work."""
     try:
         yield
     except Exception as error:
@@ -114,7 +114,7 @@ class _ProgressArtifact:
             self.publish(min(100 * event.done / event.total, 100))
 
     def publish(self, percent: float) -> None:
-        with _optional("progress"):
+        with _publishing("progress"):
             if self._id is None:
                 self._id = create_progress_artifact(float(percent), description=self._stage)
             else:

@@ -12,7 +12,7 @@ from simnet_dist.distance.metric import Metric
 from simnet_dist.linear.heads import LinearHead
 from simnet_dist.linear.solver import log_loss, weighted_gram
 from simnet_dist.network.options import NetworkOptions
-from simnet_dist.network.prototypes import Lookup, pick_prototypes
+from simnet_dist.network.prototypes import pick_prototypes
 from simnet_dist.network.sample import has_numbers, stratified
 from simnet_dist.network.similarity import (
     Neurons,
@@ -94,9 +94,8 @@ def build_layer(
     options: NetworkOptions,
     n_rows: int,
     seed: int,
-    lookup: Lookup | None = None,
 ) -> Layer:
-    """`lookup` has the distances of `schema`; it is used if the design leaves them as they are."""
+    """Fit the metric and pick the prototypes that `design` gives on the sample."""
     state, strata = design.state, stratified(sample)
     factors = np.ones(len(schema.inputs)) if state.factors is None else state.factors
     is_weighted = options.column_weights != "given" and schema.similarity is None
@@ -106,15 +105,10 @@ def build_layer(
     changed = state.schema or with_weights(changed, factors)
     metric = Metric(changed, missing_as_level=options.gaps == "level")
     rate = rate_for(design.sharpness, metric, sample.values)
-    if lookup:
-        is_filled = not np.array_equal(metric.rows(sample.values), sample.values, equal_nan=True)
-        lookup = None if changed != schema or is_filled else lookup
     count = design.n_prototypes
     if count is None and (isinstance(options.selector, str) or options.prototypes):
         count = options.count_prototypes(n_rows)
-    picked = pick_prototypes(
-        strata, metric, rate, options.selector, count, seed, lookup, state.priorities
-    )
+    picked = pick_prototypes(strata, metric, rate, options.selector, count, seed, state.priorities)
     prototypes = sample[np.isin(sample.numbers, picked.numbers)]
     return Layer(changed, Neurons(metric, prototypes.values, rate), prototypes, factors)
 

@@ -36,16 +36,6 @@ def sample_sizes(n_rows: int) -> list[int]:
     return sizes if len(sizes) > 1 else []
 
 
-def usual_sizes(n_rows: int, n_features: int, n_classes: int) -> list[int]:
-    """The rows of each fit, where classes are even and a class loses features / 2 / rows."""
-    sizes = sample_sizes(n_rows)
-    enough = n_features / 2 / (LEAST_GAIN * entropy(np.array(1 / max(n_classes, 2))))
-    for place, size in enumerate(sizes[1:], 2):
-        if size >= enough:
-            return [*sizes[:place], 2 * size]
-    return [*sizes[:2], n_rows]
-
-
 def entropy(shares: np.ndarray) -> np.ndarray:
     """The binary entropy of each class against the rest."""
     return entr(shares) + entr(1 - shares)

@@ -1,6 +1,5 @@
 """The ways to pick prototypes among real rows. Each works on a pool of bounded size."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,9 +24,6 @@ _SWEEPS = 4  # of GLVQ's swaps
 _CANDIDATES = 24  # this many of a prototype's nearest rows, and as many at random
 _STEEPNESS = 4.0
 
-# Distances among the given rows of the learning table, from a stored matrix.
-Lookup = Callable[[np.ndarray], np.ndarray]
-
 _POOL_ROWS = {"spanning": 8_000, "random": 20_000, "pam_rows": 2_000}
 _MATRIX_POOL_ROWS = 4_000
 _TEXTBOOK_PAM_ROWS = 1_500
@@ -43,7 +39,6 @@ def pick_prototypes(
     selector: Any,
     count: int | None,
     seed: int,
-    lookup: Lookup | None = None,
     priorities: np.ndarray | None = None,
 ) -> Rows:
     """Up to `count` distinct rows, in table order. None leaves the number to a clusterer.
@@ -67,10 +62,7 @@ def pick_prototypes(
     elif selector == "random":
         places = generator.permutation(_distinct(pool.values))[:count]
     else:
-        if lookup:
-            distances = lookup(pool.numbers)
-        else:
-            distances = metric.prepare(pool.values).distances(pool.values, undefined=1.0)
+        distances = metric.prepare(pool.values).distances(pool.values, undefined=1.0)
         np.fill_diagonal(distances, 0)
         if selector != "pam_rows" and getattr(selector, "min_coverage", "auto") == "auto":
             _penalise_missing(distances, metric, pool, is_symmetric=not is_named)

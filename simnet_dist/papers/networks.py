@@ -1,7 +1,7 @@
 """Tables 2 to 5 and Figure 1 of Belanche's paper, beside the published values."""
 
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from simnet_dist.network.comparison import (
 )
 from simnet_dist.network.similarity import similarity_profile, without_levels
 from simnet_dist.papers import uci
+from simnet_dist.papers.results import markdown_table, write_results
 from simnet_dist.store import files
 from simnet_dist.table.column import Column
 from simnet_dist.table.read import ingest
@@ -48,16 +49,17 @@ N_SPLITS = 30
 
 
 def stepwise_logistic(sample: Rows, test: np.ndarray, seed: int) -> np.ndarray:
-    """Two classes. Of all the drops, each step tries the few with the lowest Wald statistics."""
+    """Binary logistic regression with backward selection by AIC.
+
+    Each step tries to drop only the few features with the lowest Wald statistics.
+    """
     kept = np.arange(sample.values.shape[1])
-    head, aic = _fit(sample, kept)
+    head, aic = _fit_with_aic(sample, kept)
     while len(kept) > 1:
-        weakest = np.argsort(_wald(sample.values[:, kept], sample.classes, head), kind="stable")[
-            :_TRIES
-        ]
-        for place in weakest:
+        statistics = _wald(sample.values[:, kept], sample.classes, head)
+        for place in np.argsort(statistics, kind="stable")[:_TRIES]:
             rest = np.delete(kept, place)
-            new_head, new_aic = _fit(sample, rest)
+            new_head, new_aic = _fit_with_aic(sample, rest)
             if new_aic < aic:
                 kept, head, aic = rest, new_head, new_aic
                 break
@@ -66,7 +68,7 @@ def stepwise_logistic(sample: Rows, test: np.ndarray, seed: int) -> np.ndarray:
     return predicted_classes(head.decide(test[:, kept]))
 
 
-def _fit(sample: Rows, kept: np.ndarray) -> tuple[LinearHead, float]:
+def _fit_with_aic(sample: Rows, kept: np.ndarray) -> tuple[LinearHead, float]:
     features = sample.values[:, kept]
     ridge = _RIDGE * np.eye(features.shape[1])
     head = HeadTrainer("logistic", sample.with_values(features)).fit(ridge, tolerance=1e-6)
@@ -79,104 +81,6 @@ def _wald(features: np.ndarray, classes: np.ndarray, head: LinearHead) -> np.nda
     information = weighted_gram(features, np.arange(len(classes)), curvature)
     variances = np.linalg.inv(information + _RIDGE * np.eye(len(information))).diagonal()
     return head.coefficients[:, 0] ** 2 / variances[:-1]
-
-
-def markdown(results: dict[str, Any]) -> str:
-    problems = results["problems"]
-    sections = [
-        "# Learning in Networks of Similarity Processing Neurons",
-        "Cells read *measured / published*, and ≠ marks those that do not reproduce. "
-        f"The seed is {results['seed']}.",
-        "## Table 2: the data",
-        _data(problems),
-        _NOTES["data"],
-        "## Figure 1: similarities",
-        f"![Similarities within and between classes in the four problems]({FIGURE})",
-        _intra_class(problems),
-        _NOTES["intra_class"],
-    ]
-    for treatment, title in _TITLES.items():
-        sections += [f"## {title}", _error_table(problems, treatment), _NOTES[treatment]]
-    if results["splits"]:
-        sections += [
-            f"## Means over {results['splits']} random splits",
-            "Test error ± its standard deviation, on stratified splits of the paper's sizes.",
-            _means(problems),
-        ]
-    return "\n\n".join(sections) + "\n"
-
-
-def _data(problems: dict[str, Any]) -> str:
-    header = ("Rows", "Learning rows", "Default accuracy, %", "Missing, %", "Inputs", "Classes")
-    return _table(
-        ["Data", *header],
-        (
-            [name, *map(_beside, found["data"].values(), PUBLISHED["data"][name], ["g"] * 6)]
-            for name, found in problems.items()
-        ),
-    )
-
-
-def _intra_class(problems: dict[str, Any]) -> str:
-    return _table(
-        ["Data", "Class", "Mean similarity within the class"],
-        (
-            [name, label, _beside(found["intra_class"][label], theirs)]
-            for name, found in problems.items()
-            for label, theirs in PUBLISHED["intra_class"][name].items()
-        ),
-    )
-
-
-def _error_table(problems: dict[str, Any], treatment: str) -> str:
-    rows = []
-    for name, found in problems.items():
-        ours, theirs = found["errors"][treatment], PUBLISHED["errors"][treatment[:3]][name]
-        cells = (
-            _beside(ours[n]["paper_split"], theirs[n]) if n in theirs else "–"
-            for n in _LEARNER_TITLES
-        )
-        rows.append([name, *cells])
-    return _table(["Test error", *_LEARNER_TITLES], rows)
-
-
-def _means(problems: dict[str, Any]) -> str:
-    def spread(errors: dict[str, Any] | None) -> str:
-        splits = errors and errors["random_splits"]
-        return f"{np.mean(splits):.3f} ± {np.std(splits):.3f}" if splits else "–"
-
-    return _table(
-        ["Data", "Treatment", *_LEARNER_TITLES],
-        (
-            [name, treatment.replace("_", ", "), *(spread(ours.get(n)) for n in _LEARNER_TITLES)]
-            for name, found in problems.items()
-            for treatment, ours in found["errors"].items()
-        ),
-    )
-
-
-def _beside(measured: float, printed: float, form: str = ".3f") -> str:
-    ours, theirs = format(measured, form), format(printed, form)
-    return f"{ours} / {theirs}{'' if ours == theirs else ' ≠'}"
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
-
-
-def plot_similarities(profiles: Mapping[str, Mapping[str, Any]]) -> Figure:
-    """A panel for each problem's similarity profile."""
-    figure, axes = new_figure(-(-len(profiles) // 2), 2, size=(4.2, 2.6), sharex=True)
-    for panel, (name, profile) in zip(axes.flat, profiles.items(), strict=False):
-        edges = profile["edges"]
-        panel.stairs(100 * profile["all"], edges, fill=True, color="#D9D9D9", label="All pairs")
-        for key, colour, dashes in zip(("within", "between"), COLOURS, ("-", "--"), strict=False):
-            label = f"{key.capitalize()} classes"
-            panel.stairs(100 * profile[key], edges, color=colour, lw=1.5, ls=dashes, label=label)
-        panel.set(title=name, xlabel="Similarity", ylabel="Share of pairs (%)", xlim=(0, 1))
-        panel.tick_params(labelbottom=True)
-    axes.flat[0].legend(frameon=False, loc="upper left")
-    return figure
 
 
 _LEARNERS: dict[str, Learner] = {
@@ -209,15 +113,12 @@ def reproduce(
         for problem in problems
     }
     profiles = {name: found["similarities"] for name, found in results["problems"].items()}
-    text = markdown(results)
     files.write_bytes(files.join(out, FIGURE), to_png(plot_similarities(profiles)))
-    files.write_json(files.join(out, "results.json"), results)
-    files.write_bytes(files.join(out, "results.md"), text.encode())
-    return text
+    return write_results(out, results, to_markdown(results))
 
 
 def describe(problem: uci.Problem) -> dict[str, Any]:
-    """Its line of Table 2."""
+    """The problem's line of Table 2."""
     return {
         "rows": len(problem.labels),
         "learning_rows": problem.n_learning,
@@ -229,7 +130,7 @@ def describe(problem: uci.Problem) -> dict[str, Any]:
 
 
 def intra_class_similarities(problem: uci.Problem) -> dict[str, float]:
-    """As the author has them: each class is a table of its own, with its own ranges and ranks."""
+    """Each class's mean similarity, with the class's own ranges and ranks, as the author did."""
     return {
         str(label): _profile(problem, rows, problem.labels[rows.index])["mean_within"]
         for label, rows in problem.inputs.groupby(problem.labels)
@@ -283,3 +184,97 @@ def _trials(
         yield "std", Trial("std", fitted, encoded, *given)
         yield "sim", Trial("sim", fitted, encoded, *given)
         yield "sim_author", Trial("sim", without_levels(pooled_schema), ranked, *given, "pam_rows")
+
+
+def to_markdown(results: dict[str, Any]) -> str:
+    problems = results["problems"]
+    sections = [
+        "# Learning in Networks of Similarity Processing Neurons",
+        "Cells read *measured / published*, and ≠ marks those that do not reproduce. "
+        f"The seed is {results['seed']}.",
+        "## Table 2: the data",
+        _data_table(problems),
+        _NOTES["data"],
+        "## Figure 1: similarities",
+        f"![Similarities within and between classes in the four problems]({FIGURE})",
+        _intra_class_table(problems),
+        _NOTES["intra_class"],
+    ]
+    for treatment, title in _TITLES.items():
+        sections += [f"## {title}", _error_table(problems, treatment), _NOTES[treatment]]
+    if results["splits"]:
+        sections += [
+            f"## Means over {results['splits']} random splits",
+            "Test error ± its standard deviation, on stratified splits of the paper's sizes.",
+            _means_table(problems),
+        ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _data_table(problems: dict[str, Any]) -> str:
+    header = ("Rows", "Learning rows", "Default accuracy, %", "Missing, %", "Inputs", "Classes")
+    return markdown_table(
+        ["Data", *header],
+        (
+            [name, *map(_beside, found["data"].values(), PUBLISHED["data"][name], ["g"] * 6)]
+            for name, found in problems.items()
+        ),
+    )
+
+
+def _intra_class_table(problems: dict[str, Any]) -> str:
+    return markdown_table(
+        ["Data", "Class", "Mean similarity within the class"],
+        (
+            [name, label, _beside(found["intra_class"][label], theirs)]
+            for name, found in problems.items()
+            for label, theirs in PUBLISHED["intra_class"][name].items()
+        ),
+    )
+
+
+def _error_table(problems: dict[str, Any], treatment: str) -> str:
+    rows = []
+    for name, found in problems.items():
+        ours, theirs = found["errors"][treatment], PUBLISHED["errors"][treatment[:3]][name]
+        cells = (
+            _beside(ours[n]["paper_split"], theirs[n]) if n in theirs else "–"
+            for n in _LEARNER_TITLES
+        )
+        rows.append([name, *cells])
+    return markdown_table(["Test error", *_LEARNER_TITLES], rows)
+
+
+def _means_table(problems: dict[str, Any]) -> str:
+    def spread(errors: dict[str, Any] | None) -> str:
+        splits = errors and errors["random_splits"]
+        return f"{np.mean(splits):.3f} ± {np.std(splits):.3f}" if splits else "–"
+
+    return markdown_table(
+        ["Data", "Treatment", *_LEARNER_TITLES],
+        (
+            [name, treatment.replace("_", ", "), *(spread(ours.get(n)) for n in _LEARNER_TITLES)]
+            for name, found in problems.items()
+            for treatment, ours in found["errors"].items()
+        ),
+    )
+
+
+def _beside(measured: float, printed: float, form: str = ".3f") -> str:
+    ours, theirs = format(measured, form), format(printed, form)
+    return f"{ours} / {theirs}{'' if ours == theirs else ' ≠'}"
+
+
+def plot_similarities(profiles: Mapping[str, Mapping[str, Any]]) -> Figure:
+    """A panel for each problem's similarity profile."""
+    figure, axes = new_figure(-(-len(profiles) // 2), 2, size=(4.2, 2.6), sharex=True)
+    for panel, (name, profile) in zip(axes.flat, profiles.items(), strict=False):
+        edges = profile["edges"]
+        panel.stairs(100 * profile["all"], edges, fill=True, color="#D9D9D9", label="All pairs")
+        for key, colour, dashes in zip(("within", "between"), COLOURS, ("-", "--"), strict=False):
+            label = f"{key.capitalize()} classes"
+            panel.stairs(100 * profile[key], edges, color=colour, lw=1.5, ls=dashes, label=label)
+        panel.set(title=name, xlabel="Similarity", ylabel="Share of pairs (%)", xlim=(0, 1))
+        panel.tick_params(labelbottom=True)
+    axes.flat[0].legend(frameon=False, loc="upper left")
+    return figure

@@ -43,7 +43,7 @@ def run_study(
 
 
 def _claim(out: str, data: str) -> None:
-    """Mark the folder as a study's, unless that would put somebody else's files at risk."""
+    """Mark the folder as a study's. Refuse one in which that could overwrite the user's files."""
     check_destination(out, [files.join(data, name) for name in ("uci", "proben1")])
     names = files.list_names(out)
     if _MARK not in names and (foreign := list(filter(_RESULTS.fullmatch, names))):

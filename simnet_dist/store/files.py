@@ -29,7 +29,7 @@ AZURE_SCHEMES = ("az", "abfs", "abfss")
 _COMMITTING_SCHEMES = (*S3_SCHEMES, *GCS_SCHEMES)
 # These have no real folders, and an object that is sent in one call appears whole.
 _OBJECT_SCHEMES = (*_COMMITTING_SCHEMES, *AZURE_SCHEMES)
-_KEPT_BYTES = 16 * 2**20
+_KEPT_BYTES = 16 * 2**20  # of an object's start, cached for later readers
 _COPY_POLL_SECONDS = 0.2
 _SECRETS = re.compile(r"(?<=://)[^/@\s]+:[^/\s]*@|\?[^/\s]*=[^\s'\"]*")
 
@@ -44,7 +44,7 @@ def guards() -> tuple[Guard, ...]:
 
 
 def check_guards(url: str) -> None:
-    """Call this as the last thing before a file is published or removed."""
+    """Raise if this run may no longer change `url`. Call it just before publishing or removing."""
     for guard in guards():
         guard(url)
 
@@ -60,7 +60,7 @@ def guarding_process(guard: Guard) -> Iterator[None]:
 
 @contextmanager
 def guarding_task(*task_guards: Guard) -> Iterator[None]:
-    """Guard one thread alone: a worker may have tasks of both a run and its successor."""
+    """Guard only this thread's writes: a worker may run tasks of both a run and its successor."""
     token = _task_guards.set(task_guards)
     try:
         yield
@@ -166,7 +166,7 @@ def list_files(url: str) -> list[str]:
 
 
 def find(system: fsspec.AbstractFileSystem, path: str) -> dict[str, dict[str, Any]]:
-    """Each file's details. fsspec's walk would take a folder that it cannot list for empty."""
+    """The details of each file below `path`. Unlike fsspec's walk, a listing error raises."""
     if system.async_impl:  # an object store lists all at once
         return system.find(path, detail=True)
     found, folder = {}, path.rstrip("/")
@@ -196,7 +196,7 @@ def remove(url: str) -> None:
 
 
 def move(source: str, target: str) -> None:
-    """Put a file in another's place, all at once. Away from a local disk, the source stays too."""
+    """Replace `target` by `source` atomically. Except on a local disk, `source` remains."""
     if is_local(source):
         check_guards(target)
         make_parent(target)
@@ -214,14 +214,14 @@ def _copy(source_path: str, target: str) -> None:
     check_guards(target)
     system.cp_file(source_path, path)
     if scheme(target) in AZURE_SCHEMES:
-        copy = fsspec.asyn.sync(system.loop, _ended_azure_copy, system, path)
+        copy = fsspec.asyn.sync(system.loop, _await_azure_copy, system, path)
         if copy.status != "success":
             reason = f"{copy.status}: {copy.status_description}"
             raise OSError(f"Azure did not finish its copy to {without_secrets(target)} ({reason})")
 
 
-async def _ended_azure_copy(system: fsspec.AbstractFileSystem, path: str) -> Any:
-    """The properties of the copy to `path`, which adlfs only starts."""
+async def _await_azure_copy(system: fsspec.AbstractFileSystem, path: str) -> Any:
+    """Wait for the copy to `path`, which adlfs only starts, and return its properties."""
     container, name, _ = system.split_path(path)
     async with system.service_client.get_blob_client(container, name) as blob:
         while (copy := (await blob.get_blob_properties()).copy).status == "pending":
@@ -320,26 +320,28 @@ def writing_locally(url: str, *, sync: bool = True) -> Iterator[IO[bytes]]:
 
 
 def reading(url: str, read_ahead: int = 2**22) -> IO[bytes]:
-    """An object store sends `read_ahead` bytes more than each read asks for."""
+    """Open a file to read. An object store fetches `read_ahead` bytes beyond each read."""
     system, path = resolve(url)
     file = system.open(path, "rb", block_size=read_ahead if is_object_store(url) else None)
     if is_object_store(url) and (tag := version(url, file.details)):
-        file.cache.fetcher = partial(_fetch, _start_of(url, tag), file.cache.fetcher)
+        file.cache.fetcher = partial(_fetch_with_prefix, _start_of(url, tag), file.cache.fetcher)
     return file
 
 
 def version(url: str, details: dict[str, Any]) -> str | None:
-    """What an object store changes whenever the content changes. A disk promises no such thing."""
+    """An object's ETag, which changes with its content. None outside object stores."""
     return (details.get("ETag") or details.get("etag")) if is_object_store(url) else None
 
 
 @lru_cache(maxsize=2)
 def _start_of(url: str, tag: str) -> list[bytes]:
-    """Holds what was fetched of it: the checks and the choice of types read it again and again."""
+    """A cell for an object's first bytes, which checks and type inference read repeatedly."""
     return [b""]
 
 
-def _fetch(kept: list[bytes], fetch: Callable[[int, int], bytes], start: int, stop: int) -> bytes:
+def _fetch_with_prefix(
+    kept: list[bytes], fetch: Callable[[int, int], bytes], start: int, stop: int
+) -> bytes:
     [known] = kept
     if start > len(known):
         return fetch(start, stop)
@@ -370,7 +372,7 @@ def read_bytes(url: str) -> bytes:
 
 
 def plain(value: Any) -> Any:
-    """A value as strict JSON can hold it: NumPy types unwrapped, NaN and infinity as None."""
+    """Convert a value for strict JSON: NumPy types unwrapped, NaN and infinity as None."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):

@@ -21,9 +21,9 @@ from simnet_dist.store import files
 
 LOCK_NAME = ".lock"
 _RENEW_SECONDS = 15
-_OVERDUE_SECONDS = 90  # which leaves a write that has just been allowed the time to arrive
+_OVERDUE_SECONDS = 90  # short of the lease, so that a permitted write lands before it expires
 _LEASE_SECONDS = 120
-_REPLACING_SECONDS = 1
+_REPLACING_SECONDS = 1  # to wait for a lease file that a renewal is replacing
 _MOST_LEASE_BYTES = 4096
 
 _Lease = dict[str, Any]
@@ -104,7 +104,7 @@ def _guard(folder: str, token: str, url: str) -> None:
 
 
 def _own_lease(folder: str, token: str, read: Callable[[str], _Lease]) -> _Lease:
-    """The stored lease. Raises unless it is this token's, and was renewed in time."""
+    """Read the lease, and raise unless it is this token's and was renewed in time."""
     url, name = files.join(folder, LOCK_NAME), files.without_secrets(folder)
     lease: _Lease = {}
     with suppress(json.JSONDecodeError):
@@ -128,7 +128,7 @@ def _own_lease(folder: str, token: str, read: Callable[[str], _Lease]) -> _Lease
 
 
 def _refuse_old_client(url: str) -> None:
-    """Old libraries cannot send a write's condition, and s3fs then drops it without a word."""
+    """Refuse a client too old for conditional writes. s3fs would silently drop the condition."""
     system, _ = files.resolve(url)
     if files.scheme(url) in files.S3_SCHEMES:
         library, request = "aiobotocore", system.s3.meta.service_model.operation_model("PutObject")
@@ -162,7 +162,7 @@ def _acquire(url: str, token: str, folder: str) -> None:
 
 
 def _read_lease(url: str) -> _Lease:
-    """Empty if there is none."""
+    """Read the lease, which is empty if there is none."""
     system, path = files.resolve(url)
     # Without an end, s3fs would ask for the size first.
     end = _MOST_LEASE_BYTES if files.scheme(url) in files.S3_SCHEMES else None
@@ -226,7 +226,7 @@ def _is_live(lease: _Lease) -> bool:
 
 
 def _pid_scope() -> str:
-    """Equal for processes that see each other's ids. Containers can share a host name."""
+    """Identify this process's PID namespace. Containers can share a host name."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/pid')} {os.getuid()}"

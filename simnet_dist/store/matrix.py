@@ -34,39 +34,6 @@ _USUAL_TILE = 1024
 _LONGEST_TILE = 4096
 
 
-class NpyArray:
-    """Raises ValueError for a file that is not a whole .npy array. Nothing is unpickled."""
-
-    def __init__(self, url: str) -> None:
-        self._url = url
-        with files.reading(url) as file:
-            is_first_version = npy.read_magic(file) == (1, 0)
-            read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-            self.shape, self._is_transposed, self.dtype = read(file)
-            self._start = file.tell()
-            n_bytes = file.seek(0, 2) - self._start
-        if not self.dtype.hasobject and n_bytes < math.prod(self.shape) * self.dtype.itemsize:
-            raise ValueError("the file is cut short")
-
-    def __getitem__(self, key: tuple[slice, slice]) -> np.ndarray:
-        if self._is_transposed:
-            return self._read(key[1], key[0], self.shape[::-1]).T
-        return self._read(*key, self.shape)
-
-    def _read(self, rows: slice, columns: slice, shape: tuple[int, ...]) -> np.ndarray:
-        if files.is_local(self._url):  # mapped anew each time, so that read pages do not pile up
-            return np.array(
-                np.memmap(self._url, self.dtype, "r", self._start, shape)[rows, columns]
-            )
-        down, across = range(shape[0])[rows], range(shape[1])[columns]
-        size = self.dtype.itemsize
-        starts = [self._start + (row * shape[1] + across.start) * size for row in down]
-        ends = [start + len(across) * size for start in starts]
-        system, path = files.resolve(self._url)
-        lines = system.cat_ranges([path] * len(down), starts, ends, on_error="raise")
-        return np.frombuffer(bytearray().join(lines), self.dtype).reshape(len(down), len(across))
-
-
 def steps_of(dtype: str) -> int:
     """The stored integer that means distance 1. The next one means undefined."""
     return int(np.iinfo(dtype).max) - 1
@@ -82,7 +49,7 @@ def largest_error(dtype: str) -> float:
 
 
 def create_matrix(url: str, n_rows: int, tile: int, dtype: str, gaps: str = "skip") -> None:
-    """An unfinished matrix without chunks. What is not written reads as undefined, never as 0."""
+    """Create an unfinished matrix. What is not written reads as undefined, never as 0."""
     mark(url, complete=False)
     attributes: dict[str, Any] = {"long_name": "Gower distance", "simnet_dist": __version__}
     fill = undefined_of(dtype)
@@ -180,12 +147,12 @@ class StoredMatrix:
 
     @property
     def is_gower(self) -> bool:
-        """Whether we wrote it."""
+        """Whether simnet-dist wrote the matrix."""
         return "simnet_dist" in self._attributes
 
     @property
     def is_exact(self) -> bool:
-        """Whether it has the very bits that the kernel computes."""
+        """Whether it holds the kernel's float32 distances without rounding."""
         return self.is_gower and self._array.dtype == np.float32
 
     @cached_property
@@ -199,7 +166,7 @@ class StoredMatrix:
     def read(
         self, rows: slice, columns: slice, pick: tuple[np.ndarray, np.ndarray] | None = None
     ) -> np.ndarray:
-        """Decoded as xarray would, by `scale_factor`, `add_offset` and `_FillValue`.
+        """Read a rectangle, decoded as xarray would by `scale_factor`, `add_offset`, `_FillValue`.
 
         `pick` has the rows and the columns of the rectangle to keep, if not all are wanted.
         """
@@ -236,6 +203,39 @@ class StoredMatrix:
         is_group = isinstance(node, zarr.Group)
         _check_complete(self.url if is_group else self.url.rpartition("/")[0])
         return open_to_read(files.join(self.url, ARRAY) if is_group else self.url)
+
+
+class NpyArray:
+    """Reads rectangles of a .npy file without unpickling. A broken file raises ValueError."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        with files.reading(url) as file:
+            is_first_version = npy.read_magic(file) == (1, 0)
+            read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+            self.shape, self._is_transposed, self.dtype = read(file)
+            self._start = file.tell()
+            n_bytes = file.seek(0, 2) - self._start
+        if not self.dtype.hasobject and n_bytes < math.prod(self.shape) * self.dtype.itemsize:
+            raise ValueError("the file is cut short")
+
+    def __getitem__(self, key: tuple[slice, slice]) -> np.ndarray:
+        if self._is_transposed:
+            return self._read(key[1], key[0], self.shape[::-1]).T
+        return self._read(*key, self.shape)
+
+    def _read(self, rows: slice, columns: slice, shape: tuple[int, ...]) -> np.ndarray:
+        if files.is_local(self._url):  # mapped anew each time, so that read pages do not pile up
+            return np.array(
+                np.memmap(self._url, self.dtype, "r", self._start, shape)[rows, columns]
+            )
+        down, across = range(shape[0])[rows], range(shape[1])[columns]
+        size = self.dtype.itemsize
+        starts = [self._start + (row * shape[1] + across.start) * size for row in down]
+        ends = [start + len(across) * size for start in starts]
+        system, path = files.resolve(self._url)
+        lines = system.cat_ranges([path] * len(down), starts, ends, on_error="raise")
+        return np.frombuffer(bytearray().join(lines), self.dtype).reshape(len(down), len(across))
 
 
 def _check_complete(url: str) -> None:

@@ -41,11 +41,11 @@ def write_rows(url: str, batches: Iterable[Any], *, exact_csv: bool = False) -> 
     suffix = output_format(url)
     tables = map(to_arrow, batches)
     with files.writing(url) as stored:
-        file: Any = _Hashing(stored)
+        file: Any = _HashingWriter(stored)
         if suffix == ".parquet":
             _write_parquet(file, tables)
         elif suffix in (".csv", ".tsv"):
-            safe = tables if exact_csv else _defused(tables, url)
+            safe = tables if exact_csv else _escape_formulas(tables, url)
             _write_delimited(file, safe, "," if suffix == ".csv" else "\t")
         else:
             _write_json(file, tables, as_array=suffix == ".json")
@@ -53,12 +53,12 @@ def write_rows(url: str, batches: Iterable[Any], *, exact_csv: bool = False) -> 
 
 
 def as_prediction(columns: Mapping[str, Any]) -> pa.Table:
-    """A batch with the mark by which `is_prediction` knows a Parquet file."""
+    """An Arrow table with the metadata by which `is_prediction` recognises a Parquet file."""
     return to_arrow(columns).replace_schema_metadata({_MARK: json.dumps(list(columns))})
 
 
 def mark_prediction(url: str, digest: str) -> None:
-    """Mark a text file, which has no place for it inside, in an attribute or else beside it."""
+    """Mark a text file as our prediction, in an extended attribute or else a sidecar file."""
     if output_format(url) == ".parquet":
         return
     if files.is_local(url) and hasattr(os, "setxattr"):
@@ -74,7 +74,7 @@ def mark_url(url: str) -> str:
 
 
 def is_prediction(url: str) -> bool:
-    """Whether `simnet predict` wrote a file. One that the user has edited since is theirs."""
+    """Whether `simnet predict` wrote a file, and nobody has edited it since."""
     if output_format(url) == ".parquet":
         with suppress(pa.ArrowException), files.reading(url) as file:
             schema = pyarrow.parquet.read_schema(file)
@@ -95,7 +95,7 @@ def free_name(name: str, taken: Iterable[str]) -> str:
     return name
 
 
-class _Hashing(io.RawIOBase):
+class _HashingWriter(io.RawIOBase):
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self.hasher = file, hashlib.sha256()
 
@@ -145,11 +145,11 @@ def _write_json(file: IO[bytes], tables: Iterator[pa.Table], *, as_array: bool) 
     file.write(b"]\n" if as_array else b"\n")
 
 
-def _defused(tables: Iterator[pa.Table], url: str) -> Iterator[pa.Table]:
+def _escape_formulas(tables: Iterator[pa.Table], url: str) -> Iterator[pa.Table]:
     n_changed = 0
     for index, table in enumerate(tables):
-        names, n_names = _defuse(pa.array(table.column_names, pa.string()))
-        columns, counts = zip(*map(_defuse, table.columns), strict=True)
+        names, n_names = _escape_column(pa.array(table.column_names, pa.string()))
+        columns, counts = zip(*map(_escape_column, table.columns), strict=True)
         n_changed += sum(counts) + (n_names if index == 0 else 0)
         yield pa.table(list(columns), names=names.to_pylist())
     if n_changed:
@@ -159,7 +159,7 @@ def _defused(tables: Iterator[pa.Table], url: str) -> Iterator[pa.Table]:
         )
 
 
-def _defuse(column: Any) -> tuple[Any, int]:
+def _escape_column(column: Any) -> tuple[Any, int]:
     """The column as CSV can hold it, and how many formulas got an apostrophe."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
@@ -171,5 +171,5 @@ def _defuse(column: Any) -> tuple[Any, int]:
     is_formula = pc.and_not(
         pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, _INERT)
     )
-    defused = pc.if_else(is_formula, pc.utf8_replace_slice(column, 0, 0, "'"), column)
-    return defused, pc.sum(is_formula, min_count=0).as_py()
+    escaped = pc.if_else(is_formula, pc.utf8_replace_slice(column, 0, 0, "'"), column)
+    return escaped, pc.sum(is_formula, min_count=0).as_py()

@@ -35,28 +35,28 @@ def write_pieces(url: str, pieces: Iterable[pa.Table]) -> None:
 
 
 def count_rows(url: str) -> np.ndarray:
-    """Of each piece."""
+    """The number of rows in each piece."""
     with _open(url) as file:
-        return _index(url, file)[:, _ROWS]
+        return _read_index(url, file)[:, _ROWS]
 
 
 def read_pieces(url: str, wanted: slice) -> list[pa.Table]:
-    """One or more consecutive pieces."""
+    """Read one or more consecutive pieces."""
     with _open(url) as file:
-        index = _index(url, file)[wanted]
+        index = _read_index(url, file)[wanted]
         file.seek(int(index[0, _OFFSET]), 1)
         content = memoryview(file.read(int(index[:, _SIZE].sum())))
     pieces = []
     for offset, size, _, crc in index.tolist():
         piece = content[offset - index[0, _OFFSET] :][:size]
         if zlib.crc32(piece) != crc:
-            _damaged(url)
+            _remove_and_raise(url)
         pieces.append(pa.ipc.open_stream(pa.py_buffer(piece)).read_all())
     return pieces
 
 
 def split_by(table: pa.Table, destinations: np.ndarray, n_pieces: int) -> list[pa.Table]:
-    """A piece for each destination, in which the rows keep their order."""
+    """Split a table into a piece per destination, keeping the order of its rows."""
     if (np.diff(destinations) < 0).any():
         table = table.take(np.argsort(destinations, kind="stable"))
     counts = np.bincount(destinations, minlength=n_pieces)
@@ -67,17 +67,17 @@ def _open(url: str) -> IO[bytes]:
     try:
         return files.reading(url, read_ahead=2**16)
     except FileNotFoundError:
-        _damaged(url)
+        _remove_and_raise(url)
 
 
-def _index(url: str, file: IO[bytes]) -> np.ndarray:
+def _read_index(url: str, file: IO[bytes]) -> np.ndarray:
     count, crc = (int.from_bytes(file.read(_WORD.itemsize), "little") for _ in range(2))
     listed = file.read(min(count * _FIELDS * _WORD.itemsize, 2**28))
     if not listed or zlib.crc32(listed) != crc:
-        _damaged(url)
+        _remove_and_raise(url)
     return np.frombuffer(listed, _WORD).reshape(-1, _FIELDS)
 
 
-def _damaged(url: str) -> NoReturn:
+def _remove_and_raise(url: str) -> NoReturn:
     files.remove(url)
     raise DamagedDataError(f"{url} was damaged. Run the same command again.")

@@ -177,9 +177,9 @@ def test_workers_get_the_gpus_that_the_driver_may_use(monkeypatch):
 
 
 def test_a_slurm_job_asks_for_one_gpu_unless_it_has_its_own_request():
-    assert devices.asking_slurm_for_a_gpu(["--qos=gpu"]) == ["--qos=gpu", "--gres=gpu:1"]
+    assert devices.with_gpu_directive(["--qos=gpu"]) == ["--qos=gpu", "--gres=gpu:1"]
     for request in ("--gres=gpu:h100:1", "--gpus-per-node=1", "-G 1"):
-        assert devices.asking_slurm_for_a_gpu([request]) == [request]
+        assert devices.with_gpu_directive([request]) == [request]
 
 
 @pytest.mark.deploy
