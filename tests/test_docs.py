@@ -54,7 +54,7 @@ def public_callables():
 
 @pytest.mark.parametrize("item", list(public_callables()), ids=lambda item: item.__qualname__)
 def test_a_docstring_has_every_parameter_and_an_example(item):
-    """pytest runs the examples, in `simnet_dist/estimators` and `simnet_dist/report/plots.py`."""
+    """pytest runs the examples, in the files that `testpaths` in pyproject.toml lists."""
     text = inspect.getdoc(item)
     described = re.findall(r"\w+", text.partition("Parameters\n----------")[2])
     assert set(inspect.signature(item).parameters) - {"self"} <= set(described)

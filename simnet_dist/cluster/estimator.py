@@ -1,6 +1,5 @@
 """k-medoids as scikit-learn estimators."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,34 +21,23 @@ from simnet_dist.cluster.choice import (
     sampled_silhouette,
 )
 from simnet_dist.cluster.fit import fit
+from simnet_dist.cluster.metrics import VectorMetric, reader_for
 from simnet_dist.cluster.model import MedoidModel
 from simnet_dist.cluster.options import MedoidOptions
-from simnet_dist.cluster.own_distances import (
-    VectorMetric,
-    allows_missing,
-    check_metric_name,
-    matrix_array,
-    read_matrix,
-    read_vectors,
-    warn_if_matrix,
-)
 from simnet_dist.cluster.problem import MedoidProblem, Partition
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.tasks import resolve_seed
-from simnet_dist.distance.fitting import fit_default_gaps, fit_table
-from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.sources import ComputedDistances, Distances, defined
 from simnet_dist.errors import InputError
-from simnet_dist.gower.estimator import Gower, declared_schema
 from simnet_dist.method.estimator import Estimator, Float32Transformer, fitted, labels_at, own_index
 from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.table.encoding import decode
-from simnet_dist.table.read import ingest_like
 from simnet_dist.table.schema import Schema
-from simnet_dist.table.table import Rows, Table
+from simnet_dist.table.table import Table
 
 
 class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
+    """The methods of `KMedoids` and `CLARA`, which differ only in their parameters."""
+
     metric: Any
     random_state: Any
     _model: MedoidModel
@@ -82,7 +70,7 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         seed = resolve_seed(self.random_state)
         index, X = own_index(X), self._checked(X, reset=True)
         with self._executor_for(X) as executor:
-            table, source = self._read_to_fit(X, options, executor)
+            table, source = reader_for(self).to_fit(X, options.default_gaps, executor)
             table = weighted(table, sample_weight)
             model = fit(table, options, executor, seed=seed, source=source)
             assert model.partition
@@ -115,7 +103,7 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         >>> KMedoids(2).fit(people).predict(people.tail(2)).tolist()
         [1, 1]
         """
-        places = self._per_block(X, _labels_of)
+        places, _ = self._to_medoids(X, reader_for(self).nearest)
         return self._model.clusters[places].astype(np.intp)
 
     def score(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> float:
@@ -139,7 +127,7 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         >>> round(groups.score(people), 3) == round(-groups.inertia_, 3)
         True
         """
-        distances = self._per_block(X, _nearest_distances_of).astype(np.float64)
+        distances = self._to_medoids(X, reader_for(self).nearest)[1].astype(np.float64)
         rows = weighted(Table.in_memory(Schema(), values=distances), sample_weight).read()
         return -float(rows.weights @ distances)
 
@@ -161,7 +149,7 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         >>> KMedoids(2).fit(people).transform(people).shape
         (8, 2)
         """
-        return self._per_block(X, _distances_of)
+        return self._to_medoids(X, reader_for(self).distances)
 
     def silhouette(
         self, X: Any, *, sample_size: int | None = None, sample_weight: ArrayLike | None = None
@@ -216,10 +204,8 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         """
         with self._partition(X, sample_weight) as (partition, executor):
             frame = profiles.measure_clusters(partition).set_index("cluster")
-            frame["row"], frame.index = (
-                self.medoid_indices_,
-                pd.Index(self._model.clusters.astype(int), name="cluster"),
-            )
+            frame["row"] = self.medoid_indices_
+            frame.index = pd.Index(self._model.clusters.astype(int), name="cluster")
             if self._model.schema is None:
                 return frame
             seed = resolve_seed(self.random_state)
@@ -228,25 +214,25 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         found = map(describe, range(self.n_clusters_))
         return frame.assign(columns=[{c["name"]: c["text"] for c in each} for each in found])
 
-    @property
+    @fitted
     def labels_(self) -> np.ndarray:
         if self._model.labels is None:
             raise AttributeError("The model of a run has no labels_. Read its clusters.parquet.")
         return self._model.labels
 
-    @property
+    @fitted
     def schema_(self) -> Schema:
         if self._model.schema is None:
             raise AttributeError("Only a model with the Gower metric has a schema_.")
         return self._model.schema
 
-    @property
+    @fitted
     def n_clusters_(self) -> int:
         return len(self.medoid_indices_)
 
     _n_features_out = n_clusters_
 
-    @property
+    @fitted
     def cluster_centers_(self) -> pd.DataFrame | np.ndarray | None:
         model = self._model
         if model.schema is None:
@@ -256,112 +242,38 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
             centers.index = model.numbers
         return centers.to_numpy() if model.is_from_array else centers
 
-    @property
+    @fitted
     def silhouette_curve_(self) -> pd.DataFrame | None:
         curve = self._model.curve
         return pd.DataFrame(curve, columns=list(CURVE_FIELDS)) if curve else None
 
-    @property
-    def _is_precomputed(self) -> bool:
-        return isinstance(self.metric, str) and self.metric == "precomputed"
-
-    @property
-    def _is_gower(self) -> bool:
-        return isinstance(self.metric, Gower) or self.metric is None or self.metric == "gower"
-
-    def _is_matrix_in_memory(self, X: Any) -> bool:
-        return self._is_precomputed and not isinstance(X, str | os.PathLike)
-
     def _executor_for(self, X: Any) -> Any:
-        """A matrix in this process's memory is not worth sending anywhere."""
-        return ThreadExecutor(self.n_jobs) if self._is_matrix_in_memory(X) else self._executor()
+        return ThreadExecutor(self.n_jobs) if reader_for(self).is_local(X) else self._executor()
 
-    def _read_to_fit(
-        self, X: Any, options: MedoidOptions, executor: Executor
-    ) -> tuple[Table, Distances | None]:
-        """The rows of `X`, and their distances unless their schema defines those."""
-        if self._is_precomputed:
-            table, source = read_matrix(X, executor)
-            self.n_features_in_ = table.n_rows
-            return table, source
-        warn_if_matrix(X)
-        if self._is_gower:
-            declared = declared_schema(self.metric if isinstance(self.metric, Gower) else None, X)
-            table = fit_table(X, declared, executor)
-            if options.default_gaps == "expected":
-                table = fit_default_gaps(table, declared, executor)
-            return table, None
-        check_metric_name(self.metric)
-        values = read_vectors(X, self.metric)
-        metric = VectorMetric.fit(self.metric, values)
-        return Table.in_memory(Schema(), values=values), ComputedDistances(metric)
-
-    def _read(self, X: Any, executor: Executor, with_weights: bool) -> tuple[Table, Distances]:
-        """The rows of `X`, and their distances by the fitted metric."""
-        if self._is_precomputed:
-            table, source = read_matrix(X, executor)
-            self._check_width(table.n_rows)
-            return table, replace(source, undefined=self._model.undefined)
-        if self._is_gower:
-            # Row weights are read beside a target.
-            schema = replace(self.schema_, target=None) if with_weights else self.schema_
-            table = ingest_like(X, schema, executor, with_target=with_weights)
-            return table, ComputedDistances(Metric(self.schema_, query_schema=table.schema))
-        if hasattr(X, "columns"):
-            X = self._in_fitted_order(X)
-        values = read_vectors(X, self.metric)
-        self._check_width(values.shape[1])
-        metric = VectorMetric(self.metric, self._model.fitted_metric or {})
-        return Table.in_memory(Schema(), values=values), ComputedDistances(metric)
-
-    def _in_fitted_order(self, frame: Any) -> Any:
-        names = list(getattr(self, "feature_names_in_", ()))
-        if missing := [name for name in names if name not in frame.columns]:
-            raise InputError(f"X lacks the fitted columns {missing}. Add them.")
-        return frame[names] if names else frame
-
-    def _check_width(self, width: int) -> None:
-        if width != self.n_features_in_:
-            raise InputError(
-                f"X has {width} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
-
-    def _per_block(self, X: Any, function: Callable[..., np.ndarray]) -> np.ndarray:
+    def _to_medoids(self, X: Any, compare: Callable[[Any, MedoidModel, Executor], Any]) -> Any:
         X = self._checked(X, reset=False)
-        if self._is_matrix_in_memory(X):
-            array = matrix_array(X)
-            self._check_width(array.shape[1])
-            distances = defined(array[:, self.medoid_indices_], self._model.undefined)
-            if function is _distances_of:
-                return distances
-            return distances.argmin(axis=1) if function is _labels_of else distances.min(axis=1)
-        with self._executor() as executor:
-            table, source = self._read(X, executor, with_weights=False)
-            task = partial(function, source, self._model.medoids)
-            return np.concatenate(list(table.map_blocks(task, executor, label="Assigning rows")))
+        with self._executor_for(X) as executor:
+            return compare(X, self._model, executor)
 
     @contextmanager
     def _partition(self, X: Any, sample_weight: Any) -> Iterator[tuple[Partition, Executor]]:
-        X = self._checked(X, reset=False)
+        """Assign the rows of `X` to the medoids. The result lasts as long as the executor."""
+        X, with_weights = self._checked(X, reset=False), sample_weight is None
         with self._executor_for(X) as executor:
-            table, source = self._read(X, executor, with_weights=sample_weight is None)
+            table, source = reader_for(self).read(
+                X, self._model, executor, with_weights=with_weights
+            )
             problem = MedoidProblem.create(weighted(table, sample_weight), source, executor)
             yield Partition.assign(problem, self._model.medoids, executor), executor
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags = replace(
-            tags.input_tags,
-            pairwise=self._is_precomputed,
-            positive_only=self._is_precomputed,
-            allow_nan=self._is_gower or self._is_precomputed or allows_missing(self.metric),
-            string=self._is_gower,
-        )
+        tags.input_tags = replace(tags.input_tags, **reader_for(self).input_tags())
         return tags
 
 
 def weighted(table: Table, sample_weight: Any) -> Table:
+    """Check `sample_weight`, and make it the table's row weights."""
     if sample_weight is None:
         return table
     weights, n_rows = np.asarray(sample_weight, np.float64), table.n_rows
@@ -377,18 +289,6 @@ def weighted(table: Table, sample_weight: Any) -> Table:
     if not weights.any():
         raise InputError("Every sample_weight is zero. Give some rows a positive weight.")
     return replace(table, weight=MemoryArray(weights))
-
-
-def _labels_of(source: Distances, medoids: Rows, block: Rows) -> np.ndarray:
-    return source.nearest(block, medoids)[0]
-
-
-def _nearest_distances_of(source: Distances, medoids: Rows, block: Rows) -> np.ndarray:
-    return source.nearest(block, medoids)[1]
-
-
-def _distances_of(source: Distances, medoids: Rows, block: Rows) -> np.ndarray:
-    return source.matrix(block, medoids)
 
 
 class KMedoids(MedoidEstimator):

@@ -25,7 +25,7 @@ from simnet_dist.gower.estimator import Gower, declared_schema
 from simnet_dist.linear import sweep
 from simnet_dist.method.estimator import Estimator, executor_for, fitted
 from simnet_dist.method.tables import read_target, read_target_like
-from simnet_dist.table.read import ingest_like
+from simnet_dist.table.read import encode
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.schema_file import with_target
 from simnet_dist.table.table import Rows, Table
@@ -278,7 +278,7 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         points = self._points(X)
         return self._model.predict(points)
 
-    @property
+    @fitted
     def classes_(self) -> np.ndarray:
         svm, labels = self._model.embedding.svm, self._model.labels
         if svm is None or labels is None:
@@ -286,10 +286,8 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return np.sort(labels[svm.classes])
 
     def _points(self, X: Any) -> np.ndarray:
-        """`transform`, which `set_output` may wrap in a frame."""
-        X = self._checked(X, reset=False)
-        with self._executor() as executor:
-            rows = ingest_like(X, self.schema_, executor)
+        """Embed rows as an array. `set_output` may wrap `transform` itself in a frame."""
+        with self._encoded(self._checked(X, reset=False)) as (rows, executor):
             blocks = rows.map_blocks(self._model.embedding_for(rows).embed_rows, executor)
             return np.concatenate([np.empty((0, self.n_components_)), *blocks])
 
@@ -313,13 +311,13 @@ def _is_array(X: Any) -> bool:
 
 
 def _is_labels(y: Any) -> bool:
-    """Otherwise `y` is taken for the matrix of a precomputed kernel."""
+    """Tell labels from the matrix of a precomputed kernel, which may also come as `y`."""
     return len(getattr(y, "shape", None) or np.shape(y)) == 1
 
 
 def _read_validation(X: Any, y: Any, training: Table, names: Any, executor: Executor) -> Table:
     if training.target is None:
-        return ingest_like(X, training.schema, executor)
+        return encode(X, training.schema, executor)
     if y is None:
         raise InputError("X_val needs y_val, because X has y.")
     return read_target_like(X, y, training.schema, names, executor)[0]

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from simnet_dist.compute.tasks import resolve_seed
+from simnet_dist.distance.fitting import fit_table
 from simnet_dist.duplicates.fit import group_duplicates
 from simnet_dist.duplicates.options import DuplicateOptions
-from simnet_dist.gower.estimator import Gower, read_table
-from simnet_dist.method.estimator import executor_for, own_index, with_labels
+from simnet_dist.gower.estimator import Gower, job_schema
+from simnet_dist.method.estimator import as_input, executor_for, own_index, with_labels
 from simnet_dist.store.output import free_name
 from simnet_dist.table.options import TableOptions
 from simnet_dist.table.table import gather
@@ -69,9 +70,9 @@ def find_duplicates(
     array([0, 1, 0, 2, 3])
     """
     options = DuplicateOptions.from_parameters({"radius": radius})
-    seed = resolve_seed(random_state)
+    seed, X = resolve_seed(random_state), as_input(X)
     with executor_for(client, n_jobs, work_dir, metric) as executor:
-        table = read_table(X, metric, executor, read=TableOptions(infer_text=True))
+        table = fit_table(X, job_schema(metric, X), executor, read=TableOptions(infer_text=True))
         found = group_duplicates(table, options, seed, executor)
         if not return_doubtful:
             return found.groups

@@ -23,6 +23,7 @@ from simnet_dist.gower.neighbors.options import NeighborOptions
 from simnet_dist.method.estimator import (
     Estimator,
     Float32Transformer,
+    column_names,
     fitted,
     own_index,
     with_labels,
@@ -30,7 +31,7 @@ from simnet_dist.method.estimator import (
 from simnet_dist.store import files
 from simnet_dist.table.declared import check_gaps
 from simnet_dist.table.options import TableOptions
-from simnet_dist.table.read import ingest_like
+from simnet_dist.table.read import encode
 from simnet_dist.table.schema import Schema, resolve_function
 from simnet_dist.table.schema_file import declared_by, job_gaps
 from simnet_dist.table.table import Table
@@ -39,54 +40,246 @@ _GRAPH_MODES = ("distance", "connectivity")
 # A float32 distance and an int64 row number; a graph copies both, and narrows the numbers.
 _NEIGHBOR_BYTES, _GRAPH_ENTRY_BYTES = 12, 29
 _WITHIN_BYTES = 32  # their number is not known beforehand, so they are gathered and then copied
-_SURELY_FITS = 2**20  # asking the system takes longer than such a search
-_SERVED_ROWS = 64  # so few are answered sooner than a cluster could be asked
+_UNCHECKED_BYTES = 2**20  # reading the machine's memory takes longer than such a search
+_LOCAL_ROWS = 64  # so few are answered sooner than a cluster could be asked
 
 Function = Callable[..., Any] | str
 
 
-def declared_by_parameters(metric: "Gower", X: Any) -> Schema:
-    by_field = {"range": _by_column("ranges", metric.ranges)}
-    similarity: Any = metric.similarity
-    if isinstance(similarity, Mapping):
-        by_field["similarity"], similarity = _by_column("similarity", similarity), None
-    for function in filter(None, [similarity, *by_field.get("similarity", {}).values()]):
-        if not (isinstance(function, str) or callable(function)):
-            raise InputError(
-                f"A similarity is a function or its import name, not {quote(function)}."
-            )
-        resolve_function(function)
-    same = ("types", "levels", "weights", "periods", "scales", "mappings")
-    by_option: dict[str, Any] = {name: _by_column(name, getattr(metric, name)) for name in same}
-    given: Any = metric.schema
-    # Not validated as options: the values may be any Python objects, and each column is checked.
-    options = TableOptions.model_construct(
-        schema_file=os.fspath(given) if isinstance(given, os.PathLike) else given,
-        missing_in=_by_column("missing", metric.missing),
-        balance_weights=bool(metric.balance_weights),
-        gaps=None if metric.gaps is None else check_gaps(metric.gaps, "gaps"),
-        **by_option,
-    )
-    names = getattr(X, "column_names", getattr(X, "columns", None))
-    present = None if names is None else {str(name).strip() for name in names}
-    schema = declared_by(options, None, present, **by_field)
-    return replace(schema, similarity=similarity or schema.similarity)
+class Gower(Float32Transformer, Estimator):
+    """Gower distances from any rows to the rows of a fitted table.
 
+    A distance is the weighted mean, over the columns that both rows have, of per-column distances
+    from 0 to 1 (Gower, "A general coefficient of similarity and some of its properties"). It is
+    NaN where two rows share no column. Types and ranges are fitted once and then kept.
 
-def _by_column(parameter: str, values: Any) -> dict[str, Any]:
-    if values is not None and not isinstance(values, Mapping | pd.Series):
-        raise InputError(
-            f"{parameter} must be a dictionary keyed by column name, not {quote(values)}."
-        )
-    return {} if values is None else {str(name).strip(): value for name, value in values.items()}
+    Dictionaries are keyed by column name, or by position for an array. What they leave out is
+    inferred.
 
+    Parameters
+    ----------
+    types : dict, optional
+        "numeric", "logratio", "categorical", "ordinal", "binary", "asymmetric_binary",
+        "circular", "datetime", "set", "text" or "ignore".
+    levels : dict, optional
+        The levels of an ordinal column, from low to high.
+    weights : dict, optional
+        Column weights from 0 up; 1 by default.
+    periods : dict, optional
+        The period of a circular column, such as 24 for hours.
+    scales : dict, optional
+        "range" (the default), "quantile", "rank", or "podani" for an ordinal column.
+    ranges : dict, optional
+        The low and high end to use in place of the fitted ones.
+    missing : dict, optional
+        Values that mean "missing" in a column, such as ``{"glucose": [0]}``.
+    mappings : dict, optional
+        Values to replace as a column is read, such as ``{"smoker": {"n": "no"}}``.
+    balance_weights : bool, default=False
+        Choose the weights so that each column adds as much to the mean distance.
+    gaps : {"skip", "expected"}, optional
+        A column that either row lacks is skipped, as Gower defined it, or counts at its mean
+        distance, so that an incomplete row is not closer to all others. A rule that is set here
+        or in the `schema` holds everywhere. Otherwise `transform`, `fit_transform`, `explain` and
+        the textbook methods skip; neighbours, default clusters and the jobs use "expected".
+    device : {"cpu", "cuda"}, default="cpu"
+        Where distances are computed, also for an estimator that has this as its metric. The
+        results are the same, bit for bit. "cuda" needs the `cuda` extra, and is not saved.
+    similarity : callable, str or dict, optional
+        Your own similarity for whole rows or, in a dictionary, for single columns.
+        ``function(a, b)`` gets two DataFrames (for a column, two Series without missing values)
+        of equal length, and returns the similarity of each ``a[i]`` and ``b[i]``: 0 to 1, or NaN
+        to skip it. It must be symmetric. A string is an import name, "module:function".
+    schema : path, URL or Schema, optional
+        A `schema.toml`, or a fitted estimator's `schema_`, that declares any of the above. The
+        other parameters override it.
+    algorithm : {"auto", "tree", "brute"}, default="auto"
+        Find neighbours in a tree, which skips most rows, or by comparing all. "auto" probes which
+        is quicker. The results are the same, bit for bit.
+    n_jobs : int, optional
+        Threads to use; all cores by default.
+    client : distributed.Client, optional
+        Compute on this Dask cluster.
+    work_dir : path or URL, optional
+        Where temporary arrays go. Every worker must be able to reach it.
 
-class NeighborMethods(Estimator):
-    algorithm: str
-    schema_: Schema
-    n_samples_fit_: int
+    Attributes
+    ----------
+    schema_ : Schema
+        The fitted type, levels, range and weight of each column.
+    notices_ : tuple of str
+        What was decided, and what was warned of, when the table was read.
+    n_samples_fit_ : int
+        The number of fitted rows.
+    n_features_in_ : int
+        The number of columns seen by `fit`.
+    feature_names_in_ : ndarray
+        Their names, where all are strings.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> table = pd.DataFrame({"age": [20, 30, 60], "town": ["Ely", "Ely", "Rye"]})
+    >>> Gower().fit_transform(table)
+    array([[0.   , 0.125, 1.   ],
+           [0.125, 0.   , 0.875],
+           [1.   , 0.875, 0.   ]], dtype=float32)
+    """
+
     _model: NeighborModel
-    _index: pd.Index | None = None  # of the fitted frame; never saved
+    schema_: Schema = fitted("schema")
+    n_samples_fit_: int = fitted("n_rows")
+    _n_features_out = n_samples_fit_
+
+    def __init__(
+        self,
+        *,
+        types: Mapping[Any, str] | None = None,
+        levels: Mapping[Any, Sequence[Any]] | None = None,
+        weights: Mapping[Any, float] | None = None,
+        periods: Mapping[Any, float] | None = None,
+        scales: Mapping[Any, str] | None = None,
+        ranges: Mapping[Any, tuple[Any, Any]] | None = None,
+        missing: Mapping[Any, Sequence[Any]] | None = None,
+        mappings: Mapping[Any, Mapping[Any, Any]] | None = None,
+        balance_weights: bool = False,
+        gaps: str | None = None,
+        device: str = "cpu",
+        similarity: Function | Mapping[Any, Function] | None = None,
+        schema: str | os.PathLike[str] | Schema | None = None,
+        algorithm: str = "auto",
+        n_jobs: int | None = None,
+        client: Any = None,
+        work_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.types = types
+        self.levels = levels
+        self.weights = weights
+        self.periods = periods
+        self.scales = scales
+        self.ranges = ranges
+        self.missing = missing
+        self.mappings = mappings
+        self.balance_weights = balance_weights
+        self.gaps = gaps
+        self.device = device
+        self.similarity = similarity
+        self.schema = schema
+        self.algorithm = algorithm
+        self.n_jobs = n_jobs
+        self.client = client
+        self.work_dir = work_dir
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit types and ranges, and keep the encoded rows.
+
+        Parameters
+        ----------
+        X : table
+            A frame, an array or a file.
+        y : ignored
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> [column.type for column in Gower().fit(people).schema_.inputs]
+        ['numeric', 'categorical']
+        """
+        self._index = own_index(X)
+        X, options = self._checked(X, reset=True), self._options()
+        with self._executor() as executor:
+            declared = declared_schema(self, X)
+            table = fit_default_gaps(fit_table(X, declared, executor), declared, executor)
+            kept = Table.in_memory(table.schema, values=table.values.read(0, table.n_rows))
+            self._model = fit(kept, options, executor)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        """Fit, and return the distances among the rows.
+
+        Parameters
+        ----------
+        X : table
+        y : ignored
+
+        Returns
+        -------
+        float32 ndarray of shape (rows, rows)
+            Symmetric, with a zero diagonal.
+
+        Examples
+        --------
+        >>> Gower().fit_transform(people).shape
+        (8, 8)
+        """
+        self.fit(X)
+        with self._executor() as executor:
+            distances = self._matrix(Table(self.schema_, self._model.values), executor)
+        np.fill_diagonal(distances, 0)
+        return distances
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return the distances to the fitted rows, with the fitted ranges.
+
+        Parameters
+        ----------
+        X : table
+
+        Returns
+        -------
+        float32 ndarray of shape (rows, fitted rows)
+
+        Examples
+        --------
+        >>> Gower().fit(people).transform(people[:1])[0, [0, 1, 7]]
+        array([0.  , 0.01, 1.  ], dtype=float32)
+        """
+        with self._encoded(self._checked(X, reset=False)) as (rows, executor):
+            return self._matrix(rows, executor)
+
+    def explain(self, a: Any, b: Any) -> pd.DataFrame:
+        """Split the distance of each pair ``a[i]``, ``b[i]`` into the parts that columns add.
+
+        Parameters
+        ----------
+        a, b : table, row, int or list of int
+            New rows, or positions in the fitted table. A single row is paired with every row
+            on the other side.
+
+        Returns
+        -------
+        DataFrame of shape (pairs, columns)
+            Each row sums to the pair's distance. A column that was skipped is NaN; with
+            ``gaps="expected"`` a missing value has its part.
+
+        Examples
+        --------
+        >>> Gower().fit(people).explain(0, 4).round(2)
+           age  town
+        0  0.4   0.5
+        """
+        check_is_fitted(self)
+        if self.schema_.similarity is not None:
+            raise InputError("A similarity function of whole rows has no per-column parts.")
+        with self._executor() as executor:
+            left, schema = self._rows_to_explain(a, self.schema_, executor)
+            right, schema = self._rows_to_explain(
+                b, schema, executor
+            )  # a's unseen labels keep their codes
+        if len(left) != len(right) and 1 not in (len(left), len(right)):
+            raise InputError(
+                f"Cannot pair {len(left)} rows with {len(right)}. Give as many on each side, "
+                "or a single row on one."
+            )
+        distances, weights = Metric(self.schema_.with_default_gaps("skip"), schema).parts(
+            left, right
+        )
+        weights = np.where(weights > 0, weights, np.nan)
+        parts = distances * weights / np.nansum(weights, axis=1, keepdims=True)
+        return pd.DataFrame(parts, columns=[column.name for column in self.schema_.inputs])
 
     def kneighbors(
         self,
@@ -250,14 +443,14 @@ class NeighborMethods(Estimator):
             self._model.check_whole()
         X = None if X is None else self._checked(X, reset=False)
         model = replace(self._model, options=self._options(k))
-        is_served = isinstance(X, pd.DataFrame | np.ndarray) and len(X) <= _SERVED_ROWS
-        with ThreadExecutor(1) if is_served and self.client else self._executor() as executor:
-            yield model, None if X is None else ingest_like(X, self.schema_, executor), executor
+        is_local = isinstance(X, pd.DataFrame | np.ndarray) and len(X) <= _LOCAL_ROWS
+        with ThreadExecutor(1) if is_local and self.client else self._executor() as executor:
+            yield model, None if X is None else encode(X, self.schema_, executor), executor
 
     def _neighbors(self, X: Any, k: int, bytes_each: int) -> tuple[np.ndarray, np.ndarray]:
         with self._searching(X, k) as (model, rows, executor):
             search = model.nearest(rows)
-            check_memory(
+            _check_memory(
                 f"{search.problem.n_queries:,} × {k:,} neighbours",
                 bytes_each * search.problem.n_queries * int(k),
                 "Lower n_neighbors, pass the rows in batches, or write the neighbours to a file "
@@ -270,7 +463,7 @@ class NeighborMethods(Estimator):
         with self._searching(X) as (model, rows, executor):
             search = model.within(radius, rows, executor)
             n_pairs = int(float(f"{search.problem.per_query * search.problem.n_queries:.2g}"))
-            check_memory(
+            _check_memory(
                 f"A radius of {radius:g} holds about {n_pairs:,} pairs, which",
                 _WITHIN_BYTES * n_pairs,
                 "Lower the radius, pass the rows in batches, or use kneighbors.",
@@ -285,12 +478,8 @@ class NeighborMethods(Estimator):
         ranks = np.arange(len(rows)) - starts[rows] + 1
         pairs = pd.DataFrame({"row": rows, "rank": ranks, "neighbor": indices})
         pairs["distance"] = distances
-        asking = self._index if X is None else own_index(X)
-        labelled = with_labels(pairs, row=asking, neighbor=self._index)
-        # After loading, the fitted labels are unknown, and positions must not pass for them.
-        if "_index" in vars(self):
-            return labelled
-        return labelled.drop(columns="neighbor_label", errors="ignore")
+        row_index = getattr(self, "_index", None) if X is None else own_index(X)
+        return with_labels(pairs, row=row_index, **self._fitted_index("neighbor"))
 
     def _graph(
         self, distances: np.ndarray, indices: np.ndarray, starts: np.ndarray, mode: str
@@ -300,9 +489,85 @@ class NeighborMethods(Estimator):
         shape = (len(starts) - 1, self.n_samples_fit_)
         return sparse.csr_matrix((entries, indices, starts), shape=shape)
 
+    def _rows_to_explain(
+        self, rows: Any, schema: Schema, executor: Executor
+    ) -> tuple[np.ndarray, Schema]:
+        is_record = isinstance(rows, pd.Series) and not pd.api.types.is_integer_dtype(rows.index)
+        if is_record or isinstance(rows, Mapping):
+            rows = [dict(rows)]
+        elif not hasattr(rows, "columns") and _is_positions(rows):
+            self._model.check_whole()
+            positions = np.atleast_1d(rows)
+            n_rows = self.n_samples_fit_
+            if (outside := positions[(positions < -n_rows) | (positions >= n_rows)]).size:
+                raise InputError(f"There is no row {outside[0]} among the {n_rows:,} fitted rows.")
+            return self._model.values.take(positions), schema
+        table = encode(self._checked(rows, reset=False), schema, executor)
+        return table.values.read(0, table.n_rows), table.schema
 
-def check_memory(result: str, n_bytes: int, remedy: str) -> None:
-    if n_bytes > _SURELY_FITS and n_bytes > (total := psutil.virtual_memory().total):
+    def _matrix(self, rows: Table, executor: Executor) -> np.ndarray:
+        self._model.check_whole()
+        _check_memory(
+            f"{rows.n_rows:,} × {self.n_samples_fit_:,} distances",
+            4 * rows.n_rows * self.n_samples_fit_,
+            "Use kneighbors or KMedoids, which need no matrix, or store it with simnet matrix.",
+        )
+        metric = Metric(self.schema_.with_default_gaps("skip"), rows.schema)
+        return dense_matrix(metric, rows.values, self._model.values, executor)
+
+
+def declared_schema(metric: Gower | None, X: Any = None) -> Schema:
+    """Build the schema that a Gower's parameters declare, for any estimator to fit on its rows.
+
+    A schema file's target stays out of the distance, and `X` need not have it.
+    """
+    if metric is None:
+        return Schema()
+    if not isinstance(metric, Gower):
+        raise InputError(f"metric must be None or an object such as Gower(), not {quote(metric)}.")
+    by_field = {"range": _by_column("ranges", metric.ranges)}
+    similarity: Any = metric.similarity
+    if isinstance(similarity, Mapping):
+        by_field["similarity"], similarity = _by_column("similarity", similarity), None
+    for function in filter(None, [similarity, *by_field.get("similarity", {}).values()]):
+        if not (isinstance(function, str) or callable(function)):
+            raise InputError(
+                f"A similarity is a function or its import name, not {quote(function)}."
+            )
+        resolve_function(function)
+    same = ("types", "levels", "weights", "periods", "scales", "mappings")
+    by_option: dict[str, Any] = {name: _by_column(name, getattr(metric, name)) for name in same}
+    given: Any = metric.schema
+    # Not validated as options: the values may be any Python objects, and each column is checked.
+    options = TableOptions.model_construct(
+        schema_file=os.fspath(given) if isinstance(given, os.PathLike) else given,
+        missing_in=_by_column("missing", metric.missing),
+        balance_weights=bool(metric.balance_weights),
+        gaps=None if metric.gaps is None else check_gaps(metric.gaps, "gaps"),
+        **by_option,
+    )
+    names = column_names(X)
+    present = None if names is None else {str(name).strip() for name in names}
+    schema = declared_by(options, None, present, **by_field)
+    return replace(schema, similarity=similarity or schema.similarity)
+
+
+def job_schema(metric: Gower | None, X: Any) -> Schema:
+    """Build a job's `declared_schema`, in which missing values count as expected by default."""
+    declared = declared_schema(metric, X)
+    return replace(declared, gaps=job_gaps(declared))
+
+
+def _by_column(parameter: str, values: Any) -> dict[str, Any]:
+    if values is not None and not isinstance(values, Mapping | pd.Series):
+        raise InputError(
+            f"{parameter} must be a dictionary keyed by column name, not {quote(values)}."
+        )
+    return {} if values is None else {str(name).strip(): value for name, value in values.items()}
+
+
+def _check_memory(result: str, n_bytes: int, remedy: str) -> None:
+    if n_bytes > _UNCHECKED_BYTES and n_bytes > (total := psutil.virtual_memory().total):
         raise InputError(
             f"{result} take {files.format_bytes(n_bytes)}, more than this machine's memory of "
             f"{files.format_bytes(total)}. {remedy}"
@@ -319,298 +584,6 @@ def _by_row(entries: np.ndarray, starts: np.ndarray) -> np.ndarray:
     return np.fromiter(rows, object, len(starts) - 1)
 
 
-class Gower(Float32Transformer, NeighborMethods):
-    """Gower distances from any rows to the rows of a fitted table.
-
-    A distance is the weighted mean, over the columns that both rows have, of per-column distances
-    from 0 to 1 (Gower, "A general coefficient of similarity and some of its properties"). It is
-    NaN where two rows share no column. Types and ranges are fitted once and then kept.
-
-    Dictionaries are keyed by column name, or by position for an array. What they leave out is
-    inferred.
-
-    Parameters
-    ----------
-    types : dict, optional
-        "numeric", "logratio", "categorical", "ordinal", "binary", "asymmetric_binary",
-        "circular", "datetime", "set", "text" or "ignore".
-    levels : dict, optional
-        The levels of an ordinal column, from low to high.
-    weights : dict, optional
-        Column weights from 0 up; 1 by default.
-    periods : dict, optional
-        The period of a circular column, such as 24 for hours.
-    scales : dict, optional
-        "range" (the default), "quantile", "rank", or "podani" for an ordinal column.
-    ranges : dict, optional
-        The low and high end to use in place of the fitted ones.
-    missing : dict, optional
-        Values that mean "missing" in a column, such as ``{"glucose": [0]}``.
-    mappings : dict, optional
-        Values to replace as a column is read, such as ``{"smoker": {"n": "no"}}``.
-    balance_weights : bool, default=False
-        Choose the weights so that each column adds as much to the mean distance.
-    gaps : {"skip", "expected"}, optional
-        A column that either row lacks is skipped, as Gower defined it, or counts at its mean
-        distance, so that an incomplete row is not closer to all others. A rule that is set here
-        or in the `schema` holds everywhere. Otherwise `transform`, `fit_transform`, `explain` and
-        the textbook methods skip; neighbours, default clusters and the jobs use "expected".
-    device : {"cpu", "cuda"}, default="cpu"
-        Where distances are computed, also for an estimator that has this as its metric. The
-        results are the same, bit for bit. "cuda" needs the `cuda` extra, and is not saved.
-    similarity : callable, str or dict, optional
-        Your own similarity for whole rows or, in a dictionary, for single columns.
-        ``function(a, b)`` gets two DataFrames (for a column, two Series without missing values)
-        of equal length, and returns the similarity of each ``a[i]`` and ``b[i]``: 0 to 1, or NaN
-        to skip it. It must be symmetric. A string is an import name, "module:function".
-    schema : path, URL or Schema, optional
-        A `schema.toml`, or a fitted estimator's `schema_`, that declares any of the above. The
-        other parameters override it.
-    algorithm : {"auto", "tree", "brute"}, default="auto"
-        Find neighbours in a tree, which skips most rows, or by comparing all. "auto" probes which
-        is quicker. The results are the same, bit for bit.
-    n_jobs : int, optional
-        Threads to use; all cores by default.
-    client : distributed.Client, optional
-        Compute on this Dask cluster.
-    work_dir : path or URL, optional
-        Where temporary arrays go. Every worker must be able to reach it.
-
-    Attributes
-    ----------
-    schema_ : Schema
-        The fitted type, levels, range and weight of each column.
-    notices_ : tuple of str
-        What was decided, and what was warned of, when the table was read.
-    n_samples_fit_ : int
-        The number of fitted rows.
-    n_features_in_ : int
-        The number of columns seen by `fit`.
-    feature_names_in_ : ndarray
-        Their names, where all are strings.
-
-    Examples
-    --------
-    >>> import pandas as pd
-    >>> table = pd.DataFrame({"age": [20, 30, 60], "town": ["Ely", "Ely", "Rye"]})
-    >>> Gower().fit_transform(table)
-    array([[0.   , 0.125, 1.   ],
-           [0.125, 0.   , 0.875],
-           [1.   , 0.875, 0.   ]], dtype=float32)
-    """
-
-    schema_: Schema = fitted("schema")
-    n_samples_fit_: int = fitted("n_rows")
-    _n_features_out = n_samples_fit_
-
-    def __init__(
-        self,
-        *,
-        types: Mapping[Any, str] | None = None,
-        levels: Mapping[Any, Sequence[Any]] | None = None,
-        weights: Mapping[Any, float] | None = None,
-        periods: Mapping[Any, float] | None = None,
-        scales: Mapping[Any, str] | None = None,
-        ranges: Mapping[Any, tuple[Any, Any]] | None = None,
-        missing: Mapping[Any, Sequence[Any]] | None = None,
-        mappings: Mapping[Any, Mapping[Any, Any]] | None = None,
-        balance_weights: bool = False,
-        gaps: str | None = None,
-        device: str = "cpu",
-        similarity: Function | Mapping[Any, Function] | None = None,
-        schema: str | os.PathLike[str] | Schema | None = None,
-        algorithm: str = "auto",
-        n_jobs: int | None = None,
-        client: Any = None,
-        work_dir: str | os.PathLike[str] | None = None,
-    ) -> None:
-        self.types = types
-        self.levels = levels
-        self.weights = weights
-        self.periods = periods
-        self.scales = scales
-        self.ranges = ranges
-        self.missing = missing
-        self.mappings = mappings
-        self.balance_weights = balance_weights
-        self.gaps = gaps
-        self.device = device
-        self.similarity = similarity
-        self.schema = schema
-        self.algorithm = algorithm
-        self.n_jobs = n_jobs
-        self.client = client
-        self.work_dir = work_dir
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit types and ranges, and keep the encoded rows.
-
-        Parameters
-        ----------
-        X : table
-            A frame, an array or a file.
-        y : ignored
-
-        Returns
-        -------
-        self
-
-        Examples
-        --------
-        >>> [column.type for column in Gower().fit(people).schema_.inputs]
-        ['numeric', 'categorical']
-        """
-        self._index = own_index(X)
-        X, options = self._checked(X, reset=True), self._options()
-        with self._executor() as executor:
-            declared = declared_schema(self, X)
-            table = fit_default_gaps(fit_table(X, declared, executor), declared, executor)
-            kept = Table.in_memory(table.schema, values=table.values.read(0, table.n_rows))
-            self._model = fit(kept, options, executor)
-        return self
-
-    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
-        """Fit, and return the distances among the rows.
-
-        Parameters
-        ----------
-        X : table
-        y : ignored
-
-        Returns
-        -------
-        float32 ndarray of shape (rows, rows)
-            Symmetric, with a zero diagonal.
-
-        Examples
-        --------
-        >>> Gower().fit_transform(people).shape
-        (8, 8)
-        """
-        self.fit(X)
-        with self._executor() as executor:
-            distances = self._matrix(Table(self.schema_, self._model.values), executor)
-        np.fill_diagonal(distances, 0)
-        return distances
-
-    def transform(self, X: Any) -> np.ndarray:
-        """Return the distances to the fitted rows, with the fitted ranges.
-
-        Parameters
-        ----------
-        X : table
-
-        Returns
-        -------
-        float32 ndarray of shape (rows, fitted rows)
-
-        Examples
-        --------
-        >>> Gower().fit(people).transform(people[:1])[0, [0, 1, 7]]
-        array([0.  , 0.01, 1.  ], dtype=float32)
-        """
-        X = self._checked(X, reset=False)
-        with self._executor() as executor:
-            return self._matrix(ingest_like(X, self.schema_, executor), executor)
-
-    def explain(self, a: Any, b: Any) -> pd.DataFrame:
-        """Split the distance of each pair ``a[i]``, ``b[i]`` into the parts that columns add.
-
-        Parameters
-        ----------
-        a, b : table, row, int or list of int
-            New rows, or positions in the fitted table. A single row is paired with every row
-            on the other side.
-
-        Returns
-        -------
-        DataFrame of shape (pairs, columns)
-            Each row sums to the pair's distance. A column that was skipped is NaN; with
-            ``gaps="expected"`` a missing value has its part.
-
-        Examples
-        --------
-        >>> Gower().fit(people).explain(0, 4).round(2)
-           age  town
-        0  0.4   0.5
-        """
-        check_is_fitted(self)
-        if self.schema_.similarity is not None:
-            raise InputError("A similarity function of whole rows has no per-column parts.")
-        with self._executor() as executor:
-            left, schema = self._side(a, self.schema_, executor)
-            right, schema = self._side(b, schema, executor)  # a's unseen labels keep their codes
-        if len(left) != len(right) and 1 not in (len(left), len(right)):
-            raise InputError(
-                f"Cannot pair {len(left)} rows with {len(right)}. Give as many on each side, "
-                "or a single row on one."
-            )
-        distances, weights = Metric(self.schema_.with_default_gaps("skip"), schema).parts(
-            left, right
-        )
-        weights = np.where(weights > 0, weights, np.nan)
-        parts = distances * weights / np.nansum(weights, axis=1, keepdims=True)
-        return pd.DataFrame(parts, columns=[column.name for column in self.schema_.inputs])
-
-    def _side(self, rows: Any, schema: Schema, executor: Executor) -> tuple[np.ndarray, Schema]:
-        is_record = isinstance(rows, pd.Series) and not pd.api.types.is_integer_dtype(rows.index)
-        if is_record or isinstance(rows, Mapping):
-            rows = [dict(rows)]
-        elif not hasattr(rows, "columns") and _is_positions(rows):
-            self._model.check_whole()
-            positions = np.atleast_1d(rows)
-            n_rows = self.n_samples_fit_
-            if (outside := positions[(positions < -n_rows) | (positions >= n_rows)]).size:
-                raise InputError(f"There is no row {outside[0]} among the {n_rows:,} fitted rows.")
-            return self._model.values.take(positions), schema
-        table = ingest_like(self._checked(rows, reset=False), schema, executor)
-        return table.values.read(0, table.n_rows), table.schema
-
-    def _matrix(self, rows: Table, executor: Executor) -> np.ndarray:
-        self._model.check_whole()
-        check_memory(
-            f"{rows.n_rows:,} × {self.n_samples_fit_:,} distances",
-            4 * rows.n_rows * self.n_samples_fit_,
-            "Use kneighbors or KMedoids, which need no matrix, or store it with simnet matrix.",
-        )
-        metric = Metric(self.schema_.with_default_gaps("skip"), rows.schema)
-        return dense_matrix(metric, rows.values, self._model.values, executor)
-
-
-def declared_schema(metric: Gower | None, X: Any = None) -> Schema:
-    """What a Gower's parameters declare, for any estimator to fit on its own rows.
-
-    A schema file's target stays out of the distance, and `X` need not have it.
-    """
-    if metric is None:
-        return Schema()
-    if not isinstance(metric, Gower):
-        raise InputError(f"metric must be None or an object such as Gower(), not {quote(metric)}.")
-    return declared_by_parameters(metric, X)
-
-
 def _is_positions(rows: Any) -> bool:
     is_listed = isinstance(rows, int | np.integer | list | tuple | range | np.ndarray | pd.Index)
     return is_listed and np.ndim(rows) <= 1 and np.asarray(rows).dtype.kind in "iu"
-
-
-def job_schema(metric: Gower | None, X: Any) -> Schema:
-    """What the metric declares. Missing values count as expected, unless it sets `gaps`."""
-    declared = declared_schema(metric, X)
-    return replace(declared, gaps=job_gaps(declared))
-
-
-def read_table(X: Any, metric: Gower | None, executor: Executor, **options: Any) -> Table:
-    """Fit the metric to a frame, an array or files. `options` are those of `fit_table`."""
-    X = as_input(X)
-    return fit_table(X, job_schema(metric, X), executor, **options)
-
-
-def read_like(X: Any, table: Table, executor: Executor) -> Table:
-    """A second table, by the types and ranges of the first."""
-    return ingest_like(as_input(X), table.schema, executor)
-
-
-def as_input(X: Any) -> Any:
-    """Checked as an estimator's `X` is."""
-    return Gower()._checked(X, reset=True)

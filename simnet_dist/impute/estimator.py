@@ -25,7 +25,6 @@ from simnet_dist.method.estimator import Estimator, fitted
 from simnet_dist.store.output import free_name
 from simnet_dist.table.frames import split_columns
 from simnet_dist.table.options import TableOptions
-from simnet_dist.table.read import ingest_like
 from simnet_dist.table.reading import Remarks, unique_names
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Table
@@ -98,7 +97,7 @@ class GowerImputer(TransformerMixin, Estimator):
         self.client = client
         self.work_dir = work_dir
 
-    @property
+    @fitted
     def weights_(self) -> pd.DataFrame:
         names = [column.name for column in self.schema_.inputs]
         return pd.DataFrame(self._model.weights, names, names)
@@ -167,8 +166,8 @@ class GowerImputer(TransformerMixin, Estimator):
         0  66  Rye
         """
         X = self._checked(X, reset=False)
-        with self._executor() as executor:
-            return self._filled(X, ingest_like(X, self.schema_, executor), executor)
+        with self._encoded(X) as (rows, executor):
+            return self._filled(X, rows, executor)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the columns that `transform` gives.
@@ -200,7 +199,7 @@ class GowerImputer(TransformerMixin, Estimator):
         return table
 
     def _kept_names(self) -> list[str]:
-        """The schema's names of the columns that `transform` gives back."""
+        """List the schema's names of the columns that `transform` gives back."""
         if hasattr(self, "feature_names_in_"):
             return unique_names(list(self.feature_names_in_), Remarks())
         kept = self.schema_.columns if hasattr(self, "n_features_in_") else self.schema_.inputs
@@ -210,9 +209,9 @@ class GowerImputer(TransformerMixin, Estimator):
         schema, names = table.schema, self._kept_names()
         values = self._model.fill(table, executor)[0].read(0, table.n_rows)
         is_filled = np.isnan(table.values.read(0, table.n_rows)[:, schema.offsets[:-1]])
-        result = _selected(_own_cells(X, names, table, executor), names, schema)
-        for (column, slot), lacks in zip(schema.input_slots, is_filled.T, strict=True):
-            if len(rows := np.flatnonzero(lacks)):
+        result = _selected(_original_cells(X, names, table, executor), names, schema)
+        for (column, slot), is_missing in zip(schema.input_slots, is_filled.T, strict=True):
+            if len(rows := np.flatnonzero(is_missing)):
                 place, slots = (
                     names.index(column.name),
                     values[rows, slot : slot + width_of(column)],
@@ -228,8 +227,8 @@ class GowerImputer(TransformerMixin, Estimator):
         compared = [labels[names.index(column.name)] for column in schema.inputs]
         added = self._indicator_names(compared, labels)
         if isinstance(result, pa.Table):
-            for name, lacks in zip(added, is_filled.T, strict=False):
-                result = result.append_column(name, pa.array(lacks))
+            for name, is_missing in zip(added, is_filled.T, strict=False):
+                result = result.append_column(name, pa.array(is_missing))
             return self._from_arrow(result, X)
         if added:
             result = pd.concat([result, pd.DataFrame(is_filled, result.index, added)], axis=1)
@@ -238,7 +237,7 @@ class GowerImputer(TransformerMixin, Estimator):
         return result
 
     def _from_arrow(self, result: pa.Table, X: Any) -> Any:
-        """The kind of frame that `set_output` asks for, or else that of `X`; pandas for a file."""
+        """Convert to the frame that `set_output` asks for, or else that of `X`, or else pandas."""
         kind = _get_output_config("transform", self)["dense"]
         if kind == "polars" or (kind == "default" and hasattr(X, "collect_schema")):
             return import_module("polars").from_arrow(result)
@@ -252,8 +251,8 @@ class GowerImputer(TransformerMixin, Estimator):
         return tags
 
 
-def _own_cells(X: Any, names: list[str], table: Table, executor: Executor) -> Any:
-    """The rows as they were given: a pandas frame, or else an Arrow table."""
+def _original_cells(X: Any, names: list[str], table: Table, executor: Executor) -> Any:
+    """Return the rows as they were given: a pandas frame, or else an Arrow table."""
     if isinstance(X, pd.DataFrame | np.ndarray):
         return pd.DataFrame(X)
     if hasattr(X, "npartitions"):
@@ -269,7 +268,7 @@ def _own_cells(X: Any, names: list[str], table: Table, executor: Executor) -> An
 
 
 def _selected(own: Any, names: list[str], schema: Schema) -> Any:
-    """A copy of the named columns, in that order. One that new rows may lack is added empty.
+    """Copy the named columns, in that order. One that new rows may lack is added empty.
 
     Columns are found by name or else, as ingest matches them, by position.
     """

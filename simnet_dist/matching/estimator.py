@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from simnet_dist.compute.tasks import resolve_seed
 from simnet_dist.distance.fitting import fit_table
-from simnet_dist.gower.estimator import Gower, as_input, job_schema
+from simnet_dist.gower.estimator import Gower, job_schema
 from simnet_dist.matching.fit import Matching
 from simnet_dist.matching.options import MatchOptions
-from simnet_dist.method.estimator import executor_for, labels_at, own_index, with_labels
+from simnet_dist.method.estimator import as_input, executor_for, labels_at, own_index, with_labels
 from simnet_dist.table.schema_file import with_target
 from simnet_dist.table.sources import IS_FIRST, TwoTables
 
@@ -72,19 +72,19 @@ def match(
     1    1      1      0.03          3            2
     2    2      2      0.04          4            5
     """
-    names: Any = exact if pd.api.types.is_list_like(exact) else [exact] * (exact is not None)
+    names: Any = () if exact is None else exact if pd.api.types.is_list_like(exact) else [exact]
     given = {"ratio": ratio, "replace": replace, "caliper": caliper}
     options = MatchOptions.from_parameters(given | {"exact": [str(n).strip() for n in names]})
     seed, tables = resolve_seed(random_state), TwoTables(map(as_input, (a, b)))
     with executor_for(client, n_jobs, work_dir, metric) as executor:
         table = fit_table(tables, with_target(job_schema(metric, tables[0]), IS_FIRST), executor)
         matching = Matching.planned(table, options, seed, executor)
-        found, lone, tallies = zip(*executor.map(matching.task, matching.numbers), strict=True)
+        found, unmatched, tallies = zip(*executor.map(matching.task, matching.numbers), strict=True)
     summary = matching.summary(tallies)
     pairs = pa.concat_tables(found).sort_by("row").to_pandas()
     pairs["match"] -= summary["treated"]
     pairs = with_labels(pairs, row=own_index(a), match=own_index(b))
-    pairs.attrs["unmatched"] = sorted(pa.concat_tables(lone)["row"].to_pylist())
+    pairs.attrs["unmatched"] = sorted(pa.concat_tables(unmatched)["row"].to_pylist())
     if "row_label" in pairs:
         pairs.attrs["unmatched_labels"] = labels_at(own_index(a), pairs.attrs["unmatched"]).tolist()
     pairs.attrs["balance"] = summary["balance"]

@@ -11,13 +11,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from simnet_dist.compute.devices import checked_device
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.errors import InputError, SimnetError, in_python_terms, quote
 from simnet_dist.store import files
+from simnet_dist.table.read import encode
 from simnet_dist.table.records import as_table
 from simnet_dist.table.schema import import_name, resolve_function
 from simnet_dist.table.table import Table
@@ -27,9 +29,23 @@ _PLACEMENT = ("client", "work_dir", "n_jobs", "device")
 _INPUTS = ("n_features_in_", "feature_names_in_")
 
 
-def fitted(name: str) -> Any:
-    """A fitted attribute, which shows the model's `name`."""
-    return property(attrgetter(f"_model.{name}"))
+class _FittedAttribute(property):
+    name = ""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = self.name or name  # an alias keeps the first name
+
+    def __get__(self, estimator: Any, owner: type | None = None) -> Any:
+        if estimator is not None and "_model" not in vars(estimator):
+            raise NotFittedError(  # also an AttributeError
+                f"This {type(estimator).__name__} has no {self.name} yet. Call fit first."
+            )
+        return super().__get__(estimator, owner)
+
+
+def fitted(source: str | Callable[[Any], Any]) -> Any:
+    """Declare a fitted attribute: the model's attribute of this name, or a method's result."""
+    return _FittedAttribute(attrgetter(f"_model.{source}") if isinstance(source, str) else source)
 
 
 class Estimator(BaseEstimator):
@@ -39,8 +55,9 @@ class Estimator(BaseEstimator):
     work_dir: Any
     n_jobs: int | None
     _model: Any
+    _index: pd.Index | None  # of the fitted frame, if results name its rows; never saved
 
-    @property
+    @fitted
     def notices_(self) -> tuple[str, ...]:
         """What was decided, and what was warned of, when the fitted table was read."""
         schema = self.schema_  # type: ignore[attr-defined,unused-ignore]
@@ -75,34 +92,32 @@ class Estimator(BaseEstimator):
         return executor_for(self.client, self.n_jobs, self.work_dir, getattr(self, "metric", self))
 
     def _checked(self, X: Any, *, reset: bool, y: Any = None) -> Any:
-        """Check arrays as scikit-learn does. Frames and paths pass: ingest matches their names.
-
-        A column that `y` names is no feature.
-        """
+        """Check `X`, and with `reset` record its columns, less the one that `y` names."""
         if reset:
             for name in (*_INPUTS, "_model"):
                 self.__dict__.pop(name, None)
         else:
             check_is_fitted(self)
-        X = as_table(X)
-        names = getattr(X, "column_names", getattr(X, "columns", None))
-        if names is not None:
-            if reset:
-                names = [name for name in names if not (isinstance(y, str) and name == y)]
-                self.n_features_in_ = len(names)
-                if all(isinstance(name, str) for name in names):
-                    self.feature_names_in_ = np.array(names, dtype=object)
-            return X
-        if isinstance(X, Table) or _is_location(X):
-            return X
-        if isinstance(X, pd.Series):
-            raise InputError(
-                "X is a Series, but must be a table. Pass a frame, such as df.iloc[[3]] for one "
-                "row, or a dictionary."
-            )
-        if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
-            X = np.array(X, dtype=object)  # NumPy would turn the numbers into text
-        return validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
+        X = as_input(X, self)
+        if (names := column_names(X)) is None:
+            if isinstance(X, np.ndarray):
+                validate_data(self, X, reset=reset, skip_check_array=True)
+        elif reset:
+            names = [name for name in names if not (isinstance(y, str) and name == y)]
+            self.n_features_in_ = len(names)
+            if all(isinstance(name, str) for name in names):
+                self.feature_names_in_ = np.array(names, dtype=object)
+        return X
+
+    @contextmanager
+    def _encoded(self, X: Any) -> Iterator[tuple[Table, Executor]]:
+        """Encode checked rows by the fitted schema. They last as long as the executor."""
+        with self._executor() as executor:
+            yield encode(X, self._model.schema, executor), executor
+
+    def _fitted_index(self, name: str) -> dict[str, pd.Index | None]:
+        """Give `with_labels` the fitted frame's index, which a loaded estimator does not know."""
+        return {name: self._index} if hasattr(self, "_index") else {}
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
@@ -124,7 +139,7 @@ class Estimator(BaseEstimator):
 
 
 class Float32Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
-    """For estimators whose `transform` gives distances or similarities."""
+    """A mixin for estimators whose `transform` gives distances or similarities."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -132,11 +147,31 @@ class Float32Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
         return tags
 
 
+def as_input(X: Any, estimator: Estimator | None = None) -> Any:
+    """Check an array as scikit-learn does. Frames and paths are checked when they are read."""
+    X = as_table(X)
+    if column_names(X) is not None or isinstance(X, Table) or _is_location(X):
+        return X
+    if isinstance(X, pd.Series):
+        raise InputError(
+            "X is a Series, but must be a table. Pass a frame, such as df.iloc[[3]] for one "
+            "row, or a dictionary."
+        )
+    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
+        X = np.array(X, dtype=object)  # NumPy would turn the numbers into text
+    return check_array(X, dtype=None, ensure_all_finite=False, estimator=estimator, input_name="X")
+
+
+def column_names(X: Any) -> Any:
+    """List the columns of any kind of frame. Other inputs give None."""
+    return getattr(X, "column_names", getattr(X, "columns", None))
+
+
 @contextmanager
 def executor_for(
     client: Any, n_jobs: int | None, work_dir: Any, metric: Any = None
 ) -> Iterator[Executor]:
-    """The executor that the public parameters of these names ask for. A Gower has a device."""
+    """Open the executor that these public parameters ask for, on the metric's device."""
     if isinstance(client, Executor):  # one that is open already
         yield client
         return
@@ -165,6 +200,7 @@ def _is_location(X: Any) -> bool:
 
 
 def _describe_param(value: Any) -> Any:
+    """Turn a parameter into data that can be saved."""
     if isinstance(value, Estimator):
         return {"@estimator": {"class": type(value).__name__, "params": value._described_params()}}
     if isinstance(value, np.random.RandomState | np.random.Generator):
@@ -205,14 +241,14 @@ def describe(estimator: Estimator, model: Any) -> dict[str, Any]:
 
 
 def own_index(X: Any) -> pd.Index | None:
-    """The index of a pandas frame, unless its labels are just the positions."""
+    """Return the index of a pandas frame, unless its labels are just the positions."""
     if isinstance(X, pd.DataFrame) and not X.index.equals(pd.RangeIndex(len(X))):
         return X.index
     return None
 
 
 def labels_at(index: pd.Index | None, positions: ArrayLike) -> pd.Index:
-    """The labels of these rows. Without an index, the positions are the labels."""
+    """Look up the labels of these rows. Without an index, the positions are the labels."""
     positions = np.asarray(positions, np.int64)
     return pd.Index(positions) if index is None else index.take(positions)
 

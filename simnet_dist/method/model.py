@@ -82,7 +82,7 @@ class Model:
 
 
 def compared_cells(schema: Schema, values: np.ndarray) -> np.ndarray:
-    """Encoded rows to save: a column of weight 0, such as an outcome, is left empty."""
+    """Blank the columns of weight 0, such as outcomes, in encoded rows that are to be saved."""
     if schema.similarity is not None:  # a function of whole rows reads every column
         return values
     is_used = np.repeat([column.weight > 0 for column in schema.inputs], np.diff(schema.offsets))

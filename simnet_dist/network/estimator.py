@@ -8,25 +8,23 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin, clone
-from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
-from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import resolve_seed
 from simnet_dist.distance.fitting import fit_table
-from simnet_dist.errors import InputError
 from simnet_dist.gower.estimator import Gower, declared_schema
 from simnet_dist.gower.model import NeighborModel
-from simnet_dist.linear.heads import Featurise
 from simnet_dist.linear.solver import predicted_classes
 from simnet_dist.method.estimator import (
     Estimator,
     Float32Transformer,
+    as_input,
+    executor_for,
     fitted,
     own_index,
     with_labels,
 )
-from simnet_dist.method.tables import read_target, read_target_like
 from simnet_dist.network import comparables as comparing
 from simnet_dist.network.comparison import (
     LEARNERS,
@@ -37,10 +35,10 @@ from simnet_dist.network.comparison import (
 )
 from simnet_dist.network.contributions import Contributions
 from simnet_dist.network.fit import check_row_limit, fit, fit_layer
+from simnet_dist.network.labelled import read_amounts, read_labelled
 from simnet_dist.network.model import (
     LayerModel,
     NetworkModel,
-    Predictor,
     RegressionModel,
     SupervisedModel,
 )
@@ -52,19 +50,18 @@ from simnet_dist.network.options import (
 )
 from simnet_dist.network.sample import draw_sample
 from simnet_dist.network.similarity import Neurons, similarity_profile
-from simnet_dist.network.target import BIN_IT, Labels, find_amounts, find_labels
-from simnet_dist.store.arrays import MemoryArray, RowArray
+from simnet_dist.network.target import Labels
+from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.store.output import free_name
-from simnet_dist.table.read import ingest_like
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table
-
-_USUAL_CLASSES = 50  # more whole numbers than this are more likely a measurement
 
 _EXPLAINED_AT_ONCE = 512  # a row may take milliseconds, so threads share even a small table
 
 
 class LayerEstimator(Estimator):
+    """What the layer, the classifier and the regressor share: prototypes and a metric."""
+
     metric: Any
     selector: Any
     random_state: Any
@@ -121,35 +118,24 @@ class LayerEstimator(Estimator):
         return NetworkParameters.from_parameters(given | fixed)
 
     def _fit(
-        self,
-        fit: Callable[..., LayerModel],
-        X: Any,
-        y: Any,
-        options: NetworkOptions,
-        *,
-        is_labelled: bool,
+        self, fit: Callable[..., Any], X: Any, y: Any, options: NetworkOptions, read: Any
     ) -> Self:
-        X = self._checked(X, reset=True, y=y)
+        """Fit on the rows and labels that `read` gives, or on the rows alone if it is None."""
+        X, seed = self._checked(X, reset=True, y=y), resolve_seed(self.random_state)
         with self._executor() as executor:
-            declared, labels = declared_schema(self.metric, X), None
-            if is_labelled:
-                table, labels = self._read(X, y, declared, executor)
+            declared = declared_schema(self.metric, X)
+            if read:
+                table, labels = read(X, y, declared, executor)
             else:
-                table = fit_table(X, declared, executor)
-            seed = resolve_seed(self.random_state)
+                table, labels = fit_table(X, declared, executor), None
             self._model = fit(table, options, executor, seed=seed, labels=labels)
         return self
 
-    def _read(self, X: Any, y: Any, declared: Schema, executor: Executor) -> tuple[Table, Labels]:
-        return read_labelled(X, y, declared, executor)
-
-    def _apply(self, X: Any, finish: Featurise) -> np.ndarray:
-        """`finish` of the similarities of checked rows to the prototypes, block by block."""
-        with self._executor() as executor:
-            rows = ingest_like(X, self.schema_, executor)
-            task = partial(_apply_block, self._model.neurons(rows), finish)
-            blocks = Table(rows.schema, rows.values).map_blocks(task, executor, most_per_task=2)
-            return np.concatenate(list(blocks))
+    def _apply(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Apply `finish` to the similarities of checked rows to the prototypes."""
+        with self._encoded(X) as (rows, executor):
+            task = partial(_from_similarities, finish, self._model.neurons(rows))
+            return np.concatenate(_by_block(task, rows, executor, most_per_task=2))
 
     def _saved_params(self) -> dict[str, Any]:
         params = super()._saved_params()
@@ -158,65 +144,18 @@ class LayerEstimator(Estimator):
         return params
 
 
-def _apply_block(neurons: Neurons, finish: Featurise, rows: Rows) -> np.ndarray:
-    return finish(neurons(rows.values))
+def _from_similarities(finish: Callable[..., Any], neurons: Neurons, values: np.ndarray) -> Any:
+    return finish(neurons(values))
 
 
-def read_labelled(
-    X: Any, y: Any, schema: Schema, executor: Executor, *, is_fitted: bool = False
-) -> tuple[Table, Labels]:
-    """`y` is an array of labels, a Dask series, or the name of a column of `X`."""
-    y, is_array = _checked_target(X, y)
-    if is_fitted:
-        table, names = read_target_like(X, y, schema, np.empty(0), executor)
-    else:
-        table, names = read_target(X, y, schema, "classes", executor)
-    if is_array and names is not None and names.dtype.kind == "f":
-        assert_all_finite(names, input_name="y")
-        if (names % 1).any():
-            raise InputError(f"Unknown label type: y is continuous. {BIN_IT}")
-    labels = find_labels(table, executor, names)
-    if labels.names.dtype.kind in "iuf" and len(labels.names) > _USUAL_CLASSES:
-        progress.warn(
-            f"y has {len(labels.names):,} different numbers, and each becomes a class. If they are "
-            "measurements, use SimilarityNetworkRegressor."
-        )
-    _warn_of_unlabelled(table, labels, "label")
-    return table, labels
+def _by_block(function: Callable[..., Any], rows: Table, executor: Executor, **options: Any) -> Any:
+    """List `function` of the encoded values of each block of rows."""
+    task = partial(_on_values, function)
+    return list(Table(rows.schema, rows.values).map_blocks(task, executor, **options))
 
 
-def read_amounts(X: Any, y: Any, schema: Schema, executor: Executor) -> tuple[Table, Labels]:
-    """As `read_labelled`, for numbers."""
-    y, is_array = _checked_target(X, y)
-    if is_array:
-        if np.asarray(y).dtype.kind in "mM":
-            raise InputError("y holds dates or durations. Convert it to numbers, such as days.")
-        try:
-            numbers = np.where(pd.isna(y), np.nan, np.asarray(y)).astype(float)
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"y must hold numbers ({error}). For labels, use SimilarityNetworkClassifier."
-            ) from error
-        assert_all_finite(numbers, allow_nan=True, input_name="y")
-    table, _ = read_target(X, y, schema, "numbers", executor)
-    amounts = find_amounts(table, executor)
-    _warn_of_unlabelled(table, amounts, "target")
-    return table, amounts
-
-
-def _checked_target(X: Any, y: Any) -> tuple[Any, bool]:
-    """And whether it is in memory."""
-    if y is None and not isinstance(X, Table):
-        raise InputError("This estimator requires y to be passed, but the target y is None.")
-    is_array = not (y is None or isinstance(y, str) or hasattr(y, "dask"))
-    if is_array and not isinstance(y, pd.Series):
-        y = column_or_1d(np.asarray(y), warn=True)
-    return y, is_array
-
-
-def _warn_of_unlabelled(table: Table, labels: Labels, noun: str) -> None:
-    if n_unlabelled := table.n_rows - labels.n_rows:
-        progress.warn(f"{n_unlabelled:,} rows have no {noun} and are left out of training.")
+def _on_values(function: Callable[..., Any], rows: Rows) -> Any:
+    return function(rows.values)
 
 
 class SimilarityLayer(Float32Transformer, LayerEstimator):
@@ -316,7 +255,7 @@ class SimilarityLayer(Float32Transformer, LayerEstimator):
         if options.needs_validation:
             options = self._options(preset="paper", C="auto").resolved()
         is_labelled = options.needs_labels or isinstance(y, str)
-        return self._fit(fit_layer, X, y, options, is_labelled=is_labelled)
+        return self._fit(fit_layer, X, y, options, read_labelled if is_labelled else None)
 
     def transform(self, X: Any) -> np.ndarray:
         """Compare rows with the prototypes.
@@ -343,13 +282,15 @@ class SimilarityLayer(Float32Transformer, LayerEstimator):
 
 
 class NetworkEstimator(LayerEstimator):
+    """What the classifier and the regressor share: a head, and its explanations."""
+
     _model: SupervisedModel
 
     coef_: np.ndarray = fitted("head.coefficients.T")
     intercept_: np.ndarray = fitted("head.intercept")
     column_importances_: pd.Series = fitted("column_importances")
 
-    @property
+    @fitted
     def metric_(self) -> Gower:
         """The network's metric, as a `Gower` that is fitted on the learning rows that it keeps.
 
@@ -411,8 +352,7 @@ class NetworkEstimator(LayerEstimator):
         ['age', 'town', 'base']
         """
         X = self._checked(X, reset=False)
-        with self._executor() as executor:
-            rows = ingest_like(X, self._model.schema, executor)
+        with self._encoded(X) as (rows, executor):
             task = Contributions.of(self._model, rows)
             blocks = _by_block(task, rows, executor, block_rows=_EXPLAINED_AT_ONCE)
         names = [column.name for column in self._model.schema.inputs]
@@ -450,36 +390,21 @@ class NetworkEstimator(LayerEstimator):
         """
         X, model = self._checked(X, reset=False), self._model
         comparing.check_count(model, n)
-        with self._executor() as executor:
-            rows = ingest_like(X, model.schema, executor)
+        with self._encoded(X) as (rows, executor):
             search = comparing.Search.of(model, rows, int(n))
             distances, places = zip(*_by_block(search, rows, executor), strict=True)
         found = comparing.as_frame(model, (np.concatenate(distances), np.concatenate(places)))
         return self._with_labels(found, X, "neighbor")
 
-    def _fit(self, fit: Callable[..., Any], X: Any, *others: Any, **options: Any) -> Self:
+    def _fit_network(self, X: Any, y: Any, read: Callable[..., tuple[Table, Labels]]) -> Self:
         self._index = own_index(X)
-        return super()._fit(fit, X, *others, **options)
+        return self._fit(fit, X, y, self._options(), read)
 
     def _with_labels(self, result: pd.DataFrame, X: Any, name: str) -> pd.DataFrame:
-        """For the positions in `row`, and in `name`. The fitted frame's labels are never saved."""
-        of_fitted = {name: self._index} if hasattr(self, "_index") else {}
+        """Add the index labels of the positions in the columns `row` and `name`."""
         positions = result[["row", name]].fillna(-1).astype(np.int64)
-        labels = with_labels(positions, row=own_index(X), **of_fitted).iloc[:, 2:]
+        labels = with_labels(positions, row=own_index(X), **self._fitted_index(name)).iloc[:, 2:]
         return result.join(labels.rename(columns=lambda n: free_name(n, result.columns)))
-
-
-def _by_block(
-    function: Callable[[np.ndarray], Any], rows: Table, executor: Executor, **options: Any
-) -> list[Any]:
-    task = partial(_on_block, function, rows.for_tasks(executor).values)
-    return list(executor.map_blocks(task, rows.n_rows, **options))
-
-
-def _on_block(
-    function: Callable[[np.ndarray], Any], values: RowArray, start: int, stop: int
-) -> Any:
-    return function(values.read(start, stop))
 
 
 class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
@@ -616,7 +541,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
         >>> SimilarityNetworkClassifier(preset="paper").fit(people, pets).classes_.tolist()
         ['cat', 'dog']
         """
-        return self._fit(fit, X, y, self._options(preset=self.preset), is_labelled=True)
+        return self._fit_network(X, y, read_labelled)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Score each row for each class.
@@ -659,7 +584,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
         >>> network.predict_proba(people[:1]).round(2)
         array([[1., 0.]])
         """
-        return self._apply(self._checked(X, reset=False), self._model.head.probabilities)
+        return self._apply(self._checked(X, reset=False), self._model.head.predict)
 
     def predict(self, X: Any) -> np.ndarray:
         """Give each row its most probable label.
@@ -710,8 +635,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
         """
         X = self._checked(X, reset=False)
         top = ExplanationOptions.from_parameters({"top": top}).top
-        with self._executor() as executor:
-            rows = ingest_like(X, self.schema_, executor)
+        with self._encoded(X) as (rows, _):
             lines = self._model.explainer(rows).frame(rows.read().values, top)
         return self._with_labels(lines, X, "prototype")
 
@@ -830,7 +754,7 @@ class SimilarityNetworkRegressor(RegressorMixin, NetworkEstimator):
         >>> SimilarityNetworkRegressor().fit(people, "age").feature_names_in_.tolist()
         ['town']
         """
-        return self._fit(fit, X, y, self._options(preset=self.preset), is_labelled=True)
+        return self._fit_network(X, y, read_amounts)
 
     def predict(self, X: Any) -> np.ndarray:
         """Estimate each row's mean target.
@@ -850,7 +774,7 @@ class SimilarityNetworkRegressor(RegressorMixin, NetworkEstimator):
         (8,)
         """
         X = self._checked(X, reset=False)
-        return self._apply(X, self._model.scaled_head.probabilities)[:, 0]
+        return self._apply(X, self._model.scaled_head.predict)[:, 0]
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Give each row an interval that is wider where the target is noisy or the row unusual.
@@ -878,17 +802,9 @@ class SimilarityNetworkRegressor(RegressorMixin, NetworkEstimator):
         """
         X = self._checked(X, reset=False)
         self._model.calibration.quantile(coverage)  # refuses a bad one before any work
-        with self._executor() as executor:
-            rows = ingest_like(X, self.schema_, executor)
-            task = partial(_intervals, self._model.predictor(rows), coverage)
-            return np.concatenate(list(Table(rows.schema, rows.values).map_blocks(task, executor)))
-
-    def _read(self, X: Any, y: Any, declared: Schema, executor: Executor) -> tuple[Table, Labels]:
-        return read_amounts(X, y, declared, executor)
-
-
-def _intervals(predictor: Predictor, coverage: float, rows: Rows) -> np.ndarray:
-    return predictor.with_intervals(rows.values, coverage)[:, 1:]
+        with self._encoded(X) as (rows, executor):
+            task = partial(self._model.predictor(rows).with_intervals, coverage=coverage)
+            return np.concatenate([block[:, 1:] for block in _by_block(task, rows, executor)])
 
 
 def compare_treatments(
@@ -940,9 +856,8 @@ def compare_treatments(
     given = {"n_splits": n_splits, "test_size": test_size, "max_rows": max_rows}
     ComparisonOptions.from_parameters(given)
     named, seed = name_learners(learners), resolve_seed(random_state)
-    layer = SimilarityLayer(metric, n_jobs=n_jobs, client=client, work_dir=work_dir)
-    with layer._executor() as executor:
-        X = layer._checked(X, reset=True)
+    X = as_input(X)
+    with executor_for(client, n_jobs, work_dir, metric) as executor:
         table, labels = read_labelled(X, y, declared_schema(metric, X), executor)
         sample = draw_sample(table, labels, max_rows, seed, executor)
         n_test = max(round(test_size * len(sample)), 1)

@@ -29,11 +29,11 @@ from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table
 from simnet_dist.table.types import type_of
 
-_AGREEMENT = 0.1  # two cells agree up to this distance
+_AGREEING_DISTANCE = 0.1  # two cells agree up to this distance
 _MOST_NAMED_COLUMNS = 8
-_MOST_SPELLED_COLUMNS = 100
+_MOST_TEXT_COLUMNS = 100
 _EXPLAINED_CELLS_AT_ONCE = 2**20
-_CLEARANCE = 1e-3  # from a singular matrix
+_RIDGE = 1e-3  # keeps the prototypes' similarity matrix from being singular
 _ROLES = {"for": 1, "against": -1}
 
 COMPARABLES = "comparables"  # in a run folder: its network, saved with the learning rows
@@ -67,7 +67,7 @@ class Explainer:
     head: LinearHead
 
     def lines(self, values: np.ndarray, top: int | None) -> pd.DataFrame:
-        """For each row: its prototypes for and against, the rest, and the intercept."""
+        """List each row's prototypes for and against, the rest, and the intercept."""
         n_prototypes = len(self.neurons.prototypes)
         top = min(top or n_prototypes, n_prototypes)
         step = max(_EXPLAINED_CELLS_AT_ONCE // max(n_prototypes, top * values.shape[1]), 1)
@@ -76,7 +76,7 @@ class Explainer:
         return pd.concat(parts, ignore_index=True)
 
     def frame(self, values: np.ndarray, top: int | None) -> pd.DataFrame:
-        """`lines`, with each prototype's row number, label and values."""
+        """Add each prototype's row number, label and values to `lines`."""
         lines = self.lines(values, top)
         neurons = lines.pop("neuron").to_numpy()
         known: dict[str, Any] = {"prototype": self._prototypes.index}
@@ -89,7 +89,7 @@ class Explainer:
         return pd.concat([lines.drop(columns="rank"), shown], axis=1)
 
     def columns(self, values: np.ndarray, top: int) -> dict[str, pa.Array]:
-        """`lines` side by side, one row for each of `values`, with types that never vary."""
+        """Put each row's `lines` side by side, in columns whose types never vary."""
         lines = self.lines(values, top)
         rest = {role: lines[lines["role"] == role] for role in ("intercept", "others")}
         columns = {"decision": pa.array(rest["others"]["decision"])}
@@ -97,7 +97,7 @@ class Explainer:
         about = {
             "row": pa.array(self._prototypes.index),
             **{name: pa.array(cells) for name, cells in self.known.items()},
-            "values": pa.array(_spelled_out(self._prototypes, self.model.importances)),
+            "values": pa.array(_rows_as_text(self._prototypes, self.model.importances)),
         }
         for role in _ROLES:
             for rank in range(top):
@@ -129,7 +129,7 @@ class Explainer:
         """The square root of the prototypes' own similarity matrix, and its inverse."""
         kernel = self.neurons(self.neurons.prototypes).astype(float)
         sizes, axes = np.linalg.eigh(kernel)
-        roots = np.sqrt(np.abs(sizes) + _CLEARANCE * max(1 - kernel.mean(), 0.01))
+        roots = np.sqrt(np.abs(sizes) + _RIDGE * max(1 - kernel.mean(), 0.01))
         return (axes * roots) @ axes.T, (axes / roots) @ axes.T
 
     def _lines(self, values: np.ndarray, top: int, first_row: int) -> pd.DataFrame:
@@ -144,16 +144,16 @@ class Explainer:
         usual = self.model.usual_similarities
         baselines = intercepts + usual @ coefficients
         root, inverse_root = self._roots
-        pushes = ((features - usual) @ inverse_root) * (root @ coefficients).T[predicted]
-        others = pushes.sum(axis=1)
+        terms = ((features - usual) @ inverse_root) * (root @ coefficients).T[predicted]
+        others = terms.sum(axis=1)
         parts = []
         for role, sign in _ROLES.items():
-            ranked = np.argsort(-sign * pushes, axis=1, kind="stable")[:, :top]
-            rows, ranks = np.nonzero(sign * np.take_along_axis(pushes, ranked, axis=1) > 0)
+            ranked = np.argsort(-sign * terms, axis=1, kind="stable")[:, :top]
+            rows, ranks = np.nonzero(sign * np.take_along_axis(terms, ranked, axis=1) > 0)
             neurons = ranked[rows, ranks]
-            others -= np.bincount(rows, pushes[rows, neurons], len(values))
+            others -= np.bincount(rows, terms[rows, neurons], len(values))
             agrees, differs = self._compare(values[rows], neurons)
-            found = {"contribution": pushes[rows, neurons], "similarity": features[rows, neurons]}
+            found = {"contribution": terms[rows, neurons], "similarity": features[rows, neurons]}
             found |= {"agrees": agrees, "differs": differs, "neuron": neurons, "rank": ranks}
             parts.append(pd.DataFrame({"row": rows, "role": role, **found}))
         for role, amounts in (("others", others), ("intercept", baselines[predicted])):
@@ -168,7 +168,7 @@ class Explainer:
     def _compare(self, values: np.ndarray, neurons: np.ndarray) -> tuple[pd.Series, pd.Series]:
         """The columns on which each pair agrees and differs, the weightiest first."""
         distances, weights = self.neurons.metric.parts(values, self.neurons.prototypes[neurons])
-        is_close = distances <= _AGREEMENT
+        is_close = distances <= _AGREEING_DISTANCE
         return self._names(weights * is_close), self._names(weights * distances * ~is_close)
 
     def _names(self, strengths: np.ndarray) -> pd.Series:
@@ -178,10 +178,10 @@ class Explainer:
         return pd.Series([row[:n] for row, n in zip(names, counts, strict=True)], dtype=object)
 
 
-def _spelled_out(frame: pd.DataFrame, importances: np.ndarray) -> list[str]:
-    """Of a wide table, the most important columns: the text is repeated for every row."""
-    kept = np.sort(np.argsort(-importances, kind="stable")[:_MOST_SPELLED_COLUMNS])
-    frame, more = frame.iloc[:, kept], "; …" * (len(kept) < len(importances))
+def _rows_as_text(frame: pd.DataFrame, importances: np.ndarray) -> list[str]:
+    """Write each row as one text. Of a wide table, keep the most important columns."""
+    kept = np.sort(np.argsort(-importances, kind="stable")[:_MOST_TEXT_COLUMNS])
+    frame, more = frame.iloc[:, kept], "; …" if len(kept) < len(importances) else ""
     cells = frame.astype(object).where(frame.notna(), "").to_numpy()
     return ["; ".join(map("{}={}".format, frame.columns, row)) + more for row in cells]
 
@@ -210,7 +210,7 @@ class LayerModel(Model):
 
     @property
     def metric_schema(self) -> Schema:
-        """Gives any `Metric` the network's distances, and is not refitted when declared."""
+        """The schema that gives any `Metric` the network's distances, without being refitted."""
         is_level = self.settings["gaps"] == "level" and self.schema.similarity is None
         columns = [
             replace(column, scale="learned", mismatch=1.0, expected=None)
@@ -221,7 +221,7 @@ class LayerModel(Model):
         return replace(self.schema.with_columns(columns), balance_weights=False)
 
     def neurons(self, rows: Table | None = None) -> Neurons:
-        """For these `rows`, whose unseen labels a user's function has to be shown."""
+        """Build the similarity layer. A user's function is shown the unseen levels of `rows`."""
         is_level = self.settings["gaps"] == "level"
         metric = Metric(
             self.schema, None if rows is None else rows.schema, missing_as_level=is_level
@@ -233,7 +233,7 @@ class LayerModel(Model):
         return {f"similaritylayer{number}": cells for number, cells in enumerate(features.T)}
 
     def state(self) -> dict[str, Any]:
-        """Without the prototypes' labels, ids and unused values, which no prediction needs."""
+        """Leave out the prototypes' labels, ids and unused values, which no prediction needs."""
         return {key: getattr(self, key) for key in _LAYER_KEYS} | {
             "schema": without_unused_levels(self.schema, self.prototype_values),
             "prototype_values": compared_cells(self.schema, self.prototype_values),
@@ -306,11 +306,11 @@ class SupervisedModel(LayerModel):
             "linear_head" if isinstance(self.head, LinearHead) else "rbf_head": self.head.state(),
             **{key: getattr(self, key) for key in _EFFECT_KEYS},
             "curves": curves,
-            "backgrounds": tuple(map(self._to_save, self.backgrounds())),
+            "backgrounds": tuple(map(self._without_texts, self.backgrounds())),
         }
 
-    def _to_save(self, background: np.ndarray) -> np.ndarray:
-        """A text may name a person, so the prototypes' texts stand in for the other rows'."""
+    def _without_texts(self, background: np.ndarray) -> np.ndarray:
+        """Replace a background's texts by the prototypes', since a text may name a person."""
         saved = background.copy()
         for column, slot in self.schema.input_slots:
             if type_of(column).is_text:
@@ -341,7 +341,7 @@ class SupervisedModel(LayerModel):
         linear = state.get("linear_head")
         return {
             **{key: state[key] for key in (*_LAYER_KEYS, *_EFFECT_KEYS)},
-            "head": LinearHead(**linear) if linear else RbfHead(**state["rbf_head"]),
+            "head": LinearHead.from_state(linear) if linear else RbfHead(**state["rbf_head"]),
             "labelled": LabelledRows.from_state(state.get("labelled")),
             "saved_backgrounds": state.get("backgrounds"),
         }
@@ -366,7 +366,7 @@ class NetworkModel(SupervisedModel):
         return Explainer(self, self.neurons(rows), self.head)
 
     def columns(self, rows: Table) -> dict[str, Any]:
-        probabilities = self.head.probabilities(self.neurons(rows)(rows.read().values))
+        probabilities = self.head.predict(self.neurons(rows)(rows.read().values))
         names = (f"probability_{label}" for label in self.classes)
         prediction = self.classes[probabilities.argmax(axis=1)]
         return {"prediction": prediction, **dict(zip(names, probabilities.T, strict=True))}
@@ -395,7 +395,7 @@ class RegressionModel(SupervisedModel):
         return ScaledHead(self.head.coefficients, self.head.intercept, scale=self.scale)
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        return self.scaled_head.probabilities(features)[:, 0]
+        return self.scaled_head.predict(features)[:, 0]
 
     def intervals(self, values: np.ndarray, features: np.ndarray, coverage: float) -> np.ndarray:
         return _bounds(self.scaled_head, self.calibration, values, features, coverage)[:, 1:]
@@ -436,7 +436,7 @@ class Predictor:
     calibration: Intervals
 
     def with_intervals(self, values: np.ndarray, coverage: float) -> np.ndarray:
-        """For each row: the prediction, and the low and high end of its interval."""
+        """Compute each row's prediction, and the low and high end of its interval."""
         n_parts = len(values) * len(self.neurons.prototypes) // _CELLS_AT_ONCE + 1
         return np.vstack(
             [

@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from simnet_dist.compute.tasks import resolve_seed
+from simnet_dist.distance.fitting import fit_table
 from simnet_dist.errors import InputError
-from simnet_dist.gower.estimator import Gower, read_like, read_table
-from simnet_dist.method.estimator import executor_for, own_index, with_labels
+from simnet_dist.gower.estimator import Gower, job_schema
+from simnet_dist.method.estimator import as_input, executor_for, own_index, with_labels
 from simnet_dist.outliers.fit import score_rows
 from simnet_dist.outliers.options import OutlierOptions
+from simnet_dist.table.read import encode
 
 
 def outlier_scores(
@@ -70,10 +72,10 @@ def outlier_scores(
     if by_column and as_frame:
         raise InputError("by_column gives a frame already. Leave out as_frame.")
     options = OutlierOptions.from_parameters({"n_neighbors": n_neighbors})
-    seed = resolve_seed(random_state)
+    seed, searched = resolve_seed(random_state), as_input(X if reference is None else reference)
     with executor_for(client, n_jobs, work_dir, metric) as executor:
-        table = read_table(X if reference is None else reference, metric, executor)
-        query = None if reference is None else read_like(X, table, executor)
+        table = fit_table(searched, job_schema(metric, searched), executor)
+        query = None if reference is None else encode(as_input(X), table.schema, executor)
         found = score_rows(table, query, options, seed, executor)
         n_rows, index = found.scored.n_rows, X.index if isinstance(X, pd.DataFrame) else None
         if by_column:
@@ -84,4 +86,4 @@ def outlier_scores(
             return scores
         nearest = found.nearest.neighbors.read(0, n_rows)[:, 0]
     frame = pd.DataFrame({"score": scores, "nearest": nearest}, index)
-    return with_labels(frame, nearest=own_index(X if reference is None else reference))
+    return with_labels(frame, nearest=own_index(searched))

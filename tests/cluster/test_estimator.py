@@ -5,7 +5,7 @@ from sklearn.metrics import pairwise_distances
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from simnet_dist import CLARA, Gower, InputError, KMedoids, SimnetWarning, load
-from simnet_dist.cluster.own_distances import NAMES
+from simnet_dist.cluster.metrics import NAMES
 from tests.cluster import naive
 
 # scikit-learn excuses its own KMeans from this check. test_swaps.py tests what it is after.

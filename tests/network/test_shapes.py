@@ -15,8 +15,8 @@ from simnet_dist.errors import SimnetWarning
 from simnet_dist.linear.heads import HeadTrainer
 from simnet_dist.network import effects
 from simnet_dist.network import scores as baselines
-from simnet_dist.network.estimator import read_labelled
 from simnet_dist.network.fit import Training
+from simnet_dist.network.labelled import read_labelled
 from simnet_dist.network.options import NetworkOptions
 from simnet_dist.network.similarity import Neurons
 from simnet_dist.run.predict import predict_table
