@@ -2,17 +2,14 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from simnet_dist.method.plots import COLOURS, GREY, MARKERS, new_figure
-from simnet_dist.method.report import Result, amount, count, listed
+from simnet_dist.method.plots import COLOURS, GREY, MARKERS, new_figure, use_integer_ticks
+from simnet_dist.method.report import Figure, Figures, Result, Section, amount, count, listed
 
 
-def tell_embedding(dann: Result, scored: str) -> Iterator[str]:
+def _sentences(dann: Result, scored: str) -> Iterator[str]:
     chosen = dann["chosen"]
     best = f"The best of {count(dann['trials'], 'DANN trial')}"
     maps = f"maps each row to {count(chosen['n_components'], 'number')}"
@@ -22,7 +19,7 @@ def tell_embedding(dann: Result, scored: str) -> Iterator[str]:
     else:
         yield f"{best} {maps}, with the {chosen['kernel']} kernel."
     if scores := dann.get("held_out"):
-        yield from _linear_scores(scores, scored, dann.get("measure") == "accuracy")
+        yield from _describe_scores(scores, scored, dann["measure"] == "accuracy")
     if errors := dann.get("gower"):
         yield (
             f"Their distances differ from Gower's by about {errors['rms_error']:.3f}, "
@@ -32,12 +29,12 @@ def tell_embedding(dann: Result, scored: str) -> Iterator[str]:
         yield f"{count(dann['trials_failed'], 'trial')} diverged."
 
 
-def _linear_scores(scores: Result, scored: str, is_unweighted: bool) -> Iterator[str]:
-    on_inputs = scores.get("on_inputs")
+def _describe_scores(scores: Result, scored: str, is_unweighted: bool) -> Iterator[str]:
+    on_inputs = scores["on_inputs"]
     if "rmse" in scores:
         yield (
             f"A linear regression on them has an RMSE of {amount(scores['rmse'])} on {scored}s, "
-            f"and one on the inputs {amount(scores['on_inputs']['rmse'])}."
+            f"and one on the inputs {amount(on_inputs['rmse'])}."
         )
         return
     other = f", and one on the inputs for {on_inputs['accuracy']:.1%}" if on_inputs else ""
@@ -50,7 +47,14 @@ def _linear_scores(scores: Result, scored: str, is_unweighted: bool) -> Iterator
         )
 
 
-def dann_by_size(dann: dict[str, Any]) -> Figure:
+def _plots(dann: Result) -> Figures:
+    figures = {"dann_outputs": _plot_by_size(dann)}
+    if dann["C_values"]:
+        figures["dann_C"] = _plot_by_cost(dann)
+    return figures
+
+
+def _plot_by_size(dann: Result) -> Figure:
     figure, axes = new_figure()
     measure = dann["selected_by"]
     for (kernel, cells), colour, marker in zip(_by_kernel(dann), COLOURS, MARKERS, strict=False):
@@ -61,12 +65,12 @@ def dann_by_size(dann: dict[str, Any]) -> Figure:
     if linear := dann.get("linear"):
         axes.axhline(linear[measure], color=GREY, linestyle="--", label="linear, on the inputs")
     axes.set(xlabel="Outputs", ylabel=_score_name(dann))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    use_integer_ticks(axes.xaxis)
     axes.legend(title="Kernel", frameon=False)
     return figure
 
 
-def dann_by_cost(dann: dict[str, Any]) -> Figure:
+def _plot_by_cost(dann: Result) -> Figure:
     figure, axes = new_figure()
     for (kernel, cells), marker in zip(_by_kernel(dann), MARKERS, strict=False):
         best = max(cells, key=lambda cell: cell["score"])
@@ -78,11 +82,22 @@ def dann_by_cost(dann: dict[str, Any]) -> Figure:
     return figure
 
 
-def _score_name(dann: dict[str, Any]) -> str:
-    is_accuracy = dann.get("measure") == "accuracy"
+def _score_name(dann: Result) -> str:
+    is_accuracy = dann["measure"] == "accuracy"
     return f"Validation {'accuracy' if is_accuracy else dann['selected_by']}"
 
 
-def _by_kernel(dann: dict[str, Any]) -> list[tuple[str, list[dict[str, Any]]]]:
+def _by_kernel(dann: Result) -> list[tuple[str, list[Result]]]:
     cells = sorted(dann["sweep"], key=lambda cell: (cell["kernel"], cell["n_components"]))
     return [(kernel, list(group)) for kernel, group in groupby(cells, lambda c: c["kernel"])]
+
+
+SECTION = Section(
+    _sentences,
+    "Embedding",
+    {"embedding.parquet": "each row's coordinates"},
+    _plots,
+    rank=4,
+    is_scored=True,
+    public_keys={"kernel", "measure"},
+)

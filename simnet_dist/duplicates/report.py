@@ -1,11 +1,12 @@
-"""What duplicates add to the summary."""
+"""What duplicates add to the summary and the report."""
 
 from collections.abc import Iterator
 
-from simnet_dist.method.report import Result, count
+from simnet_dist.method.plots import histogram
+from simnet_dist.method.report import Result, Section, count
 
 
-def duplicates(result: Result, scored: str) -> Iterator[str]:
+def _sentences(result: Result, scored: str) -> Iterator[str]:
     if n_repeats := result["rows"] - result["groups"]:
         yield (
             f"The rows describe {count(result['groups'], 'thing')}. That leaves "
@@ -21,3 +22,12 @@ def duplicates(result: Result, scored: str) -> Iterator[str]:
         )
     if result["doubtful_pairs"]:
         yield f"For review: {count(result['doubtful_pairs'], 'doubtful pair')}."
+
+
+SECTION = Section(
+    _sentences,
+    "Duplicates",
+    {"duplicates.parquet": "each row's group", "doubtful.csv": "pairs to review"},
+    lambda result: {"duplicates": histogram(result["histogram"])},
+    is_job=True,
+)

@@ -5,11 +5,13 @@ here, with the columns and rows that the message names.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from simnet_dist.errors import InputError, SimnetError
+from simnet_dist.method.run_folder import FIRST
+from simnet_dist.run.summary import section_of
 
 _WITHHELD = "…"
 _WHERE = "The full message is in the output of the process that ran the flow."
@@ -19,7 +21,6 @@ _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _PLACE = re.compile(
     rf"\b(?:[Cc]olumn|target|median of) ({_QUOTED})|\b(row \d+(?:,\d{{3}})*)|(?<!\w){_QUOTED}"
 )
-_KEYS_OF_OUR_WORDS = {"task", "groups", "kernel", "measure"}
 
 
 class ScheduleError(InputError):
@@ -36,7 +37,7 @@ class WithheldError(Exception):
 
 @contextmanager
 def errors_withheld() -> Iterator[None]:
-    """For the body of a task or flow, whose exception Prefect records with all its causes."""
+    """Hide errors in the body of a task or flow, since Prefect records them and their causes."""
     try:
         yield
     except Exception as error:
@@ -47,7 +48,7 @@ def errors_withheld() -> Iterator[None]:
 
 @contextmanager
 def errors_restored() -> Iterator[None]:
-    """For the call of such a task or flow."""
+    """Give the caller of a task or flow the error that `errors_withheld` hid."""
     try:
         yield
     except WithheldError as withheld:
@@ -66,36 +67,39 @@ def describe_warning(text: str) -> str:
 
 
 def about(*messages: str) -> str:
-    """Such as " about row 7, column 'age'"; empty if the messages name neither."""
+    """List the rows and columns that messages name, as in " about row 7, column 'age'"."""
     found = [pair for message in messages for pair in _PLACE.findall(message) if any(pair)]
     places = list(dict.fromkeys(row or f"column {column}" for column, row in found))
     return f" about {', '.join(places[:_MOST_PLACES])}" if places else ""
 
 
 def metrics_without_cells(metrics: dict[str, Any]) -> dict[str, Any]:
-    """A run's metrics with no text but column names and our own words.
+    """Withhold from a run's metrics all text and listed values, since classes may be numbers.
 
-    Classes are cells, and clusters are named after levels.
+    Column names stay, and so does what a section declares in its `public_keys`. A room that
+    declares nothing therefore gives no text away.
     """
-    table = metrics["ingest"]
+    table = metrics[FIRST]
     names = {column["name"] for column in (*table["columns"], table["target"]) if column}
 
-    def cleaned(value: Any, key: str) -> Any:
+    def redacted(value: Any, key: str, public: Collection[str], is_listed: bool = False) -> Any:
         if isinstance(value, dict):
-            return {key: cleaned(item, key) for key, item in value.items()}
+            return {name: redacted(item, name, public) for name, item in value.items()}
         if isinstance(value, list):
-            return [cleaned(item, key) for item in value]
-        if key == "never_predicted":  # a class may be a number
-            return _WITHHELD
-        if isinstance(value, str) and value not in names and key not in _KEYS_OF_OUR_WORDS:
-            return None if key == "name" else _WITHHELD
-        return value
+            return [redacted(item, key, public, is_listed=True) for item in value]
+        if key in public or value in names or not (is_listed or isinstance(value, str)):
+            return value
+        return None if key == "name" else _WITHHELD  # clusters are named after levels
 
-    return {name: own if name == "matrix" else cleaned(own, name) for name, own in metrics.items()}
+    shown = {}
+    for stage, result in metrics.items():
+        section = section_of(stage)
+        shown[stage] = redacted(result, stage, section.public_keys if section else ())
+    return shown
 
 
 def settings_without_cells(settings: dict[str, Any]) -> dict[str, Any]:
-    """Of a section, only numbers and switches: its text, lists and tables may name levels."""
+    """Keep only a section's numbers and switches: its text, lists and tables may name levels."""
     return {
         name: {k: v if isinstance(v, int | float) else _WITHHELD for k, v in value.items()}
         if isinstance(value, dict)

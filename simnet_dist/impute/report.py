@@ -1,12 +1,12 @@
-"""What imputing adds to the summary."""
+"""What imputing adds to the summary and the report."""
 
 from collections.abc import Iterator
 
 from simnet_dist.errors import quote
-from simnet_dist.method.report import Result, count
+from simnet_dist.method.report import Result, Section, count
 
 
-def impute(result: Result, scored: str) -> Iterator[str]:
+def _sentences(result: Result, scored: str) -> Iterator[str]:
     if not result["cells"]:
         yield "No cell is missing, so none was filled."
         return
@@ -18,3 +18,6 @@ def impute(result: Result, scored: str) -> Iterator[str]:
     yield f"{quote(most['name'])} lacked most: {most['cells'] / result['rows']:.1%} of its cells."
     if result["donor_rows"] < result["rows"]:
         yield f"The donors are a sample of {count(result['donor_rows'], 'row')}."
+
+
+SECTION = Section(_sentences, "Filled cells", {"imputed.parquet": "the filled table"}, is_job=True)

@@ -1,20 +1,19 @@
 """What a matching adds to the summary and the report."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from simnet_dist.errors import quote
-from simnet_dist.method.plots import GREY, MOST_IN_LEGEND, label, new_figure
-from simnet_dist.method.report import Result, amount, count, listed
+from simnet_dist.method.plots import GREY, histogram, label, new_figure
+from simnet_dist.method.report import Figure, Result, Section, amount, count, listed
 
 BALANCED = 0.1  # a standardised difference
 _MOST_OUTCOMES = 5
+_MOST_PLOTTED_TERMS = 20
 
 
-def match(result: Result, scored: str) -> Iterator[str]:
+def _sentences(result: Result, scored: str) -> Iterator[str]:
     noun = "row" if result["has_two_tables"] else "treated row"
     yield (
         f"{result['treated'] - result['unmatched']:,} of {count(result['treated'], noun)} are "
@@ -35,7 +34,7 @@ def match(result: Result, scored: str) -> Iterator[str]:
         if abs(worst["difference_after"]) > BALANCED:
             yield f"That is above the usual {BALANCED}: try more weight there, or a low caliper."
     outcomes = [t for t in result["balance"] if not t["compared"] and t["level"] != "(missing)"]
-    for term in [t for t in outcomes if t.get("raw_difference_after") is not None][:_MOST_OUTCOMES]:
+    for term in [t for t in outcomes if t["raw_difference_after"] is not None][:_MOST_OUTCOMES]:
         name = quote(term["column"]) + (f": {quote(term['level'])}" if term["level"] else "")
         treated, control, difference = (
             amount(term[f"{figure}_after"], term["treated_after"])
@@ -47,13 +46,13 @@ def match(result: Result, scored: str) -> Iterator[str]:
         )
 
 
-def balance(terms: list[dict[str, Any]]) -> Figure:
-    """The compared terms that differ most, before or after matching."""
+def _plot_balance(terms: list[Result]) -> Figure:
+    """Plot the compared terms that differ most, before or after matching."""
     terms = [term for term in terms if term["compared"]]
     differences = np.abs(
         np.array([[t["difference_before"], t["difference_after"]] for t in terms], float)
     ).reshape(-1, 2)
-    order = np.argsort(np.nan_to_num(differences).max(axis=1), kind="stable")[-MOST_IN_LEGEND:]
+    order = np.argsort(np.nan_to_num(differences).max(axis=1), kind="stable")[-_MOST_PLOTTED_TERMS:]
     figure, axes = new_figure(size=(5.4, max(2.4, 1.2 + 0.24 * len(order))))
     for column, (name, marker) in enumerate((("Before", "x"), ("After", "o"))):
         axes.plot(differences[order, column], range(len(order)), marker, label=name, clip_on=False)
@@ -63,3 +62,19 @@ def balance(terms: list[dict[str, Any]]) -> Figure:
     axes.set(xlabel="Standardised difference", ylabel="Column", xlim=(0, None))
     axes.legend(frameon=False)
     return figure
+
+
+SECTION = Section(
+    _sentences,
+    "Matches",
+    {
+        "matches.parquet": "the pairs",
+        "unmatched.parquet": "the rows without a match, and why",
+        "balance.csv": "each side's means before and after",
+    },
+    lambda result: {
+        "match": histogram(result["histogram"]),
+        "balance": _plot_balance(result["balance"]),
+    },
+    is_job=True,
+)

@@ -1,35 +1,33 @@
-"""The look that all plots share, and the histogram."""
+"""The look that all plots share, and the histogram.
+
+Matplotlib is imported only when a figure is drawn: the terminal summary loads the rooms'
+`report.py`, and with them this module.
+"""
+
+from __future__ import annotations
 
 import io
 import warnings
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+
+if TYPE_CHECKING:
+    from matplotlib.axis import Axis
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
 # Then five of Tol's. Black is for the medoids.
 CLUSTER_COLOURS = (*COLOURS[:-1], "#332288", "#882255", "#999933", "#44AA99", "#AA4499")
 GREY = "#767676"
-
-
-_LONGEST_LABEL = 28
-MOST_NAMED_CLUSTERS = MOST_IN_LEGEND = 20
-MOST_LINES = 6
 MARKERS = "os^Dv<>"
-
-
-class _Figure(Figure):
-    def _repr_png_(self) -> bytes:
-        """Shows in a notebook without pyplot."""
-        return to_png(self)
+_LONGEST_LABEL = 28
 
 
 def label(text: object) -> str:
-    """A user's text for a plot: short, printable, and never read as a formula."""
+    """Make a user's text safe for a plot: short, printable, and never read as a formula."""
     shown = "".join(character if character.isprintable() else " " for character in str(text))
     shown = shown if len(shown) <= _LONGEST_LABEL else shown[: _LONGEST_LABEL - 1] + "…"
     return shown.replace("$", r"\$")
@@ -38,13 +36,28 @@ def label(text: object) -> str:
 def new_figure(
     rows: int = 1, columns: int = 1, size: tuple[float, float] = (5.4, 3.6), **options: Any
 ) -> tuple[Figure, Any]:
-    """A figure outside pyplot's global state, and its axes. `size` is that of one panel."""
-    figure = _Figure(figsize=(size[0] * columns, size[1] * rows), dpi=130, layout="constrained")
+    """Create a figure and its axes outside pyplot's global state. `size` is that of one panel."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(size[0] * columns, size[1] * rows), dpi=130, layout="constrained")
+    figure._repr_png_ = partial(to_png, figure)  # type: ignore[attr-defined]  # for notebooks
     axes = figure.subplots(rows, columns, **options)
     for panel in figure.axes:
         panel.spines[["top", "right"]].set_visible(False)
         panel.set_prop_cycle(color=COLOURS)
     return figure, axes
+
+
+def use_percent_ticks(axis: Axis, decimals: int | None = None) -> None:
+    from matplotlib.ticker import PercentFormatter
+
+    axis.set_major_formatter(PercentFormatter(1, decimals))
+
+
+def use_integer_ticks(axis: Axis) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    axis.set_major_locator(MaxNLocator(integer=True))
 
 
 def to_png(figure: Figure) -> bytes:
@@ -54,7 +67,9 @@ def to_png(figure: Figure) -> bytes:
 
 
 def to_svg(figure: Figure) -> bytes:
-    """Text stays text, so the browser's fonts draw the scripts that Matplotlib's lack."""
+    """Render a figure with its text as text, since browsers have fonts that Matplotlib lacks."""
+    import matplotlib
+
     buffer = io.BytesIO()
     settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "simnet"}
     with matplotlib.rc_context(settings), warnings.catch_warnings():
@@ -68,7 +83,7 @@ def cluster_colour(cluster: int) -> str:
 
 
 def histogram(counted: dict[str, Any]) -> Figure:
-    """A job's measure from 0 to 1, without the empty bins at the end."""
+    """Plot a job's metric `histogram`, without the empty bins at the end."""
     figure = histograms({"": counted["counts"]}, counted["of"], counted["unit"])
     n_used = len(np.trim_zeros(counted["counts"], "b"))
     figure.axes[0].set_xlim(0, min(1, (n_used + 2) / len(counted["counts"])))
@@ -76,6 +91,7 @@ def histogram(counted: dict[str, Any]) -> Figure:
 
 
 def histograms(series: dict[str, list[float]], measure: str, unit: str) -> Figure:
+    """Plot one or two series of counts, in equal bins from 0 to 1, as shares."""
     figure, axes = new_figure()
     for (name, heights), colour, line in zip(series.items(), COLOURS, ("-", "--"), strict=False):
         counts = np.nan_to_num(np.array(heights, float))
@@ -83,7 +99,7 @@ def histograms(series: dict[str, list[float]], measure: str, unit: str) -> Figur
         axes.stairs(shares, edges, fill=True, color=colour, alpha=0.25)
         axes.stairs(shares, edges, color=colour, linestyle=line, linewidth=1.5, label=name)
     axes.set(xlabel=measure, ylabel=f"Share of {unit}", xlim=(0, 1))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    use_percent_ticks(axes.yaxis)
     if len(series) > 1:
         axes.legend(frameon=False)
     return figure

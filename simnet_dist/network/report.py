@@ -5,34 +5,41 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from simnet_dist.errors import quote
-from simnet_dist.method.plots import COLOURS, GREY, MARKERS, MOST_LINES, label, new_figure
-from simnet_dist.method.report import Result, amount, count, listed
+from simnet_dist.method.plots import (
+    COLOURS,
+    GREY,
+    MARKERS,
+    histograms,
+    label,
+    new_figure,
+    use_percent_ticks,
+)
+from simnet_dist.method.report import Figure, Figures, Result, Section, amount, count, listed
 from simnet_dist.table.types import TYPES
 
 _NEGLIGIBLE = 0.05  # of the leading column's importance
-
 _MOST_BARS = 24
+_MOST_LINES = 6
 _MOST_LEVELS = 12
 _CURVE_SIZE = 5.4, 3.2
 _SKEWED = 0.05  # a middle value below this share of the largest calls for a logarithmic axis
 
 
-def tell_network(network: Result, scored: str) -> Iterator[str]:
-    yield from (_regressor if is_regression(network) else _classifier)(network, scored)
+def _sentences(network: Result, scored: str) -> Iterator[str]:
+    describe = _describe_regressor if _is_regression(network) else _describe_classifier
+    yield from describe(network, scored)
     least = _NEGLIGIBLE * network["columns"][0]["importance"]
     if leading := [c["name"] for c in network["columns"][:3] if c["importance"] > least]:
         yield f"It relies most on {listed(leading)}."
 
 
-def is_regression(network: Result) -> bool:
-    return network.get("task") == "regression"
+def _is_regression(network: Result) -> bool:
+    return network["task"] == "regression"
 
 
-def _regressor(network: Result, scored: str) -> Iterator[str]:
+def _describe_regressor(network: Result, scored: str) -> Iterator[str]:
     mean, one_hot = (amount(network["baselines"][name]["rmse"]) for name in ("mean", "one_hot"))
     r2 = "" if network["r2"] is None else f" (R² {network['r2']:.3f})"
     yield (
@@ -44,7 +51,7 @@ def _regressor(network: Result, scored: str) -> Iterator[str]:
     yield f"Its {interval['nominal']:.0%} intervals hold {interval['coverage']:.1%} of those rows."
 
 
-def _classifier(network: Result, scored: str) -> Iterator[str]:
+def _describe_classifier(network: Result, scored: str) -> Iterator[str]:
     majority, one_hot = (network["baselines"][name] for name in ("majority", "one_hot"))
     auc = "" if network["auc"] is None else f" (AUC {network['auc']:.3f})"
     yield (
@@ -58,24 +65,47 @@ def _classifier(network: Result, scored: str) -> Iterator[str]:
     )
 
 
-def importances(network: dict[str, Any]) -> Figure:
+def _plots(network: Result) -> Figures:
+    is_regression = _is_regression(network)
+    if is_regression:
+        figures = {"predictions": _plot_predictions(network)}
+    else:
+        profile = network["similarities"]
+        shares = {"same class": profile["within"], "different classes": profile["between"]}
+        figures = {"similarities": histograms(shares, "Gower similarity", "pairs")}
+    figures["importances"] = _plot_importances(network)
+    for rank, curve in enumerate(network["shapes"], 1):
+        figures[f"curve_{rank}"] = _plot_effect(curve, is_regression)
+    return figures
+
+
+def _overview_captions(network: Result) -> dict[str, str]:
+    if _is_regression(network):
+        return {}
+    return {
+        "similarities": "Similarities of pairs of rows. The further apart the two curves, the "
+        "better plain similarity tells the classes apart."
+    }
+
+
+def _plot_importances(network: Result) -> Figure:
     columns = network["columns"][:_MOST_BARS][::-1]
     figure, axes = new_figure(size=(5.4, max(2.0, 0.9 + 0.26 * len(columns))))
     shares = [column["importance"] or 0 for column in columns]
     axes.barh(range(len(columns)), shares, tick_label=[label(c["name"]) for c in columns])
     axes.set(xlabel="Share of the effect on predictions", ylabel="Column")
     axes.locator_params(axis="x", steps=[1, 2, 5, 10])  # a step of 2.5% would be rounded
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    use_percent_ticks(axes.xaxis, decimals=0)
     return figure
 
 
-def column_curve(curve: dict[str, Any], is_regression: bool) -> Figure:
-    """The column's effect and, where its scale was learned, each value's place on that."""
-    effects = dict(list(curve["effects"].items())[:MOST_LINES])
-    heights, places = np.array(list(effects.values()), float), curve.get("places")
+def _plot_effect(curve: Result, is_regression: bool) -> Figure:
+    """Plot a column's effect and, where its scale was learned, each value's place on that."""
+    effects = dict(list(curve["effects"].items())[:_MOST_LINES])
+    heights, places = np.array(list(effects.values()), float), curve["places"]
     effect = f"Push towards {label(*effects)}" if len(effects) == 1 else "Push towards the class"
     effect = f"Change in {label(*effects)}" if is_regression else effect
-    draw = _along_numbers if TYPES[curve["type"]].is_measured else _by_level
+    draw = _plot_numeric_effect if TYPES[curve["type"]].is_measured else _plot_level_effects
     figure, lines = draw(
         curve, heights, None if places is None else np.array(places, float), effect
     )
@@ -87,8 +117,8 @@ def column_curve(curve: dict[str, Any], is_regression: bool) -> Figure:
     return figure
 
 
-def _along_numbers(
-    curve: dict[str, Any], heights: np.ndarray, places: np.ndarray | None, effect: str
+def _plot_numeric_effect(
+    curve: Result, heights: np.ndarray, places: np.ndarray | None, effect: str
 ) -> tuple[Figure, list[Any]]:
     figure, axes = new_figure(size=_CURVE_SIZE)
     is_known = np.array([value is not None for value in curve["values"]])
@@ -113,8 +143,8 @@ def _along_numbers(
     return figure, lines
 
 
-def _by_level(
-    curve: dict[str, Any], heights: np.ndarray, places: np.ndarray | None, effect: str
+def _plot_level_effects(
+    curve: Result, heights: np.ndarray, places: np.ndarray | None, effect: str
 ) -> tuple[Figure, list[Any]]:
     ratios = [1] if places is None else [3, 1]
     size = _CURVE_SIZE[0] / len(ratios), _CURVE_SIZE[1]
@@ -123,18 +153,18 @@ def _by_level(
     shown = np.sort(np.argsort(-np.abs(heights).max(axis=0))[:_MOST_LEVELS])
     if not TYPES[curve["type"]].has_ordered_levels:
         shown = shown[np.argsort(-heights[0, shown])]
-    rungs = np.arange(len(shown))
+    positions = np.arange(len(shown))
     lines = [
-        axes.plot(row[shown], rungs, marker)[0]
+        axes.plot(row[shown], positions, marker)[0]
         for row, marker in zip(heights, MARKERS, strict=False)
     ]
-    axes.set_yticks(rungs, [label("(gap)" if values[i] is None else values[i]) for i in shown])
+    axes.set_yticks(positions, [label("(gap)" if values[i] is None else values[i]) for i in shown])
     axes.set(xlabel=effect, ylabel=label(curve["column"]), ylim=(len(shown) - 0.5, -0.5))
     axes.axvline(0, color=GREY, linewidth=0.8)
     axes.locator_params(axis="x", nbins=4)
     if places is not None:
         figure.axes[1].plot(
-            places[shown], rungs, "|", color=GREY, markeredgewidth=2.5, markersize=9
+            places[shown], positions, "|", color=GREY, markeredgewidth=2.5, markersize=9
         )
         figure.axes[1].set(xlabel="Learned\nplace", xlim=(-0.08, 1.08), xticks=[0, 1])
     for panel in figure.axes:
@@ -142,7 +172,7 @@ def _by_level(
     return figure, lines
 
 
-def predictions(network: dict[str, Any]) -> Figure:
+def _plot_predictions(network: Result) -> Figure:
     figure, axes = new_figure()
     actual, predicted, low, high = (
         np.array(network["points"][key], float) for key in ("actual", "predicted", "low", "high")
@@ -157,3 +187,18 @@ def predictions(network: dict[str, Any]) -> Figure:
     axes.set(xlabel=f"Predicted {name}", ylabel=f"Actual {name}")
     axes.legend(title=f"{network['interval']['nominal']:.0%} interval", frameon=False)
     return figure
+
+
+SECTION = Section(
+    _sentences,
+    lambda network: "Regression" if _is_regression(network) else "Classifier",
+    {
+        "metric.toml": "the distance that the network learned",
+        "comparables": "the learning rows that explain its predictions",
+    },
+    _plots,
+    _overview_captions,
+    rank=1,
+    is_scored=True,
+    public_keys={"task"},
+)

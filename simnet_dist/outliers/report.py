@@ -1,11 +1,12 @@
-"""What outliers add to the summary."""
+"""What outliers add to the summary and the report."""
 
 from collections.abc import Iterator
 
-from simnet_dist.method.report import Result, count, listed
+from simnet_dist.method.plots import histogram
+from simnet_dist.method.report import Result, Section, count, listed
 
 
-def outliers(result: Result, scored: str) -> Iterator[str]:
+def _sentences(result: Result, scored: str) -> Iterator[str]:
     rows = count(result["rows"], "query row" if result["has_query"] else "row")
     measure = "distance to its closest record"
     if result["k"] > 1:
@@ -19,3 +20,12 @@ def outliers(result: Result, scored: str) -> Iterator[str]:
         yield f"Copies of a record: {result['copies']:,}."
     if result["unscored_rows"]:
         yield f"{result['unscored_rows']:,} can be compared with no row, and have no score."
+
+
+SECTION = Section(
+    _sentences,
+    "Outliers",
+    {"outliers.parquet": "each row's score", "strangest.csv": "the highest scores, in order"},
+    lambda result: {"outliers": histogram(result["histogram"])},
+    is_job=True,
+)

@@ -9,44 +9,29 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from simnet_dist import __version__
-from simnet_dist.cluster.report import is_unstable, silhouette_curve
-from simnet_dist.dann.report import dann_by_cost, dann_by_size
 from simnet_dist.errors import shorten
-from simnet_dist.gower.neighbors.report import nearest_distances
-from simnet_dist.matching.report import balance
 from simnet_dist.method.plots import (
     CLUSTER_COLOURS,
-    MOST_NAMED_CLUSTERS,
     cluster_colour,
-    histogram,
     histograms,
     new_figure,
     to_svg,
 )
 from simnet_dist.method.report import amount, count
-from simnet_dist.network.report import column_curve, importances, is_regression, predictions
-from simnet_dist.run.summary import Summary, headings, is_short, is_test_seen
+from simnet_dist.run.commands import room_of
+from simnet_dist.run.summary import Summary
 
 _MARKERS = "os^Dv"
-
-_MOST_CURVES = 24
-
+_MOST_NAMED_CLUSTERS = 20
 _LONGEST_CELL = 80
 
 
 def _ring(cluster: int) -> dict[str, Any]:
+    """The style of the coloured circle around a cluster's number."""
     return {"boxstyle": "circle,pad=0.25", "fc": "white", "ec": cluster_colour(cluster), "lw": 2}
 
 
-def similarities(overview: dict[str, Any], network: dict[str, Any] | None) -> Figure:
-    if network is None or "similarities" not in network:
-        return histograms({"all pairs": overview["similarities"]}, "Gower similarity", "pairs")
-    profile = network["similarities"]
-    shares = {"same class": profile["within"], "different classes": profile["between"]}
-    return histograms(shares, "Gower similarity", "pairs")
-
-
-def heat_map(overview: dict[str, Any]) -> Figure:
+def _plot_heat_map(overview: dict[str, Any]) -> Figure:
     figure, axes = new_figure(size=(5.4, 4.4))
     distances, labels = (np.array(overview["heat_map"][key]) for key in ("distances", "clusters"))
     image = axes.imshow(distances, cmap="viridis", vmin=0, interpolation="none")
@@ -58,7 +43,7 @@ def heat_map(overview: dict[str, Any]) -> Figure:
     for tick in (*axes.get_xticklabels(), *axes.get_yticklabels()):
         tick.set_bbox(_ring(int(tick.get_text())))
     axes.tick_params(pad=6)
-    if len(clusters) <= MOST_NAMED_CLUSTERS:
+    if len(clusters) <= _MOST_NAMED_CLUSTERS:
         for first in firsts[1:]:
             axes.axhline(first - 0.5, color="white", linewidth=0.6)
             axes.axvline(first - 0.5, color="white", linewidth=0.6)
@@ -68,7 +53,7 @@ def heat_map(overview: dict[str, Any]) -> Figure:
     return figure
 
 
-def row_map(overview: dict[str, Any]) -> Figure:
+def _plot_map(overview: dict[str, Any]) -> Figure:
     figure, axes = new_figure(size=(5.4, 4.4))
     points, labels = np.array(overview["points"]), np.array(overview["clusters"])
     shapes = labels // len(CLUSTER_COLOURS) % len(_MARKERS)
@@ -77,7 +62,7 @@ def row_map(overview: dict[str, Any]) -> Figure:
         x, y = points[shapes == shape].T
         axes.scatter(x, y, s=12, c=colours, marker=_MARKERS[shape], alpha=0.65, linewidths=0)
     medoids = overview["medoids"]
-    if len(medoids) > MOST_NAMED_CLUSTERS:
+    if len(medoids) > _MOST_NAMED_CLUSTERS:
         x, y = np.array([medoid["point"] for medoid in medoids]).T
         axes.scatter(x, y, s=22, c="black", marker="x", linewidths=1)
     else:
@@ -111,50 +96,48 @@ def plots(run: str | os.PathLike[str]) -> dict[str, Figure]:
     --------
     >>> plots(run_folder)["map"].savefig("map.png")
     """
-    return draw(Summary.read(os.fspath(run)))
+    return _draw(Summary.read(os.fspath(run)))
 
 
-def column_shapes(network: dict[str, Any]) -> list[dict[str, Any]]:
-    """A run by an earlier release has at most an additive model's curves."""
-    return network.get("shapes", network["curves"])[:_MOST_CURVES]
-
-
-def draw(summary: Summary) -> dict[str, Figure]:
-    network, clusters, neighbors, dann = (
-        summary.metrics.get(name) for name in ("network", "clusters", "neighbors", "dann")
-    )
-    figures = {
-        name: histogram(result["histogram"])
-        for name, result in summary.metrics.items()
-        if "histogram" in result
-    }
-    if not is_short(summary.metrics):
-        figures["similarities"] = similarities(summary.overview, network)
-        figures["heat_map"] = heat_map(summary.overview)
-        figures["map"] = row_map(summary.overview)
-    if matched := summary.metrics.get("match"):
-        figures["balance"] = balance(matched["balance"])
-    if clusters and clusters["curve"]:
-        figures["silhouette"] = silhouette_curve(clusters)
-    if neighbors:
-        figures["neighbors"] = nearest_distances(neighbors)
-    if network and is_regression(network):
-        figures["predictions"] = predictions(network)
-    if network:
-        figures["importances"] = importances(network)
-        for rank, curve in enumerate(column_shapes(network), 1):
-            figures[f"curve_{rank}"] = column_curve(curve, is_regression(network))
-    if dann:
-        figures["dann_outputs"] = dann_by_size(dann)
-        if dann["C_values"]:
-            figures["dann_C"] = dann_by_cost(dann)
+def _draw(summary: Summary) -> dict[str, Figure]:
+    figures = {}
+    if summary.has_overview:
+        counts = {"all pairs": summary.overview["similarities"]}
+        figures["similarities"] = histograms(counts, "Gower similarity", "pairs")
+        figures["heat_map"] = _plot_heat_map(summary.overview)
+        figures["map"] = _plot_map(summary.overview)
+    for name, section in summary.sections.items():
+        figures |= section.plots(summary.metrics[name])
     return figures
 
 
+def _overview_captions(summary: Summary) -> dict[str, str]:
+    """The figures that show how alike the rows are, with their captions."""
+    if not summary.has_overview:
+        return {}
+    overview = summary.overview
+    mapped = count(len(overview["points"]), "row")
+    compared = count(len(overview["heat_map"]["clusters"]), "row")
+    colours = " Colours are clusters; their medoids are marked." if overview["medoids"] else ""
+    captions = {
+        "map": f"A map of {mapped}, with similar ones close together.{colours}",
+        "heat_map": f"Distances among {compared}. "
+        "A dark square on the diagonal is a group of similar rows.",
+        "similarities": "Similarities of pairs of rows.",
+    }
+    for name, section in summary.sections.items():
+        captions |= section.overview_captions(summary.metrics[name])
+    return captions
+
+
 def templates() -> jinja2.Environment:
-    """Every list in them is cut at a fixed length, which bounds a page's size."""
+    """Find the run's templates by name, and the rooms' by their path in the package.
+
+    Templates cut every list at a fixed length, which bounds a page's size.
+    """
+    loaders = [jinja2.PackageLoader("simnet_dist.run"), jinja2.PackageLoader("simnet_dist", ".")]
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("simnet_dist.run"),
+        loader=jinja2.ChoiceLoader(loaders),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -165,19 +148,25 @@ def templates() -> jinja2.Environment:
 
 
 def render_report(summary: Summary) -> str:
-    environment = templates()
+    """Render `report.html`, with the plots embedded."""
+    environment, headings = templates(), {}
     images = {
         name: f"data:image/svg+xml;base64,{base64.b64encode(to_svg(figure)).decode()}"
-        for name, figure in draw(summary).items()
+        for name, figure in _draw(summary).items()
     }
+    # Imported macros see only globals.
     environment.globals |= {"images": images, "cluster_colour": cluster_colour}
-    environment.globals["sections"] = headings(summary.metrics)
-    environment.globals["is_short"] = is_short(summary.metrics)
-    environment.globals |= {"column_shapes": column_shapes, "is_unstable": is_unstable}
-    page = environment.get_template("report.html")
-    metrics = summary.metrics
-    return page.render(
-        summary=summary, metrics=metrics, is_test_seen=is_test_seen(metrics), version=__version__
+    for name, section in summary.sections.items():
+        environment.globals |= section.template_functions
+        if heading := section.heading:
+            headings[name] = heading if isinstance(heading, str) else heading(summary.metrics[name])
+    return environment.get_template("report.html").render(
+        summary=summary,
+        metrics=summary.metrics,
+        rooms={name: "/".join(room_of(name).split(".")[1:]) for name in summary.sections},
+        headings=headings,
+        overview_captions=_overview_captions(summary),
+        version=__version__,
     )
 
 

@@ -8,11 +8,11 @@ from simnet_dist.cluster.options import ClusterOptions
 from simnet_dist.compute.tasks import stream
 from simnet_dist.distance.metric import Metric
 from simnet_dist.method import model
-from simnet_dist.method.cost import Costs, Shape, Work
-from simnet_dist.method.run_folder import STAGES
+from simnet_dist.method.cost import Shape, Work
+from simnet_dist.method.options import RunOptions
 from simnet_dist.method.stage import Metrics, Stage, StageContext, with_warnings
-from simnet_dist.run.config import RunConfig
-from simnet_dist.run.summary import OVERVIEW, SECTIONS, Summary, is_short
+from simnet_dist.run.commands import all_stages
+from simnet_dist.run.summary import OVERVIEW, Summary
 from simnet_dist.store import files
 from simnet_dist.table.sampling import sample_rows
 from simnet_dist.table.table import gather
@@ -23,8 +23,11 @@ _MOST_MEDOIDS = 100
 _BINS = 50
 
 
-def describe_rows(context: StageContext, clusters: Metrics | None) -> Metrics:
-    """`points` and their `clusters`, `medoids`, a `heat_map` and a histogram of `similarities`."""
+def _overview(context: StageContext, clusters: Metrics | None) -> Metrics:
+    """Describe a sample of the rows for the report's overview.
+
+    The keys are `points` and their `clusters`, `medoids`, `heat_map` and `similarities`.
+    """
     if clusters:
         rows, labels = (np.array(clusters["sample"][key]) for key in ("rows", "clusters"))
         largest = sorted(clusters["clusters"], key=lambda card: -card["size"])[:_MOST_MEDOIDS]
@@ -53,7 +56,7 @@ def describe_rows(context: StageContext, clusters: Metrics | None) -> Metrics:
 
 
 def _classical_scaling(distances: np.ndarray) -> np.ndarray:
-    """Two coordinates per row. A Gower distance behaves as a squared Euclidean one."""
+    """Give each row two coordinates. A Gower distance behaves as a squared Euclidean one."""
     n_rows = len(distances)
     means = distances.mean(axis=0)
     products = (means + means[:, None] - means.mean() - distances) / 2
@@ -67,21 +70,20 @@ def publish(context: StageContext) -> Metrics:
     """Write `metrics.json`, `report.html` and, last, `model/`."""
     from simnet_dist.run.page import render_report
 
-    finished = [name for name in STAGES[:-1] if context.folder.is_done(name)]
-    metrics = {
-        name: files.read_json(context.url("work", name, "metrics.json")) for name in finished
-    }
-    of_split = metrics.get("split", {}).get("warnings", [])
-    for name in (n for n, section in SECTIONS.items() if section.is_scored and n in metrics):
-        metrics[name] = with_warnings(metrics[name], of_split)
+    finished = [name for name in all_stages()[:-1] if context.folder.is_done(name)]
+    stored = {name: files.read_json(context.url("work", name, "metrics.json")) for name in finished}
+    summary = Summary.of(context.folder, stored)
+    metrics = summary.metrics
+    for name, section in summary.sections.items():
+        if section.is_scored and "split" in metrics:
+            metrics[name] = with_warnings(metrics[name], metrics["split"]["warnings"])
     if "clusters" in metrics:
         metrics["clusters"] = with_own_names(context.folder, metrics["clusters"])
     files.write_json(context.url("metrics.json"), metrics)
-    if not is_short(metrics):
-        files.write_json(context.url(OVERVIEW), describe_rows(context, metrics.get("clusters")))
-    files.write_bytes(
-        context.url("report.html"), render_report(Summary.read(context.folder.url)).encode()
-    )
+    if summary.has_overview:
+        files.write_json(context.url(OVERVIEW), _overview(context, metrics.get("clusters")))
+    page = render_report(Summary.read(context.folder.url))
+    files.write_bytes(context.url("report.html"), page.encode())
     parts = [context.url("work", name, "model") for name in finished]
     if parts := [url for url in parts if files.exists(files.join(url, model.MANIFEST))]:
         model.merge_models(context.url("model"), parts)
@@ -90,14 +92,8 @@ def publish(context: StageContext) -> Metrics:
     return {}
 
 
-def _work(shape: Shape, config: RunConfig, costs: Costs) -> Work:
-    return Work(
-        shape.tasks(0.5),
-        shared_seconds=shape.n_rows * costs.row_read,
-        serial_seconds=(1.3 + 5e-4 * shape.width) * costs.second,
-        held_bytes=80 * 2**20,
-        disk_bytes=1.3e6 + 500 * shape.width,
-    )
+def _work(shape: Shape, config: RunOptions) -> Work:
+    return Work(1, seconds=2, held_bytes=80 * 2**20, disk_bytes=1.3e6 + 500 * shape.width)
 
 
 STAGE = Stage(publish, _work, outputs=("metrics.json", "report.html"))

@@ -1,5 +1,6 @@
 """The sentences that stand in for messages on Prefect's server."""
 
+import json
 import traceback
 
 import pytest
@@ -10,6 +11,7 @@ from simnet_dist.flows.withholding import (
     describe_error,
     errors_restored,
     errors_withheld,
+    metrics_without_cells,
 )
 
 
@@ -35,3 +37,13 @@ def test_the_caller_gets_the_error_of_which_prefect_saw_no_cause():
         raise seen.value
     assert raised.value is error
     assert isinstance(error.__cause__, ValueError)
+
+
+def test_metrics_keep_only_column_names_and_the_keys_that_their_own_section_declares():
+    table = {"columns": [{"name": "age", "levels": ["secret"]}], "target": None}
+    dann = {"kernel": "gower", "never_predicted": [555, "secret"], "trials": 4}
+    outliers = {"kernel": "secret", "columns": ["age"], "new": [555]}
+    shown = metrics_without_cells({"ingest": table, "dann": dann, "outliers": outliers})
+    assert not any(cell in json.dumps(shown) for cell in ("secret", "555"))
+    assert (shown["dann"]["kernel"], shown["dann"]["trials"]) == ("gower", 4)
+    assert shown["outliers"]["columns"] == ["age"]

@@ -9,7 +9,7 @@ import pytest
 from simnet_dist import DANN, Gower, InputError, SimilarityLayer, load
 from simnet_dist import SimilarityNetworkClassifier as Network
 from simnet_dist import SimilarityNetworkRegressor as Regressor
-from simnet_dist.run.summary import SECTIONS
+from simnet_dist.run.summary import section_of
 from tests.method.released import FORMAT_1
 from tests.network.tables import UNTUNED, patients
 from tests.run.commands import read_json, refusal, simnet
@@ -138,7 +138,7 @@ def test_the_summary_names_no_column_of_negligible_importance(run):
     metrics = read_json(run / "metrics.json")["network"]
     shares = {"dose": 0.8, "ward": 0.2, "noise": 8e-6}
     metrics["columns"] = [{"name": name, "importance": share} for name, share in shares.items()]
-    *_, last = SECTIONS["network"].tell(metrics, "row")
+    *_, last = section_of("network").sentences(metrics, "row")
     assert ("ward" in last, "noise" in last) == (True, False)
 
 

@@ -1,24 +1,38 @@
+import shutil
+
 import pytest
 
-from simnet_dist.network.report import column_curve, importances
-from simnet_dist.run.page import row_map
+import simnet_dist
+from simnet_dist.store.files import write_json
+from tests.method.released import FORMAT_1
+from tests.run.commands import read_json
+
+
+def plots_with(tmp_path, file, change):
+    """The plots of a stored run after `change` has edited one of its JSON files."""
+    run = shutil.copytree(FORMAT_1 / "run", tmp_path / "run")
+    change(content := read_json(run / file))
+    write_json(str(run / file), content)
+    return simnet_dist.plots(run)
 
 
 @pytest.mark.parametrize("medoids", [[], [{"cluster": 1, "point": [9.0, -7.0]}]])
-def test_the_map_holds_a_medoid_far_from_every_sampled_row(medoids):
-    overview = {"points": [[0, 0], [1, 1]], "clusters": [0, 0], "medoids": medoids}
-    [axes] = row_map(overview).axes
+def test_the_map_holds_a_medoid_far_from_every_sampled_row(medoids, tmp_path):
+    sample = {"points": [[0, 0], [1, 1]], "clusters": [0, 0], "medoids": medoids}
+    figures = plots_with(tmp_path, "work/report/overview.json", lambda o: o.update(sample))
+    [axes] = figures["map"].axes
     assert (axes.get_xlim()[1] > 9, axes.get_ylim()[0] < -7) == (bool(medoids), bool(medoids))
 
 
-def test_the_ticks_of_the_importances_are_the_shares_that_they_stand_at():
-    [axes] = importances({"columns": [{"name": "age", "importance": 0.2}]}).axes
-    ticks = axes.get_xticks()
+def test_the_ticks_of_the_importances_are_the_shares_that_they_stand_at(tmp_path):
+    columns = [{"name": "age", "importance": 0.2}]
+    figures = plots_with(tmp_path, "metrics.json", lambda m: m["network"].update(columns=columns))
+    ticks = figures["importances"].axes[0].get_xticks()
     assert ticks * 100 == pytest.approx((ticks * 100).round())
 
 
-@pytest.mark.parametrize(("largest", "scale"), [(30, "linear"), (30_000, "symlog")])
-def test_a_skewed_column_gets_a_logarithmic_axis(largest, scale):
-    curve = {"column": "x", "type": "numeric", "values": [0, 1, 5, 20, largest]}
-    figure = column_curve(curve | {"effects": {"y": [0, 1, 2, 3, 4]}}, True)
-    assert figure.axes[0].get_xscale() == scale
+def test_a_skewed_column_gets_a_logarithmic_axis(tmp_path):
+    curve = {"column": "x", "type": "numeric", "effects": {"y": [0, 1, 2, 3, 4]}}
+    curves = [curve | {"values": [0, 1, 5, 20, largest]} for largest in (30, 30_000)]
+    figures = plots_with(tmp_path, "metrics.json", lambda m: m["network"].update(curves=curves))
+    assert [figures[f"curve_{n}"].axes[0].get_xscale() for n in (1, 2)] == ["linear", "symlog"]

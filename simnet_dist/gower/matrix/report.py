@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from simnet_dist.method.report import Result
+from simnet_dist.method.report import Result, Section
 from simnet_dist.store.files import format_bytes
 
 
-def tell_matrix(matrix: Result, scored: str) -> Iterator[str]:
+def _sentences(matrix: Result, scored: str) -> Iterator[str]:
     if not matrix["stored"]:
         yield matrix["reason"]
         return
@@ -15,3 +15,8 @@ def tell_matrix(matrix: Result, scored: str) -> Iterator[str]:
         f"The {side} × {side} matrix is stored as {matrix['dtype']}, "
         f"in {format_bytes(matrix['bytes'])}."
     )
+
+
+SECTION = Section(
+    _sentences, files={"matrix.zarr": "all distances"}, rank=5, public_keys={"reason", "dtype"}
+)

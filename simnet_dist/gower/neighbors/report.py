@@ -1,21 +1,23 @@
 """What the neighbours add to the summary and the report."""
 
 from collections.abc import Iterator
-from typing import Any
-
-from matplotlib.figure import Figure
 
 from simnet_dist.method.plots import histograms
-from simnet_dist.method.report import Result, count
+from simnet_dist.method.report import Figures, Result, Section, count
 
 
-def tell_neighbors(neighbors: Result, scored: str) -> Iterator[str]:
+def _sentences(neighbors: Result, scored: str) -> Iterator[str]:
     rows = count(neighbors["queries"], "query row" if neighbors["has_query"] else "row")
     yield f"Up to {count(neighbors['k'], 'neighbour')} are listed for each of {rows}."
     if neighbors["mean_nearest"] is not None:
         yield f"The nearest lies at a distance of {neighbors['mean_nearest']:.3f} on average."
 
 
-def nearest_distances(neighbors: dict[str, Any]) -> Figure:
+def _plots(neighbors: Result) -> Figures:
     counts = {"rows": neighbors["nearest_histogram"]}
-    return histograms(counts, "Distance to the nearest neighbour", "rows")
+    return {"neighbors": histograms(counts, "Distance to the nearest neighbour", "rows")}
+
+
+SECTION = Section(
+    _sentences, "Neighbours", {"neighbors.parquet": "each row's nearest rows"}, _plots, rank=3
+)
