@@ -1,4 +1,7 @@
-"""Fit any head on features that are in memory: linear, an RBF SVM, or a scikit-learn classifier."""
+"""Fit any head on features in memory: linear, an RBF SVM, or a scikit-learn classifier.
+
+scikit-learn is imported where it is used, so that predicting with a linear head starts quickly.
+"""
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -7,10 +10,6 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf
-from sklearn.base import clone
-from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.svm import SVC
-from sklearn.utils.validation import has_fit_parameter
 
 from simnet_dist.compute.tasks import stream
 from simnet_dist.errors import InputError
@@ -40,6 +39,8 @@ class RbfHead:
 
     @classmethod
     def fit(cls, sample: Rows, C: float, seed: int) -> "RbfHead":
+        from sklearn.svm import SVC
+
         centre, spread = standardisation(sample.values)
         scaled = (sample.values - centre) / spread
         gamma = sigest(scaled, stream(seed, "sigest"))
@@ -64,6 +65,8 @@ class RbfHead:
 
     def _vote(self, features: np.ndarray) -> np.ndarray:
         """As `SVC.decision_function`: votes, with the summed margins to break ties."""
+        from sklearn.metrics.pairwise import rbf_kernel
+
         kernel = rbf_kernel((features - self.centre) / self.spread, self.support, self.gamma)
         n_classes = len(self.n_support)
         if n_classes == 2:
@@ -91,6 +94,9 @@ class ForeignHead:
 
     @classmethod
     def fit(cls, template: Any, sample: Rows, seed: int) -> "ForeignHead":
+        from sklearn.base import clone
+        from sklearn.utils.validation import has_fit_parameter
+
         classifier = clone(template)
         if classifier.get_params().get("random_state", 0) is None:
             classifier.set_params(random_state=seed)

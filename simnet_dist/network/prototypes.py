@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 from scipy.spatial.distance import pdist, squareform
-from sklearn.base import clone
 
 from simnet_dist.cluster.fit import find_medoids
 from simnet_dist.cluster.options import MedoidOptions
@@ -201,6 +200,8 @@ def _pam(distances: np.ndarray, values: np.ndarray, count: int, seed: int) -> np
 
 def _by_clusterer(selector: Any, distances: np.ndarray, count: int | None, seed: int) -> np.ndarray:
     """Pick a clusterer's medoids. It gets distances if "precomputed", and else similarities."""
+    from sklearn.base import clone  # slow to import, and predicting does without it
+
     clusterer = clone(selector)
     params = clusterer.get_params()
     if count is not None and "n_clusters" in params:

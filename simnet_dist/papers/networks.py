@@ -1,4 +1,4 @@
-"""Tables 2 to 5 and Figure 1 of Belanche's paper, beside the published values."""
+"""Reproduce Tables 2 to 5 and Figure 1 of Belanche's paper, beside the published values."""
 
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -28,7 +28,7 @@ from simnet_dist.papers import uci
 from simnet_dist.papers.results import markdown_table, write_results
 from simnet_dist.store import files
 from simnet_dist.table.column import Column
-from simnet_dist.table.read import ingest
+from simnet_dist.table.read import parse_table
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows
 
@@ -141,7 +141,7 @@ def _encode(problem: uci.Problem, inputs: pd.DataFrame) -> tuple[Schema, np.ndar
     types: dict[str, Any] = problem.types
     columns = [Column(name, kind, levels=problem.levels.get(name)) for name, kind in types.items()]
     with ThreadExecutor(1) as executor:
-        table = ingest(inputs, Schema(tuple(columns)), executor)
+        table = parse_table(inputs, Schema(tuple(columns)), executor)
     return table.schema, table.read().values
 
 
