@@ -40,18 +40,17 @@ def time_arrow(path, repeats):
 
 
 def time_ingest(path, repeats):
-    import simnet_dist.ingest.file_source  # noqa: F401 (imports are not timed)
-
+    import simnet_dist.table.file_source  # noqa: F401 (imports are not timed)
     from simnet_dist import progress
     from simnet_dist.compute.executor import ThreadExecutor
     from simnet_dist.table.column import Column
-    from simnet_dist.table.read import ingest
+    from simnet_dist.table.read import parse_table
     from simnet_dist.table.schema import Schema
 
     def work():
         with tempfile.TemporaryDirectory() as folder, ThreadExecutor(1, folder) as executor:
             declared = Schema(target=Column("income"))
-            return ingest(path, declared, executor, url=f"{folder}/table.zarr").n_rows
+            return parse_table(path, declared, executor, url=f"{folder}/table.zarr").n_rows
 
     with progress.listening(lambda event: None):
         return best_time(work, repeats, time.process_time)

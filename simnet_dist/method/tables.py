@@ -52,30 +52,30 @@ def read_like(
 def read_target(
     X: Any, y: Any, declared: Schema, kind: TargetKind, executor: Executor, name: str = "(target)"
 ) -> Labelled:
-    """`y` is None, the name of a column of `X`, or an array or Dask series, which gets `name`.
+    """`fit_table` with `y` as the target. A column of `X` that holds `y` itself is no input.
 
-    A column of `X` that holds `y` itself is no input.
+    `y` is None, the name of a column of `X`, or an array or Dask series, which gets `name`.
     """
-    declared = _leaving_out(declared, _source_of(X, y))
-    X, y = _joined(X, y)
+    declared = _leaving_out(declared, _column_holding(X, y))
+    X, y = _join_dask_target(X, y)
     if y is None or isinstance(y, str):
         declared = declared if y is None else with_target(declared, y)
         table = fit_table(X, declared, executor, target_kind=kind)
         return table, class_names(table.schema)
     table = fit_table(X, declared, executor)
-    cells = _cells(y, table.n_rows)
+    cells = _target_cells(y, table.n_rows)
     is_unnamed = not isinstance(y, pd.Series) or y.name is None
-    if is_unnamed and table is not X and (copies := _copies_of(cells, table)):
+    if is_unnamed and table is not X and (copies := _columns_equal_to(cells, table)):
         table = fit_table(X, _leaving_out(declared, copies), executor)
     names = _find_classes(cells, kind)
-    return _attached(table, cells, names, name), names
+    return _with_target_array(table, cells, names, name), names
 
 
 def read_target_like(
     X: Any, y: Any, fitted: Schema, names: np.ndarray | None, executor: Executor
 ) -> Labelled:
-    """New rows, encoded like fitted ones. A label beyond `names` becomes a class of its own."""
-    X, y = _joined(X, y)
+    """`encode` with `y` as the target. A label beyond `names` becomes a class of its own."""
+    X, y = _join_dask_target(X, y)
     if isinstance(y, str):
         if fitted.target is None or fitted.target.name != y:
             levels = None if names is None else tuple(map(str, names))
@@ -84,20 +84,20 @@ def read_target_like(
         table = encode(X, fitted, executor, with_target=True)
         return table, class_names(table.schema)
     table = encode(X, replace(fitted, target=None), executor)
-    cells = _cells(y, table.n_rows)
+    cells = _target_cells(y, table.n_rows)
     if names is not None:
         found = pd.Index(_find_classes(cells, "classes"))
         names = (pd.Index(names).append(found).unique() if len(names) else found).to_numpy()
-    return _attached(table, cells, names, "y"), names
+    return _with_target_array(table, cells, names, "y"), names
 
 
-def _joined(X: Any, y: Any) -> tuple[Any, Any]:
+def _join_dask_target(X: Any, y: Any) -> tuple[Any, Any]:
     if hasattr(y, "dask") and hasattr(X, "dask") and y.ndim == 1:
         return X.assign(**{"(target)": y}), "(target)"
     return X, y
 
 
-def _cells(y: Any, n_rows: int) -> np.ndarray:
+def _target_cells(y: Any, n_rows: int) -> np.ndarray:
     cells = np.asarray(y)
     if cells.ndim not in (1, 2) or len(cells) != n_rows:
         raise InputError(
@@ -128,7 +128,9 @@ def _find_classes(cells: np.ndarray, kind: TargetKind) -> np.ndarray | None:
     )
 
 
-def _attached(table: Table, cells: np.ndarray, names: np.ndarray | None, name: str) -> Table:
+def _with_target_array(
+    table: Table, cells: np.ndarray, names: np.ndarray | None, name: str
+) -> Table:
     if names is None:
         column = Column(name, "numeric")
         try:
@@ -142,17 +144,17 @@ def _attached(table: Table, cells: np.ndarray, names: np.ndarray | None, name: s
     return replace(table, schema=replace(table.schema, target=column), target=MemoryArray(target))
 
 
-def _source_of(X: Any, y: Any) -> list[str]:
+def _column_holding(X: Any, y: Any) -> list[str]:
     """The column of a pandas or Dask frame that the series `y` was taken from."""
     is_pandas = isinstance(X, pd.DataFrame) and isinstance(y, pd.Series)
     is_dask = hasattr(X, "npartitions") and hasattr(y, "npartitions") and y.ndim == 1
     if not (is_pandas or is_dask) or list(X.columns).count(y.name) != 1:
         return []
     is_same = X[y.name].equals(y) if is_pandas else X[y.name]._name == y._name
-    return [str(y.name).strip()] * is_same
+    return [str(y.name).strip()] if is_same else []
 
 
-def _copies_of(cells: np.ndarray, table: Table) -> list[str]:
+def _columns_equal_to(cells: np.ndarray, table: Table) -> list[str]:
     """The inputs that equal a column of `cells`, which came without a name to tell it by."""
     known = np.flatnonzero(~pd.isna(cells).reshape(len(cells), -1).any(axis=1))
     if len(known) < _ROWS_TO_TELL:
@@ -164,7 +166,7 @@ def _copies_of(cells: np.ndarray, table: Table) -> list[str]:
         return [
             i
             for i in suspects
-            if _is_among(inputs[i], values[:, offsets[i] : offsets[i + 1]], targets[rows])
+            if _equals_a_target(inputs[i], values[:, offsets[i] : offsets[i + 1]], targets[rows])
         ]
 
     suspects = [i for i, c in enumerate(inputs) if c.weight and not type_of(c).is_multivalued]
@@ -175,7 +177,7 @@ def _copies_of(cells: np.ndarray, table: Table) -> list[str]:
     return [inputs[i].name for i in suspects] if len(suspects) < n_compared else []
 
 
-def _is_among(column: Column, slots: np.ndarray, targets: np.ndarray) -> bool:
+def _equals_a_target(column: Column, slots: np.ndarray, targets: np.ndarray) -> bool:
     if np.isnan(slots).any():
         return False
     return list(type_of(column).decode(column, slots)) in targets.T.tolist()

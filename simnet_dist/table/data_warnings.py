@@ -1,25 +1,23 @@
 """What looks wrong in an encoded table, as seen from its schema and a sample of its rows."""
 
 import re
-from operator import add
+from functools import partial
 
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.compute.tasks import stream
 from simnet_dist.errors import InputError, quote
 from simnet_dist.table.cells import listed
 from simnet_dist.table.column import Column
 from simnet_dist.table.formats.header import TOTAL
 from simnet_dist.table.infer import DECLARED
 from simnet_dist.table.plan import SENTINELS
-from simnet_dist.table.sampling import sample_rows
-from simnet_dist.table.schema import Schema
+from simnet_dist.table.sampling import sample_values
 from simnet_dist.table.statistics import Seen
-from simnet_dist.table.table import Rows, Table, gather
+from simnet_dist.table.table import Table, sum_blocks
 from simnet_dist.table.types import type_of
 
-_FLAT = 0.1  # the share of the range that the middle 90% of the values must span
+_LEAST_MIDDLE_SPAN = 0.1  # the share of the range that the middle 90% of the values must span
 _FEWEST_FOR_OUTLIERS = 8
 _CODE_NAME = re.compile(
     r"(?i:(^|[\W_])(id|code|zip|zipcode|postcode|type|category|class|group|region|status|no|nr)$"
@@ -31,24 +29,21 @@ _SAMPLE_ROWS = (500, 5000)
 _MOST_WARNINGS = 100
 
 
-def table_warnings(table: Table, executor: Executor) -> list[str]:
-    """What looks wrong in the columns, from a small sample of the rows."""
+def column_warnings(table: Table, executor: Executor) -> list[str]:
+    """Warn of empty, constant, coded and outlier-flattened columns, from a sample of the rows."""
     size = int(np.clip(_SAMPLE_CELLS // table.schema.width, *_SAMPLE_ROWS))
-    sample = gather(table.values, sample_rows(table.n_rows, size, stream(0, "describe")), executor)
-    return _column_warnings(table.schema, sample)[:_MOST_WARNINGS]
-
-
-def _column_warnings(schema: Schema, sample: np.ndarray) -> list[str]:
+    sample = np.sort(sample_values(table.values, size, "describe", executor).T)  # NaN comes last
+    n_values = np.count_nonzero(sample == sample, axis=1)
     constant, coded, warnings = [], [], []
-    for column, slot in schema.input_slots:
-        values = np.sort(sample[:, slot][~np.isnan(sample[:, slot])])
+    for column, slot in table.schema.input_slots:
+        values = sample[slot, : n_values[slot]]
         if column.missing_share == 1:
             warnings.append(f"Column {quote(column.name)} has no values, so it has no effect.")
-        elif _is_constant(column, values):
+        elif _is_constant(column):
             constant.append(column.name)
         elif _is_linear_amount(column) and column.reason != DECLARED and _are_codes(column, values):
             coded.append(column.name)
-        elif outliers := _outliers(column, values):
+        elif outliers := _outlier_warning(column, values):
             warnings.append(outliers)
     if constant:
         warnings.append(
@@ -60,11 +55,11 @@ def _column_warnings(schema: Schema, sample: np.ndarray) -> list[str]:
             f"These columns hold integers that look like codes, but are compared as amounts: "
             f"{listed(coded, 12)}. If they are codes, pass --type COLUMNS=categorical."
         )
-    return warnings
+    return warnings[:_MOST_WARNINGS]
 
 
 def refuse_totals(table: Table, label: str, executor: Executor) -> None:
-    """A row of totals that the reader could not skip would stretch every range."""
+    """Refuse a last row of totals that the reader could not skip: it stretches every range."""
     if _ends_in_totals(table, executor):
         raise InputError(
             f"The last row of {label} holds the sums of the rows above it. Delete this row of "
@@ -81,7 +76,7 @@ def _ends_in_totals(table: Table, executor: Executor) -> bool:
     large = [slot for slot, size in sizes.items() if abs(last_row[slot]) > times * size > 0]
     if table.n_rows <= 4 or not large:
         return False
-    sums = Table(table.schema, table.values).reduce_blocks(_sums, add, executor)
+    sums = sum_blocks(partial(np.nansum, axis=0), table.values, executor)
     last = last_row[large]
     n_sums = np.isclose(last, sums[large] - last, rtol=1e-6, atol=0).sum()
     # Among few rows or sparse counts, some value is the sum of the others by chance.
@@ -97,24 +92,22 @@ def _ends_in_totals(table: Table, executor: Executor) -> bool:
     return bool(n_sums >= 2 or is_called_total or has_blank or is_far)
 
 
-def _sums(rows: Rows) -> np.ndarray:
-    return np.nansum(rows.values, axis=0)
-
-
 def _is_linear_amount(column: Column) -> bool:
     return type_of(column).is_amount and not type_of(column).is_logarithmic
 
 
-def _is_constant(column: Column, values: np.ndarray) -> bool:
+def _is_constant(column: Column) -> bool:
     if type_of(column).is_matched:
         return len(column.levels or ()) == 1
     return column.range is not None and column.range[0] == column.range[1]
 
 
 def _are_codes(column: Column, values: np.ndarray) -> bool:
-    """A code-like name, a few small numbers that start at 1, or a few long ones of one length."""
-    distinct = np.unique(values)
-    if len(distinct) < 3 or (distinct % 1).any() or distinct[0] < 0:
+    """Whether sorted integers look like codes: by name, as 1 to n, or as a few of one length."""
+    if not len(values) or values[0] < 0 or values[0] % 1:
+        return False
+    distinct = values[np.append(True, values[1:] != values[:-1])]
+    if len(distinct) < 3 or (distinct % 1).any():
         return False
     if _CODE_NAME.search(column.name):
         return True
@@ -127,14 +120,14 @@ def _are_codes(column: Column, values: np.ndarray) -> bool:
     return is_numbered or (is_same_length and len(distinct) <= 20 and not is_year)
 
 
-def _outliers(column: Column, values: np.ndarray) -> str | None:
+def _outlier_warning(column: Column, values: np.ndarray) -> str | None:
     is_ranged = (_is_linear_amount(column) or type_of(column).is_date) and column.scale == "range"
     if not is_ranged or column.range is None or len(values) < _FEWEST_FOR_OUTLIERS:
         return None
     n_outer = -(-(len(values) - 1) // 20)  # at each end of the sorted values
     low, high = values[n_outer], values[-1 - n_outer]
     share = (high - low) / (column.range[1] - column.range[0])
-    if share >= _FLAT or len(np.unique(values)) < 3:
+    if share >= _LEAST_MIDDLE_SPAN or len(np.unique(values)) < 3:
         return None
     sentinel = next((end for end in column.range if end in (-9, *SENTINELS)), None)
     hint = f" If {sentinel:g} marks a gap, list it as missing." if sentinel else ""

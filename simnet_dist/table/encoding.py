@@ -81,7 +81,7 @@ def _check_weights(weights: np.ndarray, column: Column) -> None:
 
 
 def _parse_ids(column_cells: pa.Array) -> pa.Array:
-    """int64 if that loses nothing, else text."""
+    """Parse ids as int64 if that loses nothing, else as text."""
     if pa.types.is_nested(column_cells.type):
         raise InputError("The id column holds lists or records. Choose another.")
     text = cells.as_text(column_cells)
@@ -142,7 +142,7 @@ class Encoder:
 
 
 def decode(schema: Schema, values: np.ndarray) -> pd.DataFrame:
-    """One column per input. A set is a list of its labels, and a missing value is None or NaN."""
+    """Decode rows to a frame. A set is a list of its labels; a missing value is None or NaN."""
     values = np.atleast_2d(values)
     spans = zip(schema.inputs, schema.offsets, schema.offsets[1:], strict=False)
     return pd.DataFrame({c.name: type_of(c).decode(c, values[:, a:b]) for c, a, b in spans})
@@ -166,7 +166,7 @@ def class_names(schema: Schema) -> np.ndarray | None:
 
 @dataclass(frozen=True, eq=False)
 class Recoder:
-    """A column that the old schema lacks, or has as another kind of value, is missing."""
+    """Move rows into another schema's slots. A column that is new or changed kind is missing."""
 
     width: int
     # For each shared column: its old and new slots, and the new code of each old level.
@@ -202,8 +202,8 @@ def _kind(column: Column) -> tuple[bool, ...]:
 
 
 def _new_codes(old: Column, new: Column) -> np.ndarray | None:
-    """A level that has gone matches nothing. Where order or spelling counts, it is missing."""
-    if not type_of(new).has_levels or (type_of(new).is_multivalued and new.width == 1):
+    """Map old codes to new. A lost level matches nothing; if order or spelling counts, is NaN."""
+    if not type_of(new).has_levels or (type_of(new).is_multivalued and width_of(new) == 1):
         return None
     codes = {level: code for code, level in enumerate(new.levels or ())}
     gone = len(codes) if type_of(new).is_matched else np.nan

@@ -52,7 +52,7 @@ MOST_LOCAL_CELLS = 2_000_000
 def open_file(
     file: SourceFile, read: TableOptions, known: Known, remarks: Remarks
 ) -> list[TableFile]:
-    """A file's format shows in its first bytes, whatever its name."""
+    """Open the tables in a file, whose first bytes tell its format whatever its name."""
     with streams.unpacked(file, is_look=True) as (content, raw):
         start, is_packed = content.read(10), content is not raw
     table: TableFile | None
@@ -77,7 +77,7 @@ def open_file(
 
 @dataclass(frozen=True)
 class _FilePiece:
-    """A piece of a file, with the columns that its path holds, and gaps for those it lacks."""
+    """A piece of a file, with the columns that its path holds, and nulls for those it lacks."""
 
     piece: Any
     file: SourceFile
@@ -187,7 +187,7 @@ class FileSource(Source):
         return [t for t in self._tables if isinstance(t, JsonLinesFile) and t.may_have_late_keys]
 
     def _settle_index(self) -> None:
-        """pandas stores an unnamed index only where it is no plain range: maybe in some parts."""
+        """Drop an unnamed pandas index that only some parts have: a plain range is not stored."""
         parts = [table for table in self._tables if isinstance(table, ParquetFile)]
         index = next((part.names[-1] for part in parts if part.has_unnamed_index), None)
         if index and not all(index in table.names for table in self._tables):
@@ -202,7 +202,7 @@ class FileSource(Source):
         ]
 
     def _settle_listed_keys(self, known: Known) -> None:
-        """A schema of all the stored columns is complete: no folder's name adds one to it."""
+        """Leave out the columns in folders' names if the schema lists all the stored columns."""
         first = self._tables[0]
         added = [key for key in first.file.listed_keys if key not in {*known, *first.names}]
         if added and known.keys() >= set(first.names) - set(getattr(first, "row_labels", ())):
@@ -218,7 +218,7 @@ class FileSource(Source):
             )
 
     def _join_names(self, known: Known) -> list[str]:
-        """JSON omits what is null, and a table's log names its columns. Other files must agree."""
+        """Unite the files' column names. They must agree, except in JSON and in logged tables."""
         schemas = {id(t.file.logged_schema): t.file.logged_schema for t in self._tables}
         logged = {at: column_names(s, known) for at, s in schemas.items() if s is not None}
 

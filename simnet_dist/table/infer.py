@@ -42,7 +42,7 @@ TargetKind = Literal["auto", "classes", "numbers"]
 
 _MOST_CLASSES = 20  # of numbers that nobody called classes
 
-FEWEST_TO_DECIDE = 20
+FEWEST_TO_DECIDE = 20  # fewer values may all differ, or all fit a notation, by chance
 _SURE_POINT = re.compile(r"(\.\d\d?|\.\d{4,}|\b0\.\d+)\b")  # it cannot part thousands
 
 _YEAR = r"(1[89]|2[01])\d\d"
@@ -57,6 +57,7 @@ _MOST_MIXED_UNITS = 5  # more words than this are names, as in 12 Broadway
 _DAY_PERIODS = (None, 24, 1440, DAY)  # a circle of one day, in hours, minutes or seconds
 
 DECLARED = "declared"
+NUMERIC_DTYPE = "a numeric dtype"
 IDENTIFIER = "an identifier: every value is different"
 NEAR_IDENTIFIER = "an identifier: nearly every value is different"
 FREE_TEXT = "free text"
@@ -69,15 +70,15 @@ _COUNTER_NAME = re.compile(r"(?i)column_1|row(_?n\w*)?|no\.?|nr\.?|#|(?P<index>i
 # What pandas, Arrow and R's readr and Rdatasets call a column of row labels that had no name
 _UNNAMED = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1|rownames")
 _FEWEST_WITH_ID_NAME = 3
-_WORDS_IN_FREE_TEXT = 6
-_NEARLY_ALL = 0.9
+_WORDS_IN_FREE_TEXT = 6  # on average; names and addresses have fewer
+_NEARLY_ALL = 0.9  # with this share of different values, hardly any pair of rows would match
 _CAST_MISSING = {"nan", "<NA>", "None"}  # what astype(str) makes of missing values
 
 
 def are_classes(
     kind: TargetKind, n_values: int, n_cells: float, *, is_whole: bool, is_column: bool
 ) -> bool:
-    """For `n_values` different numbers in a table's column, or in an array of their own."""
+    """Whether `n_values` different numbers, in a table's column or an array, are class labels."""
     if kind == "numbers" or not is_whole:
         # A few fractions in a column, such as half stars, are labels.
         return kind != "numbers" and is_column and n_values <= min(_MOST_CLASSES, n_cells / 2)
@@ -183,7 +184,7 @@ class ColumnSample:
     def typed(self, type: str, reason: str, kind: ValueKind | None = None) -> Column:
         return replace(self.column, type=type, reason=reason, kind=kind)
 
-    def mostly(self, fits: np.ndarray, what: str) -> bool:
+    def fits_mostly(self, fits: np.ndarray, what: str) -> bool:
         """Whether the cells that do not fit are slips, which parsing reports with their rows."""
         n_fitting, n_misfits = self.counts[fits].sum(), self.counts[~fits].sum()
         is_few_words = (~fits).sum() <= 3 and fits.sum() > FEWEST_TO_DECIDE
@@ -214,23 +215,23 @@ def find_notation(sample: ColumnSample, found: Column) -> Column | None:
             return None
         present = sample.cells.drop_null() if sample.cells.null_count else sample.cells
         large = [f"{n:.0f}" for n in present[:3].to_pylist() if n > 180_000]
-        return _dates(sample, large) if large else None
+        return _as_dates(sample, large) if large else None
     if not re.search(r"\d", "".join(sample.first)):
         return None
-    better = _dates(sample, sample.first) or _choices(sample) or _bands(sample, found)
+    better = _as_dates(sample, sample.first) or _as_choices(sample) or _as_bands(sample, found)
     return better or (find_unit(sample) if found.type == "categorical" else None)
 
 
 def _fits(sample: ColumnSample, fits: np.ndarray, what: str) -> bool:
-    """Among few values, one that does not fit shows that they are categories."""
+    """Whether a notation fits the column: most of many values, or all of a few."""
     if fits.sum() > FEWEST_TO_DECIDE:
-        return sample.mostly(fits, what)
+        return sample.fits_mostly(fits, what)
     if 0.8 <= fits.mean() < 1 and not sample.data_warnings:
         sample.warn_of_mixture(fits, what)
     return bool(fits.all())
 
 
-def _dates(sample: ColumnSample, first: list[str]) -> Column | None:
+def _as_dates(sample: ColumnSample, first: list[str]) -> Column | None:
     if not re.search(_YEAR, " ".join(first)):
         return None
     patterns = (_DIGIT_DAY, _DIGIT_MONTH, _NAMED_MONTH)
@@ -260,7 +261,7 @@ def _dates(sample: ColumnSample, first: list[str]) -> Column | None:
 
 
 def _is_season(text: str) -> bool:
-    """As 2009-10 is."""
+    """Whether the text names two consecutive years, as 2009-10 does."""
     found = re.fullmatch(r"\d\d(\d\d)[-/](\d\d)", text)
     return bool(found and (int(found[1]) + 1) % 100 == int(found[2]))
 
@@ -289,10 +290,10 @@ def find_unit(sample: ColumnSample) -> Column | None:
                     f"{cells.listed(dict.fromkeys(units))}, so it is read as categories. Convert "
                     "it to one unit if it holds amounts."
                 )
-    return _times(sample) if any(re.match(_TIME, cell) for cell in sample.first) else None
+    return _as_times(sample) if any(re.match(_TIME, cell) for cell in sample.first) else None
 
 
-def _times(sample: ColumnSample) -> Column | None:
+def _as_times(sample: ColumnSample) -> Column | None:
     text = sample.text
     seconds = parse_times(text, "h:m")
     fits = ~np.isnan(seconds) | ~np.isnan(parse_times(text, "m:s"))
@@ -322,7 +323,7 @@ def _times(sample: ColumnSample) -> Column | None:
     return sample.typed("numeric", "times or durations, in seconds", "float")
 
 
-def _bands(sample: ColumnSample, found: Column) -> Column | None:
+def _as_bands(sample: ColumnSample, found: Column) -> Column | None:
     """The column as an ordinal, if all its cells are bands. All rows give it its levels."""
     # Two categories are as far apart as two levels, and accept a third in new rows.
     fewest = 3 if found.type == "categorical" else 2
@@ -345,7 +346,7 @@ def _bands(sample: ColumnSample, found: Column) -> Column | None:
     return sample.typed("ordinal", "bands of numbers", "text")
 
 
-def _choices(sample: ColumnSample) -> Column | None:
+def _as_choices(sample: ColumnSample) -> Column | None:
     """The column as a set, if cells such as 1,2,4 or 1;4 can be nothing else."""
     if not re.match(_CHOICES, sample.first[0]) or sample.readable(sample.numbers).all():
         return None
@@ -364,7 +365,7 @@ def may_be_choices(text: pa.Array) -> bool:
 
 
 def infer_input(sample: ColumnSample, *, may_leave_out: bool, is_unnamed: bool = False) -> Column:
-    """`is_unnamed` says that this is the first column, and that only it lacks a name."""
+    """Infer an input's type. `is_unnamed` says that it is the first, and alone lacks a name."""
     column = sample.column
     if column.type == "ignore":
         return replace(column, reason=column.reason or DECLARED)
@@ -388,7 +389,7 @@ def infer_input(sample: ColumnSample, *, may_leave_out: bool, is_unnamed: bool =
 
 
 def infer_as_text(sample: ColumnSample, found: Column) -> Column:
-    """Where cells were typed by hand: words, codes, written dates and whole numbers as text."""
+    """Give the type text to what may be mistyped: words, codes, dates and whole numbers."""
     traits = type_of(found)
     if traits.is_input:
         is_written = traits.is_date and not pa.types.is_temporal(sample.dtype)
@@ -422,7 +423,7 @@ def _by_range(sample: ColumnSample, found: Column) -> Column:
 
 
 def infer_target(sample: ColumnSample, kind: TargetKind) -> Column:
-    """Classes, unless the values are clearly measurements."""
+    """Infer the target's type: classes, unless the values are clearly measurements."""
     if sample.column.type:
         return _complete_declared(sample)
     found = _by_range(sample, _infer_plain(sample))
@@ -502,7 +503,7 @@ def _by_dtype(sample: ColumnSample) -> Column:
         return sample.typed("datetime", "a date dtype", kind)
     if types.is_time(dtype):
         return replace(sample.typed("circular", "times of day, in seconds", kind), period=86400.0)
-    reason = "durations, in seconds" if types.is_duration(dtype) else "a numeric dtype"
+    reason = "durations, in seconds" if types.is_duration(dtype) else NUMERIC_DTYPE
     return sample.typed("numeric", reason, kind)
 
 
@@ -524,7 +525,7 @@ def _infer_text(sample: ColumnSample) -> Column:
         return sample.typed("categorical", "text", "text")
     if not cells.matches(text, r"\d").any():
         return sample.typed("categorical", "text", "text")
-    if look_like_dates(text) and sample.mostly(sample.readable(sample.dates), "dates"):
+    if look_like_dates(text) and sample.fits_mostly(sample.readable(sample.dates), "dates"):
         has_clock = cells.matches(text, ":").any()
         return sample.typed("datetime", "dates", None if has_clock else "date")
     is_number = sample.readable(sample.numbers)
@@ -540,7 +541,7 @@ def _infer_text(sample: ColumnSample) -> Column:
             )
         return sample.typed("categorical", "a text dtype", "text")
     signs = signs_in(written)
-    if (len(signs) <= 1 or sample.must_be_amounts) and sample.mostly(is_number, "numbers"):
+    if (len(signs) <= 1 or sample.must_be_amounts) and sample.fits_mostly(is_number, "numbers"):
         is_whole = not cells.matches(written, r"[^\d+-]").any()
         found = sample.typed("numeric", "numbers", "integer" if is_whole else "float")
         sign = signs[:1]  # parsing refuses the cells that have another
@@ -561,7 +562,7 @@ def _are_amounts(sample: ColumnSample, is_number: np.ndarray) -> bool:
 
 
 def _has_missing_markers(sample: ColumnSample) -> bool:
-    """A "?" among numbers is why a frame's column is text: it was not its owner's choice."""
+    """Whether a frame's column is text only because of markers such as "?" among numbers."""
     text = cells.as_text(cells.distinct(sample.cells)[0])
     missing = text.filter(cells.find_missing(text, sample.column, words=True)).to_pylist()
     return bool(set(missing) - _CAST_MISSING) and bool(sample.readable(sample.numbers).all())

@@ -4,19 +4,14 @@ A column's distance is the difference of two places. Its `mismatch` share counts
 two levels differ at all or, for numbers, whether just one of them is missing.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from simnet_dist.errors import InputError, quote
+from simnet_dist.table.column import Column
 from simnet_dist.table.types import Comparison, type_of
-
-if TYPE_CHECKING:
-    from simnet_dist.table.column import Column
-
 
 # What stands in for a missing cell that is compared like any other. No value is this low.
 MISSING_LEVEL, MISSING_NUMBER = -1.0, -1e302
@@ -37,7 +32,7 @@ def places(column: Column, cells: np.ndarray) -> np.ndarray:
 
 
 def comparison(column: Column) -> Comparison:
-    """Numbers are interpolated. A level without a place, or else a missing cell, has the median."""
+    """Describe the line of places. A level or missing cell that has no place gets the median."""
     values, heights = np.array(column.knots or ((0.0,), (0.0,)), float)
     middle = float(np.median(heights))
     missing = middle if column.missing_place is None else column.missing_place
@@ -79,7 +74,7 @@ def with_written_places(column: Column, written: Any) -> Column:
 
 
 def checked(column: Column, levels: tuple[str, ...] | None) -> Column:
-    """A declared learned column, whose levels have become these."""
+    """Check a declared learned column, and keep the places of these `levels` only."""
     where = f"Column {quote(column.name)}"
     if not may_be_learned(column) or not (column.knots or column.mismatch):
         raise InputError(

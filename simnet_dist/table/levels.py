@@ -27,7 +27,7 @@ _UNUSED = "(not saved {})"
 
 
 class Levels(tuple[str, ...]):
-    """With lookups, built once for all batches: each gives the first level of a certain form."""
+    """A column's levels with lookups, built once: each gives the first level of a certain form."""
 
     @classmethod
     def of(cls, levels: Sequence[str] | None) -> "Levels":
@@ -86,12 +86,12 @@ class _Joined(Sequence[str]):
 
 
 def _plain_numbers(text: pa.Array) -> np.ndarray:
-    """NaN for all but digits with a sign and a point."""
+    """Parse digits with a sign and a point as numbers. Any other text is NaN."""
     return parse_numbers(pc.if_else(cells.matches(text, r"^-?\d{1,15}(\.\d+)?$"), text, None))
 
 
 def _loose_spelling(level: str) -> str:
-    """Without case, spacing or a final full stop."""
+    """Spell a level without case, spacing or a final full stop."""
     return re.sub(r"[\s\u200b\ufeff]+|\.$", "", unicodedata.normalize("NFKC", level)).casefold()
 
 
@@ -230,7 +230,7 @@ def _extend(n_levels: int, seen: pa.Array, codes: np.ndarray) -> tuple[pa.Array,
 
 
 def widen_binary(column: Column, value: str) -> tuple[Column, str]:
-    """A column that only started with yes and no as categories, and what to tell the user."""
+    """Make a column that only started with yes and no categorical, and word the warning."""
     problem = (
         f"column {quote(column.name)} holds {quote(value)} after only yes/no values, so it is read "
         "as categories. If that value marks a gap, list it as missing."

@@ -5,28 +5,25 @@ often the fewer rows were fitted. Only what chance does not explain is a warning
 """
 
 import math
-from collections.abc import Callable
-from functools import partial, reduce
-from operator import add
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import quote
-from simnet_dist.store.arrays import MemoryArray, RowArray, row_blocks
 from simnet_dist.table.cells import listed
 from simnet_dist.table.column import Column
+from simnet_dist.table.encoding import label_bits
 from simnet_dist.table.reading import Remarks
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.statistics import Seen, Tally
-from simnet_dist.table.table import Table
+from simnet_dist.table.table import Table, sum_blocks
 from simnet_dist.table.types import QUANTILES, type_of, width_of
 
-_MANY = 0.05
-_NEARLY_ALL = 0.8
+_LEAST_SHARE = 0.05  # fewer unusual values than this change too few answers to warn of
+_NEARLY_ALL = 0.8  # of the values must be off in magnitude, since real tails hold some
 _MARGIN = 0.01  # of the range, so that rounding puts no value outside
-_OTHER_UNIT = 10
+_UNIT_FACTOR = 10  # the smallest step between common units
 _FEWEST_FOR_MAGNITUDE = 30
 _FEWEST_FOR_TINY = 100
 # The accepted chances of a false alarm. A wide table has thousands of ranges, while the chance
@@ -49,7 +46,7 @@ def check_new_rows(
             sets.append(slice(slot, slot + width_of(column)))
         elif type_of(column).is_matched:
             limits[1, slot] = len(column.levels or ()) - 1
-    counts = _total(partial(_count_block, rows.values, limits, sets), rows, executor)
+    counts = sum_blocks(partial(_count_unusual, limits, sets), rows.values, executor)
     found = [_blank_rows_warning(fitted, rows, tally, executor)]
     for column, new, slot in zip(fitted.inputs, rows.schema.inputs, fitted.offsets, strict=False):
         n_values = tally.n_rows - int(tally.n_missing[slot])
@@ -69,19 +66,13 @@ def check_new_rows(
         )
 
 
-def _total(task: Callable[[int, int], Any], rows: Table, executor: Executor) -> Any:
-    if isinstance(rows.values, MemoryArray):
-        return reduce(add, (task(*block) for block in row_blocks(rows.n_rows)))
-    return executor.reduce_blocks(task, add, rows.n_rows)
-
-
 def _blank_rows_warning(
     fitted: Schema, rows: Table, tally: Tally, executor: Executor
 ) -> str | None:
     slots = [slot for column, slot in fitted.input_slots if column.weight]
     if not (slots and tally.n_missing[slots].all()):
         return None
-    if not (n_blank := _total(partial(_count_blank, rows.values, slots), rows, executor)):
+    if not (n_blank := sum_blocks(partial(_count_blank, slots), rows.values, executor)):
         return None
     return (
         f"No compared column has a value in {n_blank:,} of the {rows.n_rows:,} new rows, so the "
@@ -89,8 +80,8 @@ def _blank_rows_warning(
     )
 
 
-def _count_blank(values: RowArray, slots: list[int], start: int, stop: int) -> int:
-    return int(np.isnan(values.read(start, stop)[:, slots]).all(axis=1).sum())
+def _count_blank(slots: list[int], block: np.ndarray) -> int:
+    return int(np.isnan(block[:, slots]).all(axis=1).sum())
 
 
 def _seen(column: Column) -> Seen:
@@ -116,12 +107,12 @@ def _limits(column: Column, n_rows: int) -> tuple[float, ...]:
     size, typical = max(abs(low), abs(high)), seen.magnitude
     margin = column.period or max(_MARGIN * (high - low), 1e-6 * size)
     if not column.seen:  # allow for a long tail
-        typical = max(min(abs(low), abs(high)), size / _OTHER_UNIT)
+        typical = max(min(abs(low), abs(high)), size / _UNIT_FACTOR)
     # A power law that falls from the typical value to the extreme within the fitted rows passes
     # extreme * (extreme / typical) ** reach in one of n_rows with about the accepted chance.
     n_fitted = max(seen.n_nonzero, 2)
     reach = min(max(math.log(n_rows / n_fitted / _CHANCE_FAR) / math.log(n_fitted), 1), 20)
-    width = reach * ((high - low) or _OTHER_UNIT * size or math.inf) + margin
+    width = reach * ((high - low) or _UNIT_FACTOR * size or math.inf) + margin
     far_low, far_high = low - width, high + width
     tiny = 0.0
     if typical and not type_of(column).is_date:
@@ -130,21 +121,17 @@ def _limits(column: Column, n_rows: int) -> tuple[float, ...]:
             tail_low, tail_high = [end * np.float64(abs(end) / typical) ** reach for end in ends]
         far_low, far_high = min(far_low, tail_low), max(far_high, tail_high)
         if seen.n_values >= _FEWEST_FOR_TINY and not column.period:
-            tiny = min(tail_low, low / _OTHER_UNIT) if _OTHER_UNIT * low > high else 0
-    usual = seen.magnitude / _OTHER_UNIT, seen.magnitude * _OTHER_UNIT
+            tiny = min(tail_low, low / _UNIT_FACTOR) if _UNIT_FACTOR * low > high else 0
+    usual = seen.magnitude / _UNIT_FACTOR, seen.magnitude * _UNIT_FACTOR
     return low - margin, high + margin, far_low, far_high, tiny, *usual
 
 
-def _count_block(
-    values: RowArray, limits: np.ndarray, sets: list[slice], start: int, stop: int
-) -> np.ndarray:
-    """For each slot, the values that are outside, far outside, small, large and not zero."""
-    block = values.read(start, stop)
+def _count_unusual(limits: np.ndarray, sets: list[slice], block: np.ndarray) -> np.ndarray:
+    """Count for each slot the values that are outside, far outside, small, large and not zero."""
     low, high, far_low, far_high, tiny, small, large = limits
     is_outside = (block < low) | (block > high)
     for slots in sets:
-        labels = np.ascontiguousarray(np.nan_to_num(block[:, slots][:, 1:]), np.uint32)
-        n_known = np.unpackbits(labels.view(np.uint8), axis=1).sum(axis=1)
+        n_known = label_bits(np.nan_to_num(block[:, slots])).sum(axis=1)
         is_outside[:, slots.start] = block[:, slots.start] > n_known
     is_nonzero = (block < 0) | (block > 0)
     kinds = (
@@ -167,11 +154,11 @@ def _amounts_warning(
     # Without the extremes, the range of a quantile scale leaves both tails out.
     has_tails = column.scale == "quantile" and not column.seen
     rank = 2 + (2 * QUANTILES[0] * seen.n_values if has_tails else 0)
-    is_all_apart = 0 < _OTHER_UNIT * high <= new[0] or 0 < _OTHER_UNIT * new[1] <= low
+    is_all_apart = 0 < _UNIT_FACTOR * high <= new[0] or 0 < _UNIT_FACTOR * new[1] <= low
     is_all_apart &= type_of(column).is_amount
     if not has_tails and is_all_apart:
         finding = f"lies outside its fitted range in {_share(n_values, n_rows)}"
-    elif _are_many(n_outside, n_values, rank, seen.n_values, _CHANCE_OUTSIDE):
+    elif _exceeds_chance(n_outside, n_values, rank, seen.n_values, _CHANCE_OUTSIDE):
         finding = f"lies outside its fitted range in {_share(n_outside, n_rows)}"
     elif n_far and not has_tails:
         finding = f"lies far outside its fitted range in {_share(n_far, n_rows)}"
@@ -181,7 +168,7 @@ def _amounts_warning(
         and type_of(column).is_amount
     ):
         finding = (
-            f"is over {_OTHER_UNIT} times {'smaller' if n_small > n_large else 'larger'} than its "
+            f"is over {_UNIT_FACTOR} times {'smaller' if n_small > n_large else 'larger'} than its "
             f"usual {seen.magnitude:g} in {_share(max(n_small, n_large), n_rows)}"
         )
     else:
@@ -206,7 +193,9 @@ def _levels_warning(
     n_fitted = column.seen[0] if column.seen else max(_ASSUMED_ROWS, 2 * n_levels)
     is_recoded = n_new == n_values and len(added) > max(1, n_levels / 2) and n_levels
     # At most one fitted row per level was the first of its kind.
-    if not (is_recoded or _are_many(n_new, n_values, n_levels + 1, n_fitted, _CHANCE_OF_LEVELS)):
+    if not (
+        is_recoded or _exceeds_chance(n_new, n_values, n_levels + 1, n_fitted, _CHANCE_OF_LEVELS)
+    ):
         remarks.notices.append(finding)
         return None
     return (
@@ -215,9 +204,9 @@ def _levels_warning(
     )
 
 
-def _are_many(count: int, n_values: int, rank: float, n_fitted: float, chance: float) -> bool:
+def _exceeds_chance(count: int, n_values: int, rank: float, n_fitted: float, chance: float) -> bool:
     """Whether so many new values would hardly be stranger than all but `rank` fitted ones."""
-    if count < _MANY * n_values or rank > n_fitted:
+    if count < _LEAST_SHARE * n_values or rank > n_fitted:
         return False
     from scipy.stats import hypergeom  # slow to import, and most batches end above
 

@@ -1,6 +1,6 @@
 """Find the rows that repeat another row's id or content, without gathering the table.
 
-A table of a few categories repeats itself, so fresh rows find a twin in it as often as its own
+A table of a few categories repeats itself, so fresh rows find an equal in it as often as its own
 rows do. Only what exceeds that counts.
 """
 
@@ -24,8 +24,6 @@ _SAMPLED_ROWS = 5000
 _LEAST_EXCESS = 0.02
 _STANDARD_ERRORS = 4
 
-_Hashes = Callable[[int, int], np.ndarray]  # of the rows from a start to a stop
-
 _ROWS_PER_SEARCH = 128 * BLOCK_ROWS  # each search reads all earlier keys
 _KEYS_PER_READ = 32 * BLOCK_ROWS
 
@@ -34,13 +32,13 @@ Keys = Callable[[int, int], np.ndarray]  # 64 bits for each row from a start to 
 
 def refuse_overlap(training: Table, test: Table, executor: Executor) -> None:
     """Refuse a test table with more training rows than chance explains."""
-    old, new = (_hashes(table, executor) for table in (training, test))
-    own, own_sum = _sample(old, training.n_rows, executor)
-    theirs, their_sum = _sample(new, test.n_rows, executor)
-    is_shared, has_twin = _twins(old, training.n_rows, own, theirs, executor)
+    old, new = (partial(_hash_rows, executor.share(table.values)) for table in (training, test))
+    own, own_sum = _sample_hashes(old, training.n_rows, executor)
+    theirs, their_sum = _sample_hashes(new, test.n_rows, executor)
+    is_shared, is_repeated = _find_repeats(old, training.n_rows, own, theirs, executor)
     if own_sum == their_sum:
         finding = "The test table is the training table"
-    elif _exceeds_chance(is_shared, has_twin):
+    elif _exceeds_chance(is_shared, is_repeated):
         finding = f"{is_shared.mean():.0%} of the test rows are also training rows"
     else:
         return
@@ -50,45 +48,43 @@ def refuse_overlap(training: Table, test: Table, executor: Executor) -> None:
     )
 
 
-def _twins(
-    hashes: _Hashes, n_rows: int, own: np.ndarray, theirs: np.ndarray, executor: Executor
+def _find_repeats(
+    hashes: Keys, n_rows: int, own: np.ndarray, theirs: np.ndarray, executor: Executor
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which of `theirs` a table has, and which of its `own` it has again."""
     wanted = np.union1d(own, theirs)
-    counts = executor.reduce_blocks(partial(_count, hashes, wanted), add, n_rows)
+    counts = executor.reduce_blocks(partial(_count_matches, hashes, wanted), add, n_rows)
     return counts[np.searchsorted(wanted, theirs)] > 0, counts[np.searchsorted(wanted, own)] > 1
 
 
-def _exceeds_chance(is_shared: np.ndarray, has_twin: np.ndarray) -> bool:
-    pooled = np.append(is_shared, has_twin).mean()
-    error = math.sqrt(pooled * (1 - pooled) * (1 / len(has_twin) + 1 / len(is_shared)))
-    return bool(is_shared.mean() - has_twin.mean() > _LEAST_EXCESS + _STANDARD_ERRORS * error)
-
-
-def _hashes(table: Table, executor: Executor) -> _Hashes:
-    return partial(_hash_rows, executor.share(table.values))
+def _exceeds_chance(is_shared: np.ndarray, is_repeated: np.ndarray) -> bool:
+    pooled = np.append(is_shared, is_repeated).mean()
+    error = math.sqrt(pooled * (1 - pooled) * (1 / len(is_repeated) + 1 / len(is_shared)))
+    return bool(is_shared.mean() - is_repeated.mean() > _LEAST_EXCESS + _STANDARD_ERRORS * error)
 
 
 def _hash_rows(array: RowArray, start: int, stop: int) -> np.ndarray:
     return hash_values(array.read(start, stop))
 
 
-def _sample(hashes: _Hashes, n_rows: int, executor: Executor) -> tuple[np.ndarray, int]:
+def _sample_hashes(hashes: Keys, n_rows: int, executor: Executor) -> tuple[np.ndarray, int]:
     """The hashes of some rows, and the sum of all, which does not depend on their order."""
     rows = sample_rows(n_rows, _SAMPLED_ROWS, stream(0, "overlap"))
-    return executor.reduce_blocks(partial(_pick, hashes, rows), _join, n_rows)
+    return executor.reduce_blocks(partial(_sample_block, hashes, rows), _join_samples, n_rows)
 
 
-def _join(earlier: tuple[np.ndarray, int], later: tuple[np.ndarray, int]) -> Any:
+def _join_samples(earlier: tuple[np.ndarray, int], later: tuple[np.ndarray, int]) -> Any:
     return np.append(earlier[0], later[0]), (earlier[1] + later[1]) % 2**64
 
 
-def _pick(hashes: _Hashes, wanted: np.ndarray, start: int, stop: int) -> tuple[np.ndarray, int]:
+def _sample_block(
+    hashes: Keys, wanted: np.ndarray, start: int, stop: int
+) -> tuple[np.ndarray, int]:
     found = hashes(start, stop)
     return found[np.isin(np.arange(start, stop), wanted)], int(found.sum())
 
 
-def _count(hashes: _Hashes, wanted: np.ndarray, start: int, stop: int) -> np.ndarray:
+def _count_matches(hashes: Keys, wanted: np.ndarray, start: int, stop: int) -> np.ndarray:
     found = np.sort(hashes(start, stop))
     return np.searchsorted(found, wanted, "right") - np.searchsorted(found, wanted)
 
@@ -98,7 +94,7 @@ def first_rows(keys: Keys, start: int, stop: int, executor: Executor) -> RowArra
     stored = executor.allocate((stop,), np.uint64)
     list(executor.map_blocks(partial(_store_keys, keys, stored), stop, label="Comparing rows"))
     found = executor.allocate((stop - start,), np.int64)
-    search = partial(_search, stored, found, start)
+    search = partial(_find_first_rows, stored, found, start)
     list(executor.map_blocks(search, stop - start, block_rows=_ROWS_PER_SEARCH))
     return found
 
@@ -123,7 +119,7 @@ def _store_keys(keys: Keys, stored: RowArray, start: int, stop: int) -> None:
     stored.write(start, keys(start, stop))
 
 
-def _search(keys: RowArray, found: RowArray, offset: int, start: int, stop: int) -> None:
+def _find_first_rows(keys: RowArray, found: RowArray, offset: int, start: int, stop: int) -> None:
     codes, sought = pd.factorize(keys.read(offset + start, offset + stop))
     index, firsts = pd.Index(sought), np.full(len(sought), offset + stop)
     for row in range(0, offset + stop, _KEYS_PER_READ):

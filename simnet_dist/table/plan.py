@@ -39,7 +39,6 @@ Typed = list[tuple[Column, ColumnSample]]
 _START_OF_1969, _START_OF_2030 = -31_536_000, 1_893_456_000
 
 SENTINELS = tuple(sign * (10**digits - 1) for sign in (-1, 1) for digits in range(2, 9))
-_AS_NUMBERS = pa.array(SENTINELS, pa.float64())
 _FAR = 5  # a sentinel is this many times as large as any other value
 _FEWEST_OTHERS = 3  # distinct values
 _CODE_NAME = re.compile(
@@ -57,7 +56,7 @@ class AmbiguousColumn(InputError):
         self.name = name
 
 
-def _evidence(
+def _better_reading(
     sample: ColumnSample, readings: dict[str, np.ndarray]
 ) -> tuple[str | None, str | None]:
     """The reading that fits more cells, if one does; and a value that the two read apart."""
@@ -68,7 +67,7 @@ def _evidence(
     return (None if lead == 0 else first if lead > 0 else second), example
 
 
-def _agreed(found: dict[str, tuple[str | None, str | None]]) -> str | None:
+def _agreed_reading(found: dict[str, tuple[str | None, str | None]]) -> str | None:
     choices = {choice for choice, _ in found.values() if choice}
     return choices.pop() if len(choices) == 1 else None
 
@@ -81,11 +80,11 @@ def settle_decimals(
     New rows may come from another country's file, so there the fitted mark only breaks a tie.
     """
     found = {
-        column.name: _evidence(sample, sample.numbers)
+        column.name: _better_reading(sample, sample.numbers)
         for column, sample in typed
         if type_of(column).is_number and sample.is_text and column.unit not in TIME_UNITS
     }
-    agreed = _agreed(found)
+    agreed = _agreed_reading(found)
     marks = [own for own, _ in found.values()]
     if not is_new and read.decimal != "," and "," in marks:
         with_comma = [(c, s) for c, s in typed if found.get(c.name, [None])[0] == ","]
@@ -132,11 +131,11 @@ def settle_date_orders(typed: Typed, read: TableOptions, *, is_new: bool) -> Typ
             for c, sample in typed
         ]
     found = {
-        column.name: _evidence(sample, sample.dates)
+        column.name: _better_reading(sample, sample.dates)
         for column, sample in typed
         if type_of(column).is_date and sample.is_text and not column.date_format
     }
-    agreed = _agreed(found)
+    agreed = _agreed_reading(found)
 
     def settle(column: Column, sample: ColumnSample) -> Column:
         own, example = found[column.name]
@@ -163,7 +162,7 @@ def settle_date_orders(typed: Typed, read: TableOptions, *, is_new: bool) -> Typ
 def _settle_century(
     column: Column, sample: ColumnSample, read: TableOptions, is_new: bool
 ) -> Column:
-    """Two digits are read only where POSIX and Excel agree on the year, unless the user says."""
+    """Set the years that two digits mean: the user's, or those where POSIX and Excel agree."""
     if read.first_year and (is_new or not column.years):
         return replace(column, years=(read.first_year, read.first_year + 99))
     # A column without `years` may have been fitted by the POSIX rule, which then stays.
@@ -192,7 +191,7 @@ def _settle_century(
 
 
 def settle_missing_words(typed: Typed, remarks: Remarks) -> Typed:
-    """NA among categories is missing only if the table also writes it among numbers or dates."""
+    """Make NA among categories missing if the table also writes it among numbers or dates."""
     used = {
         word
         for column, sample in typed
@@ -216,10 +215,12 @@ def settle_missing_words(typed: Typed, remarks: Remarks) -> Typed:
                 missing = sorted({*missing, *sample.missing_words} - kept)
             column = replace(column, missing=(*column.missing, *missing))
             remarks.notices += [
-                _decision(column, word, word in missing) for word in sample.missing_words
+                _missing_word_notice(column, word, word in missing) for word in sample.missing_words
             ]
         elif is_one_label and traits.is_matched:
-            remarks.notices += [_decision(column, word, True) for word in sample.missing_words]
+            remarks.notices += [
+                _missing_word_notice(column, word, True) for word in sample.missing_words
+            ]
         elif traits.is_number and sample.is_text and cells.NONE in sample.missing_words:
             remarks.notices.append(
                 f"In column {quote(column.name)}, 'none' is read as a gap. If it means 0, map it "
@@ -229,7 +230,7 @@ def settle_missing_words(typed: Typed, remarks: Remarks) -> Typed:
     return settled
 
 
-def _decision(column: Column, word: str, is_missing: bool) -> str:
+def _missing_word_notice(column: Column, word: str, is_missing: bool) -> str:
     start = f"In column {quote(column.name)}, {quote(word)} is read as a"
     if is_missing:
         return f"{start} gap. To keep it as a category, list it under `not_missing` in the schema."
@@ -266,7 +267,7 @@ def plan_fit(
     remarks: Remarks,
     target_kind: TargetKind,
 ) -> Schema:
-    """A type for every column. Levels and ranges are still to be found."""
+    """Decide each column's type and notation. Levels and ranges are still to be found."""
     given = {column.name: column for column in declared.columns}
     roles = {declared.id_column: "the id column", declared.weight_column: "the row weights"}
     target_name = declared.target and declared.target.name
@@ -289,7 +290,7 @@ def plan_fit(
             if read.infer_text and column.type is None:
                 columns[name] = infer_as_text(samples[name], columns[name])
     if all(column.type == "ignore" for column in columns.values()):
-        columns |= _last_resort(samples, head.label)
+        columns |= _infer_without_leaving_out(samples, head.label)
     left_out = [columns[name] for name in samples if columns[name].type == "ignore"]
     typed = [(columns[name], s) for name, s in samples.items() if columns[name].type != "ignore"]
     if declared.target:
@@ -302,7 +303,7 @@ def plan_fit(
     target = columns.pop(target_name) if target_name else None
     remarks.warnings += [text for _, sample in typed for text in sample.data_warnings]
     remarks.notices += [sample.notice for _, sample in typed if sample.notice]
-    remarks.notices += [_left_out(column, samples[column.name]) for column in left_out]
+    remarks.notices += [_left_out_notice(column, samples[column.name]) for column in left_out]
     identifiers = [c.name for c in left_out if c.reason == IDENTIFIER]
     labels = (c.name for c in left_out if c.reason == ROW_LABELS)
     identifiers += [name for name in labels if (samples[name].counts == 1).all()]
@@ -311,7 +312,7 @@ def plan_fit(
     return replace(declared, columns=tuple(columns.values()), target=target, id_column=id_column)
 
 
-def _left_out(column: Column, sample: ColumnSample) -> str:
+def _left_out_notice(column: Column, sample: ColumnSample) -> str:
     notice = (
         f"Column {quote(column.name)} is left out ({column.reason}). Declare its type to use it"
     )
@@ -330,7 +331,7 @@ def _settle_decimals(
     *,
     is_new: bool,
 ) -> Typed:
-    """Row weights are no input, but they are numbers too. Their mark is set in `columns`."""
+    """Settle the decimal marks of the inputs, and in `columns` that of the row weights."""
     name = schema.weight_column
     if name is None or columns[name].type != "ignore":
         return settle_decimals(typed, read, head.delimiter, is_new=is_new)
@@ -341,8 +342,8 @@ def _settle_decimals(
     return typed
 
 
-def _last_resort(samples: dict[str, ColumnSample], label: str) -> dict[str, Column]:
-    """Where nothing else is left, even identifiers and free text are compared."""
+def _infer_without_leaving_out(samples: dict[str, ColumnSample], label: str) -> dict[str, Column]:
+    """Give types to identifiers and free text too, for a table that has no other column."""
     found = {
         name: infer_input(sample, may_leave_out=False)
         for name, sample in samples.items()
@@ -392,15 +393,11 @@ def plan_like(head: Head, schema: Schema, read: TableOptions) -> Schema:
     typed = _settle_decimals(typed, head, schema, adapted, read, is_new=True)
     typed = settle_date_orders(typed, read, is_new=True)
     adapted |= {column.name: column for column, _ in typed}
-    return replace(
-        schema,
-        columns=tuple(adapted[column.name] for column in schema.columns),
-        target=schema.target and adapted[schema.target.name],
-    )
+    return schema.map_columns(lambda column: adapted[column.name])
 
 
 def _check_same_quantity(sample: ColumnSample, label: str) -> None:
-    """Dates and durations are both parsed to seconds, so a mix-up would pass as a number."""
+    """Refuse dates for durations and the reverse: as seconds, either would pass as a number."""
     column, dtype = sample.column, sample.dtype
     if not pa.types.is_temporal(dtype) or sample.cells.null_count == len(sample.cells):
         return
@@ -423,10 +420,10 @@ def _check_same_quantity(sample: ColumnSample, label: str) -> None:
 _AS_TEXTS = cells.texts([f"{n}{end}" for n in SENTINELS for end in ("", ".0", ".00", ",0", ",00")])
 
 
-def without_false_amounts(
+def settle_sentinels_and_codes(
     schema: Schema, head: Head, read: TableOptions, remarks: Remarks
 ) -> Schema:
-    """Sentinels become missing and codes categories, where the user has not given the type."""
+    """Read sentinels as missing and codes as categories, in numeric columns that were inferred."""
 
     def corrected(column: Column) -> Column:
         if column.type != "numeric" or column.reason == DECLARED or column.range or column.unit:
@@ -454,7 +451,7 @@ def without_false_amounts(
     return replace(schema.with_columns(map(corrected, schema.inputs)), target=target)
 
 
-def _values(sample: ColumnSample) -> np.ndarray:
+def _numbers_in(sample: ColumnSample) -> np.ndarray:
     return sample.numbers[sample.column.decimal or "."]
 
 
@@ -462,20 +459,30 @@ def _are_named_codes(sample: ColumnSample) -> bool:
     column = sample.column
     if not _CODE_NAME.search(column.name) or _COUNT_NAME.search(column.name):
         return False
-    return column.scale == "range" and not column.decimal and not np.modf(_values(sample))[0].any()
+    return (
+        column.scale == "range" and not column.decimal and not np.modf(_numbers_in(sample))[0].any()
+    )
 
 
 def _sentinels(sample: ColumnSample) -> list[str]:
     """Runs of nines that are far beyond the other values, or negative where no other is."""
     if cells.is_text(sample.cells.type):
-        is_found = pc.is_in(pc.ascii_trim_whitespace(sample.cells), value_set=_AS_TEXTS)
-    elif cells.is_number(sample.cells.type):
-        is_found = pc.is_in(sample.cells.cast(pa.float64(), safe=False), value_set=_AS_NUMBERS)
+        text = pc.ascii_trim_whitespace(sample.cells)
+        may_have_any = pc.is_in(text, value_set=_AS_TEXTS).true_count
+    elif cells.is_number(sample.cells.type):  # a sentinel would be one of the extremes
+        numbers = sample.cells.to_numpy(zero_copy_only=False)
+        ends = float(np.fmin.reduce(numbers)), float(np.fmax.reduce(numbers))
+        may_have_any = (
+            sample.column.missing
+            or sample.column.mapping
+            or ends[0] in SENTINELS
+            or ends[1] in SENTINELS
+        )
     else:
+        may_have_any = False
+    if not may_have_any:
         return []
-    if not is_found.true_count:
-        return []
-    values = _values(sample)
+    values = _numbers_in(sample)
     is_nines = np.isin(values, SENTINELS)
     others = values[~is_nines & ~np.isnan(values)]
     if len(others) < _FEWEST_OTHERS:

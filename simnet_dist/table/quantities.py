@@ -191,7 +191,7 @@ def without_unit(text: pa.Array, unit: str | None) -> pa.Array:
 
 
 def look_like_dates(text: pa.Array) -> bool:
-    """A cheap test that spares most text columns the full patterns."""
+    """Whether these may be dates: a cheap test that spares most columns the full patterns."""
     first = text[:64]
     return matches(first, _DATE_LIKE).mean() >= 0.5 and not matches(text, _VERSION).any()
 

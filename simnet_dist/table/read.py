@@ -1,4 +1,8 @@
-"""Any source as an encoded table: with a schema fitted to it, or by one fitted before."""
+"""Turn any source into a `Table`.
+
+`encode` reads new rows by a fitted schema. `parse_table` infers a schema, and is the first half of
+`distance.fitting.fit_table`.
+"""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -7,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,21 +19,20 @@ from simnet_dist import progress
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.errors import EmptyTableError, InputError
 from simnet_dist.table import cells, frames, levels, plan
-from simnet_dist.table.column import Column
+from simnet_dist.table.column import Column, ValueKind
 from simnet_dist.table.data_warnings import refuse_totals
 from simnet_dist.table.declared import check_column, check_declared
 from simnet_dist.table.encoding import Parser
 from simnet_dist.table.frames import Batch
-from simnet_dist.table.infer import TargetKind
+from simnet_dist.table.infer import NUMERIC_DTYPE, TargetKind
 from simnet_dist.table.novelty import check_new_rows
 from simnet_dist.table.options import TableOptions
-from simnet_dist.table.plan import AmbiguousColumn, Head, plan_fit, without_false_amounts
-from simnet_dist.table.reading import SAMPLE_ROWS
+from simnet_dist.table.plan import AmbiguousColumn, Head, plan_fit, settle_sentinels_and_codes
+from simnet_dist.table.reading import LARGEST_VALUE, MOST_COLUMNS, SAMPLE_ROWS, Remarks
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.schema_file import declared_by
 from simnet_dist.table.source_files import SourceFile
 from simnet_dist.table.sources import (
-    BadSplit,
     FirstRows,
     JoinedSource,
     LateKey,
@@ -51,7 +55,7 @@ KeyRule = Callable[["FileSource"], None]  # what to do about JSON keys that star
 _DETECTED = TableOptions()
 
 
-def plan_schema(
+def _infer_schema(
     source: Source,
     declared: Schema,
     read: TableOptions,
@@ -71,7 +75,7 @@ def plan_schema(
 
     def decide(head: Head) -> Schema:
         schema = plan_fit(head, source.names, declared, read, source.remarks, target_kind)
-        return without_false_amounts(schema, head, read, source.remarks)
+        return settle_sentinels_and_codes(schema, head, read, source.remarks)
 
     def find_later(wanted: Collection[Any], empty: list[str]) -> Batch:
         sought = [name for name in empty if name in wanted]
@@ -80,17 +84,20 @@ def plan_schema(
     if is_preview:
         roles = {declared.target and declared.target.name, declared.weight_column}
         with suppress(InputError):
-            return survey(source, names, decide, partial(find_later, roles))
-    return survey(source, names, decide, partial(find_later, set(names)))
+            return _decide_from_head(source, names, decide, partial(find_later, roles))
+    return _decide_from_head(source, names, decide, partial(find_later, set(names)))
 
 
-def survey(
+def _decide_from_head(
     source: Source,
     names: Sequence[str],
     decide: Callable[[Head], Schema],
     find_later: Callable[[list[str]], Batch] = lambda _: {},
 ) -> Schema:
-    """In a sorted file, a column may start empty, or with dates that all fit both orders."""
+    """Decide on a schema from the first rows, and look further where those do not settle a column.
+
+    In a sorted file, a column may start empty, or with dates that all fit both orders.
+    """
     batch = source.head(names)
     if not batch:
         raise EmptyTableError(
@@ -114,7 +121,7 @@ def survey(
             batch[ambiguity.name] = _distinct_values(source, ambiguity.name)
 
 
-def _filled(column: pa.Array) -> pa.Array:
+def _present_cells(column: pa.Array) -> pa.Array:
     if not cells.is_text(column.type):
         return column.drop_null()
     return column.filter(~cells.find_missing(cells.as_text(column), Column(""), words=True))
@@ -123,25 +130,22 @@ def _filled(column: pa.Array) -> pa.Array:
 def _is_empty(column: pa.Array) -> bool:
     if not (cells.is_text(column.type) or pa.types.is_null(column.type)):
         return False
-    return not len(_filled(column[:64])) and not len(_filled(column))
+    return not len(_present_cells(column[:64])) and not len(_present_cells(column))
 
 
 def _first_values(source: Source, names: list[str], executor: Executor) -> Batch:
-    look = partial(_first_filled, names)
-    try:
-        return look(source.look_through(names, look, executor))
-    except BadSplit:
-        source.stop_splitting()
-        return look(source.look_through(names, look, executor))
+    """Search the whole source for the first values of columns that start empty."""
+    look = partial(_first_present_cells, names)
+    return source.retry_unsplit(lambda: look(source.look_through(names, look, executor)))
 
 
-def _first_filled(names: list[str], batches: Iterable[Batch]) -> Batch:
+def _first_present_cells(names: list[str], batches: Iterable[Batch]) -> Batch:
     """For each column, a sample's worth of its first cells that are not missing."""
     found: dict[str, list[pa.Array]] = {name: [] for name in names}
     waiting = set(names)
     for batch in batches:
         for name in waiting & batch.keys():
-            found[name] += filter(len, [_filled(batch[name])])
+            found[name] += filter(len, [_present_cells(batch[name])])
         if not (waiting := {n for n in waiting if sum(map(len, found[n])) < SAMPLE_ROWS}):
             break
     return {name: frames.join_cells(parts)[:SAMPLE_ROWS] for name, parts in found.items() if parts}
@@ -160,7 +164,7 @@ def _distinct_values(source: Source, name: str) -> pa.Array:
 
 
 @progress.as_one_warning()
-def ingest(
+def parse_table(
     source: Any,
     declared: Schema,
     executor: Executor,
@@ -171,15 +175,17 @@ def ingest(
 ) -> Table:
     """Infer what `declared` leaves open, encode the rows, and fit the schema to them.
 
-    `source` is a frame, an array, or paths and URLs; a Table passes through. The table is written
-    to `url` if given. Otherwise it is in memory, or for a large source in the executor's scratch.
+    The table is written to `url` if given. Otherwise it is in memory, or for a large source in the
+    executor's scratch.
     """
-    if isinstance(source, Table):
-        return source
+    has_roles = declared.target or declared.id_column or declared.weight_column
+    is_undeclared = read is _DETECTED and not (url or declared.columns or has_roles)
+    if is_undeclared and (plain := _parse_numeric_array(source, declared, executor)):
+        return plain
 
     def parse(settle_keys: KeyRule) -> tuple[Source, Table, Tally]:
         opened = _open_source(source, read, _names_in(declared), settle_keys, executor)
-        schema = plan_schema(opened, declared, read, executor, target_kind)
+        schema = _infer_schema(opened, declared, read, executor, target_kind)
         return opened, *write_table(opened, schema, levels.fit_levels, executor, url)
 
     try:
@@ -216,13 +222,17 @@ def encode(
         return source
     if read is not _DETECTED:
         fitted = _with_reading_options(fitted, read)
+    elif not (url or with_target) and (table := _encode_numeric_array(source, fitted, executor)):
+        return table
     elif not (url or with_target) and hasattr(source, "iloc"):
         from simnet_dist.table.records import plain_rows  # only frames need pandas
 
         if table := plain_rows(source, fitted, executor):
             return table
     needed = [c.name for c in (*fitted.inputs, fitted.target if with_target else None) if c]
-    opened = _open_source(source, read, _names_in(fitted), _keys_for(needed, executor), executor)
+    opened = _open_source(
+        source, read, _names_in(fitted), _keys_if_lacking(needed, executor), executor
+    )
     if isinstance(opened, MemorySource):
         _name_by_position(opened, fitted)
     for column in fitted.inputs if fitted.similarity is None else ():
@@ -231,7 +241,7 @@ def encode(
     if may_lack_target and fitted.target and fitted.target.name not in opened.names:
         opened.add_empty(fitted.target.name)
     wanted = plan.columns_for_new_rows(fitted, opened.names, opened.label, with_target=with_target)
-    schema = survey(
+    schema = _decide_from_head(
         opened, Parser.of(wanted).names, lambda head: plan.plan_like(head, wanted, read)
     )
     table, tally = write_table(opened, schema, levels.match_levels, executor, url)
@@ -240,7 +250,7 @@ def encode(
     return table.with_schema(_with_levels_of(fitted, table.schema))
 
 
-ingest_like = encode
+ingest, ingest_like = parse_table, encode
 
 
 def preview(source: Any, read: TableOptions, target: str | None) -> tuple[Table, int]:
@@ -248,8 +258,8 @@ def preview(source: Any, read: TableOptions, target: str | None) -> tuple[Table,
     declared = declared_by(read, target)
     with ThreadExecutor(1) as executor:
         known = _names_in(declared)
-        opened = _open_source(source, read, known, _keys_for(known, executor), executor)
-        schema = plan_schema(opened, declared, read, executor, is_preview=True)
+        opened = _open_source(source, read, known, _keys_if_lacking(known, executor), executor)
+        schema = _infer_schema(opened, declared, read, executor, is_preview=True)
         start = FirstRows(opened, Parser.of(schema).names)
         table, tally = write_table(start, schema, levels.fit_levels, executor, None)
         table = table.with_schema(fit_statistics(table, executor, tally))
@@ -265,9 +275,52 @@ def estimate_rows(source: Any, read: TableOptions, fitted: Schema) -> int:
     return FileSource(source, read, _names_in(fitted)).estimate_rows()
 
 
+def _as_floats(source: Any) -> tuple[np.ndarray, Tally] | None:
+    """Copy a numeric array to float64. None for any other source, and for one to be refused."""
+    is_numeric = type(source) is np.ndarray and source.dtype.kind in "fiu" and source.ndim == 2
+    if not (is_numeric and source.size and source.shape[1] <= MOST_COLUMNS):
+        return None
+    values = np.array(source, np.float64, order="C")
+    tally = Tally.of(values, {})
+    return (values, tally) if max(-tally.low.min(), tally.high.max()) <= LARGEST_VALUE else None
+
+
+def _parse_numeric_array(source: Any, declared: Schema, executor: Executor) -> Table | None:
+    """Skip Arrow and inference for a numeric array, unless it may hold sentinels."""
+    if not (converted := _as_floats(source)):
+        return None
+    values, tally = converted
+    head = tally if len(values) <= SAMPLE_ROWS else Tally.of(values[:SAMPLE_ROWS], {})
+    if not {*head.low.tolist(), *head.high.tolist()}.isdisjoint(plan.SENTINELS):
+        return None
+    kind: ValueKind = "float" if source.dtype.kind == "f" else "integer"
+    names = map(str, range(values.shape[1]))
+    columns = tuple(Column(name, "numeric", kind=kind, reason=NUMERIC_DTYPE) for name in names)
+    schema = replace(declared, columns=columns, notices=(), warnings=())
+    table = Table.in_memory(schema, values=values)
+    return table.with_schema(fit_statistics(table, executor, tally))
+
+
+def _encode_numeric_array(source: Any, fitted: Schema, executor: Executor) -> Table | None:
+    """Skip Arrow for a numeric array whose columns were all fitted as plain numbers."""
+    converted = (
+        isinstance(source, np.ndarray)
+        and source.shape[1:] == (len(fitted.columns),)
+        and not fitted.id_column
+        and all(c.type == "numeric" and not (c.missing or c.mapping) for c in fitted.columns)
+        and _as_floats(source)
+    )
+    if not converted:
+        return None
+    table, remarks = Table.in_memory(fitted, values=converted[0]), Remarks()
+    check_new_rows(fitted, table, converted[1], executor, remarks)
+    remarks.tell()
+    return table
+
+
 def _with_reading_options(fitted: Schema, read: TableOptions) -> Schema:
     declared = declared_by(read, None)
-    given = {c.name: check_column(c) for c in (*declared.columns, *filter(None, [declared.target]))}
+    given = {c.name: check_column(c) for c in declared.all_columns}
 
     def adapted(column: Column) -> Column:
         extra = given.get(column.name, column)
@@ -275,15 +328,10 @@ def _with_reading_options(fitted: Schema, read: TableOptions) -> Schema:
         mapping = tuple((dict(column.mapping) | dict(extra.mapping)).items())
         return replace(column, missing=missing, mapping=mapping)
 
-    return replace(
-        fitted,
-        columns=tuple(map(adapted, fitted.columns)),
-        target=fitted.target and adapted(fitted.target),
-        id_column=read.id or fitted.id_column,
-    )
+    return replace(fitted.map_columns(adapted), id_column=read.id or fitted.id_column)
 
 
-def _keys_for(needed: Collection[str], executor: Executor) -> KeyRule:
+def _keys_if_lacking(needed: Collection[str], executor: Executor) -> KeyRule:
     """Search whole JSON files for keys only if their first records lack a needed column."""
 
     def settle(files: "FileSource") -> None:
@@ -294,6 +342,7 @@ def _keys_for(needed: Collection[str], executor: Executor) -> KeyRule:
 
 
 def _watch_keys(files: "FileSource", declared: Schema, executor: Executor) -> None:
+    """Put off the search for JSON keys until a late one is met, unless a declared one lacks."""
     if _names_in(declared).keys() <= set(files.names):
         files.stop_at_late_key()
     else:
@@ -307,7 +356,7 @@ def _open_source(
     settle_keys: KeyRule,
     executor: Executor,
 ) -> Source:
-    """`known` names help to tell a file's header from its data."""
+    """Open any kind of source. The `known` names help to tell a file's header from its data."""
     if isinstance(source, Source):
         return source
     if isinstance(source, TwoTables):
@@ -327,13 +376,12 @@ def _open_source(
 
 
 def _names_in(schema: Schema) -> dict[str, Column]:
-    columns = (*schema.columns, *filter(None, [schema.target]))
     roles = filter(None, (schema.id_column, schema.weight_column))
-    return {**{name: Column(name) for name in roles}, **{str(c.name): c for c in columns}}
+    return {name: Column(name) for name in roles} | {str(c.name): c for c in schema.all_columns}
 
 
 def _name_by_position(source: MemorySource, fitted: Schema) -> None:
-    """Where either side has no names, columns match by their order."""
+    """Match columns by their order, where the new or the fitted ones have no names."""
     names = [column.name for column in fitted.columns]
     was_array = names == list(map(str, range(len(names))))
     if not (source.is_array or (was_array and set(names).isdisjoint(source.names))):

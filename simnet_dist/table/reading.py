@@ -10,6 +10,7 @@ SAMPLE_ROWS = 10_000  # types are inferred from these first rows
 MOST_COLUMNS = 10_000
 MOST_LEVELS = 2_000_000
 MOST_SET_LABELS = 8192
+LARGEST_VALUE = 1e300  # so that the difference of two values is finite
 LONGEST_CELL = 2**20
 LONGEST_ROW = 16 * 2**20
 # An archive may unpack to this size freely, and beyond it to this multiple of its own size.
@@ -18,7 +19,7 @@ MOST_UNPACKED_RATIO = 500
 
 
 class RowError(InputError):
-    """A fault in one row of a block. Whoever knows where the block lies says so."""
+    """A fault in one row of a block. The caller adds the block's offset and its file."""
 
     def __init__(self, row: int, problem: str) -> None:
         super().__init__(problem)
@@ -48,6 +49,10 @@ class Remarks:
 
     notices: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    def extend(self, other: "Remarks") -> None:
+        self.notices += other.notices
+        self.warnings += other.warnings
 
     def tell(self) -> None:
         for text in dict.fromkeys(self.notices):

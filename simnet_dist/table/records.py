@@ -63,10 +63,10 @@ def as_table(X: Any) -> Any:
 
 
 def plain_rows(frame: Any, fitted: Schema, executor: Executor) -> Table | None:
-    """What `ingest_like` would give, or None."""
+    """Encode a few rows of plain values as `encode` would. None if they need the usual way."""
     if not (isinstance(frame, pd.DataFrame) and 0 < len(frame) <= _FEW_ROWS):
         return None
-    names, encoders = frame.columns.tolist(), _encoders(_Same(fitted))
+    names, encoders = frame.columns.tolist(), _encoders(_SchemaKey(fitted))
     if not encoders or len(set(names)) < len(names):
         return None
     records = [dict(zip(names, row, strict=True)) for row in frame.to_numpy(object).tolist()]
@@ -103,7 +103,7 @@ def _index(names: tuple[Any, ...]) -> pd.Index:
 
 
 @dataclass(frozen=True, eq=False)
-class _Same:
+class _SchemaKey:
     """A key that is equal for the very same schema, whose levels would be slow to hash."""
 
     schema: Schema
@@ -112,7 +112,7 @@ class _Same:
         return id(self.schema)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.schema is self.schema
+        return isinstance(other, _SchemaKey) and other.schema is self.schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +123,7 @@ class _Encoders:
 
 
 @lru_cache(maxsize=16)
-def _encoders(key: _Same) -> _Encoders | None:
+def _encoders(key: _SchemaKey) -> _Encoders | None:
     encode, spans = {}, []
     for column in key.schema.inputs:
         traits = type_of(column)

@@ -17,7 +17,7 @@ from simnet_dist.store.arrays import (
     create_group,
     row_blocks,
 )
-from simnet_dist.table.table import Table, share_out
+from simnet_dist.table.table import Table, gather, share_out
 
 # A block, and for each class the first rank to take and the first to leave, in a seeded order.
 _Pick = tuple[int, np.ndarray, np.ndarray]
@@ -26,9 +26,9 @@ _Range = tuple[int, int, int, list[_Pick]]
 # A range's start, the picked rows that belong to it, and the arrays of some of its picks.
 _Share = tuple[int, slice, dict[str, np.ndarray]]
 
-_OF_A_PART = ("origin", "target")  # the target is small, and is often read alone
+_ARRAYS_OF_A_SPLIT = ("origin", "target")  # the target is small, and is often read alone
 _COUNTS_SUFFIX = "_counts"
-_MOST_COUNTED = 1_000  # a target with more levels is hardly classes
+_MOST_COUNTED_CLASSES = 1_000  # a target with more levels is hardly classes
 _BLOCKS_PER_PICK, _BLOCKS_PER_SHARE = 16, 64
 _ROWS_PER_COPY = 4 * BLOCK_ROWS
 
@@ -38,6 +38,15 @@ def sample_rows(n_rows: int, size: int, generator: np.random.Generator) -> np.nd
     if size >= n_rows:
         return np.arange(n_rows)
     return np.sort(generator.choice(n_rows, size, replace=False))
+
+
+def sample_values(values: RowArray, size: int, purpose: str, executor: Executor) -> np.ndarray:
+    """Gather `size` rows in Fortran order. No run's seed counts, so that a table has one schema."""
+    n_rows = values.shape[0]
+    if size >= n_rows:
+        return np.asfortranarray(values.read(0, n_rows))
+    rows = sample_rows(n_rows, size, stream(0, purpose))
+    return np.asfortranarray(gather(values, rows, executor))
 
 
 def class_counts(table: Table, executor: Executor) -> np.ndarray:
@@ -53,9 +62,13 @@ def class_counts(table: Table, executor: Executor) -> np.ndarray:
 
 
 def store_class_counts(table: Table, executor: Executor) -> None:
-    """Beside a stored target, where `class_counts` finds them."""
+    """Store the class counts beside a stored target, where `class_counts` finds them."""
     target = table.target
-    if isinstance(target, StoredArray) and table.n_rows and _strata(table)[1] <= _MOST_COUNTED:
+    if (
+        isinstance(target, StoredArray)
+        and table.n_rows
+        and _strata(table)[1] <= _MOST_COUNTED_CLASSES
+    ):
         counts = class_counts(table, executor)
         StoredArray.create(target.url + _COUNTS_SUFFIX, counts.shape, np.int64).write(0, counts)
 
@@ -83,8 +96,8 @@ def copy_sample(
     It has none of the rows that the same seed gives for the quotas `skipped`.
     """
     counts = class_counts(table, executor)
-    firsts = _share_out(skipped, counts)
-    bounds = firsts, firsts + _share_out(quotas, counts - firsts)
+    firsts = _quotas_by_block(skipped, counts)
+    bounds = firsts, firsts + _quotas_by_block(quotas, counts - firsts)
     names = table.arrays.keys() - {"ids", "origin"}
     return Table(table.schema, **_copy_rows(table, names, bounds, seed, executor, None))
 
@@ -104,9 +117,9 @@ def split_table(
     counts = class_counts(table, executor)
     totals = counts.sum(axis=0)
     wanted = np.minimum(np.round(totals * held_share), np.maximum(totals - 1, 0)).astype(np.int64)
-    held = _share_out(wanted, counts)
+    held = _quotas_by_block(wanted, counts)
     learning, held_out = (
-        table.part(table.schema, _copy_rows(table, _OF_A_PART, bounds, seed, executor, url))
+        table.part(table.schema, _copy_rows(table, _ARRAYS_OF_A_SPLIT, bounds, seed, executor, url))
         for bounds, url in zip(((held, counts), (0 * held, held)), urls, strict=True)
     )
     return learning, held_out
@@ -118,7 +131,7 @@ def copy_labelled(table: Table, executor: Executor, url: str) -> Table:
     return Table(table.schema, **_copy_rows(table, names, (0 * counts, counts), 0, executor, url))
 
 
-def _share_out(wanted: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _quotas_by_block(wanted: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Each block's part of the rows `wanted` of each class."""
     ends = counts.cumsum(axis=0)
     return np.diff(ends * wanted // np.maximum(ends[-1], 1), axis=0, prepend=0)

@@ -64,13 +64,23 @@ class Schema:
         """The inputs, then the target if there is one."""
         return (*self.inputs, *filter(None, [self.target]))
 
+    @property
+    def all_columns(self) -> tuple[Column, ...]:
+        """The columns, ignored ones too, then the target if there is one."""
+        return (*self.columns, *filter(None, [self.target]))
+
+    def map_columns(self, change: Callable[[Column], Column]) -> "Schema":
+        """Apply `change` to each column and to the target."""
+        columns = tuple(map(change, self.columns))
+        return replace(self, columns=columns, target=self.target and change(self.target))
+
     def with_columns(self, changed: Iterable[Column]) -> "Schema":
-        """With these in place of the columns of the same names."""
+        """Put these columns in place of those of the same names."""
         named = {column.name: column for column in changed}
         return replace(self, columns=tuple(named.get(c.name, c) for c in self.columns))
 
     def with_default_gaps(self, default: Gaps) -> "Schema":
-        """For a use that has this rule for missing values unless the user set one.
+        """Apply the `default` rule for missing values, unless the user set one.
 
         "expected" fits nothing: a schema that was fitted without mean distances goes on skipping.
         """

@@ -25,7 +25,7 @@ from simnet_dist.table.options import TableOptions
 from simnet_dist.table.schema import Gaps, Schema, import_name
 from simnet_dist.table.types import TYPES, type_of
 
-FORMAT_VERSION = 2  # only a schema with a learned scale needs more than 1
+FORMAT_VERSION = 2
 SCHEMA = "schema.toml"
 _FITTED = "schema-fitted.toml"
 _LEVELS = "schema-levels.parquet"
@@ -75,12 +75,12 @@ _OF_LEARNED_SCALES = """\
 
 
 def to_files(schema: Schema) -> dict[str, bytes]:
-    """All that `from_files` needs to give the same schema back."""
-    columns = _all_columns(schema)
+    """Write a schema as named files, from which `from_files` gives it back."""
+    columns = schema.all_columns
     fitted = {"notices": schema.notices, "warnings": schema.warnings}
-    lines = ["# What fitting found, beyond schema.toml. Not for editing.", *_lines(fitted)]
+    lines = ["# What fitting found, beyond schema.toml. Not for editing.", *_toml_lines(fitted)]
     for column in columns:
-        lines += ["", f"[columns.{_key(column.name)}]", *_lines(_fitted_entries(column))]
+        lines += ["", f"[columns.{_toml_key(column.name)}]", *_toml_lines(_fitted_entries(column))]
     named = {SCHEMA: to_toml(schema).encode(), _FITTED: "\n".join([*lines, ""]).encode()}
     if long := {c.name: [tuple(c.levels)] for c in columns if c.levels and not _lists_levels(c)}:
         buffer = io.BytesIO()
@@ -113,10 +113,10 @@ def from_files(named: Mapping[str, bytes]) -> Schema:
 
 
 def to_toml(schema: Schema) -> str:
-    """The commented, editable form."""
+    """Write a schema as commented TOML that users can edit."""
     is_learned = any(column.scale == "learned" for column in schema.columns)
     entries = {
-        "format_version": FORMAT_VERSION if is_learned else 1,
+        "format_version": FORMAT_VERSION,
         "target": schema.target and schema.target.name,
         "id": schema.id_column,
         "row_weight": schema.weight_column,
@@ -124,15 +124,15 @@ def to_toml(schema: Schema) -> str:
         "gaps": schema.gaps,
         "similarity": schema.similarity and import_name(schema.similarity),
     }
-    lines = [_INTRODUCTION + _OF_LEARNED_SCALES * is_learned, *_lines(entries)]
-    for column in _all_columns(schema):
-        lines += ["", f"[columns.{_key(column.name)}]", *_comment(column)]
-        lines += _lines(_editable_entries(column, is_target=column is schema.target))
+    lines = [_INTRODUCTION + (_OF_LEARNED_SCALES if is_learned else ""), *_toml_lines(entries)]
+    for column in schema.all_columns:
+        lines += ["", f"[columns.{_toml_key(column.name)}]", *_comment(column)]
+        lines += _toml_lines(_editable_entries(column, is_target=column is schema.target))
     return "\n".join([*lines, ""])
 
 
 def from_toml(content: bytes, label: str) -> Schema:
-    """What a user's schema file declares."""
+    """Read and check what a user's schema file declares."""
     is_utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
     try:
         document = tomllib.loads(content.decode("utf-16" if is_utf16 else "utf-8-sig"))
@@ -203,12 +203,8 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
-def _all_columns(schema: Schema) -> list[Column]:
-    return [*schema.columns, *filter(None, [schema.target])]
-
-
 def _lists_levels(column: Column) -> bool:
-    """Long lists sit in a file of their own, unless they hold an order that the user gave."""
+    """Whether schema.toml lists the levels: if they are few, or in an order that the user gave."""
     is_users_order = type_of(column).has_ordered_levels and column.kind == "text"
     is_users_order |= type_of(column).has_ordered_levels and column.scale == "learned"
     return is_users_order or len(column.levels or ()) <= _MOST_LISTED_LEVELS
@@ -256,32 +252,36 @@ def _comment(column: Column) -> list[str]:
     return [f"# {'; '.join(facts)}"] if facts else []
 
 
-def _lines(entries: Mapping[str, Any]) -> list[str]:
+def _toml_lines(entries: Mapping[str, Any]) -> list[str]:
     lines = []
     for key, value in entries.items():
         if value is None:
             continue
-        line = f"{key} = {_value(value)}"
+        line = f"{key} = {_toml_value(value)}"
         if len(line) > _LINE_WIDTH and key == "levels":
-            line = "\n".join([f"{key} = [", *(f"    {_value(item)}," for item in value), "]"])
+            line = "\n".join([f"{key} = [", *(f"    {_toml_value(item)}," for item in value), "]"])
         lines.append(line)
     return lines
 
 
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
+def _toml_key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml_value(name)
 
 
-def _value(value: Any) -> str:
-    """TOML is written by hand, because tomlkit takes seconds for a wide table's schema."""
+def _toml_value(value: Any) -> str:
+    """Write a value as TOML. tomlkit would take seconds for a wide table's schema."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, str):
         text = json.dumps(value, ensure_ascii=False)
         return re.sub("[\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", text)
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_value(k)} = {_value(v)}" for k, v in value.items()) + " }"
+        return (
+            "{ "
+            + ", ".join(f"{_toml_value(k)} = {_toml_value(v)}" for k, v in value.items())
+            + " }"
+        )
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_value, value))}]"
+        return f"[{', '.join(map(_toml_value, value))}]"
     if isinstance(value, datetime.date):
         return value.isoformat()
     return (
@@ -295,7 +295,7 @@ def declared_by(
     present: Collection[str] | None = None,
     **more: Mapping[str, Any],
 ) -> Schema:
-    """The schema file, with the other options laid over it.
+    """Build the declared schema: the schema file, overridden by the other options.
 
     A table whose `present` columns are given may lack the file's id, weight and ignored columns.
     `more` holds further fields of `Column`, each with its value by column name.
@@ -310,7 +310,7 @@ def declared_by(
         "missing": options.missing_in,
         "mapping": options.mappings,
     }
-    columns = {column.name: column for column in (*schema.columns, schema.target) if column}
+    columns = {column.name: column for column in schema.all_columns}
     for field, by_column in {**by_field, **more}.items():
         for name, value in by_column.items():
             column = columns.get(name, Column(name))

@@ -84,7 +84,7 @@ def pinned_versions() -> Iterator[None]:
 
 
 def refuse_logs(url: str, names: Iterable[str]) -> None:
-    """Such a table's folder also holds the rows that were deleted or replaced."""
+    """Refuse a logged table's folder, which also holds rows that were deleted or replaced."""
     listing = "\n".join(names)
     for kind, log in _LOGS.items():
         if re.search(rf"(?m)(^|/){log}", listing):
@@ -203,7 +203,7 @@ def list_source(source: Any, remarks: Remarks | None = None) -> list[SourceFile]
 
 
 def with_keys(file: SourceFile, keys: set[str]) -> SourceFile:
-    """With those of the columns in its whole path that are among `keys`."""
+    """Add to the file's partition the columns in its whole path that are among `keys`."""
     wanted = set() if file.is_logged else keys.difference(dict(file.partition))
     more = {key: value for key, value in partition_in(file.url) if key in wanted}
     partition = (*more.items(), *file.partition)
@@ -230,7 +230,7 @@ def hash_files(found: list[SourceFile]) -> Hashes:
 
 
 def hashed_once(method: str, found: list[SourceFile], compute: Callable[[], Hashes]) -> Hashes:
-    """Objects are not downloaded for another hash while their store says they are the same."""
+    """Compute hashes, or reuse them while the store says that the objects are the same."""
     if not all(file.version for file in found):
         return compute()
     known = _hashes_of(tuple(found))
@@ -281,7 +281,7 @@ def store_fault(error: BaseException | None) -> BaseException | None:
 
 
 def in_natural_order(names: list[str]) -> list[str]:
-    """Sorted so that part.10 follows part.9."""
+    """Sort names so that part.10 follows part.9."""
     return sorted(names, key=lambda name: (re.sub(r"\d+", lambda m: m[0].zfill(20), name), name))
 
 
@@ -310,7 +310,7 @@ def table_names(
 
 
 def _finished(names: list[str]) -> list[str]:
-    """Without files that are still being written. Dask's 0.part, 1.part and so on are complete."""
+    """Drop files that are still being written. Dask's 0.part, 1.part and so on are complete."""
     numbers = {name: int(part[2]) for name in names if (part := _DASK_PART.search(name))}
     of_dask = numbers if 0 in numbers.values() else {}
     return [name for name in names if name in of_dask or not _UNFINISHED.search(name)]
@@ -379,7 +379,7 @@ def _expand(url: str, remarks: Remarks) -> list[SourceFile]:
 
 
 def _logs_beside(system: Any, root: str, *, is_listed: bool) -> list[str]:
-    """A pattern, a partition or Iceberg's folder `data` leaves the table's log out of sight."""
+    """Look for a table's log that a pattern, a partition or Iceberg's folder `data` hides."""
     top = re.sub(r"(/[^/]*=[^/]*)+$", "", root)
     found: list[str] = []
     with suppress(PermissionError):  # access may end at the folder that was named
@@ -417,7 +417,7 @@ Range = tuple[SourceFile, int]  # with its first byte
 
 
 def fingerprint_by_ranges(source: Any, executor: Executor) -> str:
-    """It covers what `fingerprint` covers, and the sizes of the files."""
+    """A digest of the files' content and sizes, which the workers compute by byte ranges."""
     return hash_like(PREFIX, list_source(source), executor).whole
 
 

@@ -67,7 +67,7 @@ class Source(ABC):
     def look_through(
         self, names: Sequence[str], look: Callable[[Iterable[Batch]], Result], executor: Executor
     ) -> Iterator[Result]:
-        """`look` of consecutive stretches of rows, on the workers where that pays."""
+        """Apply `look` to consecutive stretches of rows, on the workers if the source is large."""
         yield look(self.batches(names))
 
     def add_empty(self, name: str) -> None:
@@ -75,11 +75,19 @@ class Source(ABC):
         self.names = [*self.names, name]
 
     def estimate_rows(self) -> int:
-        """Only files are asked to."""
+        """Estimate the row count from file sizes. Other sources have no estimate."""
         raise NotImplementedError
 
     def stop_splitting(self) -> None:  # noqa: B027
         """Make each file one piece. Only files raise `BadSplit`."""
+
+    def retry_unsplit(self, read: Callable[[], Result]) -> Result:
+        """Call `read`, and again on whole files if one was cut inside a quoted cell."""
+        try:
+            return read()
+        except BadSplit:
+            self.stop_splitting()
+            return read()
 
     def labelled_batches(self, names: Sequence[str], n_rows: int | None = None) -> Labelled:
         """`batches`, each with the name of its file."""
@@ -203,8 +211,7 @@ class JoinedSource(Source):
         self.is_local = first.is_local and second.is_local
         self.remarks = Remarks()
         for source in self._sources:
-            self.remarks.notices += source.remarks.notices
-            self.remarks.warnings += source.remarks.warnings
+            self.remarks.extend(source.remarks)
             if left_out := [name for name in source.names if name not in self.names]:
                 self.remarks.warnings.append(
                     f"Only {source.label} has {listed(left_out)}, which is left out."
@@ -229,7 +236,7 @@ class JoinedSource(Source):
             yield from source.scan(partial(_on_side, task, side), executor)
 
     def describe(self, batch: Batch) -> Head:
-        """Each table may count its ids from 1, so they are judged by the longer one alone."""
+        """Describe the first rows. Each table may count ids from 1, so take the longer one's."""
         ids, heads = list(filter(has_id_name, batch)), []
         for source, side in self._sides():
             if not (head := source.head(side.stored(ids))):

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +9,16 @@ import numpy as np
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import stream
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, group_by_block, row_blocks
-from simnet_dist.table.column import Column
 from simnet_dist.table.sampling import sample_rows
 from simnet_dist.table.schema import Schema
-from simnet_dist.table.table import Table, gather, share_out
+from simnet_dist.table.table import Table, gather, share_out, sum_blocks
 from simnet_dist.table.types import type_of
 
+# Quantiles and ranks are exact up to this many rows. A wide table's sample is smaller, so that it
+# fits in memory, but never below one block.
 QUANTILE_ROWS = 100_000
 _MOST_SAMPLED_CELLS = 10_000_000
+_JOINED_ROWS = 64
 _SPREAD_BLOCKS = 8
 _MOST_SPREAD_CELLS = 1_000_000
 
@@ -34,15 +35,15 @@ class Tally:
 
     @classmethod
     def of(cls, values: np.ndarray, counted: dict[int, int]) -> "Tally":
-        """`counted` gives the number of levels for each slot whose levels are counted."""
+        """Tally encoded rows. `counted` is the result of `counted_slots`."""
         is_missing = np.isnan(values)
         counts = {
             slot: np.bincount(values[~is_missing[:, slot], slot].astype(np.int64), minlength=size)
             for slot, size in counted.items()
         }
-        low = np.fmin.reduce(values, axis=0, initial=np.inf)
-        high = np.fmax.reduce(values, axis=0, initial=-np.inf)
-        return cls(len(values), low, high, np.count_nonzero(is_missing, axis=0), counts)
+        low, high = _down_columns(np.fmin, values, np.inf), _down_columns(np.fmax, values, -np.inf)
+        n_missing = is_missing.sum(axis=0) if is_missing.any() else np.zeros(len(low), np.int64)
+        return cls(len(values), low, high, n_missing, counts)
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -65,54 +66,45 @@ class Seen(NamedTuple):
     magnitude: float
 
 
-def with_seen(schema: Schema, tally: Tally, sample: np.ndarray) -> Schema:
-    def seen(slot: int) -> tuple[float, ...]:
-        n_values = int(tally.n_rows - tally.n_missing[slot])
-        low, high = (tally.low[slot], tally.high[slot]) if n_values else (0, 0)
-        sizes = np.abs(sample[:, slot])
-        sizes = sizes[sizes > 0]
-        n_nonzero = len(sizes) * tally.n_rows // max(len(sample), 1)
-        magnitude = np.median(sizes) if len(sizes) else 0
-        return tuple(map(float, Seen(n_values, low, high, n_nonzero, magnitude)))
-
-    return schema.with_columns(replace(c, seen=seen(slot)) for c, slot in schema.input_slots)
-
-
 def counted_slots(schema: Schema) -> dict[int, int]:
+    """The number of levels for each slot whose scale needs the count of each level."""
     return {slot: len(c.levels or ()) for c, slot in schema.input_slots if c.scale == "podani"}
 
 
-def sampled_slots(schema: Schema) -> list[int]:
-    """The slots whose scale needs the distribution of their values."""
-    return [slot for column, slot in schema.input_slots if column.scale in ("quantile", "rank")]
-
-
-def fit_schema(schema: Schema, tally: Tally, samples: dict[int, np.ndarray]) -> Schema:
-    return schema.with_columns(
-        _fit_column(column, slot, tally, samples.get(slot)) for column, slot in schema.input_slots
-    )
-
-
-def _fit_column(column: Column, slot: int, tally: Tally, sample: np.ndarray | None) -> Column:
-    column = type_of(column).fit(column, (float(tally.low[slot]), float(tally.high[slot])), sample)
-    counts = tuple(tally.level_counts[slot].tolist()) if slot in tally.level_counts else None
-    missing_share = float(tally.n_missing[slot] / max(tally.n_rows, 1))
-    return replace(column, counts=counts, missing_share=missing_share)
-
-
 def fit_statistics(table: Table, executor: Executor, tally: Tally | None = None) -> Schema:
-    """`tally` saves a pass over the rows where the caller has it already."""
-    values, counted = table.values, counted_slots(table.schema)
-    if tally is None and isinstance(values, MemoryArray):
-        tally = Tally.of(values.data, counted)
-    elif tally is None:
-        task = partial(_tally_block, values, counted)
-        tally = executor.reduce_blocks(task, add, table.n_rows, label="Fitting ranges")
-    slots = sampled_slots(table.schema)
+    """Fit each input's scale, missing share and `Seen`. A `tally` saves a pass over the rows."""
+    schema, values, counted = table.schema, table.values, counted_slots(table.schema)
+    if tally is None:
+        task = partial(Tally.of, counted=counted)
+        tally = sum_blocks(task, values, executor, label="Fitting ranges")
+    slots = [slot for column, slot in schema.input_slots if column.scale in ("quantile", "rank")]
     samples = dict(zip(slots, _sample(values, slots, executor).T, strict=True)) if slots else {}
-    return with_seen(
-        fit_schema(table.schema, tally, samples), tally, _spread_rows(values, executor)
+    seen = _seen_by_slot(tally, _spread_rows(values, executor))
+    spans = list(zip(tally.low.tolist(), tally.high.tolist(), strict=True))
+    missing_shares = (tally.n_missing / max(tally.n_rows, 1)).tolist()
+    return schema.with_columns(
+        replace(
+            type_of(column).fit(column, spans[slot], samples.get(slot)),
+            counts=tuple(tally.level_counts[slot].tolist()) if slot in counted else None,
+            missing_share=missing_shares[slot],
+            seen=tuple(seen[slot]),
+        )
+        for column, slot in schema.input_slots
     )
+
+
+def _seen_by_slot(tally: Tally, sample: np.ndarray) -> list[list[float]]:
+    """The fields of `Seen` for each slot."""
+    n_values = tally.n_rows - tally.n_missing
+    sizes = np.zeros((len(n_values), len(sample) + 1))  # the extra 0 is the median of no sizes
+    np.fmax(np.abs(sample.T), 0, out=sizes[:, 1:])
+    sizes.sort()
+    n_nonzero = np.count_nonzero(sizes, axis=1)
+    middles = len(sample) - np.array([n_nonzero // 2, np.maximum(n_nonzero - 1, 0) // 2])
+    magnitude = sizes[np.arange(len(sizes)), middles].mean(axis=0)
+    low, high = np.where(n_values, [tally.low, tally.high], 0)
+    n_nonzero = n_nonzero * tally.n_rows // max(len(sample), 1)
+    return np.column_stack([n_values, low, high, n_nonzero, magnitude]).tolist()
 
 
 def _spread_rows(values: RowArray, executor: Executor) -> np.ndarray:
@@ -122,15 +114,23 @@ def _spread_rows(values: RowArray, executor: Executor) -> np.ndarray:
     blocks = blocks[:: max(1, -(-len(blocks) // _SPREAD_BLOCKS))]
     rows = np.concatenate([np.empty(0, np.int64), *(np.arange(*block) for block in blocks)])
     size = min(BLOCK_ROWS, _MOST_SPREAD_CELLS // max(width, 1))
+    if size >= n_rows:
+        return values.read(0, n_rows)
     return gather(values, rows[sample_rows(len(rows), size, stream(0, "glance"))], executor)
 
 
-def _tally_block(values: RowArray, counted: dict[int, int], start: int, stop: int) -> Tally:
-    return Tally.of(values.read(start, stop), counted)
+def _down_columns(combine: np.ufunc, values: np.ndarray, initial: float) -> np.ndarray:
+    """Reduce each column. NumPy is slow over short rows, so these are first joined end to end."""
+    n_rows, width = values.shape
+    if values.flags.c_contiguous and n_rows > 16 * _JOINED_ROWS and width:
+        n_joined = n_rows - n_rows % _JOINED_ROWS
+        joined = combine.reduce(values[:n_joined].reshape(-1, _JOINED_ROWS * width))
+        values = np.vstack([joined.reshape(_JOINED_ROWS, width), values[n_joined:]])
+    return np.asarray(combine.reduce(values, axis=0, initial=initial))
 
 
 def _sample(values: RowArray, slots: list[int], executor: Executor) -> np.ndarray:
-    """The same rows whatever the run's seed, so that a table has one schema."""
+    """Sample these slots, for quantiles. No run's seed counts, so that a table has one schema."""
     size = min(QUANTILE_ROWS, max(BLOCK_ROWS, _MOST_SAMPLED_CELLS // len(slots)))
     rows = sample_rows(values.shape[0], size, stream(0, "quantiles"))
     if isinstance(values, MemoryArray):

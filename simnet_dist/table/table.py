@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any, TypeVar
 
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.store import files
-from simnet_dist.store.arrays import MemoryArray, RowArray, StoredArray, group_by_block
+from simnet_dist.store.arrays import MemoryArray, RowArray, StoredArray, group_by_block, row_blocks
 from simnet_dist.table.schema import Schema
 
 Result = TypeVar("Result")
@@ -38,7 +39,7 @@ class Rows:
         weights: np.ndarray | None = None,
         target: np.ndarray | None = None,
     ) -> "Rows":
-        """By default rows count from 0, have no slots and weigh 1."""
+        """Make rows that by default count from 0, have no slots and weigh 1."""
         if numbers is None:
             numbers = np.arange(0 if values is None else len(values))
         return cls(
@@ -50,7 +51,7 @@ class Rows:
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
-        """The result has a target only if every part has one."""
+        """Concatenate rows. The result has a target only if every part has one."""
         fields = zip(*((p.numbers, p.values, p.weights, p.target) for p in parts), strict=True)
         joined: list[Any] = [
             None if any(array is None for array in arrays) else np.concatenate(arrays)
@@ -73,7 +74,7 @@ class Rows:
 
     @property
     def n_classes(self) -> int:
-        """Where the last class has a row."""
+        """The number of classes, provided that the last one has a row."""
         return int(self.classes.max()) + 1
 
     def unique(self) -> "Rows":
@@ -114,7 +115,7 @@ class RowView:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """In memory or in zarr. Tasks get it through `for_tasks`."""
+    """A schema and encoded rows, in memory or in zarr. Tasks get it through `for_tasks`."""
 
     schema: Schema
     values: RowArray  # float64, (rows, schema.width)
@@ -157,7 +158,7 @@ class Table:
         return replace(self, schema=schema)
 
     def shared(self, executor: Executor) -> "Table":
-        """With arrays that are cheap to hand to tasks."""
+        """The table with arrays that are cheap to hand to tasks."""
         arrays: dict[str, Any] = {
             name: executor.share(array) if all(array.shape) else array
             for name, array in self.arrays.items()
@@ -165,7 +166,7 @@ class Table:
         return replace(self, **arrays)
 
     def for_tasks(self, executor: Executor) -> "Table":
-        """Shared, and without the ids or the schema, which may list a million levels."""
+        """The shared table without its ids and its schema, which may list a million levels."""
         return replace(self, schema=Schema(), ids=None).shared(executor)
 
     def read(self, start: int = 0, stop: int | None = None) -> Rows:
@@ -221,8 +222,22 @@ def gather(array: RowArray, rows: np.ndarray, executor: Executor) -> np.ndarray:
     return taken
 
 
+def sum_blocks(
+    function: Callable[[np.ndarray], Any], array: RowArray, executor: Executor, **options: Any
+) -> Any:
+    """Add up `function` of each fixed block: here for an array in memory, else on the workers."""
+    task = partial(_on_values, function, array)
+    if isinstance(array, MemoryArray):
+        return reduce(add, (task(*block) for block in row_blocks(array.shape[0]) or [(0, 0)]))
+    return executor.reduce_blocks(task, add, array.shape[0], **options)
+
+
+def _on_values(function: Callable[[np.ndarray], Any], array: RowArray, *span: int) -> Any:
+    return function(array.read(*span))
+
+
 def share_out(by_block: list[Result], executor: Executor) -> list[list[Result]]:
-    """Reading a block is quick beside scheduling a task, so each thread gets about one."""
+    """Group blocks into about one task per thread: a block is read quicker than scheduled."""
     step = int(np.clip(-(-len(by_block) // executor.n_threads), *_BLOCKS_PER_GATHER))
     return [by_block[first : first + step] for first in range(0, len(by_block), step)]
 
@@ -232,6 +247,7 @@ def _on_block(function: Callable[[Rows], Result], table: Table, start: int, stop
 
 
 def hash_values(block: np.ndarray) -> np.ndarray:
+    """Hash each encoded row to 64 bits, without the last bits of its numbers."""
     hashes = np.ones(len(block), np.uint64)
     for slot in block.T:
         bits = np.where(np.isnan(slot), np.inf, slot + 0.0).view(np.uint64)
@@ -242,7 +258,7 @@ def hash_values(block: np.ndarray) -> np.ndarray:
 
 
 def hash_ids(ids: np.ndarray) -> np.ndarray:
-    """The same for 7 and "7"."""
+    """Hash each id to 64 bits, the same for 7 and "7"."""
     from pandas.util import hash_array
 
     return hash_array(ids.astype(str).astype(object), categorize=False)

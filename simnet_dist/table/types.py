@@ -58,18 +58,23 @@ from simnet_dist.table.quantities import (
     to_seconds,
     without_unit,
 )
-from simnet_dist.table.reading import MOST_LEVELS, MOST_SET_LABELS, Remarks, RowError, UnknownLevel
+from simnet_dist.table.reading import (
+    LARGEST_VALUE,
+    MOST_LEVELS,
+    MOST_SET_LABELS,
+    Remarks,
+    RowError,
+    UnknownLevel,
+)
 
 # The texts seen anywhere in a column of categories, and their codes; NaN for a missing value.
 Lookup = tuple[pa.Array, np.ndarray]
 Lookups = dict[int, Lookup]
 
 QUANTILES = (0.05, 0.95)
-MOST_KNOTS = 1024
+MOST_KNOTS = 1024  # of a rank scale, which keeps a saved schema small
 # So short a range makes any two different values a full mismatch.
 _CONSTANT_SPAN = 1e-150
-
-_LARGEST = 1e300  # so that the difference of two values is finite
 
 _DTYPES = {"integer": np.int64, "float": np.float64}
 
@@ -110,7 +115,7 @@ class Comparison:
         return not self.takes_logarithm and self.period is None and self.knots is None
 
     def coordinates(self, values: np.ndarray, curve: int = 1) -> np.ndarray:
-        """An interval's start is curve 1 of its knots, and its end is curve 2."""
+        """Map values to coordinates. An interval starts on curve 1 and ends on curve 2."""
         values = np.ascontiguousarray(values)  # strided loops may round differently
         if self.takes_logarithm:
             return np.log(np.maximum(values, np.finfo(float).tiny))
@@ -161,7 +166,7 @@ class ColumnType:
         return column
 
     def comparison(self, column: Column) -> Comparison | None:
-        """None for a column that had no value to fit a range on."""
+        """Describe the column's distance. None if it had no value to fit a range on."""
         raise NotImplementedError
 
     def decode(self, column: Column, slots: np.ndarray) -> Any:
@@ -238,7 +243,7 @@ class Measured(Ranged):
         return expected, "set --decimal" if {",", "."} & set(value) else "map it to a number"
 
     def check_values(self, values: np.ndarray, column: Column) -> None:
-        if (is_huge := np.abs(values) > _LARGEST).any():
+        if (is_huge := np.abs(values) > LARGEST_VALUE).any():
             row = int(np.argmax(is_huge))
             raise RowError(
                 row,
@@ -421,7 +426,7 @@ class Text(Levelled):
 
 
 class AsymmetricBinary(Levelled):
-    """Its levels are absence, then presence."""
+    """A binary column in which only presence counts. Its levels are absence, then presence."""
 
     distance = "as binary, but two absences drop the column"
     is_nominal = is_two_valued = skips_absences = is_closed = True
@@ -472,7 +477,7 @@ class Ordinal(Levelled, Ranged):
             )
 
     def code_unseen(self, column: Column, unseen: pa.Array, remarks: Remarks) -> np.ndarray:
-        """A number or band has a place among numbers or bands; unknown text has none."""
+        """Give an unseen number or band the nearest level. Other text is an error."""
         values, known = map(parse_numbers, (unseen, cells.texts(column.levels or ())))
         codes = nearest_bands(unseen.to_pylist(), column.levels or ())
         if len(known) > 1 and (np.diff(known) > 0).all() and not np.isnan(values).any():
@@ -538,7 +543,7 @@ class Set(Levelled):
         )
 
     def code_unseen(self, column: Column, unseen: pa.Array, remarks: Remarks) -> np.ndarray:
-        """Slots are fixed, so these labels get negative codes."""
+        """Give unseen labels negative codes, since the slots are fixed."""
         keys = cells.keys(unseen)
         return -1 - cells.places(keys, keys)
 

@@ -115,14 +115,9 @@ class Scan:
 
 
 def scan_source(source: Source, parser: Parser, executor: Executor, folder: str | None) -> Scan:
-    """The batches are set aside in `folder`, or else in memory."""
-    try:
-        scan = _scan_pieces(source, parser, executor, folder)
-    except BadSplit:
-        source.stop_splitting()
-        scan = _scan_pieces(source, parser, executor, folder)
-    source.remarks.notices += scan.remarks.notices
-    source.remarks.warnings += scan.remarks.warnings
+    """Parse every piece of the source. The batches are set aside in `folder`, or else in memory."""
+    scan = source.retry_unsplit(lambda: _scan_pieces(source, parser, executor, folder))
+    source.remarks.extend(scan.remarks)
     return scan
 
 
@@ -140,8 +135,7 @@ def _scan_pieces(source: Source, parser: Parser, executor: Executor, folder: str
         whole.has_text_ids |= piece.has_text_ids
         for name, orders in piece.orders.items():
             whole.orders.setdefault(name, set()).update(orders)
-        whole.remarks.notices += piece.remarks.notices
-        whole.remarks.warnings += piece.remarks.warnings
+        whole.remarks.extend(piece.remarks)
         for place, parts in piece._seen.items():
             for values in parts:
                 whole.see(place, values)
@@ -149,7 +143,7 @@ def _scan_pieces(source: Source, parser: Parser, executor: Executor, folder: str
 
 
 def _scan_piece(parser: Parser, folder: str | None, piece: Piece) -> Scan:
-    """Faults are returned, since only the caller knows how many rows came before."""
+    """Parse one piece. Faults are returned, since only the caller knows the rows before it."""
     scan = Scan(parser)
     ordinals = [column for column in parser.fields if type_of(column).has_ordered_levels]
     try:
@@ -181,7 +175,7 @@ Span = tuple[int, list[tuple[ParsedBatch, int, int]]]
 def write_table(
     source: Source, schema: Schema, rule: LevelRule, executor: Executor, url: str | None
 ) -> tuple[Table, Tally]:
-    """The table's schema has the levels that `rule` gives; the tally is for its statistics."""
+    """Encode a source, with the levels that `rule` gives, and tally it for its statistics."""
     folder = None if source.is_local else executor.scratch_url() or (url and f"{url}.parts")
     try:
         scan = scan_source(source, Parser.of(schema), executor, folder)
@@ -217,9 +211,7 @@ def _settle_levels(
             remarks.warnings.append(scan.locate(place, error.value, problem))
             settled[column.name], codes = rule(column, seen, remarks)
         lookups[place] = written, spread(codes.astype(np.float64), index, np.nan)
-    columns = tuple(settled.get(column.name, column) for column in schema.columns)
-    target = schema.target and settled.get(schema.target.name, schema.target)
-    return replace(schema, columns=columns, target=target), lookups
+    return schema.map_columns(lambda column: settled.get(column.name, column)), lookups
 
 
 def _write_arrays(
@@ -230,7 +222,7 @@ def _write_arrays(
     url: str | None,
     folder: str | None,
 ) -> tuple[dict[str, RowArray], Tally]:
-    """Batches that lie in a `folder` are encoded by the workers; others where they are."""
+    """Encode the parsed batches: on the workers if they lie in a `folder`, or else here."""
     encoder = Encoder.of(schema, has_text_ids=scan.has_text_ids)
     if url:
         files.remove(url)
@@ -248,7 +240,7 @@ def _write_arrays(
         for place, (seen, codes) in lookups.items()
     }
     task = partial(_write_span, encoder, packed, counted_slots(schema), arrays)
-    # Each task searches all levels once, which pays only over at least a quarter as many rows.
+    # Each task searches all levels once, so it should have at least a quarter as many rows.
     most_levels = max((len(seen) for seen, _ in lookups.values()), default=0)
     row_bytes = 8 * encoder.offsets[-1]
     rows = max(

@@ -14,7 +14,7 @@ from simnet_dist.distance.search import Pairs
 from simnet_dist.errors import DamagedDataError
 from simnet_dist.gower.neighbors.options import NeighborOptions
 from simnet_dist.gower.neighbors.stage import STAGE, find_neighbors
-from simnet_dist.table.read import ingest_like
+from simnet_dist.table.read import encode
 from simnet_dist.table.schema import Schema
 from tests.distance.search_tables import by_sorting, grouped, random_case
 from tests.distance.tables import assert_same_bits
@@ -30,7 +30,7 @@ def test_random_tables(seed, tmp_path):
     np.fill_diagonal(matrix, np.nan)
     model = replace(gower._model, options=NeighborOptions(k=k, algorithm="tree"))
     with ThreadExecutor(1, task_memory=2**17) as executor:
-        query = ingest_like(new, gower.schema_, executor) if seed % 3 == 0 else None
+        query = encode(new, gower.schema_, executor) if seed % 3 == 0 else None
         matrix = gower.transform(new) if query else matrix
         distances, indices = by_sorting(matrix, matrix.shape[1])
         search, is_wanted = model.nearest(query), (indices >= 0) & (np.arange(len(rows)) < k)

@@ -7,14 +7,14 @@ from simnet_dist import compare_treatments
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.network.comparison import impute, random_split, raw_numbers, standard_features
 from simnet_dist.table.column import Column
-from simnet_dist.table.read import ingest
+from simnet_dist.table.read import parse_table
 from simnet_dist.table.schema import Schema
 from tests.network.tables import patients
 
 
 def encode(frame, *columns):
     with ThreadExecutor(1) as executor:
-        table = ingest(frame, Schema(columns), executor)
+        table = parse_table(frame, Schema(columns), executor)
     return table.schema, table.values.read(0, table.n_rows)
 
 

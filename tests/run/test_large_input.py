@@ -7,8 +7,8 @@ import pytest
 
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
+from simnet_dist.distance.fitting import fit_table
 from simnet_dist.errors import InputError
-from simnet_dist.method.tables import preview, read_table
 from simnet_dist.run import ingest, plan
 from simnet_dist.run.config import load_config
 from simnet_dist.run.pipeline import run_parameters, run_pipeline
@@ -16,6 +16,8 @@ from simnet_dist.table import file_source
 from simnet_dist.table import source_files as ranges
 from simnet_dist.table.formats import text as text_files
 from simnet_dist.table.options import TableOptions
+from simnet_dist.table.read import preview
+from simnet_dist.table.schema import Schema
 from tests.method.test_migrate import FORMAT_1, rerun
 from tests.run.commands import digests, read_json, refusal, simnet
 
@@ -98,7 +100,7 @@ def test_workers_find_the_values_of_a_column_that_starts_empty(tmp_path, client,
     first_rows, _ = preview(path, TableOptions(), None)
     assert [column.name for column in first_rows.schema.inputs] == ["x"]
     with DaskExecutor(client, tmp_path) as executor:
-        table = read_table(path, TableOptions(), None, executor, None)
+        table = fit_table(path, Schema(), executor)
     assert table.schema.inputs[1].range == (7.5, 9)
 
 

@@ -12,11 +12,11 @@ from werkzeug import Response
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import InputError
 from simnet_dist.method.stage import unchanged
-from simnet_dist.method.tables import preview
 from simnet_dist.store import files
 from simnet_dist.table.file_source import FileSource
 from simnet_dist.table.formats import streams
 from simnet_dist.table.options import TableOptions
+from simnet_dist.table.read import preview
 from simnet_dist.table.source_files import fingerprint, fingerprint_by_ranges
 from tests.table.support import read, values
 

@@ -7,20 +7,20 @@ from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.table.column import Column
 from simnet_dist.table.encoding import decode
 from simnet_dist.table.options import TableOptions
-from simnet_dist.table.read import ingest, ingest_like
+from simnet_dist.table.read import encode, parse_table
 from simnet_dist.table.schema import Schema
 
 
 def read(source, *columns, target=None, id=None, weight=None, **reading):
     declared = Schema(columns, target and Column(target), id_column=id, weight_column=weight)
     with progress.listening(lambda event: None):
-        return ingest(source, declared, ThreadExecutor(1), read=TableOptions(**reading))
+        return parse_table(source, declared, ThreadExecutor(1), read=TableOptions(**reading))
 
 
 def read_new(source, fitted, *, with_target=False, **reading):
     with progress.listening(lambda event: None):
         options = {"read": TableOptions(**reading), "with_target": with_target}
-        return ingest_like(source, fitted.schema, ThreadExecutor(1), **options)
+        return encode(source, fitted.schema, ThreadExecutor(1), **options)
 
 
 def encoded(table):

@@ -144,11 +144,11 @@ def test_a_row_of_gaps_counts_where_gaps_are_common(write):
     assert values(read(path, keep_blank_rows=False))["x"] == [1, None, 5]
 
 
-def test_windows_text_late_in_a_file(write, small_pieces):
+def test_windows_text_late_in_a_file_is_reported_with_its_line(write, small_pieces):
     path = write(b"town,n\n" + b"York,1\n" * 50_000 + "Köln €,2\n".encode("cp1252"))
-    table = read(path)
-    assert values(table)["town"][-1] == "Köln €"
-    assert "Windows-1252" in said(table)
+    with pytest.raises(InputError, match=r"Line 50,002 of .* not valid utf-8.*--encoding"):
+        read(path)
+    assert values(read(path, encoding="cp1252"))["town"][-1] == "Köln €"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le"])

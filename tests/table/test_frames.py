@@ -13,7 +13,7 @@ from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import InputError, SimnetWarning
 from simnet_dist.table.column import Column
 from simnet_dist.table.encoding import decode_target
-from simnet_dist.table.read import ingest
+from simnet_dist.table.read import parse_table
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.statistics import fit_statistics
 from simnet_dist.table.table import Table
@@ -107,7 +107,7 @@ def test_the_frame_is_neither_changed_nor_shared():
 def test_leaving_a_frames_column_out_is_a_python_warning():
     frame = pd.DataFrame({"name": [f"n{n}" for n in range(30)], "x": range(30)})
     with pytest.warns(SimnetWarning, match="'name' is left out"):
-        ingest(frame, Schema(), ThreadExecutor(1))
+        parse_table(frame, Schema(), ThreadExecutor(1))
     assert read(frame.astype({"name": "category"})).schema.width == 2
     assert read(frame[["name"]]).schema.width == 1
 

@@ -9,9 +9,11 @@ from click.testing import CliRunner
 from benchmarks import datasets
 from simnet_dist.cli.commands import inspect_command as command
 from simnet_dist.compute.executor import ThreadExecutor
+from simnet_dist.distance.fitting import fit_table
 from simnet_dist.errors import InputError
-from simnet_dist.method.tables import read_like, read_table
 from simnet_dist.table.options import TableOptions
+from simnet_dist.table.read import encode
+from simnet_dist.table.schema_file import declared_by
 from tests.table.support import encoded, read, values
 
 pytestmark = pytest.mark.filterwarnings("ignore::simnet_dist.errors.SimnetWarning")
@@ -86,7 +88,7 @@ def test_flags_reach_the_schema_and_the_schema_round_trips(shops, tmp_path):
 def test_a_schemas_target_is_never_an_input(shops, write):
     options = TableOptions(schema=str(write('target = "label"', "schema.toml")))
     for source in (shops, write("size\n1\n2\n", "unlabelled.csv")):
-        table = read_table(source, options, None, ThreadExecutor(1), None)
+        table = fit_table(source, declared_by(options, None), ThreadExecutor(1), read=options)
         assert "label" not in values(table)
 
 
@@ -133,7 +135,7 @@ def test_public_files_load_as_they_are(data_dir, name, n_rows, n_columns):
 def test_pima_zeros(data_dir):
     options = TableOptions(missing_in={f"column_{n}": [0] for n in range(2, 7)})
     path = data_dir / "uci" / "pima-indians-diabetes.data"
-    table = read_table(path, options, "column_9", ThreadExecutor(1), None)
+    table = fit_table(path, declared_by(options, "column_9"), ThreadExecutor(1), read=options)
     assert np.isnan(encoded(table)).sum(axis=0).tolist() == [0, 5, 35, 227, 374, 11, 0, 0]
 
 
@@ -141,13 +143,13 @@ def test_adult_agrees_with_pandas(data_dir):
     mappings = {"income": {">50K.": ">50K", "<=50K.": "<=50K"}}
     options = TableOptions(names=datasets.ADULT_COLUMNS.split(), mappings=mappings)
     folder, executor = data_dir / "uci", ThreadExecutor(1)
-    table = read_table(folder / "adult.data.gz", options, "income", executor, None)
+    table = fit_table(
+        folder / "adult.data.gz", declared_by(options, "income"), executor, read=options
+    )
     np.testing.assert_array_equal(
         encoded(table), encoded(read(datasets.adult(data_dir), target="income"))
     )
-    test = read_like(
-        folder / "adult.test.gz", table.schema, options, executor, None, with_target=True
-    )
+    test = encode(folder / "adult.test.gz", table.schema, executor, read=options, with_target=True)
     assert (test.schema.target.levels, test.target.read(0, 10**5).sum()) == (
         ("<=50K", ">50K"),
         3846,

@@ -8,7 +8,7 @@ from simnet_dist import progress
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import InputError
 from simnet_dist.table.column import Column
-from simnet_dist.table.read import ingest_like
+from simnet_dist.table.read import encode
 from tests.table.support import column, encoded, read, read_new, values
 
 FRAME = pd.DataFrame({"size": [1.0, 5.0, 9.0], "kind": [1, 2, 3], "open": [True, False, True]})
@@ -22,7 +22,7 @@ def fitted():
 def remarks(columns, fitted):
     told = []
     with progress.listening(told.append):
-        ingest_like(pd.DataFrame(columns), fitted.schema, ThreadExecutor(1))
+        encode(pd.DataFrame(columns), fitted.schema, ThreadExecutor(1))
     return [event for event in told if not isinstance(event, progress.Progress)]
 
 

@@ -11,7 +11,7 @@ from simnet_dist import progress
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import SimnetWarning
 from simnet_dist.table.column import Column
-from simnet_dist.table.read import ingest_like
+from simnet_dist.table.read import encode
 from tests.table.support import read
 
 
@@ -40,7 +40,7 @@ def fit(frame, *columns):
 def warnings_on(rows, schema):
     told = []
     with progress.listening(told.append):
-        ingest_like(rows, schema, ThreadExecutor(1))
+        encode(rows, schema, ThreadExecutor(1))
     return [event.text for event in told if getattr(event, "is_warning", False)]
 
 

@@ -13,7 +13,7 @@ from simnet_dist.store import files
 from simnet_dist.table import schema_file
 from simnet_dist.table.column import Column
 from simnet_dist.table.options import TableOptions
-from simnet_dist.table.read import ingest, ingest_start
+from simnet_dist.table.read import parse_table, preview
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.statistics import fit_statistics
 from simnet_dist.table.table import Table
@@ -49,7 +49,7 @@ def frame():
 
 
 def assert_same(table, frame):
-    expected = ingest(frame, DECLARED, ThreadExecutor(1))
+    expected = parse_table(frame, DECLARED, ThreadExecutor(1))
     assert table.schema == expected.schema
     assert table.arrays.keys() == expected.arrays.keys()
     for name, array in table.arrays.items():
@@ -71,7 +71,7 @@ def saved(frame, folder, form):
 def test_files_in_pieces_on_workers(frame, tmp_path, client, small_pieces, form):
     url, events = str(tmp_path / "table.zarr"), []
     with DaskExecutor(client, str(tmp_path)) as executor, progress.listening(events.append):
-        table = ingest(saved(frame, tmp_path, form), DECLARED, executor, url=url)
+        table = parse_table(saved(frame, tmp_path, form), DECLARED, executor, url=url)
         assert fit_statistics(table, executor) == table.schema
     assert_same(Table.open(url, table.schema), frame)
     n_reports = sum(getattr(event, "label", "") == "Reading" for event in events)
@@ -82,9 +82,9 @@ def test_files_in_pieces_on_workers(frame, tmp_path, client, small_pieces, form)
 @pytest.mark.parametrize("n_partitions", [1, 7])
 def test_dask_frames(frame, tmp_path, client, n_partitions):
     parted = dd.from_pandas(frame, npartitions=n_partitions)
-    assert_same(ingest(parted, DECLARED, ThreadExecutor(1)), frame)
+    assert_same(parse_table(parted, DECLARED, ThreadExecutor(1)), frame)
     with DaskExecutor(client, str(tmp_path)) as executor:
-        assert_same(ingest(parted, DECLARED, executor), frame)
+        assert_same(parse_table(parted, DECLARED, executor), frame)
 
 
 def test_a_dask_frame_with_empty_partitions_and_a_bad_row():
@@ -107,10 +107,11 @@ def test_rows_are_counted_across_pieces_and_by_file(write, small_pieces):
 
 
 def test_preview_estimates_the_rows(frame, tmp_path):
+    options = TableOptions(id="key", types={"tags": "set", "shop": "categorical"})
     for form in ("csv", "csv.gz", "parquet", "jsonl"):
-        start, n_rows = ingest_start(saved(frame, tmp_path, form), DECLARED, TableOptions())
+        start, n_rows = preview(saved(frame, tmp_path, form), options, "label")
         assert (start.n_rows, n_rows) == (10_000, pytest.approx(N_ROWS, rel=0.2))
-    start, n_rows = ingest_start(saved(frame[:50], tmp_path, "csv"), DECLARED, TableOptions())
+    start, n_rows = preview(saved(frame[:50], tmp_path, "csv"), options, "label")
     assert start.n_rows == n_rows == 50
 
 
@@ -134,5 +135,7 @@ def test_object_storage(frame, tmp_path, small_pieces):
         files.write_bytes("s3://bucket/parts/1.parquet", frame[7000:].to_parquet())
         for source in (store.table, "s3://bucket/parts", "s3://bucket/parts/*.parquet"):
             with ThreadExecutor(2) as executor:
-                assert_same(ingest(source, DECLARED, executor, url="s3://bucket/t.zarr"), frame)
+                assert_same(
+                    parse_table(source, DECLARED, executor, url="s3://bucket/t.zarr"), frame
+                )
         assert set(files.list_names("s3://bucket")) - before == {"parts", "t.zarr"}

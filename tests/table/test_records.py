@@ -18,7 +18,7 @@ from simnet_dist import (
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.distance.fitting import fit_table
 from simnet_dist.table.column import Column
-from simnet_dist.table.read import ingest_like
+from simnet_dist.table.read import encode
 from simnet_dist.table.records import as_table, plain_rows
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.sources import MemorySource
@@ -62,7 +62,7 @@ VALUES = [
 def outcome(source, schema, executor):
     told = []
     with progress.listening(told.append):
-        table = ingest_like(source, schema, executor)
+        table = encode(source, schema, executor)
     notices = [event for event in told if isinstance(event, progress.Notice)]
     return str(table.values.data.tolist()), table.ids.data.tolist(), notices, table.schema
 

@@ -13,7 +13,6 @@ from deltalake import write_deltalake
 
 from simnet_dist import Gower
 from simnet_dist.errors import InputError, SimnetWarning
-from simnet_dist.method.tables import preview
 from simnet_dist.run.config import RunConfig
 from simnet_dist.run.pipeline import run_pipeline
 from simnet_dist.table import source_files
@@ -21,6 +20,7 @@ from simnet_dist.table import source_files as table_logs
 from simnet_dist.table.column import Column
 from simnet_dist.table.formats import json_lines
 from simnet_dist.table.options import TableOptions
+from simnet_dist.table.read import preview
 from tests.table.support import column, read, read_new, said, types, values
 
 pytestmark = pytest.mark.filterwarnings("ignore::simnet_dist.errors.SimnetWarning")

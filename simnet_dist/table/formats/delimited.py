@@ -185,7 +185,7 @@ def check_cell_lengths(batch: Batch) -> None:
 def open_delimited(
     file: SourceFile, opening: Opening, read: TableOptions, known: Known, remarks: Remarks
 ) -> DelimitedFile | None:
-    """None for a file with nothing in it."""
+    """Find a delimited file's dialect and header. None for a file with nothing in it."""
     text, start = opening.text, 0
     for line in islice(_LINE.finditer(text), read.skip_rows or 0):
         start = line.end()
@@ -234,12 +234,12 @@ def open_delimited(
 
 
 def _has_levels_cut_at_backslash(known: Known) -> bool:
-    """Such levels were fitted with the backslash as text, and match only if it stays so."""
+    """Whether levels were fitted with the backslash as text, and match only if it stays so."""
     levels = (str(level) for c in known.values() for level in islice(c.levels or (), 1000))
     return any(level.endswith('"') and "\\" in level.replace("\\\\", "") for level in levels)
 
 
 def _has_many_missing(records: list[list[str]], width: int) -> bool:
-    """Where most columns have empty cells anyway, a row of them is a row and not a spacer."""
+    """Whether most columns have empty cells, so that a blank row is data and no spacer."""
     rows = [record for record in records if len(record) == width and any(record)]
     return sum(any(column) and not all(column) for column in zip(*rows, strict=True)) > width / 2

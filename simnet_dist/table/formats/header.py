@@ -51,7 +51,7 @@ def find_header(
     *,
     may_name_rows: bool = False,
 ) -> Header:
-    """`records` have trimmed cells; `width` is the number of fields in most of them."""
+    """Find the header among trimmed `records`, most of which have `width` fields."""
     check_width(width, label)
     filled = [place for place, record in enumerate(records) if any(record)]
     place = _first_row(records, filled, width, known) if read.skip_rows is None else filled[0]
@@ -109,7 +109,7 @@ def repeated_header_notice(label: str) -> str:
 
 
 def _count_survey_rows(records: list[Record]) -> int:
-    """Qualtrics writes the questions below the header and then, except in a workbook, their ids."""
+    """Count the rows of questions, and of their ids, that Qualtrics writes below the header."""
     for count, record in enumerate(records[1:3], 1):
         if len(record) != len(records[0]):
             return 0
@@ -177,7 +177,7 @@ def _is_sparse(record: Record) -> bool:
 
 
 def _is_odd_header(record: Record, first: Record, body: list[Record], width: int) -> bool:
-    """A header with a trailing delimiter that the rows lack, or the other way round."""
+    """Whether this is a header with a trailing delimiter that the rows lack, or the reverse."""
     n_names = len(_without_trailing_blanks(record))
     return n_names > 1 and n_names in (width, width - 1) and _header_evidence(first, body, ()) <= 0
 
@@ -220,7 +220,7 @@ def _fit_header(
 
 
 def _header_evidence(first: Record, body: list[Record], known: Collection[str]) -> int:
-    """Above 0 for a header, below 0 for data, and 0 where nothing tells."""
+    """Score the first row: above 0 for a header, below 0 for data, 0 where nothing tells."""
     n_known = sum(cell in known and not _VALUE.fullmatch(cell) for cell in first)
     names = values = repeats = texts = 0
     for place, cell in enumerate(first):
@@ -242,7 +242,7 @@ def _header_evidence(first: Record, body: list[Record], known: Collection[str]) 
 
 
 def _are_counted_names(first: Record, body: list[Record]) -> bool:
-    """0, 1, 2 as pandas names columns, or a run of years."""
+    """Whether the names count up: 0, 1, 2 as pandas names columns, or a run of years."""
 
     def counted(record: Record) -> list[int]:
         found = [int(cell) for cell in record if re.fullmatch(r"[0-9]{1,4}", cell)]

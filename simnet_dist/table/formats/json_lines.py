@@ -72,7 +72,7 @@ def _record_lists(document: dict[str, Any], prefix: str = "") -> Iterator[tuple[
 
 
 def _from_grid(outer: dict[str, dict[str, Any]], label: str) -> tuple[Records, str]:
-    """pandas writes columns of rows, or rows of columns. Rows have numbers; a column, one type."""
+    """Read pandas' columns of rows, or rows of columns. Rows have numbers; a column, one type."""
     keys = next(iter(outer.values()))
     inner = {key: {name: part[key] for name, part in outer.items()} for key in keys}
     by_column, by_row = _has_one_type_each(outer.values()), _has_one_type_each(inner.values())
@@ -155,7 +155,7 @@ def open_json(
     is_one_object = not (has_lines or re.search(r"\}\s*\n\s*\{", opening.text))
     if is_one_object and (table := _open_object(file, opening, known, remarks)):
         return table
-    start = _read(file, opening, remarks, _KEY_BYTES)
+    start = _read(file, opening, _KEY_BYTES)
     if has_more := len(start) >= _KEY_BYTES:
         start = start[: max(start.rfind(b"\n"), 0)] or opening.text.partition("\n")[0].encode()
     try:
@@ -169,9 +169,9 @@ def open_json(
     )
 
 
-def _read(file: SourceFile, opening: Opening, remarks: Remarks, enough: int) -> bytes:
+def _read(file: SourceFile, opening: Opening, enough: int) -> bytes:
     content = b""
-    for block in utf8_blocks(streams.byte_blocks(file), opening.encoding, file.label, remarks):
+    for block in utf8_blocks(streams.byte_blocks(file), opening.encoding, file):
         content += block
         if len(content) >= enough:
             break
@@ -181,9 +181,9 @@ def _read(file: SourceFile, opening: Opening, remarks: Remarks, enough: int) -> 
 def _open_object(
     file: SourceFile, opening: Opening, known: Known, remarks: Remarks
 ) -> RecordList | None:
-    """None if the file is not one object after all."""
+    """Open a file that holds one JSON object. None if it holds several."""
     try:
-        document = json.loads(_read(file, opening, remarks, _LARGEST_LIST_BYTES))
+        document = json.loads(_read(file, opening, _LARGEST_LIST_BYTES))
         record = _record(document)
     except InputError:
         raise
@@ -216,7 +216,7 @@ def _open_object(
 
 
 def _open_list(file: SourceFile, opening: Opening, remarks: Remarks) -> RecordList:
-    content = _read(file, opening, remarks, _LARGEST_LIST_BYTES)
+    content = _read(file, opening, _LARGEST_LIST_BYTES)
     if len(content) >= _LARGEST_LIST_BYTES:
         raise InputError(
             f"{file.label} is one JSON list of over {_LARGEST_LIST_BYTES >> 20} MiB, which is the "
@@ -245,7 +245,7 @@ def _load_lines(data: bytes) -> list[dict[str, Any]]:
 
 
 def _record(item: Any) -> dict[str, Any]:
-    """Nested objects become columns such as address.city."""
+    """Flatten a record: nested objects become columns such as address.city."""
     if not isinstance(item, dict):
         raise ValueError("a record must be an object")
     flat: dict[str, Any] = {}

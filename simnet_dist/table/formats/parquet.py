@@ -43,7 +43,7 @@ class _Place:
 
 
 def _durations(intervals: pa.Array, name: str) -> pa.Array:
-    """An INTERVAL is three counts: of months, days and milliseconds."""
+    """Convert INTERVALs, which count months, days and milliseconds, to durations."""
     filled = intervals.fill_null(bytes(12))
     counts = np.frombuffer(filled.buffers()[1], "<u4", 3 * len(filled), 12 * filled.offset)
     months, days, milliseconds = counts.reshape(-1, 3).astype(np.int64).T
@@ -161,7 +161,7 @@ def column_names(schema: pa.Schema, known: Known) -> list[str]:
 def _leaves(
     fields: Iterable[pa.Field], known: Known, prefix: str = "", path: tuple[int, ...] = ()
 ) -> Iterator[tuple[str, tuple[int, ...], pa.DataType]]:
-    """A struct's fields are columns such as address.city, unless the struct itself is known."""
+    """Flatten structs to columns such as address.city, unless the struct itself is known."""
     for place, field in enumerate(fields):
         name = prefix + field.name
         if pa.types.is_struct(field.type) and name.strip() not in known:

@@ -8,7 +8,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO, Any, Protocol, Self
@@ -19,7 +19,7 @@ from fsspec.compression import compr
 from simnet_dist.errors import InputError, is_store_error, quote
 from simnet_dist.store import files
 from simnet_dist.table.column import Column
-from simnet_dist.table.reading import FREE_UNPACKED_BYTES, LONGEST_ROW, MOST_UNPACKED_RATIO, Remarks
+from simnet_dist.table.reading import FREE_UNPACKED_BYTES, MOST_UNPACKED_RATIO, Remarks
 from simnet_dist.table.source_files import SourceFile, reaching, table_names
 
 # The columns that a schema or an earlier file names. They must keep their meaning.
@@ -35,9 +35,7 @@ _DAMAGE = (
 )
 
 # Left to choose among all encodings, the library takes Windows-1252 for Big5.
-_ASCII_SUPERSETS = ["ascii", "utf_8", "cp1252"]
-ENCODINGS = [*_ASCII_SUPERSETS, "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_NOT_ASCII = bytes(range(128, 256))
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
 class TableFile(Protocol):
@@ -91,7 +89,7 @@ def _intact(file: SourceFile) -> Iterator[None]:
 
 
 def _is_damage(error: Exception) -> bool:
-    """The unpackers also report damage with general errors, which a failing store raises too."""
+    """Whether an unpacker's general error means a damaged archive, and not a failing store."""
     if is_store_error(error.__cause__ or error):
         return False
     if isinstance(error, OSError) and error.errno == errno.EINVAL:  # a zip's offset is negative
@@ -161,7 +159,7 @@ def byte_blocks(
 
 
 def _to_line_end(content: IO[bytes], size: int) -> int:
-    """A little over `size`. A block that ends with a line is parsed without being copied."""
+    """Extend `size` to the next line end, so that the block is parsed without being copied."""
     position = content.tell()
     content.seek(position + size)
     extra = content.read(min(size, 2**14)).find(b"\n") + 1
@@ -169,14 +167,14 @@ def _to_line_end(content: IO[bytes], size: int) -> int:
     return size + extra
 
 
-def encoding_of(data: bytes, candidates: list[str], label: str, remarks: Remarks) -> str | None:
-    """For whole characters. None for plain ASCII, which says nothing about the rest of a file."""
+def detect_encoding(data: bytes, label: str, remarks: Remarks) -> str:
+    """Guess a file's encoding from its first whole characters. Plain ASCII counts as UTF-8."""
     if data.isascii() and b"\0" not in data:
-        return None
+        return "utf-8"
     # Tables are no prose: none is too noisy to be text, and none is in a language.
     matches = from_bytes(
         data,
-        cp_isolation=candidates,
+        cp_isolation=_ENCODINGS,
         threshold=math.inf,
         language_threshold=math.inf,
         preemptive_behaviour=False,
@@ -206,48 +204,49 @@ def encoding_named(given: str) -> str:
     return codecs.lookup(given).name.removesuffix("-sig")
 
 
-def is_splittable(encoding: str | None) -> bool:
+def is_splittable(encoding: str) -> bool:
     """Whether a line feed byte always ends a line, and a line can be decoded alone."""
-    return encoding is None or encoding.startswith(("utf-8", "ascii", "cp125", "iso8859"))
+    return encoding.startswith(("utf-8", "ascii", "cp125", "iso8859"))
 
 
 def utf8_blocks(
-    blocks: Iterable[bytes],
-    encoding: str | None,
-    label: str,
-    remarks: Remarks,
-    *,
-    is_start: bool = True,
+    blocks: Iterable[bytes], encoding: str, file: SourceFile, *, is_start: bool = True
 ) -> Iterator[bytes]:
-    """Without an `encoding`, the file starts as ASCII, and each block shows its own."""
-    decoder = codecs.getincrementaldecoder(encoding or "utf-8")()
+    """Convert consecutive blocks of a file to UTF-8, without a byte-order mark."""
+    decoder = codecs.getincrementaldecoder(encoding)()
     try:
-        for block in blocks if encoding else _whole_characters(blocks):
-            if encoding is None:
-                own = encoding_of(block, _ASCII_SUPERSETS, label, remarks)
-                block = block.decode(own).encode() if own else block
-            elif not (encoding == "utf-8" and block.isascii() and not decoder.getstate()[0]):
+        for block in blocks:
+            if not (encoding == "utf-8" and block.isascii() and not decoder.getstate()[0]):
                 block = decoder.decode(block).encode()
             if b"\0" in block:
-                raise _not_text(label)
+                raise _not_text(file.label)
             if block:
                 yield block.removeprefix(codecs.BOM_UTF8) if is_start else block
                 is_start = False
         yield decoder.decode(b"", final=True).encode()
     except UnicodeError as error:
         raise InputError(
-            f"{label} is not valid {encoding}: it is truncated, or has another --encoding."
+            f"Line {_first_bad_line(file, encoding):,} of {file.label} is not valid {encoding}. "
+            "The file is truncated or has another encoding: give that, as in --encoding cp1252."
         ) from error
 
 
-def _whole_characters(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    rest = b""
-    for block in blocks:
-        data = rest + block
-        whole = data.rstrip(_NOT_ASCII) if len(rest) <= LONGEST_ROW else data
-        rest = data[len(whole) :]
-        yield whole
-    yield rest
+def _first_bad_line(file: SourceFile, encoding: str) -> int:
+    """Find the first line that cannot be decoded. A piece does not know the lines before it."""
+    decoder, n_feeds, n_returns = codecs.getincrementaldecoder(encoding)(), 0, 0
+    with closing(byte_blocks(file)) as blocks, suppress(UnicodeError):
+        for block in blocks:
+            state, n_bad = decoder.getstate(), 0
+            try:
+                text = decoder.decode(block)
+            except UnicodeDecodeError as error:
+                n_bad = len(error.object) - error.start
+                decoder.setstate(state)
+                text = decoder.decode(block[:-n_bad])
+            n_feeds, n_returns = n_feeds + text.count("\n"), n_returns + text.count("\r")
+            if n_bad:
+                break
+    return 1 + (n_feeds or n_returns)
 
 
 def _not_text(label: str) -> InputError:

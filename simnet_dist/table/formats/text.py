@@ -15,9 +15,8 @@ from itertools import islice
 from simnet_dist.errors import InputError, quote
 from simnet_dist.table.formats import streams
 from simnet_dist.table.formats.streams import (
-    ENCODINGS,
+    detect_encoding,
     encoding_named,
-    encoding_of,
     is_splittable,
     utf8_blocks,
 )
@@ -126,7 +125,7 @@ def _fit(text: str, delimiter: str, is_whole: bool) -> tuple[int, int]:
 
 
 def _is_one_column(text: str, delimiter: str) -> bool:
-    """One name above values such as 1,5 or 2024-01-31 12:00 is a header, not a title."""
+    """Whether the text is one name above values such as 1,5 or 2024-01-31 12:00."""
     lines = [line.strip() for line in islice(re.split(r"[\r\n]+", text[:4096].strip()), 20)]
     if len(lines) < 2 or delimiter in lines[0] or "\t" in lines[0]:
         return False
@@ -149,7 +148,7 @@ def _quoted_cell(delimiter: str | None, is_whole: bool) -> re.Pattern[bytes]:
 
 
 def doubled_quotes(data: bytes, delimiter: str | None, *, is_whole: bool) -> bytes | None:
-    """Spark and R write a quote in a cell after a backslash. None unless that reading fits better.
+    """Double the quotes that Spark and R escape by a backslash. None unless that fits better.
 
     The result has the same length. `data` starts a record; the delimiter may be unknown yet.
     """
@@ -204,7 +203,7 @@ def single_spaces(data: bytes) -> bytes:
 class TextFile(ABC):
     file: SourceFile
     names: list[str]
-    encoding: str | None  # None where the file starts as ASCII
+    encoding: str
     can_split: bool
     delimiter: str | None  # None where a record is always one line
     header_bytes: int  # titles and header, as UTF-8
@@ -221,7 +220,7 @@ class TextFile(ABC):
         return data
 
     def starts_record(self, text: bytes) -> bool:
-        """A guess, which the piece before proves right or wrong."""
+        """Guess whether `text` starts a record. The piece before proves that right or wrong."""
         return True
 
     def estimate_rows(self) -> int:
@@ -261,8 +260,7 @@ class TextPiece:
         if stop is not None and stop < start:
             raise BadSplit
         with closing(streams.byte_blocks(source.file, start, stop)) as raw:
-            label = source.file.label
-            blocks = utf8_blocks(raw, source.encoding, label, remarks, is_start=not start)
+            blocks = utf8_blocks(raw, source.encoding, source.file, is_start=not start)
             skip = 0 if start else source.header_bytes
             for data, is_end in self._whole_records(blocks, skip, remarks):
                 yield data, is_end and stop is None
@@ -316,14 +314,14 @@ class Opening:
     """The start of a text file."""
 
     text: str
-    encoding: str | None
+    encoding: str
     is_whole: bool
     characters_per_byte: float  # of the file as stored
     can_split: bool
 
 
 def read_opening(file: SourceFile, given_encoding: str | None, remarks: Remarks) -> Opening:
-    """Enough for some dozens of lines, however wide they are."""
+    """Read and decode a file's first dozens of lines, however wide they are."""
     start, size = b"", 2**18
     with streams.unpacked(file, is_look=True) as (content, raw):
         while True:
@@ -342,10 +340,10 @@ def read_opening(file: SourceFile, given_encoding: str | None, remarks: Remarks)
         ends = range(len(start) - 4, len(start) // 2, -4)
         start = start[: next((end for end in ends if start[end : end + 2].isascii()), None)]
     if given_encoding:
-        encoding: str | None = encoding_named(given_encoding)
+        encoding = encoding_named(given_encoding)
     else:
-        encoding = encoding_of(start, ENCODINGS, file.label, remarks)
-    blocks = utf8_blocks([start], encoding, file.label, remarks)
+        encoding = detect_encoding(start, file.label, remarks)
+    blocks = utf8_blocks([start], encoding, file)
     text = (b"".join(blocks) if is_whole else next(blocks)).decode()
     stored_bytes = max(file.size if is_whole else stored, 1)
     can_split = is_splittable(encoding) and not is_packed
