@@ -58,7 +58,7 @@ class OwnFunction:
         return distances.reshape(len(in_a), len(in_b))[back_a][:, back_b]
 
     def _distinct(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The distinct cells in a fixed order, and which of them each row of a and of b has."""
+        """Return the distinct cells in a fixed order, and which each row of a and of b has."""
         cells = np.concatenate([a[:, self.slots], b[:, self.slots]])
         sortable = np.where(np.isnan(cells), np.inf, cells)
         order = np.lexsort(sortable.T)
@@ -118,7 +118,7 @@ def _as_floats(result: Any) -> np.ndarray:
 
 @dataclass(frozen=True)
 class SetColumn:
-    """Two empty sets are not compared, as with an asymmetric binary column."""
+    """Compares sets of labels. Two empty sets are skipped, as in an asymmetric binary column."""
 
     slots: slice
 
@@ -166,7 +166,7 @@ def _jaccard(
 
 
 def fold(text: str) -> str:
-    """Without case and accents."""
+    """Remove case and accents from a text."""
     if text.isascii():
         return text.lower()
     bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
@@ -174,7 +174,7 @@ def fold(text: str) -> str:
 
 
 def abridge(text: str, size: int) -> str:
-    """About `size` characters of a longer text, in their order.
+    """Shorten a text to about `size` of its characters, in their order.
 
     Each is chosen by a hash of its neighbours, so texts that share passages keep the same ones,
     wherever those stand. A checksum at the end keeps different texts apart.
@@ -213,7 +213,7 @@ class TextColumn:
         return distances
 
     def pairwise(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """Each pair of distinct values is compared once."""
+        """Compare all rows of a with all of b, each pair of distinct values once."""
         (in_a, back_a), (in_b, back_b) = (
             np.unique(rows[:, self.slot], return_inverse=True) for rows in (a, b)
         )
@@ -227,7 +227,7 @@ class TextColumn:
 
     @cached_property
     def _folded(self) -> tuple[np.ndarray, np.ndarray]:
-        """Filled as levels are met: a size of 0 marks one that has not been."""
+        """The folded levels, filled in as they are met. A size of 0 marks one not yet met."""
         return np.empty(len(self.levels), object), np.zeros(len(self.levels), np.int32)
 
     def _texts(self, codes: np.ndarray) -> tuple[list[str], np.ndarray]:

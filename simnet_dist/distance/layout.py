@@ -47,10 +47,10 @@ class PreparedRows(Protocol):
     def distances(
         self, a: np.ndarray, out: np.ndarray | None = None, *, undefined: float = np.nan
     ) -> np.ndarray:
-        """float32 (len(a), prepared rows). `out` may be a rectangle of a larger array."""
+        """Return float32 (len(a), prepared rows). `out` may be a rectangle of a larger array."""
 
     def nearest(self, a: np.ndarray, *, undefined: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
-        """The number of each row's nearest prepared row, and its distance."""
+        """Return the number of each row's nearest prepared row, and its distance."""
 
     def top_k(
         self,
@@ -72,7 +72,7 @@ def new_keys(n_rows: int, n_neighbors: int) -> np.ndarray:
 
 
 def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Distances and row numbers; NaN and -1 where no neighbour was found."""
+    """Split keys into distances and row numbers; NaN and -1 where no neighbour was found."""
     distances = (keys >> NUMBER_BITS).astype(np.int32).view(np.float32)
     numbers = keys & (2**NUMBER_BITS - 1)
     is_absent = keys == NO_NEIGHBOR
@@ -96,7 +96,7 @@ def checked_numbers(given: np.ndarray | None, n_rows: int) -> np.ndarray:
 def checked_own(
     own: np.ndarray | None, n_rows: int, keys: np.ndarray, undefined: float
 ) -> np.ndarray:
-    """`top_k`'s `own`, or -1 for each row, if its arguments are safe: kernels check no bounds."""
+    """Check `top_k`'s arguments, as kernels check no bounds. Return `own`, or -1 for each row."""
     own = np.full(n_rows, -1) if own is None else np.array(own, np.int64)
     is_usable = keys.dtype == np.int64 and keys.flags.c_contiguous and keys.shape[1]
     if not (is_usable and len(keys) == len(own) == n_rows):
@@ -136,8 +136,9 @@ class _Term(NamedTuple):
 
 @dataclass(eq=False)
 class Layout:
-    """`in_kernel` has the input of each of the `axes`; `elsewhere` has the others' comparers.
+    """A schema's inputs as the kernels see them.
 
+    `in_kernel` has the input of each of the `axes`; `elsewhere` has the others' comparers.
     An input with a learned scale may have two axes, which share its weight.
     """
 
@@ -165,7 +166,7 @@ class Layout:
         return filled
 
     def coordinates(self, values: np.ndarray) -> np.ndarray:
-        """Rows in which each axis is straight, in the one array type the kernel is compiled for."""
+        """Straighten each axis of the rows, into the one array type that the kernel takes."""
         values = self.with_missing_levels(values)
         if self.curved:
             further = [
@@ -183,7 +184,7 @@ class Layout:
         return rows
 
     def units(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(inputs, rows): each column's weighted distance and weight for aligned rows, or 0."""
+        """Return each input's weighted distance and weight for aligned rows, as (inputs, rows)."""
         units = np.full((len(self.weights), len(a)), np.nan)
         rows_a, rows_b = self.coordinates(a), self.coordinates(b)
         for index, axis in zip(self.in_kernel, self.axes, strict=True):
@@ -198,7 +199,7 @@ class Layout:
 
 
 def lay_out(schema: Schema, decoding: Schema, missing_as_level: bool) -> Layout:
-    """`decoding` has the levels by which texts are compared, and users' functions see values."""
+    """Lay out a schema's inputs. `decoding` has the levels that texts and users' functions see."""
     terms: list[_Term] = []
     elsewhere: dict[int, Comparer] = {}
     stand_ins: dict[int, float] = {}
@@ -255,7 +256,7 @@ def lay_out(schema: Schema, decoding: Schema, missing_as_level: bool) -> Layout:
 
 
 def _learned_terms(index: int, column: Column) -> list[_Term]:
-    """The line takes the column's slot, so the codes go through knots to a slot of their own."""
+    """Split a learned column into a line, in the column's slot, and codes in a further slot."""
     line = _Term(index, column.weight * (1 - column.mismatch), learned.comparison(column))
     knots = _SAME_CODES if type_of(column).is_matched else _IS_PRESENT
     code = _Term(index, column.weight * column.mismatch, Comparison("code", knots=knots))
@@ -263,12 +264,12 @@ def _learned_terms(index: int, column: Column) -> list[_Term]:
 
 
 def lay_out_rows(comparer: Comparer) -> Layout:
-    """The layout in which one comparer gives the whole distance."""
+    """Make the layout in which one comparer gives the whole distance."""
     return Layout(np.array([2.0**30]), np.dtype(np.int32), {0: comparer})
 
 
 def _whole_units(weights: np.ndarray, is_graded: np.ndarray) -> tuple[np.ndarray, np.dtype]:
-    """Weights as whole numbers: in 32 bits where that is precise enough, or else in 64."""
+    """Scale weights to whole numbers: of 32 bits where that is precise enough, or else of 64."""
     is_used = weights > 0
     if not is_used.any():
         return weights, np.dtype(np.int32)
@@ -285,7 +286,7 @@ def _whole_units(weights: np.ndarray, is_graded: np.ndarray) -> tuple[np.ndarray
 
 
 def _axis_units(axis: np.void, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """What a kernel adds for one column, to the unit."""
+    """Compute exactly what a kernel adds for one axis."""
 
     def positions(rows: np.ndarray, slot: str = "slot") -> np.ndarray:
         with np.errstate(over="ignore"):

@@ -8,8 +8,7 @@ import numpy as np
 from simnet_dist.compute.devices import on_device
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.tasks import Tiling, spans, upper_batches
-from simnet_dist.distance.cpu.kernel import round_to_steps, transpose
-from simnet_dist.distance.cpu.packed import aligned
+from simnet_dist.distance.cpu import aligned, round_to_steps, transpose
 from simnet_dist.distance.layout import PreparedRows
 from simnet_dist.distance.metric import Metric
 from simnet_dist.store import matrix
@@ -23,7 +22,7 @@ _ROUNDED_ROWS = 128
 
 
 def dense_matrix(metric: Metric, a: RowArray, b: RowArray, executor: Executor) -> np.ndarray:
-    """float32 (rows of a, rows of b) in this process's memory."""
+    """Compute the float32 matrix (rows of a, rows of b) in this process's memory."""
     out = aligned(a.shape[0], b.shape[0], np.float32)
     fitting = executor.task_memory // (_PACKED_BYTES_PER_SLOT * max(1, metric.width))
     across = spans(b.shape[0], max(256, fitting))
@@ -94,7 +93,7 @@ def _write_tiles(
     dtype: str,
     batch: tuple[int, list[int]],
 ) -> None:
-    """This task alone writes these tiles and their mirrors."""
+    """Compute and write these tiles and their mirrors, which no other task writes."""
     row, columns = batch
     side, down = tiling.side, tiling.span(row)
     ours = values.read(down.start, down.stop)

@@ -10,7 +10,7 @@ import numpy as np
 from simnet_dist.compute.devices import ON_THE_CPU, current_device
 from simnet_dist.compute.tasks import spans
 from simnet_dist.distance.columns import OwnFunction
-from simnet_dist.distance.cpu.packed import Packer
+from simnet_dist.distance.cpu import Packer
 from simnet_dist.distance.cuda.plan import EitherDevice, Planner
 from simnet_dist.distance.layout import PreparedRows, lay_out, lay_out_rows
 from simnet_dist.errors import InputError, quote
@@ -48,7 +48,7 @@ class Metric:
         self._kept = _Kept(uuid.uuid4().hex)
 
     def prepare(self, b: np.ndarray, numbers: np.ndarray | None = None) -> PreparedRows:
-        """One side, to compare many rows with. Searches give its `numbers`, or else positions."""
+        """Pack rows for many comparisons. Searches report their `numbers`, or else positions."""
         b = self.rows(b)
         if current_device() == "cpu":
             return self._prepare(b, numbers)
@@ -58,7 +58,7 @@ class Metric:
         return EitherDevice(partial(self._prepare, b, numbers), on_gpu, b.size)
 
     def prepare_range(self, values: RowArray, rows: slice) -> Iterator[PreparedRows]:
-        """These rows of a table, by their numbers, in the pieces that suit the device.
+        """Pack these rows of a table, with their numbers, in the pieces that suit the device.
 
         A GPU keeps them for this metric's later tasks, so `values` must not change.
         """
@@ -78,11 +78,11 @@ class Metric:
         return Planner(self.layout)
 
     def pairwise(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """float32 (len(a), len(b)), with NaN where nothing is comparable."""
+        """Return float32 (len(a), len(b)) distances, with NaN where nothing is comparable."""
         return self.prepare(b).distances(self.rows(a))
 
     def paired(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """float32: the distance of a[i] to b[i]. A single row on one side serves for all."""
+        """Return the float32 distance of a[i] to b[i]. A single row on one side serves for all."""
         a, b = np.broadcast_arrays(self.rows(a), self.rows(b))
         distances = np.empty(len(a), np.float32)
         for part in spans(len(a), _PAIRS_AT_ONCE):
@@ -92,7 +92,7 @@ class Metric:
         return distances
 
     def parts(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each column's distance and weight for aligned rows; both are 0 where it is skipped.
+        """Return each column's distance and weight for aligned rows; both are 0 if it is skipped.
 
         Unless `is_additive`, they describe the columns but do not add up to the distance.
         """
@@ -101,26 +101,26 @@ class Metric:
         return units.T / np.maximum(used.T, 1), shares * self._weights
 
     def coverage(self, a: np.ndarray) -> np.ndarray:
-        """The share of the column weight that each row has values for."""
+        """Return the share of the column weight that each row has values for."""
         return self.weight_share(self.presence(a))
 
     def presence(self, a: np.ndarray) -> np.ndarray:
-        """(rows, inputs): where there is a value. Absence and an empty set are values."""
+        """Mark the (rows, inputs) that have a value. Absence and an empty set are values."""
         return ~np.isnan(self.rows(a)[:, self._first_slots])
 
     def weight_share(self, is_counted: np.ndarray) -> np.ndarray:
-        """The share of the column weight that each row of a (rows, inputs) mask marks."""
+        """Return the share of the column weight that each row of a (rows, inputs) mask marks."""
         weights = self._by_column.weights
         return is_counted @ weights / max(weights.sum(), 1)
 
     def slot_weights(self) -> np.ndarray:
-        """For each slot of an encoded row, the weight of the input that starts there, or else 0."""
+        """Return for each slot of a row the weight of the input that starts there, or else 0."""
         weights = np.zeros(self.width)
         weights[self._first_slots] = self._by_column.weights
         return weights
 
     def rows(self, values: np.ndarray) -> np.ndarray:
-        """Encoded rows as every method sees them, so that NaN marks just what counts as missing."""
+        """Check encoded rows, and leave NaN only where a value counts as missing."""
         rows = np.asarray(values, np.float64)
         if rows.ndim != 2 or rows.shape[1] != self.width:
             raise ValueError(f"encoded rows must have shape (n, {self.width}), not {rows.shape}")
@@ -128,7 +128,7 @@ class Metric:
 
 
 def not_for_gpus(schema: Schema) -> str | None:
-    """Why a GPU cannot compute this schema's distance, and the remedy; None if it can."""
+    """Say why a GPU cannot compute this schema's distance, and the remedy; None if it can."""
     if schema.similarity is not None:
         subject, remedy = "The similarity function of whole rows", "Leave it out"
     elif own := [c.name for c in schema.inputs if c.similarity is not None and c.weight]:

@@ -1,4 +1,4 @@
-"""The pruned search of a table that no process holds.
+"""The tree search of a table that no process holds, through partitions stored in files.
 
 1. A sample's first splits divide all possible rows into cells. Tasks sort the rows into them.
 2. Consecutive cells make a partition, which is stored with its tree's order and its outline.
@@ -23,9 +23,9 @@ import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import spans
-from simnet_dist.distance.cpu.tree import Arrangement, Cells, arrange, within_reach
+from simnet_dist.distance.cpu import Arrangement, Cells, arrange, within_reach
 from simnet_dist.distance.pruned import PrunedRows, ranks_of, spread_over
-from simnet_dist.distance.search import Keep, NeighborProblem, Pairs, ids_in_arrow
+from simnet_dist.distance.search import Keep, Pairs, Search, ids_in_arrow
 from simnet_dist.store import files
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray
 from simnet_dist.store.pieces import count_rows, read_pieces, split_by, write_pieces
@@ -76,26 +76,27 @@ class _Part(NamedTuple):
 
 
 def run(
-    problem: NeighborProblem,
+    search: Search,
     batches: list[slice],
     executor: Executor,
     keep: Keep,
     folder: str,
     id_bytes: int = 0,
 ) -> Iterator[Any]:
-    problem, folder = problem.shared(executor), files.join(folder, _FORM)
-    job = _Job(problem, folder, _plan(problem, folder, executor, id_bytes))
-    counts = query_counts = job.sort_all("rows", problem.values, problem.ids, executor)
+    """Yield what `keep` makes of each query batch, resuming from the files in `folder`."""
+    search, folder = search.shared(executor), files.join(folder, _FORM)
+    job = _Job(search, folder, _plan(search, folder, executor, id_bytes))
+    counts = query_counts = job.sort_all("rows", search.values, search.ids, executor)
     partitions = _parts(counts, job.sizes.partition)
-    job.do_all("partition", job.build, partitions, executor, "Building trees")
+    job.run_unfinished("partition", job.build, partitions, executor, "Building trees")
     if not files.exists(job.url("outlines")):
         outlines = np.vstack(list(executor.map(job.outline, _grouped(len(partitions)))))
         firsts = np.array([[part.cells.start] for part in partitions])
         write_pieces(job.url("outlines"), map(_as_table, (outlines, firsts)))
-    if problem.queries:
-        query_counts = job.sort_all("queries", problem.queries, None, executor)
+    if search.queries:
+        query_counts = job.sort_all("queries", search.queries, None, executor)
     parts = _parts(query_counts, job.sizes.searching)
-    job.do_all("pairs", job.search, parts, executor, "Neighbours")
+    job.run_unfinished("pairs", job.find_pairs, parts, executor, "Neighbours")
     runs = [list(run) for _, run in groupby(batches, lambda b: b.start // job.sizes.gathering)]
     for kept in executor.map(
         partial(job.gather, keep, len(parts)),
@@ -107,35 +108,36 @@ def run(
         yield from kept
 
 
-def _plan(problem: NeighborProblem, folder: str, executor: Executor, id_bytes: int) -> Sizes:
-    url, layout = files.join(folder, "plan"), problem.metric.layout
+def _plan(search: Search, folder: str, executor: Executor, id_bytes: int) -> Sizes:
+    """Choose and store the task sizes and the cells, or read those of an earlier attempt."""
+    url, layout = files.join(folder, "plan"), search.metric.layout
     if files.exists(url):
         return Sizes(**read_pieces(url, slice(0, 1))[0].to_pylist()[0])
     files.remove(folder)
     sizes = Sizes.fitting(
-        problem.metric.width,
-        problem.per_query,
+        search.metric.width,
+        search.per_query,
         id_bytes,
-        problem.n_queries,
+        search.n_queries,
         executor.task_memory,
         executor.n_threads,
     )
-    n_sampled = _SAMPLED_PER_PARTITION * math.ceil(problem.n_rows / sizes.partition)
+    n_sampled = _SAMPLED_PER_PARTITION * math.ceil(search.n_rows / sizes.partition)
     n_sampled = min(
         n_sampled,
         _MOST_SAMPLED,
-        max(executor.task_memory // (32 * problem.metric.width), _SAMPLED_PER_PARTITION),
+        max(executor.task_memory // (32 * search.metric.width), _SAMPLED_PER_PARTITION),
     )
-    sample = gather(problem.values, spread_over(problem.n_rows, n_sampled), executor)
+    sample = gather(search.values, spread_over(search.n_rows, n_sampled), executor)
     # With a margin, because a cell's share of the sample is not quite its share of the table.
-    most_rows = 0.85 * len(sample) * min(sizes.partition, sizes.searching) / problem.n_rows
+    most_rows = 0.85 * len(sample) * min(sizes.partition, sizes.searching) / search.n_rows
     splits = Cells.grown(layout, sample, max(int(most_rows), 16)).splits
     write_pieces(url, [pa.Table.from_pylist([asdict(sizes)]), pa.table({"": [splits.tobytes()]})])
     return sizes
 
 
 def _parts(counts: np.ndarray, most_rows: int) -> list[_Part]:
-    """Small cells are joined, and a large one is divided."""
+    """Join small cells, and divide large ones, into parts of at most `most_rows`."""
     parts: list[_Part] = []
     first = n_held = 0
     for cell, count in enumerate([*counts.tolist(), most_rows + 1]):
@@ -154,14 +156,16 @@ def _grouped(n_partitions: int) -> list[range]:
 
 @dataclass(frozen=True, eq=False)
 class _Job:
-    problem: NeighborProblem
+    """The tasks of each step, and the files that they leave."""
+
+    search: Search
     folder: str
     sizes: Sizes
 
     def url(self, kind: str, number: int | None = None) -> str:
         return files.join(self.folder, kind if number is None else f"{kind}-{number}")
 
-    def do_all(
+    def run_unfinished(
         self,
         kind: str,
         task: Callable[[_Part], None],
@@ -176,7 +180,7 @@ class _Job:
     def sort_all(
         self, kind: str, values: RowArray, ids: RowArray | None, executor: Executor
     ) -> np.ndarray:
-        """Returns each cell's number of rows."""
+        """Sort the rows into their cells' files, and return each cell's row count."""
         task, runs = (
             partial(self._sort, kind, values, ids),
             spans(values.shape[0], self.sizes.sorting),
@@ -184,9 +188,9 @@ class _Job:
         return executor.reduce(task, add, runs, label=f"Partitioning {kind}")
 
     def build(self, part: _Part) -> None:
-        rows = self._read("rows", self.problem.n_rows, part)
+        rows = self._read("rows", self.search.n_rows, part)
         rows = rows.take(np.argsort(_column(rows, "number"), kind="stable"))
-        pruned = PrunedRows(self.problem.metric, _matrix(rows), _column(rows, "number"))
+        pruned = PrunedRows(self.search.metric, _matrix(rows), _column(rows, "number"))
         for name, array in pruned.arrangement._asdict().items():
             rows = rows.append_column(name, pa.array(array))
         write_pieces(self.url("partition", part.number), [_as_table(pruned.tree.outline), rows])
@@ -195,12 +199,12 @@ class _Job:
         urls = (self.url("partition", number) for number in numbers)
         return np.vstack([_matrix(read_pieces(url, slice(0, 1))[0]) for url in urls])
 
-    def search(self, part: _Part) -> None:
-        problem, layout = self.problem, self.problem.metric.layout
-        rows = self._read("queries" if problem.queries else "rows", problem.n_queries, part)
+    def find_pairs(self, part: _Part) -> None:
+        search, layout = self.search, self.search.metric.layout
+        rows = self._read("queries" if search.queries else "rows", search.n_queries, part)
         order = arrange(layout, _matrix(rows)).order  # similar queries read the same blocks
         queries = _Queries(
-            problem, _matrix(rows).take(order, axis=0), _column(rows, "number")[order]
+            search, _matrix(rows).take(order, axis=0), _column(rows, "number")[order]
         )
         del rows
         outlines, firsts = map(_matrix, read_pieces(self.url("outlines"), slice(0, 2)))
@@ -215,7 +219,7 @@ class _Job:
             if len(places := places[homes[places] != number]):
                 queries.visit(self.url("partition", number), places)
         pairs, step = queries.pairs(), self.sizes.gathering
-        pieces = split_by(pairs.to_arrow(), pairs.rows // step, math.ceil(problem.n_queries / step))
+        pieces = split_by(pairs.to_arrow(), pairs.rows // step, math.ceil(search.n_queries / step))
         write_pieces(self.url("pairs", part.number), pieces)
 
     def gather(self, keep: Keep, n_parts: int, batches: list[slice]) -> list[Any]:
@@ -234,7 +238,7 @@ class _Job:
 
     def _cells(self) -> Cells:
         [splits] = read_pieces(self.url("plan"), slice(1, 2))
-        return Cells.from_bytes(self.problem.metric.layout, splits[0][0].as_py())
+        return Cells.from_bytes(self.search.metric.layout, splits[0][0].as_py())
 
     def _sort(self, kind: str, values: RowArray, ids: RowArray | None, run: slice) -> np.ndarray:
         url = self.url(kind, run.start // self.sizes.sorting)
@@ -260,24 +264,25 @@ class _Job:
 class _Queries:
     """A task's queries, and what they have found so far."""
 
-    def __init__(self, problem: NeighborProblem, values: np.ndarray, numbers: np.ndarray) -> None:
-        self._problem, self.values, self._numbers = problem, values, numbers
-        self._best = np.full((len(values), problem.k or 1), problem.limit)
+    def __init__(self, search: Search, values: np.ndarray, numbers: np.ndarray) -> None:
+        self._search, self.values, self._numbers = search, values, numbers
+        self._best = np.full((len(values), search.k or 1), search.limit)
         self.limits = self._best[:, -1]  # a view, which falls as neighbours are found
         self._found: list[Pairs] = []
 
     def visit(self, url: str, places: np.ndarray) -> None:
-        problem, [rows] = self._problem, read_pieces(url, slice(1, 2))
+        """Search one partition for the queries at `places`."""
+        search, [rows] = self._search, read_pieces(url, slice(1, 2))
         arrangement = Arrangement(*(_column(rows, name) for name in Arrangement._fields))
-        pruned = PrunedRows(problem.metric, _matrix(rows), _column(rows, "number"), arrangement)
-        queries, own = self.values.take(places, axis=0), problem.own(self._numbers[places])
-        at, keys, _ = pruned.search(queries, problem.k, self.limits[places], own)
+        pruned = PrunedRows(search.metric, _matrix(rows), _column(rows, "number"), arrangement)
+        queries, own = self.values.take(places, axis=0), search.own(self._numbers[places])
+        at, keys, _ = pruned.search(queries, search.k, self.limits[places], own)
         theirs = pruned.places(keys)
-        overlaps = problem.overlaps(queries, at, MemoryArray(pruned.values), theirs)
-        ids = rows["id"].take(theirs).combine_chunks() if problem.ids else None
+        overlaps = search.overlaps(queries, at, MemoryArray(pruned.values), theirs)
+        ids = rows["id"].take(theirs).combine_chunks() if search.ids else None
         self._found.append(Pairs(places[at], keys, overlaps, ids))
-        if problem.k:
-            self._keep_best(places[at], keys, problem.k)
+        if search.k:
+            self._keep_best(places[at], keys, search.k)
 
     def pairs(self) -> Pairs:
         self._drop_beaten()
@@ -289,7 +294,7 @@ class _Queries:
         ranks = ranks_of(places)
         changed = places[ranks == 0]
         merged = np.tile(self._best[changed], 2)
-        merged[:, k:] = self._problem.limit
+        merged[:, k:] = self._search.limit
         merged[np.cumsum(ranks == 0) - 1, k + ranks] = keys
         merged.sort(axis=1)
         self._best[changed] = merged[:, :k]

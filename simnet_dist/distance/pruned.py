@@ -1,30 +1,24 @@
-"""Exact searches that skip most rows, with or without a price on each row.
+"""Exact searches of a tree, which skip most rows, with or without a price on each row.
 
-Work is counted in blocks: what the exhaustive search does to compare one row with 64 others.
+Work is counted in blocks: what brute force does to compare one row with 64 others.
 """
 
 import copy
-import math
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from simnet_dist.compute.devices import current_device
 from simnet_dist.compute.tasks import spans
-from simnet_dist.distance.cpu.tree import Arrangement, PricedTree, Tree, arrange
+from simnet_dist.distance.cpu import Arrangement, PricedTree, Tree, arrange
 from simnet_dist.distance.layout import NO_NEIGHBOR, NUMBER_BITS, PreparedRows, split_keys
 from simnet_dist.distance.metric import Metric
 
 BLOCK = 64
-BUILDING_WORK = 20  # for each row
-_READING_WORK = 4  # for a node or block, which unlike the exhaustive search's is seldom in cache
+_READING_WORK = 4  # for a node or block, which unlike brute force's is seldom in cache
 _REFINING_WORK = 3  # for a pair that needs a column which the kernel lacks
 _PROBED_QUERIES = 64
 _PAIRS_AT_ONCE = 2**16
-_FEWEST_TO_ASSIGN = 2048
-_IN_CACHE = 1.4  # how much quicker a small tree is read
-
 _CELLS_AT_ONCE = 2**19
 
 
@@ -51,14 +45,14 @@ class PrunedRows:
         numbers = np.arange(len(values)) if numbers is None else numbers
         self.tree = Tree(metric.layout, values, numbers, self.arrangement)
 
-    def seen_by(self, metric: Metric) -> Self:
-        """For the same metric with another `query_schema`."""
+    def with_metric(self, metric: Metric) -> Self:
+        """Share this tree with a metric that differs only in its `query_schema`."""
         twin = copy.copy(self)
         twin.metric = metric
         return twin
 
     def places(self, keys: np.ndarray) -> np.ndarray:
-        """Where in `values` these neighbours are."""
+        """Return the places in `values` of these neighbours."""
         numbers = keys & 2**NUMBER_BITS - 1
         return numbers if self._numbers is None else self._numbers.searchsorted(numbers)
 
@@ -70,7 +64,7 @@ class PrunedRows:
         own: np.ndarray | None = None,
         undefined: float = np.nan,
     ) -> Found:
-        """Each row's `k` lowest keys, or all, that are below its limit.
+        """Find each row's `k` lowest keys, or all, that are below its limit.
 
         `own` is as in `PreparedRows.top_k`, and so is `undefined`, which is NaN or 1.
         """
@@ -86,7 +80,7 @@ class PrunedRows:
         if not self.metric.layout.elsewhere:
             return Found(places, keys[is_found], work)
         # Those keys are only bounds. But no true neighbour is farther than the farthest of them.
-        keys[is_found] = self._exact(a, places, keys[is_found], undefined)
+        keys[is_found] = self._exact_keys(a, places, keys[is_found], undefined)
         found = self._below(a, k, np.minimum(limits, keys.max(axis=1) + 1), own, undefined)
         return found._replace(work=found.work + work + _REFINING_WORK * len(places))
 
@@ -95,8 +89,10 @@ class PrunedRows:
         distances, numbers = split_keys(self.search(a, 1, undefined=1.0).keys)
         return numbers, distances
 
-    def probe(self, queries: np.ndarray, k: int | None, limit: int = NO_NEIGHBOR) -> float:
-        """The work for a query, going by a few. One more neighbour allows for the query itself."""
+    def probe(
+        self, queries: np.ndarray, k: int | None, limit: np.ndarray | int = NO_NEIGHBOR
+    ) -> float:
+        """Measure a query's work on a few. One more neighbour allows for the query itself."""
         chosen = queries[spread_over(len(queries), _PROBED_QUERIES)]
         return self.search(chosen, k and min(k + 1, len(self.values)), limit).work / len(chosen)
 
@@ -108,14 +104,14 @@ class PrunedRows:
             work += _READING_WORK * n_read
             if self.metric.layout.elsewhere:
                 work += _REFINING_WORK * len(keys)
-                keys = self._exact(a, places, keys, undefined)
+                keys = self._exact_keys(a, places, keys, undefined)
             kept = np.flatnonzero(keys < limits[places])
             kept = kept[nearest_first(places[kept], keys[kept], k)]
             parts.append(Found(places[kept], keys[kept]))
         all_places, all_keys, _ = zip(*parts, strict=True)
         return Found(np.concatenate(all_places), np.concatenate(all_keys), work)
 
-    def _exact(
+    def _exact_keys(
         self, a: np.ndarray, places: np.ndarray, bounds: np.ndarray, undefined: float
     ) -> np.ndarray:
         distances = np.empty(len(places), np.float32)
@@ -134,68 +130,30 @@ def keys_of(distances: np.ndarray, numbers: np.ndarray) -> np.ndarray:
 
 
 def limit_of(radius: float) -> int:
-    """The lowest key that lies beyond `radius`."""
+    """Return the lowest key that lies beyond `radius`."""
     return int(np.float32(min(abs(radius), 1)).view(np.int32)) + 1 << NUMBER_BITS
 
 
 def ranks_of(rows: np.ndarray) -> np.ndarray:
-    """Each pair's place among those of its row, from 0. A row's pairs are side by side."""
+    """Number each row's pairs from 0. A row's pairs must be adjacent."""
     firsts = np.flatnonzero(np.append(True, rows[1:] != rows[:-1])[: len(rows)])
     return np.arange(len(rows)) - np.repeat(firsts, np.diff(np.append(firsts, len(rows))))
 
 
 def nearest_first(rows: np.ndarray, keys: np.ndarray, k: int | None) -> np.ndarray:
-    """The order of pairs by row and key, without those beyond a row's first `k`."""
+    """Return the order of pairs by row and key, without those beyond a row's first `k`."""
     order = np.lexsort((keys, rows))
     return order if k is None else order[ranks_of(rows[order]) < k]
 
 
 def spread_over(n_rows: int, size: int) -> np.ndarray:
-    """Up to `size` ascending rows, one from each of as many stretches of a table."""
+    """Sample up to `size` ascending rows, one from each of as many equal ranges."""
     ends = np.linspace(0, n_rows, min(size, n_rows) + 1).astype(np.int64)
     return np.random.default_rng([n_rows, size]).integers(ends[:-1], ends[1:])
 
 
-def can_prune(metric: Metric) -> bool:
-    return len(metric.layout.axes) > 0
-
-
-def extrapolate(
-    metric: Metric, sample: np.ndarray, n_rows: int, queries: np.ndarray, k: int | None, limit: int
-) -> float:
-    """The work for a query in a tree of `n_rows`, going by trees of a sample and a part of it."""
-    work = PrunedRows(metric, sample).probe(queries, k, limit)
-    if len(sample) >= n_rows:
-        return work
-    part = sample[spread_over(len(sample), -(-len(sample) // 4))]
-    growth = math.log(work / PrunedRows(metric, part).probe(queries, k, limit), 4)
-    # Work that grows more slowly than the rows slows down further as neighbours get closer.
-    power = min(max(growth, 0.3), 1) ** (1 if k is None else 2)
-    return float(work * (n_rows / len(sample)) ** power)
-
-
-def to_assign(metric: Metric, centres: np.ndarray, n_rows: int) -> PreparedRows | PrunedRows:
-    """Whichever finds the `nearest` of the `centres` sooner for blocks of `n_rows`."""
-    if (
-        min(len(centres), n_rows) >= _FEWEST_TO_ASSIGN
-        and can_prune(metric)
-        and current_device() == "cpu"
-    ):
-        content = np.asarray(centres, np.float64).tobytes()
-        if pruned := _tree_if_quicker(metric, content):
-            return pruned
-    return metric.prepare(centres)
-
-
-@lru_cache(maxsize=1)  # block after block is assigned to the same centres
-def _tree_if_quicker(metric: Metric, content: bytes) -> PrunedRows | None:
-    centres = np.frombuffer(content).reshape(-1, metric.width)
-    pruned = PrunedRows(metric, centres)
-    return pruned if pruned.probe(centres, 1) < _IN_CACHE * len(centres) / BLOCK else None
-
-
 class Offers(NamedTuple):
-    """(rows, k) each. A row's last cost is its highest, and none that is left out is cheaper."""
+    """Each query's k cheapest rows, as (queries, k) arrays. The last cost is the highest."""
 
     costs: np.ndarray
     places: np.ndarray  # -1 where there are fewer than k
@@ -203,26 +161,29 @@ class Offers(NamedTuple):
 
 
 class PricedRows:
-    """`values[order]`, to which places and prices refer. Pairs beyond `farthest` do not count."""
+    """Rows to search by distance plus price, among those up to `farthest` away.
 
-    def __init__(self, metric: Metric, values: np.ndarray, farthest: float, prunes: bool) -> None:
+    Places and prices refer to `values[order]`.
+    """
+
+    def __init__(self, metric: Metric, values: np.ndarray, farthest: float, use_tree: bool) -> None:
         self._metric, self._values, self._farthest = metric, values, np.float32(farthest)
-        self.prunes = prunes and can_prune(metric) and not metric.layout.elsewhere
-        self._arrangement = arrange(metric.layout, values) if self.prunes else None
+        self.has_tree = use_tree
+        self._arrangement = arrange(metric.layout, values) if use_tree else None
         self.order = self._arrangement.order if self._arrangement else np.arange(len(values))
 
     def take(self, places: np.ndarray) -> np.ndarray:
         return self._values.take(self.order[places], axis=0)
 
     def set_prices(self, prices: np.ndarray) -> np.ndarray:
-        """Returns the array in which they may then be raised. To lower any, call this again."""
+        """Return the array in which the prices may be raised. To lower any, call this again."""
         if self._arrangement:
             self._priced = PricedTree(self._tree, prices, float(self._farthest))
         self._prices = self._priced.prices if self._arrangement else prices
         return self._prices
 
     def cheapest(self, a: np.ndarray, k: int, ceilings: np.ndarray) -> Offers:
-        """Each row's k cheapest among those that cost less than its ceiling."""
+        """Find each row's k cheapest among those that cost less than its ceiling."""
         shape = (len(a), k)
         offers = Offers(
             ceilings.repeat(k).reshape(shape),

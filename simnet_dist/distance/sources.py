@@ -16,8 +16,8 @@ import numpy as np
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.jit import kernel
 from simnet_dist.compute.tasks import spans
+from simnet_dist.distance.index import Index
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.pruned import to_assign
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table
 
@@ -41,25 +41,25 @@ _Run = tuple[slice, np.ndarray]  # places in a result, and offsets in a tile
 
 
 class Distances(ABC):
-    """Distances between rows of one table. An executor helps where that pays; tasks pass none."""
+    """Distances between rows of one table. An executor may share the work; tasks pass none."""
 
     @abstractmethod
     def matrix(self, rows: Rows, columns: Rows, executor: Executor | None = None) -> np.ndarray: ...
 
     def blocks(self, rows: Rows, columns: Rows, executor: Executor | None = None) -> Blocks:
-        """`matrix` in pieces of bounded size."""
+        """Yield `matrix` in pieces of bounded size."""
         return ((at, self.matrix(rows[at], columns)) for at in _cached_pieces(rows, columns))
 
     def nearest(self, rows: Rows, columns: Rows) -> Nearest:
-        """Ties go to the first column, but a row that is among the columns is its own nearest."""
+        """Find each row's nearest column: itself if it is one, and else the first of a tie."""
         return nearest_in(self.blocks(rows, columns), rows, columns)
 
     def preloaded(self, rows: Rows, columns: Rows) -> Iterator[tuple[Rows, "Distances"]]:
-        """Pieces of `rows`, each with a source that cheaply gives any part of it × `columns`."""
+        """Yield pieces of `rows`, each with a cheap source for any part of it × `columns`."""
         yield rows, self
 
     def for_samples(self, samples: Sequence[Rows], executor: Executor) -> list["Distances"]:
-        """For each sorted sample, a source of its own that can travel in a task."""
+        """Return for each sorted sample a source of its own that can travel in a task."""
         return [ArrayDistances(self.matrix(s, s), (s.numbers, s.numbers)) for s in samples]
 
     @property
@@ -91,7 +91,7 @@ class ComputedDistances(Distances):
     def nearest(self, rows: Rows, columns: Rows) -> Nearest:
         if self.steps or not isinstance(self.metric, Metric):  # rounding makes ties
             return super().nearest(rows, columns)
-        places, distances = to_assign(self.metric, columns.values, len(rows)).nearest(rows.values)
+        places, distances = Index.assign(self.metric, columns.values, rows.values)
         down, across = _same_rows(columns)(rows)
         places[down], distances[down] = across, 0
         return places.astype(np.int32), distances
@@ -133,7 +133,7 @@ class ArrayDistances(Distances):
 
 @dataclass(frozen=True, eq=False)
 class StoredDistances(Distances):
-    """Read from a stored matrix.
+    """Distances that are read from a stored matrix.
 
     A scattered request touches nearly every chunk. Give `computed` where it has the very same bits
     and is quick: such requests are then computed, and only dense ones are read.
@@ -185,7 +185,7 @@ class StoredDistances(Distances):
         return self.computed if is_scattered else None
 
     def _rows_of_tiles(self, rows: Rows, height: int) -> list[slice]:
-        """Whole ones where they fit in `height`, so that each chunk is read once."""
+        """Cut the rows into whole rows of tiles up to `height`, so that a chunk is read once."""
         starts = np.flatnonzero(np.diff(rows.numbers // self.store.tile, prepend=-1)).tolist()
         return [
             slice(start + piece.start, start + piece.stop)
@@ -195,12 +195,12 @@ class StoredDistances(Distances):
 
 
 def numbered_table(n_rows: int) -> Table:
-    """The rows of a matrix, which have numbers but no values."""
+    """Make a table for the rows of a matrix, which have numbers but no values."""
     return Table.in_memory(Schema(), values=np.empty((n_rows, 0)))
 
 
 def nearest_in(blocks: Blocks, rows: Rows, columns: Rows) -> Nearest:
-    """`Distances.nearest`, from the blocks of `rows` × `columns`."""
+    """Compute `Distances.nearest` from the blocks of `rows` × `columns`."""
     nearest, distances = np.empty(len(rows), np.int32), np.empty(len(rows), np.float32)
     for places, distance_block in blocks:
         nearest[places] = best = distance_block.argmin(axis=1)
@@ -211,7 +211,7 @@ def nearest_in(blocks: Blocks, rows: Rows, columns: Rows) -> Nearest:
 
 
 def _same_rows(columns: Rows) -> Callable[[Rows], tuple[np.ndarray, np.ndarray]]:
-    """A function that gives the cells of any rows × `columns` in which a row meets itself."""
+    """Return a function that finds the cells of rows × `columns` in which a row meets itself."""
     order = np.argsort(columns.numbers)
     ordered = columns.numbers[order]
 
@@ -235,12 +235,12 @@ def _round_to_steps(distances: np.ndarray, steps: int) -> None:
 
 
 def _has_spare_threads(executor: Executor | None) -> TypeGuard[ThreadExecutor]:
-    """Other processes do not count: moving a distance costs more than computing it."""
+    """Whether this process has several threads. Sending a distance costs more than computing it."""
     return isinstance(executor, ThreadExecutor) and executor.n_threads > 1
 
 
 def defined(distances: np.ndarray, undefined: float = UNDEFINED) -> np.ndarray:
-    """As float32, with `undefined` for NaN. It may change its argument."""
+    """Convert to float32 and replace NaN by `undefined`, in place where possible."""
     distances = np.ascontiguousarray(distances, np.float32)
     np.copyto(distances, undefined, where=np.isnan(distances))
     return distances
@@ -249,7 +249,7 @@ def defined(distances: np.ndarray, undefined: float = UNDEFINED) -> np.ndarray:
 def read_cells(
     store: "StoredMatrix", requests: list[Request], executor: Executor, undefined: float = np.nan
 ) -> list[np.ndarray]:
-    """The cells of each request, read by the workers in one pass."""
+    """Read the cells of each request on the workers, in one pass."""
     touched = np.unique(np.concatenate([rows for rows, _ in requests]) // store.tile)
     per_task = max(1, _TILES_PER_TASK * store.tile // store.n_rows)
     shares = [
@@ -269,7 +269,7 @@ def read_cells(
 
 
 def _read(store: "StoredMatrix", undefined: float, requests: list[Request]) -> list[np.ndarray]:
-    """The cells of each request, reading every chunk that they touch once."""
+    """Read the cells of each request, and every chunk that they touch only once."""
     results = [np.empty((len(rows), len(columns)), np.float32) for rows, columns in requests]
     downs = [_by_tile(rows, store.tile) for rows, _ in requests]
     acrosses = [_by_tile(columns, store.tile) for _, columns in requests]
@@ -304,7 +304,7 @@ def _copy_from_tile(
 
 
 def _by_tile(rows: np.ndarray, tile: int) -> dict[int, _Run]:
-    """For the first row of each tile: the places of the sorted `rows` in it, and their offsets."""
+    """Map each tile's first row to the places of the sorted `rows` in it, and their offsets."""
     rows = np.sort(rows)
     firsts, starts = np.unique(rows - rows % tile, return_index=True)
     places = map(slice, starts, [*starts[1:], len(rows)])

@@ -31,7 +31,7 @@ Sort = list[tuple[int, int]]  # columns, each with 0 for forward or 1 for backwa
 def find_candidates(
     ranks: Ranks, weights: np.ndarray, seed: int, executor: Executor
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair once, in order, with its lower row first."""
+    """Return each candidate pair once, in order, with its lower row first."""
     n_rows = len(ranks.forward)
     if n_rows <= ALL_PAIRS_ROWS:
         left, right = np.triu_indices(n_rows, 1)
@@ -58,7 +58,7 @@ def n_partners(n_rows: int) -> int:
 
 
 def _sorts(n_columns: int, random: np.random.Generator) -> list[Sort]:
-    """Any two columns lead one sort, as far as there are sorts. The others follow at random."""
+    """Choose sort orders. Each two columns lead one, while there are any; the rest are random."""
     leads = sorted(permutations(range(n_columns), min(2, n_columns)), key=sum)
     sorts = []
     for number in range(int(np.clip(len(leads), *_SORTS))):

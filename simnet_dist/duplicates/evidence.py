@@ -40,7 +40,7 @@ _LEAST_OVERLAP = 0.2
 
 @dataclass(frozen=True, eq=False)
 class Ranks:
-    """int32 (rows, columns). Equal values have one code; a missing one has -1."""
+    """Values as int32 (rows, columns) ranks. Equal values have one code; a missing one has -1."""
 
     forward: np.ndarray  # codes in sorted order
     backward: np.ndarray  # the same, but text is sorted by its ending
@@ -59,7 +59,7 @@ class Ranks:
         return Ranks(self.forward[rows], self.backward[rows])
 
     def shares(self) -> np.ndarray:
-        """For each cell, the chance that another row has its value."""
+        """Return for each cell the chance that another row has its value."""
         shares = np.ones(self.forward.shape, np.float32)
         for index, (codes, variety) in enumerate(zip(self.forward.T, self.variety(), strict=True)):
             counts = np.bincount(codes + 1)
@@ -70,7 +70,7 @@ class Ranks:
     def equal_by_chance(
         self, is_used: np.ndarray, size: int, random: np.random.Generator
     ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        """Pairs with one value, for each column in which far more rows agree than duplicates do.
+        """Draw pairs of equal value, for each column where far more rows agree than duplicates.
 
         The column in which the fewest rows agree shows how many duplicates there can be.
         """
@@ -88,7 +88,7 @@ class Ranks:
         return found
 
     def variety(self) -> np.ndarray:
-        """From 0 for a column whose values all repeat, to 1 where none does."""
+        """Rate each column from 0, where all its values repeat, to 1, where none does."""
         counts = (np.bincount(codes + 1)[1:] for codes in self.forward.T)
         return np.array([np.count_nonzero(c == 1) / max(c.sum(), 1) for c in counts]) ** 2
 
@@ -120,7 +120,9 @@ class Evidence:
         variety: np.ndarray,
         n_rows: int,
     ) -> Self:
-        """`distances` is (columns, pairs), with NaN where a value is missing. `equal` has the same
+        """Learn how rows agree by chance.
+
+        `distances` is (columns, pairs), with NaN where a value is missing. `equal` has the same
         for pairs that agree by chance in one column.
 
         A few pairs cannot show how rarely texts are alike, so a column of text is credited with
@@ -138,7 +140,7 @@ class Evidence:
         return cls(weights, ends, by_chance, usual, overlaps, -np.log(n_rows))
 
     def fitted(self, distances: np.ndarray, shares: np.ndarray, n_pairs: float) -> "Evidence":
-        """By expectation maximisation on candidates, which hold the duplicates among `n_pairs`.
+        """Fit by expectation maximisation on candidates that hold the duplicates of `n_pairs`.
 
         That may settle on rows of one kind instead of one thing. Then only the prior is fitted.
         """
@@ -160,27 +162,27 @@ class Evidence:
         return replace(self, prior=prior)
 
     def _agreement(self) -> float:
-        """How often the duplicates agree closely, above all in the columns that identify a row."""
+        """Measure how often duplicates agree closely, above all in columns that identify a row."""
         is_close = self.by_chance.cumsum(axis=1) <= _CLOSE
         is_close[:, 0] = True
         telling = self.weights * np.log(self.by_chance[:, 0]) ** 2
         return float(np.average((self.by_duplicates * is_close).sum(axis=1), weights=telling))
 
     def log_odds(self, distances: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """That pairs are duplicates. `shares` has how common the commoner of two values is."""
+        """Return the pairs' log odds of being duplicates. `shares` is of the commoner value."""
         grades = _graded(distances, self.grade_ends)
         return self._summed(grades, self._log_chances(grades, shares))
 
     @property
     def own_weights(self) -> np.ndarray:
-        """The weights, less for columns that repeat each other."""
+        """The columns' weights, lowered for those that repeat each other."""
         repeats = np.ones(len(self.weights))
         for a, b, overlap in self.overlaps:
             repeats[[a, b]] += overlap
         return self.weights / repeats
 
     def _log_chances(self, grades: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """Nearly agreeing with a common value says no more than agreeing with it."""
+        """Return log chances. Nearly agreeing with a common value says no more than agreeing."""
         by_grade = _look_up(self.by_chance, grades)
         near = np.where(grades == 0, shares, np.maximum(by_grade, shares))
         return np.log(np.where(grades < N_GRADES - 1, near, by_grade))
@@ -218,7 +220,7 @@ def _look_up(table: np.ndarray, grades: np.ndarray, missing: float = 1) -> np.nd
 def _overlaps(
     distances: np.ndarray, equal: dict[int, np.ndarray], is_used: np.ndarray, most_duplicates: float
 ) -> list[tuple[int, int, float]]:
-    """A tree of the columns in which random pairs that are close in one are close in the other."""
+    """Link columns into a tree, where random pairs that are close in one are close in the other."""
     known = [np.sort(row[~np.isnan(row)]) for row in distances]
     overlaps = np.zeros((len(distances),) * 2)
     for column in np.flatnonzero(is_used).tolist():
@@ -238,7 +240,7 @@ def _overlaps(
 
 
 def _closeness(sample: np.ndarray, known: np.ndarray) -> float:
-    """By ranks among the sorted `known`: 0 if as far as those, and 1 if all are the closest."""
+    """Score closeness by ranks among the sorted `known`: 0 if as far as those, 1 if all closest."""
     sample = np.append(known[:1], sample[~np.isnan(sample)])
     ranks = known.searchsorted(sample, "left") + known.searchsorted(sample, "right")
     leads = 1 - ranks / max(len(known), 1)

@@ -41,7 +41,7 @@ _DOUBTFUL_SHARE = 0.1  # of a given radius, to either side of it
 def join_groups(
     n_rows: int, left: np.ndarray, right: np.ndarray, score: Score, least_mean: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's group, and the links that joined two. The links come strongest first."""
+    """Return each row's group, and the links that joined two. Give the strongest links first."""
     groups, links, used = np.arange(n_rows), np.arange(len(left)), [np.empty(0, np.int64)]
     while len(links := _strongest(links, groups[left[links]], groups[right[links]])):
         sizes = np.bincount(groups, minlength=n_rows)
@@ -58,7 +58,7 @@ def join_groups(
 
 
 def strongest_between(groups: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """The first of these pairs between any two groups."""
+    """Return the first of these pairs between any two groups."""
     return _strongest(np.arange(len(left)), groups[left], groups[right])
 
 
@@ -68,7 +68,7 @@ def _strongest(links: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _proposals(a: np.ndarray, b: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Links that can be tried at once, each with its smaller and its larger group.
+    """Choose links that can be tried at once, each with its smaller and its larger group.
 
     A link is the smaller group's strongest. The larger takes its own strongest and, if that does
     not move it, more in proportion to its size.
@@ -89,7 +89,7 @@ def _proposals(a: np.ndarray, b: np.ndarray, sizes: np.ndarray) -> tuple[np.ndar
 def _mean_scores(
     groups: np.ndarray, sizes: np.ndarray, a: np.ndarray, b: np.ndarray, score: Score
 ) -> np.ndarray:
-    """Between a few rows of each of these groups."""
+    """Average the scores between a few rows of each two groups."""
     members, starts = np.argsort(groups, kind="stable"), sizes.cumsum() - sizes
     n_a, n_b = (np.minimum(sizes[group], _SAMPLED_MEMBERS) for group in (a, b))
     which = np.repeat(np.arange(len(a)), n_a * n_b)
@@ -121,7 +121,7 @@ def group_duplicates(
     weights = np.array([column.weight for column in schema.inputs], float)
     rows, copy_of = _distinct(ranks.forward[:, weights > 0], stream(seed, "duplicates"))
     values, ranks = values[rows], ranks.take(rows)
-    pairs, metric = _PairMeasures(_bare(schema), values, ranks.shares()), Metric(schema)
+    pairs, metric = _PairMeasures(_skipping_metric(schema), values, ranks.shares()), Metric(schema)
 
     size = min(_FITTED_PAIRS, _FITTED_CELLS // len(weights))
     chance = pairs.columns(*_random_pairs(len(rows), size, stream(seed, "chance")))[0]
@@ -172,7 +172,7 @@ class _PairMeasures:
     shares: np.ndarray
 
     def columns(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(columns, pairs): the distance or NaN, and the commoner value's share of the rows."""
+        """Return (columns, pairs) distances or NaN, and the commoner value's share of the rows."""
         distances = np.empty((self.shares.shape[1], len(left)), np.float32)
         for part in self.parts(len(left)):
             found, weights = self.metric.parts(self.values[left[part]], self.values[right[part]])
@@ -185,7 +185,7 @@ class _PairMeasures:
 
 @dataclass(frozen=True, eq=False)
 class _Scorer:
-    """A pair is linked from a score of 0: its log odds, or how far it lies within the radius."""
+    """Scores pairs by log odds, or by how far within the radius they lie. 0 and up is a link."""
 
     pairs: _PairMeasures
     evidence: Evidence | None
@@ -203,7 +203,7 @@ class _Scorer:
         return scores
 
     def on(self, executor: Executor, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """Every task reads all rows, so there are few."""
+        """Score the pairs on workers. Every task reads all rows, so there are few tasks."""
         if len(left) <= _FEWEST_PER_TASK:
             return self(left, right)
         values, shares = self.pairs.values, self.pairs.shares
@@ -222,13 +222,13 @@ def _score_run(
     return score(*pairs.read(run.start, run.stop).T)
 
 
-def _bare(schema: Schema) -> Metric:
-    """The metric that skips missing values."""
+def _skipping_metric(schema: Schema) -> Metric:
+    """Return the metric that skips missing values."""
     return Metric(Schema(tuple(replace(column, expected=None) for column in schema.inputs)))
 
 
 def _distinct(codes: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The first of each set of copies, in an order that breaks ties, and each row's place there.
+    """Return the first of each set of copies, shuffled, and each row's place among those.
 
     Rows that lack most values are equal too easily to count as copies.
     """

@@ -1,36 +1,33 @@
 """The fitted rows among which neighbours are found."""
 
-from dataclasses import dataclass, field, replace
-from numbers import Real
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.distance.index import NeighborSearch
+from simnet_dist.distance.index import Index, IndexCache
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.pruned import limit_of
-from simnet_dist.distance.search import NeighborProblem, Resident, pairs_per_query
 from simnet_dist.errors import InputError
 from simnet_dist.gower.neighbors.options import NeighborOptions
-from simnet_dist.method.model import compared_cells
+from simnet_dist.method.model import Model, compared_cells
 from simnet_dist.store.arrays import MemoryArray, RowArray
 from simnet_dist.table.levels import without_unused_levels
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Table
 
-_FEW_PAIRS = 2**22  # so few fit any task, whatever the radius
-
 
 @dataclass(frozen=True, eq=False)
-class NeighborModel:
-    """Both searches are for each row of `query`, or else for each fitted row's others."""
+class NeighborModel(Model):
+    """A fitted schema and the encoded rows that `Gower` searches."""
+
+    estimators = ("Gower",)
 
     schema: Schema
     values: RowArray
     options: NeighborOptions = field(default_factory=NeighborOptions)
-    ids: RowArray | None = None  # for the pairs of `NeighborSearch.run` to carry
-    resident: Resident = field(default_factory=Resident)
+    ids: RowArray | None = None  # for the pairs of `Index.stream` to carry
+    cache: IndexCache = field(default_factory=IndexCache)
     numbers: np.ndarray | None = None  # of the rows in the user's table, if they are only some
 
     @classmethod
@@ -43,7 +40,7 @@ class NeighborModel:
         return {"schema": schema, "values": values, "numbers": self.numbers}
 
     def in_table(self, places: np.ndarray) -> np.ndarray:
-        """Places among the held rows as row numbers of the user's table. -1 stays."""
+        """Turn places among the held rows into row numbers of the user's table. -1 stays."""
         return places if self.numbers is None else np.where(places < 0, -1, self.numbers[places])
 
     def check_whole(self) -> None:
@@ -58,40 +55,39 @@ class NeighborModel:
     def n_rows(self) -> int:
         return self.values.shape[0]
 
-    def nearest(self, query: Table | None = None) -> NeighborSearch:
-        """For the k nearest rows."""
-        k, is_own = self.options.k, query is None
-        if k > self.n_rows - is_own:
-            raise InputError(
-                f"Cannot find {k:,} neighbours among {self.n_rows - is_own:,} "
-                f"{'other ' * is_own}rows. Ask for fewer."
-            )
-        return self._search(replace(self._problem(query), k=k, per_query=k))
-
-    def within(self, radius: float, query: Table | None, executor: Executor) -> NeighborSearch:
-        """For all rows up to `radius` away. The problem's `per_query` estimates their number."""
-        if not (isinstance(radius, Real) and not isinstance(radius, bool) and radius >= 0):
-            raise InputError(f"The radius must be a distance from 0 up, not {radius!r}.")
-        problem = self._problem(query)
-        per_query = float(self.n_rows)
-        if problem.n_queries * self.n_rows > _FEW_PAIRS:
-            per_query = max(1, pairs_per_query(problem, radius, executor))
-        return self._search(replace(problem, limit=limit_of(radius), per_query=per_query))
-
-    def _problem(self, query: Table | None) -> NeighborProblem:
-        metric = self.resident.metric(self.schema)
+    def index(self, query: Table | None = None) -> Index:
+        """Return an index of the rows for this query table. All share one tree."""
+        metric = self.cache.metric = self.cache.metric or Metric(self.schema)
         if query and metric.layout.elsewhere:  # a user's function is shown the new labels
             metric = Metric(self.schema, query.schema)
-        has_missing = any(column.missing_share for column in self.schema.inputs)
-        queries = query.values if query else None
-        return NeighborProblem(
-            metric, self.values, None, queries, ids=self.ids, has_missing=has_missing
+        return Index(
+            metric,
+            self.values,
+            self.options.algorithm,
+            self.ids,
+            has_missing=any(column.missing_share for column in self.schema.inputs),
+            is_served=True,
+            cache=self.cache,
         )
 
-    def _search(self, problem: NeighborProblem) -> NeighborSearch:
-        return NeighborSearch(problem, self.options.algorithm, self.resident)
+    # BEGIN SHIM
+    def nearest(self, query: Table | None = None) -> Any:
+        from types import SimpleNamespace as N
+
+        i, q, k = self.index(query), query.values if query else None, self.options.k
+        s = i.search(q, k)
+        return N(problem=s, nearest=lambda e: i.nearest(q, k, e), index=i)
+
+    def within(self, radius: float, query: Table | None, executor: Executor) -> Any:
+        from types import SimpleNamespace as N
+
+        i, q = self.index(query), query.values if query else None
+        n = i.count_within(q, radius, executor)
+        return N(problem=N(per_query=n, n_queries=1), within=lambda e: i.within(q, radius, e, n))
+
+    # END SHIM
 
 
 def fit(table: Table, options: NeighborOptions, executor: Executor) -> NeighborModel:
-    """The rows stay where the table has them. Whether a tree pays depends on the queries."""
+    """Keep the rows where the table has them. A tree is built only when queries call for it."""
     return NeighborModel(table.schema, table.values, options, table.ids)

@@ -45,7 +45,7 @@ _HEADLESS = re.compile(r"column_\d+|Unnamed: \d+")  # as a separator at the end 
 
 
 def relevance(schema: Schema, values: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """(columns, columns): row c has factors for the weights, to find rows that are alike in c.
+    """Learn (columns, columns) weight factors, whose row c finds the rows that are alike in c.
 
     A factor grows with the correlation of the two columns' distances. Factors average 1.
     """
@@ -73,7 +73,7 @@ def relevance(schema: Schema, values: np.ndarray, generator: np.random.Generator
 
 
 def with_best_rules(model: ImputeModel, given: np.ndarray, executor: Executor) -> ImputeModel:
-    """The model's own rules are tried against others, and against the `given` weights."""
+    """Try the model's rules against others and the `given` weights, and keep the best."""
     n_known = np.count_nonzero(~np.isnan(model.donors[:, model.schema.offsets[:-1]]), axis=0)
     may_be_filled = (n_known < len(model.donors)) | (len(n_known) <= _MANY_INPUTS)
     inputs = np.flatnonzero(may_be_filled & (n_known >= max(FEWEST_TO_LEARN, model.n_donors + 1)))
@@ -149,7 +149,7 @@ def check_values(schema: Schema) -> None:
 
 
 def _rare_donors(table: Table, sampled: np.ndarray, executor: Executor) -> list[np.ndarray]:
-    """The rows outside the sample that have a value in a column where it would have too few."""
+    """Find the rows outside the sample that have a value in a column where it has too few."""
     slots = [
         slot
         for column, slot in table.schema.input_slots

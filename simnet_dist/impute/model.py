@@ -7,15 +7,15 @@ nearest rows are a small random sample, and the column's own mean or mode is the
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
-from typing import Any, Self
 
 import numpy as np
 
-from simnet_dist.compute.executor import Executor, ThreadExecutor
+from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import spans
-from simnet_dist.distance.index import NeighborSearch, first_by_lot, lots
+from simnet_dist.distance.index import Index
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.search import NeighborProblem, Resident
+from simnet_dist.distance.ties import lots
+from simnet_dist.method.model import Model
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray
 from simnet_dist.table.column import Column
 from simnet_dist.table.schema import Schema
@@ -25,8 +25,7 @@ from simnet_dist.table.types import type_of
 _VOTERS, _VOTES_OF_ALL = 1024, 2
 _VALUES_AT_ONCE = 512
 _DAY = 86400
-
-_SPARE, _MOST_TIED = 8, 128  # donors beyond the wanted ones, among which a tie is drawn
+_MOST_TIED = 128  # donors beyond the wanted ones, among which a tie is drawn
 
 
 class Amounts:
@@ -51,7 +50,7 @@ class Amounts:
         return means.clip(offered.min(axis=1), offered.max(axis=1))  # equal values stay as they are
 
     def products(self, own: np.ndarray, chosen: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """Sums of the donors' deviation from the mean, times the `own` one and times itself."""
+        """Sum the donors' deviation from the mean, times the `own` one and times itself."""
         scale = np.abs(self._deviations).max() or 1
         guessed = (self._deviations[chosen] * shares).sum(axis=1) / scale
         return np.array([guessed @ self._deviations[own] / scale, guessed @ guessed])
@@ -67,7 +66,7 @@ class Choices:
 
     @staticmethod
     def usual_trust(n_donors: int) -> float:
-        """A close vote goes to the commoner value."""
+        """Return the default trust, with which a close vote goes to the commoner value."""
         return n_donors / (n_donors + _VOTES_OF_ALL)
 
     def blend(self, chosen: np.ndarray, shares: np.ndarray, trust: float) -> np.ndarray:
@@ -78,7 +77,7 @@ class Choices:
         return self._cells[places[np.arange(len(places)), sums.argmin(axis=1)]]
 
     def products(self, own: np.ndarray, chosen: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """As for amounts, with distances as squares. For categories the loss is Brier's score."""
+        """Sum as `Amounts.products`, with distances as squares: Brier's score for categories."""
         places = np.column_stack([own, chosen])
         to_all = self._to_all(places)
         excess = (to_all[:, 1:] * shares).sum(axis=1, keepdims=True) - self._among_all.mean()
@@ -86,7 +85,7 @@ class Choices:
         return np.array([found[:, 0].sum(), (found[:, 1:] * shares).sum()])
 
     def _to_all(self, places: np.ndarray) -> np.ndarray:
-        """The donors are shuffled, so the first stand for all."""
+        """Return these donors' mean distance to all, for which the first shuffled ones stand."""
         used, back = np.unique(self._cells[places.ravel()], axis=0, return_inverse=True)
         voters, means = self._metric.prepare(self._cells[:_VOTERS]), np.empty(len(used))
         for part in spans(len(used), _VALUES_AT_ONCE):
@@ -107,48 +106,38 @@ def kind_of(column: Column) -> type[Amounts | Choices]:
 
 
 class DonorFinder:
+    """Finds the donors nearest to rows, by one column's weights. The donors are shuffled."""
+
     def __init__(
         self, schema: Schema, weights: np.ndarray, donors: np.ndarray, query_schema: Schema
     ) -> None:
         weighted = zip(schema.inputs, weights.tolist(), strict=True)
         schema = schema.with_columns(replace(column, weight=weight) for column, weight in weighted)
-        self._metric, self._donors, self._resident = (
-            Metric(schema, query_schema),
-            donors,
-            Resident(),
-        )
+        self._index = Index(Metric(schema, query_schema), MemoryArray(donors))
 
     def choose(
         self, queries: np.ndarray, rows: np.ndarray, k: int, seed: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """(queries, k) distances and places among the donors. The `rows` draw the lots."""
-        listed = self._nearest(queries, k + _SPARE)
-        distances, chosen = first_by_lot(*listed, rows, k, seed)
-        is_tied = distances[:, -1] == listed[0][:, -1]
-        if is_tied.any() and k + _SPARE < len(self._donors):
-            listed = self._nearest(queries[is_tied], k + _MOST_TIED)
-            chosen[is_tied] = first_by_lot(*listed, rows[is_tied], k, seed)[1]
+        """Return (queries, k) distances and places among the donors. The `rows` draw the lots."""
+        distances, chosen = self._index.draw_nearest(queries, rows, k, seed, most_tied=_MOST_TIED)
         # Where too few donors can be compared with a row, others count as the farthest possible.
-        anyone = (lots(seed, rows, rows)[:, None] + np.arange(k)) % len(self._donors)
+        anyone = (lots(seed, rows, rows)[:, None] + np.arange(k)) % self._index.n_rows
         return np.nan_to_num(distances.astype(float), nan=1), np.where(chosen >= 0, chosen, anyone)
-
-    def _nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        k, donors = min(k, len(self._donors)), MemoryArray(self._donors)
-        problem = NeighborProblem(
-            self._metric, donors, k, MemoryArray(queries), per_query=k, has_missing=False
-        )
-        return NeighborSearch(problem, "auto", self._resident).nearest(ThreadExecutor(1))
 
 
 def shares_of(distances: np.ndarray, power: float) -> np.ndarray:
-    """Each row's add up to 1. The higher the `power`, the more goes to the nearest donor."""
+    """Share 1 among each row's donors. The higher the `power`, the more goes to the nearest."""
     distances = distances + 1e-9
     nearness = (distances + distances.mean(axis=1, keepdims=True) / 2) ** -power
     return nearness / nearness.sum(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True, eq=False)
-class ImputeModel:
+class ImputeModel(Model):
+    """The donors, and each input's rule for finding and blending them."""
+
+    estimators = ("GowerImputer",)
+
     schema: Schema
     donors: np.ndarray  # encoded rows, in an order that the seed chose
     weights: np.ndarray  # (inputs, inputs): row c has the weights by which c's donors are found
@@ -157,15 +146,8 @@ class ImputeModel:
     n_donors: int
     seed: int
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state)
-
-    def state(self) -> dict[str, Any]:
-        return dict(vars(self))
-
     def fill(self, table: Table, executor: Executor) -> tuple[RowArray, np.ndarray]:
-        """The encoded rows without missing cells, and how many were filled in each column."""
+        """Fill the missing cells. Return the encoded rows, and each column's count of fills."""
         filled = executor.allocate(table.values.shape, np.float64)
         arrays = (executor.share(self.donors), executor.share(table.values), filled)
         task = partial(_fill_run, replace(self, donors=self.donors[:0]), table.schema, *arrays)
@@ -178,7 +160,7 @@ class ImputeModel:
     def fill_column(
         self, index: int, queries: np.ndarray, rows: np.ndarray, query_schema: Schema
     ) -> np.ndarray:
-        """The slots of input `index` for these queries, whose row numbers draw the lots."""
+        """Fill the slots of input `index` for these queries, whose row numbers draw the lots."""
         column, slots = self.schema.inputs[index], slice(*self.schema.offsets[index : index + 2])
         donors = self.donors[~np.isnan(self.donors[:, slots.start])]
         finder = DonorFinder(self.schema, self.weights[index], donors, query_schema)

@@ -16,15 +16,16 @@ from typing import NamedTuple
 import numpy as np
 
 from simnet_dist.compute.jit import kernel
+from simnet_dist.distance.index import Index
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.pruned import PricedRows
+from simnet_dist.store.arrays import MemoryArray
 
 TOLERANCE = 4e-3  # of the total distance, at most; far less for a few rows, where that is cheap
 _TOLERANCE_PER_ROW = 1e-7
 _FIRST_STEP, _STEP_DIVISOR = 0.01, 5
 _CALM_BIDS = 4  # a row's step doubles with each further bid of the first round
 _OFFERS, _OFFERS_WITHOUT_TREE = 16, 48
-_FEWEST_PAIRS_TO_PRUNE = 2**20
 _MOST_SEARCHED_AT_ONCE = 2048
 
 
@@ -35,6 +36,8 @@ class Assignment(NamedTuple):
 
 
 class _Side(NamedTuple):
+    """The state of the auction for each row of one side."""
+
     prices: np.ndarray
     alone: np.ndarray  # the cost of staying alone; a price is never below its negative
     partners: np.ndarray
@@ -60,16 +63,18 @@ class _Side(NamedTuple):
 
 
 def assign(metric: Metric, a: np.ndarray, b: np.ndarray, ratio: int, farthest: float) -> Assignment:
-    """As many pairs as can be, with up to `ratio` for a row of `a` and one for a row of `b`.
+    """Make as many pairs as possible: up to `ratio` for a row of `a` and one for a row of `b`.
 
     Among those, the rows of `a` get the most equal numbers, and then the least total distance.
     """
     n_wanted = len(a) * ratio
-    prunes = n_wanted * len(b) >= _FEWEST_PAIRS_TO_PRUNE
-    rows = [PricedRows(metric, x, farthest, prunes) for x in (a.repeat(ratio, axis=0), b)]
+    rows = [
+        Index(metric, MemoryArray(a.repeat(ratio, axis=0))).priced(farthest, len(b)),
+        Index(metric, MemoryArray(b)).priced(farthest, n_wanted),
+    ]
     # Staying alone costs more than any pairs' distances, and most for a row's first match.
     penalty, turns = n_wanted * farthest + 1.0, rows[0].order % ratio
-    k = _OFFERS if rows[0].prunes else min(_OFFERS_WITHOUT_TREE, max(n_wanted, len(b)) + 1)
+    k = _OFFERS if rows[0].has_tree else min(_OFFERS_WITHOUT_TREE, max(n_wanted, len(b)) + 1)
     sides = [_Side.of(np.inf, penalty * (ratio - turns), k), _Side.of(0, np.zeros(len(b)), k)]
     least_step, step = 16 * np.spacing(penalty * ratio), _FIRST_STEP
     tolerance, calm_bids = min(TOLERANCE, _TOLERANCE_PER_ROW * n_wanted), _CALM_BIDS
@@ -106,7 +111,7 @@ def _hold_round(
     steps: tuple[float, float],
     calm_bids: int,
 ) -> None:
-    """One side bids until each of its rows has a partner or is better off alone."""
+    """Let one side bid until each of its rows has a partner or is better off alone."""
     side, other = sides[turn], sides[1 - turn]
     waiting = np.flatnonzero((side.partners < 0) & (side.prices > -side.alone))
     if not len(waiting):

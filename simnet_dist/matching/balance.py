@@ -45,7 +45,7 @@ class Balance:
 
     @classmethod
     def of(cls, table: Table, executor: Executor) -> Self:
-        """A column of many levels is judged by the commonest in a sample."""
+        """Choose a table's terms. A column of many levels gets those commonest in a sample."""
         rows = spread_over(table.n_rows, max(1000, _SAMPLED_CELLS // table.schema.width))
         sample, terms = gather(table.values, rows, executor), []
         for column, slot in table.schema.input_slots:
@@ -67,7 +67,7 @@ class Balance:
         return cls(terms)
 
     def sums(self, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        """(3, terms): the weight of the rows that have each term, its sum, and that of squares."""
+        """Return (3, terms): the weight of the rows that have a term, its sum and its squares."""
         sums = np.zeros((3, len(self.terms)))
         for part in spans(len(values), max(1, _CELLS_AT_ONCE // values.shape[1])):
             block, counted = values[part], 1.0 if weights is None else weights[part]
@@ -78,7 +78,7 @@ class Balance:
         return sums
 
     def describe(self, before: np.ndarray, after: np.ndarray) -> list[dict[str, Any]]:
-        """From each side's `sums`.
+        """Describe each term's balance from both sides' `sums`, before and after matching.
 
         A `difference` is in the treated rows' standard deviations, and a `raw_difference` in the
         column's own units.

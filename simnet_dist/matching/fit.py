@@ -12,31 +12,22 @@ import pyarrow as pa
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
-from simnet_dist.distance.index import lots
-from simnet_dist.distance.layout import new_keys, split_keys
+from simnet_dist.distance.index import Index
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.pruned import (
-    PrunedRows,
-    can_prune,
-    keys_of,
-    limit_of,
-    nearest_first,
-    ranks_of,
-)
+from simnet_dist.distance.pruned import keys_of, nearest_first, ranks_of
+from simnet_dist.distance.ties import lots
 from simnet_dist.errors import InputError, quote, shorten
 from simnet_dist.matching.auction import assign
 from simnet_dist.matching.balance import MISSING, Balance
 from simnet_dist.matching.options import MatchOptions
 from simnet_dist.matching.sides import CONTROL, TREATED, Sides, run_starts
-from simnet_dist.store.arrays import BLOCK_ROWS, group_by_block
+from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, group_by_block
 from simnet_dist.table.encoding import decode
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table, hash_values
 from simnet_dist.table.types import type_of
 
 _CONTROL_CELLS = 2**22  # searched at once, with replacement
-_SPARE = 8  # distinct controls beyond the wanted ones, among which a tie is drawn
-_FEWEST_TO_PRUNE = 4096
 
 REASONS = (
     "its exact group has no control",
@@ -47,11 +38,11 @@ REASONS = (
 _EMPTY, _SHORT, _CALIPER, _INCOMPARABLE = range(len(REASONS))
 _CELLS_PER_PART, _FEWEST_ROWS_PER_PART, _USUAL_PARTS = 2**22, 2**16, 8
 _MANY_PAIRS = 10**9
-_FEWEST_TO_JUDGE = 10
+_FEWEST_TO_WARN = 10
 
 
 class Matches(NamedTuple):
-    """By row, and then nearest first. Numbers are those of the table."""
+    """Matched pairs, by row and then nearest first. Numbers are those of the table."""
 
     rows: np.ndarray
     matches: np.ndarray
@@ -59,7 +50,7 @@ class Matches(NamedTuple):
 
     @classmethod
     def join(cls, parts: list["Matches"], ratio: int, seed: int) -> Self:
-        """Each row's `ratio` nearest."""
+        """Join parts, and keep each row's `ratio` nearest matches."""
         empty = (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))
         rows, matches, distances = map(np.concatenate, zip(empty, *parts, strict=True))
         order = nearest_first(rows, keys_of(distances, lots(seed, rows, matches)), ratio)
@@ -68,7 +59,7 @@ class Matches(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Matcher:
-    """A part's treated rows, their matches, and how many controls the group of each row has."""
+    """A task that gives a part's treated rows, their matches, and their groups' control counts."""
 
     sides: Sides
     metric: Metric
@@ -80,10 +71,10 @@ class Matcher:
         sides, options, found = self.sides, self.options, []
         treated = sides.select(partial(self._is_in, part, TREATED))
         n_controls = np.zeros(len(treated), np.int64)
-        # An assignment needs all of a group. Otherwise controls can come a stretch at a time.
-        for stretch in sides.stretches(_CONTROL_CELLS) if options.replace else [None]:
+        # An assignment needs all of a group. Otherwise controls can come a range at a time.
+        for row_range in sides.row_ranges(_CONTROL_CELLS) if options.replace else [None]:
             is_wanted = partial(self._is_in, part, CONTROL)
-            rows = Rows.join([treated, sides.select(is_wanted, stretch and [stretch])])
+            rows = Rows.join([treated, sides.select(is_wanted, row_range and [row_range])])
             rows = sides.sorted_by_group(rows, self.seed)
             for a, b in sides.groups(rows):
                 n_controls[treated.numbers.searchsorted(a.numbers)] += len(b)
@@ -108,27 +99,21 @@ class Matcher:
         return Matches(a.numbers[rows], b.numbers[matches], distances)
 
     def _nearest(self, a: Rows, b: Rows) -> Matches:
-        """Identical controls are searched as one, and then take turns by lot."""
-        ratio, shuffled = self.options.ratio, lots(self.seed, hash_values(b.values), np.zeros(1))
-        order = np.argsort(shuffled, kind="stable")
+        """Match with replacement. Identical controls are searched as one, and then take turns."""
+        ratio, seed = self.options.ratio, self.seed
+        order = np.argsort(lots(seed, hash_values(b.values), np.zeros(1)), kind="stable")
         starts = run_starts(b.values[order])
-        counts, distinct = np.diff(starts, append=len(b)), b.values[order[starts]]
-        places, keys = self._search(a.values, distinct, min(ratio + _SPARE, len(distinct)))
-        distances, kinds = split_keys(keys)
-        lot = lots(self.seed, a.numbers[places], b.numbers[order[starts[kinds]]])
-        ranked = nearest_first(places, keys_of(distances, lot), ratio)
-        before = counts[kinds[ranked]].cumsum() - counts[kinds[ranked]]
-        before -= before[np.arange(len(ranked)) - ranks_of(places[ranked])]
-        at = ranked.repeat(np.clip(ratio - before, 0, counts[kinds[ranked]]))
-        members = starts[kinds[at]] + (lot[at] + ranks_of(at)) % counts[kinds[at]]
-        return Matches(a.numbers[places[at]], b.numbers[order[members]], distances[at])
-
-    def _search(self, a: np.ndarray, b: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        limit = limit_of(self.options.farthest)
-        if can_prune(self.metric) and min(len(a), len(b)) >= _FEWEST_TO_PRUNE:
-            return PrunedRows(self.metric, b).search(a, k, limit)[:2]
-        self.metric.prepare(b).top_k(a, keys := new_keys(len(a), k))
-        return (keys < limit).nonzero()[0], keys[keys < limit]
+        n_copies, labels = np.diff(starts, append=len(b)), b.numbers[order[starts]]
+        index = Index(self.metric, MemoryArray(b.values[order[starts]]))
+        distances, found = index.draw_nearest(
+            a.values, a.numbers, ratio, seed, radius=self.options.farthest, labels=labels
+        )
+        offered = np.where(found >= 0, n_copies[found], 0)
+        n_taken = np.clip(ratio - (offered.cumsum(axis=1) - offered), 0, offered)
+        cells = np.arange(found.size).repeat(n_taken.ravel())
+        rows, distinct = a.numbers[cells // found.shape[1]], found.ravel()[cells]
+        turns = (lots(seed, rows, labels[distinct]) + ranks_of(cells)) % n_copies[distinct]
+        return Matches(rows, b.numbers[order[starts[distinct] + turns]], distances.ravel()[cells])
 
 
 class Part(NamedTuple):
@@ -141,6 +126,8 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Matching:
+    """A planned matching: its tasks, and the summary of their results."""
+
     schema: Schema
     matcher: Matcher
     balance: Balance
@@ -149,7 +136,7 @@ class Matching:
 
     @classmethod
     def planned(cls, table: Table, options: MatchOptions, seed: int, executor: Executor) -> Self:
-        """Refuses what cannot be met."""
+        """Count both sides and plan the parts, or refuse options that cannot be met."""
         sides, balance = Sides.of(table, options, executor), Balance.of(table, executor)
         sums = sides.table.reduce_blocks(partial(_add_up, sides, balance), add, executor)
         n_treated, n_controls = sums[:, 0, -1].astype(np.int64).tolist()
@@ -169,11 +156,11 @@ class Matching:
 
     @property
     def task(self) -> partial[Part]:
-        """Gives the part of a number."""
+        """The task that matches the part of a given number."""
         return partial(_match_part, self.matcher, self.balance)
 
     def summary(self, tallies: Iterable[dict[str, Any]]) -> dict[str, Any]:
-        """From all parts' tallies, in order. It warns of rows without enough matches."""
+        """Sum up all parts' tallies, in order, and warn of rows without enough matches."""
         tallies, options, (n_treated, n_controls) = list(tallies), self.matcher.options, self.counts
         keys = ("pairs", "distance", "short", "reasons", "after")
         total = {key: np.sum([tally[key] for tally in tallies], axis=0) for key in keys}
@@ -206,12 +193,12 @@ class Matching:
                 cells = row.astype(object).fillna("missing").iloc[0]
                 named = (f"{quote(n)} is {shorten(cells[n])}" for n in self.matcher.options.exact)
                 where = f", as where {' and '.join(named)}"
-            share = f"for {counts[code]:,}, " * (counts[code] < sum(counts))
+            share = f"for {counts[code]:,}, " if counts[code] < sum(counts) else ""
             yield f"{share}{REASONS[code].replace('its', 'the')}{where}"
 
 
 def count_parts(n_rows: int, n_treated: int, width: int, options: MatchOptions) -> int:
-    """Each part reads the whole table, so there are few."""
+    """Choose the number of parts. Each reads the whole table, so there are few."""
     n_rows = n_treated * options.ratio if options.replace else n_rows
     size = min(max(n_rows / _USUAL_PARTS, _FEWEST_ROWS_PER_PART), _CELLS_PER_PART / width)
     return math.ceil(n_rows / size) if options.exact or options.replace else 1
@@ -233,7 +220,7 @@ def _warn_if_slow(schema: Schema, counts: tuple[int, int], options: MatchOptions
 
 
 def _add_up(sides: Sides, balance: Balance, rows: Rows) -> np.ndarray:
-    """Each side's sums, with its number of rows as a last term."""
+    """Return each side's sums, with its number of rows as a last term."""
     sums = ((balance.sums(rows.values[mask]), mask.sum()) for mask in sides.masks(rows))
     return np.array([np.column_stack([terms, [count] * 3]) for terms, count in sums])
 
@@ -266,13 +253,13 @@ def _check_columns(
 
 
 def _warn_of_disjoint(balance: Balance, sums: np.ndarray) -> None:
-    """Of categories that the sides spell differently, or that only repeat the treatment."""
+    """Warn of categories that the sides spell differently, or that only repeat the treatment."""
     shares: dict[str, list[np.ndarray]] = {}
     for term, (n_known, n_having, _) in zip(balance.terms, sums.T, strict=True):
         is_compared = (
             term.code is not None and type_of(term.column).is_nominal and term.column.weight
         )
-        if is_compared and n_known.min() >= _FEWEST_TO_JUDGE:
+        if is_compared and n_known.min() >= _FEWEST_TO_WARN:
             shares.setdefault(term.column.name, []).append(n_having / n_known)
     for name, found in shares.items():
         others = 1 - np.sum(found, axis=0)  # the levels without a term
@@ -312,7 +299,7 @@ def _match_part(matcher: Matcher, balance: Balance, number: int) -> Part:
 def _reasons(
     matcher: Matcher, treated: Rows, n_matches: np.ndarray, n_controls: np.ndarray
 ) -> np.ndarray:
-    """For each treated row, why it would be unmatched."""
+    """Return for each treated row the reason why it would be unmatched."""
     options, keys = matcher.options, treated.values[:, matcher.sides.exact_slots]
     reasons = np.full(len(treated), _INCOMPARABLE if options.caliper is None else _CALIPER)
     if options.exact and not options.replace and len(treated):

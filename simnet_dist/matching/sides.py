@@ -8,7 +8,7 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import spans
-from simnet_dist.distance.index import lots
+from simnet_dist.distance.ties import lots
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.matching.options import MatchOptions
 from simnet_dist.store.arrays import BLOCK_ROWS
@@ -25,7 +25,7 @@ _CELLS_READ_AT_ONCE = 2**21
 
 @dataclass(frozen=True, eq=False)
 class Sides:
-    """The table's target tells the sides apart. Tasks can carry this."""
+    """A table whose target tells treated rows from controls. Tasks can carry it."""
 
     table: Table
     treated_code: int
@@ -38,30 +38,30 @@ class Sides:
         return cls(Table(schema, table.values, table.target).for_tasks(executor), code, slots)
 
     def masks(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """Of the treated rows and the controls. A row without a treatment is neither."""
+        """Mark the treated rows and the controls. A row without a treatment is neither."""
         target = np.asarray(rows.target)
         return target == self.treated_code, (target != self.treated_code) & ~np.isnan(target)
 
     def group_hashes(self, rows: Rows) -> np.ndarray:
         return hash_values(rows.values[:, self.exact_slots])
 
-    def stretches(self, n_cells: int = _CELLS_READ_AT_ONCE) -> list[slice]:
+    def row_ranges(self, n_cells: int = _CELLS_READ_AT_ONCE) -> list[slice]:
         n_rows, width = self.table.values.shape
         return spans(n_rows, BLOCK_ROWS * max(1, n_cells // (BLOCK_ROWS * width)))
 
     def select(
-        self, is_wanted: Callable[[Rows], np.ndarray], stretches: Sequence[slice] | None = None
+        self, is_wanted: Callable[[Rows], np.ndarray], row_ranges: Sequence[slice] | None = None
     ) -> Rows:
-        blocks = (self.table.read(s.start, s.stop) for s in stretches or self.stretches())
+        blocks = (self.table.read(s.start, s.stop) for s in row_ranges or self.row_ranges())
         return Rows.join([rows[np.flatnonzero(is_wanted(rows))] for rows in blocks])
 
     def sorted_by_group(self, rows: Rows, seed: int) -> Rows:
-        """Within a group the treated come first, and each side is shuffled."""
+        """Sort rows by exact group, with the treated first, and shuffle each side."""
         lot, keys = lots(seed, rows.numbers, np.zeros(1)), rows.values[:, self.exact_slots]
         return rows[np.lexsort((lot, self.masks(rows)[CONTROL], *_bits(keys).T))]
 
     def groups(self, rows: Rows) -> Iterator[tuple[Rows, Rows]]:
-        """Of sorted rows, the treated and the controls of each group that has treated ones."""
+        """Yield the treated and the controls of each group of sorted rows that has treated ones."""
         starts = run_starts(rows.values[:, self.exact_slots])
         if not len(starts):
             return
@@ -72,7 +72,7 @@ class Sides:
 
 
 def run_starts(values: np.ndarray) -> np.ndarray:
-    """The rows that differ from the one before. Two missing values are equal here."""
+    """Find the rows that differ from the one before. Two missing values are equal here."""
     bits = _bits(values)
     return np.flatnonzero(np.append(True, (bits[1:] != bits[:-1]).any(axis=1))[: len(bits)])
 

@@ -1,7 +1,6 @@
 """The labelled rows that are nearest to a row, by the network's own metric."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +8,12 @@ import pandas as pd
 import pyarrow as pa
 
 from simnet_dist import progress
-from simnet_dist.distance.layout import PreparedRows, new_keys, split_keys
+from simnet_dist.distance.index import Index
+from simnet_dist.distance.layout import split_keys
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
 from simnet_dist.network.model import NetworkModel, SupervisedModel
+from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.store.output import free_name
 from simnet_dist.table.encoding import decode
 from simnet_dist.table.table import Table
@@ -48,27 +49,22 @@ def check_count(model: SupervisedModel, n: int) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    metric: Metric
-    values: np.ndarray
+    """A task that finds the `n` comparables of each row in a block."""
+
+    index: Index
     n: int
 
     @classmethod
     def of(cls, model: SupervisedModel, rows: Table, n: int) -> Self:
-        return cls(Metric(model.search_schema, rows.schema), model.kept_rows.values, n)
+        metric = Metric(model.search_schema, rows.schema)
+        return cls(Index(metric, MemoryArray(model.kept_rows.values)), n)
 
     def __call__(self, values: np.ndarray) -> Found:
-        keys = new_keys(len(values), self.n)
-        self._prepared.top_k(self.metric.rows(values), keys)
-        keys.sort(axis=1)
-        return split_keys(keys)
-
-    @cached_property
-    def _prepared(self) -> PreparedRows:
-        return self.metric.prepare(self.values)
+        return split_keys(self.index.nearest_keys(self.index.metric.rows(values), self.n))
 
 
 def as_frame(model: SupervisedModel, found: Found) -> pd.DataFrame:
-    """One line for each row and comparable, with the latter's values."""
+    """Make a frame with a line for each row and comparable, with the comparable's values."""
     rows, ranks = np.nonzero(found[1] >= 0)
     places = found[1][rows, ranks]
     about = {name: column[places] for name, column in _about(model).items()}
@@ -80,7 +76,7 @@ def as_frame(model: SupervisedModel, found: Found) -> pd.DataFrame:
 
 
 def as_columns(model: SupervisedModel, found: Found) -> dict[str, pa.Array]:
-    """Side by side, one row for each row, with types that never vary."""
+    """Make output columns that put a row's comparables side by side, with fixed types."""
     about = {name: pa.array(cells) for name, cells in _about(model).items()}
     columns: dict[str, pa.Array] = {}
     for rank, (distances, places) in enumerate(zip(found[0].T, found[1].T, strict=True), 1):

@@ -9,9 +9,10 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import spans
+from simnet_dist.distance.index import Index
 from simnet_dist.distance.metric import Metric
+from simnet_dist.distance.ties import Nearest
 from simnet_dist.errors import InputError
-from simnet_dist.gower.nearest import Nearest, find_nearest
 from simnet_dist.outliers.options import OutlierOptions
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray, group_by_block
 from simnet_dist.table.table import Table
@@ -23,16 +24,18 @@ _CELLS_AT_ONCE = 2**18
 
 @dataclass(frozen=True, eq=False)
 class Outliers:
+    """The scored rows and their neighbours, from which scores and their parts follow."""
+
     table: Table  # where the neighbours are
     scored: Table
     nearest: Nearest  # its distances leave out what the scored row lacks
 
     def scores(self, start: int, stop: int) -> np.ndarray:
-        """The mean distance to the neighbours; NaN for a row that has none."""
+        """Return each row's mean distance to its neighbours; NaN for a row that has none."""
         return mean_distances(self.nearest.distances.read(start, stop))
 
     def parts(self, executor: Executor) -> tuple[RowArray, np.ndarray]:
-        """(rows, inputs): what each column adds to each score. Then each column's mean part."""
+        """Return what each column adds to each score, as (rows, inputs), and the column means."""
         schema, n_rows = self.table.schema, self.scored.n_rows
         if schema.similarity is not None:
             raise InputError("A similarity function of whole rows has no per-column parts.")
@@ -60,8 +63,10 @@ def score_rows(
     if query is None and table.n_rows < 2:
         raise InputError("The table has one row, so there is none to compare it with.")
     k = options.k or (1 if query else min(USUAL_NEIGHBORS, table.n_rows - 1))
-    scored, nearest = query or table, find_nearest(table, query, k, seed, executor, folder)
-    if (metric := Metric(table.schema, scored.schema)).layout.missing:
+    scored, queries = query or table, query.values if query else None
+    metric = Metric(table.schema, scored.schema)
+    nearest = Index(metric, table.values).store_nearest(queries, k, seed, executor, folder)
+    if metric.layout.missing:
         net = executor.allocate((scored.n_rows, k), np.float32)
         task = partial(_discount_own, metric, executor.share(scored.values), nearest.distances, net)
         deque(executor.map_blocks(task, scored.n_rows), maxlen=0)
@@ -100,7 +105,7 @@ def _write_parts(
     parts: RowArray,
     run: slice,
 ) -> np.ndarray:
-    """Returns the columns' sums in whole units, which do not depend on the runs."""
+    """Write these rows' parts. Return column sums in whole units, which add up exactly."""
     ours, listed = scored.read(run.start, run.stop), nearest.neighbors.read(run.start, run.stop)
     places, theirs = (listed >= 0).nonzero()[0], listed[listed >= 0]
     sums = np.zeros((len(ours), parts.shape[1]))

@@ -7,9 +7,7 @@ import pandas as pd
 import pytest
 
 from simnet_dist import Gower, InputError, KMedoids
-from simnet_dist.distance import pruned
-from simnet_dist.distance import search as exhaustive
-from simnet_dist.distance import search as resident
+from simnet_dist.distance import index
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.pruned import PrunedRows
 from tests.distance.search_tables import by_sorting, grouped, random_case
@@ -87,16 +85,16 @@ def ways(monkeypatch):
     """The names of the ways that searches have taken."""
     taken = []
 
-    def spy(owner, name):
-        run = owner.run
-        monkeypatch.setattr(owner, "run", lambda *given: taken.append(name) or run(*given))
+    def spy(function, way):
+        run = getattr(index, function)
+        monkeypatch.setattr(index, function, lambda *given: taken.append(way) or run(*given))
 
-    spy(exhaustive, "brute")
-    spy(resident.Resident, "tree")
+    spy("search_brute_force", "brute")
+    spy("search_tree", "tree")
     return taken
 
 
-def test_auto_prunes_only_where_that_pays(ways):
+def test_auto_prunes_only_where_that_is_quicker(ways):
     noise = np.random.default_rng(0).random((15_000, 20))
     Gower().fit(grouped(15_000)).kneighbors()
     Gower().fit(noise).kneighbors()
@@ -114,12 +112,15 @@ def test_auto_builds_a_tree_for_one_row_or_many_small_searches(ways):
     assert ways[-1] == "tree"
 
 
-def test_many_medoids_are_searched_as_a_tree():
+def test_many_medoids_are_searched_as_a_tree(monkeypatch):
     frame = grouped(6000)
     model = KMedoids(3000, max_iter=0, init="random", random_state=0)
-    pruned._tree_if_quicker.cache_clear()
+    searched, nearest = [], PrunedRows.nearest
+    monkeypatch.setattr(
+        PrunedRows, "nearest", lambda t, a: searched.append(len(a)) or nearest(t, a)
+    )
     labels = model.fit(frame).predict(new := grouped(2500, seed=1))
-    assert pruned._tree_if_quicker.cache_info().misses
+    assert 2500 in searched
     np.testing.assert_array_equal(labels, np.nan_to_num(model.transform(new), nan=1).argmin(axis=1))
 
 

@@ -1,15 +1,11 @@
 """The pairs that appended rows bring to earlier ones, beside those of a whole matrix."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.distance.layout import NO_NEIGHBOR
 from simnet_dist.distance.pruned import keys_of
 from simnet_dist.distance.search import Pairs
-from simnet_dist.gower.neighbors.options import NeighborOptions
 from simnet_dist.gower.neighbors.update import Corrections
 from tests.distance.search_tables import by_sorting, random_case
 from tests.distance.tables import assert_same_bits
@@ -27,12 +23,13 @@ def test_only_new_rows_that_beat_the_last_neighbour_are_found(seed):
     distances, indices = by_sorting(matrix[:n_old, n_old:], k)
     is_wanted = distances < np.nan_to_num(last, nan=2)[:, None]
 
-    options, found = NeighborOptions(k=k, algorithm=("auto", "tree", "brute")[seed % 3]), []
-    search = replace(gower._model, options=options).nearest()
-    batches = [slice(start, min(start + 128, n_old)) for start in range(0, n_old, 128)]
-    with ThreadExecutor(1, task_memory=2**16) as executor:  # several pieces and tasks
-        corrections = Corrections.plan(search, n_old, executor, 0)
-        corrections.run(batches, executor, limits.__getitem__, lambda _, part: found.append(part))
+    algorithm, found = ("auto", "tree", "brute")[seed % 3], []
+    search = gower._model.index().search(None, k)
+    pieces = [slice(start, start + 200) for start in range(n_old, len(rows), 200)]
+    correct = Corrections(
+        search, algorithm, pieces, limits.__getitem__, lambda _, part: found.append(part)
+    )
+    correct([slice(start, min(start + 128, n_old)) for start in range(0, n_old, 128)])
     pairs = Pairs.join(found)
     np.testing.assert_array_equal(pairs.rows, is_wanted.nonzero()[0])
     assert_same_bits(pairs.split()[0], distances[is_wanted])

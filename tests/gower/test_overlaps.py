@@ -13,7 +13,7 @@ from simnet_dist.gower.model import fit
 from simnet_dist.gower.neighbors.options import NeighborOptions
 from simnet_dist.gower.neighbors.stage import find_neighbors
 from simnet_dist.table.column import Column
-from simnet_dist.table.read import ingest, ingest_like
+from simnet_dist.table.read import encode, parse_table
 from simnet_dist.table.schema import Schema
 from tests.conftest import SMALL_TASKS
 from tests.method.support import configured
@@ -62,10 +62,12 @@ def test_the_command_skips_gaps_only_if_asked(tmp_path):
 def test_overlaps_are_shares_of_the_weight_across_blocks(share, n_jobs, tmp_path):
     frame, new = blanked(17_000, share), blanked(20, 0.1, seed=1)
     with ThreadExecutor(n_jobs) as executor:
-        table = ingest(frame, Schema((Column("a", weight=3),)), executor)
-        query = ingest_like(new, table.schema, executor)
-        search = fit(table, NeighborOptions(k=40), executor).nearest(query)
-        [pairs] = search.run(search.batches(2**30), executor, lambda _, found: found, str(tmp_path))
+        table = parse_table(frame, Schema((Column("a", weight=3),)), executor)
+        query = encode(new, table.schema, executor)
+        index = fit(table, NeighborOptions(), executor).index(query)
+        search = index.search(query.values, 40)
+        batches = search.batches(2**30)
+        [pairs] = index.stream(search, batches, executor, lambda _, found: found, str(tmp_path))
     indices, overlaps = pairs.split()[1].reshape(-1, 40), pairs.overlaps.reshape(-1, 40)
     shared = new.notna().to_numpy()[:, None] & frame.notna().to_numpy()[indices]
     np.testing.assert_array_equal(overlaps, shared @ [3, 1, 1, 1, 1, 1] / 8)

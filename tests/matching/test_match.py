@@ -1,14 +1,16 @@
 """Matching beside SciPy's optimal assignment on the whole matrix."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import linear_sum_assignment
 
 from simnet_dist import Gower, InputError, SimnetWarning, match, progress
+from simnet_dist.distance.index import Index
 from simnet_dist.matching import auction
 from simnet_dist.matching import fit as parts
-from simnet_dist.matching import fit as planning
 from simnet_dist.matching.options import MatchOptions
 from simnet_dist.matching.stage import match_rows
 from simnet_dist.table.column import Column
@@ -53,8 +55,9 @@ def assert_optimal(pairs, matrix, ratio=1, caliper=1, within=1e-4):
 
 @pytest.mark.parametrize("seed", range(26))
 def test_random_tables_of_every_type(seed, monkeypatch):
-    for module, name in ((auction, "_FEWEST_PAIRS_TO_PRUNE"), (parts, "_FEWEST_TO_PRUNE")):
-        monkeypatch.setattr(module, name, 0 if seed % 4 else 10**9)
+    if seed % 4:  # tables this small get a tree only by force
+        for module in (auction, parts):
+            monkeypatch.setattr(module, "Index", partial(Index, algorithm="tree"))
     gower, rows, _, chance = random_case(seed)
     n_first, ratio = int(chance.integers(10, 60)), int(chance.choice([1, 1, 3]))
     a, b = rows[:n_first], rows[n_first : chance.choice([70, 1400])]
@@ -82,7 +85,7 @@ def test_a_caliper_keeps_as_many_pairs_as_can_be_had():
 
 @pytest.mark.parametrize("with_replacement", [False, True])
 def test_exact_groups_in_several_tasks(with_replacement, monkeypatch, client, tmp_path):
-    monkeypatch.setattr(planning, "_FEWEST_ROWS_PER_PART", 70)
+    monkeypatch.setattr(parts, "_FEWEST_ROWS_PER_PART", 70)
     a, b = sides(150, 500)
     agree = a["kind"].fillna("").to_numpy()[:, None] == b["kind"].fillna("").to_numpy()
     matrix = np.where(agree, matrix_of(a, b), np.nan)
@@ -230,7 +233,7 @@ def test_the_command_on_one_table_and_on_two(tmp_path):
 
 
 def test_an_interrupted_match_keeps_its_parts(context_for, monkeypatch):
-    monkeypatch.setattr(planning, "_FEWEST_ROWS_PER_PART", 50)
+    monkeypatch.setattr(parts, "_FEWEST_ROWS_PER_PART", 50)
     frame = grouped(400).assign(arm=[1, 0, 0, None] * 100)
     context = context_for(frame, Schema(target=Column("arm")), "match")
     context = configured(context, match=MatchOptions(treatment="arm", exact=["kind"]))

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from simnet_dist import Gower, InputError, outlier_scores
-from simnet_dist.distance.index import Shuffle, first_by_lot
+from simnet_dist.distance.ties import Shuffle, first_by_lot
 from tests.method.tables import staff, with_ids
 from tests.run.commands import read_json, refusal, simnet
 

@@ -63,11 +63,11 @@ def test_results_equal_a_fresh_run_with_the_schema(command, n_rows, flags, tmp_p
     simnet("status", folder, "--verify")
 
 
-@pytest.mark.parametrize("most_pieces", [0, 12])
+@pytest.mark.parametrize("most_new_cells", [0, 10**6])
 def test_ties_and_short_rows_are_corrected_in_the_first_releases_file(
-    most_pieces, tmp_path, monkeypatch
+    most_new_cells, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("simnet_dist.gower.neighbors.update._MOST_PIECES", most_pieces)
+    monkeypatch.setattr("simnet_dist.gower.neighbors.update._MOST_NEW_CELLS", most_new_cells)
     frame = customers(8400)[["customer", "age", "plan", "tenure"]].round()
     frame.loc[:8299, "tenure"] = np.nan
     frame.loc[[3, 4], ["age", "plan"]] = np.nan

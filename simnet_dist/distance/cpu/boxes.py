@@ -78,7 +78,7 @@ def _goes_right(value: float, split: Any) -> bool:
 def _measure_spreads(
     points: np.ndarray, rows: np.ndarray, steps: np.ndarray, caps: np.ndarray, spreads: np.ndarray
 ) -> None:
-    """Each column's summed distance over some pairs of the rows."""
+    """Sum each column's distance over some pairs of the rows."""
     n_rows = len(rows)
     n_pairs = min(n_rows, _PAIRS if n_rows <= _EXACT_ROWS else _PAIRS_OF_MANY)
     for j in range(len(spreads)):
@@ -95,7 +95,7 @@ def _measure_spreads(
 
 @inlined
 def _select(values: np.ndarray, rank: int) -> float:
-    """The value of this rank, by Hoare's method. It reorders the values."""
+    """Select the value of this rank, by Hoare's method. It reorders the values."""
     low, high = 0, len(values) - 1
     while low < high:
         pivot, i, j = values[(low + high) // 2], low, high
@@ -118,7 +118,7 @@ def _select(values: np.ndarray, rank: int) -> float:
 
 @inlined
 def _choose_threshold(values: np.ndarray, start: int, scratch: np.ndarray, split: Any) -> None:
-    """Near the median: at the end of a block if there is one, but never inside a tie."""
+    """Choose a split near the median: at a block's end if possible, and never inside a tie."""
     n_rows = len(values)
     n_left = (start + n_rows // 2 + LANES // 2) // LANES * LANES - start
     n_left = n_left if 0 < n_left < n_rows else n_rows // 2
@@ -136,7 +136,7 @@ def _choose_threshold(values: np.ndarray, start: int, scratch: np.ndarray, split
 
 @inlined
 def _choose_levels(values: np.ndarray, counts: np.ndarray, split: Any) -> None:
-    """The commonest levels go left, so that they are soon alone and the rare ones stay together."""
+    """Send the commonest levels left, so that they are soon alone and rare ones stay together."""
     counts[:BUCKETS] = 0
     n_levels = 0
     for value in values:
@@ -159,7 +159,7 @@ def _choose_levels(values: np.ndarray, counts: np.ndarray, split: Any) -> None:
 
 @inlined
 def _partition(rows: np.ndarray, values: np.ndarray, split: Any, spare: np.ndarray) -> int:
-    """Both sides keep their order, so identical rows stay in the order in which they win ties."""
+    """Partition the rows stably, so that identical ones keep the order in which they win ties."""
     n_left = n_right = 0
     for i in range(len(rows)):
         row, is_right = rows[i], _goes_right(values[i], split)
@@ -226,7 +226,7 @@ def grow(
 
 @kernel()
 def route(points: np.ndarray, splits: np.ndarray) -> np.ndarray:
-    """The cell to which the splits send each row. Cells count from the left."""
+    """Return the cell to which the splits send each row. Cells count from the left."""
     cells = np.zeros(len(points), np.int64)
     for i in range(len(points) if len(splits) else 0):
         at = 0
@@ -339,7 +339,7 @@ def _operand(plan: np.ndarray, place: int) -> Any:
 def bound_bits(
     plan: np.ndarray, n_columns: int, boxes: np.ndarray, more_weight: int, undefined: float
 ) -> Any:
-    """The bits of the planned row's bounds to 64 boxes, in which each field is a vector.
+    """Bound the planned row's distance to 64 boxes, as float bits. Each field is a vector.
 
     `more_weight` is that of the columns that the kernel does not handle. `undefined` is NaN or 1.
     """
@@ -361,15 +361,15 @@ def bound_bits(
     while item(plan, entry) != _END:
         at, own = item(plan, entry), _operand(plan, entry + 1)
         below, above = load(boxes, at + _LOW * LANES) - own, load(boxes, at + _HIGH * LANES) + own
-        gap = greater(below, above)
+        distance = greater(below, above)
         if item(plan, entry + 2):  # the other way round a circle, to the box's far end
-            gap = lesser(gap, _operand(plan, entry + 2) + lesser(below, above))
-        gap = lesser(greater(gap, zero), load(boxes, at + _CAP * LANES))
-        distance_sum += gap
+            distance = lesser(distance, _operand(plan, entry + 2) + lesser(below, above))
+        distance = lesser(greater(distance, zero), load(boxes, at + _CAP * LANES))
+        distance_sum += distance
         # An absence is compared only with a presence, which adds as much to both sums. Where
         # that may or may not happen, the ratio is lowest if it does not.
         if not item(plan, entry + 2):
-            weight_sum += lesser(gap, _operand(plan, entry + 3))
+            weight_sum += lesser(distance, _operand(plan, entry + 3))
         entry += _ENTRY
     weight_sum = lesser(weight_sum, zero - load(boxes, 0)) + repeat(more_weight, plan)
     undefined = 1.0 if item(plan, _SLACK) else undefined  # a box may yet hold a presence

@@ -100,7 +100,7 @@ def position_of(value: float, column: Any) -> float:
 
 @inlined
 def _gather(rows: np.ndarray, first: int, slot: int, scratch: np.ndarray) -> Any:
-    """A slot of 64 rows. Past the last row come missing values."""
+    """Gather one slot of 64 rows, padded with missing values past the last row."""
     store(scratch, 0, repeat(np.nan, scratch))
     for lane in range(min(LANES, len(rows) - first)):
         scratch[np.uint64(lane)] = item(rows, (first + lane) * rows.shape[1] + slot)
@@ -109,7 +109,7 @@ def _gather(rows: np.ndarray, first: int, slot: int, scratch: np.ndarray) -> Any
 
 @inlined
 def _within(positions: Any, reach: float) -> Any:
-    """A missing value becomes `-reach`."""
+    """Clip positions to the reach. A missing value becomes `-reach`."""
     return lesser(greater(positions, repeat(-reach, positions)), repeat(reach, positions))
 
 
@@ -283,7 +283,7 @@ def _operand(program: np.ndarray, place: int, like: Any) -> Any:
 
 @inlined
 def _usual_sum(program: np.ndarray, n_columns: int, words: np.ndarray, codes: np.ndarray) -> Any:
-    """The weighted distances of one row to one block, over numbers and categories."""
+    """Sum the weighted distances of one row to one block, over numbers and categories."""
     # |a - b| = a + b - min(2a, 2b), where nothing is missing or clipped.
     distance_sum = load(words, DISTANCE_SUM) + _operand(program, _OWN_SUM, words)
     entry = _list(_PLAIN, n_columns)
@@ -327,7 +327,7 @@ def _subtract_listed(total: Any, program: np.ndarray, entry: int, words: np.ndar
 
 @inlined
 def _add_capped(total: Any, program: np.ndarray, entry: int, words: np.ndarray) -> Any:
-    """Each entry's operand, in the lanes that have a value: a weight is 0 or at least as large."""
+    """Add each entry's operand in the lanes that have a value: a weight is 0 or no smaller."""
     while item(program, entry) != _END:
         total += lesser(load(words, item(program, entry)), _operand(program, entry + 1, words))
         entry += _ENTRY
@@ -343,7 +343,7 @@ def _add_rare(
     words: np.ndarray,
     far: np.ndarray,
 ) -> Any:
-    """Circles, Podani's intervals, values too far out for a word, and missing values."""
+    """Add circles, Podani's intervals, values too far out for a word, and missing values."""
     n_columns = len(far_row)
     to_weights, entry = n_columns * LANES, _list(_ROUND, n_columns)
     while item(program, entry) != _END:
@@ -374,7 +374,7 @@ def _add_rare(
 def sums(
     program: np.ndarray, far_row: np.ndarray, reach: float, packed: tuple[Any, ...], number: int
 ) -> tuple[Any, Any]:
-    """The planned row's distance sums and weight sums with one block."""
+    """Return the planned row's distance sums and weight sums with one block."""
     n_columns, at = len(far_row), np.uint64(number)
     block = packed[0][at]
     distance_sum = _usual_sum(program, n_columns, block, packed[1][at])
@@ -518,7 +518,7 @@ def round_to_steps(distances: np.ndarray, steps: int, out: np.ndarray) -> None:
 
 @kernel(**UNCOUNTED)
 def transpose(tile: np.ndarray, out: np.ndarray) -> None:
-    """In squares that stay in cache. A tile that has a mirror is a whole number of them."""
+    """Transpose a tile in squares that stay in cache. Its side is a whole number of them."""
     step = 16 // tile.itemsize
     for top in range(0, len(tile), SIDE_STEP):
         for left in range(0, len(tile), SIDE_STEP):

@@ -111,7 +111,7 @@ where_zero = _lanewise(_where_zero)  # b in the lanes where a is 0, and 0 in the
 
 @intrinsic
 def item(_: Any, array: Any, offset: Any) -> Any:
-    """One element, without numba's test for a negative index."""
+    """Read one element, without numba's test for a negative index."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.load(_pointer(context, builder, array, *args))
@@ -170,7 +170,7 @@ def keep_first(_: Any, lanes: Any, count: Any, filler: Any) -> Any:
 
 @intrinsic
 def repeat(_: Any, value: Any, like: Any) -> Any:
-    """`value` in every lane, as the element type of `like`."""
+    """Put `value` in every lane, as the element type of `like`."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return _repeat(builder, args[0])
@@ -180,7 +180,7 @@ def repeat(_: Any, value: Any, like: Any) -> Any:
 
 @intrinsic
 def where_equal(_: Any, a: Any, b: Any, value: Any) -> Any:
-    """`value` in the lanes where a equals b, and 0 in the others."""
+    """Put `value` in the lanes where a equals b, and 0 in the others."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         is_equal = _compare(builder, "==", args[0], args[1])
@@ -191,7 +191,7 @@ def where_equal(_: Any, a: Any, b: Any, value: Any) -> Any:
 
 @intrinsic
 def widen(_: Any, counts: Any, like: Any) -> Any:
-    """Bytes as wider integers. Lane i comes from byte 4 * (i % 16) + i // 16.
+    """Widen bytes to integers. Lane i comes from byte 4 * (i % 16) + i // 16.
 
     That order needs only shifts and masks, where the natural one would need shuffles.
     """
@@ -209,7 +209,7 @@ def widen(_: Any, counts: Any, like: Any) -> Any:
 
 @intrinsic
 def narrow(_: Any, lanes: Any) -> Any:
-    """The low bytes, in the order that `widen` reads."""
+    """Take the low bytes, in the order that `widen` reads."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         low = builder.trunc(args[0], ir.VectorType(ir.IntType(8), LANES))
@@ -220,7 +220,7 @@ def narrow(_: Any, lanes: Any) -> Any:
 
 @intrinsic
 def rounded(_: Any, floats: Any) -> Any:
-    """`np.rint` of float64 lanes."""
+    """Round float64 lanes as `np.rint` does."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(args[0].type, [args[0].type])
@@ -240,7 +240,7 @@ def truncate(_: Any, floats: Any, like: Any) -> Any:
 
 @intrinsic
 def ratio(_: Any, a: Any, b: Any) -> Any:
-    """float32(a) / float32(b)."""
+    """Divide float32(a) by float32(b)."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
@@ -251,7 +251,7 @@ def ratio(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def or_else(_: Any, floats: Any, value: Any) -> Any:
-    """`value` in place of NaN."""
+    """Replace NaN by `value`."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         is_number = builder.fcmp_ordered("ord", args[0], args[0])
@@ -262,7 +262,7 @@ def or_else(_: Any, floats: Any, value: Any) -> Any:
 
 @intrinsic
 def float_bits(_: Any, floats: Any) -> Any:
-    """The bits of float32 lanes. From 0 up they sort as the numbers do, with NaN last."""
+    """Return the bits of float32 lanes. From 0 up they sort as the numbers do, with NaN last."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], ir.VectorType(_INDEX, LANES))
@@ -298,7 +298,7 @@ def least(_: Any, lanes: Any) -> Any:
 
 @intrinsic
 def lanes_below(_: Any, lanes: Any, limit: Any) -> Any:
-    """A bit for each lane that is less than `limit`."""
+    """Set a bit for each lane that is less than `limit`."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         is_below = _compare(builder, "<", args[0], _repeat(builder, args[1]))

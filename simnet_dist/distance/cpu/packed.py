@@ -121,7 +121,7 @@ class PackedRows:
             self._compare(a[part], added, task, abs(undefined), search=search)  # a sign would sort
 
     def _batches(self, a: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """Slices of `a`, each with the sums of the columns that the kernel does not handle."""
+        """Yield slices of `a` with the sums of the columns that the kernel does not handle."""
         layout = self._layout
         if not layout.elsewhere or not self._n_rows:
             yield slice(0, len(a)), np.empty((0, 2, 0), layout.word)
@@ -164,7 +164,7 @@ class PackedRows:
 
 
 def aligned(n_rows: int, n_columns: int, dtype: DTypeLike) -> np.ndarray:
-    """An unfilled array that starts on a cache line, so that its vectors do not straddle two."""
+    """Allocate an array that starts on a cache line, so that its vectors do not straddle two."""
     n_bytes = n_rows * n_columns * np.dtype(dtype).itemsize
     raw = np.empty(n_bytes + 64, np.uint8)
     skip = -raw.ctypes.data % 64

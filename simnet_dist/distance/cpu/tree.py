@@ -44,7 +44,7 @@ class Cells:
 
     @classmethod
     def grown(cls, layout: Layout, sample: np.ndarray, most_rows: int) -> Self:
-        """A cell has up to `most_rows` of the sample, unless they are all alike."""
+        """Split a sample into cells of up to `most_rows` rows, or of rows that are all alike."""
         splits = np.zeros(len(sample), SPLIT)
         depths = _grow(layout, sample, most_rows, splits).depths
         return cls(layout, splits[: np.count_nonzero(depths != depths[0])].copy())
@@ -99,7 +99,7 @@ class Tree:
     def below(
         self, a: np.ndarray, limits: np.ndarray, own: np.ndarray, undefined: float, most: int
     ) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
-        """Places in `a` and all their keys below `limits`, with the nodes and blocks read.
+        """Yield places in `a` and all their keys below `limits`, with the nodes and blocks read.
 
         Each part has whole rows of `a`, and at most `most` keys unless one row has more.
         """
@@ -175,7 +175,7 @@ class PricedTree:
 def within_reach(
     layout: Layout, outlines: np.ndarray, a: np.ndarray, limits: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """For each tree of these joined `outlines`, the rows of `a` that it may give a lower key.
+    """Yield for each tree of the joined `outlines` the rows of `a` that it may give a lower key.
 
     The caller may lower `limits` between trees.
     """
@@ -207,7 +207,7 @@ def _more_weight(layout: Layout) -> int:
 
 
 def _points(layout: Layout, values: np.ndarray) -> np.ndarray:
-    """float32 (rows, axes): the rows as splits see them."""
+    """Convert rows to the float32 (rows, axes) points that splits compare."""
     axes, points = layout.axes, np.empty((len(values), len(layout.axes)), np.float32)
     with np.errstate(over="ignore"):
         for part in spans(len(values), _ROWS_AT_ONCE):
@@ -230,7 +230,7 @@ def _grow(layout: Layout, values: np.ndarray, most_rows: int, splits: np.ndarray
 
 
 def _box_starts(depths: np.ndarray) -> np.ndarray:
-    """Where to cut each 64 rows, or boxes, into a child's boxes: at their shallowest splits."""
+    """Cut each 64 rows, or boxes, into a child's boxes at their shallowest splits."""
     grid = _in_rows(depths.astype(np.int16), LANES, 2**8)
     grid[:, 0] = -1
     lanes = np.sort(np.argsort(grid, axis=1, kind="stable")[:, :BOXES_PER_CHILD], axis=1)
@@ -238,7 +238,7 @@ def _box_starts(depths: np.ndarray) -> np.ndarray:
 
 
 def _nodes(levels: list[np.ndarray]) -> np.ndarray:
-    """Each level's boxes in sets of 64, field by field."""
+    """Pack each level's boxes in sets of 64, field by field."""
     sets = [_in_rows(level, LANES, 0).transpose(0, 2, 1) for level in levels]
     nodes = aligned(sum(map(len, sets)), levels[0].shape[1] * LANES, levels[0].dtype)
     np.concatenate(sets, out=nodes.reshape(len(nodes), -1, LANES))

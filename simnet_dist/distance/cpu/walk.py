@@ -33,7 +33,7 @@ CHILDREN = LANES // BOXES_PER_CHILD
 
 @inlined
 def _n_children(firsts: np.ndarray, depth: int, n_packed: int) -> int:
-    """Of all nodes at this depth."""
+    """Count the children of all nodes at this depth."""
     if depth + 2 < len(firsts):
         return item(firsts, depth + 2) - item(firsts, depth + 1)
     return (n_packed + LANES - 1) // LANES

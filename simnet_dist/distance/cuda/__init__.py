@@ -1,1 +1,1 @@
-"""The kernels for NVIDIA GPUs. Only `Metric` imports them; `choice` and `plan` need no extra."""
+"""The kernels for NVIDIA GPUs. Only `Metric` imports them; `plan` needs no extra."""

@@ -66,7 +66,7 @@ else:
 
 @_inlined
 def _has(plan: Array, value: Any) -> Any:
-    """1, or 0 for a missing value. A plain test would turn each product with it into a choice."""
+    """Return 1, or 0 for a missing value. A plain test would make each product with it a branch."""
     word = plan.dtype.type
     return _add_apart(word(value == np.iinfo(plan.dtype).min), word(1), word(0))
 
@@ -78,7 +78,7 @@ def _at(array: Array, place: int) -> Any:
 
 @_inlined
 def _rare_units(plan: Array, entry: int, ours: Side, i: int, theirs: Side, j: int) -> Any:
-    """What one column adds to the two sums of one pair, beyond what a missing value would."""
+    """Return what a column adds to a pair's two sums, beyond what a missing value would."""
     (a, exact_a, length_a), (b, exact_b, length_b) = ours, theirs
     loop, line = _at(plan, entry), _at(plan, entry + FIRST_LINE)
     weight = np.int64(_at(plan, entry + WEIGHT))
@@ -226,7 +226,7 @@ def _push(heaps: Array, root: int, step: int, k: int, key: int) -> None:
 
 @_inlined
 def _limit(key: int) -> Any:
-    """A little more than the key's distance."""
+    """Return a little more than the key's distance."""
     return np.int32(key >> NUMBER_BITS).view(np.float32) * _SLACK
 
 

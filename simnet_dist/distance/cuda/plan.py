@@ -54,7 +54,7 @@ class Packed:
 
 
 class Planner:
-    """For a layout that leaves nothing but sets to other code."""
+    """Plans the kernels' work for a layout whose only columns outside the kernel are sets."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -91,7 +91,7 @@ class Planner:
         return Packed(words, exact, extents)
 
     def plan(self, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-        """The cheapest loops that are right for two sides with these `extents`."""
+        """Choose the cheapest loops that are right for two sides with these `extents`."""
         entries = self._entries.copy()
         loops, weights = entries[:, LOOP], entries[:, WEIGHT]
         lows, highs, n_missing = np.stack([ours, theirs], axis=1)[:, :, entries[:, FIRST_LINE]]
@@ -114,7 +114,7 @@ class Planner:
 
 
 def padded(n_rows: int) -> int:
-    """A whole number of either side of a thread's pairs."""
+    """Round a row count up to a multiple of either side of a thread's pairs."""
     return -(-n_rows // ACROSS) * ACROSS
 
 

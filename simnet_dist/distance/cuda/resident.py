@@ -81,7 +81,7 @@ class ResidentRows:
     def tiles(
         self, a: np.ndarray, result_bytes: int, streams: tuple[Stream, Stream]
     ) -> Iterator[tuple[slice, Stream]]:
-        """Slices of `a` whose rows and results fit a buffer, each with a stream that is free."""
+        """Yield slices of `a` whose rows and results fit a buffer, each with a free stream."""
         if a.shape[1:] != (self._width,):
             raise ValueError(f"rows of shape {a.shape} do not match those that were packed")
         fitting = buffer_bytes() // max(result_bytes, self._planner.row_bytes)
@@ -91,7 +91,7 @@ class ResidentRows:
             yield part, stream
 
     def start_tile(self, stream: Stream, a: np.ndarray, undefined: float) -> None:
-        """The distances arrive in the stream's buffer "cells"."""
+        """Start computing a tile, whose distances arrive in the stream's buffer "cells"."""
         plan, side = self._uploaded(stream, a)
         cells = stream.empty("cells", len(a) * self.n_rows, np.float32)
         stream.launch(

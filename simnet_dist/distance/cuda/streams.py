@@ -33,7 +33,7 @@ config.CUDA_LOW_OCCUPANCY_WARNINGS = 0  # type: ignore[attr-defined]
 
 
 class Stream:
-    """Calls return at once. Only after `finish` may a buffer's name be used again."""
+    """A CUDA stream with named buffers. Calls return at once; reuse a name only after `finish`."""
 
     def __init__(self) -> None:
         self._buffers: dict[tuple[Any, ...], Any] = {}
@@ -41,12 +41,12 @@ class Stream:
 
     @cached_property
     def handle(self) -> Any:
-        """Opened on first use, when the thread is on the right GPU."""
+        """The CUDA stream, opened on first use, when the thread is on the right GPU."""
         atexit.register(ensure_context)  # runs before numba frees what is left
         return cuda.stream()
 
     def empty(self, name: str, size: int, dtype: DTypeLike) -> Any:
-        """A flat array on the device, with room for at least `size` elements."""
+        """Return a flat array on the device, with room for at least `size` elements."""
         return self._buffer(cuda.device_array, name, size, dtype)
 
     def upload(self, name: str, values: np.ndarray) -> Any:
@@ -65,7 +65,7 @@ class Stream:
         self._arriving.append((pinned.reshape(out.shape), out))
 
     def keep(self, values: np.ndarray) -> Any:
-        """A flat copy on the device that is no buffer. Any stream may read it after `finish`."""
+        """Make a lasting flat copy on the device, which any stream may read after `finish`."""
         flat = values.ravel() if values.size else np.zeros(1, values.dtype)
         return cuda.to_device(flat, stream=self.handle)
 
@@ -81,7 +81,7 @@ class Stream:
             out[...] = pinned
 
     def _pinned(self, name: str, like: np.ndarray) -> np.ndarray:
-        """Only copies to and from page-locked memory let the host go on."""
+        """Return a page-locked host buffer; only copies to and from those let the host go on."""
         return self._buffer(cuda.pinned_array, name, like.size, like.dtype)[: like.size]
 
     def _buffer(self, allocate: Any, name: str, size: int, dtype: DTypeLike) -> Any:
@@ -98,7 +98,7 @@ for _ in range(_N_PAIRS):
 
 @contextmanager
 def two_streams() -> Iterator[tuple[Stream, Stream]]:
-    """Both are finished at the end."""
+    """Lend two streams, and finish both at the end."""
     pair = _idle.get()
     try:
         with _first_gpu():
@@ -116,13 +116,13 @@ def two_streams() -> Iterator[tuple[Stream, Stream]]:
 
 @cache
 def free_bytes() -> int:
-    """As at the first call, before we held any."""
+    """Return the GPU's free memory as at the first call, before this process held any."""
     with _first_gpu():
         return int(min(cuda.current_context().get_memory_info().free, 2**40))
 
 
 def buffer_bytes() -> int:
-    """A power of two, as the buffers' sizes are."""
+    """Return the size of the largest buffer, which like all their sizes is a power of two."""
     return min(_MOST_BUFFER_BYTES, 1 << (free_bytes() // _BUFFERS_IN_MEMORY).bit_length() - 1)
 
 
@@ -133,7 +133,7 @@ def ensure_context() -> None:
 
 @contextmanager
 def _first_gpu() -> Iterator[None]:
-    """Whichever GPU other code has chosen for this thread, since threads share the arrays."""
+    """Use the first GPU, whichever other code chose for this thread: threads share the arrays."""
     try:
         ensure_context()
         with cuda.gpus[0]:

@@ -1,8 +1,7 @@
-"""Keep each batch of neighbours in a file, its strip, and join those to `neighbors.parquet`."""
+"""Keep each query batch's neighbours in a file, and join those into `neighbors.parquet`."""
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,11 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simnet_dist import progress
-from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.outputs import Tally
-from simnet_dist.distance.index import NeighborSearch
-from simnet_dist.distance.search import NeighborProblem, Pairs, ids_in_arrow
+from simnet_dist.distance.search import Keep, Pairs, Search, ids_in_arrow
 from simnet_dist.errors import DamagedDataError
+from simnet_dist.gower.model import fit
+from simnet_dist.gower.neighbors.options import NeighborOptions
 from simnet_dist.method.stage import Metrics, StageContext
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
@@ -27,46 +26,45 @@ _COPIES_OF_AN_ID = 8  # as Arrow builds, encodes and reads it
 _SHORT_ID_BYTES = 16  # the search allows for these
 
 
-def shared_search(search: NeighborSearch, executor: Executor) -> NeighborSearch:
-    return replace(search, problem=search.problem.shared(executor))
+def write_neighbors(context: StageContext, table: Table, query: Table | None) -> Metrics:
+    """Write the nearest rows of `table` to each row of `query`, or else to each of its own."""
+    options, executor = context.config.section(NeighborOptions), context.executor
+    index = fit(table, options, executor).index(query)
+    search = index.search(query.values if query else None, options.k).shared(executor)
+    id_bytes = bytes_of_ids(table) + bytes_of_ids(query or table)
+    batches = search.batches(executor.task_memory, id_bytes)
+    keep = batch_writer(context, query or table)
+    waiting, folder = unfinished(context, batches), files.join(batches_url(context), "tree")
+    deque(index.stream(search, waiting, executor, keep, folder, id_bytes), maxlen=0)
+    return publish(context, search, batches, read_batch)
 
 
-def strips_url(context: StageContext) -> str:
-    """The folder that has a file for each finished batch."""
+def batches_url(context: StageContext) -> str:
+    """Return the folder that has a file for each finished query batch."""
     return files.join(context.work_url, "strips")
 
 
 def unfinished(context: StageContext, batches: list[slice]) -> list[slice]:
-    finished = set(files.list_names(strips_url(context)))
+    """Return the query batches that have no file yet."""
+    finished = set(files.list_names(batches_url(context)))
     return [batch for batch in batches if _name(batch) not in finished]
 
 
-def keep_pairs(
-    context: StageContext,
-    asking: Table,
-    search: NeighborSearch,
-    batches: list[slice],
-    id_bytes: int,
-    amend: Callable[[Pairs], Pairs] | None = None,
-    offset: int = 0,
-) -> None:
-    """Write the batches that are not yet there. The first query is row `offset` of `asking`."""
-    folder, executor = strips_url(context), context.executor
-    waiting = [slice(b.start - offset, b.stop - offset) for b in unfinished(context, batches)]
-    ids = asking.ids and executor.share(asking.ids)
-    keep = partial(write_strip, folder, asking.schema.id_column, ids, amend=amend, offset=offset)
-    tree = files.join(folder, f"tree{offset or ''}")
-    deque(search.run(waiting, executor, keep, tree, id_bytes), maxlen=0)
+def batch_writer(context: StageContext, query: Table) -> Keep:
+    """Return a task that writes the pairs of a batch of `query` to the batch's file."""
+    ids = query.ids and context.executor.share(query.ids)
+    return partial(_write_batch, batches_url(context), query.schema.id_column, ids)
 
 
 def publish(
     context: StageContext,
-    search: NeighborSearch,
+    search: Search,
     batches: list[slice],
     read: Callable[..., pa.Table],
 ) -> Metrics:
-    folder, tally = strips_url(context), Tally(partial(_count, search))
-    k, n_queries = search.problem.k, search.problem.n_queries
+    """Join what `read` gives for each query batch into the output, and return its metrics."""
+    folder, tally = batches_url(context), Tally(partial(_count, search))
+    k, n_queries = search.k, search.n_queries
     context.write_output(
         "neighbors.parquet",
         partial(read, folder, search),
@@ -85,9 +83,9 @@ def publish(
         )
     return {
         "k": k,
-        "rows": search.problem.n_rows,
+        "rows": search.n_rows,
         "queries": n_queries,
-        "has_query": search.problem.queries is not None,
+        "has_query": search.queries is not None,
         "short_rows": n_short,
         "pairs": n_pairs,
         "mean_nearest": nearest_sum / _UNITS / sum(histogram) if n_pairs else None,
@@ -96,12 +94,12 @@ def publish(
     }
 
 
-def _count(search: NeighborSearch, pairs: pa.Table) -> np.ndarray:
-    """Python's integers, which add up exactly however many there are."""
+def _count(search: Search, pairs: pa.Table) -> np.ndarray:
+    """Count a batch for the metrics, in Python's integers, which never overflow."""
     ranks, distances = (pairs[place].to_numpy() for place in (1, 3))
     nearest = distances[ranks == 1]
     sums = [(values * _UNITS).astype(np.int64).sum() for values in (nearest, distances)]
-    counts: list[Any] = [len(ranks), np.count_nonzero(ranks == search.problem.k), *sums]
+    counts: list[Any] = [len(ranks), np.count_nonzero(ranks == search.k), *sums]
     return np.append(counts, np.histogram(nearest, _BINS, (0, 1))[0]).astype(object)
 
 
@@ -109,8 +107,8 @@ def _name(batch: slice) -> str:
     return f"{batch.start}-{batch.stop}.parquet"
 
 
-def read_strip(folder: str, search: NeighborSearch, start: int, stop: int) -> pa.Table:
-    """The last column is the overlap."""
+def read_batch(folder: str, search: Search, start: int, stop: int) -> pa.Table:
+    """Read a query batch's pairs, and remove its file if that is damaged."""
     batch = slice(start, stop)
     url = files.join(folder, _name(batch))
     content = pa.BufferReader(files.read_bytes(url))
@@ -119,33 +117,22 @@ def read_strip(folder: str, search: NeighborSearch, start: int, stop: int) -> pa
     except (OSError, pa.ArrowException) as error:
         files.remove(url)
         raise DamagedDataError(f"{url} was damaged. Run the same command again.") from error
-    return with_overlaps(pairs, search.problem, batch)
+    return with_overlaps(pairs, search, batch)
 
 
-def with_overlaps(pairs: pa.Table, problem: NeighborProblem, batch: slice) -> pa.Table:
-    """The first release wrote none."""
+def with_overlaps(pairs: pa.Table, search: Search, batch: slice) -> pa.Table:
+    """Add the overlap column to pairs that were stored without one."""
     if pairs.column_names[-1].startswith("overlap"):
         return pairs
     rows, neighbors = pairs["row"].to_numpy() - batch.start, pairs["neighbor"].to_numpy()
-    queries = problem.asking.read(batch.start, batch.stop)
-    overlaps = problem.overlaps(queries, rows, problem.values, neighbors)
+    queries = search.query_rows.read(batch.start, batch.stop)
+    overlaps = search.overlaps(queries, rows, search.values, neighbors)
     return pairs.append_column(output.free_name("overlap", pairs.column_names), [overlaps])
 
 
-def write_strip(
-    folder: str,
-    id_name: str | None,
-    own_ids: RowArray | None,
-    batch: slice,
-    found: Pairs,
-    amend: Callable[[Pairs], Pairs] | None = None,
-    offset: int = 0,
+def _write_batch(
+    folder: str, id_name: str | None, own_ids: RowArray | None, batch: slice, found: Pairs
 ) -> None:
-    batch, found = (
-        slice(batch.start + offset, batch.stop + offset),
-        replace(found, rows=found.rows + offset),
-    )
-    found = amend(found) if amend else found
     distances, neighbors = found.split()
     pairs = {
         "row": found.rows,
@@ -163,8 +150,38 @@ def write_strip(
 
 
 def bytes_of_ids(table: Table) -> int:
-    """The memory that a long id adds to each pair, going by the first rows."""
+    """Estimate from the first rows the memory that a long id adds to each pair."""
     if table.ids is None or table.ids.dtype != object:
         return 0
     first = pa.array(table.ids.read(0, BLOCK_ROWS), pa.string())
     return _COPIES_OF_AN_ID * max(first.nbytes // max(len(first), 1) - _SHORT_ID_BYTES, 0)
+
+
+# BEGIN SHIM
+def shared_search(search: Any, executor: Any) -> Any:
+    search.problem = search.problem.shared(executor)
+    search.batches = search.problem.batches
+    search.k, search.n_queries, search.n_rows, search.queries = (
+        getattr(search.problem, n) for n in ("k", "n_queries", "n_rows", "queries")
+    )
+    return _Shim(search.index, search.problem)
+
+
+def _Shim(index: Any, search: Any) -> Any:
+    object.__setattr__(search, "algorithm", index.algorithm)
+    return search
+
+
+def keep_pairs(context: Any, asking: Any, search: Any, batches: Any, id_bytes: int) -> None:
+    from simnet_dist.distance.index import Index
+
+    index, keep = (
+        Index(search.metric, search.values, search.algorithm),
+        batch_writer(context, asking),
+    )
+    waiting, folder = unfinished(context, batches), files.join(batches_url(context), "tree")
+    deque(index.stream(search, waiting, context.executor, keep, folder, id_bytes), maxlen=0)
+
+
+read_strip = read_batch
+# END SHIM

@@ -1,6 +1,6 @@
 """Correct `neighbors.parquet` for appended rows.
 
-Each search starts from the distance of the row's last neighbour, so most end at the first boxes.
+An earlier row searches only the new rows, and only for those that beat its last neighbour.
 """
 
 from collections import deque
@@ -12,165 +12,124 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.outputs import read_output
 from simnet_dist.compute.tasks import spans
-from simnet_dist.distance.index import NeighborSearch
-from simnet_dist.distance.layout import NO_NEIGHBOR, PreparedRows, split_keys
+from simnet_dist.distance.index import Index
+from simnet_dist.distance.layout import NO_NEIGHBOR, split_keys
 from simnet_dist.distance.partitioned import Sizes
-from simnet_dist.distance.pruned import BLOCK, Found, PrunedRows, keys_of, ranks_of, spread_over
-from simnet_dist.distance.search import Keep, NeighborProblem, Pairs, ids_in_arrow
+from simnet_dist.distance.pruned import keys_of, ranks_of
+from simnet_dist.distance.search import Keep, Pairs, Search, ids_in_arrow
 from simnet_dist.gower.model import fit
 from simnet_dist.gower.neighbors.batches import (
+    batch_writer,
+    batches_url,
     bytes_of_ids,
-    keep_pairs,
     publish,
-    read_strip,
-    shared_search,
-    strips_url,
+    read_batch,
     unfinished,
     with_overlaps,
-    write_strip,
+    write_neighbors,
 )
-from simnet_dist.method.stage import Growth, Metrics, RefitNeeded, rows_between
+from simnet_dist.gower.neighbors.options import NeighborOptions
+from simnet_dist.method.stage import Metrics, RefitNeeded, StageContext, rows_between
+from simnet_dist.store import files
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray
-from simnet_dist.table.table import Table
 
-_MOST_PIECES = 12  # beyond that, a search of all new rows at once, without limits, is quicker
-_PROBED_QUERIES = 64
+# Every earlier row searches each piece of the new rows, so beyond this a fresh search is quicker.
+# It must not depend on the workers: an update that resumes reads the batches as its own.
+_MOST_NEW_CELLS = 2**25
+
+
+def extend_neighbors(context: StageContext) -> Metrics:
+    """Search all rows for the blocks that have new rows, and correct the earlier blocks."""
+    table, first_row, executor = context.table, context.first_row, context.executor
+    if context.metrics["has_query"]:
+        raise RefitNeeded("The run has the neighbours of a --query table, which it did not keep.")
+    context.check_labels_are_known()
+    if (table.n_rows - first_row) * table.schema.width > _MOST_NEW_CELLS:
+        return write_neighbors(context, table, None)
+
+    k, id_bytes = context.metrics["k"], 2 * bytes_of_ids(table)
+    memory, threads = executor.task_memory, executor.n_threads
+    sizes = Sizes.fitting(table.schema.width, k, id_bytes, first_row, memory, threads)
+    pieces = _shifted(spans(table.n_rows - first_row, 2 * sizes.partition), first_row)
+
+    boundary, url = first_row - first_row % BLOCK_ROWS, context.url("neighbors.parquet")
+    index, keep = (
+        fit(table, context.config.section(NeighborOptions), executor).index(),
+        batch_writer(context, table),
+    )
+    search = index.search(None, k).shared(executor)
+    batches = search.batches(memory, id_bytes)
+    waiting = unfinished(context, batches)
+
+    last = index.search(rows_between(table, boundary, table.n_rows).values, k + 1)
+    later = _shifted([batch for batch in waiting if batch.start >= boundary], -boundary)
+    keep_last = partial(_keep_without_self, keep, k, boundary)
+    folder = files.join(batches_url(context), f"tree{boundary or ''}")
+    deque(index.stream(last, later, executor, keep_last, folder, id_bytes), maxlen=0)
+
+    earlier = [batch for batch in waiting if batch.start < boundary]
+    tasks = executor.map(
+        Corrections(search, index.algorithm, pieces, partial(_stored_limits, url, k), keep),
+        [list(run) for _, run in groupby(earlier, lambda batch: batch.start // sizes.gathering)],
+        label="Correcting neighbours",
+        unit="rows",
+        size=lambda run: sum(batch.stop - batch.start for batch in run),
+    )
+    deque(tasks, maxlen=0)
+    return publish(context, search, batches, partial(_read_corrected, url, boundary))
 
 
 @dataclass(frozen=True, eq=False)
 class Corrections:
-    problem: NeighborProblem  # of all rows
-    pieces: list[slice]  # of the new ones; a task holds one at a time
-    rows_per_task: int
+    """A task that keeps, for batches of earlier rows, up to k new rows below each one's limit."""
+
+    search: Search  # of all rows
     algorithm: str
+    pieces: list[slice]  # of the new rows; a task holds one at a time
+    limits_of: Callable[[slice], np.ndarray]
+    keep: Keep
 
-    @classmethod
-    def plan(
-        cls, search: NeighborSearch, first_row: int, executor: Executor, id_bytes: int
-    ) -> "Corrections":
-        problem, memory, threads = search.problem, executor.task_memory, executor.n_threads
-        sizes = Sizes.fitting(
-            problem.metric.width, problem.per_query, id_bytes, first_row, memory, threads
-        )
-        pieces = spans(problem.n_rows - first_row, 2 * sizes.partition)
-        return cls(
-            problem,
-            [slice(first_row + piece.start, first_row + piece.stop) for piece in pieces],
-            sizes.gathering,
-            search.algorithm if search.may_prune(executor) else "brute",
-        )
-
-    @property
-    def are_quick(self) -> bool:
-        return len(self.pieces) <= _MOST_PIECES
-
-    def run(
-        self,
-        batches: list[slice],
-        executor: Executor,
-        limits_of: Callable[[slice], np.ndarray],
-        keep: Keep,
-    ) -> None:
-        """Keep for each row up to k pairs whose keys are below its limit."""
-        tasks = executor.map(
-            partial(self._correct, limits_of, keep),
-            [list(run) for _, run in groupby(batches, lambda b: b.start // self.rows_per_task)],
-            label="Correcting neighbours",
-            unit="rows",
-            size=lambda run: sum(batch.stop - batch.start for batch in run),
-        )
-        deque(tasks, maxlen=0)
-
-    def _correct(
-        self, limits_of: Callable[[slice], np.ndarray], keep: Keep, batches: list[slice]
-    ) -> None:
-        problem, limits = self.problem, list(map(limits_of, batches))
+    def __call__(self, batches: list[slice]) -> None:
+        search, limits = self.search, list(map(self.limits_of, batches))
         found: dict[int, Pairs] = {}
         for piece in self.pieces:
-            values, search = problem.values.read(piece.start, piece.stop), None
-            ids = problem.ids and ids_in_arrow(problem.ids.read(piece.start, piece.stop))
+            values = MemoryArray(search.values.read(piece.start, piece.stop))
+            index = Index(search.metric, values, self.algorithm)
+            ids = search.ids and ids_in_arrow(search.ids.read(piece.start, piece.stop))
             for place, batch in enumerate(batches):
-                queries = problem.values.read(batch.start, batch.stop)
-                search = search or self._quicker(values, queries, limits[place])
-                at, keys, _ = search(queries, problem.k, limits[place])
-                theirs = split_keys(keys)[1]
+                queries = search.values.read(batch.start, batch.stop)
+                keys = index.nearest_keys(queries, search.k or 0, limits[place])
+                is_found = keys != NO_NEIGHBOR
+                at, keys = is_found.nonzero()[0], keys[is_found]
+                neighbors = split_keys(keys)[1]
                 pairs = Pairs(
                     batch.start + at,
                     keys + piece.start,
-                    problem.overlaps(queries, at, MemoryArray(values), theirs),
-                    None if ids is None else ids.take(theirs),
+                    search.overlaps(queries, at, values, neighbors),
+                    None if ids is None else ids.take(neighbors),
                 )
                 if place in found:
-                    pairs = Pairs.join([found[place], pairs]).in_order(problem.k)
+                    pairs = Pairs.join([found[place], pairs]).in_order(search.k)
                 found[place] = pairs
         for place, batch in enumerate(batches):
-            keep(batch, found[place])
-
-    def _quicker(
-        self, values: np.ndarray, queries: np.ndarray, limits: np.ndarray
-    ) -> Callable[..., Found]:
-        metric, k = self.problem.metric, self.problem.k
-        if self.algorithm != "brute":
-            search = PrunedRows(metric, values).search
-            probed = spread_over(len(queries), _PROBED_QUERIES)
-            work = search(queries[probed], k, limits[probed]).work / len(probed)
-            if self.algorithm == "tree" or work < len(values) / BLOCK:
-                return search
-        return partial(_compare_all, metric.prepare(values))
+            self.keep(batch, found[place])
 
 
-def _compare_all(rows: PreparedRows, queries: np.ndarray, k: int, limits: np.ndarray) -> Found:
-    keys = np.repeat(limits[:, None], k, axis=1)
-    rows.top_k(queries, keys)
-    keys.sort(axis=1)
-    is_found = keys < limits[:, None]
-    return Found(is_found.nonzero()[0], keys[is_found])
+def _shifted(ranges: list[slice], offset: int) -> list[slice]:
+    return [slice(rows.start + offset, rows.stop + offset) for rows in ranges]
 
 
-def extend_neighbors(growth: Growth) -> Metrics:
-    """The rows of the last blocks search all rows, and earlier ones only the new rows."""
-    table, first_row, executor = growth.table, growth.first_row, growth.executor
-    if growth.metrics["has_query"]:
-        raise RefitNeeded("The run has the neighbours of a --query table, which it did not keep.")
-    growth.check_labels_are_known()
-    k, id_bytes = growth.metrics["k"], 2 * bytes_of_ids(table)
-    seam, url = first_row - first_row % BLOCK_ROWS, growth.url("neighbors.parquet")
-
-    def nearest(k: int, rows: Table, query: Table | None) -> NeighborSearch:
-        options = growth.config.neighbors.model_copy(update={"k": min(k, rows.n_rows)})
-        return shared_search(fit(rows, options, executor).nearest(query), executor)
-
-    whole = nearest(k, table, None)
-    batches = whole.batches(executor.task_memory, id_bytes)
-    earlier = [batch for batch in batches if batch.start < seam]
-    last = nearest(k + 1, table, rows_between(table, seam, table.n_rows))
-    later = batches[len(earlier) :]
-    keep_pairs(growth, table, last, later, id_bytes, partial(_without_self, k), seam)
-    corrections = Corrections.plan(whole, first_row, executor, id_bytes)
-    if corrections.are_quick:
-        keep = partial(write_strip, strips_url(growth), table.schema.id_column, whole.problem.ids)
-        limits_of = partial(_stored_limits, url, k)
-        corrections.run(unfinished(growth, earlier), executor, limits_of, keep)
-    elif earlier:
-        new, old = rows_between(table, first_row, table.n_rows), rows_between(table, 0, seam)
-        renumber = partial(_counting_from, first_row)
-        keep_pairs(growth, table, nearest(k, new, old), earlier, id_bytes, renumber)
-    return publish(growth, whole, batches, partial(_read_corrected, url, seam))
-
-
-def _counting_from(first_row: int, found: Pairs) -> Pairs:
-    return replace(found, keys=found.keys + first_row)
-
-
-def _without_self(k: int, found: Pairs) -> Pairs:
-    return found.take(np.flatnonzero(found.split()[1] != found.rows)).in_order(k)
+def _keep_without_self(keep: Keep, k: int, first_query: int, batch: slice, found: Pairs) -> None:
+    """Renumber queries that are the table's rows from `first_query`, and drop each one's own."""
+    found = replace(found, rows=found.rows + first_query)
+    others = found.take(np.flatnonzero(found.split()[1] != found.rows))
+    keep(_shifted([batch], first_query)[0], others.in_order(k))
 
 
 def _stored_limits(url: str, k: int, batch: slice) -> np.ndarray:
-    """A new row has a higher number, so it loses a tie."""
+    """Read the key that a new row must beat. It has a higher number, so it loses a tie."""
     stored = read_output(url, batch.start, batch.stop, ["row", "rank", "distance"])
     rows, ranks, distances = (column.to_numpy() for column in stored.columns)
     limits, lasts = np.full(batch.stop - batch.start, NO_NEIGHBOR), np.flatnonzero(ranks == k)
@@ -179,13 +138,13 @@ def _stored_limits(url: str, k: int, batch: slice) -> np.ndarray:
 
 
 def _read_corrected(
-    url: str, seam: int, folder: str, search: NeighborSearch, start: int, stop: int
+    url: str, boundary: int, folder: str, search: Search, start: int, stop: int
 ) -> pa.Table:
-    """Before the seam, a strip has only pairs with new rows."""
-    found = read_strip(folder, search, start, stop)
-    if start >= seam:
+    """Read a query batch. Before the boundary, merge its corrections with the stored pairs."""
+    found = read_batch(folder, search, start, stop)
+    if start >= boundary:
         return found
-    stored = with_overlaps(read_output(url, start, stop), search.problem, slice(start, stop))
+    stored = with_overlaps(read_output(url, start, stop), search, slice(start, stop))
     pairs = pa.concat_tables([stored.cast(found.schema), found]).combine_chunks()
     rows = pairs["row"].to_numpy()
     # A stable sort merges the two runs in one pass, and leaves ties in the order of their numbers.
@@ -193,5 +152,5 @@ def _read_corrected(
         rows - start << 32 | pairs["distance"].to_numpy().view(np.int32), kind="stable"
     )
     ranks = ranks_of(rows[order]) + 1
-    is_kept = ranks <= search.problem.k
+    is_kept = ranks <= search.k
     return pairs.take(order[is_kept]).set_column(1, "rank", [ranks[is_kept]])
