@@ -449,26 +449,29 @@ class Gower(Float32Transformer, Estimator):
 
     def _neighbors(self, X: Any, k: int, bytes_each: int) -> tuple[np.ndarray, np.ndarray]:
         with self._searching(X, k) as (model, rows, executor):
-            search = model.nearest(rows)
+            index, queries = model.index(rows), rows.values if rows else None
+            index.check_k(queries, model.options.k)
+            n_queries = (rows or model).n_rows
             _check_memory(
-                f"{search.problem.n_queries:,} × {k:,} neighbours",
-                bytes_each * search.problem.n_queries * int(k),
+                f"{n_queries:,} × {k:,} neighbours",
+                bytes_each * n_queries * int(k),
                 "Lower n_neighbors, pass the rows in batches, or write the neighbours to a file "
                 "with simnet neighbors.",
             )
-            distances, places = search.nearest(executor)
+            distances, places = index.nearest(queries, model.options.k, executor)
         return distances, model.in_table(places)
 
     def _within(self, X: Any, radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         with self._searching(X) as (model, rows, executor):
-            search = model.within(radius, rows, executor)
-            n_pairs = int(float(f"{search.problem.per_query * search.problem.n_queries:.2g}"))
+            index, queries = model.index(rows), rows.values if rows else None
+            estimate = index.count_within(queries, radius, executor)
+            n_pairs = int(float(f"{estimate:.2g}"))
             _check_memory(
                 f"A radius of {radius:g} holds about {n_pairs:,} pairs, which",
                 _WITHIN_BYTES * n_pairs,
                 "Lower the radius, pass the rows in batches, or use kneighbors.",
             )
-            distances, places, starts = search.within(executor)
+            distances, places, starts = index.within(queries, radius, executor, estimate)
         return distances, model.in_table(places), starts
 
     def _frame(
