@@ -5,7 +5,7 @@ import sys
 PAIR_LOOP = """
 import hashlib
 import numpy as np
-from simnet_dist.dann.pair_loop import descend_pairs
+from simnet_dist.dann.network import descend_pairs
 
 random = np.random.default_rng(0)
 shapes = [(9, 40), (40,), (40, 37), (200, 9), (200, 9), (200,)]

@@ -6,8 +6,7 @@ import pytest
 from simnet_dist import DANN, InputError
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.dann import sampling
-from simnet_dist.dann import trials as protocol
+from simnet_dist.dann import sampling, trials
 from simnet_dist.dann.fit import fit
 from simnet_dist.dann.options import DannOptions, DannParameters
 from simnet_dist.dann.sampling import Sizes, draw_pairs, draw_samples
@@ -138,10 +137,10 @@ def test_a_diverged_trial_is_recorded_and_the_sweep_goes_on(tmp_path):
         ("class", "numbers", "97177a2f437d2096a611fbb2"),
     ],
 )
-def test_trials_are_stored_under_the_names_that_8e0a7be_gave(
+def test_trials_are_stored_under_the_names_that_earlier_releases_gave(
     kernel, target, name, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(protocol, "__version__", "0.1.0")
+    monkeypatch.setattr(trials, "__version__", "0.1.0")
     labels = np.arange(32) % 2
     table = numeric_table(np.column_stack([labels, np.arange(32) // 2 % 2]).astype(float), labels)
     if target == "numbers":

@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 from simnet_dist import Gower, load
-from simnet_dist.dann import trials as protocol
+from simnet_dist.dann import trials
 from tests.dann.tables import mixed
 from tests.run.commands import THREADS, read_json, refusal, simnet
 
@@ -123,7 +123,7 @@ def test_few_noisy_rows_get_the_linear_svm_itself(table, n_classes, n_inputs):
 def test_a_crashed_sweep_goes_on_with_its_finished_trials(table, monkeypatch):
     expected = embed(table, "--target", "label")[1]
     table.with_name("run").rename(table.with_name("undisturbed"))
-    run_trial = protocol.run_trial
+    run_trial = trials.run_trial
 
     def crash_on_dpca(data, setting):
         if setting.kernel == "dpca":
@@ -131,7 +131,7 @@ def test_a_crashed_sweep_goes_on_with_its_finished_trials(table, monkeypatch):
         return run_trial(data, setting)
 
     with monkeypatch.context() as patched:
-        patched.setattr(protocol, "run_trial", crash_on_dpca)
+        patched.setattr(trials, "run_trial", crash_on_dpca)
         simnet(*arguments(table, "--target", "label"), code=1)
     metrics, embedding = embed(table, "--target", "label")
     assert 4 <= metrics["trials_reused"] < metrics["trials"]

@@ -7,7 +7,7 @@ from sklearn.svm import LinearSVC
 
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.linear import solver as curvature
+from simnet_dist.linear import solver
 from simnet_dist.linear.heads import HeadTrainer, Passes, calibrate
 from simnet_dist.table.table import Rows, Table
 
@@ -80,7 +80,7 @@ def test_weights_agree_with_scikit_learn(kind):
 
 @pytest.mark.parametrize("limit", ["EXACT_ROWS", "MOST_FACTOR_CELLS"])
 def test_cheaper_curvature_reaches_the_same_minimum(limit, monkeypatch):
-    monkeypatch.setattr(curvature, limit, 500)
+    monkeypatch.setattr(solver, limit, 500)
     X, y = problem(1500, 8)
     head = HeadTrainer("logistic", Rows.of(values=X, target=y)).fit(ridge("logistic"))
     assert_same_model(head, reference("logistic").fit(X, y), X, atol=1e-3)

@@ -7,8 +7,7 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from sklearn.svm import LinearSVC
 from sklearn.utils.class_weight import compute_sample_weight
 
-from simnet_dist import InputError
-from simnet_dist.dann.estimator import sweep_linear_svm
+from simnet_dist import InputError, sweep_linear_svm
 from simnet_dist.linear import sweep as scores
 from simnet_dist.linear.sweep import COSTS, fit_svms, newton_path
 from simnet_dist.table.table import Rows

@@ -9,8 +9,7 @@ from sklearn.base import clone
 from simnet_dist import Gower, InputError, load
 from simnet_dist import SimilarityNetworkClassifier as Network
 from simnet_dist import SimilarityNetworkRegressor as Regressor
-from simnet_dist.network import sample, shapley
-from simnet_dist.network import sample as labelled
+from simnet_dist.network import shapley
 from tests.method.released import FORMAT_1
 from tests.network.tables import UNTUNED, close_doses, patients
 
@@ -168,14 +167,15 @@ def test_comparables_are_the_nearest_labelled_rows_after_saving(is_regression, t
             model.comparables(new, n)
 
 
-def test_a_large_table_gives_a_sample_and_says_so(monkeypatch):
-    monkeypatch.setattr(sample, "MOST_SAMPLE_ROWS", 100)
-    X, y = patients(400, gaps=0)
-    assert (fit(X, y).comparables(X, 1)["neighbor"] == X.index).all()
-    monkeypatch.setattr(labelled, "_MOST_ROWS", 200)
-    with pytest.warns(UserWarning, match=r"sample of (199|200) of the 400"):
-        found = fit(X, y).comparables(X, 1)
-    assert found["neighbor"].nunique() <= 200
+@pytest.mark.filterwarnings("ignore:Outliers flatten")
+def test_a_large_table_gives_a_sample_and_says_so():
+    X, y = patients(120_000, gaps=0)
+    whole = fit(X[:30_000], y[:30_000])  # more rows than tuning samples, and all are kept
+    assert (whole.comparables(X[:200], 1)["neighbor"] == X.index[:200]).all()
+    sampled = fit(X, y)
+    with pytest.warns(UserWarning, match=r"sample of (99,99\d|100,000) of the 120,000"):
+        found = sampled.comparables(X[:200], 1)
+    assert 0.7 < (found["neighbor"] == X.index[:200]).mean() < 0.95
     assert list(found["label"]) == list(y[found["neighbor"]])
 
 

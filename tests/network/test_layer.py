@@ -6,7 +6,6 @@ from sklearn.cluster import KMeans
 
 from simnet_dist import Gower, InputError, KMedoids, SimilarityLayer, load
 from simnet_dist import SimilarityNetworkClassifier as Network
-from simnet_dist.network import similarity as diagnostics
 from tests.network.tables import close_doses, patients, same_initial
 
 
@@ -144,9 +143,9 @@ def test_own_row_function_in_a_tuned_and_saved_network(tmp_path):
     pd.testing.assert_frame_equal(load(tmp_path, trust=True).explain(X[:3]), network.explain(X[:3]))
 
 
-def test_similarity_profile_matches_the_whole_matrix(monkeypatch):
-    monkeypatch.setattr(diagnostics, "_TILE", 64)
-    X, y = patients(150, n_classes=3, gaps=0.4)
+@pytest.mark.filterwarnings("ignore:No compared column has a value")
+def test_similarity_profile_matches_the_whole_matrix():
+    X, y = patients(1100, n_classes=3, gaps=0.4)  # more rows than one tile has
     profile = layer().fit(X).similarity_profile(X, y)
     a, b = np.triu_indices(len(X), 1)
     labels = y.to_numpy()

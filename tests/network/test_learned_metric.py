@@ -11,8 +11,7 @@ from scipy.special import expit
 from simnet_dist import Gower, InputError, KMedoids, load
 from simnet_dist import SimilarityNetworkClassifier as Network
 from simnet_dist.distance.metric import Metric
-from simnet_dist.network import learning as evidence
-from simnet_dist.network import search
+from simnet_dist.network import learning, search
 from simnet_dist.network.learning import Axes, Batch, Placement
 from simnet_dist.table import schema_file
 from tests.network.tables import storms
@@ -99,7 +98,7 @@ def test_a_matrix_too_large_for_one_piece_is_inverted():
     matrix = np.exp(-np.abs(points[:, None] - points))
     expected = np.linalg.inv(matrix + np.eye(211) / 2)
     np.testing.assert_allclose(
-        evidence._inverse(evidence._factor(matrix, 0.5)), expected, atol=1e-4
+        learning._inverse(learning._factor(matrix, 0.5)), expected, atol=1e-4
     )
 
 
@@ -115,7 +114,7 @@ def test_classes_with_rows_to_spare_take_at_most_three_folds(n_rows, n_classes, 
 def naive_loss_of_numbers(kernel, targets, log_noise):
     """Minus the log likelihood of the contrasts, at its best overall variance."""
     contrasts = np.linalg.svd(np.ones((1, len(targets))))[2][1:]
-    noise = np.exp(log_noise) + evidence._LEAST_NOISE
+    noise = np.exp(log_noise) + learning._LEAST_NOISE
     covariance = contrasts @ (kernel + noise * np.eye(len(targets))) @ contrasts.T
     seen = contrasts @ targets
     spread = seen @ np.linalg.solve(covariance, seen)
@@ -124,7 +123,7 @@ def naive_loss_of_numbers(kernel, targets, log_noise):
 
 def naive_loss_of_class(kernel, labels, log_noise):
     """Laplace's approximation, around a mode that SciPy finds."""
-    covariance = kernel * np.exp(-log_noise) + evidence._INTERCEPT_VARIANCE
+    covariance = kernel * np.exp(-log_noise) + learning._INTERCEPT_VARIANCE
     root = np.linalg.cholesky(covariance + 1e-9 * np.eye(len(labels)))
     usual = np.log((labels.sum() + 0.5) / (len(labels) - labels.sum() + 0.5))
 
@@ -142,14 +141,14 @@ def naive_loss_of_class(kernel, labels, log_noise):
 @pytest.mark.parametrize(
     ("slopes_of", "loss_of"),
     [
-        (evidence.regression_gradient, naive_loss_of_numbers),
-        (evidence.class_gradient, naive_loss_of_class),
+        (learning.regression_gradient, naive_loss_of_numbers),
+        (learning.class_gradient, naive_loss_of_class),
     ],
 )
 def test_the_gradient_is_that_of_the_evidence_under_the_fitted_schema(
     slopes_of, loss_of, monkeypatch
 ):
-    monkeypatch.setattr(evidence, "_LEAST_GAIN", 1e-4)
+    monkeypatch.setattr(learning, "_LEAST_GAIN", 1e-4)
     X, y = storms(200)
     fitted = Gower(periods={"hour": 24}, types={"hour": "circular"}).fit(X.assign(hour=X.index))
     values, targets = fitted._model.values.data, y[:40].astype(np.float32)

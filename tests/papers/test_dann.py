@@ -7,7 +7,6 @@ import pytest
 from simnet_dist import InputError
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.compute.options import ComputeOptions
-from simnet_dist.dann import trials as protocol
 from simnet_dist.papers import dann
 from simnet_dist.papers import dann_data as proben1
 from simnet_dist.papers.run import run_study
@@ -20,6 +19,10 @@ def write_fann(path, n_rows, seed):
     path.write_bytes(gzip.compress(f"{n_rows} 2 3\n{' '.join(map(str, rows.ravel()))}\n".encode()))
 
 
+def modification_times(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+
+
 def test_the_study_on_an_invented_set_resumes_and_writes_its_results(tmp_path, monkeypatch):
     monkeypatch.setitem(dann._QUICK_GRIDS, "gene", ((1, 2), 2))
     write_fann(tmp_path / "gene.train.gz", 150, 0)
@@ -28,9 +31,11 @@ def test_the_study_on_an_invented_set_resumes_and_writes_its_results(tmp_path, m
     with ThreadExecutor(1) as executor:
         markdown = dann.reproduce(str(tmp_path), str(out), executor, sets=("gene",))
         monkeypatch.setattr(dann, "coloured_shells", lambda *_: results["example"])
-        monkeypatch.setattr(protocol, "run_trial", None)
+        stored = modification_times(out / "trials")
         results = json.loads((out / "results.json").read_text())
         assert dann.reproduce(str(tmp_path), str(out), executor, sets=("gene",)) == markdown
+    assert len(stored) > 0
+    assert modification_times(out / "trials") == stored
     found = results["sets"]["gene"]
     assert found["baselines"]["linear"] < 0.7 < 0.95 < found["baselines"]["rbf"]
     assert f"| RBF SVM | {found['baselines']['rbf']:.3f} (0.94) |" in markdown

@@ -5,7 +5,6 @@ import pytest
 from simnet_dist import InputError
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.papers import networks, uci
-from simnet_dist.papers import networks as networks_tables
 
 
 def test_ten_intra_class_similarities_match_the_paper(data_dir):
@@ -13,7 +12,7 @@ def test_ten_intra_class_similarities_match_the_paper(data_dir):
         (problem.name, label)
         for problem in uci.problems(str(data_dir))
         for label, mean in networks.intra_class_similarities(problem).items()
-        if round(mean, 3) != networks_tables.PUBLISHED["intra_class"][problem.name][label]
+        if round(mean, 3) != networks.PUBLISHED["intra_class"][problem.name][label]
     ]
     assert misses == [("Horse Colic-23", "Euthanized")]
 

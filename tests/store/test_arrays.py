@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from simnet_dist.errors import DamagedDataError
-from simnet_dist.store import arrays as chunks
+from simnet_dist.store import arrays
 from simnet_dist.store.arrays import BLOCK_ROWS, StoredArray
 
 DATA = np.arange((2 * BLOCK_ROWS + 5) * 3.0).reshape(-1, 3)
@@ -45,8 +45,8 @@ def test_part_of_a_block_cannot_be_written(stored):
 
 @pytest.mark.parametrize("damage", [lambda b: b[:-9], lambda b: b"", lambda b: b"\0" + b[1:]])
 def test_a_damaged_chunk_never_reads_as_data(stored, damage):
-    chunk = Path(chunks.chunk_url(stored.url, (1, 0)))
+    chunk = Path(arrays.chunk_url(stored.url, (1, 0)))
     chunk.write_bytes(damage(chunk.read_bytes()))
     with pytest.raises(DamagedDataError):
         stored.read(0, len(DATA))
-    assert chunks.unreadable_chunks(stored.url, list(chunks.all_chunks(stored.url))) == [(1, 0)]
+    assert arrays.unreadable_chunks(stored.url, list(arrays.all_chunks(stored.url))) == [(1, 0)]

@@ -9,8 +9,7 @@ import pytest
 from simnet_dist import KMedoids, load
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import InputError
-from simnet_dist.store import arrays as chunks
-from simnet_dist.store import files
+from simnet_dist.store import arrays, files
 from simnet_dist.table.source_files import list_source
 from tests.run.commands import simnet
 from tests.store.support import contents, put
@@ -47,17 +46,17 @@ def test_files_are_written_listed_and_removed_by_their_own_name(root, name):
 def test_a_new_array_replaces_only_its_own_chunks(root, name):
     fill(root, NEIGHBOURS)
     url = f"{root}/{name}/b"
-    chunks.create_array(url, (4,), (2,), "int8", compress=False)
-    chunks.open_to_write(url)[:] = [0, 0, 1, 2]
-    assert chunks.open_to_read(url)[:].tolist() == [0, 0, 1, 2]
-    chunks.create_array(url, (4,), (2,), "int8", compress=False)
+    arrays.create_array(url, (4,), (2,), "int8", compress=False)
+    arrays.open_to_write(url)[:] = [0, 0, 1, 2]
+    assert arrays.open_to_read(url)[:].tolist() == [0, 0, 1, 2]
+    arrays.create_array(url, (4,), (2,), "int8", compress=False)
     assert contents(root).keys() == {*NEIGHBOURS, f"{name}/b/zarr.json"}
 
 
 def test_a_url_that_its_file_system_cuts_short_is_refused(tmp_path):
     put(f"{tmp_path}/run/a", b"theirs")
     url = f"hdfslike://{tmp_path}/run?1/run"
-    for change in (files.remove, chunks.create_group, lambda url: files.write_bytes(url, b"")):
+    for change in (files.remove, arrays.create_group, lambda url: files.write_bytes(url, b"")):
         with pytest.raises(InputError, match="Choose a name without"):
             change(url)
     assert contents(str(tmp_path)) == {"run/a": b"theirs"}
