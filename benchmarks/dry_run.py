@@ -1,8 +1,8 @@
 """What `--dry-run` says, beside what the same command then takes. Leave the machine idle.
 
-python -m benchmarks.dry_run [held-out | fitting] [--only WORD]
+python -m benchmarks.dry_run [short | long] [--only WORD]
 
-The constants of the stages' `_work` functions are set on the fitting shapes, never on the others.
+The "long" list has more shapes, for whoever changes a stage's estimate.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from benchmarks.synthetic import write_shape
 
 # Rows, numeric columns, categorical columns and classes; and the command.
 SHAPES = {
-    "fitting": [
+    "long": [
         ((300_000, 10, 4, 2), "cluster -k 30"),
         ((3_000, 10, 4, 2), "cluster -k auto"),
         ((8_000, 10, 4, 2), "cluster -k 10 --method pam"),
@@ -39,7 +39,7 @@ SHAPES = {
         ((2_000, 10, 4, 20), "embed"),
         ((1_500, 10, 4, 100), "embed"),
     ],
-    "held-out": [
+    "short": [
         ((150_000, 7, 9, 3), "run -k 50"),
         ((1_000_000, 5, 3, 2), "cluster -k 200"),
         ((800, 1_200, 100, 3), "train --memory 1GiB"),
@@ -70,7 +70,7 @@ def measure(folder, shape, words):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shapes", nargs="?", choices=list(SHAPES), default="held-out")
+    parser.add_argument("shapes", nargs="?", choices=list(SHAPES), default="short")
     parser.add_argument("--only", default="", help="Keep the commands that contain this.")
     arguments = parser.parse_args()
     lines, factors = [], []

@@ -81,8 +81,9 @@ def context_for(tmp_path):
     """Makes a stage's context, whose folder holds an ingested table."""
     from simnet_dist.compute.executor import ThreadExecutor
     from simnet_dist.distance.fitting import fit_table
+    from simnet_dist.method.results import write_schema
     from simnet_dist.method.run_folder import RunFolder
-    from simnet_dist.method.stage import StageContext, write_schema
+    from simnet_dist.method.stage import StageContext
     from simnet_dist.run.config import RunConfig
 
     with ThreadExecutor(1, task_memory=SMALL_TASKS) as executor:

@@ -54,7 +54,7 @@ def combine(*decorators: Decorator) -> Decorator:
 
 
 def _flag(key: str, field: FieldInfo) -> Decorator:
-    """Values stay text: the option's own type converts and checks them."""
+    """Make an option's flag. Values stay text: the option's own type converts and checks them."""
     flag, _, form = declared(field, "flag").partition(" ")
     kind = get_origin(field.annotation)
     is_switch = bool in (field.annotation, *get_args(field.annotation))
@@ -80,7 +80,7 @@ def _flag(key: str, field: FieldInfo) -> Decorator:
 
 
 def _listed(value: Any, form: str) -> Any:
-    """Where the form is a list, names parted by commas. A name writes its own comma as \\,."""
+    """Split a value at commas if its form is a list. A name writes its own comma as \\,."""
     if form != "COLUMNS" and not form.startswith("A,B"):
         return value
     text = value if isinstance(value, str) else ",".join(value)
@@ -88,7 +88,7 @@ def _listed(value: Any, form: str) -> Any:
 
 
 def _by_label(given: tuple[str, ...], form: str) -> str | dict[str, str]:
-    """One word, or pairs LABEL=VALUE. A label may have = in it, as <=50K has."""
+    """Parse one word, or pairs LABEL=VALUE. A label may have = in it, as <=50K has."""
     items = _listed(given, "A,B")
     if len(items) == 1 and "=" not in items[0]:
         return items[0]
@@ -98,7 +98,7 @@ def _by_label(given: tuple[str, ...], form: str) -> str | dict[str, str]:
 
 
 def _by_column(given: tuple[str, ...], form: str) -> dict[str, Any]:
-    """Texts of the form COLUMNS=VALUE, COLUMNS=A,B or COLUMN=OLD->NEW."""
+    """Parse texts of the form COLUMNS=VALUE, COLUMNS=A,B or COLUMN=OLD->NEW."""
 
     def pair(text: str, separator: str) -> tuple[str, str]:
         left, found, right = text.partition(separator)

@@ -54,7 +54,7 @@ def _phrase(column: dict[str, Any]) -> str:
     words = value.replace("_", " ")
     if column["type"] == "categorical" and _WORDS.fullmatch(words) and not _VAGUE.match(words):
         return words
-    return f"{name} {'near ' * (column['type'] == 'circular')}{value}"
+    return f"{name} near {value}" if column["type"] == "circular" else f"{name} {value}"
 
 
 def own_names(folder: RunFolder) -> dict[str, str]:
@@ -62,7 +62,7 @@ def own_names(folder: RunFolder) -> dict[str, str]:
 
 
 def keep_names(folder: RunFolder, names: dict[int, str]) -> None:
-    """They last as long as the clusters. An empty name brings the automatic one back."""
+    """Store the user's names beside the clusters. An empty name brings the automatic one back."""
     if names:
         kept = own_names(folder) | {str(number): name for number, name in names.items()}
         files.write_json(folder.path(_OWN_NAMES), {n: name for n, name in kept.items() if name})
@@ -72,7 +72,7 @@ def with_own_names(folder: RunFolder, clusters: dict[str, Any]) -> dict[str, Any
     """The clustering stage's metrics, as the report shows them."""
     names = own_names(folder)
     cards = [
-        card | {"name": names.pop(str(n := card["cluster"]), card.get("name", f"Cluster {n}"))}
+        card | {"name": names.pop(str(card["cluster"]), card["name"])}
         for card in clusters["clusters"]
     ]
     for number in names:
@@ -83,7 +83,7 @@ def with_own_names(folder: RunFolder, clusters: dict[str, Any]) -> dict[str, Any
 
 
 def cluster_names(folder: RunFolder) -> dict[int, str]:
-    """Of a finished run."""
+    """Read the names of a finished run's clusters."""
     metrics = files.read_json(url) if files.exists(url := folder.path("metrics.json")) else {}
     cards = metrics.get("clusters", {}).get("clusters", [])
     return {card["cluster"]: card["name"] for card in cards if "name" in card}

@@ -207,10 +207,15 @@ def _save_model(context: StageContext, options: MedoidOptions, model: MedoidMode
         context.save_model(model, options)
 
 
+def _may_read_matrix(config: RunOptions, planned: ByStage) -> bool:
+    return "matrix" in planned and config.section(MatrixOptions).mode != "never"
+
+
 def _stored_matrix(context: StageContext, schema: Schema) -> StoredMatrix | None:
-    """Open the folder's `matrix.zarr`, if it is finished and holds the schema's distances."""
-    folder, is_allowed = context.folder, context.config.section(MatrixOptions).mode != "never"
-    if not (is_allowed and folder.is_done("matrix") and folder.stages["matrix"].arrays):
+    """Open `matrix.zarr`, if this command has one that holds the schema's distances."""
+    if not (
+        _may_read_matrix(context.config, context.planned) and context.folder.stages["matrix"].arrays
+    ):
         return None
     store = StoredMatrix.open(url := context.url("matrix.zarr"))
     has_missing = any(column.missing_share and column.weight for column in schema.inputs)
@@ -302,8 +307,7 @@ def _work(shape: Shape, config: RunOptions) -> Work:
 
 def _parameters(config: RunOptions, earlier: ByStage) -> Parameters:
     options = config.section(ClusterOptions)
-    reads_matrix = "matrix" in earlier and config.section(MatrixOptions).mode != "never"
-    dtype = earlier["matrix"].get("dtype", "float32") if reads_matrix else "float32"
+    dtype = earlier["matrix"]["dtype"] if _may_read_matrix(config, earlier) else "float32"
     return config.deciding(ClusterOptions, "seed", "exact_csv", "parts", without=["names"]) | {
         "distances": content_of(options.distances) if options.distances else dtype,
         "like": EarlierRun.open(config).checksum if options.like else None,

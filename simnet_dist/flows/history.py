@@ -82,7 +82,7 @@ def prune(out: str, keep: int | None) -> list[str]:
 
 
 def _our_entries(folder: str) -> list[str]:
-    """`run.json` comes last, so that a removal can be resumed."""
+    """List what we wrote in a folder. `run.json` comes last, so that a removal can be resumed."""
     if files.is_file(folder):
         return []
     present = files.list_names(folder)
@@ -98,7 +98,9 @@ def _our_entries(folder: str) -> list[str]:
     ours = [name for name in run.entries if name in present]
     if SCHEMA in ours and files.digest(run.path(SCHEMA)) not in run.schema_digests:  # edited
         ours = [name for name in ours if not name.startswith("schema")]
-    return [*ours, *[drift.PAGE] * drift.may_write_page(run.path(drift.PAGE)), LOCK_NAME, MANIFEST]
+    if drift.may_write_page(run.path(drift.PAGE)):
+        ours.append(drift.PAGE)
+    return [*ours, LOCK_NAME, MANIFEST]
 
 
 def remove_run(folder: str) -> None:
@@ -132,7 +134,7 @@ def _latest(out: str) -> str | None:
 
 
 def _digits_of(folder: str) -> str | None:
-    """Of the input that a folder holds now; None if rows were appended that no tick has noted."""
+    """Return the fingerprint of a folder's input, or None after an append that no tick noted."""
     if files.exists(url := files.join(folder, _EXTENDED)):
         return files.read_bytes(url).decode()
     run = RunFolder.read(folder)

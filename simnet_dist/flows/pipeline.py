@@ -49,7 +49,7 @@ def call_as_flow(name: str, settings: dict[str, Any], body: Callable[[], Result]
 
 
 def _abridged(value: Any) -> Any:
-    """Prefect refuses parameters above 512 KiB, as a list of some thousand files would be."""
+    """Shorten a long list, such as of files: Prefect refuses parameters above 512 KiB."""
     if isinstance(value, list) and len(value) > _MOST_RECORDED:
         return [*value[:_MOST_RECORDED], f"… {len(value):,} in all"]
     return value
@@ -57,7 +57,7 @@ def _abridged(value: Any) -> Any:
 
 @contextmanager
 def _quiet_console() -> Iterator[None]:
-    """The API still gets its log. Setting PREFECT_LOGGING_LEVEL shows it here too."""
+    """Keep Prefect's log off the console, unless PREFECT_LOGGING_LEVEL is set."""
     logger = logging.getLogger("prefect")
     events = logging.getLogger("EventsWorker")  # Prefect's too, but not a child of its logger
     before = logger.handlers, logger.propagate

@@ -43,13 +43,15 @@ _TABLE_METRICS = f"work/{FIRST}/metrics.json"
 
 
 class Tick:
+    """One scheduled run: keep the latest folder, append to it, or fit a new one."""
+
     def __init__(self, config: RunConfig, command: str) -> None:
         self.config, self.command, self.out = config, command, files.absolute(config.out)
         self.planned = tasks.run_stage("fingerprint", lambda: run_parameters(config, command))
         self.outcome, self.told = "Unchanged", list[str]()
 
     def run(self) -> tuple[str, bool]:
-        """The current folder, and whether anything had changed."""
+        """Return the current folder, and whether anything had changed."""
         names = self.config.section(ClusterOptions).names
         fingerprint = hash_of([self.planned, names] if names else self.planned)
         folder, _ = history.advance(self.out, fingerprint, self._refit, self._append)
@@ -63,7 +65,7 @@ class Tick:
         return folder, self.outcome != "Unchanged"
 
     def _append(self, latest: str) -> bool:
-        """Whether that was enough."""
+        """Append the new rows to the latest run, and say whether that makes a refit needless."""
         config = self.config
         if config.refit == "always" or self.command != "run":
             return False
@@ -104,7 +106,7 @@ class Tick:
 
 
 def _check_size(latest: str | None, folder: str, max_shrink: float) -> None:
-    """An export may lose its rows, or only their targets."""
+    """Refuse a table that has lost too many rows, or too many of their targets."""
     if not latest or not files.exists(files.join(latest, _TABLE_METRICS)):
         return
     old, new = (files.read_json(files.join(url, _TABLE_METRICS)) for url in (latest, folder))
@@ -137,7 +139,7 @@ def _recorded(folder: str) -> dict[str, Any]:
 
 
 def _settings(parameters: dict[str, Any], *ignored: str) -> dict[str, Any]:
-    """Without the earlier run, which the schedule chooses, or the `ignored` keys of FIRST."""
+    """Drop the earlier run, which the schedule chooses, and the `ignored` keys of FIRST."""
     return {
         name: {k: v for k, v in own.items() if k not in (ignored if name == FIRST else ["like"])}
         for name, own in parameters.items()
@@ -206,7 +208,7 @@ def scoring(
 
 @pinned_versions()
 def _conclude(update: Callable[[], tuple[str, bool]]) -> State[Any]:
-    """An error goes whole to the console, and without its cells into the run's state."""
+    """Run `update` and return the flow's state. Only the console sees an error's cells."""
     try:
         with tasks.notices_logged(on_console=True):
             folder, has_worked = update()

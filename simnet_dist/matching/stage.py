@@ -73,7 +73,7 @@ def match_rows(context: StageContext) -> Metrics:
 
 
 def _write_part(task: Callable[[int], Part], folder: str, n_runs: int, number: int) -> None:
-    """The tally, and then the pairs and the unmatched rows, each by run of rows."""
+    """Match one part. Store its tally, then its pairs and unmatched rows by range of rows."""
     pairs, unmatched, tally = task(number)
     tally["histogram"] = histogram(pairs["distance"].to_numpy()).tolist()
     tally["first_unmatched"] = [list(row.values()) for row in unmatched[:_MOST_SHOWN].to_pylist()]
@@ -93,7 +93,7 @@ def _read(urls: list[str], first_piece: int, ids: Ids, n_first: int, start: int,
 
 
 def _with_sides(config: RunOptions) -> RunOptions:
-    """The sides become the target. The user's own target is an outcome, and is not compared."""
+    """Make the sides the target. The user's own target becomes an outcome."""
     options = config.section(MatchOptions)
     table, treatment = config.table, options.treatment
     if treatment is None:
@@ -114,7 +114,7 @@ def _check(table: Table, config: RunOptions, executor: Executor) -> None:
 
 
 def _work(shape: Shape, config: RunOptions) -> Work:
-    """The first rows may all be of one side, so a fifth of the rows are taken to be treated."""
+    """Estimate matching with a fifth of the rows treated: the first may all be of one side."""
     options, n_rows, table = config.section(MatchOptions), shape.n_rows, shape.table
     n_pairs = n_rows // 5 * options.ratio
     n_parts = max(1, count_parts(n_rows, n_rows // 5, shape.width, options))

@@ -8,7 +8,6 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import pyarrow as pa
 
@@ -18,7 +17,6 @@ from simnet_dist.store.arrays import BLOCK_ROWS
 from simnet_dist.table.table import Table
 
 FEWER_COLUMNS = "leave out columns with --ignore"
-Costs = Any
 
 _SAMPLED_CELLS = 2**16
 

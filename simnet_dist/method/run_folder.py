@@ -17,20 +17,6 @@ RUN_FORMAT_VERSION = 3  # models and matrices have a version of their own
 State = Literal["running", "done", "failed", "refused", "updating"]
 
 FIRST, LAST = "ingest", "report"  # the stages with which every command begins and ends
-STAGES = (
-    FIRST,
-    "split",
-    "matrix",
-    "clusters",
-    "neighbors",
-    "network",
-    "dann",
-    "match",
-    "impute",
-    "duplicates",
-    "outliers",
-    LAST,
-)
 _PARTIAL = re.compile(rf"(.+)\.[0-9a-f]{{8}}\{files.PARTIAL_SUFFIX}")
 
 

@@ -196,9 +196,6 @@ class StageContext:
         model.save(url, model.parameters(options, self.seed), part=self.stage, **extra)
 
 
-Growth = StageContext
-
-
 def open_table(folder: RunFolder) -> Table:
     schema = grown_schema_url(folder) if folder.updates else folder.path("work", FIRST)
     return Table.open(folder.path("table.zarr"), read_schema(schema))
@@ -301,7 +298,7 @@ def joined(table: Table, rows: Table) -> Table:
 
 
 def append_rows(table: Table, rows: Table, staging: RunFolder, executor: Executor) -> Table:
-    """The table with the `rows`. Its last blocks lie in `staging`."""
+    """Append the `rows` to the table, writing its last blocks to `staging`."""
     seam, sources = table.n_rows - table.n_rows % BLOCK_ROWS, joined(table, rows).arrays
     staged = {
         name: StoredArray.create(staging.path("table.zarr", name), array.shape, array.dtype)

@@ -133,7 +133,7 @@ def _some_rows(model: SupervisedModel, context: StageContext) -> tuple[np.ndarra
         chosen = np.argsort(predictions, kind="stable")[ranks]
     else:
         assert isinstance(model, NetworkModel)
-        probabilities = model.head.probabilities(features)
+        probabilities = model.head.predict(features)
         predictions = model.classes[probabilities.argmax(axis=1)]
         key, sureness = "probability", probabilities.max(axis=1)
         chosen = _varied(labels, predictions)

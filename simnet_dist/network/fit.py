@@ -136,7 +136,7 @@ class Training:
         if design.confidence is not None:
             head = replace(head, confidence=design.confidence)
         if isinstance(head, LinearHead):
-            head = replace(head, doubt=options.doubt(self.n_rows))
+            head = head.smoothed(options.smoothing(self.n_rows))
         task = partial(_effects, layer.schema, layer.neurons, head, self.seed)
         return NetworkModel(
             **vars(model),

@@ -47,7 +47,7 @@ _METRIC = "metric.toml"
 
 
 def _find_target(table: Table, config: RunOptions, executor: Executor, share: float = 1) -> Labels:
-    """Classes or numbers, as the schema says. `share` of the rows will be learned from."""
+    """Read the target as classes or numbers. `share` of the rows will be learned from."""
     assert table.schema.target is not None
     find = find_amounts if table.schema.target.levels is None else find_labels
     return suited(find(table, executor), config.section(NetworkOptions), share)
@@ -168,7 +168,7 @@ def _profile(training: Training) -> dict[str, Any]:
 
 
 def _as_json(value: Any) -> Any:
-    """With dates as text and pandas' missing values as None."""
+    """Convert to JSON values, with dates as text and pandas' missing values as None."""
     return json.loads(json.dumps(files.plain(value), default=_as_text))
 
 

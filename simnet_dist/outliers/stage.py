@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from simnet_dist.gower.nearest import SPARE, Nearest
+from simnet_dist.distance.ties import SPARE, Nearest
 from simnet_dist.gower.neighbors.options import NeighborOptions
 from simnet_dist.gower.neighbors.stage import search_work
 from simnet_dist.method.cost import Shape, Work

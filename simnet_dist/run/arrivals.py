@@ -37,7 +37,7 @@ class Arrival:
 def find_arrival(
     run: FinishedRun, source: Any, read: TableOptions, executor: Executor, *, is_whole: bool
 ) -> Arrival | None:
-    """None if no new file has a row. A source that `is_whole` must still hold all of its rows."""
+    """Find the rows that the run lacks, if any. A source that `is_whole` must hold the rest too."""
     listed, records = list_source(source), _records(run, executor)
     hashed = partial(hash_like, records[0]["digest"], executor=executor)
     # What an object store vouches for is not downloaded again.
@@ -133,7 +133,7 @@ def _known_start(
 def _refuse_changed_file(
     table: Table, rows: Table, name: str, earlier: list[Record], executor: Executor
 ) -> None:
-    """Without ids, a known name must have been written over with other rows altogether."""
+    """Refuse an edited copy of a known file: without ids, its rows would be appended twice."""
     if rows.n_rows > table.n_rows / 2 and agree_by_position(table, rows):
         raise RefitNeeded(f"{name} has rows that the run has, but some are changed or gone.")
     for record in earlier:

@@ -22,7 +22,7 @@ SCHEMA = "schema.toml"
 
 
 def outdated_stages(folder: RunFolder, steps: dict[str, Step]) -> list[str]:
-    """The recorded stages that other input or settings made."""
+    """List the recorded stages that other input or settings made."""
     planned = {name: step.fingerprints[name] for name, step in steps.items()}
     return [
         name
@@ -84,7 +84,7 @@ def check_input(config: RunConfig, command: str, steps: dict[str, Step], folder:
 def check_table(
     table: Table, config: RunConfig, command: str, steps: dict[str, Step], executor: Executor
 ) -> dict[str, list[str]]:
-    """With all rows read, their number and classes are certain. Returns each stage's warnings."""
+    """Repeat the checks on the whole table, and return each stage's warnings."""
     warnings: dict[str, list[str]] = {}
     for name in steps:
         with progress.keeping_warnings() as warnings[name]:

@@ -86,7 +86,7 @@ def _remove_abandoned(parent: str) -> None:
 
 
 def _empty(url: str) -> None:
-    """The note goes last, so that a removal that is cut short is taken up again."""
+    """Empty a work folder. Its note goes last, so that an interrupted removal is resumed."""
     for name in [*set(files.list_names(url)) - {LOCK_NAME, _NOTE}, _NOTE]:
         files.remove(files.join(url, name))
 

@@ -112,11 +112,7 @@ class _Estimate:
     @cached_property
     def work(self) -> dict[str, Work]:
         waiting = [name for name in (*self.shape.planned, LAST) if name not in self.finished]
-        report = Work(1, 2, held_bytes=80 * 2**20, disk_bytes=1.3e6 + 500 * self.shape.width)
-        return {
-            name: report if name == LAST else stage_named(name).work(self.shape, self.config)
-            for name in waiting
-        }
+        return {name: stage_named(name).work(self.shape, self.config) for name in waiting}
 
     @property
     def is_local(self) -> bool:

@@ -24,7 +24,7 @@ def is_small(table: Source) -> bool:
 
 
 def task_memory_for(options: ComputeOptions, *, on_threads: bool) -> int:
-    """Threads are one process, so they share the memory of one worker."""
+    """Return the memory for one task. Threads share the memory of one worker."""
     return task_memory(options.memory, thread_count(options.workers) if on_threads else 1)
 
 

@@ -36,7 +36,7 @@ def inspect_table(config: RunConfig, out: str | None, *, force: bool = False) ->
 
 
 def _read_or_list_problems(config: RunConfig, executor: Executor) -> Table:
-    """Reading stops at a problem, so it starts again without each column that a message names."""
+    """Read the table, or list its bad columns by reading again without each in turn."""
     read, target = config.read, config.target or schema_target(config.read)
     problems: dict[str, InputError] = {}
     while len(problems) < _MOST_PROBLEMS:

@@ -5,9 +5,10 @@ from typing import Any, cast
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError
+from simnet_dist.gower.matrix.options import MatrixOptions
 from simnet_dist.method.options import Source
 from simnet_dist.method.run_folder import FIRST, RunFolder, StageRecord
-from simnet_dist.method.stage import ByStage, hash_of
+from simnet_dist.method.stage import hash_of
 from simnet_dist.run.commands import COMMANDS, stage_named
 from simnet_dist.run.config import RunConfig
 from simnet_dist.table.schema_file import declared_by, job_gaps, schema_target
@@ -68,7 +69,7 @@ def sources(config: RunConfig, command: str) -> dict[str, Source]:
 
 
 def presumed_contents(config: RunConfig, command: str, folder: RunFolder) -> dict[str, str]:
-    """The `sources`' fingerprints. One by ranges is the folder's word, until workers confirm it."""
+    """Fingerprint the small `sources`. For large ones, presume what the folder has recorded."""
 
     def presume(name: str, source: Source) -> str:
         if source_bytes(source) <= MOST_WHOLE_BYTES:
@@ -97,19 +98,25 @@ def plan_steps(
 ) -> dict[str, Step]:
     """Plan the command's stages. `contents` are the fingerprints of the `sources`."""
     _, *names = stage_names(config, command)
-    steps = {FIRST: _step(FIRST, config, {}, {}, contents[FIRST])}
-    # A stage may read the arrays that another command has finished for the same table.
-    earlier = {
-        name: record.parameters
-        for name, record in folder.stages.items()
-        if record.state == "done"
-        and record.arrays
-        and record.fingerprints.get(FIRST) == steps[FIRST].fingerprints[FIRST]
-    }
+    steps = {FIRST: _step(FIRST, config, {}, contents[FIRST])}
+    if "clusters" in names and "matrix" not in names:
+        steps |= _finished_matrix(config, folder, steps)
     for name in names:
-        steps[name] = _step(name, config, steps, earlier, contents.get(name))
-        earlier[name] = steps[name].parameters
+        steps[name] = _step(name, config, steps, contents.get(name))
     return steps
+
+
+def _finished_matrix(
+    config: RunConfig, folder: RunFolder, steps: dict[str, Step]
+) -> dict[str, Step]:
+    """Plan the folder's matrix of this table as it was run, so that it is verified and mended."""
+    record = folder.stages.get("matrix")
+    if not (record and record.state == "done" and record.arrays):
+        return {}
+    as_run = config.model_copy(update={"matrix": MatrixOptions.recorded(record.parameters)})
+    step = _step("matrix", as_run, steps, None)
+    is_wanted = config.section(MatrixOptions).mode != "never"
+    return {"matrix": step} if is_wanted and step.fingerprints == record.fingerprints else {}
 
 
 def wrote_nothing(name: str, record: StageRecord) -> bool:
@@ -117,10 +124,9 @@ def wrote_nothing(name: str, record: StageRecord) -> bool:
     return record.state == "done" and not record.arrays and bool(stage_named(name).switches)
 
 
-def _step(
-    name: str, config: RunConfig, steps: dict[str, Step], earlier: ByStage, content: str | None
-) -> Step:
+def _step(name: str, config: RunConfig, steps: dict[str, Step], content: str | None) -> Step:
     stage = stage_named(name)
+    earlier = {each: step.parameters for each, step in steps.items()}
     parameters = stage.parameters(config, earlier) | {"version": stage.version}
     if stage.reads:
         parameters[stage.reads] = content

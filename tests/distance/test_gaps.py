@@ -9,7 +9,7 @@ import zarr
 
 from simnet_dist import DANN, Gower, InputError, KMedoids, SimilarityNetworkClassifier, load
 from simnet_dist.distance.metric import Metric
-from simnet_dist.method.stage import read_schema
+from simnet_dist.method.results import read_schema
 from simnet_dist.table import schema_file
 from tests.distance import naive
 from tests.distance.functions import near_in_size, same_initial

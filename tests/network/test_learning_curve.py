@@ -10,8 +10,8 @@ from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.linear.heads import LinearHead, Passes
 from simnet_dist.network import learning_curve
 from simnet_dist.network import scores as baselines
-from simnet_dist.network.estimator import read_labelled
 from simnet_dist.network.fit import Training
+from simnet_dist.network.labelled import read_labelled
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table
 from tests.network.tables import UNTUNED, patients
@@ -72,7 +72,7 @@ def test_a_rare_class_that_gains_is_not_lost_among_the_others():
     odds = np.log(np.bincount(y))
     before, after = (LinearHead(np.array([[0, 0, slope]]), odds) for slope in (0.0, 0.5))
     validation = Passes(Table.of(Rows.of(None, features, None, y)))
-    old, new = (log_loss(y == 2, head.probabilities(features)[:, 2]) for head in (before, after))
+    old, new = (log_loss(y == 2, head.predict(features)[:, 2]) for head in (before, after))
     assert old - new < learning_curve.LEAST_GAIN * np.log(2)
     error = (old - new) / np.sqrt(10)
     expected = (old - new + error) / old

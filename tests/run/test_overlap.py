@@ -13,7 +13,6 @@ from simnet_dist.method.cost import Work
 from simnet_dist.method.run_folder import FIRST, LAST
 from simnet_dist.method.stage import Stage
 from simnet_dist.run import pipeline as overlap
-from simnet_dist.run import report
 from simnet_dist.run.commands import COMMANDS, Command
 from simnet_dist.run.config import load_config
 from simnet_dist.run.pipeline import run_pipeline
@@ -32,7 +31,6 @@ def config_with(client, tmp_path, monkeypatch):
             monkeypatch.setitem(sys.modules, f"simnet_dist.{name}.stage", module)
         names = ("left", "right")
         monkeypatch.setitem(COMMANDS, "both", Command("", names, together=names))
-        monkeypatch.setattr(report, "STAGES", (FIRST, *names, LAST))
         (table := tmp_path / "table.csv").write_text("x,y\n1,a\n2,b\n4,a\n")
         compute = {"scheduler": client.scheduler.address, "memory": "1GiB"}
         out = str(tmp_path / "run")

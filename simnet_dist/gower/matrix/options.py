@@ -1,6 +1,7 @@
 """Settings for the stored distance matrix."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 from pydantic import ByteSize
 
@@ -20,3 +21,8 @@ class MatrixOptions(Options):
     budget: ByteSize = option(
         ByteSize(2 * 10**9), "The most disk space that auto may use, such as '2GB'."
     )
+
+    @classmethod
+    def recorded(cls, parameters: Mapping[str, Any]) -> Self:
+        """Take the options from the stage's parameters."""
+        return cls(**{key: value for key, value in parameters.items() if key in cls.model_fields})

@@ -37,7 +37,8 @@ def store_matrix(context: StageContext) -> Metrics:
     (stored or not) and `tiles_computed` by this call. A stored one adds its `tile` side, its
     number of upper `tiles`, and the `largest_error` that rounding to `dtype` makes.
     """
-    table, options, url = context.table, context.config.section(MatrixOptions), context.url(_NAME)
+    table, url = context.table, context.url(_NAME)
+    options = MatrixOptions.recorded(context.parameters)  # `simnet cluster` mends it as it was run
     decision = _decide(table.n_rows, options, context.folder.url, context.executor.task_memory)
     progress.notify(decision.reason)
     metrics = {

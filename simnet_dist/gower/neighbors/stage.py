@@ -2,14 +2,7 @@
 
 import math
 
-from simnet_dist.gower.model import fit
-from simnet_dist.gower.neighbors.batches import (
-    bytes_of_ids,
-    keep_pairs,
-    publish,
-    read_strip,
-    shared_search,
-)
+from simnet_dist.gower.neighbors.batches import write_neighbors
 from simnet_dist.gower.neighbors.options import NeighborOptions
 from simnet_dist.gower.neighbors.update import extend_neighbors
 from simnet_dist.method.cost import Shape, Work
@@ -60,14 +53,7 @@ def find_neighbors(context: StageContext) -> Metrics:
     if config.query is not None:
         with unchanged(config.query, context.parameters["query"], context.executor):
             query = encode(config.query, table.schema, context.executor, read=config.read)
-    executor = context.executor
-    search = shared_search(
-        fit(table, config.section(NeighborOptions), executor).nearest(query), executor
-    )
-    id_bytes = bytes_of_ids(table) + bytes_of_ids(query or table)
-    batches = search.batches(executor.task_memory, id_bytes)
-    keep_pairs(context, query or table, search, batches, id_bytes)
-    return publish(context, search, batches, read_strip)
+    return write_neighbors(context, table, query)
 
 
 STAGE = Stage(
