@@ -1,4 +1,4 @@
-"""Read the tables of a run as its settings say, and a Python caller's `X` and `y`."""
+"""Attach a Python caller's `y` to the table that `fit_table` or `encode` makes of `X`."""
 
 from dataclasses import replace
 from typing import Any
@@ -14,12 +14,9 @@ from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray
 from simnet_dist.table.column import Column
 from simnet_dist.table.encoding import class_names
 from simnet_dist.table.infer import TargetKind, are_classes
-from simnet_dist.table.options import TableOptions
 from simnet_dist.table.read import encode
-from simnet_dist.table.read import estimate_rows as estimate_rows
-from simnet_dist.table.read import preview as preview
 from simnet_dist.table.schema import Schema
-from simnet_dist.table.schema_file import declared_by, with_target
+from simnet_dist.table.schema_file import with_target
 from simnet_dist.table.table import Table
 from simnet_dist.table.types import type_of
 
@@ -27,25 +24,6 @@ from simnet_dist.table.types import type_of
 Labelled = tuple[Table, np.ndarray | None]
 
 _ROWS_TO_TELL = 32  # in fewer, a column may equal y by chance
-
-
-def read_table(
-    source: Any, options: TableOptions, target: str | None, executor: Executor, url: str | None
-) -> Table:
-    """Encode a table and fit its schema."""
-    return fit_table(source, declared_by(options, target), executor, url=url, read=options)
-
-
-def read_like(
-    source: Any,
-    schema: Schema,
-    options: TableOptions,
-    executor: Executor,
-    url: str | None,
-    **choices: bool,
-) -> Table:
-    """Encode new rows by a fitted schema. Options may add missing values, mappings and an id."""
-    return encode(source, schema, executor, url=url, read=options, **choices)
 
 
 @progress.as_one_warning()

@@ -75,6 +75,10 @@ def distinct(cells: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
         cells = cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells
         coded = cells.dictionary_encode()
         return coded.dictionary, or_minus_one(coded.indices)
+    first = cells.indices[:256].unique()
+    if len(first) == len(cells.dictionary) and not cells.indices.null_count:  # no need to hash
+        order = np.argsort(first.to_numpy()).astype(np.int32)
+        return cells.dictionary.take(first), order.take(cells.indices.to_numpy())
     used = cells.indices.dictionary_encode()  # a category dtype may list values that never occur
     return cells.dictionary.take(used.dictionary), or_minus_one(used.indices)
 

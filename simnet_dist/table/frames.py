@@ -82,8 +82,11 @@ def to_arrow(cells: Any, name: str) -> tuple[pa.Array, bool]:
 
 def _from_categories(cells: pd.Categorical, name: str) -> pa.Array:
     categories, _ = to_arrow(pd.Series(cells.categories), name)
-    codes = pa.array(cells.codes.astype(np.int32), mask=cells.codes < 0)
-    return pa.DictionaryArray.from_arrays(codes, categories, ordered=bool(cells.ordered))
+    is_missing = cells.codes < 0
+    codes = pa.array(cells.codes.astype(np.int32), mask=is_missing if is_missing.any() else None)
+    return pa.DictionaryArray.from_arrays(
+        codes, categories, ordered=bool(cells.ordered), safe=False
+    )
 
 
 def from_objects(cells: Sequence[Any] | np.ndarray) -> tuple[pa.Array, bool]:

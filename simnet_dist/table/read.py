@@ -250,9 +250,6 @@ def encode(
     return table.with_schema(_with_levels_of(fitted, table.schema))
 
 
-ingest, ingest_like = parse_table, encode
-
-
 def preview(source: Any, read: TableOptions, target: str | None) -> tuple[Table, int]:
     """Read the first rows of some files into memory, and estimate the count of all their rows."""
     declared = declared_by(read, target)

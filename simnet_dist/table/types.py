@@ -243,7 +243,7 @@ class Measured(Ranged):
         return expected, "set --decimal" if {",", "."} & set(value) else "map it to a number"
 
     def check_values(self, values: np.ndarray, column: Column) -> None:
-        if (is_huge := np.abs(values) > LARGEST_VALUE).any():
+        if (is_huge := (values > LARGEST_VALUE) | (values < -LARGEST_VALUE)).any():
             row = int(np.argmax(is_huge))
             raise RowError(
                 row,

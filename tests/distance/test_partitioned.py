@@ -10,6 +10,7 @@ import pytest
 from simnet_dist import Gower, progress
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.distance import partitioned
+from simnet_dist.distance.pruned import limit_of
 from simnet_dist.distance.search import Pairs
 from simnet_dist.errors import DamagedDataError
 from simnet_dist.gower.neighbors.options import NeighborOptions
@@ -33,13 +34,15 @@ def test_random_tables(seed, tmp_path):
         query = encode(new, gower.schema_, executor) if seed % 3 == 0 else None
         matrix = gower.transform(new) if query else matrix
         distances, indices = by_sorting(matrix, matrix.shape[1])
-        search, is_wanted = model.nearest(query), (indices >= 0) & (np.arange(len(rows)) < k)
+        index, queries = model.index(query), query.values if query else None
+        search, is_wanted = index.search(queries, k), (indices >= 0) & (np.arange(len(rows)) < k)
         if seed % 4 == 0:
             radius = float(np.nanquantile(matrix, 0.005, method="lower"))
-            search, is_wanted = model.within(radius, query, executor), distances <= radius
-            search = replace(search, problem=replace(search.problem, per_query=5))
+            search, is_wanted = index.search(queries, None, limit_of(radius)), distances <= radius
+            search = replace(search, per_query=5)
         batches = search.batches(executor.task_memory)
-        pairs = Pairs.join(list(search.run(batches, executor, lambda _, p: p, str(tmp_path))))
+        parts = index.stream(search, batches, executor, lambda _, found: found, str(tmp_path))
+        pairs = Pairs.join(list(parts))
     np.testing.assert_array_equal(pairs.rows, is_wanted.nonzero()[0])
     assert_same_bits(pairs.split()[0], distances[is_wanted])
     np.testing.assert_array_equal(pairs.split()[1], indices[is_wanted])
