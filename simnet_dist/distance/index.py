@@ -36,6 +36,7 @@ _PARTITIONING_WORK = 100  # sorting it into a file, building, and gathering its 
 _WASTED_SHARE = 0.05  # of brute force's work, the most to spend on a tree that may go unused
 _FEWEST_TREE_ROWS = 2048
 _CACHED_TREE_ROWS, _CACHED_SPEEDUP = 2**13, 1.4  # so small a tree is read this much quicker
+_CACHED_CELLS = 2**18
 _FEWEST_PRICED_PAIRS = 2**20
 _FEW_QUERIES = 8  # brute force would spend longer on packing than a tree on these
 _FEW_PAIRS = 2**22  # so few fit any task, whatever the radius
@@ -203,9 +204,9 @@ class Index:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each query's nearest centre and its distance; 1 where nothing is comparable."""
         if min(len(centres), len(queries)) >= _FEWEST_TREE_ROWS:
-            index = _index_of_centres(metric, np.asarray(centres, np.float64).tobytes())
-            if index._choose_tree(index.search(MemoryArray(queries), 1), None, is_likely=True):
-                return index._tree().nearest(queries)
+            content = np.asarray(centres, np.float64).tobytes()
+            if current_device() == "cpu" and (tree := _tree_of_centres(metric, content)):
+                return tree.nearest(queries)
         return metric.prepare(centres).nearest(queries)
 
     def priced(self, radius: float, n_queries: int) -> PricedRows:
@@ -314,15 +315,21 @@ class Index:
     @cached_property
     def _prepared_blocks(self) -> list[PreparedRows]:
         """The rows packed for brute force, in pieces that stay in the processor's cache."""
+        pieces = spans(self.n_rows, max(BLOCK_ROWS, _CACHED_CELLS // self.metric.width))
+        if len(pieces) == 1:
+            return [self.metric.prepare(self.rows.read(0, self.n_rows))]
         return [
             self.metric.prepare(self.rows.read(at.start, at.stop), np.arange(at.start, at.stop))
-            for at in spans(self.n_rows, BLOCK_ROWS)
+            for at in pieces
         ]
 
 
 @lru_cache(maxsize=1)  # block after block is assigned to the same centres
-def _index_of_centres(metric: Metric, content: bytes) -> Index:
-    return Index(metric, MemoryArray(np.frombuffer(content).reshape(-1, metric.width)))
+def _tree_of_centres(metric: Metric, content: bytes) -> PrunedRows | None:
+    """Return a tree of the centres, if it beats brute force on queries like them."""
+    index = Index(metric, MemoryArray(np.frombuffer(content).reshape(-1, metric.width)))
+    use_tree = index._choose_tree(index.search(None, 1), None, is_likely=True)
+    return index._tree() if use_tree else None
 
 
 def _keep_all(_: slice, pairs: Pairs) -> Pairs:

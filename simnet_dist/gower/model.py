@@ -70,23 +70,6 @@ class NeighborModel(Model):
             cache=self.cache,
         )
 
-    # BEGIN SHIM
-    def nearest(self, query: Table | None = None) -> Any:
-        from types import SimpleNamespace as N
-
-        i, q, k = self.index(query), query.values if query else None, self.options.k
-        s = i.search(q, k)
-        return N(problem=s, nearest=lambda e: i.nearest(q, k, e), index=i)
-
-    def within(self, radius: float, query: Table | None, executor: Executor) -> Any:
-        from types import SimpleNamespace as N
-
-        i, q = self.index(query), query.values if query else None
-        n = i.count_within(q, radius, executor)
-        return N(problem=N(per_query=n, n_queries=1), within=lambda e: i.within(q, radius, e, n))
-
-    # END SHIM
-
 
 def fit(table: Table, options: NeighborOptions, executor: Executor) -> NeighborModel:
     """Keep the rows where the table has them. A tree is built only when queries call for it."""

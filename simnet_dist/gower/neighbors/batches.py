@@ -155,33 +155,3 @@ def bytes_of_ids(table: Table) -> int:
         return 0
     first = pa.array(table.ids.read(0, BLOCK_ROWS), pa.string())
     return _COPIES_OF_AN_ID * max(first.nbytes // max(len(first), 1) - _SHORT_ID_BYTES, 0)
-
-
-# BEGIN SHIM
-def shared_search(search: Any, executor: Any) -> Any:
-    search.problem = search.problem.shared(executor)
-    search.batches = search.problem.batches
-    search.k, search.n_queries, search.n_rows, search.queries = (
-        getattr(search.problem, n) for n in ("k", "n_queries", "n_rows", "queries")
-    )
-    return _Shim(search.index, search.problem)
-
-
-def _Shim(index: Any, search: Any) -> Any:
-    object.__setattr__(search, "algorithm", index.algorithm)
-    return search
-
-
-def keep_pairs(context: Any, asking: Any, search: Any, batches: Any, id_bytes: int) -> None:
-    from simnet_dist.distance.index import Index
-
-    index, keep = (
-        Index(search.metric, search.values, search.algorithm),
-        batch_writer(context, asking),
-    )
-    waiting, folder = unfinished(context, batches), files.join(batches_url(context), "tree")
-    deque(index.stream(search, waiting, context.executor, keep, folder, id_bytes), maxlen=0)
-
-
-read_strip = read_batch
-# END SHIM
