@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from simnet_dist.options import Options
-
 if TYPE_CHECKING:
     from simnet_dist.method.stage import Stage
 
@@ -67,9 +65,9 @@ COMMANDS = {
 }
 
 # These have no options of their own. Each is the module of that name in this package.
-_COMMON_STAGES = ("ingest", "split", "report")
+COMMON_STAGES = ("ingest", "split", "report")
 # Any other stage lives in the package that has its name.
-_ROOMS = dict.fromkeys(_COMMON_STAGES, "run") | {
+_ROOMS = dict.fromkeys(COMMON_STAGES, "run") | {
     "matrix": "gower.matrix",
     "neighbors": "gower.neighbors",
     "clusters": "cluster",
@@ -89,16 +87,5 @@ def room_of(stage: str) -> str:
 
 
 def stage_named(name: str) -> "Stage":
-    module = name if name in _COMMON_STAGES else "stage"
+    module = name if name in COMMON_STAGES else "stage"
     return import_module(f"{room_of(name)}.{module}").STAGE
-
-
-def option_sections() -> dict[str, type[Options]]:
-    """Return the options class of each stage that has a room of its own."""
-    return {name: _options_class(name) for name in all_stages() if name not in _COMMON_STAGES}
-
-
-def _options_class(stage: str) -> type[Options]:
-    module = import_module(f"{room_of(stage)}.options")
-    classes = (item for item in vars(module).values() if isinstance(item, type))
-    return next(c for c in classes if c.__module__ == module.__name__ and issubclass(c, Options))

@@ -3,14 +3,15 @@
 import os
 import tomllib
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any, Literal
 
 from pydantic import Field, ValidationError, create_model
 
 from simnet_dist.errors import InputError, quote, suggest
-from simnet_dist.method.options import RunOptions, Source  # noqa: F401
+from simnet_dist.method.options import RunOptions
 from simnet_dist.options import Options, declared, explain, option, reasons, refuse_secret_urls
-from simnet_dist.run.commands import option_sections
+from simnet_dist.run.commands import COMMON_STAGES, all_stages, room_of
 from simnet_dist.store import files
 
 MAX_SHRINK = 0.33
@@ -24,9 +25,15 @@ _MISSING = {
 }
 
 
-_SECTIONS: dict[str, Any] = {
-    name: (kind, Field(default_factory=kind)) for name, kind in option_sections().items()
-}
+def _section_of(stage: str) -> Any:
+    """Make a stage's section from the first options class that its room defines."""
+    module = import_module(f"{room_of(stage)}.options")
+    classes = (item for item in vars(module).values() if isinstance(item, type))
+    kind = next(c for c in classes if c.__module__ == module.__name__ and issubclass(c, Options))
+    return kind, Field(default_factory=kind)
+
+
+_SECTIONS = {name: _section_of(name) for name in all_stages() if name not in COMMON_STAGES}
 _StageSections: Any = create_model("StageSections", __base__=Options, **_SECTIONS)
 
 
