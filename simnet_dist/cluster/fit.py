@@ -31,7 +31,7 @@ def fit(
         k = len(earlier.numbers)
     elif isinstance(options.k, str):
         k, curve = choose_k(problem, options, seed, executor)
-    elif (k := options.k) <= problem.n_rows:  # else `search` objects
+    elif (k := options.k) <= problem.n_rows:  # otherwise `search` refuses it
         check_memory(problem, k, options.method)
     solution = search(problem, k, options, seed, executor)
     medoids, numbers, next_number = solution.medoids, None, None
@@ -62,6 +62,6 @@ def find_medoids(
     seed: int,
     source: Distances | None = None,
 ) -> np.ndarray:
-    """The row numbers of the medoids that `fit` finds for a given k, without assigning rows."""
+    """Find the row numbers of `fit`'s medoids for a given k, without assigning rows."""
     problem = MedoidProblem.create(table, source, executor)
     return search(problem, int(options.k), options, seed, executor).medoids.numbers

@@ -111,7 +111,7 @@ class DannModel(Model):
             "n_hidden": options.n_hidden,
             "n_restarts": options.restarts_for(kernel),
             "max_strips": options.most_strips,
-            "class_weight": options.svm_class_weight,
+            "class_weight": options.class_weight,
             "random_state": seed,
         }
 

@@ -252,7 +252,7 @@ class TrainingData:
 
     @property
     def class_weight(self) -> str | None:
-        return self.options.svm_class_weight if self.n_classes else None
+        return self.options.class_weight if self.n_classes else None
 
     @property
     def seeks_accuracy(self) -> bool:

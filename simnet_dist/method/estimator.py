@@ -232,14 +232,6 @@ def _name_to_save(function: Callable[..., Any]) -> str:
     return name
 
 
-def describe(estimator: Estimator, model: Any) -> dict[str, Any]:
-    """What to store so that `load` gives an estimator like this one, with `model` as its fit."""
-    estimator._model = model
-    inputs = {name: getattr(estimator, name) for name in _INPUTS if hasattr(estimator, name)}
-    described = {"class": type(estimator).__name__, "params": estimator._described_params()}
-    return described | {"inputs": inputs, "state": model.state()}
-
-
 def own_index(X: Any) -> pd.Index | None:
     """Return the index of a pandas frame, unless its labels are just the positions."""
     if isinstance(X, pd.DataFrame) and not X.index.equals(pd.RangeIndex(len(X))):

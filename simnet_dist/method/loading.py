@@ -8,20 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from simnet_dist.errors import InputError, quote, suggest
-from simnet_dist.method.model import (
-    MANIFEST,
-    Model,
-    check_trust,  # noqa: F401
-    load_part,
-    read_manifest,
-)
+from simnet_dist.method.model import MANIFEST, Model, load_part, read_manifest
 from simnet_dist.method.run_folder import latest_run
 from simnet_dist.store import files
 from simnet_dist.table.schema import resolve_function
 
 _PACKAGE = Path(__file__).parents[1]
 _FIRST_PARTS = ("network", "clusters")  # in this order, before any other
-COMPARABLES = "comparables"
 
 
 def load(path: str | os.PathLike[str], *, part: str | None = None, trust: bool = False) -> Any:
