@@ -99,10 +99,6 @@ class DannOptions(Options):
         return self.max_strips or (120 if self.grid == "full" else 20)
 
     @property
-    def svm_class_weight(self) -> str | None:
-        return self.class_weight
-
-    @property
     def measure(self) -> str:
         """The metric that scores a linear SVM on validation rows."""
         is_plain = self.is_small_grid and not self.class_weight

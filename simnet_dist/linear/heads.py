@@ -37,6 +37,7 @@ Featurise = Callable[[np.ndarray], np.ndarray]
 
 _LOSSES = {"logistic": log_loss, "linear_svm": squared_hinge, "ridge": squared_error}
 
+_SMOOTHING_KEY = "doubt"  # its name in stored models
 _CHUNK_ROWS = 512  # features of this many rows stay in the processor's cache
 _FEWEST_TASKS, _MOST_BLOCKS_PER_TASK = 4, 8
 _MOST_ROWS_IN_TURN = 500_000  # up to here the caller adds the sums; beyond, the workers do
@@ -102,7 +103,7 @@ class LinearHead:
     confidence: float = 1.0  # turns decision values into log-odds
     passes: int = 0
     rows_used: int | None = None  # where training left some out; it is not stored
-    doubt: float = 0.0  # the share of the probability that is spread evenly over the classes
+    smoothing: float = 0.0  # the share of the probability that is spread evenly over the classes
 
     def decide(self, features: np.ndarray) -> np.ndarray:
         return affine(features, self.coefficients, self.intercept)
@@ -110,22 +111,19 @@ class LinearHead:
     def predict(self, features: np.ndarray) -> np.ndarray:
         """Each class's probability."""
         unsmoothed = probabilities(self.confidence * self.decide(features))
-        return unsmoothed * (1 - self.doubt) + self.doubt / unsmoothed.shape[1]
+        return unsmoothed * (1 - self.smoothing) + self.smoothing / unsmoothed.shape[1]
 
     def state(self) -> dict[str, Any]:
-        keys = "coefficients", "intercept", "confidence", "passes", "doubt"
-        return {key: getattr(self, key) for key in keys}
+        keys = "coefficients", "intercept", "confidence", "passes"
+        return {key: getattr(self, key) for key in keys} | {_SMOOTHING_KEY: self.smoothing}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state)
+        return cls(**{"smoothing" if k == _SMOOTHING_KEY else k: v for k, v in state.items()})
 
     def smoothed(self, share: float) -> Self:
         """A copy that spreads `share` of the probability evenly over the classes."""
-        return replace(self, doubt=share)
-
-    def probabilities(self, features: np.ndarray) -> np.ndarray:
-        return self.predict(features)
+        return replace(self, smoothing=share)
 
 
 class HeadTrainer:

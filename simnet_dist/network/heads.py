@@ -58,8 +58,6 @@ class RbfHead:
     def predict(self, features: np.ndarray) -> np.ndarray:
         return probabilities(self.confidence * self.decide(features))
 
-    probabilities = predict
-
     def state(self) -> dict[str, Any]:
         return {entry.name: getattr(self, entry.name) for entry in fields(self)}
 
@@ -124,8 +122,6 @@ class ForeignHead:
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         return probabilities(self.confidence * self.decide(features))
-
-    probabilities = predict
 
     def state(self) -> dict[str, Any]:
         raise InputError(

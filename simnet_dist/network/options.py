@@ -93,9 +93,6 @@ class NetworkOptions(Options):
         is_learned = self.column_weights in ("auto", "evidence") or self.scaling == "learned"
         return self.preset == "auto" or is_learned
 
-    def doubt(self, n_rows: int) -> float:
-        return self.smoothing(n_rows)
-
     def smoothing(self, n_rows: int) -> float:
         """The share of probability to spread evenly, as if one more row had every class."""
         return 1 / (n_rows + 1) if self.preset == "auto" else 0.0
