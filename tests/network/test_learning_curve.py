@@ -36,7 +36,7 @@ def noisy(n_columns, seed=0):
 def baseline(X, y, n_threads=1):
     with ThreadExecutor(n_threads) as executor:
         labelled = read_labelled(pd.DataFrame(X).add_prefix("x"), y, Schema(), executor)
-        return baselines.one_hot(Training(*labelled, 0, executor))
+        return baselines.fit_one_hot(Training(*labelled, 0, executor))
 
 
 @pytest.mark.usefixtures("small_samples")
