@@ -164,8 +164,6 @@ class ScaledHead(LinearHead):
     def predict(self, features: np.ndarray) -> np.ndarray:
         return self.scale.restore(self.decide(features))
 
-    probabilities = predict
-
 
 def suitable_powers(targets: np.ndarray) -> list[float]:
     """The powers of the target to try, best guess first. Roots and logs suit skewed amounts."""

@@ -25,8 +25,6 @@ from simnet_dist.compute.local_cluster import local_cluster
 from simnet_dist.errors import InputError
 from tests.run.commands import digests, refusal, simnet
 
-pytestmark = pytest.mark.filterwarnings("ignore:Thin overlaps")
-
 PEOPLE = pd.DataFrame(
     {
         "age": [20, 21, 23, 26, None, 64, 65, 70, 41, 39, 58, 33],
