@@ -79,6 +79,7 @@ def test_a_sorted_table_gives_the_same_network_on_dask_and_the_rare_class(client
     assert (predicted[labels == 2] == 2).mean() > 0.95
 
 
+@pytest.mark.slow
 def test_stored_trials_are_reused_unless_damaged_or_stale(tmp_path):
     first = sweep(str(tmp_path), **QUICK)
     assert first.sweep.n_reused == 0

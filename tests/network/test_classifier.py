@@ -39,6 +39,7 @@ def test_scikit_learn_checks_of_the_presets(estimator, check):
     "check",
     [checks.check_classifiers_classes, checks.check_estimators_pickle, checks.check_fit_idempotent],
 )
+@pytest.mark.slow
 def test_a_few_scikit_learn_checks_of_the_presets(preset, check):
     check("SimilarityNetworkClassifier", Network(preset=preset, n_jobs=1))
 
@@ -56,6 +57,7 @@ def test_numpy_scalars_and_whole_numbers_serve_as_settings():
     assert [network.settings_[name] for name in ("n_prototypes", "sharpness", "C")] == [4, 1, 2]
 
 
+@pytest.mark.slow
 def test_auto_finds_the_columns_that_matter_and_gives_sound_probabilities():
     (X, y), (new, truth) = patients(250), patients(2000, seed=1)
     network = Network(random_state=0, n_jobs=1).fit(X, y)
@@ -67,6 +69,7 @@ def test_auto_finds_the_columns_that_matter_and_gives_sound_probabilities():
     assert probabilities.max(axis=1).mean() == pytest.approx(network.score(new, truth), abs=0.04)
 
 
+@pytest.mark.slow
 def test_auto_learns_an_interaction_among_noise():
     X = np.random.default_rng(0).normal(size=(1300, 6))
     y = X[:, 0] * X[:, 1] > 0
@@ -77,6 +80,7 @@ def test_auto_learns_an_interaction_among_noise():
     assert network.column_curves_ is None
 
 
+@pytest.mark.slow
 def test_twenty_classes_of_which_some_have_one_row():
     sizes = [1, 1, 2, 3, 4, 5] + [10] * 14
     X, y = make_blobs(sizes, n_features=6, cluster_std=0.5, random_state=0)
@@ -121,6 +125,7 @@ def test_rbf_head_is_scikit_learns_svm(n_classes):
 
 
 @pytest.mark.parametrize("head", ["logistic", "lda", "linear_svm", "rbf_svm"])
+@pytest.mark.slow
 def test_every_head_is_tuned_calibrated_and_saved(head, tmp_path):
     (X, y), (new, truth) = patients(300, n_classes=3), patients(500, seed=1, n_classes=3)
     settings = {**UNTUNED, "C": "auto", "n_prototypes": 30}
@@ -158,6 +163,7 @@ def test_class_weights_raise_the_recall_of_a_rare_class():
     assert recall(None) + 0.15 < min(recall("balanced"), recall({"top": 10}))
 
 
+@pytest.mark.slow
 def test_number_of_prototypes_is_chosen_on_validation():
     X, y = make_blobs(300, centers=[[0, 0], [1, 1]], cluster_std=0.5, random_state=0)
     network = Network(preset="paper", n_prototypes="auto", random_state=0, n_jobs=1).fit(X, y)

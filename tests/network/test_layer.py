@@ -134,6 +134,7 @@ def test_own_column_function_sees_unseen_labels_on_workers_and_after_loading(cli
     np.testing.assert_array_equal(load(tmp_path / "model", trust=True).transform(new)[0], [0, 1, 0])
 
 
+@pytest.mark.slow
 def test_own_row_function_in_a_tuned_and_saved_network(tmp_path):
     X, y = patients(120, gaps=0)
     network = Network(Gower(similarity=close_doses), n_prototypes=8, random_state=0).fit(X, y)

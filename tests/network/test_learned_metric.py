@@ -28,6 +28,7 @@ def apart(metric, name, a, b):
     return np.ptp(metric.transform(rows), axis=0).max()
 
 
+@pytest.mark.slow
 def test_it_learns_thresholds_groups_of_levels_and_what_a_missing_value_means(network):
     assert network.settings_["scaling"] == "learned"
     assert network.score(*storms(2000, seed=1)) > 0.985
