@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.distance.fitting import fit_default_gaps, fit_table
+from simnet_dist.distance.index import Index
 from simnet_dist.distance.matrix import dense_matrix
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError, quote, suggest
@@ -29,6 +30,7 @@ from simnet_dist.method.estimator import (
     with_labels,
 )
 from simnet_dist.store import files
+from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.declared import check_gaps
 from simnet_dist.table.options import TableOptions
 from simnet_dist.table.read import encode
@@ -189,12 +191,13 @@ class Gower(Float32Transformer, Estimator):
         ['numeric', 'categorical']
         """
         self._index = own_index(X)
-        X, options = self._checked(X, reset=True), self._options()
+        X = self._checked(X, reset=True)
+        self._options()  # refuses a bad algorithm before any work
         with self._executor() as executor:
             declared = declared_schema(self, X)
             table = fit_default_gaps(fit_table(X, declared, executor), declared, executor)
             kept = Table.in_memory(table.schema, values=table.values.read(0, table.n_rows))
-            self._model = fit(kept, options, executor)
+            self._model = fit(kept)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
@@ -435,35 +438,32 @@ class Gower(Float32Transformer, Estimator):
         return NeighborOptions.from_parameters({"k": k, "algorithm": self.algorithm})
 
     @contextmanager
-    def _searching(
-        self, X: Any, k: Any = 1
-    ) -> Iterator[tuple[NeighborModel, Table | None, Executor]]:
+    def _searching(self, X: Any, k: Any = 1) -> Iterator[tuple[Index, RowArray | None, Executor]]:
         check_is_fitted(self)
         if X is None or not self._model.n_rows:
             self._model.check_whole()
         X = None if X is None else self._checked(X, reset=False)
-        model = replace(self._model, options=self._options(k))
+        algorithm = self._options(k).algorithm
         is_local = isinstance(X, pd.DataFrame | np.ndarray) and len(X) <= _LOCAL_ROWS
         with ThreadExecutor(1) if is_local and self.client else self._executor() as executor:
-            yield model, None if X is None else encode(X, self.schema_, executor), executor
+            rows = None if X is None else encode(X, self.schema_, executor)
+            yield self._model.index(rows, algorithm), rows.values if rows else None, executor
 
     def _neighbors(self, X: Any, k: int, bytes_each: int) -> tuple[np.ndarray, np.ndarray]:
-        with self._searching(X, k) as (model, rows, executor):
-            index, queries = model.index(rows), rows.values if rows else None
-            index.check_k(queries, model.options.k)
-            n_queries = (rows or model).n_rows
+        with self._searching(X, k) as (index, queries, executor):
+            index.check_k(queries, int(k))
+            n_queries = (queries or index.rows).shape[0]
             _check_memory(
                 f"{n_queries:,} × {k:,} neighbours",
                 bytes_each * n_queries * int(k),
                 "Lower n_neighbors, pass the rows in batches, or write the neighbours to a file "
                 "with simnet neighbors.",
             )
-            distances, places = index.nearest(queries, model.options.k, executor)
-        return distances, model.in_table(places)
+            distances, places = index.nearest(queries, int(k), executor)
+        return distances, self._model.in_table(places)
 
     def _within(self, X: Any, radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        with self._searching(X) as (model, rows, executor):
-            index, queries = model.index(rows), rows.values if rows else None
+        with self._searching(X) as (index, queries, executor):
             estimate = index.count_within(queries, radius, executor)
             n_pairs = int(float(f"{estimate:.2g}"))
             _check_memory(
@@ -472,7 +472,7 @@ class Gower(Float32Transformer, Estimator):
                 "Lower the radius, pass the rows in batches, or use kneighbors.",
             )
             distances, places, starts = index.within(queries, radius, executor, estimate)
-        return distances, model.in_table(places), starts
+        return distances, self._model.in_table(places), starts
 
     def _frame(
         self, X: Any, distances: np.ndarray, indices: np.ndarray, starts: np.ndarray

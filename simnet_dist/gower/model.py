@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from simnet_dist.compute.executor import Executor
 from simnet_dist.distance.index import Index, IndexCache
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
-from simnet_dist.gower.neighbors.options import NeighborOptions
 from simnet_dist.method.model import Model, compared_cells
 from simnet_dist.store.arrays import MemoryArray, RowArray
 from simnet_dist.table.levels import without_unused_levels
@@ -25,7 +23,6 @@ class NeighborModel(Model):
 
     schema: Schema
     values: RowArray
-    options: NeighborOptions = field(default_factory=NeighborOptions)
     ids: RowArray | None = None  # for the pairs of `Index.stream` to carry
     cache: IndexCache = field(default_factory=IndexCache)
     numbers: np.ndarray | None = None  # of the rows in the user's table, if they are only some
@@ -55,7 +52,7 @@ class NeighborModel(Model):
     def n_rows(self) -> int:
         return self.values.shape[0]
 
-    def index(self, query: Table | None = None) -> Index:
+    def index(self, query: Table | None = None, algorithm: str = "auto") -> Index:
         """Return an index of the rows for this query table. All share one tree."""
         metric = self.cache.metric = self.cache.metric or Metric(self.schema)
         if query and metric.layout.elsewhere:  # a user's function is shown the new labels
@@ -63,7 +60,7 @@ class NeighborModel(Model):
         return Index(
             metric,
             self.values,
-            self.options.algorithm,
+            algorithm,
             self.ids,
             has_missing=any(column.missing_share for column in self.schema.inputs),
             is_served=True,
@@ -71,6 +68,6 @@ class NeighborModel(Model):
         )
 
 
-def fit(table: Table, options: NeighborOptions, executor: Executor) -> NeighborModel:
+def fit(table: Table) -> NeighborModel:
     """Keep the rows where the table has them. A tree is built only when queries call for it."""
-    return NeighborModel(table.schema, table.values, options, table.ids)
+    return NeighborModel(table.schema, table.values, table.ids)

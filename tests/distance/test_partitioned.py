@@ -29,12 +29,11 @@ def test_random_tables(seed, tmp_path):
     gower, rows, new, chance = random_case(seed)
     matrix, k = gower.fit_transform(rows), int(chance.choice([1, 5]))
     np.fill_diagonal(matrix, np.nan)
-    model = replace(gower._model, options=NeighborOptions(k=k, algorithm="tree"))
     with ThreadExecutor(1, task_memory=2**17) as executor:
         query = encode(new, gower.schema_, executor) if seed % 3 == 0 else None
         matrix = gower.transform(new) if query else matrix
         distances, indices = by_sorting(matrix, matrix.shape[1])
-        index, queries = model.index(query), query.values if query else None
+        index, queries = gower._model.index(query, "tree"), query.values if query else None
         search, is_wanted = index.search(queries, k), (indices >= 0) & (np.arange(len(rows)) < k)
         if seed % 4 == 0:
             radius = float(np.nanquantile(matrix, 0.005, method="lower"))

@@ -64,7 +64,7 @@ def test_overlaps_are_shares_of_the_weight_across_blocks(share, n_jobs, tmp_path
     with ThreadExecutor(n_jobs) as executor:
         table = parse_table(frame, Schema((Column("a", weight=3),)), executor)
         query = encode(new, table.schema, executor)
-        index = fit(table, NeighborOptions(), executor).index(query)
+        index = fit(table).index(query)
         search = index.search(query.values, 40)
         batches = search.batches(2**30)
         [pairs] = index.stream(search, batches, executor, lambda _, found: found, str(tmp_path))

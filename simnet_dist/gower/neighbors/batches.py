@@ -29,7 +29,7 @@ _SHORT_ID_BYTES = 16  # the search allows for these
 def write_neighbors(context: StageContext, table: Table, query: Table | None) -> Metrics:
     """Write the nearest rows of `table` to each row of `query`, or else to each of its own."""
     options, executor = context.config.section(NeighborOptions), context.executor
-    index = fit(table, options, executor).index(query)
+    index = fit(table).index(query, options.algorithm)
     search = index.search(query.values if query else None, options.k).shared(executor)
     id_bytes = bytes_of_ids(table) + bytes_of_ids(query or table)
     batches = search.batches(executor.task_memory, id_bytes)

@@ -55,10 +55,8 @@ def extend_neighbors(context: StageContext) -> Metrics:
     pieces = _shifted(spans(table.n_rows - first_row, 2 * sizes.partition), first_row)
 
     boundary, url = first_row - first_row % BLOCK_ROWS, context.url("neighbors.parquet")
-    index, keep = (
-        fit(table, context.config.section(NeighborOptions), executor).index(),
-        batch_writer(context, table),
-    )
+    index = fit(table).index(algorithm=context.config.section(NeighborOptions).algorithm)
+    keep = batch_writer(context, table)
     search = index.search(None, k).shared(executor)
     batches = search.batches(memory, id_bytes)
     waiting = unfinished(context, batches)
