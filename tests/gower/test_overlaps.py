@@ -44,6 +44,7 @@ def test_a_row_with_only_a_sex_is_nobodys_neighbour(insurance):
     assert (nearest == thin).sum() >= n_same - 1 > 200  # one query has a duplicate
 
 
+@pytest.mark.slow
 def test_the_command_skips_gaps_only_if_asked(tmp_path):
     table = tmp_path / "t.csv"
     frame = pd.concat([blanked(200, 0), pd.DataFrame({"sex": ["f"]})], ignore_index=True)

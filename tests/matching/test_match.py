@@ -54,6 +54,7 @@ def assert_optimal(pairs, matrix, ratio=1, caliper=1, within=1e-4):
 
 
 @pytest.mark.parametrize("seed", range(26))
+@pytest.mark.slow
 def test_random_tables_of_every_type(seed, monkeypatch):
     if seed % 4:  # tables this small get a tree only by force
         for module in (auction, parts):
@@ -199,6 +200,7 @@ def test_what_is_met_in_part(b, options, message):
         match(A, b, **options)
 
 
+@pytest.mark.slow
 def test_the_command_on_one_table_and_on_two(tmp_path):
     a, b = (
         side.assign(id=[f"={i}" for i in range(len(side))], paid=1.5) for side in sides(60, 200)

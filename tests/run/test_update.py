@@ -127,7 +127,7 @@ def test_new_rows_are_assigned_embedded_and_scored_as_by_predict(fitted, run, ne
 
 
 def test_parts_that_hold_only_old_rows_are_not_written_again(tmp_path, monkeypatch):
-    for module in ("compute.outputs", "stages.growth"):
+    for module in ("compute.outputs", "method.stage"):
         monkeypatch.setattr(f"simnet_dist.{module}.PART_ROWS", outputs.BLOCK_ROWS)
     old, run = saved(customers(16_300), tmp_path / "old.csv"), tmp_path / "run"
     simnet("cluster", old, "-k", 3, "--method", "clara", "--parts", "--out", run)
