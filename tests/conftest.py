@@ -90,7 +90,8 @@ def context_for(tmp_path):
 
         def make(frame, declared, stage):
             out = str(tmp_path / "run")
-            context = StageContext(RunFolder(out), stage, RunConfig(table="", out=out), executor)
+            config = RunConfig(table="", out=out)
+            context = StageContext(RunFolder(out), stage, config, executor, {stage: {}})
             table = fit_table(frame, declared, executor, url=context.url("table.zarr"))
             write_schema(context.url("work", "ingest"), table.schema)
             return context
