@@ -9,6 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 
 from simnet_dist.compute.executor import first_task_rows
@@ -48,8 +49,9 @@ class Shape:
     def row_bytes(self) -> float:
         """The size of an encoded row on disk, going by how well the first rows compress."""
         n_rows = min(self.table.n_rows, _SAMPLED_CELLS // self.width + 16)
-        by_column = self.table.values.read(0, n_rows).T.tobytes()
-        return len(pa.compress(by_column, "zstd")) / n_rows
+        cells = np.frombuffer(self.table.values.read(0, n_rows).tobytes(), np.uint8)
+        shuffled = cells.reshape(-1, 8).T.tobytes()  # as the store does before it compresses
+        return len(pa.compress(shuffled, "lz4")) / n_rows
 
     @property
     def distance_seconds(self) -> float:
