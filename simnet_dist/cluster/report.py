@@ -33,7 +33,7 @@ def _sentences(clusters: Result, scored: str) -> Iterator[str]:
     if stability := clusters["stability"]:
         yield _describe_stability(stability, clusters["clusters"])
     if like := clusters.get("like"):
-        yield from tell_moves(like)
+        yield from describe_moves(like)
 
 
 def _describe_stability(found: Result, cards: list[Result]) -> str:
@@ -52,7 +52,7 @@ def is_unstable(card: Result) -> bool:
     return card["stability"] is not None and card["stability"] < DISSOLVED
 
 
-def tell_moves(like: Result) -> Iterator[str]:
+def describe_moves(like: Result) -> Iterator[str]:
     """Say how the clusters differ from those of the earlier run."""
     if like.get("kept") is not None:
         rows = count(like["shared_rows"], "row")

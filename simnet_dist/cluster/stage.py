@@ -45,7 +45,7 @@ from simnet_dist.method.stage import (
 )
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray, open_to_read
-from simnet_dist.store.matrix import ARRAY, StoredMatrix, gaps_of, steps_of
+from simnet_dist.store.matrix import ARRAY, StoredMatrix, quantisation_steps, stored_gaps_rule
 from simnet_dist.table.encoding import decode, plain_value
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table, gather
@@ -219,7 +219,11 @@ def _stored_matrix(context: StageContext, schema: Schema) -> StoredMatrix | None
         return None
     store = StoredMatrix.open(url := context.url("matrix.zarr"))
     has_missing = any(column.missing_share and column.weight for column in schema.inputs)
-    return store if not has_missing or schema == context.table_with(gaps_of(url)).schema else None
+    return (
+        store
+        if not has_missing or schema == context.table_with(stored_gaps_rule(url)).schema
+        else None
+    )
 
 
 def _source(
@@ -233,7 +237,9 @@ def _source(
     if schema.similarity or any(column.similarity for column in schema.inputs):
         return StoredDistances(store), "stored"  # a user's function is too slow to call again
     dtype = open_to_read(files.join(store.url, ARRAY)).dtype.name
-    rounded = ComputedDistances(Metric(schema), None if store.is_exact else steps_of(dtype))
+    rounded = ComputedDistances(
+        Metric(schema), None if store.is_exact else quantisation_steps(dtype)
+    )
     return StoredDistances(store, rounded), "stored"
 
 

@@ -20,7 +20,7 @@ class Terminated(KeyboardInterrupt):
 
 
 @contextmanager
-def ctrl_c_held_back() -> Iterator[None]:
+def sigint_blocked() -> Iterator[None]:
     """Block Ctrl-C in this thread, and in the threads and processes that the block starts.
 
     A terminal signals every process of a job, but it is for the parent to stop the others.

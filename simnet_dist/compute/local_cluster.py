@@ -15,7 +15,7 @@ from distributed.system import MEMORY_LIMIT
 
 from simnet_dist.compute.cluster import SchedulerWithoutHttp, WorkerWithoutHttp, connected, scale
 from simnet_dist.compute.devices import gpus_for_workers
-from simnet_dist.compute.interrupts import ctrl_c_held_back
+from simnet_dist.compute.interrupts import sigint_blocked
 from simnet_dist.errors import ClusterError
 
 _PLANNED_MEMORY = 2**30
@@ -49,7 +49,7 @@ def local_cluster(workers: int | None, memory: int | None, device: str = "cpu") 
     with dask.config.set(_SETTINGS), _main_module_hidden(), ExitStack() as stack:
         private = tempfile.TemporaryDirectory(prefix="simnet-", ignore_cleanup_errors=True)
         folder = stack.enter_context(private)
-        with ctrl_c_held_back():
+        with sigint_blocked():
             cluster = _empty_cluster(memory, gpus, folder)
             stack.callback(_close, cluster)
         try:

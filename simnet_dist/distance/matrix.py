@@ -102,7 +102,7 @@ def _write_tiles(
         across = tiling.span(column)
         theirs = values.read(across.start, across.stop)
         if min(len(ours), len(theirs)) < side:  # the padding is stored too
-            tile.fill(matrix.undefined_of(dtype))
+            tile.fill(matrix.undefined_value(dtype))
         _compute_tile(metric, ours, theirs, tile)
         if row == column:  # a row without values is still at distance 0 from itself
             np.fill_diagonal(tile[: len(ours)], 0)
@@ -122,4 +122,6 @@ def _compute_tile(metric: Metric, rows: np.ndarray, columns: np.ndarray, tile: n
     for part in spans(len(rows), _ROUNDED_ROWS):
         distances = scratch[: part.stop - part.start]
         prepared.distances(rows[part], distances[:, : len(columns)])
-        round_to_steps(distances.ravel(), matrix.steps_of(tile.dtype.name), tile[part].ravel())
+        round_to_steps(
+            distances.ravel(), matrix.quantisation_steps(tile.dtype.name), tile[part].ravel()
+        )

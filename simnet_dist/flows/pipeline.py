@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from simnet_dist.compute.options import ComputeOptions
-from simnet_dist.flows.server import prefect_api, send_what_is_queued
-from simnet_dist.flows.settings import unless_set
+from simnet_dist.flows.server import flush_prefect_queues, prefect_api
+from simnet_dist.flows.settings import unset_defaults
 from simnet_dist.flows.withholding import (
     errors_restored,
     errors_withheld,
@@ -45,7 +45,7 @@ def call_as_flow(name: str, settings: dict[str, Any], body: Callable[[], Result]
                 shown = settings_without_cells(settings)
                 return recorded({name: _abridged(value) for name, value in shown.items()})
         finally:
-            send_what_is_queued()  # at exit, Prefect would log on the console while it waits
+            flush_prefect_queues()  # at exit, Prefect would log on the console while it waits
 
 
 def _abridged(value: Any) -> Any:
@@ -61,7 +61,7 @@ def _quiet_console() -> Iterator[None]:
     logger = logging.getLogger("prefect")
     events = logging.getLogger("EventsWorker")  # Prefect's too, but not a child of its logger
     before = logger.handlers, logger.propagate
-    if unless_set({"PREFECT_LOGGING_LEVEL": ""}):
+    if unset_defaults({"PREFECT_LOGGING_LEVEL": ""}):
         logger.handlers, logger.propagate = [logging.NullHandler()], False
         events.addFilter(_is_not_a_backlog_notice)
     try:

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt
 from simnet_dist import progress
 from simnet_dist.cluster.like import EarlierRun
 from simnet_dist.cluster.options import ClusterOptions
-from simnet_dist.cluster.report import tell_moves
+from simnet_dist.cluster.report import describe_moves
 from simnet_dist.compute.options import ComputeOptions
 from simnet_dist.errors import DamagedDataError, InputError, SimnetError, is_store_error
 from simnet_dist.flows import history, tasks
@@ -102,7 +102,7 @@ class Tick:
             raise ScheduleError(history.CHANGED)
         self.outcome = "Refitted" if latest else "Fitted"
         if like := metrics_without_cells(outcome.metrics).get("clusters", {}).get("like"):
-            self.told += tell_moves(like)
+            self.told += describe_moves(like)
 
 
 def _check_size(latest: str | None, folder: str, max_shrink: float) -> None:

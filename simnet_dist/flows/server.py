@@ -21,7 +21,7 @@ import psutil
 
 from simnet_dist import progress
 from simnet_dist.errors import SimnetError
-from simnet_dist.flows.settings import prefect_api_configured, unless_set
+from simnet_dist.flows.settings import prefect_api_configured, unset_defaults
 from simnet_dist.store.files import without_secrets
 
 _HOST = "127.0.0.1"
@@ -50,7 +50,7 @@ def prefect_api(*, scheduling: bool = False) -> Iterator[str]:
             try:
                 yield url
             finally:
-                send_what_is_queued()
+                flush_prefect_queues()
 
 
 def _reachable_api() -> str:
@@ -66,7 +66,7 @@ def _reachable_api() -> str:
     return url
 
 
-def send_what_is_queued() -> None:
+def flush_prefect_queues() -> None:
     """Flush Prefect's queued logs and events."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
@@ -89,7 +89,7 @@ def _server(port: int, key: str, scheduling: bool) -> Iterator[None]:
         # Prefect's default lets any web page that the user visits call the API.
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://{_HOST}:{port},http://localhost:{port}",
     }
-    environment = os.environ | unless_set(defaults)
+    environment = os.environ | unset_defaults(defaults)
     environment["PREFECT_API_URL"] = f"http://{_HOST}:{port}/api"
     environment[_KEY] = environment["PREFECT_API_AUTH_STRING"] = key
     with tempfile.TemporaryFile("w+") as log:

@@ -13,7 +13,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from simnet_dist import progress
-from simnet_dist.compute.interrupts import Terminated, ctrl_c_held_back
+from simnet_dist.compute.interrupts import Terminated, sigint_blocked
 from simnet_dist.errors import InputError, quote
 from simnet_dist.flows.history import check_history
 from simnet_dist.flows.server import prefect_api
@@ -74,7 +74,7 @@ async def _until_stopped(runner: Any) -> bool:
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, stop)
     # Some thread must be left to receive the signal.
     threading.Thread(target=threading.Event().wait, daemon=True).start()
-    with ctrl_c_held_back():
+    with sigint_blocked():
         await runner.start()
     return was_terminated
 

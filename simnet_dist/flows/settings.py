@@ -18,10 +18,10 @@ _DOTENV_API = re.compile(r"^\s*(export\s+)?PREFECT_API_URL\s*=[ \t'\"]*\w", re.M
 
 def switch_telemetry_off() -> None:
     """Switch Prefect's telemetry off, unless the environment or a profile sets it."""
-    os.environ.update(unless_set(TELEMETRY_OFF))
+    os.environ.update(unset_defaults(TELEMETRY_OFF))
 
 
-def unless_set(defaults: dict[str, str]) -> dict[str, str]:
+def unset_defaults(defaults: dict[str, str]) -> dict[str, str]:
     """The defaults for which the user has no setting."""
     chosen = {*os.environ, *_active_profile()}
     return {name: value for name, value in defaults.items() if name not in chosen}

@@ -65,7 +65,7 @@ def curves(schema: Schema, neurons: Neurons, head: Head, sample: Rows) -> list[C
     return found
 
 
-def usual_rows(schema: Schema, head: Head, sample: Rows, seed: int) -> np.ndarray:
+def reference_rows(schema: Schema, head: Head, sample: Rows, seed: int) -> np.ndarray:
     """Draw the rows over which `mean_curve` averages, fewer where comparisons are slow."""
     is_slow = has_own_function(schema) or not isinstance(head, LinearHead) or schema.width > _WIDE
     size = _SLOW_MEAN_ROWS if is_slow else _MEAN_ROWS

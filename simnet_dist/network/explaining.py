@@ -74,7 +74,7 @@ def _shapes(model: SupervisedModel, table: Table, seed: int) -> list[Metrics]:
     if isinstance(model, NetworkModel):
         names = model.classes[1:] if len(model.classes) == 2 else model.classes[:_MOST_CLASSES]
     read = model.scaled_head.predict if isinstance(model, RegressionModel) else model.head.decide
-    usual = effects.usual_rows(schema, model.head, rows, seed)
+    usual = effects.reference_rows(schema, model.head, rows, seed)
     for index in np.argsort(-model.importances, kind="stable")[:_MOST_SHAPES]:
         column, slot = schema.inputs[index], schema.offsets[index]
         if not column.weight:

@@ -10,7 +10,7 @@ from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError
 from simnet_dist.method.tables import read_target, read_target_like
-from simnet_dist.network.target import BIN_IT, Labels, find_amounts, find_labels
+from simnet_dist.network.target import NEEDS_LABELS, Labels, find_amounts, find_labels
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Table
 
@@ -29,7 +29,7 @@ def read_labelled(
     if is_array and names is not None and names.dtype.kind == "f":
         assert_all_finite(names, input_name="y")
         if (names % 1).any():
-            raise InputError(f"Unknown label type: y is continuous. {BIN_IT}")
+            raise InputError(f"Unknown label type: y is continuous. {NEEDS_LABELS}")
     labels = find_labels(table, executor, names)
     if labels.names.dtype.kind in "iuf" and len(labels.names) > _USUAL_CLASSES:
         progress.warn(

@@ -15,7 +15,7 @@ from simnet_dist.table.table import Rows, Table
 from simnet_dist.table.types import type_of
 
 _MOST_CLASSES = 500
-BIN_IT = (
+NEEDS_LABELS = (
     "A classifier needs labels: cut the numbers into classes, or predict them with "
     "SimilarityNetworkRegressor."
 )
@@ -90,7 +90,7 @@ def find_labels(table: Table, executor: Executor, names: np.ndarray | None = Non
     assert target is not None
     subject = target_subject(target)
     if target.levels is None:
-        raise InputError(f"{subject} is continuous. {BIN_IT}")
+        raise InputError(f"{subject} is continuous. {NEEDS_LABELS}")
     counts = class_counts(table, executor).sum(axis=0)
     codes = np.flatnonzero(counts)
     names = decode_target(table.schema, codes) if names is None else names[codes]
@@ -103,7 +103,7 @@ def find_labels(table: Table, executor: Executor, names: np.ndarray | None = Non
     if len(names) > _MOST_CLASSES:
         raise InputError(
             f"{subject} has {len(names):,} different values, and the limit is "
-            f"{_MOST_CLASSES} classes. Is it continuous, or an identifier? {BIN_IT}"
+            f"{_MOST_CLASSES} classes. Is it continuous, or an identifier? {NEEDS_LABELS}"
         )
     return Labels(names[order], counts[codes[order]], class_of_code, np.ones(len(codes)))
 

@@ -324,7 +324,9 @@ def reading(url: str, read_ahead: int = 2**22) -> IO[bytes]:
     system, path = resolve(url)
     file = system.open(path, "rb", block_size=read_ahead if is_object_store(url) else None)
     if is_object_store(url) and (tag := version(url, file.details)):
-        file.cache.fetcher = partial(_fetch_with_prefix, _start_of(url, tag), file.cache.fetcher)
+        file.cache.fetcher = partial(
+            _fetch_with_prefix, _cached_prefix(url, tag), file.cache.fetcher
+        )
     return file
 
 
@@ -334,7 +336,7 @@ def version(url: str, details: dict[str, Any]) -> str | None:
 
 
 @lru_cache(maxsize=2)
-def _start_of(url: str, tag: str) -> list[bytes]:
+def _cached_prefix(url: str, tag: str) -> list[bytes]:
     """A cell for an object's first bytes, which checks and type inference read repeatedly."""
     return [b""]
 

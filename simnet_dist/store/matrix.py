@@ -34,27 +34,27 @@ _USUAL_TILE = 1024
 _LONGEST_TILE = 4096
 
 
-def steps_of(dtype: str) -> int:
+def quantisation_steps(dtype: str) -> int:
     """The stored integer that means distance 1. The next one means undefined."""
     return int(np.iinfo(dtype).max) - 1
 
 
-def undefined_of(dtype: str) -> float:
-    return np.nan if dtype == "float32" else steps_of(dtype) + 1
+def undefined_value(dtype: str) -> float:
+    return np.nan if dtype == "float32" else quantisation_steps(dtype) + 1
 
 
 def largest_error(dtype: str) -> float:
     """How far rounding to `dtype` moves a float32 distance."""
-    return 0.0 if dtype == "float32" else 0.5 / steps_of(dtype)
+    return 0.0 if dtype == "float32" else 0.5 / quantisation_steps(dtype)
 
 
 def create_matrix(url: str, n_rows: int, tile: int, dtype: str, gaps: str = "skip") -> None:
     """Create an unfinished matrix. What is not written reads as undefined, never as 0."""
     mark(url, complete=False)
     attributes: dict[str, Any] = {"long_name": "Gower distance", "simnet_dist": __version__}
-    fill = undefined_of(dtype)
+    fill = undefined_value(dtype)
     if dtype != "float32":
-        attributes |= {"scale_factor": 1 / steps_of(dtype), "_FillValue": fill}
+        attributes |= {"scale_factor": 1 / quantisation_steps(dtype), "_FillValue": fill}
     create_array(
         files.join(url, ARRAY),
         (n_rows, n_rows),
@@ -86,7 +86,7 @@ def mark(url: str, *, complete: bool) -> None:
     create_group(url, format_stamp(_FORMAT_VERSION) | {"complete": complete})
 
 
-def gaps_of(url: str) -> Any:
+def stored_gaps_rule(url: str) -> Any:
     """The rule for missing values that a matrix was begun with; None without a readable one.
 
     A matrix of format 2 or earlier records none: it skips, unless its table's schema sets a rule.

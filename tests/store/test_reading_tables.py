@@ -45,7 +45,7 @@ def test_only_a_lasting_refusal_is_bad_input(s3, intercept, writer, code, kind):
     getattr(FRAME, writer)(content, index=False)
     files.write_bytes(f"{s3}/t", content.getvalue())
     source = FileSource(f"{s3}/t", TableOptions(), {})
-    files._start_of.cache_clear()
+    files._cached_prefix.cache_clear()
     intercept(lambda request: refusal(400, code) if request.method == "GET" else None)
     with pytest.raises(kind):
         read(f"{s3}/t")
@@ -92,7 +92,7 @@ def test_a_changed_object_of_the_same_size_is_fetched_again(s3, intercept, name)
         files.write_bytes(f"{s3}/t/part.csv", b"town,age\nAvon,%d\nBrill,27\n" % age)
         assert values(read(source))["age"] == [age, 27]
         found |= {fingerprint(source), fingerprint_by_ranges(source, executor)}
-        files._start_of.cache_clear()
+        files._cached_prefix.cache_clear()
         ranges.clear()
         assert {fingerprint(source), fingerprint_by_ranges(source, executor)} <= found
         assert not ranges

@@ -56,7 +56,7 @@ def store_matrix(context: StageContext) -> Metrics:
         drop_damaged_chunks(files.join(url, matrix.ARRAY), context.executor)
     # A matrix that was begun keeps its rule. Otherwise it serves the clusters, if there are any.
     wanted = context.planned.get("clusters", {}).get("default_gaps", "skip")
-    metric = Metric(context.table_with(matrix.gaps_of(url) or wanted).schema)
+    metric = Metric(context.table_with(matrix.stored_gaps_rule(url) or wanted).schema)
     tiling, n_computed = write_matrix(url, metric, table.values, options.dtype, context.executor)
     return metrics | {
         "tiles_computed": n_computed,
@@ -85,7 +85,7 @@ def _extend(context: StageContext) -> Metrics:
         )
     if files.exists(url):
         drop_damaged_chunks(files.join(url, matrix.ARRAY), executor)
-    gaps = matrix.gaps_of(context.url(_NAME))
+    gaps = matrix.stored_gaps_rule(context.url(_NAME))
     if not (found := matrix.written_tiles(url, table.n_rows, dtype)) or found[0] != side:
         matrix.create_matrix(url, table.n_rows, side, dtype, gaps)
     metric = Metric(table.schema.with_default_gaps(gaps))
