@@ -4,7 +4,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 EXTRAS := --extra cluster --extra delta --extra excel --extra s3
 
-.PHONY: demo test test-deploy test-peers test-package test-lowest lint bench bench-scale bench-gpu pins reference
+.PHONY: demo test test-quick test-deploy test-peers test-package test-lowest lint bench bench-scale bench-gpu pins reference
 
 .venv/installed: pyproject.toml requirements/dev.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -30,6 +30,10 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest -n 2
+
+# About a minute, without Dask workers or a browser.
+test-quick: .venv/installed
+	$(BIN)/pytest -n 2 -m 'not slow and not deploy'
 
 test-deploy: .venv/installed
 	$(BIN)/pytest -m deploy

@@ -17,7 +17,7 @@ from unittest import mock
 
 _DASK_THREADS = ("IO loop", "Dask-Offload")  # the scheduler and the client
 _NOT_THE_STORE = ("/proc/", "/sys/", "/dev/", sys.prefix, sys.base_prefix)
-_ON_ANY_PATH = ("cli", "pipeline/run", "compute/", "rows/table")
+_ON_ANY_PATH = ("cli", "run/pipeline", "compute/", "table/table")
 _N_TRIALS = 200
 
 _files = Counter()

@@ -64,7 +64,7 @@ def _means(recording):
 
 
 def _is_on_a_sample(path):
-    return "linear/passes" in path and ("curve:fit_sample" in path or "curve:largest_gain" in path)
+    return "linear/heads" in path and ("curve:fit_sample" in path or "curve:largest_gain" in path)
 
 
 class _Scaling:

@@ -15,7 +15,7 @@ import s3fs
 from dask_jobqueue import SLURMCluster
 
 from simnet_dist import KMedoids, load
-from simnet_dist.compute.cluster import _throwaway_keys, connected
+from simnet_dist.compute.cluster import _temporary_tls_keys, connected
 
 SETTINGS = """
 target = "arrival"
@@ -70,7 +70,7 @@ def use_the_cluster_extra() -> None:
     """A Slurm cluster without jobs, reached over TLS."""
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
-        _throwaway_keys(".") as keys,
+        _temporary_tls_keys(".") as keys,
         SLURMCluster(cores=1, memory="1GiB", security=keys, scheduler_options=loopback) as cluster,
         connected(cluster) as client,
     ):

@@ -31,7 +31,8 @@ def test_a_run_writes_the_whole_folder(finished):
 
 
 def test_the_matrix_opens_in_zarr_dask_and_xarray(finished, table):
-    expected = simnet_dist.Gower().fit_transform(pd.read_csv(table).drop(columns="label"))
+    inputs = pd.read_csv(table).drop(columns="label")
+    expected = simnet_dist.Gower(gaps="expected").fit_transform(inputs)  # the clusters' rule
     url = str(finished / "matrix.zarr")
     for found in (
         zarr.open_group(url, mode="r")["distance"][:],

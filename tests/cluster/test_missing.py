@@ -110,6 +110,7 @@ def test_an_empty_row_is_no_cluster_of_its_own():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.slow
 def test_a_runs_matrix_gives_blanks_no_advantage(tmp_path, dtype):
     frame = blanked(survey(500), ["job"], 0.05)
     metrics, _ = run(

@@ -62,6 +62,7 @@ def sources(table, tmp_path_factory):
 
 
 @pytest.mark.parametrize("method", ["auto", "clara", "fasterpam"])
+@pytest.mark.slow
 def test_every_source_gives_the_same_medoids(table, sources, method):
     found = [
         solve(table, 7, ONE_THREAD, source, method=method, min_coverage=0, seed=3)
@@ -108,6 +109,7 @@ def test_the_near_linear_search_comes_close_to_fasterpam(data_dir, k, limit):
     assert solve(table, k, ONE_THREAD, full_pass_rows=0).loss < limit * full
 
 
+@pytest.mark.slow
 def test_a_tiny_distinct_group_at_the_end_gets_a_medoid():
     points = np.random.default_rng(0).random((60_000, 3))
     points[-6:] += 1000
@@ -185,7 +187,7 @@ def test_coverage_binds_on_a_large_table_too():
 
 def test_too_few_complete_rows_warn_by_default_and_fail_on_request():
     frame = pd.DataFrame({"a": [1.5, 1.5, 1.5, 4.5, 9.5], "b": [2.5, 2.5, 2.5, None, None]})
-    metric = Gower(types={"a": "numeric", "b": "numeric"})
+    metric = Gower(types={"a": "numeric", "b": "numeric"}, gaps="skip")
     with pytest.warns(SimnetWarning, match="emptier rows became medoids"):
         assert KMedoids(3, metric=metric).fit(frame).medoid_indices_.tolist() == [0, 3, 4]
     with pytest.raises(InputError, match="lower min_coverage"):

@@ -12,6 +12,7 @@ from simnet_dist.cluster import problem as partition
 from tests.cluster import naive
 
 
+@pytest.mark.slow
 def test_exact_silhouettes_over_several_tiles_equal_scikit_learns():
     points = np.random.default_rng(0).random((8300, 2))
     model = KMedoids(5, metric="manhattan", method="clara", random_state=0, n_jobs=1).fit(points)
@@ -35,6 +36,7 @@ def test_weighted_silhouettes_equal_a_naive_loop():
 
 
 @pytest.mark.parametrize("reference_rows", [600, 30_000])
+@pytest.mark.slow
 def test_the_sampled_interval_usually_holds_the_exact_value(reference_rows, monkeypatch):
     monkeypatch.setattr(partition, "_SAMPLE_ROWS", reference_rows)
     points = np.random.default_rng(0).normal(size=(2000, 3))
@@ -49,6 +51,7 @@ def test_the_sampled_interval_usually_holds_the_exact_value(reference_rows, monk
 
 
 @pytest.mark.parametrize(("n_rows", "n_groups"), [(300, 3), (5000, 6)])
+@pytest.mark.slow
 def test_auto_finds_the_planted_number_and_keeps_the_curve(n_rows, n_groups):
     frame, groups = naive.grouped_table(n_rows, n_groups)
     model = KMedoids("auto", random_state=0, n_jobs=1).fit(frame)

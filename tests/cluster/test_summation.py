@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from simnet_dist.cluster import kernels
 
@@ -22,6 +23,7 @@ def sums():
     return (capped.tobytes() + by_cluster.tobytes()).hex()
 
 
+@pytest.mark.slow
 def test_a_generic_processor_gives_the_same_bits(tmp_path):
     generic = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     script = f"import runpy; print(runpy.run_path({__file__!r})['sums']())"

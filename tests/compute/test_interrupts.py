@@ -12,7 +12,7 @@ from tests.deploy.support import write_table
 
 COMMAND = """
 import gc, signal, threading
-from simnet_dist.cli import main, status
+from simnet_dist.cli import commands, main
 
 def stop_once(phase, info):
     gc.callbacks.remove(stop_once)
@@ -23,12 +23,12 @@ def work(**flags):
     gc.collect()
     threading.Event().wait({seconds})
 
-status.command.callback = work
+commands.status_command.callback = work
 main(["status", "run"])
 """
 TWO_SIGTERMS = """
 import os, signal
-from simnet_dist.cli import inspect, main
+from simnet_dist.cli import display, main
 
 remove_folder = os.rmdir
 
@@ -37,7 +37,7 @@ def signal_and_remove(*arguments, **options):
     remove_folder(*arguments, **options)
 
 os.rmdir = signal_and_remove
-inspect.display.showing_progress = lambda quiet: signal.raise_signal(signal.SIGTERM)
+display.showing_progress = lambda quiet: signal.raise_signal(signal.SIGTERM)
 main()
 """
 

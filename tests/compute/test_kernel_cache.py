@@ -10,7 +10,7 @@ from simnet_dist.compute import jit
 
 KERNELS = """
 from simnet_dist import inner
-from simnet_dist.jit import kernel
+from simnet_dist.compute.jit import kernel
 
 @kernel()
 def first(values):
@@ -18,7 +18,7 @@ def first(values):
 """
 INNER = """
 from simnet_dist.constants import FACTOR
-from simnet_dist.jit import kernel
+from simnet_dist.compute.jit import kernel
 
 @kernel(inline="always")
 def scaled(x):
@@ -49,8 +49,8 @@ for arguments in late:
 @pytest.fixture
 def package(tmp_path):
     folder = tmp_path / "simnet_dist"
-    folder.mkdir()
-    shutil.copy(jit.__file__, folder)
+    (folder / "compute").mkdir(parents=True)
+    shutil.copy(jit.__file__, folder / "compute")
     sources = {"__init__": "", "outer": KERNELS, "inner": INNER, "constants": "FACTOR = 2"}
     for name, source in sources.items():
         (folder / f"{name}.py").write_text(source)

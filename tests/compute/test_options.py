@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from pydantic import ValidationError
 
@@ -96,6 +98,8 @@ def test_threads_are_preferred_only_if_the_user_chose_nothing(tmp_path):
     ],
 )
 def test_a_cluster_that_cannot_be_had_is_explained(tmp_path, options, message):
+    # An earlier case's client, if collected while the next one starts, blocks on Dask's loop lock.
+    gc.collect()
     with pytest.raises(InputError, match=message), opened(tmp_path, **options):
         pass
 

@@ -84,6 +84,7 @@ def test_a_large_cluster_gets_about_one_task_for_each_thread(n_rows):
 
 
 @pytest.mark.timeout(60)
+@pytest.mark.slow
 def test_a_sum_survives_the_loss_of_the_worker_that_holds_its_parts(tmp_path):
     def replace_the_worker(event):
         if event.done == 20:
@@ -100,6 +101,7 @@ def test_a_sum_survives_the_loss_of_the_worker_that_holds_its_parts(tmp_path):
 
 
 @pytest.mark.timeout(60)
+@pytest.mark.slow
 def test_an_adaptive_cluster_starts_from_no_workers(tmp_path):
     with (
         LocalCluster(n_workers=0, **IN_PROCESS) as cluster,

@@ -29,6 +29,7 @@ def distance_error(points, squared):
 @parametrize_with_checks(
     [quick(max_strips=1), quick(kernel="gower", training="pairs", max_strips=1)]
 )
+@pytest.mark.slow
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -57,6 +58,7 @@ def test_a_mixed_table_goes_in_directly_and_the_model_is_saved(settings, tmp_pat
 
 
 @pytest.mark.parametrize("training", ["batch", "pairs"])
+@pytest.mark.slow
 def test_gower_distances_are_kept_on_new_rows(training):
     frame = mixed()[0].dropna()
     metric = Gower(weights={"age": 3})
@@ -93,6 +95,7 @@ def test_automatic_output_size(kernel, expected):
     assert quick(kernel=kernel, max_strips=1).fit_transform(X, y).shape == (100, expected)
 
 
+@pytest.mark.slow
 def test_every_form_of_a_function_or_matrix_gives_the_same_network(tmp_path):
     X = rings(60)[0]
     matrix = cdist(X, X, "sqeuclidean")

@@ -70,7 +70,7 @@ def test_the_full_dann_grid_fans_out_through_prefect_and_dask(prefect_server, st
     """With two restarts of two strips, on an invented set of two inputs."""
     code = """
 from simnet_dist.cli import main
-from simnet_dist.studies import dann
+from simnet_dist.papers import dann
 
 whole = dann._options
 dann._options = lambda **settings: whole(**settings | {"restarts": 2, "max_strips": 2})
@@ -114,7 +114,7 @@ def test_bad_input_is_one_message_and_is_not_retried(prefect_server, start, tmp_
 
 def test_a_long_list_of_files_is_recorded_in_part(prefect_server, start):
     code = """
-from simnet_dist.flows.direct import call_as_flow
+from simnet_dist.flows.pipeline import call_as_flow
 
 names = [f"{n:060}" for n in range(9000)]
 call_as_flow("long", {"table": names, "read": {"types": dict.fromkeys(names, "ignore")}}, int)
@@ -155,7 +155,7 @@ def test_a_reboot_during_a_run_does_not_cancel_every_later_one(prefect_server):
 
 def test_a_backlog_of_events_is_sent_in_silence(prefect_server, start):
     code = """
-from simnet_dist.flows.direct import call_as_flow
+from simnet_dist.flows.pipeline import call_as_flow
 
 def body():
     from prefect.events import emit_event

@@ -15,8 +15,8 @@ pytestmark = pytest.mark.deploy
 # It has no `__main__` guard: workers must not run it again.
 DRIVER = """
 import time
-from simnet_dist.pipeline.executors import open_executor
-from simnet_dist.options.compute import ComputeOptions
+from simnet_dist.run.executors import open_executor
+from simnet_dist.compute.options import ComputeOptions
 from tests.compute.tasks import has_imported, keep_a_semaphore
 
 try:

@@ -80,6 +80,7 @@ def test_every_search_finds_the_same_neighbours(client, tmp_path):
         np.testing.assert_array_equal(distances, np.take_along_axis(wanted, order, 1))
 
 
+@pytest.mark.slow
 def test_the_estimators_place_unseen_spellings(tmp_path):
     stems = ["harrington", "kowalczyk"] * 20
     frame = pd.DataFrame({"name": [f"{s}{'abcdefghij'[i // 4]}" for i, s in enumerate(stems)]})

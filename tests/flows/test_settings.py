@@ -44,12 +44,14 @@ def evaluate(expression, folder, **variables):
         ({".env": f"# PREFECT_API_URL={API}"}, {}, False),
     ],
 )
+@pytest.mark.slow
 def test_an_api_is_found_wherever_prefect_looks(tmp_path, files, variables, expected):
     for name, content in files.items():
         (tmp_path / name).write_text(content)
     assert evaluate("prefect_api_configured()", tmp_path, **variables) == str(expected)
 
 
+@pytest.mark.slow
 def test_telemetry_is_off_unless_the_user_says_otherwise(tmp_path):
     switches = "{name: os.environ.get(name) for name in TELEMETRY_OFF}"
     assert evaluate(switches, tmp_path) == str(TELEMETRY_OFF)

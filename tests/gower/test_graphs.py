@@ -54,6 +54,7 @@ def test_hdbscan():
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("heading", ["t-SNE", pytest.param("UMAP", marks=pytest.mark.deploy)])
+@pytest.mark.slow
 def test_maps_keep_the_groups_apart(heading):
     table, group = planted(240)
     with threadpool_limits(1):  # on a busy machine, t-SNE's threads wait for each other

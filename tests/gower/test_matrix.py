@@ -18,7 +18,7 @@ from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import DamagedDataError
 from simnet_dist.gower.estimator import declared_schema
 from simnet_dist.gower.matrix.options import MatrixOptions
-from simnet_dist.gower.matrix.stage import check_matrix, store_matrix
+from simnet_dist.gower.matrix.stage import _stored_bytes, store_matrix
 from simnet_dist.store import files
 from simnet_dist.store.matrix import StoredMatrix
 from tests.distance.tables import assert_close, assert_same_bits, mixed
@@ -152,16 +152,16 @@ def test_auto_says_that_it_is_over_budget(context):
 
 def test_a_matrix_that_cannot_fit_the_disk(tmp_path):
     with pytest.raises(InputError, match=r"takes 40\.0 PB"):
-        check_matrix(10**8, MatrixOptions(mode="always"), str(tmp_path))
-    assert check_matrix(10**8, MatrixOptions(budget="100PB"), str(tmp_path)) == 0
-    assert check_matrix(100, MatrixOptions(mode="never"), str(tmp_path)) == 0
+        _stored_bytes(10**8, MatrixOptions(mode="always"), str(tmp_path))
+    assert _stored_bytes(10**8, MatrixOptions(budget="100PB"), str(tmp_path)) == 0
+    assert _stored_bytes(100, MatrixOptions(mode="never"), str(tmp_path)) == 0
 
 
 def test_written_tiles_count_as_room(context, monkeypatch):
     options = MatrixOptions(mode="always")
     store_matrix(configured(context, matrix=options))
     monkeypatch.setattr(files, "free_bytes", lambda _: 10)
-    assert check_matrix(150, options, context.folder.url) == 150 * 150 * 4 + 4
+    assert _stored_bytes(150, options, context.folder.url) == 150 * 150 * 4 + 4
 
 
 def test_a_million_rows_make_bounded_tiles_and_lazy_batches():

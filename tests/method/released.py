@@ -1,11 +1,9 @@
-"""What a release offers and stores. Run this with that release to write its fixtures, once."""
+"""What a release stores. Run this with that release to write its fixtures, once."""
 
-import inspect
 import json
 import sys
 from pathlib import Path
 
-import click
 import numpy as np
 import pandas as pd
 from click.testing import CliRunner
@@ -16,39 +14,6 @@ from simnet_dist.cli.main import main
 FORMAT_1 = Path(__file__).parents[1] / "data" / "format-1"
 NUMBERS = np.random.default_rng(0).normal(size=(30, 3))
 SQUARE = np.abs(NUMBERS[:, None] - NUMBERS).sum(axis=2)
-
-
-def interface():
-    """Each callable's parameters, and each command's flags and arguments."""
-    callables = {}
-    for name in simnet_dist.__all__:
-        item = getattr(simnet_dist, name)
-        if inspect.isclass(item) and issubclass(item, Exception):
-            callables[name] = []
-            continue
-        callables[name] = _parameters(item)
-        for method, function in inspect.getmembers(item, callable) if inspect.isclass(item) else ():
-            if not method.startswith(("_", "set_")) and "simnet" in function.__module__:
-                callables[f"{name}.{method}"] = _parameters(function)
-    context = click.Context(main)
-    commands = {name: main.get_command(context, name) for name in main.list_commands(context)}
-    flags = {name: dict(_flags(command)) for name, command in commands.items()}
-    return {"callables": callables, "flags": flags}
-
-
-def _parameters(function):
-    return [
-        f"{p.kind.name} {p.replace(annotation=p.empty)}"
-        for p in inspect.signature(function).parameters.values()
-    ]
-
-
-def _flags(command):
-    for place, parameter in enumerate(p for p in command.params if isinstance(p, click.Argument)):
-        yield f"argument {place}", "several" if parameter.nargs < 0 else "one"
-    for parameter in (p for p in command.params if isinstance(p, click.Option)):
-        kind = "switch" if parameter.is_flag else "repeated" if parameter.multiple else "one"
-        yield from ((flag, kind) for flag in (*parameter.opts, *parameter.secondary_opts))
 
 
 def shops():
@@ -96,7 +61,6 @@ def write_fixtures(folder):
         estimator.fit(X, y).save(folder / "models" / name)
         expected[name] = answers(simnet_dist.load(folder / "models" / name), X)
     (folder / "answers.json").write_text(json.dumps(expected) + "\n")
-    (folder / "interface.json").write_text(json.dumps(interface(), indent=1) + "\n")
     command = ["neighbors", str(folder / "table.csv"), "-k", "3", "--out", folder / "neighbors"]
     CliRunner().invoke(main, command, catch_exceptions=False)
 

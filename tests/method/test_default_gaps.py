@@ -67,6 +67,7 @@ def test_only_textbook_clusters_skip(table, model, gaps):
     np.testing.assert_array_equal(model.transform(table)[0], wanted)
 
 
+@pytest.mark.slow
 def test_a_metric_changes_only_what_it_states(table):
     table = table.mask(related(200, 0.2, seed=1).isna().assign(town=False))
 

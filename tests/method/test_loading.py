@@ -35,6 +35,7 @@ def test_only_a_known_estimator_is_loaded(name, tmp_path):
         load(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_model_loads_without_scikit_learn(tmp_path):
     KMedoids(2, n_jobs=1).fit(np.arange(12.0).reshape(6, 2)).save(tmp_path)
     script = (

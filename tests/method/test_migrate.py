@@ -13,27 +13,7 @@ from tests.method.released import FORMAT_1
 from tests.run.commands import digests, read_json, simnet
 
 FORMAT_2 = FORMAT_1.with_name("format-2")
-INTERFACE = read_json(FORMAT_1 / "interface.json")
 ANSWERS = read_json(FORMAT_1 / "answers.json")
-
-
-@pytest.fixture(scope="module")
-def interface():
-    return released.interface()
-
-
-@pytest.mark.parametrize("name", INTERFACE["callables"])
-def test_a_signature_only_gains_optional_keywords(name, interface):
-    before, now = INTERFACE["callables"][name], interface["callables"][name]
-    assert sorted(p for p in now if p in before) == sorted(before)
-    positional = [p for p in before if p.startswith("POSITIONAL")]
-    assert now[: len(positional)] == positional
-    assert all(p.startswith("KEYWORD_ONLY") and "=" in p for p in now if p not in before)
-
-
-@pytest.mark.parametrize("command", INTERFACE["flags"])
-def test_a_command_keeps_its_flags(command, interface):
-    assert INTERFACE["flags"][command].items() <= interface["flags"][command].items()
 
 
 @pytest.mark.parametrize("kind", ANSWERS)

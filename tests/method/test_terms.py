@@ -49,7 +49,8 @@ def test_every_flag_that_reading_mentions_has_a_parameter():
     package = Path(simnet_dist.__file__).parent
     nodes = (
         node
-        for path in (*package.glob("table/**/*.py"), *package.glob("ingest/formats/*.py"))
+        for path in package.glob("table/**/*.py")
+        if path.name not in ("options.py", "overlap.py")  # only commands show their flags
         for node in ast.walk(ast.parse(path.read_text()))
     )
     texts = [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]

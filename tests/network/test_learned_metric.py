@@ -60,6 +60,7 @@ def naive_distance(schema, a, b):
 
 
 @pytest.mark.filterwarnings("ignore::simnet_dist.SimnetWarning")
+@pytest.mark.slow
 def test_its_distances_are_those_that_its_schema_spells_out(network, tmp_path):
     X, new = storms(500)[0], storms(8, seed=2)[0]
     new.loc[0, "basin"], new.loc[1, "basin"], new.loc[2, "wind"] = "unseen", None, np.nan

@@ -37,6 +37,7 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_it_learns_an_interaction_and_is_saved(model, tmp_path):
     new, _, means = houses(1000, seed=1)
     assert np.std(model.predict(new) - means) < 4.5
@@ -47,6 +48,7 @@ def test_it_learns_an_interaction_and_is_saved(model, tmp_path):
 
 
 @pytest.mark.parametrize("coverage", [0.5, 0.9])
+@pytest.mark.slow
 def test_intervals_cover_and_follow_the_noise(model, coverage):
     new, prices, _ = houses(6000, seed=1)
     low, high = model.predict_interval(new, coverage).T

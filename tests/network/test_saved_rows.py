@@ -42,6 +42,7 @@ def secrets_in(folder):
     return {secret for secret in secrets if secret in stored or str(secret) in text}
 
 
+@pytest.mark.slow
 def test_a_runs_model_holds_no_ids_or_outcomes_and_answers_the_same(run):
     assert not secrets_in(run / "model")
     assert len(secrets_in(run / "comparables")) >= 2 * 120
@@ -55,6 +56,7 @@ def test_a_runs_model_holds_no_ids_or_outcomes_and_answers_the_same(run):
         alone.metric_.kneighbors(X)
 
 
+@pytest.mark.slow
 def test_a_run_explains_by_the_rows_of_its_table(run, tmp_path):
     network = load(run)
     found = network.comparables(X, 1)
@@ -143,6 +145,7 @@ def test_the_summary_names_no_column_of_negligible_importance(run):
 
 
 @pytest.mark.parametrize("given", [["<=5=3,>5=0.5"], ["<=5=3", ">5=0.5"]])
+@pytest.mark.slow
 def test_the_class_weight_flag_takes_a_weight_for_each_label(given, tmp_path):
     X.assign(risk=Y.map({"low": "<=5", "mid": ">5"})).to_csv(tmp_path / "t.csv", index=False)
     command = (

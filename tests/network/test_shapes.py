@@ -67,7 +67,7 @@ def test_the_baseline_of_a_wide_survey_is_logistic_regression_without_a_hessian(
     y = np.arange(90) % n_classes
     training = prepared(pd.DataFrame(answers), y)
     assert len(training.sample) == 90
-    model, peak = with_peak_bytes(lambda: baselines.one_hot(training))
+    model, peak = with_peak_bytes(lambda: baselines.fit_one_hot(training))
     features = model.featurise(training.sample.values)
     assert peak < features.shape[1] ** 2 * 8 / 2
     expected = LogisticRegression(tol=1e-9, max_iter=1000).fit(features, y)

@@ -17,7 +17,7 @@ from tests.run.customers import customers, saved
 KILLED_WHILE_WRITING = """
 import os, signal
 from simnet_dist.cli import main
-from simnet_dist.pipeline import predict
+from simnet_dist.run import predict
 predict._predict_block = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 main()
 """

@@ -24,7 +24,8 @@ from tests.run.commands import digests, read_json, refusal, simnet
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    monkeypatch.setattr(ranges, "MOST_WHOLE_BYTES", 100)
+    for module in (ranges, plan):
+        monkeypatch.setattr(module, "MOST_WHOLE_BYTES", 100)
     monkeypatch.setattr(ranges, "RANGE_BYTES", 1000)
 
 

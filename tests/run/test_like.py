@@ -9,6 +9,8 @@ from simnet_dist import KMedoids, load
 from tests.run.commands import digests, read_json, refusal, simnet
 from tests.run.customers import as_json, customers, saved
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
+
 OUTCOMES = ["--outcomes", "spend,churn"]
 
 
@@ -59,7 +61,7 @@ def test_a_number_is_never_given_to_another_group(first, tmp_path):
     model = load(tmp_path / "b")
     assert model.predict(frame).tolist() == labels(tmp_path / "b").tolist()
     assert pd.read_csv(tmp_path / "b" / "medoids.csv")["cluster"].tolist() == [*names(after)]
-    assert read_json(tmp_path / "b" / "model" / "model.json")["format_version"] == 2
+    assert read_json(tmp_path / "b" / "model" / "model.json")["format_version"] == 3
     assert cluster(old, tmp_path / "c", "--like", tmp_path / "b", *OUTCOMES)["like"]["new"] == [4]
 
 

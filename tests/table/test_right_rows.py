@@ -183,6 +183,7 @@ def test_a_delta_table_has_the_columns_of_its_log(tmp_path):
     assert list(types(read(folder.rename(tmp_path / "a%20b")))) == ["shop", "sales"]
 
 
+@pytest.mark.slow
 def test_a_delta_table_stays_at_one_version_while_others_commit(tmp_path, monkeypatch):
     write_deltalake(folder := tmp_path / "table", SHOPS)
     listed = source_files.files.find

@@ -32,6 +32,7 @@ def test_over_twenty_whole_numbers_are_amounts_unless_called_classes(by_name):
         assert not hasattr(fit(21), "classes_")
 
 
+@pytest.mark.slow
 def test_train_regresses_on_ages(tmp_path):
     FRAME[["x"]].assign(age=18 + FRAME["y"] // 5).to_csv(tmp_path / "t.csv", index=False)
     simnet(

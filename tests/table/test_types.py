@@ -58,6 +58,7 @@ def test_a_model_with_an_unknown_type_is_refused_by_name(winds, tmp_path, monkey
         load(tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_a_schema_imports_no_compiler_or_estimator():
     code = "import sys, simnet_dist.table.schema; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
