@@ -31,7 +31,8 @@ from simnet_dist.method.stage import hash_of
 from simnet_dist.options import refuse_secret_urls
 from simnet_dist.run.config import MAX_SHRINK, RunConfig, load_config
 from simnet_dist.run.destination import check_destination
-from simnet_dist.run.pipeline import run_parameters
+from simnet_dist.run.pipeline import fresh_steps
+from simnet_dist.run.plan import changed_choices, open_folder
 from simnet_dist.run.predict import predict_table
 from simnet_dist.run.summary import escaped
 from simnet_dist.run.update import update_run
@@ -47,8 +48,9 @@ class Tick:
 
     def __init__(self, config: RunConfig, command: str) -> None:
         self.config, self.command, self.out = config, command, files.absolute(config.out)
-        self.planned = tasks.run_stage("fingerprint", lambda: run_parameters(config, command))
-        self.outcome, self.told = "Unchanged", list[str]()
+        self.steps = tasks.run_stage("fingerprint", lambda: fresh_steps(config, command))
+        self.planned = {name: step.parameters for name, step in self.steps.items()}
+        self.outcome, self.remarks = "Unchanged", list[str]()
 
     def run(self) -> tuple[str, bool]:
         """Return the current folder, and whether anything had changed."""
@@ -56,41 +58,51 @@ class Tick:
         fingerprint = hash_of([self.planned, names] if names else self.planned)
         folder, _ = history.advance(self.out, fingerprint, self._refit, self._append)
         if removed := history.prune(self.out, self.config.keep):
-            self.told.append(
+            self.remarks.append(
                 f"Removed {count(len(removed), 'old run')}: {', '.join(removed[:10])}."
             )
-        points = [f"- {escaped(sentence)}" for sentence in self.told]
+        points = [f"- {escaped(sentence)}" for sentence in self.remarks]
         lines = [f"# {self.outcome}\n", *points, f"\nResults: {escaped(folder)}"]
         tasks.publish_summary("tick", "\n".join(lines))
         return folder, self.outcome != "Unchanged"
 
     def _append(self, latest: str) -> bool:
         """Append the new rows to the latest run, and say whether that makes a refit needless."""
-        config = self.config
+        config, folder = self.config, open_folder(latest, self.config, self.command)
+        changes, names = self._changes(folder), config.section(ClusterOptions).names
         if config.refit == "always" or self.command != "run":
-            return False
-        if _settings(_recorded(latest), "table") != _settings(self.planned, "table"):
-            self.told.append("The settings have changed.")
+            return not (changes or names or folder.updates) and folder.state == "done"
+        if changes - {"table"}:
+            self.remarks.append("The settings have changed.")
             return False
         choices: dict[str, Any] = {"read": config.read, "compute": config.compute}
-        choices |= {"names": config.section(ClusterOptions).names, "trust": True, "is_whole": True}
+        choices |= {"names": names, "trust": True, "is_whole": True}
         try:
             result = tasks.run_stage("update", lambda: update_run(latest, config.table, **choices))
         except (InputError, DamagedDataError) as error:
             if config.refit == "never":
                 raise
             progress.notify(cause := files.without_secrets(getattr(error, "cause", str(error))))
-            self.told.append(f"The change{about(cause)} is more than new rows.")
+            self.remarks.append(f"The change{about(cause)} is more than new rows.")
             return False
         if result["appended"]:
             self.outcome = "Appended"
-            self.told.append(f"Appended {count(result['appended'], 'row')}, to {result['rows']:,}.")
+            self.remarks.append(
+                f"Appended {count(result['appended'], 'row')}, to {result['rows']:,}."
+            )
         if reasons := result["refit"]:
             progress.notify(" ".join(["A refit is due.", *reasons]))
-            self.told.append(f"A refit is due, for drift or growth{about(*reasons)}.")
+            self.remarks.append(f"A refit is due, for drift or growth{about(*reasons)}.")
         else:
-            self.told.append("No drift.")
+            self.remarks.append("No drift.")
         return not result["refit"] or config.refit == "never"
+
+    def _changes(self, folder: RunFolder) -> set[str]:
+        """Name the stages, inputs and chosen settings in which a run differs from this one."""
+        changes = (folder.stages.keys() - {LAST}) ^ self.steps.keys()
+        for name in self.steps.keys() - changes:
+            changes.update(changed_choices(folder.stages[name], self.steps[name]))
+        return changes - {"like"}  # the schedule chooses the earlier run
 
     def _refit(self, folder: str) -> None:
         config = self.config.model_copy(update={"out": folder})
@@ -98,11 +110,11 @@ class Tick:
             config = _like(config, latest)
         check_table = partial(_check_size, latest, folder, config.max_shrink)
         outcome = run_stages(config, self.command, force=True, check_table=check_table)
-        if _settings(_recorded(folder)) != _settings(self.planned):
+        if self._changes(RunFolder.read(folder)):
             raise ScheduleError(history.CHANGED)
         self.outcome = "Refitted" if latest else "Fitted"
         if like := metrics_without_cells(outcome.metrics).get("clusters", {}).get("like"):
-            self.told += describe_moves(like)
+            self.remarks += describe_moves(like)
 
 
 def _check_size(latest: str | None, folder: str, max_shrink: float) -> None:
@@ -131,19 +143,6 @@ def _like(config: RunConfig, latest: str) -> RunConfig:
         progress.warn(f"The clusters will be numbered anew. {error}")
         return config
     return alike
-
-
-def _recorded(folder: str) -> dict[str, Any]:
-    stages = RunFolder.read(folder).stages
-    return {name: record.parameters for name, record in stages.items() if name != LAST}
-
-
-def _settings(parameters: dict[str, Any], *ignored: str) -> dict[str, Any]:
-    """Drop the earlier run, which the schedule chooses, and the `ignored` keys of FIRST."""
-    return {
-        name: {k: v for k, v in own.items() if k not in (ignored if name == FIRST else ["like"])}
-        for name, own in parameters.items()
-    }
 
 
 @flow(name="simnet-pipeline", persist_result=False)

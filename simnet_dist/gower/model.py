@@ -29,7 +29,7 @@ class NeighborModel(Model):
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "NeighborModel":
-        return cls(state["schema"], MemoryArray(state["values"]), numbers=state.get("numbers"))
+        return cls(state["schema"], MemoryArray(state["values"]), numbers=state["numbers"])
 
     def state(self) -> dict[str, Any]:
         values = compared_cells(self.schema, self.values.read(0, self.n_rows))

@@ -38,7 +38,7 @@ def seal(
 
 
 def remove_partial_chunks(folder: RunFolder, record: StageRecord) -> None:
-    """Writers that were killed leave them, except in an object store."""
+    """Remove the chunks that killed writers left unfinished. An object store has none."""
     for url in [] if files.is_object_store(folder.url) else map(folder.path, record.arrays):
         for name in files.list_files(url):
             if name.endswith(files.PARTIAL_SUFFIX):
@@ -46,7 +46,7 @@ def remove_partial_chunks(folder: RunFolder, record: StageRecord) -> None:
 
 
 def find_damage(folder: RunFolder, record: StageRecord, executor: Executor) -> list[str]:
-    """The paths of a finished stage's files and chunks that are missing or changed."""
+    """List the paths of a finished stage's files and chunks that are missing or changed."""
     damaged = changed_files(folder, record.files, executor)
     for name in record.arrays:
         if f"{name}/zarr.json" not in damaged:
@@ -57,7 +57,7 @@ def find_damage(folder: RunFolder, record: StageRecord, executor: Executor) -> l
 
 
 def changed_files(folder: RunFolder, digests: Mapping[str, str], executor: Executor) -> list[str]:
-    """The paths among `digests` that are missing or changed. Chunks are checked when read."""
+    """List the missing or changed paths among `digests`. Chunks are checked when read."""
     pairs = list(digests.items())
     batches = [pairs[span] for span in spans(len(pairs), _FILES_PER_TASK)]
     task, label = partial(_changed_files, folder.url), "Verifying" if len(batches) > 1 else None

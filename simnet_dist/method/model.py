@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simnet_dist.errors import DamagedDataError, InputError, quote
+from simnet_dist.method import migrate
 from simnet_dist.store import files
 from simnet_dist.store.version import FORMAT_VERSION, check_format, format_stamp
 from simnet_dist.table import schema_file
@@ -121,6 +122,8 @@ def load_part(url: str, name: str, *, trust: bool = True) -> Any:
     """Load one part as it was saved. Without `trust`, refuse one that names a function."""
     saved = _unpack(read_manifest(url)["parts"][name], url)
     check_trust(saved, url, trust)
+    if isinstance(saved, dict) and {"class", "params", "state"} <= saved.keys():
+        migrate.upgrade_model(saved)
     return saved
 
 

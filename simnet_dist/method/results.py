@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.distance.search import ids_in_arrow
+from simnet_dist.method.migrate import upgrade_schema
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.table import schema_file
@@ -93,7 +94,8 @@ def write_schema(folder: str, schema: Schema) -> None:
 
 def read_schema(folder: str) -> Schema:
     names = (name for name in files.list_files(folder) if name.startswith("schema"))
-    return schema_file.from_files({n: files.read_bytes(files.join(folder, n)) for n in names})
+    contents = {name: files.read_bytes(files.join(folder, name)) for name in names}
+    return upgrade_schema(schema_file.from_files(contents))
 
 
 def with_values(columns: Columns, table: Table, executor: Executor) -> Columns:

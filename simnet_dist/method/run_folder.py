@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from simnet_dist.errors import DamagedDataError, InputError
+from simnet_dist.method.migrate import upgrade_run
 from simnet_dist.store import files
 from simnet_dist.store.version import check_format, format_stamp
 
@@ -30,6 +31,8 @@ class StageRecord:
     # Paths in the folder: plain files with their SHA-256, and zarr arrays, which carry checksums.
     files: dict[str, str] = field(default_factory=dict)
     arrays: list[str] = field(default_factory=list)
+    # The parameters that the release chose, and not the user.
+    defaults: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -49,7 +52,7 @@ class RunFolder:
 
     @classmethod
     def read(cls, url: str) -> "RunFolder":
-        """The folder's record, which is empty if no run has written there."""
+        """Read the folder's record, which is empty if no run has written there."""
         if files.is_file(url):
             raise InputError(f"{url} is a file. A run is a folder: give another name.")
         location = files.join(url, MANIFEST)
@@ -57,8 +60,9 @@ class RunFolder:
             return cls(url)
         document = files.read_json(location)
         check_format(document, location, RUN_FORMAT_VERSION)
-        del document["format_version"], document["simnet_dist"]
         try:
+            upgrade_run(document)
+            del document["format_version"], document["simnet_dist"]
             stages = {name: StageRecord(**stage) for name, stage in document.pop("stages").items()}
             return cls(url, stages=stages, **document)
         except (KeyError, TypeError, AttributeError) as error:
@@ -102,14 +106,14 @@ class RunFolder:
             self.entries.remove(name)
 
     def remove_leftovers(self) -> None:
-        """Temporary arrays, and the files that a killed driver was writing at the top."""
+        """Remove temporary arrays, and the top-level files that a killed driver was writing."""
         files.remove(self.path("work", "scratch"))
         for name in files.list_names(self.url):
             if (found := _PARTIAL.fullmatch(name)) and found[1] in (MANIFEST, *self.entries):
                 files.remove(self.path(name))
 
     def remove_partial_files(self) -> None:
-        """The leftovers, and whatever stopped workers were writing. This lists every file."""
+        """Also remove what stopped workers were writing. This lists every file."""
         self.remove_leftovers()
         for entry in self.entries:
             for name in files.list_files(self.path(entry)):
@@ -118,7 +122,7 @@ class RunFolder:
 
 
 def latest_run(url: str) -> str:
-    """In a folder of scheduled runs, the one that `latest` names; else the folder itself."""
+    """Return the run that a schedule's `latest` names, or else the folder itself."""
     pointer = files.join(url, "latest")
     if files.is_file(url) or not files.is_file(pointer):
         return url

@@ -27,7 +27,7 @@ from simnet_dist.store import files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray, StoredArray
 from simnet_dist.table.encoding import label_bits
 from simnet_dist.table.schema import Gaps
-from simnet_dist.table.source_files import SourceFile, hash_like, list_source
+from simnet_dist.table.source_files import SourceFile, hash_files, list_source
 from simnet_dist.table.table import Table, open_arrays
 from simnet_dist.table.types import type_of, width_of
 
@@ -202,17 +202,17 @@ def open_table(folder: RunFolder) -> Table:
 
 
 def grown_schema_url(folder: RunFolder) -> str:
-    """The fitted schema, with the levels that appended rows have brought."""
+    """Locate the fitted schema with the levels that appended rows have brought."""
     return folder.path("work", FIRST, "appended")
 
 
 def with_warnings(metrics: Metrics, warnings: list[str]) -> Metrics:
-    told = dict.fromkeys(map(files.without_secrets, [*metrics.get("warnings", ()), *warnings]))
-    return metrics | {"warnings": list(told)[:_MOST_WARNINGS]}
+    unique = dict.fromkeys(map(files.without_secrets, [*metrics.get("warnings", ()), *warnings]))
+    return metrics | {"warnings": list(unique)[:_MOST_WARNINGS]}
 
 
 def content_of(matrix_url: str) -> str:
-    """The fingerprint of a matrix that the user brings."""
+    """Fingerprint a matrix that the user brings."""
     if not files.exists(matrix_url):
         raise InputError(f"The matrix {matrix_url} does not exist. Check its name.")
     if files.is_file(matrix_url):
@@ -291,7 +291,7 @@ def rows_between(table: Table, start: int, stop: int) -> Table:
 
 
 def joined(table: Table, rows: Table) -> Table:
-    """A view of the table and then the `rows`."""
+    """Return a view of the table followed by the `rows`."""
     _check_roles(table, rows)
     arrays = {n: _Joined(a, rows.arrays[n], table.n_rows, 0) for n, a in table.arrays.items()}
     return Table(rows.schema, **arrays)
@@ -345,7 +345,7 @@ def unchanged(
     digests: list[tuple[SourceFile, str]] = []
 
     def check() -> None:
-        hashes = hash_like(content, listed := list_source(source), executor)
+        hashes = hash_files(listed := list_source(source), executor)
         digests.extend(zip(listed, hashes.by_file, strict=True))
         if hashes.whole != content:
             raise InputError(

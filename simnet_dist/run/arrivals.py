@@ -1,6 +1,5 @@
 """Which files, and which of their rows, a run does not have yet."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from operator import add, or_
@@ -11,15 +10,15 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import EmptyTableError, InputError
+from simnet_dist.method import migrate
 from simnet_dist.method.run_folder import FIRST
 from simnet_dist.method.stage import RefitNeeded, rows_between
 from simnet_dist.run.finished import FinishedRun
 from simnet_dist.run.ingest import FILE_LIST, file_records
 from simnet_dist.run.known_rows import agree_by_position, agree_in_any_order, without_known_rows
-from simnet_dist.store import files
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 from simnet_dist.table.options import TableOptions
-from simnet_dist.table.source_files import SourceFile, hash_like, list_source
+from simnet_dist.table.source_files import SourceFile, hash_files, list_source
 from simnet_dist.table.table import Table, hash_ids, hash_values
 
 Record = dict[str, Any]
@@ -38,13 +37,14 @@ def find_arrival(
     run: FinishedRun, source: Any, read: TableOptions, executor: Executor, *, is_whole: bool
 ) -> Arrival | None:
     """Find the rows that the run lacks, if any. A source that `is_whole` must hold the rest too."""
-    listed, records = list_source(source), _records(run, executor)
-    hashed = partial(hash_like, records[0]["digest"], executor=executor)
+    listed, records = list_source(source), _known_files(run)
+    hashed = partial(hash_files, executor=executor)
     # What an object store vouches for is not downloaded again.
     vouched = {(r["file"], r["version"]): r["digest"] for r in records if r["version"]}
     others = iter(hashed([f for f in listed if (f.label, f.version) not in vouched]).by_file)
     digests = [vouched.get((file.label, file.version)) or next(others) for file in listed]
     known = {record["digest"] for record in records}
+    digests = [migrate.as_recorded(d, file, known) for d, file in zip(digests, listed, strict=True)]
     fresh = {d: file for d, file in zip(digests, listed, strict=True) if d not in known}
     if n_ignored := len(listed) - len(fresh):
         progress.notify(f"Files that the run already has: {n_ignored:,} of {len(listed):,}.")
@@ -87,26 +87,10 @@ def _read(
         return None
 
 
-def _records(run: FinishedRun, executor: Executor) -> list[Record]:
-    """The first release kept one fingerprint of all files. It may still fit where they lay."""
+def _known_files(run: FinishedRun) -> list[Record]:
     folder = run.folder
-    if files.exists(url := folder.path("work", FIRST, FILE_LIST)):
-        return files.read_json(url)
-    recorded, span = folder.stages[FIRST].parameters["table"], (0, run.table.n_rows)
-    with suppress(InputError):
-        if len(listed := list_source(folder.parameters["table"])) > 1:
-            hashes = hash_like(recorded, listed, executor)
-            if hashes.whole == recorded:
-                return file_records(list(zip(listed, hashes.by_file, strict=True)), span)
-    table = folder.parameters["table"]
-    return [
-        {
-            "file": table if isinstance(table, str) else "A file",
-            "version": None,
-            "digest": recorded,
-            "rows": span,
-        }
-    ]
+    url, digest = folder.path("work", FIRST, FILE_LIST), folder.stages[FIRST].parameters["table"]
+    return migrate.read_file_list(url, folder.parameters["table"], digest, run.table.n_rows)
 
 
 def _known_start(
@@ -117,7 +101,7 @@ def _known_start(
     records: list[Record],
     executor: Executor,
 ) -> tuple[tuple[int, int], list[Record]]:
-    """The table's rows with which the new ones begin, and the files that have grown by the rest.
+    """Find the table's rows with which the new ones begin, and the files that have grown.
 
     `name` is the first new file's, and `earlier` has the records of the new files' names.
     """

@@ -12,7 +12,7 @@ from simnet_dist.run.commands import stage_named
 from simnet_dist.run.config import RunConfig
 from simnet_dist.run.destination import check_destination
 from simnet_dist.run.estimate import check_limits
-from simnet_dist.run.plan import Step, wrote_nothing
+from simnet_dist.run.plan import Step, changed_choices, is_same_request, wrote_nothing
 from simnet_dist.store import files
 from simnet_dist.table.read import preview
 from simnet_dist.table.reading import SAMPLE_ROWS
@@ -57,12 +57,21 @@ def check_folder(
             f"{schema_url} has been edited. Apply it with --schema {schema_url} --force, "
             "or delete it to get the fitted one back."
         )
-    at_risk = [name for name in outdated_stages(folder, steps) if _holds_work(name, folder)]
+    at_risk = [
+        name
+        for name in outdated_stages(folder, steps)
+        # What another release left unfinished starts again.
+        if _holds_work(name, folder)
+        and not (name in steps and is_same_request(folder.stages[name], steps[name]))
+    ]
     if at_risk and not force:
+        keeps_old = any(step.superseded is not None for step in steps.values())
+        others = ", and those that another release made" if keeps_old else ""
         changed = next(name for name in at_risk if name in steps or name == at_risk[-1])
         raise InputError(
             f"{folder.url} holds a different run: {_difference(changed, folder, steps)}. "
-            f"Choose another --out, or pass --force to replace its {', '.join(at_risk)} results."
+            f"Choose another --out, or pass --force to replace its {', '.join(at_risk)} "
+            f"results{others}."
         )
 
 
@@ -121,9 +130,7 @@ def _holds_work(name: str, folder: RunFolder) -> bool:
 
 
 def _difference(name: str, folder: RunFolder, steps: dict[str, Step]) -> str:
-    before = folder.stages[name].parameters
-    now = steps[name].parameters if name in steps else before
-    keys = sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
+    keys = changed_choices(folder.stages[name], steps[name]) if name in steps else []
     return f"it was made with another {' and '.join(keys) or 'input'}"
 
 

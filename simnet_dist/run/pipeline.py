@@ -8,13 +8,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from simnet_dist import progress
 from simnet_dist.cluster.names import keep_names, own_names
 from simnet_dist.cluster.options import ClusterOptions
 from simnet_dist.compute.executor import Executor, ThreadExecutor
-from simnet_dist.errors import ClusterError, InputError
+from simnet_dist.errors import ClusterError, DamagedDataError, InputError
 from simnet_dist.method import integrity
 from simnet_dist.method.run_folder import FIRST, LAST, RunFolder, StageRecord
 from simnet_dist.method.stage import Metrics, StageContext, hash_of, with_warnings
@@ -24,9 +23,13 @@ from simnet_dist.run.config import RunConfig
 from simnet_dist.run.estimate import overlapping_stages
 from simnet_dist.run.executors import open_executor, runs_on_threads
 from simnet_dist.run.plan import (
+    NOT_HASHED,
     Step,
-    confirmed,
+    describe_superseded,
     for_command,
+    hash_sources,
+    is_large,
+    open_folder,
     plan_steps,
     presumed_contents,
     sources,
@@ -35,7 +38,7 @@ from simnet_dist.run.plan import (
 )
 from simnet_dist.store import files
 from simnet_dist.store.lock import locked
-from simnet_dist.table.source_files import PREFIX, pinned_versions
+from simnet_dist.table.source_files import pinned_versions
 
 _STOP_SECONDS = 5.0
 
@@ -110,15 +113,17 @@ def run_pipeline(
         tidied_on_interrupt(config.out) as threads,
         ExitStack() as resources,
     ):
-        folder = RunFolder.read(config.out)  # another run may have ended since the check
+        folder = open_folder(config.out, config, command)  # another run may have ended meanwhile
         checks.check_folder(folder, steps, config, force=force)
         on_threads = runs_on_threads(config, command)
         run = Run(folder, config, resources, check_lock, on_threads, command, steps)
         run_stage = run_stage or (lambda _, work: work())
-        if any(content.startswith(PREFIX) for content in run.contents.values()):
+        if any(map(is_large, sources(config, command).values())):
             run_stage("fingerprint", partial(run.hash_input, force=force))
         if folder.updates:
             run_stage("verify", partial(run.check_appended, force=force))
+        if remark := describe_superseded(run.steps):
+            progress.warn(remark)
         run.run_all(run_stage, threads)
     stages_run = [name for name in (*run.steps, LAST) if name in run.stages_run]
     return Outcome(folder.url, files.read_json(folder.path("metrics.json")), stages_run)
@@ -126,21 +131,22 @@ def run_pipeline(
 
 def check_run(config: RunConfig, command: str, *, force: bool = False) -> dict[str, Step]:
     """Refuse what can be refused without writing anything, and plan the rest."""
-    config, folder = for_command(config, command), RunFolder.read(config.out)
+    config = for_command(config, command)
     checks.check_outside_inputs(config, stage_names(config, command))
-    steps = plan_steps(config, command, folder, presumed_contents(config, command, folder))
+    folder = open_folder(config.out, config, command)
+    contents = presumed_contents(config, command, folder)
+    steps = plan_steps(config, command, folder, contents, force=force)
     checks.check_input(config, command, steps, folder)
     checks.check_folder(folder, steps, config, force=force)
     return steps
 
 
-def run_parameters(config: RunConfig, command: str = "run") -> dict[str, Any]:
-    """Return each stage's parameters, which decide its results, without starting a cluster."""
-    config, empty = for_command(config, command), RunFolder(config.out)
+def fresh_steps(config: RunConfig, command: str = "run") -> dict[str, Step]:
+    """Plan the command for an empty folder, without starting a cluster."""
+    config = for_command(config, command)
     with ThreadExecutor() as threads:
-        contents = confirmed(presumed_contents(config, command, empty), config, command, threads)
-    steps = plan_steps(config, command, empty, contents)
-    return {name: step.parameters for name, step in steps.items()}
+        contents = hash_sources(config, command, threads)
+    return plan_steps(config, command, RunFolder(config.out), contents, force=True)
 
 
 @contextmanager
@@ -194,12 +200,12 @@ class Run:
         folder.claim(["work"])  # for the executor's scratch
         self.save()
         with self.connection() as executor:
-            contents = confirmed(presumed, config, self.command, executor)
+            contents = hash_sources(config, self.command, executor)
         executor.clear_scratch()
         if contents != presumed:
-            self.steps = plan_steps(config, self.command, folder, contents)
+            self.steps = plan_steps(config, self.command, folder, contents, force=force)
             checks.check_folder(folder, self.steps, config, force=force)
-            if presumed[FIRST] != PREFIX:  # the limits left out what seemed finished
+            if presumed[FIRST] != NOT_HASHED:  # the limits left out what seemed finished
                 checks.check_input(config, self.command, self.steps, folder)
 
     def check_appended(self, *, force: bool) -> None:
@@ -233,10 +239,10 @@ class Run:
         if unchecked := [n for n in finished if self.steps and n not in (*self.steps, LAST)]:
             with self.connection() as executor:  # the report and `model/` copy from their work
                 integrity.refuse_damage(self.folder, unchecked, executor, below="work/")
-        prints = {n: self.folder.stages[n].fingerprints[n] for n in finished if n != LAST}
+        fingerprints = {n: self.folder.stages[n].fingerprints[n] for n in finished if n != LAST}
         if names := own_names(self.folder):
-            prints["names"] = hash_of(names)
-        self._attempt(Step(LAST, prints))
+            fingerprints["names"] = hash_of(names)
+        self._attempt(Step(LAST, fingerprints))
 
     def run_all(self, run_stage: StageRunner, threads: StageThreads) -> None:
         folder = self.folder
@@ -274,13 +280,13 @@ class Run:
             self._has_failed = True
 
     def _check_alive(self) -> None:
-        """Ends a stage whose thread has outlived an interrupted run."""
+        """End a stage whose thread has outlived an interrupted run."""
         if self._has_failed:
             raise KeyboardInterrupt
 
     @contextmanager
     def connection(self) -> Iterator[Executor]:
-        """The run's one executor. After a fault of the cluster, the next attempt connects anew."""
+        """Yield the run's one executor. After a fault of the cluster, connect anew."""
         with self._lock:
             self._check_alive()
             if self._open_executor in (None, self._failed_executor):
@@ -324,7 +330,7 @@ class Run:
         if record is None or not self._is_of_this_run(step, record):
             self._discard(step.name)
         elif record.state == "done":
-            return self._mend(step.name, record, executor)
+            return self._mend(step, record, executor)
         elif stage_named(step.name).prepares_rows:
             self._discard(step.name)
         return True
@@ -334,9 +340,9 @@ class Run:
             return False
         return record.fingerprints == step.fingerprints and record.state != "refused"
 
-    def _mend(self, name: str, record: StageRecord, executor: Executor) -> bool:
+    def _mend(self, step: Step, record: StageRecord, executor: Executor) -> bool:
         """Clear away what is damaged in a finished stage; say whether it must run again."""
-        damaged = integrity.find_damage(self.folder, record, executor)
+        name, damaged = step.name, integrity.find_damage(self.folder, record, executor)
         if not damaged:
             if name != LAST:
                 progress.notify(f"Keeping the finished {name} stage.")
@@ -344,6 +350,11 @@ class Run:
                 for text in metrics.get("warnings", ()):
                     progress.warn(text)
             return False
+        if step.superseded is not None:
+            raise DamagedDataError(
+                f"{self.folder.path(damaged[0])} is damaged or missing, and another release made "
+                "it. Restore it from a copy, or pass --force to fit anew."
+            )
         progress.warn(f"{self.folder.path(damaged[0])} is damaged or missing. Rebuilding it.")
         if stage_named(name).prepares_rows or not all("/c/" in path for path in damaged):
             self._discard(name)
@@ -370,7 +381,8 @@ class Run:
         with self._lock:
             self._discard(LAST)
             earlier = folder.stages.get(name)
-            record = folder.stages[name] = StageRecord(step.fingerprints, step.parameters)
+            record = StageRecord(step.fingerprints, step.parameters, defaults=step.defaults)
+            folder.stages[name] = record
             folder.claim(stage.outputs)
             self.save()
         started = time.monotonic() - (earlier.seconds if earlier else 0)
@@ -426,7 +438,7 @@ class Run:
 
 
 def kept_paths(name: str) -> list[str]:
-    """What later stages and users read of a stage's work."""
+    """List what later stages and users read of a stage's work."""
     stage, work = stage_named(name), f"work/{name}"
     if name == LAST:
         return [*stage.outputs, "model", work]

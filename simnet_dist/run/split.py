@@ -49,7 +49,6 @@ def split_rows(context: StageContext) -> Metrics:
         "held_out_rows": held_out.n_rows,
         "rows_without_target": n_unlabelled,
         "scored_on": "held-out rows" if config.test is None else "test table",
-        "test_overlap": 0.0,  # only runs of formats 1 and 2 have any
     }
 
 

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from simnet_dist import progress
+from simnet_dist import __version__, progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.options import ComputeOptions
 from simnet_dist.compute.tasks import spans
@@ -27,12 +27,11 @@ from simnet_dist.method.run_folder import (
     latest_run,
 )
 from simnet_dist.method.stage import RefitNeeded, StageContext, append_rows, hash_of, with_warnings
-from simnet_dist.run import drift as drift_words
 from simnet_dist.run.arrivals import Arrival, find_arrival
 from simnet_dist.run.commands import all_stages, stage_named
 from simnet_dist.run.config import RunConfig
 from simnet_dist.run.destination import check_destination
-from simnet_dist.run.drift import Comparison
+from simnet_dist.run.drift import PAGE, Comparison, may_write_page, write_page
 from simnet_dist.run.executors import is_small
 from simnet_dist.run.finished import FinishedRun
 from simnet_dist.run.ingest import FILE_LIST
@@ -87,7 +86,7 @@ def update_run(
             n_before = finished.table.n_rows
             arrival = find_arrival(finished, table, read, executor, is_whole=is_whole)
             if arrival:
-                _stage(finished, arrival, read, config, executor)
+                _write_staging(finished, arrival, read, config, executor)
                 run.folder.state = "updating"
                 run.save()
                 run.folder = _move_into_place(run.folder, executor)
@@ -99,7 +98,7 @@ def update_run(
     return {"folder": url, "rows": n_rows, "appended": n_rows - n_before, "refit": refit}
 
 
-def _stage(
+def _write_staging(
     run: FinishedRun, arrival: Arrival, read: TableOptions, config: RunConfig, executor: Executor
 ) -> None:
     folder, first_row = copy.deepcopy(run.folder), run.table.n_rows
@@ -107,8 +106,8 @@ def _stage(
     files.write_json(staging.path("work", FIRST, FILE_LIST), arrival.records)
     n_new = arrival.rows.n_rows
     names = [name for name in all_stages()[1:-1] if name in folder.stages and n_new]
-    if fixed := [n for n in names if stage_named(n).outputs and not stage_named(n).extend]:
-        raise RefitNeeded(f"The results of the {fixed[0]} stage cannot take more rows.")
+    if final := [n for n in names if stage_named(n).outputs and not stage_named(n).extend]:
+        raise RefitNeeded(f"The results of the {final[0]} stage cannot take more rows.")
     if n_new:
         folder.check_free(entry for name in names for entry in stage_named(name).update_outputs)
         grown = append_rows(run.table, arrival.rows, staging, executor)
@@ -144,9 +143,9 @@ def _stage(
 
 
 def _staging_for(folder: RunFolder, rows: Any) -> RunFolder:
-    """Return the staging folder, emptied unless it was begun for the same rows and run."""
-    staging, prints = RunFolder(folder.path(_STAGING)), [s.files for s in folder.stages.values()]
-    key = hash_of([rows, prints])
+    """Return the staging folder, emptied unless it was begun for the same rows, run and release."""
+    staging, digests = RunFolder(folder.path(_STAGING)), [s.files for s in folder.stages.values()]
+    key = hash_of([rows, digests, __version__])
     if not files.exists(marker := staging.path("scratch", key)):
         files.remove(staging.url)
         files.write_bytes(marker, b"")
@@ -177,9 +176,9 @@ def _reasons_to_refit(
     drift = comparison.to(grown, run.table.n_rows)
     if not drift["drifted"] and n_fitted < run.table.n_rows:
         drift = comparison.to(grown, n_fitted)
-    if drift_words.may_write_page(run.folder.path(drift_words.PAGE)):
+    if may_write_page(run.folder.path(PAGE)):
         title = Summary(run.folder, {}).title
-        drift_words.write_page(staging.path(drift_words.PAGE), drift, title)
+        write_page(staging.path(PAGE), drift, title)
     reasons = drift["reasons"][:_MOST_LISTED]
     if (growth := grown.n_rows / n_fitted - 1) >= _REFIT_GROWTH:
         reasons.append(f"The table has grown by {growth:.0%} since it was fitted.")

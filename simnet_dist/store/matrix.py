@@ -87,15 +87,12 @@ def mark(url: str, *, complete: bool) -> None:
 
 
 def stored_gaps_rule(url: str) -> Any:
-    """The rule for missing values that a matrix was begun with; None without a readable one.
-
-    A matrix of format 2 or earlier records none: it skips, unless its table's schema sets a rule.
-    """
+    """Read the rule for missing values that a matrix was begun with, if it has a readable one."""
     location = files.join(url, ARRAY)
     if not files.exists(files.join(location, "zarr.json")):
         return None
     try:
-        return open_to_read(location).attrs.get("gaps", "skip")
+        return open_to_read(location).attrs.get("gaps")
     except DamagedDataError:
         return None
 

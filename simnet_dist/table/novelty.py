@@ -18,7 +18,7 @@ from simnet_dist.table.reading import Remarks
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.statistics import Seen, Tally
 from simnet_dist.table.table import Table, sum_blocks
-from simnet_dist.table.types import QUANTILES, type_of, width_of
+from simnet_dist.table.types import type_of, width_of
 
 _LEAST_SHARE = 0.05  # fewer unusual values than this change too few answers to warn of
 _NEARLY_ALL = 0.8  # of the values must be off in magnitude, since real tails hold some
@@ -29,7 +29,6 @@ _FEWEST_FOR_TINY = 100
 # The accepted chances of a false alarm. A wide table has thousands of ranges, while the chance
 # of new levels is a generous bound already.
 _CHANCE_OUTSIDE, _CHANCE_FAR, _CHANCE_OF_LEVELS = 1e-6, 1e-4, 1e-2
-_ASSUMED_ROWS = 200  # for a schema that does not say how many were fitted
 _MOST_WARNINGS = 20
 
 
@@ -85,10 +84,7 @@ def _count_blank(slots: list[int], block: np.ndarray) -> int:
 
 
 def _seen(column: Column) -> Seen:
-    if column.seen:
-        return Seen(*column.seen)
-    low, high = column.range or (0, 0)
-    return Seen(_ASSUMED_ROWS * (column.missing_share < 1), low, high, _ASSUMED_ROWS, math.nan)
+    return Seen(*column.seen or (0, 0, 0, 0, 0))  # a saved model has none for an unused column
 
 
 def known_span(column: Column) -> tuple[float, float]:
@@ -106,8 +102,6 @@ def _limits(column: Column, n_rows: int) -> tuple[float, ...]:
     seen, (low, high) = _seen(column), known_span(column)
     size, typical = max(abs(low), abs(high)), seen.magnitude
     margin = column.period or max(_MARGIN * (high - low), 1e-6 * size)
-    if not column.seen:  # allow for a long tail
-        typical = max(min(abs(low), abs(high)), size / _UNIT_FACTOR)
     # A power law that falls from the typical value to the extreme within the fitted rows passes
     # extreme * (extreme / typical) ** reach in one of n_rows with about the accepted chance.
     n_fitted = max(seen.n_nonzero, 2)
@@ -151,16 +145,13 @@ def _amounts_warning(
     seen, (low, high) = _seen(column), known_span(column)
     if not seen.n_values:
         return None
-    # Without the extremes, the range of a quantile scale leaves both tails out.
-    has_tails = column.scale == "quantile" and not column.seen
-    rank = 2 + (2 * QUANTILES[0] * seen.n_values if has_tails else 0)
     is_all_apart = 0 < _UNIT_FACTOR * high <= new[0] or 0 < _UNIT_FACTOR * new[1] <= low
     is_all_apart &= type_of(column).is_amount
-    if not has_tails and is_all_apart:
+    if is_all_apart:
         finding = f"lies outside its fitted range in {_share(n_values, n_rows)}"
-    elif _exceeds_chance(n_outside, n_values, rank, seen.n_values, _CHANCE_OUTSIDE):
+    elif _exceeds_chance(n_outside, n_values, 2, seen.n_values, _CHANCE_OUTSIDE):
         finding = f"lies outside its fitted range in {_share(n_outside, n_rows)}"
-    elif n_far and not has_tails:
+    elif n_far:
         finding = f"lies far outside its fitted range in {_share(n_far, n_rows)}"
     elif (
         min(n_nonzero, seen.n_nonzero) >= _FEWEST_FOR_MAGNITUDE
@@ -190,7 +181,7 @@ def _levels_warning(
         f"Column {quote(column.name)} has values that were not seen in fitting in "
         f"{_share(n_new, tally.n_rows)}{f': {listed(added)}' if added else ''}."
     )
-    n_fitted = column.seen[0] if column.seen else max(_ASSUMED_ROWS, 2 * n_levels)
+    n_fitted = _seen(column).n_values
     is_recoded = n_new == n_values and len(added) > max(1, n_levels / 2) and n_levels
     # At most one fitted row per level was the first of its kind.
     if not (

@@ -55,9 +55,8 @@ _UNFINISHED = re.compile(
 )
 _DASK_PART = re.compile(r"(^|/)(\d+)\.part$")
 
-# Tells these fingerprints from those of whole files, which small tables and the first release have.
-PREFIX = "ranges-"
-MOST_WHOLE_BYTES = 16 * 2**20
+PREFIX = "ranges-"  # of every fingerprint
+MOST_DRIVER_BYTES = 16 * 2**20  # a larger table is hashed by the workers
 RANGE_BYTES = 64 * 2**20
 _READ_BYTES = 4 * 2**20
 _MOST_FILES_PER_TASK = 64
@@ -208,40 +207,6 @@ def with_keys(file: SourceFile, keys: set[str]) -> SourceFile:
     more = {key: value for key, value in partition_in(file.url) if key in wanted}
     partition = (*more.items(), *file.partition)
     return replace(file, partition=partition, listed_keys=(*more, *file.listed_keys))
-
-
-def fingerprint(source: Any) -> str:
-    """A digest of the content of every file. Names count only as far as they hold values."""
-    return hash_files(list_source(source)).whole
-
-
-def hash_files(found: list[SourceFile]) -> Hashes:
-    def digest(parts: list[tuple[Partition, str]]) -> str:
-        return hashlib.sha256(ascii(parts).encode()).hexdigest()
-
-    def compute() -> Hashes:
-        parts = []
-        for file in found:
-            with reaching(file.url):
-                parts.append((file.partition, files.digest(file.url)))
-        return Hashes(digest(parts), [digest([part]) for part in parts])
-
-    return hashed_once("", found, compute)
-
-
-def hashed_once(method: str, found: list[SourceFile], compute: Callable[[], Hashes]) -> Hashes:
-    """Compute hashes, or reuse them while the store says that the objects are the same."""
-    if not all(file.version for file in found):
-        return compute()
-    known = _hashes_of(tuple(found))
-    if method not in known:
-        known[method] = compute()
-    return known[method]
-
-
-@lru_cache(maxsize=4)
-def _hashes_of(found: tuple[SourceFile, ...]) -> dict[str, Hashes]:
-    return {}
 
 
 def source_bytes(source: Any) -> int:
@@ -416,23 +381,31 @@ def _nearby(url: str) -> str:
 Range = tuple[SourceFile, int]  # with its first byte
 
 
-def fingerprint_by_ranges(source: Any, executor: Executor) -> str:
-    """A digest of the files' content and sizes, which the workers compute by byte ranges."""
-    return hash_like(PREFIX, list_source(source), executor).whole
+def fingerprint(source: Any, executor: Executor | None = None) -> str:
+    """Hash the content of every file. Names count only as far as they hold values."""
+    return hash_files(list_source(source), executor).whole
 
 
-def hash_like(earlier: str, found: list[SourceFile], executor: Executor) -> Hashes:
-    """Whole or by ranges, as the `earlier` fingerprint was made."""
-    if not earlier.startswith(PREFIX):
-        return hash_files(found)
-    return hashed_once(PREFIX, found, lambda: _hash_by_ranges(found, executor))
+def hash_files(found: list[SourceFile], executor: Executor | None = None) -> Hashes:
+    """Hash files by byte ranges. Reuse the result while the store says that they are the same."""
+    cached = _cached_hashes(tuple(found)) if all(file.version for file in found) else []
+    if not cached:
+        cached.append(_hash_by_ranges(found, executor))
+    return cached[0]
 
 
-def _hash_by_ranges(found: list[SourceFile], executor: Executor) -> Hashes:
+@lru_cache(maxsize=4)
+def _cached_hashes(found: tuple[SourceFile, ...]) -> list[Hashes]:
+    return []
+
+
+def _hash_by_ranges(found: list[SourceFile], executor: Executor | None) -> Hashes:
     def digest(parts: Iterable[bytes]) -> str:
         return PREFIX + hashlib.sha256(b"".join(parts)).hexdigest()
 
-    done = executor.map(_hash_ranges, _batches(found), label="Hashing the input", unit="ranges")
+    done: Iterable[list[bytes]] = map(_hash_ranges, _batches(found))
+    if executor and sum(file.size for file in found) > MOST_DRIVER_BYTES:
+        done = executor.map(_hash_ranges, _batches(found), label="Hashing the input", unit="ranges")
     parts = list(chain.from_iterable(done))
     waiting = iter(parts)
     return Hashes(digest(parts), [digest(islice(waiting, len(_starts(file)))) for file in found])

@@ -17,7 +17,7 @@ from simnet_dist.table.file_source import FileSource
 from simnet_dist.table.formats import streams
 from simnet_dist.table.options import TableOptions
 from simnet_dist.table.read import preview
-from simnet_dist.table.source_files import fingerprint, fingerprint_by_ranges
+from simnet_dist.table.source_files import fingerprint
 from tests.table.support import read, values
 
 FRAME = pd.DataFrame({"town": ["Avon", "Brill", "Avon"], "age": [31, 45, 27]})
@@ -91,13 +91,13 @@ def test_a_changed_object_of_the_same_size_is_fetched_again(s3, intercept, name)
     for age in (31, 45):
         files.write_bytes(f"{s3}/t/part.csv", b"town,age\nAvon,%d\nBrill,27\n" % age)
         assert values(read(source))["age"] == [age, 27]
-        found |= {fingerprint(source), fingerprint_by_ranges(source, executor)}
+        found |= {fingerprint(source), fingerprint(source, executor)}
         files._cached_prefix.cache_clear()
         ranges.clear()
-        assert {fingerprint(source), fingerprint_by_ranges(source, executor)} <= found
+        assert {fingerprint(source), fingerprint(source, executor)} <= found
         assert not ranges
         assert values(read(source))["age"] == [age, 27]
-    assert len(found) == 4
+    assert len(found) == 2
 
 
 def test_a_delta_table(s3, tmp_path):

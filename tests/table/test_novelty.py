@@ -10,6 +10,7 @@ import simnet_dist
 from simnet_dist import progress
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import SimnetWarning
+from simnet_dist.method.migrate import upgrade_schema
 from simnet_dist.table.column import Column
 from simnet_dist.table.read import encode
 from tests.table.support import read
@@ -97,6 +98,7 @@ def test_fresh_rows_raise_no_alarm(n_fitted, price):
 
 def test_a_schema_that_holds_only_ranges_still_warns(schema):
     bare = replace(schema, columns=tuple(replace(c, seen=None) for c in schema.columns))
+    bare = upgrade_schema(bare)
     assert warnings_on(shop(500, 1), bare) == []
     assert "'age'" in warnings_on(changed(200, "age", lambda x: x + 50, 60), bare)[0]
     assert "'town'" in warnings_on(changed(200, "town", lambda x: x + "!", 60), bare)[0]

@@ -67,7 +67,7 @@ def publish(
     k, n_queries = search.k, search.n_queries
     context.write_output(
         "neighbors.parquet",
-        partial(read, folder, search),
+        partial(read, folder),
         n_queries,
         label="Writing neighbours",
         block_rows=batches[0].stop if len(batches) > 1 else BLOCK_ROWS,
@@ -107,27 +107,15 @@ def _name(batch: slice) -> str:
     return f"{batch.start}-{batch.stop}.parquet"
 
 
-def read_batch(folder: str, search: Search, start: int, stop: int) -> pa.Table:
+def read_batch(folder: str, start: int, stop: int) -> pa.Table:
     """Read a query batch's pairs, and remove its file if that is damaged."""
-    batch = slice(start, stop)
-    url = files.join(folder, _name(batch))
+    url = files.join(folder, _name(slice(start, stop)))
     content = pa.BufferReader(files.read_bytes(url))
     try:
-        pairs = pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
+        return pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
     except (OSError, pa.ArrowException) as error:
         files.remove(url)
         raise DamagedDataError(f"{url} was damaged. Run the same command again.") from error
-    return with_overlaps(pairs, search, batch)
-
-
-def with_overlaps(pairs: pa.Table, search: Search, batch: slice) -> pa.Table:
-    """Add the overlap column to pairs that were stored without one."""
-    if pairs.column_names[-1].startswith("overlap"):
-        return pairs
-    rows, neighbors = pairs["row"].to_numpy() - batch.start, pairs["neighbor"].to_numpy()
-    queries = search.query_rows.read(batch.start, batch.stop)
-    overlaps = search.overlaps(queries, rows, search.values, neighbors)
-    return pairs.append_column(output.free_name("overlap", pairs.column_names), [overlaps])
 
 
 def _write_batch(

@@ -27,10 +27,10 @@ from simnet_dist.gower.neighbors.batches import (
     publish,
     read_batch,
     unfinished,
-    with_overlaps,
     write_neighbors,
 )
 from simnet_dist.gower.neighbors.options import NeighborOptions
+from simnet_dist.method.migrate import upgrade_pairs
 from simnet_dist.method.stage import Metrics, RefitNeeded, StageContext, rows_between
 from simnet_dist.store import files
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray
@@ -76,7 +76,7 @@ def extend_neighbors(context: StageContext) -> Metrics:
         size=lambda run: sum(batch.stop - batch.start for batch in run),
     )
     deque(tasks, maxlen=0)
-    return publish(context, search, batches, partial(_read_corrected, url, boundary))
+    return publish(context, search, batches, partial(_read_corrected, url, boundary, search))
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,13 +136,13 @@ def _stored_limits(url: str, k: int, batch: slice) -> np.ndarray:
 
 
 def _read_corrected(
-    url: str, boundary: int, folder: str, search: Search, start: int, stop: int
+    url: str, boundary: int, search: Search, folder: str, start: int, stop: int
 ) -> pa.Table:
     """Read a query batch. Before the boundary, merge its corrections with the stored pairs."""
-    found = read_batch(folder, search, start, stop)
+    found = read_batch(folder, start, stop)
     if start >= boundary:
         return found
-    stored = with_overlaps(read_output(url, start, stop), search, slice(start, stop))
+    stored = upgrade_pairs(read_output(url, start, stop), search, start, stop)
     pairs = pa.concat_tables([stored.cast(found.schema), found]).combine_chunks()
     rows = pairs["row"].to_numpy()
     # A stable sort merges the two runs in one pass, and leaves ties in the order of their numbers.
