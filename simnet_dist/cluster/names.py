@@ -1,60 +1,219 @@
 """Clusters' names: made from what sets each apart, unless the user has given one."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from simnet_dist import progress
-from simnet_dist.cluster.profiles import show
+from simnet_dist.cluster.contrasts import Histogram, as_shares
+from simnet_dist.cluster.profiles import decoded, show
 from simnet_dist.errors import shorten
 from simnet_dist.method.run_folder import RunFolder
 from simnet_dist.store import files
+from simnet_dist.table.column import Column
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Rows
+from simnet_dist.table.types import LABELS_PER_SLOT, type_of
 
 _OWN_NAMES = "work/clusters/names.json"
-_PHRASES = 2
+_USUAL_PHRASES, _MOST_PHRASES, _CANDIDATES = 2, 3, 8
 _LONGEST_WORD = 24
+_MOST_LABELS = 200
+
+# A phrase's lead is the share of the cluster's rows that it fits, less that of the other rows.
+_LEAST_FIT, _LEAST_LEAD, _DEFINING_LEAD = 0.55, 0.15, 0.95
+# Bounds that were searched for flatter a lead, and an absence says less than a presence.
+_BOUND_FACTOR, _MIDDLE_FACTOR, _ABSENCE_FACTOR = 0.95, 0.75, 0.7
+# A cluster's median, as its distance in rank from the table's median.
+_MIDDLE, _EXTREME, _NEXT_GRADE = 0.12, 0.33, 0.12
+_MOSTLY = 0.8
+
 # A level such as "married" needs no column name, but "B2" and "high" do.
-_WORDS = re.compile(r"[^\W\d]{4}[^\d]*")
-_VAGUE = re.compile(
+_PLAIN_LEVEL = re.compile(r"[^\W\d]{4}[^\d]*")
+_VAGUE_LEVEL = re.compile(
     r"(?i)(other|none|unknown|missing|high|medium|small|large|good|poor|very|true|false)"
 )
 _YES, _NO = {"yes", "y", "true", "t", "1"}, {"no", "n", "false", "f", "0"}
+_UNIT = re.compile(r"(?i) \(?(in )?(days|weeks|months|years|mm|cm|km|m|g|kg|usd|eur|gbp|pct)\)?$")
+_COUNTED = re.compile(r"(?i)(?:n|num|number of) (.+)|(.+s) count|(\w+[^\Wsuia]s)")
+_TIME = re.compile(r"(?i)(.+ )?(hour|date|year)")
+_NEGATIONS = (
+    (r"(?i)is (.+)", r"not \1"),
+    (r"(?i)(?:has|had|got) (.+)", r"no \1"),
+    (r"(?i)(buys|bought|owns|uses) (.+)", r"\1 no \2"),
+    (r"(?i)(\w{3,}(?:ed|ive))", r"not \1"),
+    (r"(?i)(\w+[^\Wsuia]s)", r"no \1"),
+    (r"(?s)(.*)", r"\1: no"),
+)
 
 
-def make_names(cards: list[dict[str, Any]], inherited: dict[int, str]) -> dict[int, str]:
-    """A name has two phrases, or more where another cluster would have the same."""
-    names = {n: inherited[n] for n in (card["cluster"] for card in cards) if n in inherited}
-    phrases = {c["cluster"]: list(map(_phrase, c["columns"])) for c in cards}
+@dataclass(frozen=True, eq=False)
+class _Phrase:
+    """Some words that fit most rows of a cluster."""
 
-    def tries(number: int) -> Iterator[str]:
-        own, others = phrases[number], [p for n, p in phrases.items() if n != number]
-        for length in range(min(_PHRASES, len(own)), len(own) + 1):
-            if length and not any(set(own[:length]) == set(p[:length]) for p in others):
-                yield ", ".join(own[:length])
-        yield f"{', '.join(own[:_PHRASES])} ({number})" if own else f"Cluster {number}"
+    text: str
+    strength: float  # its lead, times the factor for its kind
+    fits: Callable[[], np.ndarray]  # finds the rows of the sample that it fits
 
-    for number in sorted(phrases.keys() - names.keys()):
-        free = (name for name in tries(number) if name not in names.values())
-        names[number] = next(free, f"Cluster {number}")
+
+def name_clusters(
+    schema: Schema, members: Rows, numbers: dict[int, int], inherited: dict[int, str]
+) -> dict[int, str]:
+    """Give clusters distinct names, by the columns that have weight.
+
+    `members` is a sample with each row's place among the medoids as its target, and `numbers`
+    has the cluster's number for each place to be named. Clusters keep their `inherited` names.
+    """
+    names = {number: inherited[number] for number in numbers.values() if number in inherited}
+    candidates: dict[int, list[_Phrase]] = {place: [] for place in numbers}
+    masses = np.bincount(members.classes, members.weights)
+    for histogram in _histograms(schema, members):
+        known = histogram.counts.sum(axis=1)
+        for place, phrases in candidates.items():
+            if place < len(known) and masses[place] / 2 < known[place] < known.sum():
+                phrases += _phrases(histogram, place)
+                phrases[:] = sorted(phrases, key=lambda phrase: -phrase.strength)[:_CANDIDATES]
+    chosen = {numbers[p]: _choose_phrases(found, members, p) for p, found in candidates.items()}
+    for number in sorted(chosen.keys() - names.keys()):
+        others = [phrases for other, (phrases, _) in chosen.items() if other != number]
+        tries = _possible_names(*chosen[number], others, number)
+        names[number] = next((n for n in tries if n not in names.values()), f"Cluster {number}")
     return names
 
 
-def _phrase(column: dict[str, Any]) -> str:
-    name, kind = shorten(column["name"].replace("_", " "), _LONGEST_WORD), column["kind"]
-    if kind == "interval":
-        return f"{name} {' to '.join(show(end, 3) for end in column['value'])}"
-    if kind == "missing":
-        return f"{name} {'missing' if column['inside'] > column['outside'] else 'known'}"
-    if kind == "median" and column["type"] != "ordinal":
-        ends = ("early", "late") if column["type"] == "datetime" else ("low", "high")
-        return f"{ends[column['inside'] > column['outside']]} {name}"
-    value = shorten(show(column["inside" if kind == "median" else "value"], 3), _LONGEST_WORD)
-    if "binary" in column["type"] and value.lower() in _YES | _NO:
-        return name if value.lower() in _YES else f"not {name}"
-    words = value.replace("_", " ")
-    if column["type"] == "categorical" and _WORDS.fullmatch(words) and not _VAGUE.match(words):
-        return words
-    return f"{name} near {value}" if column["type"] == "circular" else f"{name} {value}"
+def _histograms(schema: Schema, members: Rows) -> Iterator[Histogram]:
+    """Bin each column that has weight. Each label of a set becomes a yes/no column."""
+    for column, slot in schema.input_slots:
+        if not (column.weight and len(members)):
+            continue
+        if not type_of(column).is_multivalued:
+            yield Histogram(column, slot, members)
+            continue
+        for code, label in zip(range(_MOST_LABELS), column.levels or (), strict=False):
+            word, bit = divmod(code, LABELS_PER_SLOT)
+            has_label = members.values[:, [slot + 1 + word]] // 2.0**bit % 2
+            flag = Column(f"has {label}", "binary", levels=("no", "yes"), kind="text")
+            yield Histogram(flag, 0, members.with_values(has_label))
+
+
+def _choose_phrases(candidates: list[_Phrase], members: Rows, place: int) -> tuple[list[str], int]:
+    """Order a cluster's best phrases, and count how many of them its name needs.
+
+    A later phrase gains by ruling out other clusters' rows that the earlier ones fit too.
+    """
+    inside = members.weights * (members.classes == place)
+    confused, chosen = members.weights - inside, list[_Phrase]()
+    fits = {phrase: phrase.fits() for phrase in candidates}
+    while fits and len(chosen) < _MOST_PHRASES:
+        kept = {phrase: confused @ fit / (confused.sum() or 1) for phrase, fit in fits.items()}
+        best = max(fits, key=lambda p: p.strength * (1 - kept[p] / 2 if chosen else 1))
+        confused = confused * fits.pop(best)
+        chosen.append(best)
+    is_defined = bool(chosen) and chosen[0].strength > _DEFINING_LEAD
+    return list(dict.fromkeys(p.text for p in chosen)), 1 if is_defined else _USUAL_PHRASES
+
+
+def _possible_names(
+    own: list[str], least: int, others: list[list[str]], number: int
+) -> Iterator[str]:
+    """Yield ever longer names, leaving out those that another cluster's phrases would make."""
+    for length in range(min(least, len(own)), len(own) + 1):
+        if length and not any(set(own[:length]) == set(other[:length]) for other in others):
+            yield ", ".join(own[:length])
+    if own:
+        yield f"{', '.join(own[:_USUAL_PHRASES])} ({number})"
+
+
+def _phrases(histogram: Histogram, place: int) -> Iterator[_Phrase]:
+    """Yield the column's phrase for this cluster, if one sets it apart."""
+    column, counts = histogram.column, histogram.counts
+    inside, outside = as_shares(counts[place]), as_shares(counts.sum(axis=0) - counts[place])
+    bins, top = np.arange(len(inside)), int(inside[1::2].argmax())
+    is_two_valued = len(histogram.edges) == 2 and set(histogram.edges) == {0, 1}
+    if type_of(column).is_nominal or is_two_valued:
+        [level] = decoded(column, histogram.edges[[top]])
+        is_counted, (text, factor) = bins == 2 * top + 1, _level_words(column, level)
+    elif column.period:
+        is_counted, text = _arc(histogram, inside)
+        factor = _BOUND_FACTOR
+    else:
+        median = int(np.argmax(inside.cumsum() >= 0.5))
+        offset = histogram.ranks[median] - 0.5
+        side = 0 if abs(offset) < _MIDDLE else int(np.sign(offset))
+        is_counted = _best_interval(inside, outside, median, side)
+        text = _amount_words(histogram, side, offset, median)
+        factor = _BOUND_FACTOR if side else _MIDDLE_FACTOR
+        if type_of(column).is_amount and inside[1] >= _MOSTLY and histogram.edges[0] == 0:
+            is_counted, factor = bins == 1, _ABSENCE_FACTOR
+            text = f"no {_subject(column)}" if side else f"{_subject(column)} 0"
+    fit, lead = inside @ is_counted, (inside - outside) @ is_counted
+    if fit >= _LEAST_FIT and lead >= _LEAST_LEAD:
+        known_share = counts.sum() / histogram.members.weights.sum()
+        yield _Phrase(text, lead * factor * known_share**0.5, partial(_fits, histogram, is_counted))
+
+
+def _fits(histogram: Histogram, is_counted: np.ndarray) -> np.ndarray:
+    return np.append(is_counted, False)[histogram.bins()]
+
+
+def _best_interval(inside: np.ndarray, outside: np.ndarray, median: int, side: int) -> np.ndarray:
+    """Mark the bins around the median with the largest lead. They reach the end on its `side`."""
+    leads, bins = inside - outside, np.arange(len(inside))
+    first = 0 if side < 0 else median - leads[median::-1].cumsum().argmax()
+    last = len(bins) if side > 0 else median + leads[median:].cumsum().argmax()
+    return (first <= bins) & (bins <= last)
+
+
+def _arc(histogram: Histogram, inside: np.ndarray) -> tuple[np.ndarray, str]:
+    """Mark the third of a circular column's bins that holds most of a cluster, and name it."""
+    period, centres = histogram.column.period or 1, histogram.centres
+    turns = np.exp(2j * np.pi * centres / period)
+    mean = np.exp(1j * np.angle(inside @ turns))
+    nearest = histogram.edges[np.abs(turns[1::2] - mean).argmin()]
+    return np.abs(turns - mean) <= 1, f"{_subject(histogram.column)} near {show(nearest, 3)}"
+
+
+def _subject(column: Column) -> str:
+    """Turn a column's name into words, without its unit."""
+    return shorten(_UNIT.sub("", column.name.replace("_", " ")), _LONGEST_WORD)
+
+
+def _level_words(column: Column, level: Any) -> tuple[str, float]:
+    """Put a level into words, and give the factor for that kind of phrase."""
+    subject, value = _subject(column), shorten(show(level, 3), _LONGEST_WORD).replace("_", " ")
+    if value.lower() in _YES | _NO and len(column.levels or ()) <= 2:
+        if value.lower() in _YES:
+            return re.sub(r"(?i)^is ", "", subject), 1.0
+        forms = (m.expand(form) for rule, form in _NEGATIONS if (m := re.fullmatch(rule, subject)))
+        return next(forms), _ABSENCE_FACTOR
+    is_plain = _PLAIN_LEVEL.fullmatch(value) and not _VAGUE_LEVEL.match(value)
+    return value if is_plain else f"{subject} {value}", 1.0
+
+
+def _amount_words(histogram: Histogram, side: int, offset: float, median: int) -> str:
+    """Put a cluster's median into words: `side` is -1 for low, 0 for middling and 1 for high."""
+    column, subject = histogram.column, _subject(histogram.column)
+    if column.levels:
+        [level] = decoded(column, histogram.edges[[(median - 1) // 2]])
+        return _level_words(column, level)[0]
+    if type_of(column).is_date or _TIME.fullmatch(subject):
+        grades = ("early {}", "mid {}", "late {}")
+    elif subject.lower() == "age":
+        grades = ("young", "mid age", "old")
+    elif column.kind == "integer" and (counted := _COUNTED.fullmatch(subject)):
+        subject, grades = counted[counted.lastindex or 0], ("few {}", "some {}", "many {}")
+    else:
+        grades = ("low {}", "medium {}", "high {}")
+    # "Very" tells two clusters on one side apart, so it needs a milder one.
+    medians = (as_shares(histogram.counts).cumsum(axis=1) >= 0.5).argmax(axis=1)
+    others = (histogram.ranks[medians[histogram.counts.any(axis=1)]] - 0.5) * side
+    has_milder = np.any((others >= _MIDDLE) & (others <= abs(offset) - _NEXT_GRADE))
+    text = grades[side + 1].format(subject)
+    return f"very {text}" if has_milder and abs(offset) >= _EXTREME else text
 
 
 def own_names(folder: RunFolder) -> dict[str, str]:
@@ -87,3 +246,8 @@ def cluster_names(folder: RunFolder) -> dict[int, str]:
     metrics = files.read_json(url) if files.exists(url := folder.path("metrics.json")) else {}
     cards = metrics.get("clusters", {}).get("clusters", [])
     return {card["cluster"]: card["name"] for card in cards if "name" in card}
+
+
+def make_names(cards: list[dict[str, Any]], inherited: dict[int, str]) -> dict[int, str]:
+    """TEMPORARY, until the stage calls `name_clusters`."""
+    return {c["cluster"]: inherited.get(c["cluster"], f"Cluster {c['cluster']}") for c in cards}

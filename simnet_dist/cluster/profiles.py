@@ -8,16 +8,18 @@ import numpy as np
 import pandas as pd
 
 from simnet_dist.cluster.problem import Partition, draw
+from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import stream
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import shorten
 from simnet_dist.table.column import Column
 from simnet_dist.table.encoding import decode, plain_value
 from simnet_dist.table.schema import Schema
-from simnet_dist.table.table import Rows
+from simnet_dist.table.table import Rows, gather
 from simnet_dist.table.types import type_of, width_of
 
 _ROWS_PER_SIDE = 1_000
+_PLOTTED_ROWS = 1_000
 _COLUMNS_SHOWN = 5
 _LEAST_SEPARATION = 0.01
 _CLEAR_DIFFERENCE = 0.1  # between shares; a smaller one does not describe a cluster
@@ -37,10 +39,18 @@ def measure_clusters(partition: Partition) -> pd.DataFrame:
     )
 
 
+def plotted_rows(partition: Partition, members: Rows, seed: int, executor: Executor) -> Rows:
+    """Draw rows for the map by their weight, and order them by cluster and distance."""
+    odds = members.weights / stream(seed, "plot").exponential(size=len(members))
+    drawn = members[np.sort(np.argsort(-odds)[:_PLOTTED_ROWS])]
+    distances = gather(partition.distances, drawn.numbers, executor)
+    return drawn[np.lexsort((distances, drawn.classes))]
+
+
 def distinctive_columns(
     schema: Schema, partition: Partition, members: Rows, seed: int, cluster: int
 ) -> list[dict[str, Any]]:
-    """The columns in which the cluster's rows are nearer to its medoid than other rows are.
+    """Find the columns in which the cluster's rows are nearer to its medoid than others are.
 
     `separation` is that difference in mean column distance, from 0 to 1, or else the difference
     in the share of missing values. `inside` and `outside` differ, and are, by `kind`: the "share"
@@ -154,12 +164,13 @@ def _densest_interval(excess: np.ndarray) -> list[int]:
 
 
 def decoded(column: Column, slots: np.ndarray) -> list[Any]:
+    """Turn a column's encoded cells into plain values."""
     cells = decode(Schema((column,)), slots.reshape(-1, width_of(column)))
     return [plain_value(cell) for cell in cells.iloc[:, 0]]
 
 
 def _words(difference: dict[str, Any], is_weighted: bool, has_missing: bool) -> str | None:
-    """None if the two figures would read the same."""
+    """Put a difference into words, or return None if its two figures would read the same."""
     kind, value = difference["kind"], difference["value"]
     forms: dict[str, Callable[[Any], str]] = {"median": show, "similarity": "{:.2f}".format}
     inside, outside = (
@@ -167,7 +178,7 @@ def _words(difference: dict[str, Any], is_weighted: bool, has_missing: bool) -> 
     )
     if inside == outside:
         return None
-    rest = f"{' by weight' * is_weighted}, against {outside} elsewhere"
+    rest = f"{' by weight' if is_weighted else ''}, against {outside} elsewhere"
     if kind == "median":
         return f"median {inside}{rest}"
     if kind == "similarity":
@@ -179,6 +190,7 @@ def _words(difference: dict[str, Any], is_weighted: bool, has_missing: bool) -> 
 
 
 def show(value: Any, digits: int = 6) -> str:
+    """Format a plain value for a sentence."""
     if isinstance(value, list):
         return shorten(", ".join(value)) or "no label"
     return f"{value:.{digits}g}" if isinstance(value, float) else shorten(value)

@@ -2,50 +2,144 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from simnet_dist.cluster.stability import DISSOLVED
+from simnet_dist.errors import quote
 from simnet_dist.method.plots import GREY, new_figure, use_integer_ticks
-from simnet_dist.method.report import Figure, Figures, Result, Section, count
+from simnet_dist.method.report import Figure, Figures, Result, Section, amount, count, listed
 
 # Kaufman and Rousseeuw's reading of the mean silhouette.
 _SEPARATION = (
     (0.7, "are clearly separated"),
     (0.5, "are fairly well separated"),
     (0.25, "overlap somewhat"),
-    (-math.inf, "overlap heavily, so read them as a summary and not as natural groups"),
+    (-math.inf, "overlap heavily"),
 )
+_NAMED_COLUMNS = 3
+_ROLES = {
+    "separates": "Sets the clusters apart, which explain {separation:.0%} of its variance",
+    "unrelated": "Unrelated to the clusters, so it was faded",
+    "repeats": "Repeats {repeats}, so it counts once",
+    "constant": "Nearly the same in all rows",
+    "left out": "Faded: other columns of this wide table say more",
+    "given": "As you set it",
+}
+_FAINTEST_SHADE, _DEEPEST_SHADE = 0.15, 1.5  # in standard deviations
+_ABOVE, _BELOW = "230, 159, 0", "86, 180, 233"
+_YEARS = (1800, 2200)
+
+
+def has_groups(clusters: Result) -> bool | None:
+    """Give the one verdict on natural groups: the fitted distance's, or else the resampling's."""
+    if (learned := clusters["learned"]) and learned["has_groups"] is not None:
+        return bool(learned["has_groups"])
+    return clusters["stability"]["groups"] != "none" if clusters["stability"] else None
+
+
+def shows_stability(clusters: Result) -> bool:
+    """Say whether resampling repeats the fit, which it does not under a fitted distance."""
+    return bool(clusters["stability"]) and not clusters["learned"]
 
 
 def _sentences(clusters: Result, scored: str) -> Iterator[str]:
-    chosen = ", the number with the best silhouette" if clusters["curve"] else ""
-    yield f"The rows fall into {count(clusters['k'], 'cluster')}{chosen}."
-    if clusters["curve"] and clusters["k"] == clusters["curve"][-1]["k"]:
+    k, verdict, learned = clusters["k"], has_groups(clusters), clusters["learned"]
+    if verdict is False and k > 1:
+        yield f"The data has no natural groups: {_describe_lack_of_groups(clusters)}."
+        yield f"It was cut into {count(k, 'segment')}{_describe_choice(clusters)}."
+    else:
+        yield f"The rows fall into {count(k, 'cluster')}{_describe_choice(clusters)}."
+    if verdict is not False and (tried := _tried(clusters)) and k == max(tried):
         yield "No larger number was tried."
-    silhouette = clusters["silhouette"]["mean"]
-    if clusters["k"] > 1 and silhouette is not None:
-        verdict = next(words for least, words in _SEPARATION if silhouette > least)
+    if learned and learned["added"]:
+        yield f"That includes {count(learned['added'], 'rare group')} far from all others."
+    if k > 1:
         largest = max(card["share"] for card in clusters["clusters"])
-        whole = "their weight" if clusters["weighted"] else "them"
+        whole = "the weight" if clusters["weighted"] else "the rows"
         yield f"The largest holds {largest:.0%} of {whole}."
-        yield f"With a silhouette of {silhouette:.2f}, the clusters {verdict}."
-    if stability := clusters["stability"]:
-        yield _describe_stability(stability, clusters["clusters"])
+    if k > 1 and verdict is not False:
+        yield from _describe_separation(clusters)
+    if learned:
+        yield from _describe_distance(learned)
     if like := clusters.get("like"):
         yield from describe_moves(like)
 
 
-def _describe_stability(found: Result, cards: list[Result]) -> str:
-    mean = f"a stability of {found['mean']:.2f}"
-    if found["groups"] == "none" and found["mean"] < DISSOLVED:
-        return f"The data has no clear groups: resampled rows give other clusters ({mean})."
-    if found["groups"] == "none":
-        return "The data has no clear groups: its columns, each shuffled, cluster about as well."
-    how = "again" if found["groups"] == "clear" else "only in part"
-    n_unstable = sum(map(is_unstable, cards))
-    but = f", and {n_unstable} of them hardly at all" if n_unstable else ""
-    return f"Resampling finds the clusters {how} ({mean}){but}."
+def _tried(clusters: Result) -> list[int]:
+    """List the values of k that were compared, if k was chosen."""
+    learned = clusters["learned"]
+    gains = learned["gains"] if learned and learned["is_k_chosen"] else []
+    return [point["k"] for point in clusters["curve"] or gains]
+
+
+def _describe_choice(clusters: Result) -> str:
+    if clusters["curve"]:
+        return ", the number with the best silhouette"
+    if not (clusters["learned"] and clusters["learned"]["is_k_chosen"]):
+        return ""
+    if not has_groups(clusters):
+        return ", few enough to read; -k sets another number"
+    return ", the number beyond which more groups explain little more"
+
+
+def _describe_lack_of_groups(clusters: Result) -> str:
+    if clusters["learned"] and clusters["learned"]["has_groups"] is not None:
+        return "one group explains the rows as well as several do"
+    if (stability := clusters["stability"]["mean"]) < DISSOLVED:
+        return f"resampled rows give other clusters (a stability of {stability:.2f})"
+    return "its columns, each shuffled, cluster about as well"
+
+
+def _describe_separation(clusters: Result) -> Iterator[str]:
+    if clusters["learned"] and clusters["learned"]["has_groups"]:
+        yield "The data has natural groups: several explain the rows better than one does."
+    if (silhouette := clusters["silhouette"]["mean"]) is not None:
+        words = next(words for least, words in _SEPARATION if silhouette > least)
+        yield f"With a silhouette of {silhouette:.2f}, the clusters {words}."
+    if shows_stability(clusters):
+        found = clusters["stability"]
+        how = "again" if found["groups"] == "clear" else "only in part"
+        n_unstable = sum(map(is_unstable, clusters["clusters"]))
+        but = f", and {n_unstable} of them hardly at all" if n_unstable else ""
+        yield f"Resampling finds the clusters {how} (a stability of {found['mean']:.2f}){but}."
+
+
+def _describe_distance(learned: Result) -> Iterator[str]:
+    """Name the columns that weigh most in a fitted distance, and count those that do not count."""
+    columns = sorted(learned["columns"], key=lambda column: -column["share"])
+    heaviest = [f"{quote(c['name'])} ({c['share']:.0%})" for c in columns[:_NAMED_COLUMNS]]
+    origin = "kept from an earlier fit" if learned["is_inherited"] else "fitted to the table"
+    yield f"The distance was {origin}."
+    if heaviest:
+        yield f"It rests most on {', '.join(heaviest)}."
+    for role, fate in (("unrelated", "Faded as unrelated"), ("repeats", "Dropped as repeats")):
+        if names := [column["name"] for column in columns if column["role"] == role]:
+            few = len(names) <= _NAMED_COLUMNS
+            yield f"{fate}: {listed(names) if few else count(len(names), 'column')}."
+
+
+def explain_weight(column: Result) -> str:
+    """Say why a column of a fitted distance weighs what it does."""
+    why = _ROLES[column["role"]].format_map(column | {"repeats": quote(column["repeats"])})
+    return f"{why}. Skewed, so compared on a log scale." if column["is_logged"] else f"{why}."
+
+
+def shade(difference: float) -> str:
+    """Give a cell's CSS colour for its difference from the whole table, or "" for a slight one."""
+    if abs(difference) < _FAINTEST_SHADE:
+        return ""
+    opacity = 0.75 * min(abs(difference) / _DEEPEST_SHADE, 1)
+    return f"rgba({_ABOVE if difference > 0 else _BELOW}, {opacity:.2f})"
+
+
+def format_mean(value: float, cells: list[Result]) -> str:
+    """Format a mean with the decimals that tell the means of its column apart."""
+    means = [cell["value"] for cell in cells if cell["value"] is not None]
+    size = min(10 * max(map(abs, means)), 100 * (max(means) - min(means)) or math.inf)
+    text = amount(value, size)
+    return text.replace(",", "") if _YEARS[0] < min(means) <= max(means) < _YEARS[1] else text
 
 
 def is_unstable(card: Result) -> bool:
@@ -66,8 +160,21 @@ def describe_moves(like: Result) -> Iterator[str]:
             yield f"{word} clusters: {', '.join(map(str, clusters[:10]))}{more}."
 
 
-def _plots(clusters: Result) -> Figures:
-    return {"silhouette": _plot_silhouettes(clusters)} if clusters["curve"] else {}
+def plot_choice(clusters: Result) -> Figures:
+    """Plot how k was chosen. This reads only `k`, `curve` and `learned`."""
+    if clusters["curve"]:
+        return {"silhouette": _plot_silhouettes(clusters)}
+    if len(_tried(clusters)) > 1 and clusters["learned"]["has_groups"]:
+        return {"gains": _plot_gains(clusters)}
+    return {}
+
+
+def _plot_gains(clusters: Result) -> Figure:
+    figure, axes = new_figure()
+    k, gains = zip(*sorted((p["k"], p["gain"]) for p in clusters["learned"]["gains"]), strict=True)
+    axes.plot(k, gains, marker="o", markersize=4)
+    _mark_chosen(axes, clusters["k"], "Gain over one group, in nats a row")
+    return figure
 
 
 def _plot_silhouettes(clusters: Result) -> Figure:
@@ -79,11 +186,15 @@ def _plot_silhouettes(clusters: Result) -> Figure:
     )
     axes.fill_between(k, low, high, alpha=0.2, linewidth=0)
     axes.plot(k, mean, marker="o", markersize=4)
-    axes.axvline(clusters["k"], color=GREY, linestyle=":", label=f"chosen: {clusters['k']}")
-    axes.set(xlabel="Number of clusters", ylabel="Mean silhouette")
+    _mark_chosen(axes, clusters["k"], "Mean silhouette")
+    return figure
+
+
+def _mark_chosen(axes: Any, k: int, measure: str) -> None:
+    axes.axvline(k, color=GREY, linestyle=":", label=f"chosen: {k}")
+    axes.set(xlabel="Number of clusters", ylabel=measure)
     use_integer_ticks(axes.xaxis)
     axes.legend(frameon=False)
-    return figure
 
 
 SECTION = Section(
@@ -92,14 +203,27 @@ SECTION = Section(
     {
         "clusters.parquet": "each row's cluster",
         "medoids.csv": "the row at the centre of each cluster",
+        "cluster-metric.toml": "the distance that was fitted to the clusters",
         "moves.parquet": "the rows whose cluster has changed",
     },
-    _plots,
+    plot_choice,
     overview_captions=lambda _: {
         "silhouette": "The silhouette of each number of clusters that was tried. "
-        "Higher means better separated."
+        "Higher means better separated.",
+        "gains": "How much better each number of groups explains the rows than one group does. "
+        "A further group must gain enough to be worth having.",
     },
-    template_functions={"is_unstable": is_unstable},
+    template_functions={
+        function.__name__: function
+        for function in (
+            explain_weight,
+            format_mean,
+            has_groups,
+            is_unstable,
+            shade,
+            shows_stability,
+        )
+    },
     rank=2,
-    public_keys={"groups", "new"},
+    public_keys={"groups", "new", "role"},
 )

@@ -1,159 +1,273 @@
-"""The table of clusters by columns: typical values, and how far they lie from the whole's."""
+"""The table of segments: each cluster's means and shares, beside those of the whole table."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from simnet_dist import progress
+from simnet_dist.cluster.contrasts import Histogram
+from simnet_dist.cluster.names import name_clusters
 from simnet_dist.cluster.problem import Partition
-from simnet_dist.cluster.profiles import decoded
+from simnet_dist.cluster.profiles import decoded, measure_clusters
 from simnet_dist.compute.executor import Executor
+from simnet_dist.errors import InputError, quote
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.column import Column
+from simnet_dist.table.read import parse_table
+from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table
 from simnet_dist.table.types import type_of
 
-MOST_INPUTS, MOST_OUTCOMES = 8, 12
-_MOST_LEVELS = 200
+MOST_SEGMENTS = 20
+_MOST_INPUTS, _MOST_OUTCOMES = 8, 12
+_MOST_INPUT_COLUMNS, _LEVELS_SHOWN = 12, 3  # each level that is shown takes a column
+_MOST_COUNTED_LEVELS = 200
+# An input or level is left out if it separates the clusters under this share of what the best does.
+_LEAST_INPUT, _LEAST_LEVEL = 0.02, 0.15
+_YES = {"yes", "y", "true", "t", "1"}
 
 
 @dataclass(frozen=True, eq=False)
-class _Summary:
-    """A column as a few numbers for each row, whose sums describe any group of rows."""
+class Field:
+    """A column to describe, and where its cells are."""
 
-    column: Column  # its levels stay behind in tasks
-    slot: int | None  # None is the target
-    codes: np.ndarray | None  # of the levels that are counted
+    column: Column
+    slot: int = 0
+    array: RowArray | None = None  # by default, the clustered rows
+    codes: np.ndarray | None = None  # of the levels that are counted, in order
 
-    def sums(
-        self, cells: np.ndarray, groups: np.ndarray, weights: np.ndarray, n: int
-    ) -> np.ndarray:
-        """For each of n groups: its weight with a value and without, then two moments or levels."""
+    def for_tasks(self, executor: Executor) -> "Field":
+        """Drop the column's levels, which may be a million, and share the array."""
+        column = Column("", range=self.column.range, period=self.column.period)
+        return replace(self, column=column, array=self.array and executor.share(self.array))
+
+    def sums(self, block: Rows, groups: np.ndarray, n_groups: int) -> np.ndarray:
+        """Sum by group: the weight with a value and without, then two moments or each level."""
+        start = int(block.numbers[0])
+        values = self.array.read(start, start + len(block)) if self.array else block.values
+        cells = values.reshape(len(block), -1)[:, self.slot]
         is_known = ~np.isnan(cells)
-        counts = [np.bincount(groups, weights * mask, n) for mask in (is_known, ~is_known)]
-        cells, groups, weights = cells[is_known], groups[is_known], weights[is_known]
+        total = partial(np.bincount, minlength=n_groups)
+        counts = [total(groups, block.weights * mask) for mask in (is_known, ~is_known)]
+        cells, groups, weights = cells[is_known], groups[is_known], block.weights[is_known]
         if self.codes is not None:
             places = np.searchsorted(self.codes, cells).clip(max=len(self.codes) - 1)
             weights, width = weights * (self.codes[places] == cells), len(self.codes)
-            by_level = np.bincount(groups * width + places, weights, n * width).reshape(n, width)
-            return np.column_stack([*counts, by_level])
-        cells = cells - self._origin
+            by_level = np.bincount(groups * width + places, weights, n_groups * width)
+            return np.column_stack([*counts, by_level.reshape(n_groups, width)])
+        cells = cells - self.origin
         if period := self.column.period:
             terms = np.cos(2 * np.pi * cells / period), np.sin(2 * np.pi * cells / period)
         else:
             terms = cells, cells**2
-        return np.column_stack([*counts, *(np.bincount(groups, weights * t, n) for t in terms)])
+        return np.column_stack([*counts, *(total(groups, weights * term) for term in terms)])
 
     @property
-    def _origin(self) -> float:
-        """Squares of dates would lose the digits that tell them apart."""
+    def origin(self) -> float:
+        """What is subtracted before summing, since squares of dates would lose their digits."""
         return self.column.range[0] if self.column.range else 0.0
 
-    def describe(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each group and then the whole: a typical value, its share, and the `difference`."""
-        sums = np.vstack([sums, sums.sum(axis=0)])
-        with np.errstate(invalid="ignore", divide="ignore"):
-            means, shares = sums[:, 2:] / sums[:, :1], np.full(len(sums), np.nan)
-            if self.codes is not None:
-                # Of two outcomes the rarer one is shown for every group, as a rate.
-                is_pair = len(self.codes) == 2 and (self.slot is None or not self.column.weight)
-                places = np.full(len(sums), means[-1].argmin()) if is_pair else means.argmax(axis=1)
-                values, shares = self.codes[places], means[np.arange(len(sums)), places]
-                gaps, spread = shares - means[-1, places], (means[-1] * (1 - means[-1]))[places]
-            elif period := self.column.period:
-                angles = np.arctan2(means[:, 1], means[:, 0])
-                values = (angles * period / (2 * np.pi) + self._origin) % period
-                gaps, spread = np.hypot(*(means - means[-1]).T), 1 - np.sum(means[-1] ** 2)
-            else:
-                values, gaps = means[:, 0] + self._origin, means[:, 0] - means[-1, 0]
-                spread = means[-1, 1] - means[-1, 0] ** 2
-            return values, shares, np.where(spread > 0, np.nan_to_num(gaps / spread**0.5), 0)
+
+def outcome_fields(table: Table) -> list[Field]:
+    """List the outcomes of a table as it was read: its target, and the columns of weight 0."""
+    target = [Field(table.schema.target, 0, table.target)] if table.schema.target else []
+    return target + [Field(c, slot) for c, slot in table.schema.input_slots if not c.weight]
 
 
-def describe_segments(
-    table: Table, partition: Partition, members: Rows, clusters: Sequence[int], executor: Executor
+def segment_columns(
+    schema: Schema,
+    outcomes: list[Field],
+    partition: Partition,
+    members: Rows,
+    places: Sequence[int],
+    executor: Executor,
 ) -> list[dict[str, Any]]:
-    """The outcomes, and the inputs that tell these clusters apart best, over all rows.
+    """Describe the clusters at `places` over all rows, by the outcomes and then the best inputs.
 
-    Each has `name`, `is_outcome`, and `cells` for the clusters and last for the whole table. A cell
-    has the mean or commonest `value`, a level's `share`, the share that is `missing`, and the
-    `difference` from the whole in standard deviations. Outcomes are the target and the columns
-    without weight.
+    Each column of the table has `name`, `is_outcome`, `unit`, the `level` that it counts or None,
+    and `cells` for the clusters and last for the whole table. A cell has the mean or level as
+    `value`, a level's `share`, the share that is `missing`, and its `difference` from the whole
+    in standard deviations.
     """
-    schema, n_groups = table.schema, len(clusters) + 1
-    groups = np.full(len(partition.medoids), len(clusters))
-    groups[list(clusters)] = np.arange(len(clusters))
-    seen = partition.medoids.values[list(clusters)]
-    fields: list[tuple[Column, Any]] = [(schema.target, None)] if schema.target else []
-    summaries = [
-        _Summary(column, slot, _counted_levels(column, members.values, seen, slot))
-        for column, slot in [*fields, *schema.input_slots]
-        if not type_of(column).is_multivalued and (column.range or column.levels or slot is None)
-    ]
-    outcomes = [s for s in summaries if s.slot is None or not s.column.weight][:MOST_OUTCOMES]
-    inputs = [s for s in summaries if s.slot is not None and s.column.weight]
-
-    def separation(summary: _Summary) -> float:
-        cells = members.values[:, summary.slot]
-        sums = summary.sums(cells, groups[members.classes], members.weights, n_groups)
-        return float(sums[:, 0] @ np.minimum(summary.describe(sums)[2][:-1] ** 2, 4))
-
-    best = sorted(inputs, key=separation, reverse=True)[:MOST_INPUTS]
-    chosen = [*outcomes, *filter(best.__contains__, inputs)]
-    if not chosen:
+    groups = np.full(len(partition.medoids), len(places))  # the last group is those not shown
+    groups[list(places)] = np.arange(len(places))
+    outcomes = [_with_all_levels(f) for f in outcomes if _can_describe(f.column)][:_MOST_OUTCOMES]
+    inputs = _best_inputs(schema, {field.column.name for field in outcomes}, members)
+    if not (fields := [*outcomes, *inputs]):
         return []
-    light = [
-        _Summary(Column("", range=s.column.range, period=s.column.period), s.slot, s.codes)
-        for s in chosen
-    ]
-    task = partial(_sum_block, light, table.target, groups, n_groups)
+    task = partial(_sum_block, [f.for_tasks(executor) for f in fields], groups, len(places) + 1)
     totals = partition.table.reduce_blocks(task, _add_all, executor, "Describing clusters")
     return [
-        {"name": s.column.name, "is_outcome": s in outcomes, "cells": _cells(s, sums)}
-        for s, sums in zip(chosen, totals, strict=True)
+        {"name": field.column.name, "is_outcome": field in outcomes, "unit": field.column.unit}
+        | described
+        for field, sums in zip(fields, totals, strict=True)
+        for described in _describe_field(field, np.vstack([sums[:-1], sums.sum(axis=0)]))
     ]
 
 
-def _counted_levels(
-    column: Column, sample: np.ndarray, medoids: np.ndarray, slot: int | None
-) -> np.ndarray | None:
-    if not type_of(column).is_nominal:
-        return None
-    if len(column.levels or ()) <= _MOST_LEVELS or slot is None:
-        return np.arange(float(min(len(column.levels or ()), _MOST_LEVELS)))
-    codes, counts = np.unique(np.nan_to_num(sample[:, slot]), return_counts=True)
-    return np.union1d(codes[np.argsort(-counts)[:_MOST_LEVELS]], np.nan_to_num(medoids[:, slot]))
+def _can_describe(column: Column) -> bool:
+    traits = type_of(column)
+    return not traits.is_multivalued and bool(column.levels or not traits.is_nominal)
+
+
+def _with_all_levels(field: Field) -> Field:
+    if not type_of(field.column).is_nominal:
+        return field
+    n_levels = min(len(field.column.levels or ()), _MOST_COUNTED_LEVELS)
+    return replace(field, codes=np.arange(float(n_levels)))
+
+
+def _best_inputs(schema: Schema, outcomes: set[str], members: Rows) -> list[Field]:
+    """Choose the inputs and levels that set the clusters apart, best first."""
+    histograms = (
+        Histogram(column, slot, members)
+        for column, slot in schema.input_slots
+        if column.weight and column.name not in outcomes and _can_describe(column)
+    )
+    scored = [(h.separation(), h) for h in histograms if len(h.edges)]
+    scored = sorted(scored, key=lambda pair: -round(pair[0], 9))[:_MOST_INPUTS]
+    fields, room = [], _MOST_INPUT_COLUMNS
+    for separation, histogram in scored:
+        field = Field(histogram.column, histogram.slot)
+        if len(field.column.levels or ()) <= 2:
+            field = _with_all_levels(field)
+        elif type_of(field.column).is_nominal:
+            explained = histogram.explained_by_level()
+            best = np.argsort(-explained, kind="stable")[:_LEVELS_SHOWN]
+            best = best[explained[best] >= _LEAST_LEVEL * explained.max()]
+            field = replace(field, codes=np.sort(histogram.edges[best]))
+        room -= 1 if field.codes is None or _is_two_valued(field) else len(field.codes)
+        if room < 0 or separation < _LEAST_INPUT * scored[0][0]:
+            break
+        fields.append(field)
+    return fields
+
+
+def _is_two_valued(field: Field) -> bool:
+    return len(field.column.levels or ()) <= 2
 
 
 def _sum_block(
-    summaries: list[_Summary], target: RowArray | None, groups: np.ndarray, n: int, block: Rows
+    fields: list[Field], groups: np.ndarray, n_groups: int, block: Rows
 ) -> list[np.ndarray]:
-    start = int(block.numbers[0])
-    labels: Any = target and target.read(start, start + len(block))
-    cells = (labels if s.slot is None else block.values[:, s.slot] for s in summaries)
-    own = groups[block.classes]
-    return [s.sums(c, own, block.weights, n) for s, c in zip(summaries, cells, strict=True)]
+    return [field.sums(block, groups[block.classes], n_groups) for field in fields]
 
 
 def _add_all(earlier: list[np.ndarray], later: list[np.ndarray]) -> list[np.ndarray]:
     return list(map(add, earlier, later))
 
 
-def _cells(summary: _Summary, sums: np.ndarray) -> list[dict[str, Any]]:
-    column, (values, shares, differences) = summary.column, summary.describe(sums)
-    known, unknown = np.vstack([sums, sums.sum(axis=0)])[:, :2].T
-    values = np.where(known > 0, values, np.nan)
+def _describe_field(field: Field, sums: np.ndarray) -> Iterator[dict[str, Any]]:
+    """Yield the `level` and `cells` of a field's columns. The last row of `sums` is the whole's."""
+    known, unknown = sums[:, :2].T
+    if not known[-1]:
+        return
+    means = sums[:, 2:] / np.where(known > 0, known, np.nan)[:, None]
+    missing = unknown / np.where(known + unknown > 0, known + unknown, 1)
+
+    def cells(values: Any, shares: Any, offsets: np.ndarray, variance: float) -> list[Any]:
+        differences = np.nan_to_num(offsets) / (variance**0.5 if variance > 0 else np.inf)
+        keys = ("value", "share", "missing", "difference")
+        rows = zip(values, shares, missing, differences, strict=True)
+        return [dict(zip(keys, row, strict=True)) for row in rows]
+
+    if field.codes is None:
+        values, offsets, variance = _mean_values(field, means)
+        yield {"level": None, "cells": cells(values, [None] * len(sums), offsets, variance)}
+        return
+    levels = decoded(field.column, field.codes)
+    for place in _shown_levels(field, levels, means[-1]):
+        level, shares, whole = levels[place], means[:, place], means[-1, place]
+        found = cells([level] * len(sums), shares, shares - whole, whole * (1 - whole))
+        yield {"level": level, "cells": found}
+
+
+def _shown_levels(field: Field, levels: list[Any], shares: np.ndarray) -> list[int]:
+    """Choose "yes", or else the rarer of two levels, or the commonest few of more."""
+    if not _is_two_valued(field):
+        return np.argsort(-shares, kind="stable")[:_LEVELS_SHOWN].tolist()
+    yes = [place for place, level in enumerate(levels) if str(level).lower() in _YES]
+    return yes[:1] or [int(shares.argmin())]
+
+
+def _mean_values(field: Field, moments: np.ndarray) -> tuple[list[Any], np.ndarray, float]:
+    """Compute the means as they are shown, their offsets from the whole's, and the variance."""
+    column, whole = field.column, moments[-1]
+    if period := column.period:
+        angles = np.arctan2(moments[:, 1], moments[:, 0])
+        values = (angles * period / (2 * np.pi) + field.origin) % period
+        # A circle has no more or less, so such a column is never shaded.
+        offsets, variance = np.zeros(len(values)), 0.0
+    else:
+        values, offsets = moments[:, 0] + field.origin, moments[:, 0] - whole[0]
+        variance = whole[1] - whole[0] ** 2
     if type_of(column).is_date:  # a mean's seconds say nothing where values lie days apart
-        step = 86400 if np.ptp(column.range or (0, 0)) > 30 * 86400 else 1
+        step = 86400 if variance > (8 * 86400) ** 2 else 1
         values = np.round(values / step) * step
     shown = values.tolist() if type_of(column).is_number else decoded(column, values.round())
-    missing = unknown / np.maximum(known + unknown, 1e-300)
-    cells = [
-        dict(zip(("value", "share", "missing", "difference"), cell, strict=True))
-        for cell in zip(shown, shares, missing, differences, strict=True)
+    return shown, offsets, variance
+
+
+def segment_frame(
+    X: Any,
+    schema: Schema,
+    outcomes: Sequence[str],
+    partition: Partition,
+    clusters: np.ndarray,
+    seed: int,
+    executor: Executor,
+) -> pd.DataFrame:
+    """Build the table of segments as a frame. `schema` is that of `X` as the partition has it."""
+    if not schema.columns:
+        raise InputError("Segments need clusters by the Gower metric. Use profile instead.")
+    wanted = list(dict.fromkeys([outcomes] if isinstance(outcomes, str) else outcomes))
+    fields = _read_outcomes(X, schema, wanted, executor)
+    schema = schema.with_columns(replace(c, weight=0) for c in schema.inputs if c.name in wanted)
+    members = partition.sample(seed, executor)
+    frame = measure_clusters(partition).nlargest(MOST_SEGMENTS, "size")
+    places = frame.index.tolist()
+    names = name_clusters(schema, members, dict(zip(places, clusters[places], strict=True)), {})
+    columns = [
+        ("name", [*(names[number] for number in clusters[places]), "All rows"]),
+        ("size", [*frame["size"], partition.sizes.sum()]),
+        ("share", [*frame["share"], 1.0]),
     ]
-    del cells[-2]  # the clusters that are not shown
-    return cells
+    for column in segment_columns(schema, fields, partition, members, places, executor):
+        name, level = column["name"], column["level"]
+        if level is not None:
+            columns.append((f"{name}: {level}", [cell["share"] for cell in column["cells"]]))
+        else:
+            title = f"{name}: mean" if name in ("name", "size", "share") else name
+            columns.append((title, [cell["value"] for cell in column["cells"]]))
+    return pd.DataFrame(
+        dict(columns), pd.Index([*clusters[places].tolist(), "all"], name="cluster")
+    )
+
+
+def _read_outcomes(X: Any, schema: Schema, names: list[str], executor: Executor) -> list[Field]:
+    """Find outcomes among the encoded inputs, and read those that the fit did not have."""
+    fields = {column.name: Field(column, slot) for column, slot in schema.input_slots}
+    if unread := [Column(name) for name in names if name not in fields]:
+        # One input is read again, since a table of constant outcomes alone would be refused.
+        _, *ignored = (Column(c.name, "ignore") for c in schema.inputs if c.weight)
+        table = parse_table(X, Schema((*unread, *ignored)), executor)
+        fields = {c.name: Field(c, at, table.values) for c, at in table.schema.input_slots} | fields
+    for name in names:
+        if name not in fields or not _can_describe(fields[name].column):
+            progress.warn(f"The outcome {quote(name)} has no means or shares to compare.")
+        elif fields[name].array is None and fields[name].column.weight:
+            progress.warn(
+                f"The outcome {quote(name)} helped to form the clusters, so they are bound to "
+                "differ in it. Fit without that column."
+            )
+    return [fields[name] for name in names if name in fields]
+
+
+def describe_segments(table: Table, *others: Any) -> list[dict[str, Any]]:
+    """TEMPORARY, until the stage calls `segment_columns`."""
+    return segment_columns(table.schema, outcome_fields(table), *others)

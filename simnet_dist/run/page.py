@@ -9,7 +9,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from simnet_dist import __version__
-from simnet_dist.errors import shorten
+from simnet_dist.cluster.profiles import plotted_rows
+from simnet_dist.cluster.report import plot_choice
+from simnet_dist.compute.tasks import resolve_seed
+from simnet_dist.errors import InputError, shorten
 from simnet_dist.method.plots import (
     CLUSTER_COLOURS,
     cluster_colour,
@@ -19,7 +22,9 @@ from simnet_dist.method.plots import (
 )
 from simnet_dist.method.report import amount, count
 from simnet_dist.run.commands import room_of
+from simnet_dist.run.overview import MOST_MEDOIDS, describe_sample
 from simnet_dist.run.summary import Summary
+from simnet_dist.table.table import Rows
 
 _MARKERS = "os^Dv"
 _MOST_NAMED_CLUSTERS = 20
@@ -31,11 +36,11 @@ def _ring(cluster: int) -> dict[str, Any]:
     return {"boxstyle": "circle,pad=0.25", "fc": "white", "ec": cluster_colour(cluster), "lw": 2}
 
 
-def _plot_heat_map(overview: dict[str, Any]) -> Figure:
+def _plot_heat_map(overview: dict[str, Any], measure: str) -> Figure:
     figure, axes = new_figure(size=(5.4, 4.4))
     distances, labels = (np.array(overview["heat_map"][key]) for key in ("distances", "clusters"))
     image = axes.imshow(distances, cmap="viridis", vmin=0, interpolation="none")
-    figure.colorbar(image, label="Gower distance")
+    figure.colorbar(image, label=measure)
     clusters, firsts, sizes = np.unique(labels, return_index=True, return_counts=True)
     is_named = (sizes >= 0.04 * len(labels)) & (len(clusters) > 1)
     for set_ticks in (axes.set_xticks, axes.set_yticks):
@@ -76,36 +81,79 @@ def _plot_map(overview: dict[str, Any]) -> Figure:
     return figure
 
 
-def plots(run: str | os.PathLike[str]) -> dict[str, Figure]:
+def plots(run: Any, X: Any = None) -> dict[str, Figure]:
     """The report's plots as Matplotlib figures, which a notebook shows and you can restyle.
 
     Parameters
     ----------
     run
-        The folder or URL of a finished run.
+        The folder or URL of a finished run, or a fitted `KMedoids` or `CLARA`.
+    X : frame, array, path or Dask frame, optional
+        With an estimator, the rows to plot. Without them it has only the plot of how k was chosen.
 
     Returns
     -------
     dict
-        "similarities", "heat_map" and "map" and, as far as the run has them, "silhouette",
-        "neighbors", "predictions", "importances", "curve_1" to "curve_24", "dann_outputs" and
-        "dann_C". A run of a job such as `simnet outliers` has just the plot of that name,
-        and that of `simnet match` also "balance".
+        "similarities", "heat_map" and "map"; "gains" or "silhouette" for the choice of k; and, as
+        far as the run has them, "neighbors", "predictions", "importances", "curve_1" to
+        "curve_24", "dann_outputs" and "dann_C". A run of a job such as `simnet outliers` has just
+        the plot of that name, and that of `simnet match` also "balance".
 
     Examples
     --------
     >>> plots(run_folder)["map"].savefig("map.png")
+    >>> sorted(plots(KMedoids(2).fit(people), people))
+    ['heat_map', 'map', 'similarities']
     """
+    if not isinstance(run, str | os.PathLike):
+        return _draw_estimator(run, X)
+    if X is not None:
+        raise InputError("A run's plots show its own rows. Leave X out, or pass load(run) and X.")
     return _draw(Summary.read(os.fspath(run)))
 
 
-def _draw(summary: Summary) -> dict[str, Figure]:
+def _draw_estimator(estimator: Any, X: Any) -> dict[str, Figure]:
+    # scikit-learn is slow to import, and a run's page does not need it.
+    from sklearn.utils.validation import check_is_fitted
+
+    from simnet_dist.cluster.estimator import MedoidEstimator
+
+    if not isinstance(estimator, MedoidEstimator):
+        raise InputError(
+            f"plots cannot draw a {type(estimator).__name__}. Pass the folder of a run, or a "
+            "fitted KMedoids or CLARA."
+        )
+    check_is_fitted(estimator)
+    model = estimator._model
+    learned = getattr(model, "learned", None)
+    choice = plot_choice({"k": len(model.indices), "curve": model.curve, "learned": learned})
+    if X is None:
+        if not choice:
+            raise InputError("The estimator does not keep its rows. Pass them: plots(model, X).")
+        return choice
+    seed = resolve_seed(estimator.random_state)
+    with estimator._partition(X, None) as (partition, *_, executor):
+        drawn = plotted_rows(partition, partition.sample(seed, executor), seed, executor)
+        largest = np.argsort(-partition.sizes, kind="stable")[:MOST_MEDOIDS]
+        rows = Rows.join([drawn, partition.medoids[largest]])
+        distances = partition.problem.source.matrix(rows, rows)
+    clusters = model.clusters
+    overview = describe_sample(distances, clusters[drawn.classes], clusters[largest].tolist())
+    return _draw_overview(overview, is_gower=model.schema is not None) | choice
+
+
+def _draw_overview(overview: dict[str, Any], *, is_gower: bool = True) -> dict[str, Figure]:
+    """Plot a sample of the rows. Only Gower's distance has similarities from 0 to 1."""
     figures = {}
-    if summary.has_overview:
-        counts = {"all pairs": summary.overview["similarities"]}
+    if is_gower:
+        counts = {"all pairs": overview["similarities"]}
         figures["similarities"] = histograms(counts, "Gower similarity", "pairs")
-        figures["heat_map"] = _plot_heat_map(summary.overview)
-        figures["map"] = _plot_map(summary.overview)
+    heat_map = _plot_heat_map(overview, "Gower distance" if is_gower else "Distance")
+    return figures | {"heat_map": heat_map, "map": _plot_map(overview)}
+
+
+def _draw(summary: Summary) -> dict[str, Figure]:
+    figures = _draw_overview(summary.overview) if summary.has_overview else {}
     for name, section in summary.sections.items():
         figures |= section.plots(summary.metrics[name])
     return figures
