@@ -17,10 +17,10 @@ from simnet_dist.store.arrays import RowArray
 
 ALL_PAIRS_ROWS = 500
 _ONE_SORT_ROWS = 3000  # each of so few rows can meet all others
-_MOST_COLUMNS = 16
-_SORTS = (24, 96)
-_WINDOW, _MEETINGS = (3, 16), 5e7
-_PARTNERS, _PAIRS = (8, 32), 4e6
+_MOST_COLUMNS = 16  # only the most informative ones sort; all are compared later
+_SORTS = (24, 96)  # the fewest and the most
+_WINDOW, _MEETINGS = (3, 16), 5e7  # following rows that each row meets, and the budget for all
+_PARTNERS, _PAIRS = (8, 32), 4e6  # partners that each row keeps, and the budget for all
 _MISSING_SHARE = 0.3  # about what lies between two values by chance
 _NONE = np.iinfo(np.int64).max
 _ROW_BITS = 32
@@ -36,8 +36,8 @@ def find_candidates(
     if n_rows <= ALL_PAIRS_ROWS:
         left, right = np.triu_indices(n_rows, 1)
         return left, right
-    telling = weights * np.where(ranks.forward >= 0, -np.log(ranks.shares()), 0).mean(axis=0)
-    used = np.argsort(-telling, kind="stable")[: min(_MOST_COLUMNS, np.count_nonzero(weights))]
+    information = weights * np.where(ranks.forward >= 0, -np.log(ranks.shares()), 0).mean(axis=0)
+    used = np.argsort(-information, kind="stable")[: min(_MOST_COLUMNS, np.count_nonzero(weights))]
     codes = executor.share(np.stack([ranks.forward[:, used], ranks.backward[:, used]], axis=2))
     sorts = _sorts(len(used), stream(seed, "sorts"))
     window = int(np.clip(_MEETINGS / n_rows / len(sorts), *_WINDOW))
@@ -45,8 +45,8 @@ def find_candidates(
         sorts, window = sorts[:1], n_rows
     task = partial(_best_partners, codes, weights[used] / weights[used].sum(), window)
     n_tasks = min(executor.n_threads, len(sorts))
-    shared_out = [sorts[first::n_tasks] for first in range(n_tasks)]
-    best = executor.reduce(task, _merged, shared_out, label="Finding candidates")
+    batches = [sorts[first::n_tasks] for first in range(n_tasks)]
+    best = executor.reduce(task, _merged, batches, label="Finding candidates")
     rows, partners = (best != _NONE).nonzero()[0], best[best != _NONE] & 2**_ROW_BITS - 1
     pairs = np.sort(np.minimum(rows, partners) << _ROW_BITS | np.maximum(rows, partners))
     pairs = pairs[np.append(True, pairs[1:] != pairs[:-1])]
@@ -70,11 +70,10 @@ def _sorts(n_columns: int, random: np.random.Generator) -> list[Sort]:
 def _best_partners(
     shared: RowArray, weights: np.ndarray, window: int, sorts: list[Sort]
 ) -> np.ndarray:
+    """Return each row's best partners in these sorts, as keys of remoteness and row number."""
     codes = shared.read(0, shared.shape[0]).transpose(1, 2, 0).astype(np.int32, order="C") + 1
-    stretches, best = (
-        _stretches(codes),
-        np.full((shared.shape[0], n_partners(shared.shape[0])), _NONE),
-    )
+    positions = _positions(codes)
+    best = np.full((shared.shape[0], n_partners(shared.shape[0])), _NONE)
     for sort in sorts:
         keys, n_free = np.zeros(len(best), np.int64), 63
         for column, direction in sort:
@@ -84,49 +83,50 @@ def _best_partners(
             keys |= codes[column, direction] >> n_bits - n_kept
             if not (n_free := n_free - n_kept):
                 break
-        _meet(np.argsort(keys, kind="stable"), stretches, weights, window, best)
+        _compare_in_windows(np.argsort(keys, kind="stable"), positions, weights, window, best)
     return best
 
 
-def _stretches(codes: np.ndarray) -> np.ndarray:
-    """(rows, columns, 3): the shares of rows before a value in each order, and with it; or 0."""
-    stretches = np.empty((codes.shape[2], len(codes), 3), np.float32)
+def _positions(codes: np.ndarray) -> np.ndarray:
+    """Return (rows, columns, 3): each value's quantile in both orders, and its share or 0."""
+    positions = np.empty((codes.shape[2], len(codes), 3), np.float32)
     for column, both in enumerate(codes):
         for direction, cells in enumerate(both):
             counts = np.bincount(cells)
             counts[0] = 0
             shares = counts / max(counts.sum(), 1)
-            stretches[:, column, direction] = (shares.cumsum() - shares / 2)[cells]
-        stretches[:, column, 2] = shares[cells]
-    return stretches
+            positions[:, column, direction] = (shares.cumsum() - shares / 2)[cells]
+        positions[:, column, 2] = shares[cells]
+    return positions
 
 
 @kernel()
-def _meet(
-    order: np.ndarray, stretches: np.ndarray, weights: np.ndarray, window: int, best: np.ndarray
+def _compare_in_windows(
+    order: np.ndarray, positions: np.ndarray, weights: np.ndarray, window: int, best: np.ndarray
 ) -> None:
+    """Compare each row with the next `window` rows in `order`, and update their `best`."""
     for place in range(len(order)):
         a = order[place]
         for b in order[place + 1 : place + 1 + window]:
             remoteness = 0.0
             for column in range(len(weights)):
-                ours, theirs = stretches[a, column, 2], stretches[b, column, 2]
+                ours, theirs = positions[a, column, 2], positions[b, column, 2]
                 between = min(
-                    abs(stretches[a, column, 0] - stretches[b, column, 0]),
-                    abs(stretches[a, column, 1] - stretches[b, column, 1]),
+                    abs(positions[a, column, 0] - positions[b, column, 0]),
+                    abs(positions[a, column, 1] - positions[b, column, 1]),
                 )
                 share = between + (ours + theirs) / 2 if ours * theirs else _MISSING_SHARE
                 # A positive float's bits are close to its logarithm.
                 remoteness += weights[column] * np.float32(share).view(np.int32)
             key = np.int64(remoteness) << _ROW_BITS
             if key | b < best[a, -1]:
-                _insert(best[a], key | b)
+                _insert_sorted(best[a], key | b)
             if key | a < best[b, -1]:
-                _insert(best[b], key | a)
+                _insert_sorted(best[b], key | a)
 
 
 @kernel()
-def _insert(keys: np.ndarray, key: int) -> None:
+def _insert_sorted(keys: np.ndarray, key: int) -> None:
     place = np.searchsorted(keys, key)
     if keys[place] != key:
         for later in range(len(keys) - 1, place, -1):

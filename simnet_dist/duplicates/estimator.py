@@ -7,7 +7,7 @@ import pandas as pd
 
 from simnet_dist.compute.tasks import resolve_seed
 from simnet_dist.distance.fitting import fit_table
-from simnet_dist.duplicates.fit import group_duplicates
+from simnet_dist.duplicates.fit import fit
 from simnet_dist.duplicates.options import DuplicateOptions
 from simnet_dist.gower.estimator import Gower, job_schema
 from simnet_dist.method.estimator import as_input, executor_for, own_index, with_labels
@@ -29,7 +29,7 @@ def find_duplicates(
 ) -> np.ndarray | tuple[np.ndarray, pd.DataFrame]:
     """Group the rows that describe the same thing, without labels or blocking rules.
 
-    Above 500 rows, the pairs to compare are found approximately, by sorting the rows many ways.
+    In all but small tables, the pairs to compare are found approximately, by sorting.
 
     Parameters
     ----------
@@ -73,12 +73,12 @@ def find_duplicates(
     seed, X = resolve_seed(random_state), as_input(X)
     with executor_for(client, n_jobs, work_dir, metric) as executor:
         table = fit_table(X, job_schema(metric, X), executor, read=TableOptions(infer_text=True))
-        found = group_duplicates(table, options, seed, executor)
+        model = fit(table, options, executor, seed=seed)
         if not return_doubtful:
-            return found.groups
+            return model.groups
         index = own_index(X)
-        pairs = with_labels(pd.DataFrame(found.doubtful), row=index, other=index)
+        pairs = with_labels(pd.DataFrame(model.doubtful), row=index, other=index)
         if table.ids and (name := table.schema.id_column):
             for side, label in (("row", name), ("other", f"other_{name}")):
-                pairs[free_name(label, pairs)] = gather(table.ids, found.doubtful[side], executor)
-        return found.groups, pairs
+                pairs[free_name(label, pairs)] = gather(table.ids, model.doubtful[side], executor)
+        return model.groups, pairs

@@ -27,11 +27,11 @@ DILUTION = 10  # pairs stand for chance if they outnumber the duplicates among t
 # Where the grades end, as shares of the column's mean distance between different values.
 _GRADE_ENDS = np.array([0, 0.02, 0.17, 0.35, 0.55, 0.75])
 # How often duplicates are assumed to have each grade, until the table says otherwise.
-_USUAL = np.array([0.6, 0.05, 0.1, 0.08, 0.05, 0.04, 0.08])
-N_GRADES = len(_USUAL)  # which is also the grade of a missing value
+_USUAL_RATES = np.array([0.6, 0.05, 0.1, 0.08, 0.05, 0.04, 0.08])
+N_GRADES = len(_USUAL_RATES)  # which is also the grade of a missing value
 _ASSUMED_PAIRS = 20
 _UNRELATED_TEXTS = np.array([0, 0, 0, 0.5, 8, 22, 170])  # the grades of 200 assumed pairs
-_STEPS = 25
+_EM_STEPS = 25
 _CLOSE = 0.02  # of random pairs, at most, agree closely
 _LEAST_AGREEMENT = 0.5
 _FEWEST_CLOSEST, _MOST_CLOSEST, _MANY_PAIRS = 50, 2000, 10_000
@@ -104,6 +104,8 @@ def _codes(column: Column, cells: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
+    """The fitted rates of each column's grades, from which a pair's log odds follow."""
+
     weights: np.ndarray
     grade_ends: np.ndarray  # (columns, grades - 1)
     by_chance: np.ndarray  # (columns, grades): how often random pairs have each grade
@@ -130,13 +132,13 @@ class Evidence:
         """
         means = np.nansum(distances, axis=1) / np.maximum((distances > 0).sum(axis=1), 1)
         ends = means[:, None] * _GRADE_ENDS
-        counts = _tally(_graded(distances, ends), np.ones(distances.shape[1]))
+        counts = _count_grades(_graded(distances, ends), np.ones(distances.shape[1]))
         counts = counts + np.outer(variety, _UNRELATED_TEXTS)
         by_chance = (counts + 0.5) / (counts.sum(axis=1, keepdims=True) + 1)
         # Duplicates mostly agree in every column, so they are no commoner than its agreements.
         most_duplicates = min(2 * by_chance[:, :3].sum(axis=1)[weights > 0].min(), 20 / n_rows)
         overlaps = _overlaps(distances, equal, weights > 0, most_duplicates)
-        usual = np.tile(_USUAL, (len(ends), 1))
+        usual = np.tile(_USUAL_RATES, (len(ends), 1))
         return cls(weights, ends, by_chance, usual, overlaps, -np.log(n_rows))
 
     def fitted(self, distances: np.ndarray, shares: np.ndarray, n_pairs: float) -> "Evidence":
@@ -146,18 +148,18 @@ class Evidence:
         """
         grades = _graded(distances, self.grade_ends)
         chances = self._log_chances(grades, shares)
-        usual = _USUAL * (_tally(grades, np.ones(grades.shape[1])) > 0) + 1e-6
+        usual = _USUAL_RATES * (_count_grades(grades, np.ones(grades.shape[1])) > 0) + 1e-6
         usual /= usual.sum(axis=1, keepdims=True)
         model = self
-        for _ in range(_STEPS):
-            probabilities = expit(model._summed(grades, chances))
-            counts = _tally(grades, probabilities) + _ASSUMED_PAIRS * usual
+        for _ in range(_EM_STEPS):
+            probabilities = expit(model._sum_evidence(grades, chances))
+            counts = _count_grades(grades, probabilities) + _ASSUMED_PAIRS * usual
             rates = counts / counts.sum(axis=1, keepdims=True)
             model = replace(model, by_duplicates=rates, prior=_prior(probabilities, n_pairs))
         if model._agreement() >= _LEAST_AGREEMENT:
             return model
-        evidence, prior = self._summed(grades, chances) - self.prior, self.prior
-        for _ in range(_STEPS):
+        evidence, prior = self._sum_evidence(grades, chances) - self.prior, self.prior
+        for _ in range(_EM_STEPS):
             prior = min(_prior(expit(evidence + prior), n_pairs), self.prior)
         return replace(self, prior=prior)
 
@@ -165,13 +167,13 @@ class Evidence:
         """Measure how often duplicates agree closely, above all in columns that identify a row."""
         is_close = self.by_chance.cumsum(axis=1) <= _CLOSE
         is_close[:, 0] = True
-        telling = self.weights * np.log(self.by_chance[:, 0]) ** 2
-        return float(np.average((self.by_duplicates * is_close).sum(axis=1), weights=telling))
+        information = self.weights * np.log(self.by_chance[:, 0]) ** 2
+        return float(np.average((self.by_duplicates * is_close).sum(axis=1), weights=information))
 
     def log_odds(self, distances: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """Return the pairs' log odds of being duplicates. `shares` is of the commoner value."""
         grades = _graded(distances, self.grade_ends)
-        return self._summed(grades, self._log_chances(grades, shares))
+        return self._sum_evidence(grades, self._log_chances(grades, shares))
 
     @property
     def own_weights(self) -> np.ndarray:
@@ -187,7 +189,7 @@ class Evidence:
         near = np.where(grades == 0, shares, np.maximum(by_grade, shares))
         return np.log(np.where(grades < N_GRADES - 1, near, by_grade))
 
-    def _summed(self, grades: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    def _sum_evidence(self, grades: np.ndarray, chances: np.ndarray) -> np.ndarray:
         parts = _look_up(np.log(self.by_duplicates), grades, 0) - chances
         # Differing widely never speaks for a pair, however rare it is.
         parts = np.where(grades == N_GRADES - 1, np.minimum(parts, 0), parts)
@@ -208,7 +210,7 @@ def _graded(distances: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(distances), N_GRADES, grades).astype(np.int8)
 
 
-def _tally(grades: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _count_grades(grades: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.array([np.bincount(row, weights, N_GRADES + 1)[:N_GRADES] for row in grades])
 
 

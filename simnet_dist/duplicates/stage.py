@@ -5,17 +5,11 @@ from functools import partial
 import numpy as np
 
 from simnet_dist.duplicates.candidates import n_partners
-from simnet_dist.duplicates.fit import group_duplicates
+from simnet_dist.duplicates.fit import fit
 from simnet_dist.duplicates.options import DuplicateOptions
 from simnet_dist.method.cost import FEWER_COLUMNS, Shape, Work
 from simnet_dist.method.options import RunOptions
-from simnet_dist.method.results import (
-    Columns,
-    Ids,
-    histogram,
-    records,
-    with_values,
-)
+from simnet_dist.method.results import Columns, Ids, histogram, records, with_values
 from simnet_dist.method.stage import Metrics, Stage, StageContext
 from simnet_dist.store import output
 from simnet_dist.store.arrays import RowArray
@@ -34,12 +28,12 @@ def find_groups(context: StageContext) -> Metrics:
     """
     table, config, executor = context.table, context.config, context.executor
     options = config.section(DuplicateOptions)
-    found = group_duplicates(table, options, context.seed, executor)
-    ids, groups, sizes = Ids.of(table, executor), found.groups, np.bincount(found.groups)
-    task = partial(_block, executor.share(np.column_stack([groups, sizes[groups]])), ids)
+    model = fit(table, options, executor, seed=context.seed)
+    ids, groups, sizes = Ids.of(table, executor), model.groups, np.bincount(model.groups)
+    task = partial(_group_columns, executor.share(np.column_stack([groups, sizes[groups]])), ids)
     context.write_output("duplicates.parquet", task, table.n_rows, label="Writing groups")
 
-    pairs = {name: cells[:_MOST_LISTED] for name, cells in found.doubtful.items()}
+    pairs = {name: cells[:_MOST_LISTED] for name, cells in model.doubtful.items()}
     rows = np.column_stack([pairs.pop("row"), pairs.pop("other")]).ravel()
     lines = {"pair": np.arange(len(rows)) // 2 + 1, "row": rows, "group": groups[rows]}
     lines |= {name: cells.repeat(2) for name, cells in pairs.items()}
@@ -50,24 +44,24 @@ def find_groups(context: StageContext) -> Metrics:
     members = [np.flatnonzero(groups == g)[:_SHOWN_MEMBERS] for g in largest[sizes[largest] > 1]]
     rows = np.concatenate([rows[:0], *members])
     examples = {"group": groups[rows], "size": sizes[groups[rows]], "row": rows}
-    links = found.link_distances
+    links = model.link_distances
     return {
         "rows": table.n_rows,
         "groups": len(sizes),
         "repeated_groups": np.count_nonzero(sizes > 1),
         "largest": sizes.max(),
-        "candidates": found.n_candidates,
+        "candidates": model.n_candidates,
         "radius": options.radius,
-        "needed_bits": found.needed_bits,
+        "needed_bits": model.needed_bits,
         "reach": np.nanquantile(links, 0.95) if len(links) else None,
-        "doubtful_pairs": len(found.doubtful["row"]),
+        "doubtful_pairs": len(model.doubtful["row"]),
         "examples": records(with_values(ids.added(examples), table, executor), len(rows)),
         "doubtful": records(doubtful, 2 * _SHOWN_PAIRS),
         "histogram": {"of": "Gower distance", "unit": "links", "counts": histogram(links)},
     }
 
 
-def _block(groups: RowArray, ids: Ids, start: int, stop: int) -> Columns:
+def _group_columns(groups: RowArray, ids: Ids, start: int, stop: int) -> Columns:
     group, size = groups.read(start, stop).T
     return ids.numbered(start, stop, {"group": group, "size": size})
 

@@ -20,15 +20,13 @@ from simnet_dist.gower.estimator import Gower, job_schema
 from simnet_dist.impute.fit import fit
 from simnet_dist.impute.model import ImputeModel
 from simnet_dist.impute.options import ImputeOptions
-from simnet_dist.impute.refill import one_array, refilled, refilled_cells
+from simnet_dist.impute.refill import refill, select_columns
 from simnet_dist.method.estimator import Estimator, fitted
 from simnet_dist.store.output import free_name
-from simnet_dist.table.frames import split_columns
 from simnet_dist.table.options import TableOptions
 from simnet_dist.table.reading import Remarks, unique_names
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Table
-from simnet_dist.table.types import width_of
 
 
 class GowerImputer(TransformerMixin, Estimator):
@@ -50,7 +48,7 @@ class GowerImputer(TransformerMixin, Estimator):
         Chooses among equally near donors, anew for each row.
     learn_weights : bool, default=True
         To fill a column, multiply each other column's weight by how much it says about that one.
-        The metric's weights stay where they do better in the trials, and in under 50 rows.
+        The metric's weights stay where they do better in the trials, and in a very small table.
     add_indicator : bool, default=False
         Append a boolean column ``NAME_filled`` for each compared column.
     n_jobs, client, work_dir
@@ -108,7 +106,7 @@ class GowerImputer(TransformerMixin, Estimator):
         Parameters
         ----------
         X : table
-            A frame, an array or a file. Of over 4 million cells, a sample of the rows is kept.
+            A frame, an array or a file. Of millions of cells, a sample of the rows is kept.
         y : ignored
 
         Returns
@@ -195,7 +193,7 @@ class GowerImputer(TransformerMixin, Estimator):
     def _fit(self, X: Any, executor: Executor) -> Table:
         options = ImputeOptions.from_parameters(self.get_params(deep=False))
         table = fit_table(X, job_schema(self.metric, X), executor)
-        self._model = fit(table, options, resolve_seed(self.random_state), executor)
+        self._model = fit(table, options, executor, seed=resolve_seed(self.random_state))
         return table
 
     def _kept_names(self) -> list[str]:
@@ -206,23 +204,12 @@ class GowerImputer(TransformerMixin, Estimator):
         return [column.name for column in kept]
 
     def _filled(self, X: Any, table: Table, executor: Executor) -> Any:
+        """Fill `table`, which is `X` encoded, and give it back in the form of `X`."""
         schema, names = table.schema, self._kept_names()
         values = self._model.fill(table, executor)[0].read(0, table.n_rows)
         is_filled = np.isnan(table.values.read(0, table.n_rows)[:, schema.offsets[:-1]])
-        result = _selected(_original_cells(X, names, table, executor), names, schema)
-        for (column, slot), is_missing in zip(schema.input_slots, is_filled.T, strict=True):
-            if len(rows := np.flatnonzero(is_missing)):
-                place, slots = (
-                    names.index(column.name),
-                    values[rows, slot : slot + width_of(column)],
-                )
-                if isinstance(result, pa.Table):
-                    cells = refilled_cells(one_array(result[place]), rows, column, slots)
-                    result = result.set_column(
-                        place, result.field(place).with_type(cells.type), cells
-                    )
-                else:
-                    result.isetitem(place, refilled(result.iloc[:, place], rows, column, slots))
+        cells = select_columns(_original_cells(X, names, table, executor), names, schema)
+        result = refill(cells, names, schema, is_filled, values)
         labels = result.column_names if isinstance(result, pa.Table) else list(result.columns)
         compared = [labels[names.index(column.name)] for column in schema.inputs]
         added = self._indicator_names(compared, labels)
@@ -264,27 +251,4 @@ def _original_cells(X: Any, names: list[str], table: Table, executor: Executor) 
     from simnet_dist.impute.source_cells import SourceCells  # only files need the readers
 
     columns = [column for column in table.schema.columns if column.name in names]
-    return pa.table(SourceCells.of(X, TableOptions(), columns, executor).read(0, table.n_rows))
-
-
-def _selected(own: Any, names: list[str], schema: Schema) -> Any:
-    """Copy the named columns, in that order. One that new rows may lack is added empty.
-
-    Columns are found by name or else, as ingest matches them, by position.
-    """
-    labels = unique_names(split_columns(own)[0] or [], Remarks())
-    if not {column.name for column in schema.inputs if column.weight} <= set(labels):
-        is_whole = len(labels) == len(schema.columns)
-        labels = [column.name for column in (schema.columns if is_whole else schema.inputs)]
-    places = {label: place for place, label in enumerate(labels)}
-    for name in names:
-        if name not in places:
-            places[name] = own.shape[1]
-            is_arrow = isinstance(own, pa.Table)
-            own = (
-                own.append_column(name, pa.nulls(len(own)))
-                if is_arrow
-                else own.assign(**{name: None})
-            )
-    order = [places[name] for name in names]
-    return own.select(order) if isinstance(own, pa.Table) else own.iloc[:, order].copy()
+    return SourceCells.of(X, TableOptions(), columns, executor).read(0, table.n_rows)

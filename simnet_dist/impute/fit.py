@@ -22,102 +22,29 @@ from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table, gather
 from simnet_dist.table.types import type_of
 
-_MOST_PAIRS = 2**16
-_MOST_CELLS = 2**22
+MOST_DONOR_CELLS = 2**22  # of a larger table, a sample gives the donors
+_FEWEST_DONORS = 2000
+_RARE = 100  # a column with fewer values in the sample gives all of its rows
+_HEADLESS = re.compile(r"column_\d+|Unnamed: \d+")  # as a separator at the end of each line leaves
+
+_FEWEST_TO_LEARN = 50  # with fewer rows or values, learned weights and trials would be noise
+_MOST_PAIRS, _MOST_CELLS = 2**16, 2**22  # sampled to correlate the columns' distances
 _CELLS_AT_ONCE = 2**18
-_POWER = 1.5
+_CORRELATION_POWER = 1.5
 _PRIOR_ROWS = 30  # with so many rows, the given weights and the learned ones count alike
 _MOST_TRUST = 0.85  # the given weights always keep the rest
 
-FEWEST_TO_LEARN = 50  # rows
-POWERS = (2.0, 6.0)  # the usual one first
-MOST_COMPARED_CELLS = 2**32  # for all columns, with one set of weights
-MOST_TRIED = 512
+_POWERS = (2.0, 6.0)  # the usual one, and one that suits repeated measurements
+_MOST_TRIED = 512  # hidden cells of each column
+_MOST_COMPARED_CELLS = 2**32  # for all columns, with one set of weights
 _MOST_TRIAL_CELLS = 2**18  # among which donors are found
 _MANY_INPUTS = 100  # of more, only those with missing cells are tried
 
 _Rule = tuple[np.ndarray, float, float]  # weights, power and trust
 
-MOST_DONOR_CELLS = 2**22
-_FEWEST_DONORS = 2000
-_RARE = 100  # values of a column in the sample
-_HEADLESS = re.compile(r"column_\d+|Unnamed: \d+")  # as a separator at the end of each line leaves
 
-
-def relevance(schema: Schema, values: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """Learn (columns, columns) weight factors, whose row c finds the rows that are alike in c.
-
-    A factor grows with the correlation of the two columns' distances. Factors average 1.
-    """
-    metric = Metric(Schema(tuple(replace(c, weight=1, expected=None) for c in schema.inputs)))
-    n_rows, n_columns = len(values), len(schema.inputs)
-    is_compared = np.array([column.weight > 0 for column in schema.inputs])
-    n_pairs = min(_MOST_PAIRS, _MOST_CELLS // n_columns, n_rows**2)
-    left = generator.integers(n_rows, size=n_pairs)
-    right = (left + generator.integers(1, max(n_rows, 2), n_pairs)) % n_rows
-    distances = np.empty((n_pairs, n_columns))
-    for part in spans(n_pairs, max(1, _CELLS_AT_ONCE // metric.width)):
-        found, weights = metric.parts(values[left[part]], values[right[part]])
-        distances[part] = np.where(weights > 0, found, np.nan)
-    counts = np.maximum(np.count_nonzero(~np.isnan(distances), axis=0), 1)
-    distances = np.nan_to_num(distances - np.nansum(distances, axis=0) / counts)
-    spreads = np.sqrt((distances**2).sum(axis=0) / counts)
-    spreads[spreads < 1e-9] = np.inf
-    distances /= spreads
-    learned = np.maximum(distances.T @ distances / n_pairs, 0) ** _POWER / spreads * is_compared
-    np.fill_diagonal(learned, 0)
-    means = learned.sum(axis=1, keepdims=True) / max(is_compared.sum() - 1, 1)
-    n_known = metric.presence(values).sum(axis=0)[:, None]
-    trust = _MOST_TRUST * n_known / (n_known + _PRIOR_ROWS) * (means > 0)
-    return (1 - trust + trust * learned / np.where(means > 0, means, 1)) * (1 - np.eye(n_columns))
-
-
-def with_best_rules(model: ImputeModel, given: np.ndarray, executor: Executor) -> ImputeModel:
-    """Try the model's rules against others and the `given` weights, and keep the best."""
-    n_known = np.count_nonzero(~np.isnan(model.donors[:, model.schema.offsets[:-1]]), axis=0)
-    may_be_filled = (n_known < len(model.donors)) | (len(n_known) <= _MANY_INPUTS)
-    inputs = np.flatnonzero(may_be_filled & (n_known >= max(FEWEST_TO_LEARN, model.n_donors + 1)))
-    n_cells = len(inputs) * min(model.donors.size, _MOST_TRIAL_CELLS)
-    n_tried = min(MOST_TRIED, MOST_COMPARED_CELLS // n_cells) if n_cells else 0
-    if n_tried < FEWEST_TO_LEARN:
-        return model
-    bare, donors = replace(model, donors=model.donors[:0]), executor.share(model.donors)
-    task = partial(_best_rules, bare, donors, given, n_tried)
-    runs = np.array_split(inputs, min(executor.n_threads, len(inputs)))  # each reads all donors
-    rules = chain.from_iterable(executor.map(task, runs, label="Trying donors"))
-    weights, powers, trust = model.weights.copy(), model.powers.copy(), model.trust.copy()
-    weights[inputs], powers[inputs], trust[inputs] = zip(*rules, strict=True)
-    return replace(model, weights=weights, powers=powers, trust=trust)
-
-
-def _best_rules(
-    model: ImputeModel, donors: RowArray, given: np.ndarray, n_tried: int, inputs: np.ndarray
-) -> list[_Rule]:
-    model = replace(model, donors=donors.read(0, donors.shape[0]))
-    return [_best_rule(model, index, given[index], n_tried) for index in inputs.tolist()]
-
-
-def _best_rule(model: ImputeModel, index: int, given: np.ndarray, n_tried: int) -> _Rule:
-    schema, own_weights = model.schema, model.weights[index]
-    column, slots = schema.inputs[index], slice(*schema.offsets[index : index + 2])
-    having = np.flatnonzero(~np.isnan(model.donors[:, slots.start]))
-    donors = model.donors[having[: max(MOST_TRIED, _MOST_TRIAL_CELLS // schema.width)]]
-    values, own = kind_of(column)(column, donors[:, slots]), np.arange(min(n_tried, len(donors)))
-    rules, losses = [], []
-    for weights in [own_weights] if (own_weights == given).all() else [own_weights, given]:
-        finder = DonorFinder(schema, weights, donors, schema)
-        found = finder.choose(donors[own], own, model.n_donors + 1, model.seed)
-        others = np.argsort(found[1] == own[:, None], axis=1, kind="stable")[:, :-1]
-        distances, chosen = (np.take_along_axis(array, others, 1) for array in found)
-        for power in POWERS:
-            with_truth, squares = values.products(own, chosen, shares_of(distances, power))
-            trust = np.clip(with_truth / squares, 0, 1) if squares > 1e-12 else 1
-            rules.append((weights, power, trust))
-            losses.append(trust**2 * squares - 2 * trust * with_truth)  # less that of no trust
-    return rules[np.argmin(losses)]
-
-
-def fit(table: Table, options: ImputeOptions, seed: int, executor: Executor) -> ImputeModel:
+def fit(table: Table, options: ImputeOptions, executor: Executor, *, seed: int) -> ImputeModel:
+    """Sample the donors, and learn each column's weights and rule from them."""
     schema, random = table.schema, stream(seed, "donors")
     check_values(schema)
     size = max(_FEWEST_DONORS, MOST_DONOR_CELLS // schema.width)
@@ -129,13 +56,13 @@ def fit(table: Table, options: ImputeOptions, seed: int, executor: Executor) -> 
     donors = donors[random.permutation(len(donors))]
     own = np.array([column.weight for column in schema.inputs], float)
     weights = given = own * (1 - np.eye(len(own)))
-    can_learn = len(donors) >= FEWEST_TO_LEARN and schema.similarity is None
+    can_learn = len(donors) >= _FEWEST_TO_LEARN and schema.similarity is None
     if can_learn and options.learn_weights:
-        weights = own * relevance(schema, donors, random)
-    powers = np.full(len(own), POWERS[0])
+        weights = own * _weight_factors(schema, donors, random)
+    powers = np.full(len(own), _POWERS[0])
     trust = np.array([kind_of(c).usual_trust(options.n_donors) for c in schema.inputs], float)
     model = ImputeModel(schema, donors, weights, powers, trust, options.n_donors, seed)
-    return with_best_rules(model, given, executor) if can_learn else model
+    return _with_best_rules(model, given, executor) if can_learn else model
 
 
 def check_values(schema: Schema) -> None:
@@ -157,9 +84,88 @@ def _rare_donors(table: Table, sampled: np.ndarray, executor: Executor) -> list[
     ]
     if not slots:
         return []
-    found = table.map_blocks(partial(_having, slots), executor)
+    found = table.map_blocks(partial(_rows_with_values, slots), executor)
     return [rows.values[~np.isin(rows.numbers, sampled)] for rows in found]
 
 
-def _having(slots: list[int], rows: Rows) -> Rows:
+def _rows_with_values(slots: list[int], rows: Rows) -> Rows:
     return rows[~np.isnan(rows.values[:, slots]).all(axis=1)]
+
+
+def _weight_factors(
+    schema: Schema, values: np.ndarray, generator: np.random.Generator
+) -> np.ndarray:
+    """Learn (columns, columns) weight factors, whose row c finds the rows that are alike in c.
+
+    A factor grows with the correlation of the two columns' distances. Factors average 1.
+    """
+    metric = Metric(Schema(tuple(replace(c, weight=1, expected=None) for c in schema.inputs)))
+    n_rows, n_columns = len(values), len(schema.inputs)
+    is_compared = np.array([column.weight > 0 for column in schema.inputs])
+    n_pairs = min(_MOST_PAIRS, _MOST_CELLS // n_columns, n_rows**2)
+    left = generator.integers(n_rows, size=n_pairs)
+    right = (left + generator.integers(1, max(n_rows, 2), n_pairs)) % n_rows
+    distances = np.empty((n_pairs, n_columns))
+    for part in spans(n_pairs, max(1, _CELLS_AT_ONCE // metric.width)):
+        found, weights = metric.parts(values[left[part]], values[right[part]])
+        distances[part] = np.where(weights > 0, found, np.nan)
+    counts = np.maximum(np.count_nonzero(~np.isnan(distances), axis=0), 1)
+    distances = np.nan_to_num(distances - np.nansum(distances, axis=0) / counts)
+    spreads = np.sqrt((distances**2).sum(axis=0) / counts)
+    spreads[spreads < 1e-9] = np.inf
+    distances /= spreads
+    learned = (
+        np.maximum(distances.T @ distances / n_pairs, 0) ** _CORRELATION_POWER
+        / spreads
+        * is_compared
+    )
+    np.fill_diagonal(learned, 0)
+    means = learned.sum(axis=1, keepdims=True) / max(is_compared.sum() - 1, 1)
+    n_known = metric.presence(values).sum(axis=0)[:, None]
+    trust = _MOST_TRUST * n_known / (n_known + _PRIOR_ROWS) * (means > 0)
+    return (1 - trust + trust * learned / np.where(means > 0, means, 1)) * (1 - np.eye(n_columns))
+
+
+def _with_best_rules(model: ImputeModel, given: np.ndarray, executor: Executor) -> ImputeModel:
+    """Try the model's rules against others and the `given` weights, and keep the best."""
+    n_known = np.count_nonzero(~np.isnan(model.donors[:, model.schema.offsets[:-1]]), axis=0)
+    may_be_filled = (n_known < len(model.donors)) | (len(n_known) <= _MANY_INPUTS)
+    inputs = np.flatnonzero(may_be_filled & (n_known >= max(_FEWEST_TO_LEARN, model.n_donors + 1)))
+    n_cells = len(inputs) * min(model.donors.size, _MOST_TRIAL_CELLS)
+    n_tried = min(_MOST_TRIED, _MOST_COMPARED_CELLS // n_cells) if n_cells else 0
+    if n_tried < _FEWEST_TO_LEARN:
+        return model
+    bare, donors = replace(model, donors=model.donors[:0]), executor.share(model.donors)
+    task = partial(_best_rules, bare, donors, given, n_tried)
+    runs = np.array_split(inputs, min(executor.n_threads, len(inputs)))  # each reads all donors
+    rules = chain.from_iterable(executor.map(task, runs, label="Trying donors"))
+    weights, powers, trust = model.weights.copy(), model.powers.copy(), model.trust.copy()
+    weights[inputs], powers[inputs], trust[inputs] = zip(*rules, strict=True)
+    return replace(model, weights=weights, powers=powers, trust=trust)
+
+
+def _best_rules(
+    model: ImputeModel, donors: RowArray, given: np.ndarray, n_tried: int, inputs: np.ndarray
+) -> list[_Rule]:
+    model = replace(model, donors=donors.read(0, donors.shape[0]))
+    return [_best_rule(model, index, given[index], n_tried) for index in inputs.tolist()]
+
+
+def _best_rule(model: ImputeModel, index: int, given: np.ndarray, n_tried: int) -> _Rule:
+    schema, own_weights = model.schema, model.weights[index]
+    column, slots = schema.inputs[index], slice(*schema.offsets[index : index + 2])
+    having = np.flatnonzero(~np.isnan(model.donors[:, slots.start]))
+    donors = model.donors[having[: max(_MOST_TRIED, _MOST_TRIAL_CELLS // schema.width)]]
+    values, own = kind_of(column)(column, donors[:, slots]), np.arange(min(n_tried, len(donors)))
+    rules, losses = [], []
+    for weights in [own_weights] if (own_weights == given).all() else [own_weights, given]:
+        finder = DonorFinder(schema, weights, donors, schema)
+        found = finder.choose(donors[own], own, model.n_donors + 1, model.seed)
+        others = np.argsort(found[1] == own[:, None], axis=1, kind="stable")[:, :-1]
+        distances, chosen = (np.take_along_axis(array, others, 1) for array in found)
+        for power in _POWERS:
+            with_truth, squares = values.products(own, chosen, shares_of(distances, power))
+            trust = np.clip(with_truth / squares, 0, 1) if squares > 1e-12 else 1
+            rules.append((weights, power, trust))
+            losses.append(trust**2 * squares - 2 * trust * with_truth)  # less that of no trust
+    return rules[np.argmin(losses)]

@@ -1,4 +1,4 @@
-"""Decoded values in the form of the pandas or Arrow column that they are to join."""
+"""Put filled values into a pandas frame or Arrow table, in the form of its own cells."""
 
 import ast
 import datetime
@@ -17,7 +17,9 @@ from simnet_dist.errors import InputError, quote
 from simnet_dist.table import cells, frames
 from simnet_dist.table.column import Column
 from simnet_dist.table.quantities import DAY, TIME_UNITS
-from simnet_dist.table.types import categories, type_of
+from simnet_dist.table.reading import Remarks, unique_names
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.types import categories, type_of, width_of
 
 _DAYS = {"dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y"}
 _OTHER_DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%Y-%m", "%d %b %Y", "%d %B %Y", "%b %Y", "%B %Y")
@@ -26,10 +28,54 @@ _ZONE = re.compile(r"(?i):\d\d(?:[.,]\d+)?( ?(?:z|utc|gmt|([+-]\d\d):?(\d\d)?))$
 _AROUND_NUMBER = re.compile(r"(\D*?)[-+−]?\d(?:.*\d)??(\D*)")
 
 
-def refilled(given: pd.Series, places: np.ndarray, column: Column, slots: np.ndarray) -> pd.Series:
-    """A copy with these encoded values in these places. The dtype stays if it can hold them."""
-    known = given.iloc[np.delete(np.arange(len(given)), places)]  # a marker is no example
-    values = _like(
+def refill(
+    result: Any, names: list[str], schema: Schema, is_filled: np.ndarray, values: np.ndarray
+) -> Any:
+    """Decode the filled cells of `values` into a frame or Arrow table with the columns `names`.
+
+    `is_filled` is (rows, inputs). A frame is changed in place.
+    """
+    for (column, slot), mask in zip(schema.input_slots, is_filled.T, strict=True):
+        if not len(rows := np.flatnonzero(mask)):
+            continue
+        place, slots = names.index(column.name), values[rows, slot : slot + width_of(column)]
+        if isinstance(result, pa.Table):
+            array = _refill_array(one_array(result[place]), rows, column, slots)
+            result = result.set_column(place, result.field(place).with_type(array.type), array)
+        else:
+            result.isetitem(place, _refill_series(result.iloc[:, place], rows, column, slots))
+    return result
+
+
+def select_columns(own: Any, names: list[str], schema: Schema) -> Any:
+    """Copy the named columns, in that order. One that new rows may lack is added empty.
+
+    Columns are found by name or else, as ingest matches them, by position.
+    """
+    labels = unique_names(frames.split_columns(own)[0] or [], Remarks())
+    if not {column.name for column in schema.inputs if column.weight} <= set(labels):
+        is_whole = len(labels) == len(schema.columns)
+        labels = [column.name for column in (schema.columns if is_whole else schema.inputs)]
+    places = {label: place for place, label in enumerate(labels)}
+    for name in names:
+        if name not in places:
+            places[name] = own.shape[1]
+            is_arrow = isinstance(own, pa.Table)
+            own = (
+                own.append_column(name, pa.nulls(len(own)))
+                if is_arrow
+                else own.assign(**{name: None})
+            )
+    order = [places[name] for name in names]
+    return own.select(order) if isinstance(own, pa.Table) else own.iloc[:, order].copy()
+
+
+def _refill_series(
+    given: pd.Series, places: np.ndarray, column: Column, slots: np.ndarray
+) -> pd.Series:
+    """Copy a series with decoded `slots` in `places`. The dtype stays if it can hold them."""
+    known = given.iloc[np.delete(np.arange(len(given)), places)]  # missing-value markers left out
+    values = _values_like(
         known if len(known) else given, pd.Series(type_of(column).decode(column, slots)), column
     )
     result = given.reset_index(drop=True).copy()
@@ -37,7 +83,7 @@ def refilled(given: pd.Series, places: np.ndarray, column: Column, slots: np.nda
         new = values[~values.isin(given.dtype.categories)].unique().tolist()
         result = result.cat.add_categories(new) if new else result
     elif isinstance(given.dtype, pd.SparseDtype):
-        return refilled(given.sparse.to_dense(), places, column, slots).astype(given.dtype)
+        return _refill_series(given.sparse.to_dense(), places, column, slots).astype(given.dtype)
     try:
         if given.dtype.kind in "iub" and not (values.astype(given.dtype) == values).all():
             raise TypeError("the cast would change them")
@@ -49,18 +95,18 @@ def refilled(given: pd.Series, places: np.ndarray, column: Column, slots: np.nda
     return result.set_axis(given.index)
 
 
-def refilled_cells(
+def _refill_array(
     given: pa.Array, places: np.ndarray, column: Column, slots: np.ndarray
 ) -> pa.Array:
-    """As `refilled`, for Arrow. The type stays, unless it is null."""
+    """Copy an Arrow array with decoded `slots` in `places`. The type stays, unless it is null."""
     dtype = given.type
     if isinstance(dtype, pa.BaseExtensionType):
-        return dtype.wrap_array(refilled_cells(given.storage, places, column, slots))
+        return dtype.wrap_array(_refill_array(given.storage, places, column, slots))
     if pa.types.is_string_view(dtype) or pa.types.is_binary_view(dtype):  # Arrow cannot `take` them
         plain = pa.large_string() if pa.types.is_string_view(dtype) else pa.large_binary()
-        return refilled_cells(given.cast(plain), places, column, slots).cast(dtype)
+        return _refill_array(given.cast(plain), places, column, slots).cast(dtype)
     if pa.types.is_dictionary(dtype):
-        filled = refilled_cells(given.dictionary_decode(), places, column, slots)
+        filled = _refill_array(given.dictionary_decode(), places, column, slots)
         levels = pa.concat_arrays([given.dictionary, filled]).unique().drop_null()
         codes = pc.index_in(filled, levels).cast(dtype.index_type)
         return pa.DictionaryArray.from_arrays(codes, levels, ordered=dtype.ordered)
@@ -82,6 +128,7 @@ def one_array(given: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def _cells_like(known: pa.Array, column: Column, slots: np.ndarray) -> pa.Array:
+    """Decode `slots` to the Arrow type and spelling of the `known` cells."""
     dtype, traits, types = known.type, type_of(column), pa.types
     if traits.has_levels and not traits.is_multivalued and not types.is_null(dtype):
         return _level_cells(
@@ -90,7 +137,7 @@ def _cells_like(known: pa.Array, column: Column, slots: np.ndarray) -> pa.Array:
     values = pd.Series(traits.decode(column, slots))
     if cells.is_text(dtype):
         example = pd.Series(known[:1].to_pylist() or [""], dtype=object)
-        return pa.array(_like(example, values, column), dtype)
+        return pa.array(_values_like(example, values, column), dtype)
     if types.is_null(dtype):
         return pa.array(values)
     if traits.is_multivalued and types.is_nested(getattr(dtype, "value_type", dtype)):
@@ -111,7 +158,7 @@ def _cells_like(known: pa.Array, column: Column, slots: np.ndarray) -> pa.Array:
 
 
 def _level_cells(known: pa.Array, levels: pa.Array, column: Column) -> pa.Array:
-    """Each level as one of the `known` cells has it, or else converted from its text."""
+    """Spell each level as one of the `known` cells does, or else convert its text."""
     own = known.unique()
     found = cells.places(levels, cells.as_text(frames.simplify(own))).copy()
     meant = cells.places(cells.keys(levels), cells.keys(categories(frames.simplify(own), column)))
@@ -131,13 +178,14 @@ def _level_cells(known: pa.Array, levels: pa.Array, column: Column) -> pa.Array:
 
 
 def _is_read_as_hex(own: pa.Array, levels: pa.Array) -> bool:
-    """Whether the levels of a column of bytes are hexadecimal, as for bytes that are no UTF-8."""
+    """Tell whether a binary column's levels are hexadecimal, as where it is not UTF-8."""
     if pa.types.is_fixed_size_binary(own.type):
         return all(len(level) == 2 * own.type.byte_width for level in levels.to_pylist())
     return not frames.simplify(own).cast(own.type).equals(own)
 
 
-def _like(given: pd.Series, values: pd.Series, column: Column) -> pd.Series:
+def _values_like(given: pd.Series, values: pd.Series, column: Column) -> pd.Series:
+    """Convert decoded values to the Python type and spelling of the `given` cells."""
     known = given.dropna()
     if isinstance(given.dtype, pd.CategoricalDtype):
         known = pd.Series(given.dtype.categories)
@@ -163,7 +211,7 @@ def _like(given: pd.Series, values: pd.Series, column: Column) -> pd.Series:
 
 
 def _levels_like(known: pd.Series, values: pd.Series, column: Column) -> pd.Series:
-    """A level is given as the column's own cells have it, such as True or 7 for their texts."""
+    """Convert levels to the column's own values, such as True or 7 for their texts."""
     own = known.drop_duplicates()
     texts = categories(frames.to_arrow(own, column.name)[0], column).to_pylist()
     by_text = dict(zip(texts[::-1], own.tolist()[::-1], strict=True))
@@ -197,7 +245,7 @@ def _dates_like(example: Any, values: pd.Series, column: Column) -> pd.Series:
 
 
 def _date_texts(moments: pd.Series, example: str, column: Column) -> pd.Series:
-    """Written as the example is, where that is a common way, and with its offset from UTC."""
+    """Format dates like the example, if its format is a common one, with its offset from UTC."""
     suffix = ""
     if zone := _ZONE.search(example := example.strip()):
         suffix, hours, minutes = zone.groups("+0")

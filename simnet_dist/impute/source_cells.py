@@ -1,4 +1,4 @@
-"""A source's own cells and types, for an output that gives the whole table back."""
+"""Read a source's own cells and types, for an output that gives the whole table back."""
 
 import json
 from bisect import bisect_right
@@ -43,7 +43,7 @@ _Types = list[set[tuple[pa.DataType, bool]]]
 
 @dataclass(frozen=True, eq=False)
 class SourceCells:
-    """Batches that the workers have set aside, to be read by row ranges."""
+    """A source's unencoded cells, stored in batches by the workers and read by row range."""
 
     columns: Sequence[Column]
     types: list[pa.DataType]
@@ -57,7 +57,9 @@ class SourceCells:
         source = FileSource(files, read, {column.name: column for column in columns})
         source.keep_stored_types()
         untyped = set(source.describe({}).untyped)
-        task = partial(_set_aside, list(map(_bare, columns)), untyped, executor.scratch_url())
+        task = partial(
+            _store_batches, list(map(_without_levels, columns)), untyped, executor.scratch_url()
+        )
         try:
             pieces = [piece for _, piece in source.scan(task, executor)]
         except BadSplit:
@@ -65,42 +67,44 @@ class SourceCells:
             pieces = [piece for _, piece in source.scan(task, executor)]
         batches = [batch for own, _ in pieces for batch in own]
         found = zip(*(types for _, types in pieces), strict=True)
-        types = [_one_type(set(chain(*own)), c) for own, c in zip(found, columns, strict=True)]
+        types = [_common_type(set(chain(*own)), c) for own, c in zip(found, columns, strict=True)]
         starts = list(accumulate((batch.n_rows for batch in batches), initial=0))
-        return cls(list(map(_bare, columns)), types, batches, starts)
+        return cls(list(map(_without_levels, columns)), types, batches, starts)
 
-    def read(self, start: int, stop: int) -> dict[str, pa.Array]:
-        """The cells of these rows. A column has one type, whatever the rows hold."""
+    def read(self, start: int, stop: int) -> pa.Table:
+        """Read the cells of these rows. A column has one type, whatever the rows hold."""
         places = range(bisect_right(self.starts, start) - 1, bisect_right(self.starts, stop - 1))
-        parts = list(map(_first_parts, self.columns, self.types))
+        parts = list(map(_category_order, self.columns, self.types))
         for place in places:
             first = self.starts[place]
             for own, cells in zip(parts, self.batches[place].open(), strict=True):
                 own.append(cells[max(start - first, 0) : stop - first])
-        return {
-            column.name: pa.concat_arrays([_converted(cells, dtype, column) for cells in own])
+        arrays = [
+            pa.concat_arrays([_converted(cells, dtype, column) for cells in own])
             for column, dtype, own in zip(self.columns, self.types, parts, strict=True)
-        }
+        ]
+        return pa.table(arrays, [column.name for column in self.columns])
 
 
-def _bare(column: Column) -> Column:
-    """Without levels, which may be many, unless they are the order that the files gave."""
+def _without_levels(column: Column) -> Column:
+    """Drop a column's levels, which may be many, unless they are the order in the files."""
     is_stored_order = type_of(column).has_ordered_levels and column.reason != DECLARED
     levels = column.levels if is_stored_order and not column.mapping else None
     return replace(column, levels=levels, similarity=None)
 
 
-def _first_parts(column: Column, dtype: pa.DataType) -> list[pa.Array]:
-    """For an ordered category, an empty array with the order of all files, which joining keeps."""
+def _category_order(column: Column, dtype: pa.DataType) -> list[pa.Array]:
+    """List an empty array with an ordered category's levels, whose order concatenation keeps."""
     if not (column.levels and pa.types.is_dictionary(dtype) and is_text(dtype.value_type)):
         return []
     codes, levels = pa.array([], dtype.index_type), pa.array(column.levels, dtype.value_type)
     return [pa.DictionaryArray.from_arrays(codes, levels, ordered=dtype.ordered)]
 
 
-def _set_aside(
+def _store_batches(
     columns: list[Column], untyped: set[str], folder: str | None, piece: Piece
 ) -> tuple[list[ParsedBatch], _Types]:
+    """Store one piece's batches, and note the types that would hold them."""
     batches: list[ParsedBatch] = []
     types: _Types = [set() for _ in columns]
     for batch in piece.batches([column.name for column in columns], Remarks()):
@@ -110,8 +114,8 @@ def _set_aside(
         for column, seen in zip(columns, types, strict=True):
             cells = typed = one_array(batch[column.name])
             if column.name in untyped and cells.type == pa.string():
-                cells = _without_missing(cells, column)
-                typed = _plainly_typed(cells, column)
+                cells = _with_nulls(cells, column)
+                typed = _losslessly_typed(cells, column)
             seen.add((typed.type, _is_too_precise(typed)))
             arrays.append(cells)
         # In short batches, so that a block of the output reads few rows beyond its own.
@@ -120,8 +124,8 @@ def _set_aside(
     return batches, types
 
 
-def _without_missing(text: pa.Array, column: Column) -> pa.Array:
-    """A column that is left out has no markers of missing values: only blank cells are."""
+def _with_nulls(text: pa.Array, column: Column) -> pa.Array:
+    """Turn markers of missing values into nulls. In a left-out column, only blanks count."""
     is_missing = pc.equal(text, "")
     if (traits := type_of(column)).is_input:
         words = traits.is_measured or traits.is_two_valued
@@ -129,11 +133,11 @@ def _without_missing(text: pa.Array, column: Column) -> pa.Array:
     return pc.if_else(is_missing, None, text)
 
 
-def _plainly_typed(text: pa.Array, column: Column) -> pa.Array:
-    """Text as plain numbers or ISO dates, if that loses nothing of any cell; or else as it is."""
+def _losslessly_typed(text: pa.Array, column: Column) -> pa.Array:
+    """Parse text as plain numbers or ISO dates, unless that would lose part of any cell."""
     if text.null_count == len(text):
         return pa.nulls(len(text))
-    traits, plain = type_of(column), _plain(text, column)
+    traits, plain = type_of(column), _normalised(text, column)
     choices = [] if traits.is_multivalued or traits.is_text else [(pa.int64(), [_INTEGER])]
     if traits.is_date and "%" not in (column.date_format or ""):
         choices += [(pa.date32(), [_DAY]), (pa.timestamp("us"), [_MOMENT])]
@@ -147,8 +151,8 @@ def _plainly_typed(text: pa.Array, column: Column) -> pa.Array:
     return text
 
 
-def _plain(text: pa.Array, column: Column) -> pa.Array:
-    """With a decimal point, and without the spaces around a number or a date."""
+def _normalised(text: pa.Array, column: Column) -> pa.Array:
+    """Give numbers a decimal point, and trim the spaces around numbers and dates."""
     if column.decimal == ",":  # a point then parts thousands, and must not pass as a decimal mark
         text = pc.replace_substring(pc.replace_substring(text, ".", "'"), ",", ".")
     return pc.utf8_trim_whitespace(text) if type_of(column).is_input else text
@@ -171,8 +175,8 @@ def _is_too_precise(cells: pa.Array) -> bool:
     return pa.types.is_decimal(cells.type)
 
 
-def _one_type(found: set[tuple[pa.DataType, bool]], column: Column) -> pa.DataType:
-    """The type that holds every batch of a column, which is text where no other does."""
+def _common_type(found: set[tuple[pa.DataType, bool]], column: Column) -> pa.DataType:
+    """Find the type that holds every batch of a column: text, where no other does."""
     types = sorted({dtype for dtype, _ in found} - {pa.null()}, key=str)
     types = types or [pa.float64() if type_of(column).is_number else pa.string()]
     if not all(map(pa.types.is_dictionary, types)):
@@ -198,4 +202,4 @@ def _converted(cells: pa.Array, dtype: pa.DataType, column: Column) -> pa.Array:
         written = (json.dumps(cell, ensure_ascii=False, default=str) for cell in cells.to_pylist())
         return pc.if_else(cells.is_null(), None, pa.array(written, dtype))
     is_parsed = is_text(cells.type) and not is_text(dtype)
-    return _parsed(_plain(cells, column), dtype) if is_parsed else cells.cast(dtype)
+    return _parsed(_normalised(cells, column), dtype) if is_parsed else cells.cast(dtype)

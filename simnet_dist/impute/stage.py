@@ -1,32 +1,23 @@
 """The impute stage: `imputed.parquet`."""
 
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.worker import release_freed_memory
-from simnet_dist.impute.fit import (
-    MOST_DONOR_CELLS,
-    check_values,
-    fit,
-)
+from simnet_dist.impute.fit import MOST_DONOR_CELLS, check_values, fit
 from simnet_dist.impute.options import ImputeOptions
-from simnet_dist.impute.refill import refilled_cells
+from simnet_dist.impute.refill import refill
 from simnet_dist.impute.source_cells import SourceCells
 from simnet_dist.method.cost import Shape, Work
 from simnet_dist.method.options import RunOptions
-from simnet_dist.method.results import (
-    Columns,
-)
+from simnet_dist.method.results import Columns
 from simnet_dist.method.run_folder import FIRST
 from simnet_dist.method.stage import Metrics, Stage, StageContext, unchanged
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.store.output import free_name
 from simnet_dist.table.schema import Schema
-from simnet_dist.table.table import Table
-from simnet_dist.table.types import width_of
 
 _MOST_NAMED = 3
 
@@ -37,15 +28,15 @@ def impute(context: StageContext) -> Metrics:
     The metrics are `n_donors`, the `rows`, the `donor_rows`, the filled `cells`, and `columns`:
     for each that had missing cells, their number and the columns that weighed most.
     """
-    table, config, executor = context.table, context.config, context.executor
-    model = fit(table, config.section(ImputeOptions), context.seed, executor)
+    table, schema, executor = context.table, context.table.schema, context.executor
+    model = fit(table, context.config.section(ImputeOptions), executor, seed=context.seed)
     release_freed_memory()  # each step runs on other threads, or with another allocator
     filled, counts = model.fill(table, executor)
     release_freed_memory()
-    schema = table.schema
-    describe = _Describer(schema, _source_cells(context), executor.share(table.values), filled)
+    source, given = _source_cells(context), executor.share(table.values)
+    task = partial(_result_columns, schema, source, given, filled)
     release_freed_memory()
-    context.write_output("imputed.parquet", describe, table.n_rows, label="Writing the table")
+    context.write_output("imputed.parquet", task, table.n_rows, label="Writing the table")
     names = np.array([column.name for column in schema.inputs])
     return {
         "n_donors": model.n_donors,
@@ -53,14 +44,14 @@ def impute(context: StageContext) -> Metrics:
         "donor_rows": len(model.donors),
         "cells": int(counts.sum()),
         "columns": [
-            {"name": name, "cells": count, "from": _leading(names, weights)}
+            {"name": name, "cells": count, "from": _leading_columns(names, weights)}
             for name, count, weights in zip(names.tolist(), counts, model.weights, strict=True)
             if count
         ],
     }
 
 
-def _leading(names: np.ndarray, weights: np.ndarray) -> list[str]:
+def _leading_columns(names: np.ndarray, weights: np.ndarray) -> list[str]:
     """Name the columns whose weight is above the mean."""
     order = np.argsort(-weights, kind="stable")[:_MOST_NAMED]
     usual = weights.sum() / max(np.count_nonzero(weights), 1)
@@ -74,33 +65,21 @@ def _source_cells(context: StageContext) -> SourceCells:
         return SourceCells.of(config.table, config.read, columns, executor)
 
 
-@dataclass(frozen=True, eq=False)
-class _Describer:
-    schema: Schema
-    source: SourceCells
-    given: RowArray
-    filled: RowArray
-
-    def __call__(self, start: int, stop: int) -> Columns:
-        schema, values = self.schema, self.filled.read(start, stop)
-        is_filled = np.isnan(self.given.read(start, stop)[:, schema.offsets[:-1]])
-        found = self.source.read(start, stop)
-        for (column, slot), lacks in zip(schema.input_slots, is_filled.T, strict=True):
-            if len(rows := np.flatnonzero(lacks)):
-                slots = values[rows, slot : slot + width_of(column)]
-                found[column.name] = refilled_cells(found[column.name], rows, column, slots)
-        starts = np.append(0, is_filled.sum(axis=1).cumsum()).astype(np.int32)
-        names = pa.array([column.name for column in schema.inputs]).take(is_filled.nonzero()[1])
-        ours = {"row": np.arange(start, stop), "filled": pa.ListArray.from_arrays(starts, names)}
-        theirs = {
-            free_name(name, [*ours, *found]) if name in ours else name: cells
-            for name, cells in found.items()
-        }
-        return {"row": ours["row"]} | theirs | ours
-
-
-def _check(table: Table, config: RunOptions, executor: Executor) -> None:
-    check_values(table.schema)
+def _result_columns(
+    schema: Schema, source: SourceCells, given: RowArray, filled: RowArray, start: int, stop: int
+) -> Columns:
+    """Build a block of the output: `row`, the source's columns, and `filled`."""
+    is_filled = np.isnan(given.read(start, stop)[:, schema.offsets[:-1]])
+    cells = source.read(start, stop)
+    cells = refill(cells, cells.column_names, schema, is_filled, filled.read(start, stop))
+    starts = np.append(0, is_filled.sum(axis=1).cumsum()).astype(np.int32)
+    names = pa.array([column.name for column in schema.inputs]).take(is_filled.nonzero()[1])
+    ours = {"row": np.arange(start, stop), "filled": pa.ListArray.from_arrays(starts, names)}
+    theirs = {
+        free_name(name, [*ours, *cells.column_names]) if name in ours else name: cells[name]
+        for name in cells.column_names
+    }
+    return {"row": ours["row"]} | theirs | ours
 
 
 def _work(shape: Shape, config: RunOptions) -> Work:
@@ -124,5 +103,5 @@ STAGE = Stage(
     _work,
     lambda config, _: config.deciding(ImputeOptions, "seed", "parts"),
     ("imputed.parquet",),
-    check=_check,
+    check=lambda table, *_: check_values(table.schema),
 )

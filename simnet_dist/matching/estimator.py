@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
 from simnet_dist.compute.tasks import resolve_seed
 from simnet_dist.distance.fitting import fit_table
 from simnet_dist.gower.estimator import Gower, job_schema
-from simnet_dist.matching.fit import Matching
+from simnet_dist.matching.fit import fit
+from simnet_dist.matching.model import PAIRS, UNMATCHED
 from simnet_dist.matching.options import MatchOptions
 from simnet_dist.method.estimator import as_input, executor_for, labels_at, own_index, with_labels
 from simnet_dist.table.schema_file import with_target
@@ -78,14 +78,12 @@ def match(
     seed, tables = resolve_seed(random_state), TwoTables(map(as_input, (a, b)))
     with executor_for(client, n_jobs, work_dir, metric) as executor:
         table = fit_table(tables, with_target(job_schema(metric, tables[0]), IS_FIRST), executor)
-        matching = Matching.planned(table, options, seed, executor)
-        found, unmatched, tallies = zip(*executor.map(matching.task, matching.numbers), strict=True)
-    summary = matching.summary(tallies)
-    pairs = pa.concat_tables(found).sort_by("row").to_pandas()
-    pairs["match"] -= summary["treated"]
+        model = fit(table, options, executor, seed=seed)
+    pairs = model.read(PAIRS, 0, model.n_rows).to_pandas()
+    pairs["match"] -= model.n_rows
     pairs = with_labels(pairs, row=own_index(a), match=own_index(b))
-    pairs.attrs["unmatched"] = sorted(pa.concat_tables(unmatched)["row"].to_pylist())
+    pairs.attrs["unmatched"] = model.read(UNMATCHED, 0, model.n_rows)["row"].to_pylist()
     if "row_label" in pairs:
         pairs.attrs["unmatched_labels"] = labels_at(own_index(a), pairs.attrs["unmatched"]).tolist()
-    pairs.attrs["balance"] = summary["balance"]
+    pairs.attrs["balance"] = model.summary["balance"]
     return pairs

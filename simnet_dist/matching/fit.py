@@ -1,7 +1,7 @@
 """Match a table's treated rows with its controls, and say how well that went."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from operator import add
@@ -19,9 +19,13 @@ from simnet_dist.distance.ties import lots
 from simnet_dist.errors import InputError, quote, shorten
 from simnet_dist.matching.auction import assign
 from simnet_dist.matching.balance import MISSING, Balance
+from simnet_dist.matching.model import MatchModel, Part, as_part, tally_of
 from simnet_dist.matching.options import MatchOptions
 from simnet_dist.matching.sides import CONTROL, TREATED, Sides, run_starts
+from simnet_dist.method.results import histogram
+from simnet_dist.store import files
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, group_by_block
+from simnet_dist.store.pieces import write_pieces
 from simnet_dist.table.encoding import decode
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table, hash_values
@@ -37,8 +41,43 @@ REASONS = (
 )
 _EMPTY, _SHORT, _CALIPER, _INCOMPARABLE = range(len(REASONS))
 _CELLS_PER_PART, _FEWEST_ROWS_PER_PART, _USUAL_PARTS = 2**22, 2**16, 8
-_MANY_PAIRS = 10**9
-_FEWEST_TO_WARN = 10
+_MANY_PAIRS = 10**9  # without a tree, so many are worth a warning
+_FEWEST_TO_WARN = 10  # fewer rows may share no category by chance
+MOST_SHOWN = 20  # unmatched rows, in the report
+
+
+def fit(
+    table: Table, options: MatchOptions, executor: Executor, *, seed: int, folder: str | None = None
+) -> MatchModel:
+    """Match in parts, or refuse options that cannot be met.
+
+    With a `folder`, each part is stored there as it ends, and is not matched a second time.
+    """
+    schema = table.schema
+    sides, balance = Sides.of(table, options, executor), Balance.of(table, executor)
+    sums = sides.table.reduce_blocks(partial(_side_sums, sides, balance), add, executor)
+    before, (n_treated, n_controls) = sums[:, :, :-1], sums[:, 0, -1].astype(np.int64).tolist()
+    _check_counts(n_treated, n_controls, options)
+    if n_neither := table.n_rows - n_treated - n_controls:
+        progress.warn(f"{n_neither:,} rows have no treatment, and are on neither side.")
+    _check_columns(balance, before, (n_treated, n_controls), options)
+    _warn_of_disjoint(balance, before)
+    _warn_if_slow(schema, (n_treated, n_controls), options)
+
+    n_parts = count_parts(table.n_rows, n_treated, schema.width, options)
+    n_rows = n_treated if options.treatment is None else table.n_rows  # of two tables, the first
+    matcher = Matcher(sides, Metric(schema), options, seed, n_parts)
+    task = partial(_match_part, matcher, balance, n_rows, folder)
+    stored = files.list_names(folder) if folder else []
+    waiting = [number for number in range(n_parts) if str(number) not in stored]
+    parts = list(executor.map(task, waiting, label="Matching", unit="parts"))
+    if folder:
+        parts = [files.join(folder, str(number)) for number in range(n_parts)]
+    tallies = list(map(tally_of, parts))
+    summary: dict[str, Any] = {"treated": n_treated, "controls": n_controls}
+    summary |= _summary(tallies, n_treated, schema, options)
+    summary["balance"] = balance.describe(before, np.sum([t["after"] for t in tallies], axis=0))
+    return MatchModel(parts, n_rows, summary)
 
 
 class Matches(NamedTuple):
@@ -116,85 +155,46 @@ class Matcher:
         return Matches(rows, b.numbers[order[starts[distinct] + turns]], distances.ravel()[cells])
 
 
-class Part(NamedTuple):
-    """What one task found. Its tables are in the order of the rows."""
+def _summary(
+    tallies: list[dict[str, Any]], n_treated: int, schema: Schema, options: MatchOptions
+) -> dict[str, Any]:
+    """Sum up the parts' tallies, and warn of rows without enough matches."""
+    keys = ("pairs", "distance", "short", "reasons", "histogram")
+    total = {key: np.sum([tally[key] for tally in tallies], axis=0).tolist() for key in keys}
+    n_unmatched, n_short = sum(total["reasons"]), total["short"]
+    causes = "; ".join(_causes(total["reasons"], tallies, schema, options.exact))
+    if total["reasons"][_EMPTY] == n_treated:
+        raise InputError(f"No row can be matched: {causes}. Make fewer columns exact.")
+    if n_unmatched:
+        progress.warn(f"{n_unmatched:,} of {n_treated:,} rows are unmatched: {causes}.")
+    if n_short:
+        progress.warn(f"{n_short:,} matched rows have fewer than {options.ratio} matches.")
+    return {
+        "pairs": total["pairs"],
+        "unmatched": n_unmatched,
+        "reasons": {reason: n for reason, n in zip(REASONS, total["reasons"], strict=True) if n},
+        "short_rows": n_short,
+        "total_distance": total["distance"],
+        "first_unmatched": sorted(r for t in tallies for r in t["first_unmatched"])[:MOST_SHOWN],
+        "histogram": {"of": "Distance", "unit": "pairs", "counts": total["histogram"]},
+    }
 
-    pairs: pa.Table  # row, match, distance
-    unmatched: pa.Table  # row, reason
-    tally: dict[str, Any]  # plain JSON, for `Matching.summary`
 
-
-@dataclass(frozen=True, eq=False)
-class Matching:
-    """A planned matching: its tasks, and the summary of their results."""
-
-    schema: Schema
-    matcher: Matcher
-    balance: Balance
-    counts: tuple[int, int]  # of the treated and the controls
-    before: np.ndarray  # each side's sums for the balance
-
-    @classmethod
-    def planned(cls, table: Table, options: MatchOptions, seed: int, executor: Executor) -> Self:
-        """Count both sides and plan the parts, or refuse options that cannot be met."""
-        sides, balance = Sides.of(table, options, executor), Balance.of(table, executor)
-        sums = sides.table.reduce_blocks(partial(_add_up, sides, balance), add, executor)
-        n_treated, n_controls = sums[:, 0, -1].astype(np.int64).tolist()
-        _check_counts(n_treated, n_controls, options)
-        if n_neither := table.n_rows - n_treated - n_controls:
-            progress.warn(f"{n_neither:,} rows have no treatment, and are on neither side.")
-        _check_columns(balance, sums[:, :, :-1], (n_treated, n_controls), options)
-        _warn_of_disjoint(balance, sums[:, :, :-1])
-        _warn_if_slow(table.schema, (n_treated, n_controls), options)
-        n_parts = count_parts(table.n_rows, n_treated, table.schema.width, options)
-        matcher = Matcher(sides, Metric(table.schema), options, seed, n_parts)
-        return cls(table.schema, matcher, balance, (n_treated, n_controls), sums[:, :, :-1])
-
-    @property
-    def numbers(self) -> range:
-        return range(self.matcher.n_parts)
-
-    @property
-    def task(self) -> partial[Part]:
-        """The task that matches the part of a given number."""
-        return partial(_match_part, self.matcher, self.balance)
-
-    def summary(self, tallies: Iterable[dict[str, Any]]) -> dict[str, Any]:
-        """Sum up all parts' tallies, in order, and warn of rows without enough matches."""
-        tallies, options, (n_treated, n_controls) = list(tallies), self.matcher.options, self.counts
-        keys = ("pairs", "distance", "short", "reasons", "after")
-        total = {key: np.sum([tally[key] for tally in tallies], axis=0) for key in keys}
-        reasons = {reason: int(n) for reason, n in zip(REASONS, total["reasons"], strict=True) if n}
-        n_pairs, n_unmatched, n_short = int(total["pairs"]), sum(reasons.values()), total["short"]
-        told = "; ".join(self._causes(total["reasons"].tolist(), tallies))
-        if total["reasons"][_EMPTY] == n_treated:
-            raise InputError(f"No row can be matched: {told}. Make fewer columns exact.")
-        if n_unmatched:
-            progress.warn(f"{n_unmatched:,} of {n_treated:,} rows are unmatched: {told}.")
-        if n_short:
-            progress.warn(f"{n_short:,} matched rows have fewer than {options.ratio} matches.")
-        return {
-            "treated": n_treated,
-            "controls": n_controls,
-            "pairs": n_pairs,
-            "unmatched": n_unmatched,
-            "reasons": reasons,
-            "short_rows": int(n_short),
-            "total_distance": float(total["distance"]),
-            "balance": self.balance.describe(self.before, total["after"]),
-        }
-
-    def _causes(self, counts: list[int], tallies: list[dict[str, Any]]) -> Iterator[str]:
-        for code in np.flatnonzero(counts).tolist():
-            group = next((t["groups"][code] for t in tallies if t["groups"][code]), None)
-            where = ""
-            if code in (_EMPTY, _SHORT) and self.matcher.options.exact:
-                row = decode(self.schema, np.array(group, np.float64))
-                cells = row.astype(object).fillna("missing").iloc[0]
-                named = (f"{quote(n)} is {shorten(cells[n])}" for n in self.matcher.options.exact)
-                where = f", as where {' and '.join(named)}"
-            share = f"for {counts[code]:,}, " if counts[code] < sum(counts) else ""
-            yield f"{share}{REASONS[code].replace('its', 'the')}{where}"
+def _causes(
+    counts: list[int], tallies: list[dict[str, Any]], schema: Schema, exact: list[str]
+) -> Iterator[str]:
+    """Word each reason why rows are unmatched, with an exact group as an example."""
+    for code in np.flatnonzero(counts).tolist():
+        where = ""
+        if code in (_EMPTY, _SHORT) and exact:
+            group = next(t["groups"][code] for t in tallies if t["groups"][code])
+            row = decode(schema, np.array(group, np.float64))
+            cells = row.astype(object).fillna("missing").iloc[0]
+            where = ", as where " + " and ".join(
+                f"{quote(n)} is {shorten(cells[n])}" for n in exact
+            )
+        share = f"for {counts[code]:,}, " if counts[code] < sum(counts) else ""
+        yield f"{share}{REASONS[code].replace('its', 'the')}{where}"
 
 
 def count_parts(n_rows: int, n_treated: int, width: int, options: MatchOptions) -> int:
@@ -219,7 +219,7 @@ def _warn_if_slow(schema: Schema, counts: tuple[int, int], options: MatchOptions
     )
 
 
-def _add_up(sides: Sides, balance: Balance, rows: Rows) -> np.ndarray:
+def _side_sums(sides: Sides, balance: Balance, rows: Rows) -> np.ndarray:
     """Return each side's sums, with its number of rows as a last term."""
     sums = ((balance.sums(rows.values[mask]), mask.sum()) for mask in sides.masks(rows))
     return np.array([np.column_stack([terms, [count] * 3]) for terms, count in sums])
@@ -245,11 +245,11 @@ def _check_columns(
     for place, term in enumerate(balance.terms):
         for side, who in ((TREATED, "rows to match"), (CONTROL, "controls")):
             if term.level == MISSING and sums[side, 1, place] == counts[side]:
-                told = f"Column {quote(term.column.name)} has no value at all among the {who}"
+                problem = f"Column {quote(term.column.name)} has no value at all among the {who}"
                 if term.column.name in options.exact:
-                    raise InputError(f"{told}, so it cannot be exact.")
+                    raise InputError(f"{problem}, so it cannot be exact.")
                 if term.column.weight:
-                    progress.warn(f"{told}, so it tells no control from another.")
+                    progress.warn(f"{problem}, so it tells no control from another.")
 
 
 def _warn_of_disjoint(balance: Balance, sums: np.ndarray) -> None:
@@ -270,7 +270,10 @@ def _warn_of_disjoint(balance: Balance, sums: np.ndarray) -> None:
             )
 
 
-def _match_part(matcher: Matcher, balance: Balance, number: int) -> Part:
+def _match_part(
+    matcher: Matcher, balance: Balance, n_rows: int, folder: str | None, number: int
+) -> Part:
+    """Match one part and tally it. With a `folder`, store it there and return its URL."""
     options, (treated, found, n_controls) = matcher.options, matcher(number)
     places = treated.numbers.searchsorted(found.rows)
     n_matches = np.bincount(places, minlength=len(treated))
@@ -282,18 +285,23 @@ def _match_part(matcher: Matcher, balance: Balance, number: int) -> Part:
     lone = np.flatnonzero(n_matches == 0)
     reasons = _reasons(matcher, treated, n_matches, n_controls)[lone]
     firsts = (lone[reasons == code][:1] for code in range(len(REASONS)))
-    return Part(
-        pa.table({"row": found.rows, "match": found.matches, "distance": found.distances}),
-        pa.table({"row": treated.numbers[lone], "reason": pa.array(REASONS).take(reasons)}),
-        {
-            "pairs": len(places),
-            "distance": found.distances.sum(dtype=np.float64).item(),
-            "short": int(np.count_nonzero((n_matches > 0) & (n_matches < options.ratio))),
-            "reasons": np.bincount(reasons, minlength=len(REASONS)).tolist(),
-            "groups": [treated.values[first].tolist() for first in firsts],
-            "after": np.array(after).tolist(),
-        },
-    )
+    pairs = pa.table({"row": found.rows, "match": found.matches, "distance": found.distances})
+    unmatched = pa.table({"row": treated.numbers[lone], "reason": pa.array(REASONS).take(reasons)})
+    tally = {
+        "pairs": len(places),
+        "distance": found.distances.sum(dtype=np.float64).item(),
+        "short": int(np.count_nonzero((n_matches > 0) & (n_matches < options.ratio))),
+        "reasons": np.bincount(reasons, minlength=len(REASONS)).tolist(),
+        "groups": [treated.values[first].tolist() for first in firsts],
+        "after": np.array(after).tolist(),
+        "histogram": histogram(found.distances).tolist(),
+        "first_unmatched": [list(row.values()) for row in unmatched[:MOST_SHOWN].to_pylist()],
+    }
+    pieces = as_part(tally, pairs, unmatched, n_rows)
+    if folder is None:
+        return pieces
+    write_pieces(url := files.join(folder, str(number)), pieces)
+    return url
 
 
 def _reasons(

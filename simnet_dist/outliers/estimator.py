@@ -10,7 +10,8 @@ from simnet_dist.distance.fitting import fit_table
 from simnet_dist.errors import InputError
 from simnet_dist.gower.estimator import Gower, job_schema
 from simnet_dist.method.estimator import as_input, executor_for, own_index, with_labels
-from simnet_dist.outliers.fit import score_rows
+from simnet_dist.outliers.fit import fit
+from simnet_dist.outliers.model import mean_distances
 from simnet_dist.outliers.options import OutlierOptions
 from simnet_dist.table.read import encode
 
@@ -76,14 +77,14 @@ def outlier_scores(
     with executor_for(client, n_jobs, work_dir, metric) as executor:
         table = fit_table(searched, job_schema(metric, searched), executor)
         query = None if reference is None else encode(as_input(X), table.schema, executor)
-        found = score_rows(table, query, options, seed, executor)
-        n_rows, index = found.scored.n_rows, X.index if isinstance(X, pd.DataFrame) else None
+        model = fit(table, options, executor, seed=seed, query=query)
+        n_rows, index = model.scored.n_rows, X.index if isinstance(X, pd.DataFrame) else None
         if by_column:
             names = [column.name for column in table.schema.inputs]
-            return pd.DataFrame(found.parts(executor)[0].read(0, n_rows), index, names)
-        scores = found.scores(0, n_rows)
+            return pd.DataFrame(model.parts(executor)[0].read(0, n_rows), index, names)
+        scores = mean_distances(model.nearest.distances.read(0, n_rows))
         if not as_frame:
             return scores
-        nearest = found.nearest.neighbors.read(0, n_rows)[:, 0]
+        nearest = model.nearest.neighbors.read(0, n_rows)[:, 0]
     frame = pd.DataFrame({"score": scores, "nearest": nearest}, index)
     return with_labels(frame, nearest=own_index(searched))

@@ -11,15 +11,10 @@ from simnet_dist.gower.neighbors.options import NeighborOptions
 from simnet_dist.gower.neighbors.stage import search_work
 from simnet_dist.method.cost import Shape, Work
 from simnet_dist.method.options import RunOptions
-from simnet_dist.method.results import (
-    Columns,
-    Ids,
-    histogram,
-    records,
-    with_values,
-)
+from simnet_dist.method.results import Columns, Ids, histogram, records, with_values
 from simnet_dist.method.stage import Metrics, Stage, StageContext, unchanged
-from simnet_dist.outliers.fit import USUAL_NEIGHBORS, mean_distances, score_rows
+from simnet_dist.outliers.fit import USUAL_NEIGHBORS, fit
+from simnet_dist.outliers.model import mean_distances
 from simnet_dist.outliers.options import OutlierOptions
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
@@ -27,7 +22,7 @@ from simnet_dist.table.read import encode
 
 _MOST_RANKED, _MOST_SHOWN = 1000, 20
 _MOST_NAMED = 3
-_LEAST_NAMED = 1 / 3  # of the leading column's excess
+_LEAST_NAMED_SHARE = 1 / 3  # of the leading column's excess
 
 # The histogram followed by the count of copies; then the strangest rows and their scores.
 _Tally = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -43,12 +38,12 @@ def find_outliers(context: StageContext) -> Metrics:
     if config.query is not None:
         with unchanged(config.query, context.parameters["query"], executor):
             query = encode(config.query, table.schema, executor, read=config.read)
-    folder = files.join(context.work_url, "search")
-    found = score_rows(table, query, config.section(OutlierOptions), context.seed, executor, folder)
-    scored, nearest = found.scored, found.nearest
-    describe = _Describer(
+    options, folder = config.section(OutlierOptions), files.join(context.work_url, "search")
+    model = fit(table, options, executor, seed=context.seed, query=query, folder=folder)
+    scored, nearest = model.scored, model.nearest
+    describe = _ResultColumns(
         nearest,
-        found.parts(executor) if table.schema.similarity is None else None,
+        model.parts(executor) if table.schema.similarity is None else None,
         [column.name for column in table.schema.inputs],
         Ids.of(scored, executor),
         Ids.of(table, executor),
@@ -78,12 +73,14 @@ def find_outliers(context: StageContext) -> Metrics:
 
 
 @dataclass(frozen=True, eq=False)
-class _Describer:
+class _ResultColumns:
+    """Builds the output columns of scored rows."""
+
     nearest: Nearest
-    parts: tuple[RowArray, np.ndarray] | None
+    parts: tuple[RowArray, np.ndarray] | None  # as from `OutlierModel.parts`
     names: list[str]
-    own_ids: Ids
-    their_ids: Ids
+    scored_ids: Ids
+    neighbor_ids: Ids
 
     def block(self, start: int, stop: int) -> Columns:
         return self(np.arange(start, stop))
@@ -92,19 +89,19 @@ class _Describer:
         columns = {
             "row": rows,
             "score": mean_distances(self.nearest.distances.take(rows)),
-            "columns": self._strange_columns(rows),
+            "columns": self._leading_columns(rows),
             "nearest": self.nearest.neighbors.take(rows)[:, 0],
         }
-        return self.their_ids.added(self.own_ids.added(columns), "nearest")
+        return self.neighbor_ids.added(self.scored_ids.added(columns), "nearest")
 
-    def _strange_columns(self, rows: np.ndarray) -> pa.Array:
+    def _leading_columns(self, rows: np.ndarray) -> pa.Array:
         """Name the columns that add most to each score, beyond what they add on average."""
         if self.parts is None:
             return pa.nulls(len(rows), pa.list_(pa.string()))
         excess = self.parts[0].take(rows) - self.parts[1]
         order = np.argsort(-excess, axis=1, kind="stable")[:, :_MOST_NAMED]
         excess = np.take_along_axis(excess, order, 1)
-        is_named = excess > np.maximum(_LEAST_NAMED * excess[:, :1], 1e-6)
+        is_named = excess > np.maximum(_LEAST_NAMED_SHARE * excess[:, :1], 1e-6)
         starts = np.append(0, is_named.sum(axis=1).cumsum()).astype(np.int32)
         return pa.ListArray.from_arrays(starts, pa.array(self.names).take(order[is_named]))
 

@@ -1,9 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from simnet_dist import Gower, InputError, outlier_scores
-from simnet_dist.distance.ties import Shuffle, first_by_lot
+from simnet_dist.distance.ties import Shuffle
 from tests.method.tables import staff, with_ids
 from tests.run.commands import read_json, refusal, simnet
 
@@ -49,12 +51,13 @@ def test_a_cluster_gives_the_same_bits(frame, client, tmp_path):
 
 
 def test_each_row_draws_its_own_winner_of_a_tie():
-    distances = np.tile([0.1, 0.2, 0.2, 0.2, 0.3, np.nan], (3000, 1))
-    listed = np.tile([9, 0, 1, 2, 3, -1], (3000, 1))
-    first, other = (first_by_lot(distances, listed, np.arange(3000), 2, s)[1] for s in (0, 1))
-    assert (first[:, 0] == 9).all()
-    np.testing.assert_allclose(np.bincount(first[:, 1]), [1000] * 3, rtol=0.1)
-    assert (first != other)[:, 1].mean() == pytest.approx(2 / 3, abs=0.05)
+    """After its copy, a query is equally near three rows. Each differs in another column."""
+    real = pd.DataFrame([*np.eye(3, dtype=int), [1, 1, 1], [0, 0, 0]], columns=list("abc"))
+    score = partial(outlier_scores, real.iloc[[4] * 3000], n_neighbors=2, reference=real)
+    assert (score(as_frame=True)["nearest"] == 4).all()
+    first, other = (score(by_column=True, random_state=s).idxmax(axis=1) for s in (0, 1))
+    np.testing.assert_allclose(first.value_counts(), [1000] * 3, rtol=0.1)
+    assert (first != other).mean() == pytest.approx(2 / 3, abs=0.05)
 
 
 def test_the_first_rows_do_not_win_a_long_tie():
