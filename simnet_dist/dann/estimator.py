@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +16,7 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import resolve_seed
 from simnet_dist.dann.fit import fit
 from simnet_dist.dann.kernels import LABEL_KERNELS, check_kernel
+from simnet_dist.dann.linear import sweep_svms
 from simnet_dist.dann.model import DannModel
 from simnet_dist.dann.options import DannParameters, KernelOption, SweepOptions
 from simnet_dist.dann.training_data import open_targets
@@ -91,12 +91,8 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         "balanced" gives each class the same weight in that SVM.
     random_state : int, optional
         Decides the result, whatever the number of threads or workers.
-    n_jobs : int, optional
-        Threads. By default, all cores.
-    client : distributed.Client, optional
-        Run on this cluster. `X` may then be a Dask frame.
-    work_dir : path or URL, optional
-        For temporary arrays. With a `client`, every worker must reach it.
+    n_jobs, client, work_dir
+        As for `Gower`. With a `client`, `X` may be a Dask frame.
 
     Attributes
     ----------
@@ -110,10 +106,8 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         The labels that `predict` gives. Absent without classes.
     trials_ : list of dict
         Each trial's settings, `strips`, `best_strip`, `loss`, `score`, `C` and `failure`.
-    schema_ : Schema
-        How each column was read.
-    notices_ : tuple of str
-        What was decided, and what was warned of, when the table was read.
+    schema_, notices_
+        As for `Gower`.
 
     Examples
     --------
@@ -209,7 +203,8 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         8
         """
         options = DannParameters.from_parameters(self.get_params(deep=False))
-        if self.kernel == "precomputed" and targets is None and not _is_labels(y):
+        is_precomputed = self.kernel == "precomputed"
+        if is_precomputed and targets is None and not _is_labels(y):
             y, targets = None, y
         self._check_arguments(targets, X_val)
         takes_frames, X = not _is_array(X), self._checked(X, reset=True, y=y)
@@ -230,9 +225,7 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 executor,
                 seed=resolve_seed(self.random_state),
                 validation=validation and validation.shared(executor),
-                matrix=open_targets(targets, table.n_rows)
-                if self.kernel == "precomputed"
-                else None,
+                matrix=open_targets(targets, table.n_rows) if is_precomputed else None,
                 takes_frames=takes_frames,
             )
         self._model = replace(model, labels=labels, sweep=None)
@@ -259,7 +252,7 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     @available_if(lambda self: hasattr(self, "classes_") or not hasattr(self, "_model"))
     def predict(self, X: Any) -> np.ndarray:
-        """The linear SVM's label for each row. It exists after a fit with class labels.
+        """Label each row by the linear SVM. This method exists after a fit with class labels.
 
         Parameters
         ----------
@@ -351,7 +344,7 @@ class SVMSweep:
     intercept: np.ndarray
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The best model's label for each row.
+        """Label each row by the best model.
 
         Parameters
         ----------
@@ -402,8 +395,8 @@ def sweep_linear_svm(
         the number of columns, so "liblinear" is faster for thousands of them.
     class_weight : {None, "balanced"}, default=None
         "balanced" gives each class the same weight, on both sides of every problem.
-    n_jobs, client, work_dir : optional
-        Threads, or a Dask client and a folder that its workers can reach.
+    n_jobs, client, work_dir
+        As for `Gower`.
 
     Returns
     -------
@@ -424,22 +417,9 @@ def sweep_linear_svm(
     if X.shape[1] != X_val.shape[1]:
         raise InputError(f"X has {X.shape[1]} columns and X_val {X_val.shape[1]}. Give the same.")
     names, codes = np.unique(np.concatenate([y, y_val]), return_inverse=True)
-    labels, classes = codes[: len(y)], np.unique(codes[: len(y)])
-    if len(classes) < 2:
-        raise InputError("y has only one class. An SVM needs rows of at least two.")
-    rows = sweep.reweighted(Rows.of(values=X, target=labels), class_weight)
-    with executor_for(client, n_jobs, work_dir) as executor:
-        task = partial(_solve_class, Table.of(rows).shared(executor), options)
-        positives = sweep.positive_classes(classes).tolist()
-        paths = np.concatenate(list(executor.map(task, positives)), axis=-1)
-    models = [sweep.LinearSVM(path, classes, c) for path, c in zip(paths, costs, strict=True)]
+    training = Rows.of(values=X, target=codes[: len(y)])
     validation = Rows.of(values=X_val, target=codes[len(y) :])
-    best, scores = sweep.choose_svm(models, validation)
-    by_cost = dict(zip(costs, scores, strict=True))
-    return SVMSweep(
-        by_cost, best.cost, names[classes], best.coefficients[:-1].T, best.coefficients[-1]
-    )
-
-
-def _solve_class(table: Table, options: SweepOptions, label: int) -> np.ndarray:
-    return sweep.solve_paths(table.read(), [label], options.C, options.solver)
+    with executor_for(client, n_jobs, work_dir) as executor:
+        best, scores = sweep_svms(training, validation, options, executor)
+    coef, intercept = best.coefficients[:-1].T, best.coefficients[-1]
+    return SVMSweep(scores, best.cost, names[best.classes], coef, intercept)

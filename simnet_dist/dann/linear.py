@@ -1,14 +1,26 @@
-"""The linear model on the network's inputs: the score that an embedding has to reach."""
+"""Linear models: the baseline that an embedding has to reach, and the SVM's sweep of C."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from simnet_dist.compute.executor import Executor
 from simnet_dist.dann.network import Network
+from simnet_dist.dann.options import SweepOptions
 from simnet_dist.dann.training_data import TrainingData
 from simnet_dist.dann.trials import Setting, Trial, load_sample, svm_rows, svm_score
-from simnet_dist.linear.sweep import COSTS, LinearSVM, fit_svms, positive_classes, reweighted
-from simnet_dist.table.table import Rows
+from simnet_dist.errors import InputError
+from simnet_dist.linear.sweep import (
+    COSTS,
+    LinearSVM,
+    choose_svm,
+    fit_svms,
+    positive_classes,
+    reweighted,
+    solve_paths,
+)
+from simnet_dist.table.table import Rows, Table
 
 LINEAR = "linear"
 _MOST_CELLS, _FEWEST_ROWS = 2**23, 1024
@@ -18,7 +30,7 @@ _SIDE_SPREAD = 0.1  # of a second output that is only there to be plotted agains
 
 
 def linear_trial(data: TrainingData, like: Trial | None = None) -> Trial:
-    """An SVM or ridge regression, as a network whose outputs are its decision values.
+    """Fit an SVM or ridge regression, as a network whose outputs are its decision values.
 
     C is that of `like`, or else the one with the least validation loss: on a few hundred rows,
     accuracy is too noisy to choose by.
@@ -53,7 +65,7 @@ def linear_trial(data: TrainingData, like: Trial | None = None) -> Trial:
 
 
 def is_as_good_as_linear(data: TrainingData, trial: Trial, linear: Trial) -> bool:
-    """Whether the trial is within tolerance of the linear model, allowing for luck.
+    """Tell whether the trial is within tolerance of the linear model, allowing for luck.
 
     The best of many trials overfits its validation rows, so standard errors come off its gain.
     """
@@ -63,6 +75,24 @@ def is_as_good_as_linear(data: TrainingData, trial: Trial, linear: Trial) -> boo
     shares = weights / weights.sum()
     gain = shares @ gains
     return bool(gain - _STANDARD_ERRORS * np.linalg.norm(shares * (gains - gain)) >= -_TOLERANCE)
+
+
+def sweep_svms(
+    rows: Rows, validation: Rows, options: SweepOptions, executor: Executor
+) -> tuple[LinearSVM, dict[float, float]]:
+    """Fit an SVM for each C, with a task for each class. Return the best, and every C's score."""
+    classes = np.unique(rows.classes)
+    if len(classes) < 2:
+        raise InputError("y has only one class. An SVM needs rows of at least two.")
+    table = Table.of(reweighted(rows, options.class_weight)).shared(executor)
+    found = executor.map(partial(_solve_class, table, options), positive_classes(classes).tolist())
+    paths = zip(np.concatenate(list(found), axis=-1), options.C, strict=True)
+    best, scores = choose_svm([LinearSVM(path, classes, cost) for path, cost in paths], validation)
+    return best, dict(zip(options.C, scores, strict=True))
+
+
+def _solve_class(table: Table, options: SweepOptions, label: int) -> np.ndarray:
+    return solve_paths(table.read(), [label], options.C, options.solver)
 
 
 def least_squares(rows: Rows) -> np.ndarray:
@@ -83,7 +113,7 @@ def _errors(trial: Trial, pool: Rows, validation: Rows) -> np.ndarray:
 
 
 def _coefficient_paths(data: TrainingData, rows: Rows) -> np.ndarray:
-    """Coefficients of shape (COSTS, inputs + 1, decision values)."""
+    """Fit coefficients of shape (COSTS, inputs + 1, decision values)."""
     features = rows.values.astype(np.float64)
     if features.shape[1] > len(rows):  # the solution lies in the span of the rows
         basis, triangle = np.linalg.qr(features.T)

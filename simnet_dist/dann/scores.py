@@ -5,6 +5,7 @@ from operator import add
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import pdist
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import stream
@@ -12,20 +13,22 @@ from simnet_dist.dann.linear import least_squares
 from simnet_dist.dann.model import DannModel, Embedding
 from simnet_dist.dann.sampling import count_classes
 from simnet_dist.dann.training_data import pool_rows
+from simnet_dist.distance.metric import Metric
 from simnet_dist.linear.sweep import accuracy, confusion_matrix, mean_balanced_accuracy, mean_recall
 from simnet_dist.store import files
 from simnet_dist.table.encoding import class_names
 from simnet_dist.table.sampling import sample_rows
-from simnet_dist.table.table import Rows, Table
+from simnet_dist.table.table import Rows, Table, gather
 
 _MOST_CONFUSION_CLASSES = 50
+_DISTANCE_CHECK_ROWS = 1000
 _Pair = tuple[Embedding, Embedding]
 
 
 def evaluate(
     model: DannModel, learning: Table, rows: Table, seed: int, executor: Executor
 ) -> dict[str, Any] | None:
-    """The embedding's scores, with those of the linear model as `on_inputs`."""
+    """Score the embedding, and the linear model as `on_inputs`."""
     assert model.linear is not None
     pair = model.embedding_for(rows), model.linear
     if model.embedding.svm:
@@ -96,3 +99,24 @@ def _error_sums(pair: _Pair, lines: list[np.ndarray], centre: float, rows: Rows)
 
 def _embed_with_both(pair: _Pair, rows: Rows) -> list[np.ndarray]:
     return pair[0].embed_by([embedding.network for embedding in pair], rows.values)
+
+
+def distance_errors(
+    embedding: Embedding, table: Table, seed: int, executor: Executor
+) -> dict[str, Any] | None:
+    """Compare the embedding's distances with Gower's, over the pairs of some sampled rows."""
+    rows = sample_rows(table.n_rows, _DISTANCE_CHECK_ROWS, stream(seed, "distance check"))
+    values = gather(table.values, rows, executor)
+    left, right = np.triu_indices(len(rows), 1)
+    wanted = Metric(table.schema).pairwise(values, values)[left, right]
+    is_defined = ~np.isnan(wanted)
+    wanted, found = wanted[is_defined], pdist(embedding.embed(values))[is_defined]
+    if not len(wanted):
+        return None
+    do_vary = np.ptp(wanted) * np.ptp(found) > 0
+    return {
+        "rows": len(rows),
+        "mean_distance": float(wanted.mean()),
+        "rms_error": float(np.sqrt(np.mean((found - wanted) ** 2))),
+        "correlation": float(np.corrcoef(found, wanted)[0, 1]) if do_vary else None,
+    }

@@ -4,35 +4,26 @@ import math
 from functools import partial
 from typing import Any
 
-import numpy as np
-from scipy.spatial.distance import pdist
-
 from simnet_dist.compute.executor import Executor
-from simnet_dist.compute.tasks import stream
 from simnet_dist.dann.fit import fit
-from simnet_dist.dann.kernels import check_kernel, kernel_name
+from simnet_dist.dann.kernels import kernel_name
 from simnet_dist.dann.model import DannModel, Embedding, as_columns
 from simnet_dist.dann.options import DannOptions
 from simnet_dist.dann.sampling import count_classes
-from simnet_dist.dann.scores import evaluate
-from simnet_dist.dann.training_data import open_targets, pool_rows
+from simnet_dist.dann.scores import distance_errors, evaluate
+from simnet_dist.dann.training_data import check_kernels, open_targets, pool_rows
 from simnet_dist.dann.trials import Trial, best_of, hidden_sizes
-from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
 from simnet_dist.linear.sweep import COSTS
 from simnet_dist.method.cost import Shape, Work
 from simnet_dist.method.options import RunOptions
-from simnet_dist.method.results import (
-    Columns,
-)
+from simnet_dist.method.results import Columns
 from simnet_dist.method.stage import ByStage, Metrics, Parameters, Stage, StageContext, content_of
 from simnet_dist.store import files
-from simnet_dist.table.sampling import sample_rows
-from simnet_dist.table.table import Table, gather
+from simnet_dist.table.table import Table
 
 _OUTPUT = "embedding.parquet"
 _MOST_LISTED_FAILURES = 20
-_DISTANCE_CHECK_ROWS = 1000
 
 
 def embed(context: StageContext) -> Metrics:
@@ -59,19 +50,10 @@ def embed(context: StageContext) -> Metrics:
     """
     has_target, executor, seed = context.table.target is not None, context.executor, context.seed
     table = context.learning if has_target else context.table
-    options, results_url = (
-        context.config.section(DannOptions),
-        files.join(context.work_url, "trials"),
-    )
+    options, url = context.config.section(DannOptions), files.join(context.work_url, "trials")
     matrix = _matrix(options, context.table)
     model = fit(
-        table,
-        options,
-        executor,
-        seed=seed,
-        matrix=matrix,
-        results_url=results_url,
-        with_linear=has_target,
+        table, options, executor, seed=seed, matrix=matrix, results_url=url, with_linear=has_target
     )
     metrics = _sweep_metrics(model, options)
     context.save_model(model, options)
@@ -80,7 +62,7 @@ def embed(context: StageContext) -> Metrics:
         metrics["linear"] = {key: model.linear_summary[key] for key in ("C", "score", "loss")}
         metrics["held_out"] = evaluate(model, table, context.held_out, seed, executor)
     if metrics["chosen"]["kernel"] == "gower":
-        metrics["gower"] = _distance_errors(context, table, model.embedding)
+        metrics["gower"] = distance_errors(model.embedding, table, seed, executor)
     return metrics
 
 
@@ -93,9 +75,7 @@ def _check(table: Table, config: RunOptions, executor: Executor) -> None:
     """Refuse, cheaply, a kernel that the table cannot serve and a matrix of the wrong shape."""
     options = config.section(DannOptions)
     _matrix(options, table)
-    has_target, n_classes = table.target is not None, count_classes(table)
-    for kernel in options.kernels_for(has_target, n_classes):
-        check_kernel(kernel, has_target=has_target, has_classes=n_classes > 0)
+    check_kernels(table, options.kernels_for(table.target is not None, count_classes(table)))
 
 
 def _matrix(options: DannOptions, table: Table) -> Any:
@@ -137,25 +117,6 @@ def _cell_metrics(trials: list[Trial]) -> Metrics:
     best, restarts = best_of(trials), [abs(trial.merit) for trial in trials]
     assert best is not None
     return best.summary() | {"scores_by_C": best.scores_by_cost, "restarts": restarts}
-
-
-def _distance_errors(context: StageContext, table: Table, embedding: Embedding) -> Metrics | None:
-    rows = sample_rows(table.n_rows, _DISTANCE_CHECK_ROWS, stream(context.seed, "distance check"))
-    values = gather(table.values, rows, context.executor)
-    left, right = np.triu_indices(len(rows), 1)
-    wanted = Metric(table.schema).pairwise(values, values)[left, right]
-    is_defined = ~np.isnan(wanted)
-    wanted, found = wanted[is_defined], pdist(embedding.embed(values))[is_defined]
-    if not len(wanted):
-        return None
-    return {
-        "rows": len(rows),
-        "mean_distance": float(wanted.mean()),
-        "rms_error": float(np.sqrt(np.mean((found - wanted) ** 2))),
-        "correlation": float(np.corrcoef(found, wanted)[0, 1])
-        if np.ptp(wanted) * np.ptp(found)
-        else None,
-    }
 
 
 def _work(shape: Shape, config: RunOptions) -> Work:

@@ -54,7 +54,7 @@ _PENALTY_FACTORS = (1, 1 / 8, 8)
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """An undefined similarity counts as its mean, like any missing number."""
+    """Maps encoded rows to the network's inputs: columns, or similarities to prototypes."""
 
     encoding: Encoding
     prototypes: np.ndarray | None = None
@@ -62,11 +62,11 @@ class Inputs:
 
     def transform(self, values: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
         if self.metric and self.prototypes is not None:
-            values = 1 - self.metric.pairwise(values, self.prototypes)
+            values = 1 - self.metric.pairwise(values, self.prototypes)  # NaN counts as missing
         return self.encoding.transform(values, dtype)
 
     def needed_cells(self, width: int) -> np.ndarray:
-        """Encoded rows that have every level which `transform` tells from the others."""
+        """Return encoded rows with every level that `transform` tells from the others."""
         return self.encoding.level_rows(width) if self.prototypes is None else self.prototypes
 
     def state(self, schema: Schema) -> dict[str, Any]:
@@ -102,7 +102,7 @@ def fit_inputs(
 
 
 def open_targets(source: Any, n_rows: int) -> Any:
-    """An array or a StoredMatrix, checked against the table's length."""
+    """Open a matrix of targets as an array or a `StoredMatrix`, and check its shape."""
     if source is None:
         raise InputError(
             "The 'precomputed' kernel needs a square matrix of target squared distances. "
@@ -133,7 +133,7 @@ def tabulate(
     schema: Schema,
     executor: Executor,
 ) -> Iterator[tuple[Rows, np.ndarray]]:
-    """Each sample with the square matrix of its targets."""
+    """Yield each sample with the square matrix of its targets."""
     while group := list(islice(samples, _SAMPLES_PER_PASS)):
         if callable(kernel):
             frames = (decode(schema, sample.values) for sample in group)
@@ -196,17 +196,19 @@ def _call_on_pairs(function: Callable[..., Any], right: Any, left: Any) -> np.nd
         stop = min(start + step, len(left))
         of_left, of_right = np.divmod(np.arange(start * len(right), stop * len(right)), len(right))
         result = function(_take(left, of_left), _take(right, of_right))
-        parts.append(_checked(result, of_left.shape))
+        parts.append(_checked_targets(result, of_left.shape))
     return np.concatenate(parts).reshape(len(left), len(right))
 
 
 def _call_on_blocks(function: Callable[..., Any], right: Any, left: Any) -> np.ndarray:
-    return _checked(function(left, right), (len(left), len(right)))
+    return _checked_targets(function(left, right), (len(left), len(right)))
 
 
 def _call_on_rows(function: Callable[..., Any], right: Any, left: Any) -> np.ndarray:
     lefts, rights = _single_rows(left), _single_rows(right)
-    return _checked([[function(a, b) for b in rights] for a in lefts], (len(left), len(right)))
+    return _checked_targets(
+        [[function(a, b) for b in rights] for a in lefts], (len(left), len(right))
+    )
 
 
 def _take(rows: Any, places: np.ndarray) -> Any:
@@ -219,7 +221,7 @@ def _single_rows(rows: Any) -> list[Any]:
     return [row for _, row in rows.iterrows()] if isinstance(rows, pd.DataFrame) else list(rows)
 
 
-def _checked(result: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _checked_targets(result: Any, shape: tuple[int, ...]) -> np.ndarray:
     block = np.asarray(result, np.float32)
     if block.shape != shape:
         raise InputError(
@@ -247,7 +249,7 @@ class TrainingData:
 
     @property
     def sampling(self) -> str:
-        auto = "tempered" if self._is_label_led and not self.seeks_accuracy else "uniform"
+        auto = "tempered" if self._follows_classes and not self.seeks_accuracy else "uniform"
         return auto if self.options.sampling == "auto" else self.options.sampling
 
     @property
@@ -259,7 +261,7 @@ class TrainingData:
         return bool(self.n_classes) and self.options.measure == "accuracy"
 
     def penalty(self, restart: int) -> float:
-        auto = self.auto_penalty if self._is_label_led else 0.0
+        auto = self.auto_penalty if self._follows_classes else 0.0
         if self.options.is_small_grid:
             auto *= _PENALTY_FACTORS[restart % len(_PENALTY_FACTORS)]
         return auto if self.options.penalty == "auto" else self.options.penalty
@@ -269,8 +271,8 @@ class TrainingData:
         return None if self.options.learning_rate == "auto" else self.options.learning_rate
 
     @property
-    def _is_label_led(self) -> bool:
-        """The article's training gets neither a penalty nor balanced classes."""
+    def _follows_classes(self) -> bool:
+        """Whether a penalty and balanced classes apply. The article's training gets neither."""
         return self.options.training == "batch" and self.name in ("class", "equal-mix")
 
 
@@ -284,11 +286,13 @@ def prepare(
     kernels: Sequence[KernelOption],
     validation: Table | float,
 ) -> list[TrainingData]:
-    """One for each kernel, on the same rows. `validation` is a table, or a share of `table`."""
+    """Prepare each kernel on the same rows. `validation` is a table, or a share of `table`."""
     schema, n_classes = table.schema, count_classes(table)
-    _check(table, kernels, n_classes)
-    tabulated = _tabulated(kernels, schema)
-    drawn = draw_samples(table, validation, _sizes(schema, tabulated, options), seed, executor)
+    check_kernels(table, kernels)
+    tabulated = _kernel_to_tabulate(kernels, schema)
+    drawn = draw_samples(
+        table, validation, _sample_sizes(schema, tabulated, options), seed, executor
+    )
     pairs: Iterable[tuple[Rows, np.ndarray | None]] = ((rows, None) for rows in drawn)
     if tabulated is not None:
         pairs = tabulate(drawn, tabulated, matrix, takes_frames, schema, executor)
@@ -325,7 +329,7 @@ def prepare(
 
 
 def _stored(array: np.ndarray | None, executor: Executor) -> Any:
-    """In the work folder if there is one, even for threads: there may be a pool for each strip."""
+    """Store an array in the work folder, even for threads: each strip may have its own pool."""
     if array is None:
         return None
     stored = executor.allocate(array.shape, array.dtype)
@@ -333,14 +337,16 @@ def _stored(array: np.ndarray | None, executor: Executor) -> Any:
     return stored
 
 
-def _tabulated(kernels: Sequence[KernelOption], schema: Schema) -> KernelOption | None:
-    """The kernel whose targets are computed ahead. Gower's are if they call a user's function."""
+def _kernel_to_tabulate(kernels: Sequence[KernelOption], schema: Schema) -> KernelOption | None:
+    """Find the kernel whose targets are computed ahead: Gower's, too, with a user's function."""
     is_slow = schema.similarity or any(column.similarity for column in schema.inputs)
     given = (kernel for kernel in kernels if kernel_name(kernel) in ("function", "precomputed"))
     return next(given, "gower" if is_slow and "gower" in kernels else None)
 
 
-def _check(table: Table, kernels: Sequence[KernelOption], n_classes: int) -> None:
+def check_kernels(table: Table, kernels: Sequence[KernelOption]) -> None:
+    """Refuse kernels that the table's target cannot serve, and too many classes."""
+    n_classes = count_classes(table)
     for kernel in kernels:
         check_kernel(kernel, has_target=table.target is not None, has_classes=n_classes > 0)
     if n_classes > MOST_CLASSES:
@@ -359,7 +365,7 @@ def pool_rows(width: int) -> int:
     return min(_MOST_POOL_ROWS, max(_FEWEST_POOL_ROWS, _POOL_CELLS // max(1, width)))
 
 
-def _sizes(schema: Schema, tabulated: KernelOption | None, options: DannOptions) -> Sizes:
+def _sample_sizes(schema: Schema, tabulated: KernelOption | None, options: DannOptions) -> Sizes:
     if tabulated is not None:
         rows = _TABULATED_ROWS[kernel_name(tabulated)]
         return Sizes(rows, rows, min(options.most_strips, _MOST_TABULATED_POOLS))
@@ -368,7 +374,7 @@ def _sizes(schema: Schema, tabulated: KernelOption | None, options: DannOptions)
 
 
 def _auto_penalty(pool: Rows) -> float:
-    """Each class pulls on the weights less as classes multiply, so the penalty must fall too."""
+    """Choose the penalty. It falls with more classes, since each then pulls on the weights less."""
     if not has_classes(pool):
         return _LEAST_PENALTY
     n_classes = len(np.unique(pool.classes))

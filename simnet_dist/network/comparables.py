@@ -67,7 +67,7 @@ def as_frame(model: SupervisedModel, found: Found) -> pd.DataFrame:
     """Make a frame with a line for each row and comparable, with the comparable's values."""
     rows, ranks = np.nonzero(found[1] >= 0)
     places = found[1][rows, ranks]
-    about = {name: column[places] for name, column in _about(model).items()}
+    about = {name: column[places] for name, column in _identifying_columns(model).items()}
     ours = {"row": rows, "rank": ranks + 1, "neighbor": about.pop("row")}
     ours |= {"distance": found[0][rows, ranks], **about}
     cells = decode(model.schema, model.kept_rows.values[places])
@@ -77,7 +77,7 @@ def as_frame(model: SupervisedModel, found: Found) -> pd.DataFrame:
 
 def as_columns(model: SupervisedModel, found: Found) -> dict[str, pa.Array]:
     """Make output columns that put a row's comparables side by side, with fixed types."""
-    about = {name: pa.array(cells) for name, cells in _about(model).items()}
+    about = {name: pa.array(cells) for name, cells in _identifying_columns(model).items()}
     columns: dict[str, pa.Array] = {}
     for rank, (distances, places) in enumerate(zip(found[0].T, found[1].T, strict=True), 1):
         taken = pa.array(places, mask=places < 0)
@@ -87,7 +87,7 @@ def as_columns(model: SupervisedModel, found: Found) -> dict[str, pa.Array]:
     return columns
 
 
-def _about(model: SupervisedModel) -> dict[str, Any]:
+def _identifying_columns(model: SupervisedModel) -> dict[str, Any]:
     kept = model.kept_rows
     ids = {} if kept.ids is None else {"id": kept.ids}
     return {"row": kept.numbers, **ids, "label": labels_of(model)}

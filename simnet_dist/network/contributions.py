@@ -26,9 +26,8 @@ class Contributions:
         return cls(ClosedForm.find(*given, drawn[0], rows.schema), Sampled.of(*given, drawn), scale)
 
     def is_exact(self, values: np.ndarray) -> np.ndarray:
-        return (
-            self.closed_form.is_exact(values) if self.closed_form else np.zeros(len(values), bool)
-        )
+        form = self.closed_form
+        return form.is_exact(values) if form else np.zeros(len(values), bool)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         decisions = self.sampled.head.decide(self.sampled.neurons(values))

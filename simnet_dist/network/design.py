@@ -88,12 +88,7 @@ class Layer:
 
 
 def build_layer(
-    design: Design,
-    schema: Schema,
-    sample: Rows,
-    options: NetworkOptions,
-    n_rows: int,
-    seed: int,
+    design: Design, schema: Schema, sample: Rows, options: NetworkOptions, n_rows: int, seed: int
 ) -> Layer:
     """Fit the metric and pick the prototypes that `design` gives on the sample."""
     state, strata = design.state, stratified(sample)

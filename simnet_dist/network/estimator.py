@@ -25,7 +25,7 @@ from simnet_dist.method.estimator import (
     own_index,
     with_labels,
 )
-from simnet_dist.network import comparables as comparing
+from simnet_dist.network import comparables
 from simnet_dist.network.comparison import (
     LEARNERS,
     MOST_COMPARED_ROWS,
@@ -36,12 +36,7 @@ from simnet_dist.network.comparison import (
 from simnet_dist.network.contributions import Contributions
 from simnet_dist.network.fit import check_row_limit, fit, fit_layer
 from simnet_dist.network.labelled import read_amounts, read_labelled
-from simnet_dist.network.model import (
-    LayerModel,
-    NetworkModel,
-    RegressionModel,
-    SupervisedModel,
-)
+from simnet_dist.network.model import LayerModel, NetworkModel, RegressionModel, SupervisedModel
 from simnet_dist.network.options import (
     ComparisonOptions,
     ExplanationOptions,
@@ -75,7 +70,7 @@ class LayerEstimator(Estimator):
     validation_: list[dict[str, Any]] = fitted("validation")
 
     def similarity_profile(self, X: Any, y: Any, *, max_rows: int = 5_000) -> dict[str, Any]:
-        """How the fitted similarity is distributed within and between classes.
+        """Describe how the fitted similarity is distributed within and between classes.
 
         Parameters
         ----------
@@ -108,9 +103,7 @@ class LayerEstimator(Estimator):
         return {**profile, "class_means": means}
 
     def _options(self, **fixed: Any) -> NetworkOptions:
-        given = {
-            name: value for name, value in self.get_params(deep=False).items() if value is not None
-        }
+        given = {k: value for k, value in self.get_params(deep=False).items() if value is not None}
         if isinstance(self.selector, Estimator):
             metric = getattr(self.selector, "metric", None)
             if metric is None or isinstance(metric, Estimator):  # it is to use the layer's
@@ -178,26 +171,13 @@ class SimilarityLayer(Float32Transformer, LayerEstimator):
         These five are as for `SimilarityNetworkClassifier`. Learned weights or scales, the
         selectors "per_class" and "glvq", and any "auto" need `y`.
     random_state : int, optional
-    n_jobs : int, optional
-        Threads. None is all cores.
-    client : distributed.Client, optional
-        Run on this Dask cluster.
-    work_dir : str, optional
-        A folder or URL for temporary arrays, which every worker can reach.
+    n_jobs, client, work_dir
+        As for `Gower`.
 
     Attributes
     ----------
-    prototypes_ : DataFrame
-        The prototypes in your own values, indexed by row number.
-    prototype_indices_ : ndarray
-    column_weights_ : Series
-    settings_ : dict
-        The settings in use, with every "auto" decided.
-    validation_ : list of dict
-        The settings that were tried, each with its validation log loss.
-    schema_ : Schema
-    notices_ : tuple of str
-        What was decided, and what was warned of, when the table was read.
+    prototypes_, prototype_indices_, column_weights_, settings_, validation_, schema_, notices_
+        As for `SimilarityNetworkClassifier`.
 
     Examples
     --------
@@ -329,7 +309,7 @@ class NetworkEstimator(LayerEstimator):
         self._save(path, self._model.state_with_rows() if comparables else None)
 
     def contributions(self, X: Any) -> pd.DataFrame:
-        """How much each column moved each row's prediction, as Shapley values.
+        """Compute how much each column moved each row's prediction, as Shapley values.
 
         They are exact for a linear head, unless the row's distances skip a column or call a
         function of yours. Otherwise they are sampled, and still add up exactly.
@@ -361,11 +341,10 @@ class NetworkEstimator(LayerEstimator):
         return pd.DataFrame(np.concatenate(blocks), index, [*names, "base"])
 
     def comparables(self, X: Any, n: int = 5) -> pd.DataFrame:
-        """The learning rows that are nearest to each row by the fitted metric, with their labels.
+        """Find the learning rows nearest to each row by the fitted metric, with their labels.
 
-        The model holds up to 100,000 learning rows: fewer of a table with over 40 columns, and
-        20,000 of one with over a million rows. It warns when those are a sample. `save` leaves
-        them out unless it is asked for them.
+        Of a large table the model holds a sample of the learning rows, and warns of that. `save`
+        leaves them out unless it is asked for them.
 
         Parameters
         ----------
@@ -389,11 +368,11 @@ class NetworkEstimator(LayerEstimator):
         [[0, 'cat', 20], [1, 'cat', 21]]
         """
         X, model = self._checked(X, reset=False), self._model
-        comparing.check_count(model, n)
+        comparables.check_count(model, n)
         with self._encoded(X) as (rows, executor):
-            search = comparing.Search.of(model, rows, int(n))
+            search = comparables.Search.of(model, rows, int(n))
             distances, places = zip(*_by_block(search, rows, executor), strict=True)
-        found = comparing.as_frame(model, (np.concatenate(distances), np.concatenate(places)))
+        found = comparables.as_frame(model, (np.concatenate(distances), np.concatenate(places)))
         return self._with_labels(found, X, "neighbor")
 
     def _fit_network(self, X: Any, y: Any, read: Callable[..., tuple[Table, Labels]]) -> Self:
@@ -445,12 +424,8 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
         The inverse strength of the head's penalty.
     class_weight : "balanced" or dict, optional
     random_state : int, optional
-    n_jobs : int, optional
-        Threads. None is all cores.
-    client : distributed.Client, optional
-        Run on this Dask cluster.
-    work_dir : str, optional
-        A folder or URL for temporary arrays, which every worker can reach.
+    n_jobs, client, work_dir
+        As for `Gower`.
 
     Attributes
     ----------
@@ -471,9 +446,8 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
         The settings in use, with every "auto" decided.
     validation_ : list of dict
         The settings that were tried, each with its validation log loss.
-    schema_ : Schema
-    notices_ : tuple of str
-        What was decided, and what was warned of, when the table was read.
+    schema_, notices_
+        As for `Gower`.
 
     Examples
     --------
@@ -608,7 +582,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
         return self.classes_[predicted_classes(decisions)]
 
     def explain(self, X: Any, top: int | None = 3) -> pd.DataFrame:
-        """The prototypes that pushed most for and against each row's predicted class.
+        """List the prototypes that pushed most for and against each row's predicted class.
 
         Parameters
         ----------
@@ -654,46 +628,27 @@ class SimilarityNetworkRegressor(RegressorMixin, NetworkEstimator):
 
     Parameters
     ----------
-    metric : Gower, optional
-        Column types, weights and your own similarity functions. By default, all is inferred.
-    preset : {"auto", "paper"}, default="auto"
-        "paper" is PAM on plain Gower distances, with 5% of the rows as prototypes and no penalty.
-    n_prototypes : int or "auto", optional
-    selector : str or clusterer, optional
-    column_weights : {"auto", "given", "information", "evidence"}, optional
-    scaling : {"auto", "given", "rank", "learned"}, optional
-    gaps : {"skip", "level"}, optional
-    sharpness : float or "auto", optional
-    C : float or "auto", optional
-        These seven are as for `SimilarityNetworkClassifier`, but for the selectors "per_class"
-        and "glvq", which need classes.
+    metric, preset, n_prototypes, selector, column_weights, scaling, gaps, sharpness, C
+        As for `SimilarityNetworkClassifier`, but for the selectors "per_class" and "glvq", which
+        need classes.
     random_state : int, optional
-    n_jobs : int, optional
-        Threads. None is all cores.
-    client : distributed.Client, optional
-        Run on this Dask cluster.
-    work_dir : str, optional
-        A folder or URL for temporary arrays, which every worker can reach.
+    n_jobs, client, work_dir
+        As for `Gower`.
 
     Attributes
     ----------
-    metric_ : Gower
-        The learned metric, fitted. It serves as the `metric` of any other estimator.
-    prototypes_ : DataFrame
-        The prototypes in your own values, indexed by row number.
-    prototype_indices_ : ndarray
+    metric_, prototypes_, prototype_indices_, column_weights_
+        As for `SimilarityNetworkClassifier`.
     coef_, intercept_ : ndarray
         Of the head, for the standardised `settings_["power"]` of the target.
-    column_weights_ : Series
     column_importances_ : Series
         Each column's share of how far the predictions move when one column is shuffled.
     settings_ : dict
         The settings in use, with every "auto" decided. The `power` 0 is the logarithm.
     validation_ : list of dict
         The settings that were tried, each with its validation `rmse`.
-    schema_ : Schema
-    notices_ : tuple of str
-        What was decided, and what was warned of, when the table was read.
+    schema_, notices_
+        As for `Gower`.
 
     Examples
     --------
@@ -821,7 +776,7 @@ def compare_treatments(
     client: Any = None,
     work_dir: Any = None,
 ) -> pd.DataFrame:
-    """Test errors of the three treatments of Belanche's paper, over stratified random splits.
+    """Measure the test errors of the three treatments of Belanche's paper, on stratified splits.
 
     "raw" reads every column as a number and a missing value as 0. "std" imputes by chained
     equations and dummy-codes categories. "sim" takes similarities to the prototypes of the preset

@@ -1,4 +1,4 @@
-"""What a run records of a network's reasons: each column's part, and a few worked rows."""
+"""The explanations that a run records: each column's effect, and a few worked rows."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +33,7 @@ _SHOWN_OF_A_LINE = ("role", "contribution", "similarity", "agrees", "differs")
 
 
 def describe(model: SupervisedModel, context: StageContext) -> Metrics:
-    """These entries of the network's metrics.
+    """Compute these entries of the network's metrics.
 
     - `columns`: the `name`, `importance` and `weight` of each input, the most important first.
     - `shapes`, for the first 24: the `column`, its `type`, some of its `values`, their `places` on
@@ -51,18 +51,18 @@ def describe(model: SupervisedModel, context: StageContext) -> Metrics:
     """
     table, weights = context.held_out, model.column_weights
     ranked = model.column_importances.sort_values(ascending=False, kind="stable")
-    values, outcomes = _some_rows(model, context)
+    values, outcomes = _choose_rows(model, context)
     metrics = {
         "columns": _records(
             ("name", "importance", "weight"), ranked.index, ranked, weights[ranked.index]
         ),
         "shapes": _shapes(model, table, context.seed),
         "curves": [],
-        "worked_rows": _joined(outcomes, _worked(model, table, values)),
+        "worked_rows": _joined(outcomes, _worked_rows(model, table, values)),
     }
     if isinstance(model, NetworkModel):
         names = ranked.index.tolist()
-        lines = _by_prototypes(model, table, values, names[:_COLUMNS_OF_A_PROTOTYPE])
+        lines = _prototype_explanations(model, table, values, names[:_COLUMNS_OF_A_PROTOTYPE])
         metrics |= {"curves": _curves(model, names), "explanations": _joined(outcomes, lines)}
     return metrics
 
@@ -94,7 +94,7 @@ def _shapes(model: SupervisedModel, table: Table, seed: int) -> list[Metrics]:
 
 
 def _places(column: Column, grid: np.ndarray) -> np.ndarray | None:
-    """A level that is too rare to have a place of its own gets NaN."""
+    """Look up values on a learned scale. A level too rare for a place of its own gets NaN."""
     if column.scale != "learned" or not column.knots:
         return None
     is_placed = np.isin(grid, column.knots[0]) | (not type_of(column).is_matched)
@@ -115,8 +115,8 @@ def _curves(model: NetworkModel, names: list[str]) -> list[Metrics]:
     ]
 
 
-def _some_rows(model: SupervisedModel, context: StageContext) -> tuple[np.ndarray, list[Metrics]]:
-    """Varied scored rows, and what was predicted for each."""
+def _choose_rows(model: SupervisedModel, context: StageContext) -> tuple[np.ndarray, list[Metrics]]:
+    """Choose varied held-out rows. Return their values, and what was predicted for each."""
     table, generator = context.held_out, stream(context.seed, "explained")
     assert table.schema.target is not None
     n_strata = len(table.schema.target.levels or ()) or 1
@@ -126,21 +126,21 @@ def _some_rows(model: SupervisedModel, context: StageContext) -> tuple[np.ndarra
     features, labels = model.neurons(table)(rows.values), decode_target(table.schema, rows.classes)
     if isinstance(model, RegressionModel):
         predictions = model.predict(features)
-        key, sureness = "interval", model.intervals(rows.values, features, COVERAGE)
+        key, certainty = "interval", model.intervals(rows.values, features, COVERAGE)
         ranks = np.unique((np.linspace(0.1, 0.9, _WORKED_ROWS) * len(rows)).astype(int))
         chosen = np.argsort(predictions, kind="stable")[ranks]
     else:
         assert isinstance(model, NetworkModel)
         probabilities = model.head.predict(features)
         predictions = model.classes[probabilities.argmax(axis=1)]
-        key, sureness = "probability", probabilities.max(axis=1)
-        chosen = _varied(labels, predictions)
-    found = (cells[chosen] for cells in (rows.numbers, labels, predictions, sureness))
+        key, certainty = "probability", probabilities.max(axis=1)
+        chosen = _varied_predictions(labels, predictions)
+    found = (cells[chosen] for cells in (rows.numbers, labels, predictions, certainty))
     return rows.values[chosen], _records(("row", "label", "prediction", key), *found)
 
 
-def _varied(labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-    """Right predictions, of different classes where there are any, and then one mistake."""
+def _varied_predictions(labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    """Pick right predictions, of different classes if possible, and then one mistake."""
     is_right = labels.astype(str) == predictions.astype(str)
     right, mistake = np.flatnonzero(is_right), np.flatnonzero(~is_right)[:1]
     repeats = pd.Series(right).groupby(labels[right].astype(str)).cumcount().to_numpy()
@@ -148,7 +148,7 @@ def _varied(labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
     return np.concatenate([right[: _WORKED_ROWS - len(mistake)], mistake])
 
 
-def _worked(model: SupervisedModel, table: Table, values: np.ndarray) -> list[Metrics]:
+def _worked_rows(model: SupervisedModel, table: Table, values: np.ndarray) -> list[Metrics]:
     kept, labels, worked = model.kept_rows, comparables.labels_of(model), []
     count = min(_SHOWN_COMPARABLES, len(kept.values))
     nearest = comparables.Search.of(model, table, count)(values)
@@ -171,7 +171,7 @@ def _worked(model: SupervisedModel, table: Table, values: np.ndarray) -> list[Me
     return worked
 
 
-def _by_prototypes(
+def _prototype_explanations(
     model: NetworkModel, table: Table, values: np.ndarray, shown: list[str]
 ) -> list[Metrics]:
     if not isinstance(model.head, LinearHead):

@@ -1,4 +1,4 @@
-"""From a table and options to a fitted layer, classifier or regressor."""
+"""Fit a similarity layer, a classifier or a regressor, and estimate what that costs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -20,29 +20,46 @@ from simnet_dist.network.learning_curve import LearningCurve
 from simnet_dist.network.model import LayerModel, NetworkModel, RegressionModel, SupervisedModel
 from simnet_dist.network.options import LINEAR_HEADS, NetworkOptions
 from simnet_dist.network.sample import LabelledRows, draw_sample, has_numbers, sample_size
-from simnet_dist.network.search import (
-    MOST_TUNED_CLASSES,
-    choose_design,
-)
+from simnet_dist.network.search import MOST_TUNED_CLASSES, choose_design
 from simnet_dist.network.similarity import Neurons, with_levels, without_levels
-from simnet_dist.network.target import Amounts, Labels, ScaledHead, TargetScale, find_labels
+from simnet_dist.network.target import Amounts, Labels, ScaledHead, TargetScale
 from simnet_dist.store.arrays import BLOCK_ROWS
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table, gather
 
 Result = TypeVar("Result")
+MakeReadout = Callable[[Rows], Readout]
 
-_MOST_FOREIGN_CELLS = 2**25
-_MOST_EXACT_ROWS = (
-    1_000  # with more, the last digits of a penalised loss are not worth their passes
-)
+_MOST_FOREIGN_CELLS = 2**25  # features held in memory for a scikit-learn head
+_MOST_EXACT_ROWS = 1_000  # with more, a penalised loss's last digits are not worth their passes
 _ROUGH_TOLERANCE = 1e-3  # with many classes, each further digit takes dozens of slow passes
 _LEAST_CALIBRATION_ROWS, _MOST_CALIBRATION_ROWS = 1_000, 4_000
 
 _LONG_SECONDS = 300
 _USUAL_MOST_ROWS = 2_000_000  # a head has usually stopped gaining from more
-
 _MOST_RBF_ROWS = 20_000
+_LABEL = "Training the network"
+
+
+def fit(
+    table: Table, options: NetworkOptions, executor: Executor, *, seed: int, labels: Labels
+) -> SupervisedModel:
+    """Fit a classifier or a regressor. `labels` are those of the table's target."""
+    labels = checked_labels(labels, options)
+    sizes = labels.n_rows, table.schema.width, len(labels.names)
+    if (seconds := training_seconds(options, *sizes)) > _LONG_SECONDS:
+        progress.warn(
+            f"Training will take roughly {seconds / 60:,.0f} minutes of processor time. "
+            f"To shorten that, {remedy(options, *sizes)}."
+        )
+    return Training(table, labels, seed, executor).fit(options)
+
+
+def fit_layer(
+    table: Table, options: NetworkOptions, executor: Executor, *, seed: int, labels: Labels | None
+) -> LayerModel:
+    """Fit a layer alone. Without `labels`, all rows count as one class."""
+    return Training(table, labels, seed, executor).fit_layer(options.resolved())[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,11 +107,13 @@ class Training:
         return result
 
     def fit_layer(self, options: NetworkOptions) -> tuple[LayerModel, Layer, Design]:
-        """The model has the table's whole schema. The layer's is small enough for tasks."""
-        table, executor = self.table, self.executor
-        schema, given = without_levels(table.schema), (options, self.n_rows, self.seed)
-        design, tried = choose_design(schema, self._shared_sample, *given, executor)
-        build = partial(_build_layer, design.for_task(), schema, given)
+        """Tune and build the layer. Its schema, unlike the model's, is small enough for tasks."""
+        table, n_rows, seed, executor = self.table, self.n_rows, self.seed, self.executor
+        schema = without_levels(table.schema)
+        design, tried = choose_design(schema, self._shared_sample, options, n_rows, seed, executor)
+        build = partial(
+            build_layer, design.for_task(), schema, options=options, n_rows=n_rows, seed=seed
+        )
         layer = self.on_worker(build, "Picking prototypes")
         wanted, prototypes = options.prototypes, layer.prototypes
         places, is_numeric = prototypes.numbers, has_numbers(prototypes)
@@ -115,40 +134,59 @@ class Training:
         )
         return model, layer, design
 
-    def fit_network(self, options: NetworkOptions) -> NetworkModel:
-        """A classifier. The options are resolved."""
-        assert self.labels is not None
+    def fit(self, options: NetworkOptions) -> SupervisedModel:
+        """Fit the layer, and on it a head for classes or for numbers."""
+        options = options.resolved()
         model, layer, design = self.fit_layer(options)
-        rows = self._rows_for(options.head, len(layer.prototypes))
-        read_out = partial(
-            Readout.on_layer, options.head, layer.neurons, options=options, seed=self.seed
+        kind = "ridge" if isinstance(self.labels, Amounts) else options.head
+        read_out = partial(Readout.on_layer, kind, layer.neurons, options=options, seed=self.seed)
+        if not isinstance(self.labels, Amounts):
+            return self._classifier(model, layer, design, read_out, options)
+        scale = TargetScale.fit(self.sample, 1.0 if design.power is None else design.power)
+        head = self.fit_ridge(scale, read_out, design.C, layer.neurons, _LABEL)
+        task = partial(
+            _regressor_fields, layer, head, scale, design.predictions, self.calibration, self.seed
         )
-        label = "Training the network"
+        fields = vars(model) | self.on_worker(task, "Calibrating the intervals")
+        return RegressionModel(**fields, head=head, curves=None, labelled=self._kept_rows(model))
+
+    def _classifier(
+        self,
+        model: LayerModel,
+        layer: Layer,
+        design: Design,
+        read_out: MakeReadout,
+        options: NetworkOptions,
+    ) -> NetworkModel:
+        assert self.labels is not None
+        rows = self._rows_for(options.head, len(layer.prototypes))
         is_exact = not options.has_kernel_penalty or self.n_rows <= _MOST_EXACT_ROWS
         head = self.fit_head(
-            read_out,
-            design.C,
-            layer.neurons,
-            label,
-            rows=rows,
-            is_exact=is_exact,
+            read_out, design.C, layer.neurons, _LABEL, rows=rows, is_exact=is_exact
         )
         if design.confidence is not None:
             head = replace(head, confidence=design.confidence)
         if isinstance(head, LinearHead):
             head = head.smoothed(options.smoothing(self.n_rows))
-        task = partial(_effects, layer.schema, layer.neurons, head, self.seed)
-        return NetworkModel(
-            **vars(model),
-            **self.on_worker(task, "Measuring the columns"),
-            labelled=self.labelled(model),
-            classes=self.labels.names,
-            head=head,
-        )
+        task = partial(_classifier_fields, layer.schema, layer.neurons, head, self.seed)
+        fields = vars(model) | self.on_worker(task, "Measuring the columns")
+        kept = self._kept_rows(model)
+        return NetworkModel(**fields, labelled=kept, classes=self.labels.names, head=head)
+
+    def fit_ridge(
+        self, scale: TargetScale, read_out: MakeReadout, C: float, featurise: Featurise, label: str
+    ) -> LinearHead:
+        """Fit a ridge head to the target on this `scale`."""
+        assert isinstance(self.labels, Amounts)
+        labels = replace(self.labels, scale=scale)
+        on_scale = partial(_on_scale, read_out, labels)
+        head = self.fit_head(on_scale, C, featurise, label, labels=labels)
+        assert isinstance(head, LinearHead)
+        return head
 
     def fit_head(
         self,
-        read_out: Callable[[Rows], Readout],
+        read_out: MakeReadout,
         C: float,
         featurise: Featurise,
         label: str,
@@ -157,15 +195,15 @@ class Training:
         labels: Labels | None = None,
         is_exact: bool = True,
     ) -> Head:
-        """On the sample, from which a linear head goes on block by block, or else on `rows`.
+        """Fit a head on `rows`, or else on the sample. A linear one continues on the whole table.
 
         `labels` may stand in for the table's, to put numbers on a scale.
         """
         curve = replace(self.curve, labels=labels) if labels else self.curve
         rough = _ROUGH_TOLERANCE if len(curve.labels.counts) > MOST_TUNED_CLASSES else None
-        goes_on = rows is None and len(self.sample) < self.n_rows
-        tolerance = rough or (1e-8 if is_exact and not goes_on else 2e-5)
-        task = partial(_fit_in_memory, read_out, C, tolerance, goes_on)
+        continues = rows is None and len(self.sample) < self.n_rows
+        tolerance = rough or (1e-8 if is_exact and not continues else 2e-5)
+        task = partial(_fit_in_memory, read_out, C, tolerance, continues)
         start, continuation = self.on_worker(task, label, rows)
         if continuation is None:
             return start
@@ -173,16 +211,19 @@ class Training:
         if continuation.kind == "lda":
             return continuation.fit(curve.all_rows(featurise), label)
 
-        def go_on(passes: Passes, label: str, before: LinearHead | None, tolerance: float) -> Any:
+        def continue_fit(
+            passes: Passes, label: str, before: LinearHead | None, tolerance: float
+        ) -> Any:
             head = continuation.fit(passes, label, before, rough or tolerance)
             return replace(head, confidence=start.confidence)
 
-        head = curve.fit(go_on, featurise, label, start)
+        head = curve.fit(continue_fit, featurise, label, start)
         if continuation.kind == "linear_svm":
             return self.on_worker(partial(_calibrated, read_out, head), "Calibrating")
         return head
 
-    def labelled(self, model: LayerModel) -> LabelledRows:
+    def _kept_rows(self, model: LayerModel) -> LabelledRows:
+        """Choose the learning rows that the model keeps for its comparables."""
         rows = LabelledRows.keep(self.table, self.n_rows, self.sample, self.draw, self.executor)
         is_set = model.schema.gaps or model.settings["gaps"] == "skip" or model.schema.similarity
         return rows if is_set else rows.with_mean_distances(model.metric_schema)
@@ -195,7 +236,7 @@ class Training:
         return replace(Table.of(rows), values=self.executor.share(rows.values))
 
     def _rows_for(self, head: Any, n_prototypes: int) -> Rows | None:
-        """Those of a head that needs all its rows in memory, unless they are the sample."""
+        """Draw the rows for a head that needs them all in memory. None stands for the sample."""
         if head in LINEAR_HEADS or len(self.sample) == self.n_rows:
             return None
         size = _MOST_FOREIGN_CELLS // max(n_prototypes, 2 * self.table.schema.width)
@@ -208,7 +249,7 @@ class Training:
         return self.draw(size)
 
 
-def usual_similarities(neurons: Neurons, sample: Rows) -> np.ndarray:
+def _mean_similarities(neurons: Neurons, sample: Rows) -> np.ndarray:
     parts = (sample[first : first + 2048] for first in range(0, len(sample), 2048))
     sums = sum(np.einsum("i,ij->j", part.weights, neurons(part.values)) for part in parts)
     return sums / sample.weights.sum()
@@ -218,79 +259,35 @@ def _on_rows(function: Callable[[Rows], Result], table: Table) -> Result:
     return function(table.read())
 
 
-def _build_layer(
-    design: Design,
-    schema: Schema,
-    given: tuple[NetworkOptions, int, int],
-    sample: Rows,
-) -> Layer:
-    return build_layer(design, schema, sample, *given)
-
-
 def _fit_in_memory(
-    read_out: Callable[[Rows], Readout], C: float, tolerance: float, goes_on: bool, rows: Rows
+    read_out: MakeReadout, C: float, tolerance: float, continues: bool, rows: Rows
 ) -> tuple[Head, Continuation | None]:
     readout = read_out(rows)
     head = readout.calibrated(readout.fit(C, tolerance=tolerance))
-    if not goes_on or not isinstance(head, LinearHead):
+    if not continues or not isinstance(head, LinearHead):
         return head, None
     return head, readout.trainer.continuation(readout.penalty / C, head)
 
 
-def _calibrated(read_out: Callable[[Rows], Readout], head: Head, rows: Rows) -> Head:
+def _calibrated(read_out: MakeReadout, head: Head, rows: Rows) -> Head:
     return read_out(rows).calibrated(head)
 
 
-def _effects(
+def _classifier_fields(
     schema: Schema, neurons: Neurons, head: Head, seed: int, sample: Rows
 ) -> dict[str, Any]:
     return {
-        "usual_similarities": usual_similarities(neurons, sample),
+        "usual_similarities": _mean_similarities(neurons, sample),
         "importances": effects.importances(schema, neurons, head, sample, seed),
         "curves": effects.curves(schema, neurons, head, sample),
     }
 
 
-def fit_regression(training: Training, options: NetworkOptions) -> RegressionModel:
-    """The options are resolved."""
-    model, layer, design = training.fit_layer(options)
-    scale = TargetScale.fit(training.sample, 1.0 if design.power is None else design.power)
-    read_out = partial(
-        Readout.on_layer, "ridge", layer.neurons, options=options, seed=training.seed
-    )
-    head = fit_ridge(training, scale, read_out, design.C, layer.neurons, "Training the network")
-    judged = design.predictions, training.calibration
-    task = partial(_finish, layer, head, scale, *judged, training.seed)
-    return RegressionModel(
-        **vars(model),
-        **training.on_worker(task, "Calibrating the intervals"),
-        head=head,
-        curves=None,
-        labelled=training.labelled(model),
-    )
-
-
-def fit_ridge(
-    training: Training,
-    scale: TargetScale,
-    read_out: Callable[[Rows], Readout],
-    C: float,
-    featurise: Featurise,
-    label: str,
-) -> LinearHead:
-    assert isinstance(training.labels, Amounts)
-    labels = replace(training.labels, scale=scale)
-    on_scale = partial(_on_scale, read_out, labels)
-    head = training.fit_head(on_scale, C, featurise, label, labels=labels)
-    assert isinstance(head, LinearHead)
-    return head
-
-
-def _on_scale(read_out: Callable[[Rows], Readout], labels: Amounts, sample: Rows) -> Readout:
+def _on_scale(read_out: MakeReadout, labels: Amounts, sample: Rows) -> Readout:
     return read_out(labels.classify(sample))
 
 
-def _finish(
+def _regressor_fields(
     layer: Layer,
     head: LinearHead,
     scale: TargetScale,
@@ -299,7 +296,7 @@ def _finish(
     seed: int,
     sample: Rows,
 ) -> dict[str, Any]:
-    """Without `calibration` rows, the folds' predictions of the `validated` ones serve."""
+    """Calibrate the intervals, on the folds' `validated` rows if there are no others."""
 
     def decide(rows: Rows) -> np.ndarray:
         parts = np.array_split(rows.values, len(rows) // 2048 + 1)
@@ -318,7 +315,7 @@ def _finish(
     return {
         "scale": scale,
         "calibration": Intervals.fit(layer, sample, residuals),
-        "usual_similarities": usual_similarities(layer.neurons, sample),
+        "usual_similarities": _mean_similarities(layer.neurons, sample),
         "importances": effects.importances(layer.schema, layer.neurons, scaled, as_one_class, seed),
     }
 
@@ -340,14 +337,6 @@ def training_bytes(options: NetworkOptions, n_rows: int, width: int, n_classes: 
     return max(50 * rows * width + max(folds, head), 16 * min(n_rows, BLOCK_ROWS) * width)
 
 
-def warn_if_long(options: NetworkOptions, n_rows: int, width: int, n_classes: int) -> None:
-    if (seconds := training_seconds(options, n_rows, width, n_classes)) > _LONG_SECONDS:
-        progress.warn(
-            f"Training will take roughly {seconds / 60:,.0f} minutes of processor time. "
-            f"To shorten that, {remedy(options, n_rows, width, n_classes)}."
-        )
-
-
 def remedy(options: NetworkOptions, n_rows: int, width: int, n_classes: int) -> str:
     """Advise on the rows, classes or columns, whichever it would save most time to reduce."""
     cuts = {
@@ -359,39 +348,7 @@ def remedy(options: NetworkOptions, n_rows: int, width: int, n_classes: int) -> 
     return f"{best}, which are the main cause, or ask for fewer prototypes"
 
 
-def fit(
-    table: Table,
-    options: NetworkOptions,
-    executor: Executor,
-    *,
-    seed: int,
-    labels: Labels | None = None,
-) -> SupervisedModel:
-    """`labels` are those of the table's target, if they have been counted."""
-    labels = suited(labels or find_labels(table, executor), options)
-    warn_if_long(options, labels.n_rows, table.schema.width, len(labels.names))
-    return fit_model(Training(table, labels, seed, executor), options)
-
-
-def fit_model(training: Training, options: NetworkOptions) -> SupervisedModel:
-    if isinstance(training.labels, Amounts):
-        return fit_regression(training, options.resolved())
-    return training.fit_network(options.resolved())
-
-
-def fit_layer(
-    table: Table,
-    options: NetworkOptions,
-    executor: Executor,
-    *,
-    seed: int,
-    labels: Labels | None = None,
-) -> LayerModel:
-    """Without `labels`, all rows count as one class."""
-    return Training(table, labels, seed, executor).fit_layer(options.resolved())[0]
-
-
-def suited(labels: Labels, options: NetworkOptions, learning_share: float = 1.0) -> Labels:
+def checked_labels(labels: Labels, options: NetworkOptions, learning_share: float = 1.0) -> Labels:
     """Apply the options' class weights, and refuse options that do not suit the target."""
     is_for_classes = {
         "head": options.head != "logistic",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from simnet_dist.errors import InputError
-from simnet_dist.network import comparables as comparing
+from simnet_dist.network import comparables
 from simnet_dist.network.contributions import Contributions
 from simnet_dist.network.model import NetworkModel, RegressionModel, SupervisedModel
 from simnet_dist.table.table import Table
@@ -12,7 +12,7 @@ from simnet_dist.table.table import Table
 
 @dataclass(frozen=True)
 class Extras:
-    """What a network is asked for beside its predictions."""
+    """The optional columns that are asked for beside a network's predictions."""
 
     explain: bool
     contributions: bool
@@ -34,7 +34,7 @@ class Extras:
                     other = ", or use --contributions and --comparables"
                 raise InputError(f"The model in {url} has no {what}. Drop {flag}{other}.")
         if self.comparables is not None:
-            comparing.check_count(model, self.comparables)
+            comparables.check_count(model, self.comparables)
 
     def columns(self, model: Any, rows: Table) -> dict[str, Any]:
         """Return any model's columns, with the extras if it is a network."""
@@ -54,6 +54,6 @@ class Extras:
             names = [*(f"contribution_{column.name}" for column in model.schema.inputs), "base"]
             columns |= dict(zip(names, parts.T, strict=True))
         if self.comparables:
-            search = comparing.Search.of(model, rows, self.comparables)
-            columns |= comparing.as_columns(model, search(values))
+            search = comparables.Search.of(model, rows, self.comparables)
+            columns |= comparables.as_columns(model, search(values))
         return columns

@@ -7,14 +7,13 @@ from operator import add
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import stream
 from simnet_dist.linear.encoding import Encoding
 from simnet_dist.linear.heads import Featurise, LinearHead, Passes, fit_wide
 from simnet_dist.linear.sweep import accuracy, confusion_matrix, mean_balanced_accuracy, mean_recall
-from simnet_dist.network.fit import Training, fit_ridge
+from simnet_dist.network.fit import Training
 from simnet_dist.network.heads import Head, Readout
 from simnet_dist.network.model import COVERAGE, Predictor
 from simnet_dist.network.sample import has_numbers, quotas
@@ -47,7 +46,7 @@ class Classifier:
 
 
 def majority(training: Training) -> Classifier:
-    """The baseline that predicts the classes' shares of the learning rows."""
+    """Build the baseline that predicts the classes' shares of the learning rows."""
     assert training.labels is not None
     odds = np.log(training.labels.counts)
     intercept = np.diff(odds) if len(odds) == 2 else odds
@@ -55,13 +54,13 @@ def majority(training: Training) -> Classifier:
 
 
 def mean(training: Training) -> Classifier:
-    """The baseline that predicts the sample's mean target."""
+    """Build the baseline that predicts the sample's mean target."""
     usual = np.average(training.sample.classes, weights=training.sample.weights)
     return Classifier(_no_features, ScaledHead(np.zeros((0, 1)), np.array([usual])))
 
 
 def fit_one_hot(training: Training) -> Classifier:
-    """Logistic or ridge regression with C = 1, on dummies and standardised numbers."""
+    """Fit a logistic or ridge regression with C = 1, on dummies and standardised numbers."""
     sample, labels, curve = training.sample, training.labels, training.curve
     assert labels is not None
     encoding = Encoding.from_values(training.table.schema, sample.values)
@@ -77,7 +76,7 @@ def fit_one_hot(training: Training) -> Classifier:
             curve = replace(curve, labels=replace(labels, scale=scale))
         head = curve.fit(fit, encoding.transform, _LABEL, None)
     elif isinstance(labels, Amounts):
-        head = fit_ridge(training, scale, read_out, 1.0, encoding.transform, _LABEL)
+        head = training.fit_ridge(scale, read_out, 1.0, encoding.transform, _LABEL)
     else:
         head = training.fit_head(read_out, 1.0, encoding.transform, _LABEL)
     head = ScaledHead(**vars(head), scale=scale) if isinstance(labels, Amounts) else head
@@ -97,7 +96,7 @@ def _no_features(values: np.ndarray) -> np.ndarray:
 def evaluate(
     models: Mapping[str, Classifier], table: Table, labels: Labels, executor: Executor
 ) -> dict[str, dict[str, Any]]:
-    """Each model's scores on a table whose target has the codes that `labels` knows."""
+    """Score each model on a table whose target has the codes that `labels` knows."""
     labels = labels.recounted(table, executor)
     counts = labels.counts
     rates = quotas(counts, _MOST_AUC_CELLS // len(counts)) / np.maximum(counts, 1)
@@ -122,15 +121,17 @@ def evaluate(
 def mean_auc(
     classes: np.ndarray, probabilities: np.ndarray, weights: np.ndarray | None = None
 ) -> float | None:
-    """The mean ROC AUC of each present class against the rest; None if only one is present."""
+    """Average the ROC AUC of each present class against the rest; None if only one is present."""
     present = np.unique(classes)
     if len(present) < 2:
         return None
-    areas = (
-        roc_auc_score(classes == label, probabilities[:, label], sample_weight=weights)
-        for label in present
-    )
-    return float(np.mean(list(areas)))
+    weights, areas = np.ones(len(classes)) if weights is None else weights, []
+    for label in present:
+        ranks = np.unique(probabilities[:, label], return_inverse=True)[1]
+        own, rest = (np.bincount(ranks, weights * s) for s in (classes == label, classes != label))
+        below = rest.cumsum()
+        areas.append(np.average((below - rest / 2) / below[-1], weights=own))  # a tie counts half
+    return float(np.mean(areas))
 
 
 def _score_block(
@@ -155,7 +156,10 @@ def _join(earlier: _Scored, later: _Scored) -> _Scored:
 def evaluate_numbers(
     network: Predictor, baselines: Baselines, table: Table, executor: Executor
 ) -> dict[str, Any]:
-    """The network's scores, its `interval`'s, those of the `baselines`, and some `points`."""
+    """Score a regressor, its `interval` and the `baselines`, and sample `points` to plot.
+
+    The scores are `rmse`, `mae` and `r2`, which is None if all rows have one target.
+    """
     rows = replace(table, origin=None, weight=None)
     shown = rows.take(sample_rows(rows.n_rows, _MOST_POINTS, stream(0, "points")), executor)
     centre = float(shown.classes.mean())  # sums of squares around it keep their digits

@@ -17,9 +17,8 @@ from simnet_dist.network import explaining
 from simnet_dist.network.comparison import compare_on_split
 from simnet_dist.network.fit import (
     Training,
-    fit_model,
+    checked_labels,
     remedy,
-    suited,
     training_bytes,
     training_seconds,
 )
@@ -50,7 +49,7 @@ def _find_target(table: Table, config: RunOptions, executor: Executor, share: fl
     """Read the target as classes or numbers. `share` of the rows will be learned from."""
     assert table.schema.target is not None
     find = find_amounts if table.schema.target.levels is None else find_labels
-    return suited(find(table, executor), config.section(NetworkOptions), share)
+    return checked_labels(find(table, executor), config.section(NetworkOptions), share)
 
 
 def _check(table: Table, config: RunOptions, executor: Executor) -> None:
@@ -66,28 +65,26 @@ def _check(table: Table, config: RunOptions, executor: Executor) -> None:
 
 
 def train(context: StageContext) -> Metrics:
-    """Fit on the learning rows, hand in the model and its metric, and score the held-out rows.
+    """Fit on the learning rows, save the model and its metric, and score the held-out rows.
 
-    Metrics, beside those of `_classes` or `_numbers` and those of `explaining.describe`:
+    Metrics, beside those of `_classifier_metrics` or `evaluate_numbers`, and of `explaining`:
 
     - `task` ("classification" or "regression"), `target`, `learning_rows` and `scored_rows`.
     - `rows_used`: fewer than `learning_rows` where more had ceased to help a linear head.
     - `settings` in use, the `validation` trials that chose them, and the `passes` of a linear
       head over the rows.
     """
-    table, options, executor = (
-        context.learning,
-        context.config.section(NetworkOptions),
-        context.executor,
-    )
+    table, executor = context.learning, context.executor
+    options = context.config.section(NetworkOptions)
     labels = _find_target(table, context.config, executor)
     training = Training(table, labels, context.seed, executor)
-    network, one_hot = fit_model(training, options), fit_one_hot(training)
+    network, one_hot = training.fit(options), fit_one_hot(training)
     if isinstance(network, RegressionModel):
-        scores = _numbers(network, one_hot, training, context)
+        baselines, held_out = {"mean": mean(training), "one_hot": one_hot}, context.held_out
+        scores = evaluate_numbers(network.predictor(held_out), baselines, held_out, executor)
     else:
         assert isinstance(network, NetworkModel)
-        scores = _classes(network, one_hot, training, context)
+        scores = _classifier_metrics(network, one_hot, training, context)
     for found, model in ((scores, network), (scores["baselines"]["one_hot"], one_hot)):
         found["rows_used"] = getattr(model.head, "rows_used", None) or labels.n_rows
     is_regression = isinstance(network, RegressionModel)
@@ -110,10 +107,10 @@ def train(context: StageContext) -> Metrics:
     return _as_json(metrics)
 
 
-def _classes(
+def _classifier_metrics(
     network: NetworkModel, one_hot: Classifier, training: Training, context: StageContext
 ) -> Metrics:
-    """A classifier's own metrics.
+    """Score a classifier.
 
     - `classes`, and `class_counts` of the learning rows.
     - `accuracy`, `mean_recall`, `mean_balanced_accuracy`, `auc` (None if one class is scored),
@@ -135,7 +132,7 @@ def _classes(
         "class_counts": labels.counts,
         **scores.pop("network"),
         "baselines": scores,
-        "similarities": _profile(training),
+        "similarities": _similarity_profile(training),
     }
     if context.config.section(NetworkOptions).compare:
         given = training.table, held_out, labels, context.seed, executor
@@ -143,22 +140,7 @@ def _classes(
     return metrics
 
 
-def _numbers(
-    network: RegressionModel, one_hot: Classifier, training: Training, context: StageContext
-) -> Metrics:
-    """A regressor's own metrics.
-
-    - `rmse`, `mae` and `r2` (None if the scored rows all have one target).
-    - `baselines`: the same scores for `mean` and `one_hot`.
-    - `interval`: the `nominal` and the true `coverage`, and the `mean_width`.
-    - `points`: the `actual`, `predicted`, `low` and `high` values of up to 500 scored rows.
-    """
-    rivals = {"mean": mean(training), "one_hot": one_hot}
-    held_out = context.held_out
-    return evaluate_numbers(network.predictor(held_out), rivals, held_out, context.executor)
-
-
-def _profile(training: Training) -> dict[str, Any]:
+def _similarity_profile(training: Training) -> dict[str, Any]:
     assert training.labels is not None
     schema, class_weights = training.table.schema, training.labels.weights
     size = _PROFILED_ROWS // 4 if has_own_function(schema) else _PROFILED_ROWS
