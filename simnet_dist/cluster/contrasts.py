@@ -50,6 +50,21 @@ class Histogram:
         counts = np.bincount(places, members.weights, members.n_classes * width)
         return counts.reshape(-1, width)[:, 1:]
 
+    @cached_property
+    def totals(self) -> np.ndarray:
+        """The weight of all rows in each bin."""
+        return self.counts.sum(axis=0)
+
+    @cached_property
+    def known_share(self) -> float:
+        """The share of all rows that have a value."""
+        return float(self.totals.sum() / self.members.weights.sum())
+
+    @cached_property
+    def medians(self) -> np.ndarray:
+        """The bin of each cluster's median, or 0 for one without values."""
+        return (as_shares(self.counts).cumsum(axis=1) >= 0.5).argmax(axis=1)
+
     @property
     def centres(self) -> np.ndarray:
         """The value in the middle of each bin."""
@@ -59,17 +74,18 @@ class Histogram:
     @cached_property
     def ranks(self) -> np.ndarray:
         """Each bin's middle rank in the whole table, from 0 to 1."""
-        shares = as_shares(self.counts.sum(axis=0))
+        shares = as_shares(self.totals)
         return shares.cumsum() - shares / 2
 
     def explained_by_level(self) -> np.ndarray:
         """For each edge, the variance of that level's indicator that lies between clusters."""
-        whole = as_shares(self.counts.sum(axis=0))
+        whole = as_shares(self.totals)
         return self._between(as_shares(self.counts) - whole)[1::2]
 
+    @cached_property
     def separation(self) -> float:
         """The share of the column's variance that the clusters explain. Missing cells add none."""
-        whole = as_shares(self.counts.sum(axis=0))
+        whole = as_shares(self.totals)
         if type_of(self.column).is_nominal:
             return float(self.explained_by_level().sum() / (whole @ (1 - whole) or 1))
         scores = self.ranks[:, None]

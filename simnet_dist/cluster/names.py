@@ -1,7 +1,7 @@
 """Clusters' names: made from what sets each apart, unless the user has given one."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -28,6 +28,7 @@ _MOST_LABELS = 200
 _LEAST_FIT, _LEAST_LEAD, _DEFINING_LEAD = 0.55, 0.15, 0.95
 # Bounds that were searched for flatter a lead, and an absence says less than a presence.
 _BOUND_FACTOR, _MIDDLE_FACTOR, _ABSENCE_FACTOR = 0.95, 0.75, 0.7
+_SEPARATION_PART = 0.4
 # A cluster's median, as its distance in rank from the table's median.
 _MIDDLE, _EXTREME, _NEXT_GRADE = 0.12, 0.33, 0.12
 _MOSTLY = 0.8
@@ -52,11 +53,14 @@ _NEGATIONS = (
 
 
 @dataclass(frozen=True, eq=False)
-class _Phrase:
+class Phrase:
     """Some words that fit most rows of a cluster."""
 
     text: str
+    column: str
+    code: float  # of the level, in a column that has levels
     strength: float  # its lead, times the factor for its kind
+    is_defining: bool  # it names a level that just this cluster's rows have
     fits: Callable[[], np.ndarray]  # finds the rows of the sample that it fits
 
 
@@ -69,7 +73,19 @@ def name_clusters(
     has the cluster's number for each place to be named. Clusters keep their `inherited` names.
     """
     names = {number: inherited[number] for number in numbers.values() if number in inherited}
-    candidates: dict[int, list[_Phrase]] = {place: [] for place in numbers}
+    found = find_phrases(schema, members, numbers)
+    texts = {numbers[place]: [phrase.text for phrase in own] for place, own in found.items()}
+    for place, number in sorted(numbers.items()):
+        if number not in names:
+            others = [text for other, text in texts.items() if other != number]
+            tries = _possible_names(texts[number], usual_length(found[place]), others, number)
+            names[number] = next((n for n in tries if n not in names.values()), f"Cluster {number}")
+    return names
+
+
+def find_phrases(schema: Schema, members: Rows, places: Iterable[int]) -> dict[int, list[Phrase]]:
+    """Find the best few phrases for the cluster at each place, best first."""
+    candidates: dict[int, list[Phrase]] = {place: [] for place in places}
     masses = np.bincount(members.classes, members.weights)
     for histogram in _histograms(schema, members):
         known = histogram.counts.sum(axis=1)
@@ -77,12 +93,13 @@ def name_clusters(
             if place < len(known) and masses[place] / 2 < known[place] < known.sum():
                 phrases += _phrases(histogram, place)
                 phrases[:] = sorted(phrases, key=lambda phrase: -phrase.strength)[:_CANDIDATES]
-    chosen = {numbers[p]: _choose_phrases(found, members, p) for p, found in candidates.items()}
-    for number in sorted(chosen.keys() - names.keys()):
-        others = [phrases for other, (phrases, _) in chosen.items() if other != number]
-        tries = _possible_names(*chosen[number], others, number)
-        names[number] = next((n for n in tries if n not in names.values()), f"Cluster {number}")
-    return names
+    return {place: _choose_phrases(found, members, place) for place, found in candidates.items()}
+
+
+def usual_length(phrases: list[Phrase]) -> int:
+    """Count the phrases that a name has, unless it needs more to be distinct."""
+    is_defined = bool(phrases) and phrases[0].is_defining
+    return min(len(phrases), 1 if is_defined else _USUAL_PHRASES)
 
 
 def _histograms(schema: Schema, members: Rows) -> Iterator[Histogram]:
@@ -100,60 +117,63 @@ def _histograms(schema: Schema, members: Rows) -> Iterator[Histogram]:
             yield Histogram(flag, 0, members.with_values(has_label))
 
 
-def _choose_phrases(candidates: list[_Phrase], members: Rows, place: int) -> tuple[list[str], int]:
-    """Order a cluster's best phrases, and count how many of them its name needs.
+def _choose_phrases(candidates: list[Phrase], members: Rows, place: int) -> list[Phrase]:
+    """Choose among a cluster's phrases, one after another.
 
     A later phrase gains by ruling out other clusters' rows that the earlier ones fit too.
     """
     inside = members.weights * (members.classes == place)
-    confused, chosen = members.weights - inside, list[_Phrase]()
+    confused, chosen = members.weights - inside, list[Phrase]()
     fits = {phrase: phrase.fits() for phrase in candidates}
     while fits and len(chosen) < _MOST_PHRASES:
         kept = {phrase: confused @ fit / (confused.sum() or 1) for phrase, fit in fits.items()}
         best = max(fits, key=lambda p: p.strength * (1 - kept[p] / 2 if chosen else 1))
         confused = confused * fits.pop(best)
         chosen.append(best)
-    is_defined = bool(chosen) and chosen[0].strength > _DEFINING_LEAD
-    return list(dict.fromkeys(p.text for p in chosen)), 1 if is_defined else _USUAL_PHRASES
+    return list({phrase.text: phrase for phrase in chosen}.values())
 
 
 def _possible_names(
     own: list[str], least: int, others: list[list[str]], number: int
 ) -> Iterator[str]:
     """Yield ever longer names, leaving out those that another cluster's phrases would make."""
-    for length in range(min(least, len(own)), len(own) + 1):
+    for length in range(least, len(own) + 1):
         if length and not any(set(own[:length]) == set(other[:length]) for other in others):
             yield ", ".join(own[:length])
     if own:
         yield f"{', '.join(own[:_USUAL_PHRASES])} ({number})"
 
 
-def _phrases(histogram: Histogram, place: int) -> Iterator[_Phrase]:
+def _phrases(histogram: Histogram, place: int) -> Iterator[Phrase]:
     """Yield the column's phrase for this cluster, if one sets it apart."""
     column, counts = histogram.column, histogram.counts
-    inside, outside = as_shares(counts[place]), as_shares(counts.sum(axis=0) - counts[place])
+    inside, outside = as_shares(counts[place]), as_shares(histogram.totals - counts[place])
     bins, top = np.arange(len(inside)), int(inside[1::2].argmax())
     is_two_valued = len(histogram.edges) == 2 and set(histogram.edges) == {0, 1}
-    if type_of(column).is_nominal or is_two_valued:
+    is_one_level = column.levels and inside[2 * top + 1] >= _MOSTLY
+    if type_of(column).is_nominal or is_two_valued or is_one_level:
         [level] = decoded(column, histogram.edges[[top]])
         is_counted, (text, factor) = bins == 2 * top + 1, _level_words(column, level)
     elif column.period:
         is_counted, text = _arc(histogram, inside)
         factor = _BOUND_FACTOR
     else:
-        median = int(np.argmax(inside.cumsum() >= 0.5))
+        median = int(histogram.medians[place])
         offset = histogram.ranks[median] - 0.5
         side = 0 if abs(offset) < _MIDDLE else int(np.sign(offset))
         is_counted = _best_interval(inside, outside, median, side)
-        text = _amount_words(histogram, side, offset, median)
+        text = _amount_words(histogram, side, offset)
         factor = _BOUND_FACTOR if side else _MIDDLE_FACTOR
         if type_of(column).is_amount and inside[1] >= _MOSTLY and histogram.edges[0] == 0:
             is_counted, factor = bins == 1, _ABSENCE_FACTOR
             text = f"no {_subject(column)}" if side else f"{_subject(column)} 0"
     fit, lead = inside @ is_counted, (inside - outside) @ is_counted
     if fit >= _LEAST_FIT and lead >= _LEAST_LEAD:
-        known_share = counts.sum() / histogram.members.weights.sum()
-        yield _Phrase(text, lead * factor * known_share**0.5, partial(_fits, histogram, is_counted))
+        is_defining = factor == 1 and lead > _DEFINING_LEAD
+        # Names are easier to compare if they use the columns that separate all the clusters.
+        factor *= (1 - _SEPARATION_PART * (1 - histogram.separation)) * histogram.known_share
+        fits = partial(_fits, histogram, is_counted)
+        yield Phrase(text, column.name, histogram.edges[top], lead * factor, is_defining, fits)
 
 
 def _fits(histogram: Histogram, is_counted: np.ndarray) -> np.ndarray:
@@ -194,23 +214,19 @@ def _level_words(column: Column, level: Any) -> tuple[str, float]:
     return value if is_plain else f"{subject} {value}", 1.0
 
 
-def _amount_words(histogram: Histogram, side: int, offset: float, median: int) -> str:
+def _amount_words(histogram: Histogram, side: int, offset: float) -> str:
     """Put a cluster's median into words: `side` is -1 for low, 0 for middling and 1 for high."""
     column, subject = histogram.column, _subject(histogram.column)
-    if column.levels:
-        [level] = decoded(column, histogram.edges[[(median - 1) // 2]])
-        return _level_words(column, level)[0]
     if type_of(column).is_date or _TIME.fullmatch(subject):
         grades = ("early {}", "mid {}", "late {}")
     elif subject.lower() == "age":
         grades = ("young", "mid age", "old")
     elif column.kind == "integer" and (counted := _COUNTED.fullmatch(subject)):
-        subject, grades = counted[counted.lastindex or 0], ("few {}", "some {}", "many {}")
+        subject, grades = counted[counted.lastindex or 0], ("few {}", "mid-range {}", "many {}")
     else:
         grades = ("low {}", "medium {}", "high {}")
     # "Very" tells two clusters on one side apart, so it needs a milder one.
-    medians = (as_shares(histogram.counts).cumsum(axis=1) >= 0.5).argmax(axis=1)
-    others = (histogram.ranks[medians[histogram.counts.any(axis=1)]] - 0.5) * side
+    others = (histogram.ranks[histogram.medians[histogram.medians > 0]] - 0.5) * side
     has_milder = np.any((others >= _MIDDLE) & (others <= abs(offset) - _NEXT_GRADE))
     text = grades[side + 1].format(subject)
     return f"very {text}" if has_milder and abs(offset) >= _EXTREME else text

@@ -70,11 +70,13 @@ def distinctive_columns(
         for side in (is_inside, ~is_inside)
     ]
     near, far = (_mean_parts(schema, metric, side, medoid) for side in sides)
-    missing = np.abs(np.subtract(*(_missing_shares(schema, side) for side in sides)))
+    missing_inside, missing_outside = (_missing_shares(schema, side) for side in sides)
+    missing = np.abs(missing_inside - missing_outside)
     by_values = np.nan_to_num(far - near)
     is_by_missing = (missing >= _CLEAR_DIFFERENCE) & (missing > by_values)
     separations = np.where(is_by_missing, missing, by_values)
     importance = separations * [column.weight for column in schema.inputs]
+    importance *= np.where(is_by_missing, 1, 1 - missing_inside)
     ranked = np.argsort(-importance, kind="stable")[:_COLUMNS_SHOWN]
     found = []
     for index in ranked[(separations[ranked] >= _LEAST_SEPARATION) & (importance[ranked] > 0)]:

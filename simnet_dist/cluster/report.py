@@ -29,6 +29,7 @@ _ROLES = {
 }
 _FAINTEST_SHADE, _DEEPEST_SHADE = 0.15, 1.5  # in standard deviations
 _ABOVE, _BELOW = "230, 159, 0", "86, 180, 233"
+_RARE_LEVEL = 0.05
 _YEARS = (1800, 2200)
 
 
@@ -134,6 +135,15 @@ def shade(difference: float) -> str:
     return f"rgba({_ABOVE if difference > 0 else _BELOW}, {opacity:.2f})"
 
 
+def format_share(share: float | None, whole: float | None) -> str:
+    """Format a level's share, with a decimal if the level is rare in the `whole` table."""
+    if share is None:
+        return "–"
+    if whole is not None and whole < _RARE_LEVEL:
+        return f"{share:.1%}"
+    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"
+
+
 def format_mean(value: float, cells: list[Result]) -> str:
     """Format a mean with the decimals that tell the means of its column apart."""
     means = [cell["value"] for cell in cells if cell["value"] is not None]
@@ -218,6 +228,7 @@ SECTION = Section(
         for function in (
             explain_weight,
             format_mean,
+            format_share,
             has_groups,
             is_unstable,
             shade,

@@ -1,5 +1,7 @@
 """The table of segments: each cluster's means and shares, beside those of the whole table."""
 
+import heapq
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +13,7 @@ import pandas as pd
 
 from simnet_dist import progress
 from simnet_dist.cluster.contrasts import Histogram
-from simnet_dist.cluster.names import name_clusters
+from simnet_dist.cluster.names import Phrase, find_phrases, name_clusters, usual_length
 from simnet_dist.cluster.problem import Partition
 from simnet_dist.cluster.profiles import decoded, measure_clusters
 from simnet_dist.compute.executor import Executor
@@ -23,9 +25,11 @@ from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table
 from simnet_dist.table.types import type_of
 
-MOST_SEGMENTS = 20
-_MOST_INPUTS, _MOST_OUTCOMES = 8, 12
-_MOST_INPUT_COLUMNS, _LEVELS_SHOWN = 12, 3  # each level that is shown takes a column
+MOST_SEGMENTS, MOST_NAMED = 20, 200
+_MOST_OUTCOMES = 12
+_LEADING_INPUTS, _USUAL_INPUTS = 3, 8  # the leading ones go before those that names use
+_USUAL_LEVELS, _MOST_LEVELS = 3, 5
+_MOST_INPUT_COLUMNS = 12  # each level that is shown takes a column
 _MOST_COUNTED_LEVELS = 200
 # An input or level is left out if it separates the clusters under this share of what the best does.
 _LEAST_INPUT, _LEAST_LEVEL = 0.02, 0.15
@@ -97,7 +101,7 @@ def segment_columns(
     groups = np.full(len(partition.medoids), len(places))  # the last group is those not shown
     groups[list(places)] = np.arange(len(places))
     outcomes = [_with_all_levels(f) for f in outcomes if _can_describe(f.column)][:_MOST_OUTCOMES]
-    inputs = _best_inputs(schema, {field.column.name for field in outcomes}, members)
+    inputs = _best_inputs(schema, members, places)
     if not (fields := [*outcomes, *inputs]):
         return []
     task = partial(_sum_block, [f.for_tasks(executor) for f in fields], groups, len(places) + 1)
@@ -122,30 +126,49 @@ def _with_all_levels(field: Field) -> Field:
     return replace(field, codes=np.arange(float(n_levels)))
 
 
-def _best_inputs(schema: Schema, outcomes: set[str], members: Rows) -> list[Field]:
-    """Choose the inputs and levels that set the clusters apart, best first."""
+def _best_inputs(schema: Schema, members: Rows, places: Sequence[int]) -> list[Field]:
+    """Choose the inputs that set the clusters apart or that their names use, best first."""
     histograms = (
         Histogram(column, slot, members)
         for column, slot in schema.input_slots
-        if column.weight and column.name not in outcomes and _can_describe(column)
+        if column.weight and _can_describe(column)
     )
-    scored = [(h.separation(), h) for h in histograms if len(h.edges)]
-    scored = sorted(scored, key=lambda pair: -round(pair[0], 9))[:_MOST_INPUTS]
-    fields, room = [], _MOST_INPUT_COLUMNS
-    for separation, histogram in scored:
-        field = Field(histogram.column, histogram.slot)
-        if len(field.column.levels or ()) <= 2:
-            field = _with_all_levels(field)
-        elif type_of(field.column).is_nominal:
-            explained = histogram.explained_by_level()
-            best = np.argsort(-explained, kind="stable")[:_LEVELS_SHOWN]
-            best = best[explained[best] >= _LEAST_LEVEL * explained.max()]
-            field = replace(field, codes=np.sort(histogram.edges[best]))
-        room -= 1 if field.codes is None or _is_two_valued(field) else len(field.codes)
-        if room < 0 or separation < _LEAST_INPUT * scored[0][0]:
-            break
-        fields.append(field)
-    return fields
+    phrases = [
+        phrase
+        for found in find_phrases(schema, members, places).values()
+        for phrase in found[: usual_length(found)]
+    ]
+    uses = Counter(phrase.column for phrase in phrases)
+    ranked = heapq.nlargest(
+        len(uses) + _USUAL_INPUTS,
+        (histogram for histogram in histograms if len(histogram.edges)),
+        key=lambda h: (h.column.name in uses, h.separation),
+    )
+    ranked.sort(key=lambda histogram: -histogram.separation)
+    named = sorted((h for h in ranked if uses[h.column.name]), key=lambda h: -uses[h.column.name])
+    clear = [
+        h for h in ranked[:_USUAL_INPUTS] if h.separation >= _LEAST_INPUT * ranked[0].separation
+    ]
+    fields, room = dict[Histogram, Field](), _MOST_INPUT_COLUMNS
+    for histogram in dict.fromkeys([*clear[:_LEADING_INPUTS], *named, *clear]):
+        field = _with_best_levels(histogram, phrases)
+        width = 1 if field.codes is None or _is_two_valued(field) else len(field.codes)
+        if width <= room and (len(fields) < _USUAL_INPUTS or histogram in named):
+            fields[histogram], room = field, room - width
+    return [fields[histogram] for histogram in ranked if histogram in fields]
+
+
+def _with_best_levels(histogram: Histogram, phrases: list[Phrase]) -> Field:
+    """Count the levels that names use, and then those that separate the clusters best."""
+    field = Field(histogram.column, histogram.slot)
+    if _is_two_valued(field) or not type_of(field.column).is_nominal:
+        return _with_all_levels(field)
+    explained = histogram.explained_by_level()
+    best = np.argsort(-explained, kind="stable")[:_USUAL_LEVELS]
+    best = best[explained[best] >= _LEAST_LEVEL * explained.max()]
+    named = [phrase.code for phrase in phrases if phrase.column == field.column.name]
+    codes = list(dict.fromkeys([*named, *histogram.edges[best]]))
+    return replace(field, codes=np.sort(codes[:_MOST_LEVELS]))
 
 
 def _is_two_valued(field: Field) -> bool:
@@ -190,7 +213,7 @@ def _describe_field(field: Field, sums: np.ndarray) -> Iterator[dict[str, Any]]:
 def _shown_levels(field: Field, levels: list[Any], shares: np.ndarray) -> list[int]:
     """Choose "yes", or else the rarer of two levels, or the commonest few of more."""
     if not _is_two_valued(field):
-        return np.argsort(-shares, kind="stable")[:_LEVELS_SHOWN].tolist()
+        return np.argsort(-shares, kind="stable")[:_MOST_LEVELS].tolist()
     yes = [place for place, level in enumerate(levels) if str(level).lower() in _YES]
     return yes[:1] or [int(shares.argmin())]
 
@@ -229,9 +252,10 @@ def segment_frame(
     fields = _read_outcomes(X, schema, wanted, executor)
     schema = schema.with_columns(replace(c, weight=0) for c in schema.inputs if c.name in wanted)
     members = partition.sample(seed, executor)
-    frame = measure_clusters(partition).nlargest(MOST_SEGMENTS, "size")
+    named = measure_clusters(partition).nlargest(MOST_NAMED, "size")
+    names = name_clusters(schema, members, {place: clusters[place] for place in named.index}, {})
+    frame = named.head(MOST_SEGMENTS)
     places = frame.index.tolist()
-    names = name_clusters(schema, members, dict(zip(places, clusters[places], strict=True)), {})
     columns = [
         ("name", [*(names[number] for number in clusters[places]), "All rows"]),
         ("size", [*frame["size"], partition.sizes.sum()]),
@@ -254,7 +278,10 @@ def _read_outcomes(X: Any, schema: Schema, names: list[str], executor: Executor)
     fields = {column.name: Field(column, slot) for column, slot in schema.input_slots}
     if unread := [Column(name) for name in names if name not in fields]:
         # One input is read again, since a table of constant outcomes alone would be refused.
-        _, *ignored = (Column(c.name, "ignore") for c in schema.inputs if c.weight)
+        kept, *others = (column.name for column in schema.inputs if column.weight)
+        if isinstance(X, pd.DataFrame):
+            others = [str(name) for name in X.columns if str(name) not in (kept, *names)]
+        ignored = (Column(name, "ignore") for name in others)
         table = parse_table(X, Schema((*unread, *ignored)), executor)
         fields = {c.name: Field(c, at, table.values) for c, at in table.schema.input_slots} | fields
     for name in names:
