@@ -35,15 +35,11 @@ def check_count(model: SupervisedModel, n: int) -> None:
             f"The number of comparables must be an integer from 1 to {n_kept:,}, which is how "
             f"many labelled rows the model holds, not {n!r}."
         )
-    if kept.n_learning_rows is None:
+    if kept.n_learning_rows != n_kept:
+        total = f"{kept.n_learning_rows:,} " if kept.n_learning_rows else ""
         progress.warn(
-            f"An earlier release saved this model, so comparables come from its {n_kept:,} "
-            "prototypes alone. Fit it again to search the other learning rows too."
-        )
-    elif n_kept < kept.n_learning_rows:
-        progress.warn(
-            f"Comparables come from a sample of {n_kept:,} of the {kept.n_learning_rows:,} "
-            "learning rows. To search them all, use metric_.fit(rows).kneighbors."
+            f"Comparables come from a sample of {n_kept:,} of the {total}learning rows. To search "
+            "them all, use metric_.fit(rows).kneighbors."
         )
 
 

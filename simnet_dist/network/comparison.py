@@ -22,7 +22,7 @@ from simnet_dist.network.design import Design, build_layer
 from simnet_dist.network.heads import Readout, standardisation
 from simnet_dist.network.options import ComparisonOptions, NetworkParameters
 from simnet_dist.network.sample import draw_sample
-from simnet_dist.network.similarity import with_inputs, without_levels
+from simnet_dist.network.similarity import without_levels
 from simnet_dist.network.target import Labels
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.schema import Schema
@@ -74,9 +74,8 @@ def compare(
         rows = (sample.classes, sample.weights, learning, test)
         for name in TREATMENTS:
             keys.append((index, name))
-            trials.append(
-                Trial(name, fitted, raw if name == "raw" else encoded, *rows, seed + index)
-            )
+            values = raw if name == "raw" else encoded
+            trials.append(Trial(name, fitted, values, *rows, seed + index))
     results = zip(keys, run_trials(trials, learners, executor), strict=True)
     lines = [(*key, *result) for key, errors in results for result in errors.items()]
     return pd.DataFrame(lines, columns=["split", "treatment", "learner", "error"])
@@ -178,7 +177,7 @@ def standard_features(schema: Schema, values: np.ndarray, n_learning: int, seed:
         replace(c, type="categorical") if type_of(c).has_ordered_levels else c
         for c in schema.inputs
     ]
-    schema = with_inputs(schema, inputs)
+    schema = schema.with_columns(inputs)
     filled = impute(schema, values, n_learning, seed)
     encoding = Encoding.from_values(schema, filled[:n_learning])
     coded = [
@@ -194,11 +193,9 @@ def similarity_features(
     schema: Schema, values: np.ndarray, learning: Rows, selector: str, seed: int
 ) -> np.ndarray:
     """`sim`: similarities to the prototypes of the preset "paper"."""
-    options = NetworkParameters.from_parameters(
-        {"preset": "paper", "selector": selector}
-    ).resolved()
-    design = Design("given", 0.0, np.inf)
-    return build_layer(design, schema, learning, options, len(learning), seed).neurons(values)
+    options = NetworkParameters.from_parameters({"preset": "paper", "selector": selector})
+    design, n_rows = Design("given", 0.0, np.inf), len(learning)
+    return build_layer(design, schema, learning, options.resolved(), n_rows, seed).neurons(values)
 
 
 def impute(schema: Schema, values: np.ndarray, n_learning: int, seed: int) -> np.ndarray:

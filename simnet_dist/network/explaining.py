@@ -123,15 +123,15 @@ def _choose_rows(model: SupervisedModel, context: StageContext) -> tuple[np.ndar
     each = np.full(n_strata, -(-_ROWS_TO_CHOOSE_FROM // n_strata))
     picked = generator.permutation(stratified_rows(table, each, generator, context.executor))
     rows = table.take(picked[:_ROWS_TO_CHOOSE_FROM], context.executor)
-    features, labels = model.neurons(table)(rows.values), decode_target(table.schema, rows.classes)
+    labels = decode_target(table.schema, rows.classes)
     if isinstance(model, RegressionModel):
-        predictions = model.predict(features)
-        key, certainty = "interval", model.intervals(rows.values, features, COVERAGE)
+        bounds = model.predictor(table).with_intervals(rows.values, COVERAGE)
+        predictions, key, certainty = bounds[:, 0], "interval", bounds[:, 1:]
         ranks = np.unique((np.linspace(0.1, 0.9, _WORKED_ROWS) * len(rows)).astype(int))
         chosen = np.argsort(predictions, kind="stable")[ranks]
     else:
         assert isinstance(model, NetworkModel)
-        probabilities = model.head.predict(features)
+        probabilities = model.head.predict(model.neurons(table)(rows.values))
         predictions = model.classes[probabilities.argmax(axis=1)]
         key, certainty = "probability", probabilities.max(axis=1)
         chosen = _varied_predictions(labels, predictions)

@@ -3,7 +3,7 @@
 scikit-learn is imported where it is used, so that predicting with a linear head starts quickly.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -59,7 +59,7 @@ class RbfHead:
         return probabilities(self.confidence * self.decide(features))
 
     def state(self) -> dict[str, Any]:
-        return {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        return dict(vars(self))
 
     def _vote(self, features: np.ndarray) -> np.ndarray:
         """As `SVC.decision_function`: votes, with the summed margins to break ties."""
@@ -113,9 +113,8 @@ class ForeignHead:
         if hasattr(self.classifier, "predict_proba"):
             scores = np.log(self.classifier.predict_proba(features).astype(float).clip(1e-300))
         elif hasattr(self.classifier, "decision_function"):
-            return (
-                self.classifier.decision_function(features).reshape(len(features), -1).astype(float)
-            )
+            decisions = self.classifier.decision_function(features)
+            return decisions.reshape(len(features), -1).astype(float)
         else:
             scores = np.eye(self.n_classes)[self.classifier.predict(features)]
         return np.diff(scores, axis=1) if self.n_classes == 2 else scores

@@ -6,7 +6,7 @@ cover enough of the calibration rows. No prediction was fitted on those.
 """
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
 
@@ -95,9 +95,6 @@ class Intervals:
             f"vouch for a coverage of {coverage:g}. Ask for less, or train on more rows."
         )
         return math.inf
-
-    def state(self) -> dict[str, Any]:
-        return asdict(self)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:

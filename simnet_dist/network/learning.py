@@ -29,7 +29,6 @@ from simnet_dist.network.similarity import (
     cells_by_input,
     column_metric,
     rate_for,
-    with_inputs,
     with_weights,
 )
 from simnet_dist.table.column import Column
@@ -224,7 +223,7 @@ class Axes:
                 share = code_weight / (line_weight + code_weight) if line_weight else 1
                 column = replace(column, mismatch=round(float(share), 5))
             inputs[index] = column
-        return with_inputs(self._schema, inputs), float(weights.sum())
+        return self._schema.with_columns(inputs), float(weights.sum())
 
     def _add(
         self,

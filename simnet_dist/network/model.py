@@ -252,7 +252,7 @@ class SupervisedModel(LayerModel):
     usual_similarities: np.ndarray  # the mean for each prototype
     importances: np.ndarray
     curves: list[Curve] | None
-    labelled: LabelledRows | None  # None in format 1, or if it was saved without its rows
+    labelled: LabelledRows | None  # None if it was saved without its rows
     saved_backgrounds: tuple[np.ndarray, ...] | None = field(default=None, kw_only=True)
 
     @property
@@ -261,20 +261,13 @@ class SupervisedModel(LayerModel):
 
     @property
     def kept_rows(self) -> LabelledRows:
-        """The learning rows to explain by. A model of format 1 has only its prototypes."""
-        if self.prototype_classes is None:
+        """The learning rows to explain by."""
+        if self.labelled is None:
             raise InputError(
                 "This model holds no learning rows, so it has no comparables. Use the run folder "
                 "that has its comparables folder, or save the model with comparables=True."
             )
-        return self.labelled or LabelledRows(
-            self.prototype_indices,
-            self.prototype_values,
-            np.ones(len(self.prototype_values)),
-            self.prototype_classes,
-            self.prototype_ids,
-            None,
-        )
+        return self.labelled
 
     def backgrounds(self) -> tuple[np.ndarray, ...]:
         """Each column's quantiles, from which contributions are measured. They are no real rows."""
@@ -334,7 +327,7 @@ class SupervisedModel(LayerModel):
 
     def state_with_rows(self) -> dict[str, Any]:
         whole = {key: getattr(self, key) for key in _ROW_KEYS}
-        return self.state() | whole | {"labelled": self.labelled and self.labelled.state()}
+        return self.state() | whole | {"labelled": self.labelled and dict(vars(self.labelled))}
 
     @staticmethod
     def _fields(state: dict[str, Any]) -> dict[str, Any]:
@@ -342,8 +335,8 @@ class SupervisedModel(LayerModel):
         return {
             **{key: state[key] for key in (*_LAYER_KEYS, *_EFFECT_KEYS)},
             "head": LinearHead.from_state(linear) if linear else RbfHead(**state["rbf_head"]),
-            "labelled": LabelledRows.from_state(state.get("labelled")),
-            "saved_backgrounds": state.get("backgrounds"),
+            "labelled": state["labelled"] and LabelledRows(**state["labelled"]),
+            "saved_backgrounds": state["backgrounds"],
         }
 
 
@@ -394,12 +387,6 @@ class RegressionModel(SupervisedModel):
     def scaled_head(self) -> ScaledHead:
         return ScaledHead(self.head.coefficients, self.head.intercept, scale=self.scale)
 
-    def predict(self, features: np.ndarray) -> np.ndarray:
-        return self.scaled_head.predict(features)[:, 0]
-
-    def intervals(self, values: np.ndarray, features: np.ndarray, coverage: float) -> np.ndarray:
-        return _bounds(self.scaled_head, self.calibration, values, features, coverage)[:, 1:]
-
     def predictor(self, rows: Table) -> "Predictor":
         return Predictor(self.neurons(rows), self.scaled_head, self.calibration)
 
@@ -413,10 +400,8 @@ class RegressionModel(SupervisedModel):
         return parameters
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {
-            "scale": asdict(self.scale),
-            "calibration": self.calibration.state(),
-        }
+        own = {"scale": asdict(self.scale), "calibration": asdict(self.calibration)}
+        return super().state() | own
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -438,24 +423,13 @@ class Predictor:
     def with_intervals(self, values: np.ndarray, coverage: float) -> np.ndarray:
         """Compute each row's prediction, and the low and high end of its interval."""
         n_parts = len(values) * len(self.neurons.prototypes) // _CELLS_AT_ONCE + 1
-        return np.vstack(
-            [
-                _bounds(self.head, self.calibration, part, self.neurons(part), coverage)
-                for part in np.array_split(values, n_parts)
-            ]
-        )
+        return np.vstack([self._bounds(part, coverage) for part in np.array_split(values, n_parts)])
 
-
-def _bounds(
-    head: ScaledHead,
-    calibration: Intervals,
-    values: np.ndarray,
-    features: np.ndarray,
-    coverage: float,
-) -> np.ndarray:
-    decisions = head.decide(features)
-    widths = calibration.half_widths(values, features, coverage)[:, None]
-    means = head.scale.restore(decisions)
-    low, high = head.scale.invert(np.array([decisions - widths, decisions + widths]))
-    # A skewed target's mean can lie beyond a narrow interval around its median.
-    return np.hstack([means, np.minimum(low, means), np.maximum(high, means)])
+    def _bounds(self, values: np.ndarray, coverage: float) -> np.ndarray:
+        features, scale = self.neurons(values), self.head.scale
+        decisions = self.head.decide(features)
+        widths = self.calibration.half_widths(values, features, coverage)[:, None]
+        means = scale.restore(decisions)
+        low, high = scale.invert(np.array([decisions - widths, decisions + widths]))
+        # A skewed target's mean can lie beyond a narrow interval around its median.
+        return np.hstack([means, np.minimum(low, means), np.maximum(high, means)])

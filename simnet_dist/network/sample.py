@@ -1,8 +1,8 @@
 """The bounded samples of learning rows on which a network is tuned, and by which it explains."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -117,7 +117,7 @@ class LabelledRows:
     target: np.ndarray  # class numbers, or a regression's numbers
     ids: np.ndarray | None
     n_learning_rows: int | None  # of which these may be a sample; None if it is not known
-    # By column name, what a missing value counts for in a search. Formats 1 and 2 skip it.
+    # By column name, what a missing value counts for in a search.
     expected: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     @classmethod
@@ -145,11 +145,3 @@ class LabelledRows:
             if column.scale != "learned" and np.isnan(self.values[:, slot]).any()
         ]
         return replace(self, expected={c.name: c.expected for c in columns if c.expected})
-
-    def state(self) -> dict[str, Any]:
-        return {entry.name: getattr(self, entry.name) for entry in fields(self)}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any] | None) -> Self | None:
-        """None for a model that was saved without them."""
-        return cls(**state) if state else None

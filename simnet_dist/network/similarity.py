@@ -1,6 +1,6 @@
 """The layer of S-neurons: its similarity, whole and by column, and the diagnostics of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -71,16 +71,10 @@ def cells_by_input(schema: Schema, values: np.ndarray) -> Iterator[tuple[Column,
         yield column, values[:, slot : slot + width_of(column)]
 
 
-def with_inputs(schema: Schema, inputs: Sequence[Column]) -> Schema:
-    changed = iter(inputs)
-    columns = tuple(next(changed) if type_of(c).is_input else c for c in schema.columns)
-    return replace(schema, columns=columns)
-
-
 def with_weights(schema: Schema, factors: np.ndarray) -> Schema:
     """The schema's own column weights times `factors`."""
     pairs = zip(schema.inputs, factors, strict=True)
-    return with_inputs(schema, [replace(c, weight=float(c.weight * f)) for c, f in pairs])
+    return schema.with_columns([replace(c, weight=float(c.weight * f)) for c, f in pairs])
 
 
 def with_ranks(schema: Schema, values: np.ndarray) -> Schema:
@@ -90,7 +84,7 @@ def with_ranks(schema: Schema, values: np.ndarray) -> Schema:
         _ranked(column, cells[:, 0], most) if _may_be_ranked(column, schema) else column
         for column, cells in cells_by_input(schema, values)
     ]
-    return with_inputs(schema, inputs)
+    return schema.with_columns(inputs)
 
 
 def without_levels(schema: Schema) -> Schema:
@@ -105,7 +99,7 @@ def without_levels(schema: Schema) -> Schema:
 def with_levels(small: Schema, whole: Schema) -> Schema:
     """Undoes `without_levels(whole)`, and keeps what was learned since."""
     pairs = zip(small.inputs, whole.inputs, strict=True)
-    return with_inputs(whole, [replace(learned, levels=c.levels) for learned, c in pairs])
+    return whole.with_columns([replace(learned, levels=c.levels) for learned, c in pairs])
 
 
 def has_own_function(schema: Schema) -> bool:

@@ -184,5 +184,5 @@ def test_a_released_model_explains_itself_by_its_prototypes():
     np.testing.assert_allclose(
         network.contributions(X).sum(axis=1), abs(network.decision_function(X)), atol=1e-9
     )
-    with pytest.warns(UserWarning, match="prototypes alone"):
+    with pytest.warns(UserWarning, match="a sample of"):
         assert set(network.comparables(X, 2)["neighbor"]) <= set(network.prototype_indices_)
