@@ -11,6 +11,7 @@ from simnet_dist import progress
 from simnet_dist.errors import quote
 from simnet_dist.options import declared, words
 from simnet_dist.run.config import RunConfig
+from simnet_dist.table.options import ALL_NUMBERS
 
 Decorator = Callable[[Any], Any]
 _SETTINGS = "simnet.settings"
@@ -106,6 +107,8 @@ def _by_column(given: tuple[str, ...], form: str) -> dict[str, Any]:
             raise click.BadParameter(f"{quote(text)} is not of the form {form}.")
         return left.strip(), right.strip()
 
+    if form.startswith("[COLUMNS=]"):
+        given = tuple(text if "=" in text else f"{ALL_NUMBERS}={text}" for text in given)
     columns: dict[str, Any] = {}
     for names, value in (pair(text, "=") for text in given):
         if "->" in form:

@@ -1,6 +1,6 @@
 """k-medoids as scikit-learn estimators."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -20,17 +20,23 @@ from simnet_dist.cluster.choice import (
     exact_silhouette,
     sampled_silhouette,
 )
+from simnet_dist.cluster.features import Given
 from simnet_dist.cluster.fit import fit
+from simnet_dist.cluster.learning import given_columns, learn_metric
 from simnet_dist.cluster.metrics import VectorMetric, reader_for
 from simnet_dist.cluster.model import MedoidModel
 from simnet_dist.cluster.options import MedoidOptions
 from simnet_dist.cluster.problem import MedoidProblem, Partition
+from simnet_dist.cluster.segments import segment_frame
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.tasks import resolve_seed
 from simnet_dist.errors import InputError
+from simnet_dist.gower.estimator import Gower
+from simnet_dist.gower.model import NeighborModel
 from simnet_dist.method.estimator import Estimator, Float32Transformer, fitted, labels_at, own_index
 from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.table.encoding import decode
+from simnet_dist.table.options import ALL_NUMBERS
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Table
 
@@ -70,9 +76,12 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         seed = resolve_seed(self.random_state)
         index, X = own_index(X), self._checked(X, reset=True)
         with self._executor_for(X) as executor:
-            table, source = reader_for(self).to_fit(X, options.default_gaps, executor)
-            table = weighted(table, sample_weight)
-            model = fit(table, options, executor, seed=seed, source=source)
+            table, source = reader_for(self).to_fit(X, options, executor)
+            table, learned = weighted(table, sample_weight), None
+            if options.fits_metric and source is None:
+                learned = learn_metric(table, self._given(table.schema), options, seed, executor)
+                table = table.with_schema(learned.schema) if learned else table
+            model = fit(table, options, executor, seed=seed, source=source, learned=learned)
             assert model.partition
             labels = model.partition.labels.read(0, table.n_rows).astype(np.intp)
         metric = model.partition.problem.metric
@@ -174,7 +183,7 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         """
         if sample_size is not None and not (isinstance(sample_size, Integral) and sample_size > 1):
             raise InputError(f"sample_size must be an integer from 2 up, not {sample_size!r}.")
-        with self._partition(X, sample_weight) as (partition, executor):
+        with self._partition(X, sample_weight) as (partition, _, executor):
             if sample_size is None or sample_size >= partition.problem.n_rows:
                 return exact_silhouette(partition, executor)
             seed = resolve_seed(self.random_state)
@@ -202,7 +211,7 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         >>> KMedoids(2).fit(people).profile(people)["columns"][0]["town"]
         'Ely in 100% of rows, against 0% elsewhere'
         """
-        with self._partition(X, sample_weight) as (partition, executor):
+        with self._partition(X, sample_weight) as (partition, _, executor):
             frame = profiles.measure_clusters(partition).set_index("cluster")
             frame["row"] = self.medoid_indices_
             frame.index = pd.Index(self._model.clusters.astype(int), name="cluster")
@@ -213,6 +222,63 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         describe = partial(profiles.distinctive_columns, self.schema_, partition, members, seed)
         found = map(describe, range(self.n_clusters_))
         return frame.assign(columns=[{c["name"]: c["text"] for c in each} for each in found])
+
+    def segments(
+        self, X: Any, *, outcomes: Sequence[str] = (), sample_weight: ArrayLike | None = None
+    ) -> pd.DataFrame:
+        """The report's table of segments, for the rows of `X`.
+
+        Parameters
+        ----------
+        X, sample_weight : as for `profile`
+        outcomes : list of str, optional
+            Columns of `X` to describe, such as ones that were left out of the fit.
+
+        Returns
+        -------
+        DataFrame
+            For the 20 largest clusters, and last for "all": `name`, `size`, `share`, the outcomes,
+            and the columns that set the clusters apart best. An amount has its mean, and a
+            column such as "town: Ely" has that level's share.
+
+        Examples
+        --------
+        >>> KMedoids(2).fit(people).segments(people)["town: Ely"].tolist()
+        [1.0, 0.0, 0.5]
+        """
+        with self._partition(X, sample_weight) as (partition, schema, executor):
+            clusters, seed = self._model.clusters, resolve_seed(self.random_state)
+            return segment_frame(X, schema, outcomes, partition, clusters, seed, executor)
+
+    @fitted
+    def metric_(self) -> Gower:
+        if (schema := self._model.schema) is None:
+            raise AttributeError("Only a model with the Gower metric has a metric_.")
+        if any(column.expected for column in schema.inputs):
+            schema = replace(schema, gaps="expected")
+        place: dict[str, Any] = {n: getattr(self, n) for n in ("n_jobs", "client", "work_dir")}
+        gower = Gower(schema=schema, device=getattr(self.metric, "device", "cpu"), **place)
+        gower._model = NeighborModel(schema, MemoryArray(self._model.values))
+        for name in {"n_features_in_", "feature_names_in_"} & vars(self).keys():
+            setattr(gower, name, getattr(self, name))
+        return gower
+
+    @fitted
+    def weights_(self) -> pd.DataFrame | None:
+        if not (learned := self._model.learned):
+            return None
+        frame = pd.DataFrame(learned["columns"]).set_index("name").rename_axis("column")
+        frame["weight"] = [column.weight for column in self.schema_.inputs]
+        return frame[["weight", "share", "role", "separation", "is_logged", "repeats"]]
+
+    @fitted
+    def has_groups_(self) -> bool | None:
+        return self._model.learned["has_groups"] if self._model.learned else None
+
+    @fitted
+    def gain_curve_(self) -> pd.DataFrame | None:
+        learned = self._model.learned
+        return pd.DataFrame(learned["gains"]) if learned and learned["is_k_chosen"] else None
 
     @fitted
     def labels_(self) -> np.ndarray:
@@ -247,6 +313,17 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         curve = self._model.curve
         return pd.DataFrame(curve, columns=list(CURVE_FIELDS)) if curve else None
 
+    def _given(self, schema: Schema) -> Given:
+        """Find the columns whose weight, and those whose scale or range, the `metric` states."""
+
+        def named(parameter: str) -> list[str]:
+            stated = getattr(self.metric, parameter, None)
+            if isinstance(stated, str):
+                return [ALL_NUMBERS]
+            return [] if stated is None else [str(name).strip() for name in dict(stated)]
+
+        return given_columns(schema, named("weights"), named("scales") + named("ranges"))
+
     def _executor_for(self, X: Any) -> Any:
         return ThreadExecutor(self.n_jobs) if reader_for(self).is_local(X) else self._executor()
 
@@ -256,7 +333,9 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
             return compare(X, self._model, executor)
 
     @contextmanager
-    def _partition(self, X: Any, sample_weight: Any) -> Iterator[tuple[Partition, Executor]]:
+    def _partition(
+        self, X: Any, sample_weight: Any
+    ) -> Iterator[tuple[Partition, Schema, Executor]]:
         """Assign the rows of `X` to the medoids. The result lasts as long as the executor."""
         X, with_weights = self._checked(X, reset=False), sample_weight is None
         with self._executor_for(X) as executor:
@@ -264,7 +343,7 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
                 X, self._model, executor, with_weights=with_weights
             )
             problem = MedoidProblem.create(weighted(table, sample_weight), source, executor)
-            yield Partition.assign(problem, self._model.medoids, executor), executor
+            yield Partition.assign(problem, self._model.medoids, executor), table.schema, executor
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -292,12 +371,16 @@ def weighted(table: Table, sample_weight: Any) -> Table:
 
 
 class KMedoids(MedoidEstimator):
-    """Cluster rows around medoids: real rows that minimise the summed distance to them.
+    """Cluster rows around medoids: real rows, of which each row joins the nearest.
+
+    By default the distance is fitted to the table, so that the clusters are its natural groups.
+    Otherwise the medoids are those with the least summed distance to the rows.
 
     Parameters
     ----------
     n_clusters : int or str, default=8
-        "auto" chooses from 2 to 20 by silhouette, and "3:12" within those bounds.
+        "auto" chooses from 2 to 20, and "3:12" within those bounds: the number of groups that
+        fits best or, where no weights are learned, that with the best silhouette.
     metric : None, Gower, str or callable, default=None
         None infers a Gower distance from the columns. Or a `Gower`, whose settings are fitted
         on these rows; "precomputed"; a scikit-learn metric name; or a function of two vectors.
@@ -306,12 +389,16 @@ class KMedoids(MedoidEstimator):
         "fasterpam" compare all pairs of rows in every pass. "clara" is the textbook method.
         Unless the metric sets `gaps`, "auto" counts a missing value at its column's mean distance,
         and the others skip it.
+    learn_weights : bool, default=True
+        With the method "auto" and Gower's distance, fit the weights and scales that `metric` does
+        not state: skewed amounts are logged, unrelated columns fade, and repeated ones count once.
+        A table of under 30 rows keeps the distance as given.
     init : {"auto", "build", "random", "heuristic", "k-medoids++"}, default="auto"
         The first medoids. "auto" is "build" for PAM and CLARA, and otherwise "random".
     max_iter : int, optional
         The most passes of PAM or FasterPAM. By default they run until no swap gains.
     effort : float, default=1.0
-        Trades time for loss, through more starts, samples and rounds.
+        Trades time for quality, through more starts, samples and rounds.
     min_coverage : float or "auto", default="auto"
         The share of its inputs that a row needs to become a medoid; 0 lets any row, as in the
         textbook. "auto" counts a row's missing values against it instead, where the rows that it
@@ -342,7 +429,17 @@ class KMedoids(MedoidEstimator):
     n_iter_ : int
         Passes or rounds of the search.
     silhouette_curve_ : DataFrame or None
-        With "auto": `k`, `silhouette`, its interval `low` to `high`, and `mean_distance`.
+        If the silhouette chose k: `k`, `silhouette`, its interval `low` to `high`, and
+        `mean_distance`.
+    metric_ : Gower
+        The clusters' distance, fitted on the medoids. Pass it as any estimator's `metric`.
+    weights_ : DataFrame or None
+        With learned weights, for each column: its `weight`, its `share` of the mean distance, and
+        why: its `role`, its `separation` of the groups, `is_logged`, and the column it `repeats`.
+    has_groups_ : bool or None
+        With learned weights, whether the table has natural groups, or is only cut into segments.
+    gain_curve_ : DataFrame or None
+        If the groups chose k: each `k` tried, and its `gain` over one group, in nats a row.
     schema_ : Schema
         With the Gower metric, the fitted column types and ranges.
     notices_ : tuple of str
@@ -360,6 +457,7 @@ class KMedoids(MedoidEstimator):
         *,
         metric: Any = None,
         method: str = "auto",
+        learn_weights: bool = True,
         init: str = "auto",
         max_iter: int | None = None,
         effort: float = 1.0,
@@ -372,6 +470,7 @@ class KMedoids(MedoidEstimator):
         self.n_clusters = n_clusters
         self.metric = metric
         self.method = method
+        self.learn_weights = learn_weights
         self.init = init
         self.max_iter = max_iter
         self.effort = effort
@@ -401,7 +500,8 @@ class CLARA(MedoidEstimator):
     Attributes
     ----------
     medoid_indices_, cluster_centers_, labels_, inertia_, n_clusters_, n_iter_
-        As for `KMedoids`, and so are `medoid_row_labels_`, `silhouette_curve_` and `schema_`.
+        As for `KMedoids`, and so are `medoid_row_labels_`, `silhouette_curve_`, `metric_` and
+        `schema_`.
 
     Examples
     --------

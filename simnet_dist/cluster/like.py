@@ -59,15 +59,20 @@ class EarlierRun:
         folder = RunFolder.read(url.removesuffix("/model"))
         return cls(folder, MedoidModel.from_state(state), manifest["checksum"])
 
+    def shares_columns(self, schema: Schema) -> bool:
+        assert self.model.schema
+        shared = Recoder.between(self.model.schema, schema).columns
+        return any(column.weight and column.name in shared for column in schema.inputs)
+
     def medoids_for(self, schema: Schema) -> Earlier | None:
         earlier = self.model
         assert earlier.schema
-        recoder = Recoder.between(earlier.schema, schema)
-        if not any(c.weight and c.name in recoder.columns for c in schema.inputs):
+        if not self.shares_columns(schema):
             progress.warn(f"The run in {self.folder.url} shares no column, so clusters start anew.")
             return None
+        values = Recoder.between(earlier.schema, schema)(earlier.values)
         next_number = earlier.next_number or len(earlier.indices)
-        return Earlier(recoder(earlier.values), earlier.clusters, next_number)
+        return Earlier(values, earlier.clusters, next_number)
 
 
 def compare_with_earlier(
@@ -100,7 +105,12 @@ def compare_with_earlier(
     flows = executor.reduce_blocks(partial(_flows, earlier, labels, clusters), add, table.n_rows)
     moved = Counter({pair: count for pair, count in flows.items() if pair[0] != pair[1]})
     kept = 1 - moved.total() / flows.total() if flows else None
-    if kept is not None and kept < _FEW_KEPT and len(clusters) == len(before):
+    if (
+        kept is not None
+        and kept < _FEW_KEPT
+        and len(clusters) == len(before)
+        and not run.model.learned
+    ):
         progress.warn(
             f"Only {kept:.0%} of the rows that both runs have keep their cluster. If new extremes "
             "have stretched a column, keep the earlier ranges with --schema "

@@ -14,6 +14,7 @@ from sklearn.utils import check_array
 
 from simnet_dist import progress
 from simnet_dist.cluster.model import MedoidModel
+from simnet_dist.cluster.options import FEWEST_ROWS_TO_LEARN, MedoidOptions
 from simnet_dist.cluster.own_distances import array_distances, stored_distances
 from simnet_dist.compute.executor import Executor
 from simnet_dist.distance.fitting import fit_default_gaps, fit_table
@@ -58,7 +59,9 @@ class Reader:
         """Tell scikit-learn what `X` may hold."""
         raise NotImplementedError
 
-    def to_fit(self, X: Any, gaps: str, executor: Executor) -> tuple[Table, Distances | None]:
+    def to_fit(
+        self, X: Any, options: MedoidOptions, executor: Executor
+    ) -> tuple[Table, Distances | None]:
         """Read rows to fit on, and their distances unless their schema defines those."""
         raise NotImplementedError
 
@@ -102,12 +105,15 @@ class GowerReader(Reader):
     def input_tags(self) -> dict[str, bool]:
         return {}
 
-    def to_fit(self, X: Any, gaps: str, executor: Executor) -> tuple[Table, None]:
+    def to_fit(self, X: Any, options: MedoidOptions, executor: Executor) -> tuple[Table, None]:
         _warn_if_matrix(X)
         metric = self.estimator.metric
         declared = declared_schema(metric if isinstance(metric, Gower) else None, X)
-        table = fit_table(X, declared, executor)
-        return fit_default_gaps(table, declared, executor) if gaps == "expected" else table, None
+        rescaled_from = FEWEST_ROWS_TO_LEARN if options.fits_metric else None
+        table = fit_table(X, declared, executor, rescaled_from=rescaled_from)
+        if options.default_gaps == "expected":
+            table = fit_default_gaps(table, declared, executor)
+        return table, None
 
     def read(
         self, X: Any, model: MedoidModel, executor: Executor, *, with_weights: bool = False
@@ -124,7 +130,7 @@ class MatrixReader(Reader):
     def input_tags(self) -> dict[str, bool]:
         return {"pairwise": True, "positive_only": True, "string": False}
 
-    def to_fit(self, X: Any, gaps: str, executor: Executor) -> tuple[Table, Distances]:
+    def to_fit(self, X: Any, options: MedoidOptions, executor: Executor) -> tuple[Table, Distances]:
         table, source = self._square(X, executor)
         self.estimator.n_features_in_ = table.n_rows
         return table, source
@@ -174,7 +180,7 @@ class VectorReader(Reader):
         metric = self.estimator.metric
         return {"allow_nan": callable(metric) or metric == "nan_euclidean", "string": False}
 
-    def to_fit(self, X: Any, gaps: str, executor: Executor) -> tuple[Table, Distances]:
+    def to_fit(self, X: Any, options: MedoidOptions, executor: Executor) -> tuple[Table, Distances]:
         _warn_if_matrix(X)
         if isinstance(metric := self.estimator.metric, type):
             raise InputError(f"metric is a class. Pass an object of it: {metric.__name__}().")

@@ -27,6 +27,7 @@ _STORED_KEYS = {
     "numbers": "cluster_numbers",
     "next_number": "next_cluster_number",
     "undefined": "undefined_distance",
+    "learned": "learned",
 }
 
 
@@ -37,7 +38,7 @@ class MedoidModel(Model):
     indices: np.ndarray  # the medoids' row numbers
     loss: float  # weighted sum of the distances to the nearest medoid
     passes: int
-    curve: list[dict[str, float]]  # empty unless k was chosen
+    curve: list[dict[str, float]]  # empty unless the silhouette chose k
     values: np.ndarray  # the medoids' encoded rows; no slots with a precomputed matrix
     is_from_array: bool = False
     schema: Schema | None = None  # with Gower's distance
@@ -48,6 +49,7 @@ class MedoidModel(Model):
     numbers: np.ndarray | None = None
     next_number: int | None = None
     undefined: float = UNDEFINED  # what NaN counts as in a precomputed matrix
+    learned: dict[str, Any] | None = None  # with a fitted distance: see `learning.Learned`
 
     @property
     def clusters(self) -> np.ndarray:
@@ -71,7 +73,7 @@ class MedoidModel(Model):
 
     def parameters(self, options: ClusterOptions, seed: int) -> dict[str, Any]:
         metric = "precomputed" if options.distances else None
-        same = options.model_dump(include={"method", "effort", "min_coverage"})
+        same = options.model_dump(include={"method", "learn_weights", "effort", "min_coverage"})
         return {"n_clusters": options.k, "metric": metric, **same, "random_state": seed}
 
     def state(self) -> dict[str, Any]:

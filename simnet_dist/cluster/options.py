@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from simnet_dist.options import Options, option
 
 FULL_PASS_ROWS = 25_000
+FEWEST_ROWS_TO_LEARN = 30  # in fewer, chance would decide the weights
 _MOST_CHOSEN = 500  # a silhouette on a sample cannot judge more clusters
 
 
@@ -25,15 +26,20 @@ _Range = Annotated[str, AfterValidator(_check_range)]
 class ClusterOptions(Options):
     k: Annotated[int, Field(ge=1)] | Literal["auto"] | _Range = option(
         "auto",
-        "Number of clusters, or auto to choose it by silhouette. 3:12 bounds that choice.",
+        "Number of clusters, or auto to choose it. 3:12 bounds that choice.",
         flag="-k K|auto|A:B",
         parameter="n_clusters",
     )
     method: Literal["auto", "pam", "fasterpam", "clara"] = option(
         "auto", "How medoids are found. Only auto and clara suit large tables.", flag="--method"
     )
+    learn_weights: bool = option(
+        True,
+        "With the method auto, fit the columns' weights and scales to the table's groups.",
+        flag="--learn-weights/--given-weights",
+    )
     effort: float = option(
-        1.0, "Trades time for loss: higher searches for longer.", flag="--effort N", gt=0, le=100
+        1.0, "Trades time for quality: higher searches for longer.", flag="--effort N", gt=0, le=100
     )
     min_coverage: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = option(
         "auto",
@@ -49,7 +55,7 @@ class ClusterOptions(Options):
     )
     like: str | None = option(
         None,
-        "An earlier run: start from its medoids, and keep its clusters' numbers and names.",
+        "An earlier run: start from its medoids, and keep its distance, numbers and names.",
         flag="--like DIR",
     )
     names: dict[int, str] = option(
@@ -60,6 +66,11 @@ class ClusterOptions(Options):
     def default_gaps(self) -> Literal["skip", "expected"]:
         """The textbook methods get the textbook's distance."""
         return "expected" if self.method == "auto" else "skip"
+
+    @property
+    def fits_metric(self) -> bool:
+        """Whether Gower's distance is to be fitted to the table."""
+        return self.learn_weights and self.method == "auto" and not self.distances and self.k != 1
 
     @property
     def k_range(self) -> tuple[int, int]:

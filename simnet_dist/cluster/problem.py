@@ -114,7 +114,7 @@ class MedoidProblem:
     def may_be_medoids(self, rows: Rows) -> np.ndarray:
         allowed = rows.weights > 0
         if self.min_coverage:
-            allowed &= self.coverage(rows) >= self.min_coverage - _COVERAGE_SLACK
+            allowed &= has_coverage(self.coverage(rows), self.min_coverage)
         return allowed
 
     def candidates_among(self, rows: Rows) -> np.ndarray:
@@ -174,6 +174,10 @@ class MedoidProblem:
         task = partial(_draw_block, importance, size, count, seed)
         drawn = self.table.reduce_blocks(task, partial(_join_draws, size), executor, "Sampling")
         return [_finish_draw(records, size) for records in drawn]
+
+
+def has_coverage(coverages: np.ndarray, least: float) -> np.ndarray:
+    return coverages >= least - _COVERAGE_SLACK
 
 
 def _block_losses(

@@ -19,6 +19,7 @@ from simnet_dist import progress
 from simnet_dist.cluster import kernels
 from simnet_dist.cluster.options import FULL_PASS_ROWS, MedoidOptions
 from simnet_dist.cluster.problem import AUTO_COVERAGE, MedoidProblem, TooFewRowsError
+from simnet_dist.cluster.rare import with_rare_groups
 from simnet_dist.cluster.swaps import (
     MOST_TABLE_CELLS,
     Candidates,
@@ -393,9 +394,18 @@ class Earlier:
 
 
 def succeed(
-    problem: MedoidProblem, earlier: Earlier, fresh: Rows, seed: int, executor: Executor
+    problem: MedoidProblem,
+    earlier: Earlier,
+    fresh: Rows,
+    keeps_borders: bool,
+    seed: int,
+    executor: Executor,
 ) -> tuple[Rows, np.ndarray]:
-    """As many medoids as the `fresh` ones, and their clusters' numbers, which ascend."""
+    """Find as many medoids as the `fresh` ones, and their clusters' numbers, which ascend.
+
+    With `keeps_borders`, the earlier medoids were not placed for the least loss. A lower loss alone
+    is then no reason to move them, and only a distinct new group takes one.
+    """
     anchors = Rows.of(np.full(len(earlier.values), -1), earlier.values)
     task = partial(_nearest_rows, problem, anchors)
     _, numbers = problem.table.reduce_blocks(task, _nearer, executor, "Finding earlier medoids")
@@ -404,7 +414,10 @@ def succeed(
     loss_rows = draw_loss_rows(problem, heirs, size, seed, executor)
     pool = Candidates(problem.costs, Rows.join([heirs, fresh]).unique(), loss_rows, executor)
     start = _resized(pool, np.searchsorted(pool.rows.numbers, heirs.numbers), len(fresh))
-    medoids = _improved(problem, pool, start, fresh, executor)
+    if keeps_borders:
+        medoids = with_rare_groups(problem, pool.rows[start], len(start), seed, executor)
+    else:
+        medoids = _improved(problem, pool, start, fresh, executor)
     numbers = _numbers(problem, earlier, anchors, medoids, loss_rows)
     return medoids[np.argsort(numbers)], np.sort(numbers)
 

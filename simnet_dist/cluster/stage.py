@@ -15,21 +15,22 @@ from simnet_dist.cluster.choice import (
     sampled_silhouette,
 )
 from simnet_dist.cluster.fit import fit
+from simnet_dist.cluster.learning import Learned
 from simnet_dist.cluster.like import EarlierRun, compare_with_earlier
 from simnet_dist.cluster.model import MedoidModel
-from simnet_dist.cluster.names import cluster_names, make_names
+from simnet_dist.cluster.names import cluster_names, name_clusters
 from simnet_dist.cluster.options import ClusterOptions, MedoidOptions
 from simnet_dist.cluster.own_distances import stored_distances
 from simnet_dist.cluster.problem import MedoidProblem, Partition, TooFewRowsError
 from simnet_dist.cluster.search import search_bytes
-from simnet_dist.cluster.segments import describe_segments
+from simnet_dist.cluster.segments import MOST_SEGMENTS, outcome_fields, segment_columns
 from simnet_dist.cluster.stability import measure_stability
 from simnet_dist.compute.executor import Executor
-from simnet_dist.compute.tasks import stream
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import ComputedDistances, Distances, StoredDistances
 from simnet_dist.errors import InputError
 from simnet_dist.gower.matrix.options import MatrixOptions
+from simnet_dist.gower.matrix.stage import has_fitted_metric, with_fitted_metric
 from simnet_dist.method.cost import Shape, Work
 from simnet_dist.method.options import RunOptions
 from simnet_dist.method.results import Columns, Ids
@@ -48,12 +49,13 @@ from simnet_dist.store.arrays import BLOCK_ROWS, RowArray, open_to_read
 from simnet_dist.store.matrix import ARRAY, StoredMatrix, quantisation_steps, stored_gaps_rule
 from simnet_dist.table.encoding import decode, plain_value
 from simnet_dist.table.schema import Schema
+from simnet_dist.table.schema_file import to_toml
 from simnet_dist.table.table import Rows, Table, gather
 from simnet_dist.table.types import width_of
 
+METRIC = "cluster-metric.toml"
+LEARNED = "learned.json"  # in the work folder of the metric stage
 _MOST_CARDS = 200
-_MOST_SEGMENTS = 20
-_PLOTTED_ROWS = 1_000
 
 
 def cluster(context: StageContext) -> Metrics:
@@ -62,18 +64,25 @@ def cluster(context: StageContext) -> Metrics:
     - `rows`, `k`, `method`, and `distances`: "computed", "stored" or "own";
     - `weighted`: whether row weights count in every share, mean and median;
     - `loss` and `mean_distance`: the weighted sum and mean of the distances to the medoids;
-    - `curve`: with k "auto", each `k` tried, its `silhouette`, `low`, `high` and `mean_distance`;
+    - `curve`: if the silhouette chose k, each `k` tried, its `silhouette`, `low`, `high` and
+      `mean_distance`;
+    - `learned`: None, or how the distance was fitted: see `learning.Learned`;
     - `like`, after an earlier run: see `compare_with_earlier`.
     """
     options = MedoidOptions(**dict(context.config.section(ClusterOptions)))
-    table, executor = context.table_with(options.default_gaps), context.executor
+    table, executor = context.table.with_schema(clusters_schema(context)), context.executor
     # Missing values in the table say nothing about the user's own distances, unless they ask.
     if options.distances and options.min_coverage == "auto":
         options = options.model_copy(update={"min_coverage": 0.0})
     source, origin = _source(context, options, table.schema)
     run = EarlierRun.open(context.config) if options.like else None
     earlier = run.medoids_for(table.schema) if run else None
-    model = fit(table, options, executor, seed=context.seed, source=source, earlier=earlier)
+    learned, seed = _read_learned(context, table.schema), context.seed
+    model = fit(
+        table, options, executor, seed=seed, source=source, earlier=earlier, learned=learned
+    )
+    if table.schema.learned:
+        files.write_bytes(context.url(METRIC), to_toml(table.schema).encode())
     partition = model.partition
     assert partition
     ids = Ids.of(table, executor)
@@ -90,12 +99,27 @@ def cluster(context: StageContext) -> Metrics:
         "loss": partition.loss,
         "mean_distance": partition.loss / partition.masses.sum(),
         "curve": model.curve,
+        "learned": model.learned,
     }
     inherited = {}
     if run and earlier:
         metrics["like"] = compare_with_earlier(context, run, partition.labels, model.clusters)
         inherited = cluster_names(run.folder)
     return files.plain(metrics | describe_clusters(context, model, options, inherited))
+
+
+def clusters_schema(context: StageContext) -> Schema:
+    """Return the table's schema with the clusters' distance, in their stage or a later one."""
+    method = context.folder.stages["clusters"].parameters["method"]
+    schema = context.table_with(ClusterOptions(method=method).default_gaps).schema
+    return with_fitted_metric(context, "clusters", schema)
+
+
+def _read_learned(context: StageContext, schema: Schema) -> Learned | None:
+    if not has_fitted_metric(context, "clusters"):
+        return None
+    found = files.read_json(context.url("work", "metric", LEARNED))["learned"]
+    return Learned(schema, **found) if found else None
 
 
 def describe_clusters(
@@ -109,7 +133,7 @@ def describe_clusters(
     - `clusters`: the 200 largest, each with `cluster`, `name`, `row`, `size`, `share`,
       `mean_distance`, `max_distance`, `silhouette`, `stability`, the `medoid`'s values, and the
       `columns` that set it apart;
-    - `segments`: the 20 largest `clusters`, and the `columns` of `describe_segments`;
+    - `segments`: the 20 largest `clusters`, and the `columns` of `segment_columns`;
     - `sample`: the `rows` and `clusters` of up to 1,000 random rows, by cluster and distance.
     """
     table, partition, seed, executor = (
@@ -119,6 +143,7 @@ def describe_clusters(
         context.executor,
     )
     assert partition
+    assert model.schema
     members = partition.sample(seed, executor)
     if table.n_rows <= EXACT_ROWS:
         found = exact_silhouette(partition, executor)
@@ -136,10 +161,12 @@ def describe_clusters(
     for place, card in cards.items():
         card["medoid"] = {n: plain_value(v.iloc[place]) for n, v in originals.items()}
         card["columns"] = profiles.distinctive_columns(
-            table.schema, partition, members, seed, place
+            model.schema, partition, members, seed, place
         )
-    names = make_names(list(cards.values()), inherited)
-    shown = sorted(frame.nlargest(_MOST_SEGMENTS, "size").index)
+    numbers = {place: card["cluster"] for place, card in cards.items()}
+    names = name_clusters(model.schema, members, numbers, inherited)
+    drawn = profiles.plotted_rows(partition, members, seed, executor)
+    shown = sorted(frame.nlargest(MOST_SEGMENTS, "size").index)
     return {
         "silhouette": {n: getattr(found, n) for n in ("mean", "low", "high", "rows", "exact")},
         "stability": stability
@@ -147,20 +174,12 @@ def describe_clusters(
         "clusters": [card | {"name": names[card["cluster"]]} for card in cards.values()],
         "segments": {
             "clusters": model.clusters[shown],
-            "columns": describe_segments(table, partition, members, shown, executor),
+            "columns": segment_columns(
+                model.schema, outcome_fields(table), partition, members, shown, executor
+            ),
         },
-        "sample": _plotted_rows(context, partition, members, model.clusters),
+        "sample": {"rows": drawn.numbers, "clusters": model.clusters[drawn.classes]},
     }
-
-
-def _plotted_rows(
-    context: StageContext, partition: Partition, members: Rows, clusters: np.ndarray
-) -> dict[str, Any]:
-    odds = members.weights / stream(context.seed, "plot").exponential(size=len(members))
-    drawn = members[np.sort(np.argsort(-odds)[:_PLOTTED_ROWS])]
-    distances = gather(partition.distances, drawn.numbers, context.executor)
-    drawn = drawn[np.lexsort((distances, drawn.classes))]
-    return {"rows": drawn.numbers, "clusters": clusters[drawn.classes]}
 
 
 def _check(table: Table, config: RunOptions, executor: Executor) -> None:
@@ -218,6 +237,8 @@ def _stored_matrix(context: StageContext, schema: Schema) -> StoredMatrix | None
     ):
         return None
     store = StoredMatrix.open(url := context.url("matrix.zarr"))
+    if has_fitted_metric(context, "matrix"):  # it is planned only on the clusters' own metric
+        return store
     has_missing = any(column.missing_share and column.weight for column in schema.inputs)
     return (
         store
@@ -325,7 +346,8 @@ STAGE = Stage(
     cluster,
     _work,
     _parameters,
-    ("clusters.parquet", "medoids.csv", "moves.parquet"),
+    ("clusters.parquet", "medoids.csv", "moves.parquet", METRIC),
+    needs=("ingest", "metric"),
     check=_check,
     extend=_extend,
 )

@@ -37,10 +37,18 @@ _LEAST_MEAN_DISTANCE = 1e-3
 
 
 @progress.as_one_warning()
-def fit_table(source: Any, declared: Schema, executor: Executor, **options: Any) -> Table:
+def fit_table(
+    source: Any,
+    declared: Schema,
+    executor: Executor,
+    *,
+    rescaled_from: int | None = None,
+    **options: Any,
+) -> Table:
     """Read a source into a table with a fitted schema. A Table passes through as it is.
 
     `source` is a frame, an array, or paths and URLs. `options` are those of `parse_table`.
+    A caller that gives skewed amounts a scale in tables of `rescaled_from` rows is not warned.
     """
     if isinstance(source, Table):
         return source
@@ -69,7 +77,9 @@ def fit_table(source: Any, declared: Schema, executor: Executor, **options: Any)
                 "Turn balance_weights off to keep them."
             )
             break
-    for warning in (warnings := column_warnings(table, executor)):
+    is_rescaled = rescaled_from is not None and table.n_rows >= rescaled_from
+    is_rescaled &= not declared.balance_weights
+    for warning in (warnings := column_warnings(table, executor, is_rescaled=is_rescaled)):
         progress.warn(warning)
     return table.with_schema(replace(fitted, warnings=(*fitted.warnings, *warnings)))
 

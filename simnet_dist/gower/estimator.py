@@ -32,7 +32,7 @@ from simnet_dist.method.estimator import (
 from simnet_dist.store import files
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.declared import check_gaps
-from simnet_dist.table.options import TableOptions
+from simnet_dist.table.options import ALL_NUMBERS, TableOptions
 from simnet_dist.table.read import encode
 from simnet_dist.table.schema import Schema, resolve_function
 from simnet_dist.table.schema_file import declared_by, job_gaps
@@ -69,8 +69,9 @@ class Gower(Float32Transformer, Estimator):
         Column weights from 0 up; 1 by default.
     periods : dict, optional
         The period of a circular column, such as 24 for hours.
-    scales : dict, optional
-        "range" (the default), "quantile", "rank", or "podani" for an ordinal column.
+    scales : dict or str, optional
+        "range" (the default), "log", "quantile", "rank", or "podani" for an ordinal column. One
+        name alone is the scale of all numeric columns.
     ranges : dict, optional
         The low and high end to use in place of the fitted ones.
     missing : dict, optional
@@ -140,7 +141,7 @@ class Gower(Float32Transformer, Estimator):
         levels: Mapping[Any, Sequence[Any]] | None = None,
         weights: Mapping[Any, float] | None = None,
         periods: Mapping[Any, float] | None = None,
-        scales: Mapping[Any, str] | None = None,
+        scales: Mapping[Any, str] | str | None = None,
         ranges: Mapping[Any, tuple[Any, Any]] | None = None,
         missing: Mapping[Any, Sequence[Any]] | None = None,
         mappings: Mapping[Any, Mapping[Any, Any]] | None = None,
@@ -538,8 +539,10 @@ def declared_schema(metric: Gower | None, X: Any = None) -> Schema:
                 f"A similarity is a function or its import name, not {quote(function)}."
             )
         resolve_function(function)
-    same = ("types", "levels", "weights", "periods", "scales", "mappings")
+    same = ("types", "levels", "weights", "periods", "mappings")
     by_option: dict[str, Any] = {name: _by_column(name, getattr(metric, name)) for name in same}
+    scales = {ALL_NUMBERS: metric.scales} if isinstance(metric.scales, str) else metric.scales
+    by_option["scales"] = _by_column("scales", scales)
     given: Any = metric.schema
     # Not validated as options: the values may be any Python objects, and each column is checked.
     options = TableOptions.model_construct(

@@ -56,6 +56,7 @@ class Stage:
     # The setting that names a table for it to read. Its fingerprint is the parameter of that name.
     reads: str | None = None
     needs_target: bool = False
+    is_wanted: Callable[[RunOptions], bool] = lambda _: True  # otherwise a command skips it
     # It leaves tables in its work folder for others. It cannot resume, and is no result by itself.
     prepares_rows: bool = False
     # The parameters that decide only whether it writes its arrays, and not what they hold.

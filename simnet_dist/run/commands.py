@@ -32,7 +32,8 @@ def job(summary: str, stage: str, *flags: str, **defaults: Any) -> Command:
 COMMANDS = {
     "run": Command(
         "Do it all: matrix, clusters, similarity network, DANN and report.",
-        ("split", "matrix", "clusters", "network", "dann"),  # a bad test table is found early
+        # The split comes first, so that a bad test table is found early.
+        ("split", "metric", "matrix", "clusters", "network", "dann"),
         ("test", "exact_csv", "parts"),
         together=("clusters", "network", "dann"),
         is_flow=True,
@@ -43,7 +44,7 @@ COMMANDS = {
         settings={"matrix": {"mode": "always"}},
     ),
     "cluster": Command(
-        "Cluster the rows of TABLE around medoids.", ("clusters",), ("exact_csv", "parts")
+        "Cluster the rows of TABLE around medoids.", ("metric", "clusters"), ("exact_csv", "parts")
     ),
     "neighbors": Command(
         "Find each row's exact nearest neighbours.", ("neighbors",), ("query", "parts")
@@ -65,7 +66,7 @@ COMMANDS = {
 }
 
 # These have no options of their own. Each is the module of that name in this package.
-COMMON_STAGES = ("ingest", "split", "report")
+COMMON_STAGES = ("ingest", "split", "metric", "report")
 # Any other stage lives in the package that has its name.
 _ROOMS = dict.fromkeys(COMMON_STAGES, "run") | {
     "matrix": "gower.matrix",

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from simnet_dist import progress
+from simnet_dist.cluster.options import FEWEST_ROWS_TO_LEARN
 from simnet_dist.compute.executor import Executor
 from simnet_dist.distance.fitting import column_shares, fit_default_gaps, fit_table
 from simnet_dist.method.cost import FEWER_COLUMNS, Shape, Work
 from simnet_dist.method.options import RunOptions
-from simnet_dist.method.results import (
-    write_schema,
-)
+from simnet_dist.method.results import write_schema
 from simnet_dist.method.stage import ByStage, Metrics, Parameters, Stage, StageContext, unchanged
 from simnet_dist.store import files
 from simnet_dist.table.column import Column
@@ -35,7 +34,7 @@ FILE_LIST = "files.json"
 
 
 def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
-    """Plain JSON of bounded size. What only the whole table shows is warned of here.
+    """Describe a table as JSON of bounded size, and warn of what only all its rows show.
 
     - `rows`, `rows_without_target`, `nearly_empty_rows`; `id` and `row_weight`: names or None;
     - `columns`, and `target` or None. Each has `name`, `type`, `why`, `weight`, `scale`, `period`,
@@ -45,7 +44,7 @@ def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
     """
     schema = table.schema
     unweighted = Table(schema, table.values, table.target)
-    totals = unweighted.reduce_blocks(partial(_add_up, schema.offsets), add, executor)
+    totals = unweighted.reduce_blocks(partial(_count_incomplete, schema.offsets), add, executor)
     n_empty, n_unlabelled = int(totals[0]), int(totals[1])
     warnings = []
     if n_empty:
@@ -74,8 +73,8 @@ def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
     return files.plain(described)
 
 
-def _add_up(offsets: tuple[int, ...], rows: Rows) -> np.ndarray:
-    """A block's nearly empty rows, and its rows without a target."""
+def _count_incomplete(offsets: tuple[int, ...], rows: Rows) -> np.ndarray:
+    """Count a block's nearly empty rows, and its rows without a target."""
     is_present = ~np.isnan(rows.values[:, list(offsets[:-1])])
     n_empty = (is_present.mean(axis=1) <= _NEARLY_EMPTY).sum()
     n_unlabelled = 0 if rows.target is None else np.isnan(rows.target).sum()
@@ -111,7 +110,14 @@ def ingest_table(context: StageContext) -> Metrics:
     declared = declared_by(config.read, config.target)
     with unchanged(config.table, context.parameters["table"], context.executor) as digests:
         url = context.url("table.zarr")
-        table = fit_table(config.table, declared, context.executor, url=url, read=config.read)
+        table = fit_table(
+            config.table,
+            declared,
+            context.executor,
+            rescaled_from=FEWEST_ROWS_TO_LEARN if "metric" in context.planned else None,
+            url=url,
+            read=config.read,
+        )
     store_class_counts(table, context.executor)
     # Any command may share this table later, and each stage takes its own rule from the schema.
     write_schema(context.work_url, fit_default_gaps(table, declared, context.executor).schema)

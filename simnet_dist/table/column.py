@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Scale = Literal["range", "quantile", "rank", "podani", "learned"]
+Scale = Literal["range", "log", "quantile", "rank", "podani", "learned"]
 ValueKind = Literal["text", "integer", "float", "boolean", "date", "utc"]
 
 
@@ -54,3 +54,5 @@ class Column:
     # The rest of a learned scale; see `learned`.
     missing_place: float | None = None
     mismatch: float = 0.0
+    # The scale "log" compares log(1 + x / log_unit), mirrored for negative values.
+    log_unit: float | None = None

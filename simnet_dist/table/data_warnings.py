@@ -29,7 +29,7 @@ _SAMPLE_ROWS = (500, 5000)
 _MOST_WARNINGS = 100
 
 
-def column_warnings(table: Table, executor: Executor) -> list[str]:
+def column_warnings(table: Table, executor: Executor, *, is_rescaled: bool = False) -> list[str]:
     """Warn of empty, constant, coded and outlier-flattened columns, from a sample of the rows."""
     size = int(np.clip(_SAMPLE_CELLS // table.schema.width, *_SAMPLE_ROWS))
     sample = np.sort(sample_values(table.values, size, "describe", executor).T)  # NaN comes last
@@ -43,7 +43,7 @@ def column_warnings(table: Table, executor: Executor) -> list[str]:
             constant.append(column.name)
         elif _is_linear_amount(column) and column.reason != DECLARED and _are_codes(column, values):
             coded.append(column.name)
-        elif outliers := _outlier_warning(column, values):
+        elif outliers := _outlier_warning(column, values, is_rescaled):
             warnings.append(outliers)
     if constant:
         warnings.append(
@@ -120,7 +120,7 @@ def _are_codes(column: Column, values: np.ndarray) -> bool:
     return is_numbered or (is_same_length and len(distinct) <= 20 and not is_year)
 
 
-def _outlier_warning(column: Column, values: np.ndarray) -> str | None:
+def _outlier_warning(column: Column, values: np.ndarray, is_rescaled: bool) -> str | None:
     is_ranged = (_is_linear_amount(column) or type_of(column).is_date) and column.scale == "range"
     if not is_ranged or column.range is None or len(values) < _FEWEST_FOR_OUTLIERS:
         return None
@@ -130,6 +130,9 @@ def _outlier_warning(column: Column, values: np.ndarray) -> str | None:
     if share >= _LEAST_MIDDLE_SPAN or len(np.unique(values)) < 3:
         return None
     sentinel = next((end for end in column.range if end in (-9, *SENTINELS)), None)
+    is_amount = _is_linear_amount(column) and column.range[0] >= 0 and not column.range_supplied
+    if is_rescaled and is_amount and not sentinel:  # it will be compared by its logarithm
+        return None
     hint = f" If {sentinel:g} marks a gap, list it as missing." if sentinel else ""
     spread = f"lie within {max(share, 0.001):.1%} of its range" if share else "are the same"
     return (

@@ -76,6 +76,8 @@ def check_column(column: Column) -> Column:
         raise InputError(f"{where} needs a weight from 0 up, not {quote(column.weight)}.")
     if column.scale == "podani" and traits.is_input and not traits.has_ordered_levels:
         raise InputError(f"{where} is {column.type}, and the scale 'podani' is for ordinals only.")
+    if column.log_unit is not None and not (_is_number(column.log_unit) and column.log_unit > 0):
+        raise InputError(f"{where} needs a log_unit above 0, not {quote(column.log_unit)}.")
     levels = _levels(column, where)
     traits.check(replace(column, levels=levels))
     span = _range(column, where) if has_scale else None
@@ -102,6 +104,7 @@ def check_column(column: Column) -> Column:
         range_supplied=span is not None,
         knots=learned.checked(column, levels).knots if is_learned else None,
         counts=None,
+        log_unit=column.log_unit if has_scale and column.scale == "log" else None,
         expected=_expected(column, where),
         period=float(column.period or 0) if traits.is_periodic else None,
         unit=column.unit if traits.is_number else None,

@@ -4,7 +4,9 @@ A column's distance is the difference of two places. Its `mismatch` share counts
 two levels differ at all or, for numbers, whether just one of them is missing.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
+from operator import eq
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,10 @@ from simnet_dist.table.types import Comparison, type_of
 # What stands in for a missing cell that is compared like any other. No value is this low.
 MISSING_LEVEL, MISSING_NUMBER = -1.0, -1e302
 _BELOW_ALL_NUMBERS = -1e301
+_SCALE_FIELDS = (
+    *("scale", "range", "range_supplied", "log_unit", "counts"),
+    *("knots", "missing_place", "mismatch"),
+)
 
 
 def may_be_learned(column: Column) -> bool:
@@ -71,6 +77,23 @@ def with_written_places(column: Column, written: Any) -> Column:
             "level, or for a measured column pairs of a value and its place."
         ) from error
     return replace(column, knots=(values, heights))
+
+
+def with_distance_of(column: Column, other: Column) -> Column:
+    """Give a column the weight and scale that it has in another table, whose levels may differ."""
+    column = replace(column, weight=other.weight, expected=other.expected)
+    if column.levels and not _starts_with(column.levels, other.levels or ()):
+        codes = {level: code for code, level in enumerate(column.levels)}
+        if other.scale != "learned":  # the range and ranks of an ordinal are in its own codes
+            return column
+        places = written_places(other) or {}
+        kept = sorted((float(codes[level]), at) for level, at in places.items() if level in codes)
+        other = replace(other, knots=tuple(zip(*kept, strict=True)) or None)  # type: ignore[arg-type]
+    return replace(column, **{name: getattr(other, name) for name in _SCALE_FIELDS})
+
+
+def _starts_with(levels: Sequence[str], first: Sequence[str]) -> bool:
+    return len(levels) >= len(first) and all(map(eq, levels, first))
 
 
 def checked(column: Column, levels: tuple[str, ...] | None) -> Column:

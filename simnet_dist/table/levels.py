@@ -258,7 +258,9 @@ def without_unused_levels(schema: Schema, *saved_rows: np.ndarray) -> Schema:
             changed.append(replace(column, levels=Levels(kept)))
         elif is_unused and traits.is_measured and traits.has_scale:
             bare = replace(column, scale="range", knots=None, missing_place=None, mismatch=0.0)
-            changed.append(replace(bare, range=None, range_supplied=False, seen=None))
+            changed.append(
+                replace(bare, range=None, range_supplied=False, seen=None, log_unit=None)
+            )
     if not changed:
         return schema
     notices, warnings = (  # they quote cells

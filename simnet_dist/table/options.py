@@ -1,10 +1,13 @@
 """Settings for reading a table."""
 
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import field_validator
 
 from simnet_dist.options import Options, option
 
 Value = str | int | float | bool
+ALL_NUMBERS = "*"  # as a key of `scales`
 
 
 class TableOptions(Options):
@@ -33,7 +36,9 @@ class TableOptions(Options):
         {}, "The periods of circular columns.", flag="--period COLUMNS=N"
     )
     scales: dict[str, str] = option(
-        {}, "Scales by column: quantile, rank or podani.", flag="--scale COLUMNS=SCALE"
+        {},
+        "Scales by column: log, quantile, rank or podani. One without columns is for all numbers.",
+        flag="--scale [COLUMNS=]SCALE",
     )
     weights: dict[str, float] = option(
         {}, "Column weights, by column name.", flag="--weight COLUMNS=N"
@@ -100,3 +105,8 @@ class TableOptions(Options):
         "Whether a row of nothing but delimiters counts. Detected by default.",
         flag="--keep-blank-rows/--skip-blank-rows",
     )
+
+    @field_validator("scales", mode="before")
+    @classmethod
+    def _one_scale_for_all(cls, value: Any) -> Any:
+        return {ALL_NUMBERS: value} if isinstance(value, str) else value

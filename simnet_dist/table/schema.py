@@ -13,7 +13,7 @@ from itertools import accumulate
 from typing import Any, Literal
 
 from simnet_dist.errors import InputError, quote
-from simnet_dist.table.column import Column
+from simnet_dist.table.column import Column, Scale
 from simnet_dist.table.types import width_of
 
 Gaps = Literal["skip", "expected"]
@@ -39,6 +39,10 @@ class Schema:
     warnings: tuple[str, ...] = field(default=(), compare=False)
     # The rule that the user set, if any. A metric reads only each column's `expected`.
     gaps: Gaps | None = None
+    # Set once the weights are fitted to clusters: their checksum then, which shows later edits.
+    learned: str | None = None
+    # Only as declared: one scale for all numeric columns, and the columns that have their own.
+    number_scale: tuple[Scale, frozenset[str]] | None = None
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
@@ -78,6 +82,15 @@ class Schema:
         """Put these columns in place of those of the same names."""
         named = {column.name: column for column in changed}
         return replace(self, columns=tuple(named.get(c.name, c) for c in self.columns))
+
+    def with_number_scale(self) -> "Schema":
+        """Apply the `number_scale`, once the types are known."""
+        if self.number_scale is None:
+            return self
+        scale, others = self.number_scale
+        numbers = (c for c in self.inputs if c.type == "numeric" and c.name not in others)
+        rescaled = (replace(c, scale=scale) for c in numbers)
+        return replace(self.with_columns(rescaled), number_scale=None)
 
     def with_default_gaps(self, default: Gaps) -> "Schema":
         """Apply the `default` rule for missing values, unless the user set one.

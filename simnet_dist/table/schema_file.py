@@ -21,7 +21,7 @@ from simnet_dist.table.column import Column
 from simnet_dist.table.declared import FROM_FILE, UNUSED_TARGET, check_column, check_gaps
 from simnet_dist.table.learned import with_written_places, written_places
 from simnet_dist.table.levels import Levels
-from simnet_dist.table.options import TableOptions
+from simnet_dist.table.options import ALL_NUMBERS, TableOptions
 from simnet_dist.table.schema import Gaps, Schema, import_name
 from simnet_dist.table.types import TYPES, type_of
 
@@ -31,16 +31,17 @@ _FITTED = "schema-fitted.toml"
 _LEVELS = "schema-levels.parquet"
 _MOST_LISTED_LEVELS = 100
 _LINE_WIDTH = 100
+_NUMBER_SCALES = ("range", "log", "quantile", "rank")
 _NUMBER = (int, float)
 _TABLE_KEYS = {
-    **dict.fromkeys(("target", "id", "row_weight", "gaps", "similarity"), str),
+    **dict.fromkeys(("target", "id", "row_weight", "gaps", "similarity", "learned"), str),
     **{"format_version": int, "balance_weights": bool, "columns": dict},
 }
 _COLUMN_KEYS = {
     **dict.fromkeys(("type", "scale", "similarity", "decimal", "date_format", "separator"), str),
     **dict.fromkeys(("levels", "range", "quantiles", "missing", "not_missing", "years"), list),
     **{"weight": _NUMBER, "period": _NUMBER, "mapping": dict, "unit": str, "expected": list},
-    **{"places": (list, dict), "missing_place": _NUMBER, "mismatch": _NUMBER},
+    **{"places": (list, dict), "missing_place": _NUMBER, "mismatch": _NUMBER, "log_unit": _NUMBER},
 }
 _KIND_NAMES: dict[Any, str] = {
     **{str: "text in quotes", list: "a list", dict: "a table", bool: "true or false"},
@@ -55,7 +56,7 @@ _INTRODUCTION = f"""\
 #
 # type         {_TYPE_NAMES}
 # weight       the column's weight in the distance
-# scale        range, quantile (5% to 95%), rank, or podani for an ordinal
+# scale        range, log, quantile (5% to 95%), rank, or podani for an ordinal
 # range        the low and high end; a difference that large counts as 1
 # levels       from low to high for an ordinal; absence, then presence, for asymmetric_binary
 # period       for a circular column, such as 24 for hours
@@ -71,6 +72,12 @@ _OF_LEARNED_SCALES = """\
 # missing_place  of a missing cell
 # mismatch       the share of the weight that counts only whether levels differ or, for numbers,
 #                whether one is missing
+"""
+_OF_LOG_SCALES = """\
+# log_unit     the scale "log" compares log(1 + x / log_unit), mirrored for negative values
+"""
+_OF_LEARNED_WEIGHTS = """\
+# learned      marks weights that were fitted to clusters; while it stays, none is fitted again
 """
 
 
@@ -114,7 +121,12 @@ def from_files(named: Mapping[str, bytes]) -> Schema:
 
 def to_toml(schema: Schema) -> str:
     """Write a schema as commented TOML that users can edit."""
-    is_learned = any(column.scale == "learned" for column in schema.columns)
+    scales = {column.scale for column in schema.columns}
+    notes = {
+        _OF_LOG_SCALES: "log" in scales,
+        _OF_LEARNED_WEIGHTS: schema.learned,
+        _OF_LEARNED_SCALES: "learned" in scales,
+    }
     entries = {
         "format_version": FORMAT_VERSION,
         "target": schema.target and schema.target.name,
@@ -122,9 +134,10 @@ def to_toml(schema: Schema) -> str:
         "row_weight": schema.weight_column,
         "balance_weights": schema.balance_weights,
         "gaps": schema.gaps,
+        "learned": schema.learned,
         "similarity": schema.similarity and import_name(schema.similarity),
     }
-    lines = [_INTRODUCTION + (_OF_LEARNED_SCALES if is_learned else ""), *_toml_lines(entries)]
+    lines = [_INTRODUCTION + "".join(filter(notes.get, notes)), *_toml_lines(entries)]
     for column in schema.all_columns:
         lines += ["", f"[columns.{_toml_key(column.name)}]", *_comment(column)]
         lines += _toml_lines(_editable_entries(column, is_target=column is schema.target))
@@ -171,7 +184,7 @@ def _column(name: str, entries: dict[str, Any]) -> Column:
     fields = {key: _frozen(value) for key, value in entries.items()}
     # The two have different keys so that a change of scale is not undone by the old range.
     span, quantiles = fields.pop("range", None), fields.pop("quantiles", None)
-    span = {"range": span, "quantile": quantiles}.get(fields.get("scale", "range"))
+    span = {"range": span, "log": span, "quantile": quantiles}.get(fields.get("scale", "range"))
     # Nor may the range of a column's former type count in other units.
     is_in_numbers = any(isinstance(end, _NUMBER) for end in span or ())
     places = fields.pop("places", None)
@@ -194,6 +207,7 @@ def _schema(document: dict[str, Any], columns: list[Column]) -> Schema:
         balance_weights=document.get("balance_weights", False),
         similarity=document.get("similarity"),
         gaps=document.get("gaps"),
+        learned=document.get("learned"),
     )
 
 
@@ -217,7 +231,8 @@ def _editable_entries(column: Column, *, is_target: bool) -> dict[str, Any]:
         "type": column.type,
         "weight": column.weight if is_compared or column.weight != 1 else None,
         "scale": column.scale if column.scale != "range" else None,
-        "range": span if column.scale == "range" and is_compared else None,
+        "range": span if column.scale in ("range", "log") and is_compared else None,
+        "log_unit": column.log_unit,
         "quantiles": span if column.scale == "quantile" else None,
         "levels": column.levels if _lists_levels(column) else None,
         "places": written_places(column),
@@ -301,11 +316,19 @@ def declared_by(
     `more` holds further fields of `Column`, each with its value by column name.
     """
     schema = _read_schema_file(options, present)
+    scales: dict[str, Any] = dict(options.scales)
+    if (common := scales.pop(ALL_NUMBERS, None)) is not None:
+        if common not in _NUMBER_SCALES:
+            raise InputError(
+                f"{quote(common)} is no scale for all numbers. {suggest(common, _NUMBER_SCALES)}"
+            )
+        scales = {c.name: common for c in schema.columns if c.type == "numeric"} | scales
+        schema = replace(schema, number_scale=(common, frozenset(scales)))
     by_field: dict[str, Mapping[str, Any]] = {
         "type": {**options.types, **dict.fromkeys(options.ignore, "ignore")},
         "levels": options.levels,
         "period": options.periods,
-        "scale": options.scales,
+        "scale": scales,
         "weight": {**options.weights, **{n: 0.0 for n in options.outcomes if n != target}},
         "missing": options.missing_in,
         "mapping": options.mappings,

@@ -18,6 +18,7 @@ from simnet_dist.table.types import type_of
 # fits in memory, but never below one block.
 QUANTILE_ROWS = 100_000
 _MOST_SAMPLED_CELLS = 10_000_000
+_SAMPLED_SCALES = ("log", "quantile", "rank")
 _JOINED_ROWS = 64
 _SPREAD_BLOCKS = 8
 _MOST_SPREAD_CELLS = 1_000_000
@@ -73,11 +74,12 @@ def counted_slots(schema: Schema) -> dict[int, int]:
 
 def fit_statistics(table: Table, executor: Executor, tally: Tally | None = None) -> Schema:
     """Fit each input's scale, missing share and `Seen`. A `tally` saves a pass over the rows."""
-    schema, values, counted = table.schema, table.values, counted_slots(table.schema)
+    schema, values = table.schema.with_number_scale(), table.values
+    counted = counted_slots(schema)
     if tally is None:
         task = partial(Tally.of, counted=counted)
         tally = sum_blocks(task, values, executor, label="Fitting ranges")
-    slots = [slot for column, slot in schema.input_slots if column.scale in ("quantile", "rank")]
+    slots = [slot for column, slot in schema.input_slots if column.scale in _SAMPLED_SCALES]
     samples = dict(zip(slots, _sample(values, slots, executor).T, strict=True)) if slots else {}
     seen = _seen_by_slot(tally, _spread_rows(values, executor))
     spans = list(zip(tally.low.tolist(), tally.high.tolist(), strict=True))

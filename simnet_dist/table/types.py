@@ -108,17 +108,22 @@ class Comparison:
     takes_logarithm: bool = False
     period: float | None = None
     knots: np.ndarray | None = None  # values, and the coordinates to interpolate between
+    log_unit: float | None = None
 
     @property
     def is_straight(self) -> bool:
         """Whether values are their own coordinates."""
-        return not self.takes_logarithm and self.period is None and self.knots is None
+        return not (self.takes_logarithm or self.log_unit or self.period) and self.knots is None
 
     def coordinates(self, values: np.ndarray, curve: int = 1) -> np.ndarray:
         """Map values to coordinates. An interval starts on curve 1 and ends on curve 2."""
         values = np.ascontiguousarray(values)  # strided loops may round differently
         if self.takes_logarithm:
             return np.log(np.maximum(values, np.finfo(float).tiny))
+        if self.log_unit:
+            with np.errstate(over="ignore"):
+                ratios = np.minimum(np.abs(values) / self.log_unit, np.finfo(float).max)
+            return np.copysign(np.log1p(ratios), values)
         if self.period is not None:
             return np.mod(values, self.period)
         return values if self.knots is None else np.interp(values, self.knots[0], self.knots[curve])
@@ -192,6 +197,8 @@ class Ranged(ColumnType):
             sample = sample[~np.isnan(sample)]
             if column.scale == "rank":
                 knots = _rank_knots(sample, span)
+            elif column.scale == "log":
+                column = replace(column, log_unit=column.log_unit or log_unit(sample))
             elif len(sample):
                 low, high = np.quantile(sample, QUANTILES).tolist()
                 span = (low, high) if low < high else span
@@ -202,9 +209,17 @@ class Ranged(ColumnType):
             return Comparison("line", knots=np.array(column.knots))
         if column.range is None or math.isnan(column.range[0]):
             return None
-        low, high = np.log(column.range) if self.is_logarithmic else column.range
+        unit = column.log_unit if column.scale == "log" else None
+        line = Comparison("line", takes_logarithm=self.is_logarithmic, log_unit=unit)
+        low, high = line.coordinates(np.array(column.range, float)).tolist()
         span = min(max(high - low, 0), np.finfo(float).max) or _CONSTANT_SPAN
-        return Comparison("line", low, span, takes_logarithm=self.is_logarithmic)
+        return replace(line, origin=low, span=span)
+
+
+def log_unit(values: np.ndarray, quantile: float = 0.1) -> float:
+    """Choose the size below which a log scale is nearly straight, so that no unit matters."""
+    sizes = np.abs(values[values != 0])
+    return float(f"{np.quantile(sizes, quantile):.3g}") if len(sizes) else 1.0
 
 
 def _rank_knots(

@@ -1,6 +1,6 @@
 """The matrix stage: decide whether to store the Gower matrix, and write `matrix.zarr`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,9 +14,12 @@ from simnet_dist.gower.matrix.options import MatrixOptions
 from simnet_dist.method.cost import Shape, Work
 from simnet_dist.method.integrity import drop_damaged_chunks
 from simnet_dist.method.options import RunOptions
+from simnet_dist.method.results import read_schema
 from simnet_dist.method.stage import Metrics, Stage, StageContext
 from simnet_dist.store import files, matrix
 from simnet_dist.store.files import format_bytes
+from simnet_dist.table.learned import with_distance_of
+from simnet_dist.table.schema import Schema
 
 _NAME = "matrix.zarr"
 _CHECKSUM_BYTES = 4
@@ -56,7 +59,8 @@ def store_matrix(context: StageContext) -> Metrics:
         drop_damaged_chunks(files.join(url, matrix.ARRAY), context.executor)
     # A matrix that was begun keeps its rule. Otherwise it serves the clusters, if there are any.
     wanted = context.planned.get("clusters", {}).get("default_gaps", "skip")
-    metric = Metric(context.table_with(matrix.stored_gaps_rule(url) or wanted).schema)
+    schema = context.table_with(matrix.stored_gaps_rule(url) or wanted).schema
+    metric = Metric(with_fitted_metric(context, "matrix", schema))
     tiling, n_computed = write_matrix(url, metric, table.values, options.dtype, context.executor)
     return metrics | {
         "tiles_computed": n_computed,
@@ -64,6 +68,20 @@ def store_matrix(context: StageContext) -> Metrics:
         "tile": tiling.side,
         "largest_error": matrix.largest_error(options.dtype),
     }
+
+
+def has_fitted_metric(context: StageContext, stage: str) -> bool:
+    """Whether a stage builds on the metric stage."""
+    return "metric" in context.folder.stages[stage].fingerprints
+
+
+def with_fitted_metric(context: StageContext, stage: str, schema: Schema) -> Schema:
+    """Give the table's schema the distance that `stage` builds on. Appended levels stay."""
+    if not has_fitted_metric(context, stage):
+        return schema
+    fitted = read_schema(context.url("work", "metric"))
+    schema = schema.with_columns(map(with_distance_of, schema.inputs, fitted.inputs))
+    return replace(schema, gaps=fitted.gaps, learned=fitted.learned)
 
 
 def _extend(context: StageContext) -> Metrics:
@@ -88,7 +106,7 @@ def _extend(context: StageContext) -> Metrics:
     gaps = matrix.stored_gaps_rule(context.url(_NAME))
     if not (found := matrix.written_tiles(url, table.n_rows, dtype)) or found[0] != side:
         matrix.create_matrix(url, table.n_rows, side, dtype, gaps)
-    metric = Metric(table.schema.with_default_gaps(gaps))
+    metric = Metric(with_fitted_metric(context, "matrix", table.schema.with_default_gaps(gaps)))
     tiling, n_computed = write_matrix(url, metric, table.values, dtype, executor, n_kept=n_kept)
     sizes = {"rows": table.n_rows, "bytes": n_bytes, "tile": side, "tiles": tiling.n_upper}
     return sizes | {"tiles_computed": n_computed}
@@ -159,6 +177,7 @@ STAGE = Stage(
     _work,
     lambda config, _: config.deciding(MatrixOptions),
     (_NAME,),
+    needs=("ingest", "metric"),
     switches=("mode", "budget"),
     extend=_extend,
 )
