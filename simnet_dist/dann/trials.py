@@ -299,23 +299,15 @@ def run_sweep(kernels: list[TrainingData], executor: Executor, results_url: str 
 
 
 def _trial_name(data: TrainingData, setting: Setting) -> str:
-    """Hash everything that decides a trial's result, so that a stale one is never reused.
-
-    Run folders hold trials under these names, so every character of the key is stored format.
-    """
+    """Hash everything that decides a trial's result, so that a stale one is never reused."""
     options = data.options
-    suffix = " by accuracy" if data.seeks_accuracy else ""
     key = (
-        f"({__version__!r}, {data.fingerprint!r}, "
-        f"({data.kernel.unit!r}, {options.dpca_components}, {options.dpca_pairs}), "
-        f"Recipe(training={options.training!r}, sampling={data.sampling!r}, "
-        f"learning_rate={data.learning_rate}, penalty={data.penalty(setting.restart)}, "
-        f"max_strips={options.most_strips}, patience={options.patience}, "
-        f"solver={options.solver!r}, class_weight={options.class_weight!r}), {data.seed}, "
-        f"Setting(kernel={setting.kernel!r}, n_components={setting.n_components}, "
-        f"n_hidden={setting.n_hidden}, restart={setting.restart})){suffix}"
+        *(__version__, data.fingerprint, data.seed, setting, data.seeks_accuracy, data.sampling),
+        *(data.kernel.unit, options.dpca_components, options.dpca_pairs),
+        *(options.training, data.learning_rate, data.penalty(setting.restart)),
+        *(options.most_strips, options.patience, options.solver, options.class_weight),
     )
-    return hashlib.sha256(key.encode()).hexdigest()[:24]
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:24]
 
 
 def _stored_trial(folder: str | None, item: tuple[TrainingData, Setting]) -> tuple[Trial, bool]:

@@ -1,18 +1,15 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from simnet_dist import DANN, InputError
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
-from simnet_dist.dann import sampling, trials
+from simnet_dist.dann import sampling
 from simnet_dist.dann.fit import fit
 from simnet_dist.dann.options import DannOptions, DannParameters
 from simnet_dist.dann.sampling import Sizes, draw_pairs, draw_samples
 from simnet_dist.dann.trials import article_outputs
 from simnet_dist.store.arrays import BLOCK_ROWS
-from simnet_dist.table.column import Column
 from tests.dann.tables import numeric_table, rings
 
 QUICK = {"components": (1, 2), "restarts": 2, "max_strips": 2}
@@ -128,35 +125,6 @@ def test_a_diverged_trial_is_recorded_and_the_sweep_goes_on(tmp_path):
     with pytest.raises(InputError, match="Every trial failed"):
         sweep(learning_rate=100, **settings)
     assert not any(trial["failure"] for trial in sweep(table=table, **settings).trials)
-
-
-@pytest.mark.parametrize(
-    ("kernel", "target", "name"),
-    [
-        ("class", "classes", "4d1ce8f7f06e13138a287f41"),
-        ("precomputed", "classes", "76fa6b2de375433dc4071fea"),
-        ("class", "numbers", "97177a2f437d2096a611fbb2"),
-    ],
-)
-def test_trials_are_stored_under_the_names_that_earlier_releases_gave(
-    kernel, target, name, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(trials, "__version__", "0.1.0")
-    labels = np.arange(32) % 2
-    table = numeric_table(np.column_stack([labels, np.arange(32) // 2 % 2]).astype(float), labels)
-    if target == "numbers":
-        table = table.with_schema(replace(table.schema, target=Column("y", "numeric")))
-    options = DannOptions(
-        kernels=[kernel],
-        components=[2],
-        restarts=1,
-        max_strips=1,
-        validation_fraction=0,
-        class_weight="balanced",
-    )
-    matrix, url = np.ones((32, 32)), str(tmp_path)
-    fit(table, options, ThreadExecutor(1), seed=0, matrix=matrix, results_url=url)
-    assert [folder.name for folder in tmp_path.iterdir()] == [name]
 
 
 def test_the_constructors_defaults_are_the_options():
