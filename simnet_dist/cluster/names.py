@@ -26,11 +26,14 @@ _MOST_LABELS = 200
 
 # A phrase's lead is the share of the cluster's rows that it fits, less that of the other rows.
 _LEAST_FIT, _LEAST_LEAD, _DEFINING_LEAD = 0.55, 0.15, 0.95
-# Bounds that were searched for flatter a lead, and an absence says less than a presence.
-_BOUND_FACTOR, _MIDDLE_FACTOR, _ABSENCE_FACTOR = 0.95, 0.75, 0.7
-_SEPARATION_PART = 0.4
+# A level's own name says most. Bounds that were searched for flatter a lead, and an absence says
+# less than a presence.
+_FLAG_FACTOR, _BOUND_FACTOR, _MIDDLE_FACTOR, _ABSENCE_FACTOR = 0.82, 0.85, 0.67, 0.6
+# How much of a phrase's strength is lost if its column separates no other clusters, and if it
+# rules out none of the rows that the phrases before it left.
+_SEPARATION_PART, _OVERLAP_PART = 0.4, 0.7
 # A cluster's median, as its distance in rank from the table's median.
-_MIDDLE, _EXTREME, _NEXT_GRADE = 0.12, 0.33, 0.12
+_MIDDLE, _MILD, _EXTREME, _NEXT_GRADE = 0.09, 0.18, 0.33, 0.12
 _MOSTLY = 0.8
 
 # A level such as "married" needs no column name, but "B2" and "high" do.
@@ -127,7 +130,7 @@ def _choose_phrases(candidates: list[Phrase], members: Rows, place: int) -> list
     fits = {phrase: phrase.fits() for phrase in candidates}
     while fits and len(chosen) < _MOST_PHRASES:
         kept = {phrase: confused @ fit / (confused.sum() or 1) for phrase, fit in fits.items()}
-        best = max(fits, key=lambda p: p.strength * (1 - kept[p] / 2 if chosen else 1))
+        best = max(fits, key=lambda p: p.strength * (1 - _OVERLAP_PART * kept[p] if chosen else 1))
         confused = confused * fits.pop(best)
         chosen.append(best)
     return list({phrase.text: phrase for phrase in chosen}.values())
@@ -158,19 +161,19 @@ def _phrases(histogram: Histogram, place: int) -> Iterator[Phrase]:
         is_counted, text = _arc(histogram, inside)
         factor = _BOUND_FACTOR
     else:
-        median = int(histogram.medians[place])
-        offset = histogram.ranks[median] - 0.5
-        side = 0 if abs(offset) < _MIDDLE else int(np.sign(offset))
-        is_counted = _best_interval(inside, outside, median, side)
-        text = _amount_words(histogram, side, offset)
-        factor = _BOUND_FACTOR if side else _MIDDLE_FACTOR
+        side, degree = _grade(histogram, place)
+        is_open = side != 0 and degree != "fairly"
+        is_counted = _best_interval(
+            inside, outside, histogram.medians[place], side if is_open else 0
+        )
+        text = f"{degree} {_amount_words(column, side)}".lstrip()
+        factor = _BOUND_FACTOR if is_open else _MIDDLE_FACTOR
         if type_of(column).is_amount and inside[1] >= _MOSTLY and histogram.edges[0] == 0:
             is_counted, factor = bins == 1, _ABSENCE_FACTOR
             text = f"no {_subject(column)}" if side else f"{_subject(column)} 0"
     fit, lead = inside @ is_counted, (inside - outside) @ is_counted
     if fit >= _LEAST_FIT and lead >= _LEAST_LEAD:
-        is_defining = factor == 1 and lead > _DEFINING_LEAD
-        # Names are easier to compare if they use the columns that separate all the clusters.
+        is_defining = factor in (1, _FLAG_FACTOR) and lead > _DEFINING_LEAD
         factor *= (1 - _SEPARATION_PART * (1 - histogram.separation)) * histogram.known_share
         fits = partial(_fits, histogram, is_counted)
         yield Phrase(text, column.name, histogram.edges[top], lead * factor, is_defining, fits)
@@ -207,16 +210,30 @@ def _level_words(column: Column, level: Any) -> tuple[str, float]:
     subject, value = _subject(column), shorten(show(level, 3), _LONGEST_WORD).replace("_", " ")
     if value.lower() in _YES | _NO and len(column.levels or ()) <= 2:
         if value.lower() in _YES:
-            return re.sub(r"(?i)^is ", "", subject), 1.0
+            return re.sub(r"(?i)^is ", "", subject), _FLAG_FACTOR
         forms = (m.expand(form) for rule, form in _NEGATIONS if (m := re.fullmatch(rule, subject)))
         return next(forms), _ABSENCE_FACTOR
     is_plain = _PLAIN_LEVEL.fullmatch(value) and not _VAGUE_LEVEL.match(value)
     return value if is_plain else f"{subject} {value}", 1.0
 
 
-def _amount_words(histogram: Histogram, side: int, offset: float) -> str:
-    """Put a cluster's median into words: `side` is -1 for low, 0 for middling and 1 for high."""
-    column, subject = histogram.column, _subject(histogram.column)
+def _grade(histogram: Histogram, place: int) -> tuple[int, str]:
+    """Find the side of a cluster's median, -1, 0 or 1, and an adverb if others lie there too."""
+    offsets = histogram.ranks[histogram.medians] - 0.5
+    own = abs(offsets[place])
+    if own < _MIDDLE:
+        return 0, ""
+    side = int(np.sign(offsets[place]))
+    others = offsets[histogram.medians > 0] * side
+    if own < _MILD and np.any(others >= own + _NEXT_GRADE):
+        return side, "fairly"
+    has_milder = np.any((others >= _MIDDLE) & (others <= own - _NEXT_GRADE))
+    return side, "very" if own >= _EXTREME and has_milder else ""
+
+
+def _amount_words(column: Column, side: int) -> str:
+    """Say that a column is low, middling or high, for a `side` of -1, 0 or 1."""
+    subject = _subject(column)
     if type_of(column).is_date or _TIME.fullmatch(subject):
         grades = ("early {}", "mid {}", "late {}")
     elif subject.lower() == "age":
@@ -225,11 +242,7 @@ def _amount_words(histogram: Histogram, side: int, offset: float) -> str:
         subject, grades = counted[counted.lastindex or 0], ("few {}", "mid-range {}", "many {}")
     else:
         grades = ("low {}", "medium {}", "high {}")
-    # "Very" tells two clusters on one side apart, so it needs a milder one.
-    others = (histogram.ranks[histogram.medians[histogram.medians > 0]] - 0.5) * side
-    has_milder = np.any((others >= _MIDDLE) & (others <= abs(offset) - _NEXT_GRADE))
-    text = grades[side + 1].format(subject)
-    return f"very {text}" if has_milder and abs(offset) >= _EXTREME else text
+    return grades[side + 1].format(subject)
 
 
 def own_names(folder: RunFolder) -> dict[str, str]:
@@ -262,8 +275,3 @@ def cluster_names(folder: RunFolder) -> dict[int, str]:
     metrics = files.read_json(url) if files.exists(url := folder.path("metrics.json")) else {}
     cards = metrics.get("clusters", {}).get("clusters", [])
     return {card["cluster"]: card["name"] for card in cards if "name" in card}
-
-
-def make_names(cards: list[dict[str, Any]], inherited: dict[int, str]) -> dict[int, str]:
-    """TEMPORARY, until the stage calls `name_clusters`."""
-    return {c["cluster"]: inherited.get(c["cluster"], f"Cluster {c['cluster']}") for c in cards}

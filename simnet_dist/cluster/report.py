@@ -20,7 +20,7 @@ _SEPARATION = (
 )
 _NAMED_COLUMNS = 3
 _ROLES = {
-    "separates": "Sets the clusters apart, which explain {separation:.0%} of its variance",
+    "separates": "The clusters explain {separation:.0%} of its variance",
     "unrelated": "Unrelated to the clusters, so it was faded",
     "repeats": "Repeats {repeats}, so it counts once",
     "constant": "Nearly the same in all rows",
@@ -82,7 +82,7 @@ def _describe_choice(clusters: Result) -> str:
         return ""
     if not has_groups(clusters):
         return ", few enough to read; -k sets another number"
-    return ", the number beyond which more groups explain little more"
+    return ", chosen because more would explain little more"
 
 
 def _describe_lack_of_groups(clusters: Result) -> str:
@@ -94,11 +94,14 @@ def _describe_lack_of_groups(clusters: Result) -> str:
 
 
 def _describe_separation(clusters: Result) -> Iterator[str]:
-    if clusters["learned"] and clusters["learned"]["has_groups"]:
-        yield "The data has natural groups: several explain the rows better than one does."
     if (silhouette := clusters["silhouette"]["mean"]) is not None:
         words = next(words for least, words in _SEPARATION if silhouette > least)
-        yield f"With a silhouette of {silhouette:.2f}, the clusters {words}."
+        if clusters["learned"] and clusters["learned"]["has_groups"]:
+            link = "though" if words.startswith("overlap") else "and"
+            figure = f"a silhouette of {silhouette:.2f}"
+            yield f"The data has natural groups, {link} they {words} ({figure})."
+        else:
+            yield f"With a silhouette of {silhouette:.2f}, the clusters {words}."
     if shows_stability(clusters):
         found = clusters["stability"]
         how = "again" if found["groups"] == "clear" else "only in part"
@@ -112,9 +115,8 @@ def _describe_distance(learned: Result) -> Iterator[str]:
     columns = sorted(learned["columns"], key=lambda column: -column["share"])
     heaviest = [f"{quote(c['name'])} ({c['share']:.0%})" for c in columns[:_NAMED_COLUMNS]]
     origin = "kept from an earlier fit" if learned["is_inherited"] else "fitted to the table"
-    yield f"The distance was {origin}."
-    if heaviest:
-        yield f"It rests most on {', '.join(heaviest)}."
+    most = f", and rests most on {', '.join(heaviest)}" if heaviest else ""
+    yield f"The distance was {origin}{most}."
     for role, fate in (("unrelated", "Faded as unrelated"), ("repeats", "Dropped as repeats")):
         if names := [column["name"] for column in columns if column["role"] == role]:
             few = len(names) <= _NAMED_COLUMNS
@@ -183,7 +185,8 @@ def _plot_gains(clusters: Result) -> Figure:
     figure, axes = new_figure()
     k, gains = zip(*sorted((p["k"], p["gain"]) for p in clusters["learned"]["gains"]), strict=True)
     axes.plot(k, gains, marker="o", markersize=4)
-    _mark_chosen(axes, clusters["k"], "Gain over one group, in nats a row")
+    chosen = clusters["k"] - clusters["learned"]["added"]
+    _mark_chosen(axes, chosen, "Log-likelihood per row, above one group")
     return figure
 
 

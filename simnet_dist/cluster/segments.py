@@ -29,7 +29,7 @@ MOST_SEGMENTS, MOST_NAMED = 20, 200
 _MOST_OUTCOMES = 12
 _LEADING_INPUTS, _USUAL_INPUTS = 3, 8  # the leading ones go before those that names use
 _USUAL_LEVELS, _MOST_LEVELS = 3, 5
-_MOST_INPUT_COLUMNS = 12  # each level that is shown takes a column
+_COLUMNS_ON_A_PAGE = 11  # each level that is shown takes one
 _MOST_COUNTED_LEVELS = 200
 # An input or level is left out if it separates the clusters under this share of what the best does.
 _LEAST_INPUT, _LEAST_LEVEL = 0.02, 0.15
@@ -101,7 +101,9 @@ def segment_columns(
     groups = np.full(len(partition.medoids), len(places))  # the last group is those not shown
     groups[list(places)] = np.arange(len(places))
     outcomes = [_with_all_levels(f) for f in outcomes if _can_describe(f.column)][:_MOST_OUTCOMES]
-    inputs = _best_inputs(schema, members, places)
+    inputs = _best_inputs(
+        schema, members, places, max(_COLUMNS_ON_A_PAGE - len(outcomes), _USUAL_INPUTS)
+    )
     if not (fields := [*outcomes, *inputs]):
         return []
     task = partial(_sum_block, [f.for_tasks(executor) for f in fields], groups, len(places) + 1)
@@ -126,7 +128,7 @@ def _with_all_levels(field: Field) -> Field:
     return replace(field, codes=np.arange(float(n_levels)))
 
 
-def _best_inputs(schema: Schema, members: Rows, places: Sequence[int]) -> list[Field]:
+def _best_inputs(schema: Schema, members: Rows, places: Sequence[int], room: int) -> list[Field]:
     """Choose the inputs that set the clusters apart or that their names use, best first."""
     histograms = (
         Histogram(column, slot, members)
@@ -149,16 +151,16 @@ def _best_inputs(schema: Schema, members: Rows, places: Sequence[int]) -> list[F
     clear = [
         h for h in ranked[:_USUAL_INPUTS] if h.separation >= _LEAST_INPUT * ranked[0].separation
     ]
-    fields, room = dict[Histogram, Field](), _MOST_INPUT_COLUMNS
+    fields: dict[Histogram, Field] = {}
     for histogram in dict.fromkeys([*clear[:_LEADING_INPUTS], *named, *clear]):
-        field = _with_best_levels(histogram, phrases)
+        field = _with_best_levels(histogram, phrases, min(max(room, 1), _MOST_LEVELS))
         width = 1 if field.codes is None or _is_two_valued(field) else len(field.codes)
         if width <= room and (len(fields) < _USUAL_INPUTS or histogram in named):
             fields[histogram], room = field, room - width
     return [fields[histogram] for histogram in ranked if histogram in fields]
 
 
-def _with_best_levels(histogram: Histogram, phrases: list[Phrase]) -> Field:
+def _with_best_levels(histogram: Histogram, phrases: list[Phrase], most: int) -> Field:
     """Count the levels that names use, and then those that separate the clusters best."""
     field = Field(histogram.column, histogram.slot)
     if _is_two_valued(field) or not type_of(field.column).is_nominal:
@@ -168,7 +170,7 @@ def _with_best_levels(histogram: Histogram, phrases: list[Phrase]) -> Field:
     best = best[explained[best] >= _LEAST_LEVEL * explained.max()]
     named = [phrase.code for phrase in phrases if phrase.column == field.column.name]
     codes = list(dict.fromkeys([*named, *histogram.edges[best]]))
-    return replace(field, codes=np.sort(codes[:_MOST_LEVELS]))
+    return replace(field, codes=np.sort(codes[:most]))
 
 
 def _is_two_valued(field: Field) -> bool:
@@ -273,28 +275,36 @@ def segment_frame(
     )
 
 
+def _as_declared(column: Column) -> Column:
+    """Make a fitted column of weight 0 readable anew."""
+    is_open = type_of(column).is_matched or type_of(column).is_text
+    return replace(column, weight=1.0, levels=None if is_open else column.levels)
+
+
 def _read_outcomes(X: Any, schema: Schema, names: list[str], executor: Executor) -> list[Field]:
     """Find outcomes among the encoded inputs, and read those that the fit did not have."""
     fields = {column.name: Field(column, slot) for column, slot in schema.input_slots}
-    if unread := [Column(name) for name in names if name not in fields]:
+    # A saved model forgets the levels of a column of weight 0, so that is read anew too.
+    fitted = {name for name, field in fields.items() if field.column.weight}
+    if unread := [
+        _as_declared(fields[n].column) if n in fields else Column(n)
+        for n in names
+        if n not in fitted
+    ]:
         # One input is read again, since a table of constant outcomes alone would be refused.
         kept, *others = (column.name for column in schema.inputs if column.weight)
         if isinstance(X, pd.DataFrame):
             others = [str(name) for name in X.columns if str(name) not in (kept, *names)]
         ignored = (Column(name, "ignore") for name in others)
         table = parse_table(X, Schema((*unread, *ignored)), executor)
-        fields = {c.name: Field(c, at, table.values) for c, at in table.schema.input_slots} | fields
+        read = ((c, slot) for c, slot in table.schema.input_slots if c.name not in fitted)
+        fields |= {column.name: Field(column, slot, table.values) for column, slot in read}
     for name in names:
         if name not in fields or not _can_describe(fields[name].column):
             progress.warn(f"The outcome {quote(name)} has no means or shares to compare.")
-        elif fields[name].array is None and fields[name].column.weight:
+        elif name in fitted:
             progress.warn(
                 f"The outcome {quote(name)} helped to form the clusters, so they are bound to "
                 "differ in it. Fit without that column."
             )
     return [fields[name] for name in names if name in fields]
-
-
-def describe_segments(table: Table, *others: Any) -> list[dict[str, Any]]:
-    """TEMPORARY, until the stage calls `segment_columns`."""
-    return segment_columns(table.schema, outcome_fields(table), *others)

@@ -125,14 +125,13 @@ def _draw_estimator(estimator: Any, X: Any) -> dict[str, Figure]:
         )
     check_is_fitted(estimator)
     model = estimator._model
-    learned = getattr(model, "learned", None)
-    choice = plot_choice({"k": len(model.indices), "curve": model.curve, "learned": learned})
+    choice = plot_choice({"k": len(model.indices), "curve": model.curve, "learned": model.learned})
     if X is None:
         if not choice:
             raise InputError("The estimator does not keep its rows. Pass them: plots(model, X).")
         return choice
     seed = resolve_seed(estimator.random_state)
-    with estimator._partition(X, None) as (partition, *_, executor):
+    with estimator._partition(X, None) as (partition, _, executor):
         drawn = plotted_rows(partition, partition.sample(seed, executor), seed, executor)
         largest = np.argsort(-partition.sizes, kind="stable")[:MOST_MEDOIDS]
         rows = Rows.join([drawn, partition.medoids[largest]])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from simnet_dist.cluster.names import with_own_names
-from simnet_dist.cluster.options import ClusterOptions
+from simnet_dist.cluster.stage import clusters_schema
 from simnet_dist.compute.tasks import stream
 from simnet_dist.distance.metric import Metric
 from simnet_dist.method import model
@@ -25,8 +25,7 @@ def _overview(context: StageContext, clusters: Metrics | None) -> Metrics:
     if clusters:
         rows, labels = (np.array(clusters["sample"][key]) for key in ("rows", "clusters"))
         largest = sorted(clusters["clusters"], key=lambda card: -card["size"])[:MOST_MEDOIDS]
-        gaps = ClusterOptions(method=clusters["method"]).default_gaps
-        schema = context.table_with(gaps).schema
+        schema = clusters_schema(context)
     else:
         rows = sample_rows(context.table.n_rows, _SAMPLED_ROWS, stream(context.seed, "overview"))
         labels, largest = np.zeros(len(rows), np.int64), []
