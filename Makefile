@@ -57,6 +57,7 @@ lint: .venv/installed
 bench: .venv/bench-installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.gower --plot docs/images/speed.png
 	$(BIN)/python -m benchmarks.medoids --extra-python .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.groups
 	$(BIN)/python -m benchmarks.neighbors
 	$(BIN)/python -m benchmarks.match
 	$(BIN)/python -m benchmarks.commands
