@@ -20,7 +20,6 @@ LEAST_ROWS = 5  # that make a group
 MOST_LEVELS = 16  # rarer ones are pooled
 _MOST_FEATURES = 128  # numbers and indicators
 _MOST_NUMBERS = 48
-_MOST_ORDINAL_LEVELS = 6  # an ordinal with more is modelled as a number
 
 _SKEW = 1.5  # between a half-normal's, 1, and an exponential's, 2
 _TAIL = 0.005  # of the values, at each end, have no say in a scale
@@ -112,9 +111,9 @@ def read_sample(values: np.ndarray, schema: Schema, given: Given, unit: float, s
 
 
 def _is_number(column: Column, known: np.ndarray) -> bool:
-    """Whether a column has values enough for a bell curve. Otherwise each would pass for a group."""
+    """Whether a column has enough values for a bell curve. Few steps would pass for groups."""
     traits = type_of(column)
-    most_levels = _MOST_ORDINAL_LEVELS if traits.has_ordered_levels else 2
+    most_levels = MOST_LEVELS if traits.has_ordered_levels else 2
     return traits.has_scale and len(np.unique(known)) > most_levels
 
 
