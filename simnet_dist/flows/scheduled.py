@@ -32,7 +32,7 @@ from simnet_dist.options import refuse_secret_urls
 from simnet_dist.run.config import MAX_SHRINK, RunConfig, load_config
 from simnet_dist.run.destination import check_destination
 from simnet_dist.run.pipeline import fresh_steps
-from simnet_dist.run.plan import changed_choices, open_folder
+from simnet_dist.run.plan import changed_choices, inner_stages, open_folder
 from simnet_dist.run.predict import predict_table
 from simnet_dist.run.summary import escaped
 from simnet_dist.run.update import update_run
@@ -99,8 +99,9 @@ class Tick:
 
     def _changes(self, folder: RunFolder) -> set[str]:
         """Name the stages, inputs and chosen settings in which a run differs from this one."""
-        changes = (folder.stages.keys() - {LAST}) ^ self.steps.keys()
-        for name in self.steps.keys() - changes:
+        planned, recorded = set(self.steps), folder.stages.keys() - {LAST}
+        changes = (planned ^ recorded).difference(inner_stages(planned))
+        for name in planned & recorded:
             changes.update(changed_choices(folder.stages[name], self.steps[name]))
         return changes - {"like"}  # the schedule chooses the earlier run
 

@@ -66,7 +66,7 @@ class Shape:
 
     def n_learning(self, config: RunOptions) -> int:
         is_split = config.target is not None and config.test is None
-        return math.ceil(self.n_rows * (1 - config.holdout * is_split))
+        return math.ceil(self.n_rows * (1 - config.holdout)) if is_split else self.n_rows
 
 
 @dataclass(frozen=True)

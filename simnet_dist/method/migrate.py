@@ -33,7 +33,7 @@ Document = dict[str, Any]
 _IMPLIED: dict[str, Document] = {
     "ingest": {"gaps": "skip"},
     "matrix": {"mode": "auto", "dtype": "float32", "budget": 2 * 10**9},
-    "clusters": {"default_gaps": "skip", "learn_weights": False},
+    "clusters": {"k": "auto", "method": "auto", "default_gaps": "skip", "learn_weights": False},
 }
 _ASSUMED_ROWS = 200  # that a schema of format 1 was fitted on
 _TOO_FEW_FOR_MAGNITUDE = 29
@@ -51,6 +51,7 @@ def upgrade_run(run: Document) -> None:
         stage["defaults"] = sorted(implied.keys() - recorded.keys())
         stage["parameters"] = implied | recorded
     _drop_none_alias(run["parameters"].get("dann", {}))
+    run["parameters"].get("clusters", {}).setdefault("learn_weights", False)
 
 
 def _drop_none_alias(settings: Document) -> None:
@@ -119,6 +120,8 @@ def upgrade_model(saved: Document) -> None:
     """Complete, in place, a saved estimator's parameters and state."""
     state = saved["state"]
     state |= {key: upgrade_schema(item) for key, item in state.items() if isinstance(item, Schema)}
+    if saved["class"] == "KMedoids":
+        saved["params"].setdefault("learn_weights", False)
     if saved["class"] == "DANN":
         _drop_none_alias(saved["params"])
     if saved["class"] == "Gower":

@@ -86,7 +86,7 @@ def _target_cells(y: Any, n_rows: int) -> np.ndarray:
 
 
 def _find_classes(cells: np.ndarray, kind: TargetKind) -> np.ndarray | None:
-    """The sorted labels, or None for numbers."""
+    """Find the sorted class labels, or return None for numbers."""
     if kind == "numbers" or (cells.ndim == 2 and kind == "auto"):
         return None
     if cells.ndim == 2:
@@ -123,7 +123,7 @@ def _with_target_array(
 
 
 def _column_holding(X: Any, y: Any) -> list[str]:
-    """The column of a pandas or Dask frame that the series `y` was taken from."""
+    """Name the column of a pandas or Dask frame that the series `y` was taken from."""
     is_pandas = isinstance(X, pd.DataFrame) and isinstance(y, pd.Series)
     is_dask = hasattr(X, "npartitions") and hasattr(y, "npartitions") and y.ndim == 1
     if not (is_pandas or is_dask) or list(X.columns).count(y.name) != 1:
@@ -133,7 +133,7 @@ def _column_holding(X: Any, y: Any) -> list[str]:
 
 
 def _columns_equal_to(cells: np.ndarray, table: Table) -> list[str]:
-    """The inputs that equal a column of `cells`, which came without a name to tell it by."""
+    """Name the inputs that equal a column of the unnamed target `cells`."""
     known = np.flatnonzero(~pd.isna(cells).reshape(len(cells), -1).any(axis=1))
     if len(known) < _ROWS_TO_TELL:
         return []

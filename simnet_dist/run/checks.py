@@ -7,7 +7,7 @@ from simnet_dist.cluster.options import ClusterOptions
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.outputs import recommend_parts
 from simnet_dist.errors import InputError
-from simnet_dist.method.run_folder import LAST, MANIFEST, RunFolder
+from simnet_dist.method.run_folder import FIRST, LAST, MANIFEST, RunFolder
 from simnet_dist.run.commands import stage_named
 from simnet_dist.run.config import RunConfig
 from simnet_dist.run.destination import check_destination
@@ -75,8 +75,10 @@ def check_folder(
         )
 
 
-def check_input(config: RunConfig, command: str, steps: dict[str, Step], folder: RunFolder) -> int:
-    """Check the first rows of the input, and estimate how many there are."""
+def check_input(config: RunConfig, command: str, steps: dict[str, Step], folder: RunFolder) -> None:
+    """Check the first rows of the input, and the limits for its estimated size."""
+    if steps[FIRST].superseded is not None:  # today's rules for reading do not apply to it
+        return
     first_rows, n_rows = preview(config.table, config.read, config.target)
     if first_rows.n_rows == n_rows:
         with ThreadExecutor(1) as executor:
@@ -87,7 +89,6 @@ def check_input(config: RunConfig, command: str, steps: dict[str, Step], folder:
     outputs = (entry for name in steps.keys() - finished for entry in stage_named(name).outputs)
     if not config.parts and any(entry.endswith(".parquet") for entry in outputs):
         recommend_parts(n_rows)
-    return n_rows
 
 
 def check_table(
@@ -95,7 +96,7 @@ def check_table(
 ) -> dict[str, list[str]]:
     """Repeat the checks on the whole table, and return each stage's warnings."""
     warnings: dict[str, list[str]] = {}
-    for name in steps:
+    for name in (name for name, step in steps.items() if step.superseded is None):
         with progress.keeping_warnings() as warnings[name]:
             stage_named(name).check(table, config, executor)
     finished = _finished(RunFolder.read(config.out), steps)

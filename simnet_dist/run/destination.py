@@ -52,7 +52,7 @@ def holds_input(out: str, urls: Iterable[str]) -> bool:
 
 @contextmanager
 def work_folder_beside(out: str) -> Iterator[str]:
-    """A temporary folder that workers can reach too. Those of killed commands are removed first."""
+    """Make a temporary folder that workers can reach, and remove those of killed commands."""
     parent, _, name = out.rpartition("/")
     with suppress(OSError):  # listing may not be allowed
         _remove_abandoned(parent or "/")

@@ -51,7 +51,7 @@ _FEW_ROWS = 120  # with fewer, chance explains a change of twice the size that c
 
 @dataclass
 class Change:
-    """`before` and `after` are the shares of rows in some `bins`."""
+    """A change of a distribution. `before` and `after` are the shares of rows in `bins`."""
 
     kind: str  # "shift", "mix", "labels", or "clock" for a date that advances with the rows
     size: float = 0.0
@@ -65,7 +65,7 @@ class Change:
 
 
 def with_same_precision(old: Rows, new: Rows) -> tuple[Rows, Rows]:
-    """Both samples, with 0.1 as float32 has it wherever either of them holds it that way."""
+    """Round to float32, in both samples, each number that either one holds as a float32."""
     both = Rows.join([old, new])
     target = None if both.target is None else _merge_float32(both.target)
     both = replace(both, values=np.apply_along_axis(_merge_float32, 0, both.values), target=target)
@@ -80,9 +80,9 @@ def _merge_float32(cells: np.ndarray) -> np.ndarray:
 
 
 def compare_column(column: Column, old: np.ndarray, new: np.ndarray) -> dict[str, Any]:
-    """`values`, and the shares `missing` and of `new_levels`. Both samples are in table order.
+    """Compare a column's `values`, and its shares of `missing` values and of `new_levels`.
 
-    `column` has the fitted levels, and the samples its slots.
+    `column` has the fitted levels. The samples hold its slots, in the table's order.
     """
     were_missing, are_missing = (np.isnan(cells[:, 0]) for cells in (old, new))
     old, new = old[~were_missing], new[~are_missing]
@@ -116,7 +116,7 @@ def compare_column(column: Column, old: np.ndarray, new: np.ndarray) -> dict[str
 
 
 def shift(old: np.ndarray, new: np.ndarray) -> Change:
-    """Kolmogorov and Smirnov's distance: the largest gap between the cumulative shares."""
+    """Compare ordered values by the Kolmogorov-Smirnov distance."""
     old, new = np.sort(old), np.sort(new)
 
     def up_to(ends: np.ndarray) -> list[np.ndarray]:
@@ -132,7 +132,7 @@ def shift(old: np.ndarray, new: np.ndarray) -> Change:
 
 
 def mix(old: np.ndarray, new: np.ndarray) -> Change:
-    """The share of rows that would have to change their code, with the rare codes as one."""
+    """Compare categories by the total variation distance, with the rare ones as one."""
     codes, counts = np.unique(np.concatenate([old, new]), return_counts=True)
     bins = np.sort(codes[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]])
 
@@ -155,7 +155,7 @@ def _label_change(old: np.ndarray, new: np.ndarray) -> Change:
 
 
 def _shares(old: np.ndarray, new: np.ndarray) -> dict[str, Any]:
-    """Of two masks. One row more allows for counts too small to be normal."""
+    """Compare the true shares of two masks. One row of slack allows for very small counts."""
     before, after, pooled = old.mean(), new.mean(), np.concatenate([old, new]).mean()
     by_chance = 4 * _noise(old, new) * np.sqrt(pooled * (1 - pooled)) + 1 / min(len(old), len(new))
     is_large = abs(after - before) >= max(_LARGE_SHARE, by_chance)
@@ -163,7 +163,7 @@ def _shares(old: np.ndarray, new: np.ndarray) -> dict[str, Any]:
 
 
 def _noise(old: np.ndarray, new: np.ndarray) -> float:
-    """The factors on it keep a column's false alarms near one in ten thousand."""
+    """Scale the sampling noise. Callers' factors keep false alarms near one in 10,000 columns."""
     return float(np.sqrt(1 / len(old) + 1 / len(new)))
 
 
@@ -176,7 +176,7 @@ def _is_clock(old: np.ndarray, new: np.ndarray) -> bool:
 
 
 def column_finding(column: Column, found: dict[str, Any]) -> dict[str, Any]:
-    """`found` is from `compare_column`, and `column` has the new rows' levels too."""
+    """Put the result of `compare_column` into words. `column` has the new rows' levels too."""
     change, missing, unseen = found["values"], found["missing"], found["new_levels"]
     finding = _finding(change, _bin_names(column, change), f"Column {quote(column.name)}")
     if change.is_large and change.medians and len({*change.medians}) > 1:
@@ -207,7 +207,7 @@ def clusters_finding(change: Change, names: dict[int, str]) -> dict[str, Any]:
 
 
 def distances_finding(change: Change) -> dict[str, Any]:
-    """Rows that are nearer to the medoids than before are no trouble."""
+    """Describe the change of the distances to the medoids. Only a rise counts as drift."""
     before, after = change.medians or (0, 0)
     change.is_large &= after > before
     finding = _finding(change, _stretches([f"{end:.3g}" for end in change.bins]), "")
@@ -274,7 +274,7 @@ def find_drift(
     compute: ComputeOptions,
     trust: bool = False,
 ) -> dict[str, Any]:
-    """`Comparison.to`, with the `warnings` of reading and the `page` that shows it all."""
+    """Compare a table with a run. Adds the `warnings` and the `page` to `Comparison.to`."""
     run = FinishedRun.open(latest_run(files.absolute(location)), trust=trust)
     page = files.absolute(page or run.folder.path(PAGE))
     check_destination(page, [table])
@@ -300,7 +300,7 @@ class Comparison:
         self.old = self._sample(run.table, 0, run.n_fitted)
 
     def to(self, table: Table, start: int = 0) -> dict[str, Any]:
-        """The rows of `table` from `start` on.
+        """Compare the rows of `table` from `start` on with the fitted ones.
 
         It gives `drifted`, the `columns` that have, the `reasons` in words, and the numbers of
         `rows` and `fitted_rows`. Each of the `details`, and `clusters` and `distances` where the

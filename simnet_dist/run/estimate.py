@@ -153,7 +153,7 @@ class _Estimate:
     def memory(self, work: Work, share: float = 1) -> float:
         """Estimate the largest process, counting this share of the stage's own part."""
         n_tasks = min(self.shape.workers, max(work.tasks, 1)) if self.on_threads else 1
-        idle = _IDLE_BYTES + _DASK_BYTES * (not self.on_threads)
+        idle = _IDLE_BYTES if self.on_threads else _IDLE_BYTES + _DASK_BYTES
         return idle + share * max(work.held_bytes, n_tasks * work.task_bytes)
 
     def memory_refusal(self) -> str | None:

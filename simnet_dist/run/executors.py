@@ -1,4 +1,4 @@
-"""From the compute settings to an executor."""
+"""Open the executor that the compute settings ask for."""
 
 from contextlib import AbstractContextManager
 from typing import Any
@@ -36,7 +36,7 @@ def _are_threads(options: ComputeOptions, prefer_threads: bool) -> bool:
 def open_executor(
     options: ComputeOptions, work_url: str, *, prefer_threads: bool
 ) -> AbstractContextManager[Executor]:
-    """An executor whose temporary arrays go below `work_url`.
+    """Make an executor whose temporary arrays go below `work_url`.
 
     Entering it starts or joins the cluster and checks the workers. `prefer_threads` counts
     only where the user asked for no cluster, scheduler or number of workers.

@@ -63,7 +63,7 @@ class FinishedRun:
         return self.folder.updates[0]["first_row"] if self.folder.updates else self.table.n_rows
 
     def read(self, source: Any, changes: TableOptions, executor: Executor) -> Table:
-        """New rows, read as the run's table was but for `changes`. They may lack the target."""
+        """Read new rows as the run's table was, but for `changes`. They may lack the target."""
         recorded = self.folder.stages[FIRST].parameters
         settings = {k: v for k, v in recorded.items() if k not in _NOT_FOR_READING}
         options = TableOptions.model_validate(

@@ -47,7 +47,7 @@ class _Matches:
         return self.start + self.firsts.shape[0] - self.n_old
 
     def is_repeat(self, start: int, stop: int) -> np.ndarray:
-        """For new rows, counted from 0: whether an earlier row, old or new, has the key."""
+        """Mark the new rows, counted from 0, whose key an earlier row has, old or new."""
         start, stop = self.n_old + start, self.n_old + min(stop, self.n_new)
         return self.firsts.read(start - self.start, stop - self.start) < np.arange(start, stop)
 
@@ -55,7 +55,7 @@ class _Matches:
         return executor.reduce_blocks(partial(_count_repeats, self), add, self.n_new)
 
     def twin_share(self) -> float:
-        """The share of the run's last rows whose key another of its rows has."""
+        """Compute the share of the run's last rows whose key another of its rows has."""
         rows, firsts = (
             np.arange(self.start, self.n_old),
             self.firsts.read(0, self.n_old - self.start),
@@ -63,7 +63,7 @@ class _Matches:
         return float(((firsts < rows) | np.isin(rows, firsts[firsts < rows])).mean())
 
     def exceeds_chance(self, n_repeats: int) -> bool:
-        """Fisher's test of the new rows' repeats against the run's twins."""
+        """Test the new rows' repeats against the run's own, by Fisher's exact test."""
         growth = 1 + self.n_new / 2 / self.n_old  # a new row has this many times the earlier rows
         share = 1 - (1 - self.twin_share()) ** growth
         share = _ODDS_MARGIN * share / (1 + (_ODDS_MARGIN - 1) * share)
@@ -77,7 +77,7 @@ class _Matches:
 
 
 def without_known_rows(table: Table, rows: Table, executor: Executor) -> tuple[Table, bool]:
-    """The `rows` that the run's `table` lacks, and whether ids have told them apart."""
+    """Return the `rows` that the run's `table` lacks, and whether ids told them apart."""
     both, n_old = joined(table, rows), table.n_rows
     if _has_row_numbers_as_ids(table):
         both = replace(both, ids=None)
@@ -88,13 +88,15 @@ def without_known_rows(table: Table, rows: Table, executor: Executor) -> tuple[T
         n_known, twin_share = by_id.count(executor), by_id.twin_share()
         if not n_known:
             return rows, not twin_share
-    by_content = _Matches.find(_content(both, rows, executor), n_old, both.n_rows, executor)
+    by_content = _Matches.find(_content_keys(both, rows, executor), n_old, both.n_rows, executor)
     n_equal, name = by_content.count(executor), quote(table.schema.id_column)
     of_all = f"of the {rows.n_rows:,} new rows"
     if by_id and not twin_share:
         if n_known > n_equal:
             assert rows.ids
-            row = executor.reduce_blocks(partial(_changed, by_id, by_content), min, rows.n_rows)
+            row = executor.reduce_blocks(
+                partial(_first_changed, by_id, by_content), min, rows.n_rows
+            )
             raise RefitNeeded(
                 f"{n_known - n_equal:,} {of_all} have the {name} of an earlier row but other "
                 f"values, such as {quote(rows.ids.read(row, row + 1)[0])}."
@@ -115,14 +117,14 @@ def without_known_rows(table: Table, rows: Table, executor: Executor) -> tuple[T
 
 
 def _has_row_numbers_as_ids(table: Table) -> bool:
-    """Row numbers start again in every export, so they identify nothing."""
+    """Whether the ids are row numbers, which start again in every export."""
     if not (table.ids and has_counter_name(table.schema.id_column or "")):
         return False
     return table.ids.read(0, 2).tolist() in ([0, 1], [1, 2])
 
 
-def _content(both: Table, rows: Table, executor: Executor) -> Keys:
-    """Keys of whole rows, without the target or outcomes if no new row has them."""
+def _content_keys(both: Table, rows: Table, executor: Executor) -> Keys:
+    """Make keys of whole rows, without the target or outcomes if no new row has them."""
     is_present = rows.reduce_blocks(_present, or_, executor)
     slots = [
         place
@@ -144,8 +146,8 @@ def _count_repeats(matches: _Matches, start: int, stop: int) -> int:
     return int(matches.is_repeat(start, stop).sum())
 
 
-def _changed(by_id: _Matches, by_content: _Matches, start: int, stop: int) -> int:
-    """The first of these rows that has a known id and other values; else a row past the end."""
+def _first_changed(by_id: _Matches, by_content: _Matches, start: int, stop: int) -> int:
+    """Find the first row with a known id and other values, or else return the row count."""
     is_changed = by_id.is_repeat(start, stop) & ~by_content.is_repeat(start, stop)
     return int((start + np.flatnonzero(is_changed)).min(initial=by_id.n_new))
 
@@ -173,7 +175,7 @@ def agree_by_position(old: Table, new: Table) -> bool:
     n_rows = min(old.n_rows, new.n_rows, BLOCK_ROWS)
     if n_rows < _FEWEST_TO_TELL:
         return False
-    a, b = (_cells(table.values, _slots(old), 0, n_rows) for table in (old, new))
+    a, b = (_cell_hashes(table.values, _slots(old), 0, n_rows) for table in (old, new))
     aligned, shifted = (a == b).mean(axis=0), (a[1:] == b[:-1]).mean(axis=0)
     is_telling = shifted < 1 - _FEW_TWINS
     agrees = aligned > (1 + shifted) / 2
@@ -186,7 +188,7 @@ def agree_in_any_order(old: Table, new: Table, executor: Executor) -> bool:
     if min(old.n_rows, new.n_rows) < _FEWEST_TO_TELL:
         return False
     slots, n_first = _slots(old), min(old.n_rows, new.n_rows, BLOCK_ROWS)
-    own, theirs = (_cells(table.values, slots, 0, n_first) for table in (old, new))
+    own, theirs = (_cell_hashes(table.values, slots, 0, n_first) for table in (old, new))
     varies = (own != own[0]).any(axis=0)
     if not varies.any():
         return False
@@ -206,18 +208,18 @@ def agree_in_any_order(old: Table, new: Table, executor: Executor) -> bool:
 
 
 def _slots(table: Table) -> np.ndarray:
-    """One for each compared column. That of a set holds its number of labels."""
+    """List the first slot of each compared column. A set's holds its number of labels."""
     return np.array([slot for column, slot in table.schema.input_slots if column.weight])
 
 
-def _cells(values: RowArray, slots: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """A hash of each cell."""
+def _cell_hashes(values: RowArray, slots: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """Hash each cell."""
     block = values.read(start, stop)[:, slots]
     return hash_values(block.reshape(-1, 1)).reshape(block.shape)
 
 
 def _column_sums(values: RowArray, slots: np.ndarray, start: int, stop: int) -> np.ndarray:
-    return _cells(values, slots, start, stop).sum(axis=0)
+    return _cell_hashes(values, slots, start, stop).sum(axis=0)
 
 
 def _most_equal_cells(
@@ -229,8 +231,8 @@ def _most_equal_cells(
     start: int,
     stop: int,
 ) -> np.ndarray:
-    """For each probe, own and theirs: the most cells that it shares with another of these rows."""
-    block = np.ascontiguousarray(_cells(values, slots, start, stop).T)
+    """Count, for each probe row, the most cells that it shares with another row in the range."""
+    block = np.ascontiguousarray(_cell_hashes(values, slots, start, stop).T)
     counts = np.array([[(block == p[:, None]).sum(axis=0) for p in side] for side in (own, theirs)])
     counts[0, own_rows[:, None] == np.arange(start, stop)] = 0
     return counts.max(axis=2)

@@ -6,6 +6,7 @@ further. `--force` plans as if for an empty folder, and so refits it.
 """
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -39,7 +40,7 @@ class Step:
 
 def stage_names(config: RunConfig, command: str) -> list[str]:
     """List the stages to plan: all but LAST, whose work depends on what the folder then holds."""
-    names = COMMANDS[command].stages
+    names = [name for name in COMMANDS[command].stages if stage_named(name).is_wanted(config)]
     possible = [n for n in names if config.target is not None or not stage_named(n).needs_target]
     if not possible:
         raise InputError("Name the column to predict with --target.")
@@ -111,18 +112,35 @@ def plan_steps(
     config: RunConfig, command: str, folder: RunFolder, contents: dict[str, str], *, force: bool
 ) -> dict[str, Step]:
     """Plan the command's stages. `contents` are the fingerprints of the `sources`."""
+    names = stage_names(config, command)
+    if not force and (added := set(inner_stages(names)) - folder.stages.keys()):
+        # Results that another release made without such a stage are kept without it.
+        users = [name for name in names if added.intersection(stage_named(name).needs)]
+        if all(map(folder.is_done, users)):
+            older = [name for name in names if name not in added]
+            steps = _plan(older, config, folder, contents, force=False)
+            are_kept = all(folder.stages[n].fingerprints == steps[n].fingerprints for n in users)
+            if are_kept and any(steps[name].superseded is not None for name in users):
+                return steps
+    return _plan(names, config, folder, contents, force=force)
 
+
+def inner_stages(names: Collection[str]) -> list[str]:
+    """List those of the stages that another one builds on."""
+    return [name for name in names if any(name in stage_named(other).needs for other in names)]
+
+
+def _plan(
+    names: list[str], config: RunConfig, folder: RunFolder, contents: dict[str, str], *, force: bool
+) -> dict[str, Step]:
     def plan(name: str, config: RunConfig) -> Step:
         step = _step(name, config, steps, contents.get(name))
         return step if force else _as_finished(step, folder)
 
     steps: dict[str, Step] = {}
-    for name in (names := stage_names(config, command)):
-        if (
-            name == "clusters"
-            and "matrix" not in names
-            and (as_run := _with_matrix(config, folder))
-        ):
+    for name in names:
+        lacks_matrix = name == "clusters" and "matrix" not in names
+        if lacks_matrix and (as_run := _with_matrix(config, folder)):
             # The folder's matrix of this table is planned as it was run, to verify and mend it.
             step = plan("matrix", as_run)
             if step.fingerprints == folder.stages["matrix"].fingerprints:
@@ -176,7 +194,8 @@ def describe_superseded(steps: dict[str, Step]) -> str | None:
     if not kept:
         return None
     old = {key: value for each in kept.values() for key, value in each.items()}
-    shown = [f"{key} = {json.dumps(value)}" for key, value in old.items() if key != "version"]
+    settings = {key.rpartition(".")[2] for key, _ in RunConfig.dotted_fields()}
+    shown = [f"{key} = {json.dumps(value)}" for key, value in old.items() if key in settings]
     return (
         f"Another release made the results of {', '.join(kept)}"
         f"{', with ' + ' and '.join(shown) if shown else ''}. They are kept, though today's "

@@ -11,7 +11,7 @@ from simnet_dist.store.lock import is_locked
 
 
 def run_status(location: str, *, verify: bool = False) -> dict[str, Any]:
-    """The state and time of each stage and, with `verify`, the paths of damaged data."""
+    """Report each stage's state and time and, with `verify`, the paths of damaged data."""
     folder = RunFolder.read(latest_run(files.absolute(location)))
     if not folder.command:
         raise InputError(f"{folder.url} has no run.json. Give the --out folder of a run.")

@@ -115,7 +115,7 @@ class Summary:
 
 
 def text_summary(location: str) -> str:
-    """The findings and a list of the outputs, for the terminal."""
+    """List the findings and the outputs, for the terminal."""
     summary = Summary.read(location)
     uses = {
         "report.html": "open this first",
@@ -136,7 +136,7 @@ def escaped(text: str) -> str:
 
 
 def markdown_summary(location: str, redact: Callable[[dict[str, Any]], Any] = dict) -> str:
-    """The findings of the fit as Markdown, from what `redact` leaves of its metrics."""
+    """Write the fit's findings as Markdown, from what `redact` leaves of its metrics."""
     summary = Summary.read(location)
     summary.metrics = redact(summary.metrics)
     return "\n".join(

@@ -11,27 +11,39 @@ from simnet_dist.distance.fitting import fit_table
 from simnet_dist.errors import InputError
 from simnet_dist.run import ingest, plan
 from simnet_dist.run.config import load_config
-from simnet_dist.run.pipeline import run_parameters, run_pipeline
+from simnet_dist.run.pipeline import fresh_steps, run_pipeline
 from simnet_dist.table import file_source
 from simnet_dist.table import source_files as ranges
 from simnet_dist.table.formats import text as text_files
 from simnet_dist.table.options import TableOptions
 from simnet_dist.table.read import preview
 from simnet_dist.table.schema import Schema
-from tests.method.test_migrate import FORMAT_1, rerun
+from tests.method.test_migrate import FORMAT_1, copy_of
 from tests.run.commands import digests, read_json, refusal, simnet
 
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
     for module in (ranges, plan):
-        monkeypatch.setattr(module, "MOST_WHOLE_BYTES", 100)
+        monkeypatch.setattr(module, "MOST_DRIVER_BYTES", 100)
     monkeypatch.setattr(ranges, "RANGE_BYTES", 1000)
+
+
+@pytest.fixture
+def only_workers_hash(monkeypatch):
+    """Fail if the driver reads a whole input, which it does when it is given no executor."""
+    hash_files = ranges.hash_files
+
+    def with_executor(found, executor):
+        assert executor
+        return hash_files(found, executor)
+
+    monkeypatch.setattr(ranges, "hash_files", with_executor)
 
 
 def by_ranges(source, n_threads=1):
     with ThreadExecutor(n_threads) as executor:
-        return ranges.fingerprint_by_ranges(source, executor)
+        return ranges.fingerprint(source, executor)
 
 
 def test_every_byte_counts_and_no_name_does(tmp_path):
@@ -63,9 +75,7 @@ def test_a_change_during_the_reading_is_found(table, tmp_path):
         (tmp_path / table.name).write_text(table.read_text().replace("yes", "aye", 1))
 
 
-def test_a_rerun_keeps_the_same_input_and_refuses_another(table, tmp_path, monkeypatch):
-    monkeypatch.delattr(plan, "fingerprint")  # the driver must not read the whole input
-    monkeypatch.delattr(ranges, "hash_files")
+def test_a_rerun_keeps_the_same_input_and_refuses_another(table, tmp_path, only_workers_hash):
     command = ["neighbors", shutil.copy(table, tmp_path), "--out", out := tmp_path / "run"]
     simnet(*command)
     assert read_json(out / "run.json")["stages"]["ingest"]["parameters"]["table"] == by_ranges(
@@ -79,9 +89,7 @@ def test_a_rerun_keeps_the_same_input_and_refuses_another(table, tmp_path, monke
     assert "Keeping" not in simnet(*command, "--force").stderr
 
 
-def test_the_workers_hash_a_query_table_too(table, tmp_path, monkeypatch):
-    monkeypatch.delattr(plan, "fingerprint")
-    monkeypatch.delattr(ranges, "hash_files")
+def test_the_workers_hash_a_query_table_too(table, tmp_path, only_workers_hash):
     command = ["neighbors", table, "--query", shutil.copy(table, tmp_path), "--out", tmp_path / "r"]
     simnet(*command)
     stages = read_json(tmp_path / "r" / "run.json")["stages"]
@@ -91,7 +99,10 @@ def test_the_workers_hash_a_query_table_too(table, tmp_path, monkeypatch):
 
 
 def test_a_folder_of_the_first_release_keeps_its_stages(tmp_path):
-    assert rerun(FORMAT_1 / "neighbors", tmp_path)[1].count("Keeping the finished") == 2
+    assert (
+        simnet(*copy_of(FORMAT_1 / "neighbors", tmp_path)[1]).stderr.count("Keeping the finished")
+        == 2
+    )
 
 
 def test_workers_find_the_values_of_a_column_that_starts_empty(tmp_path, client, monkeypatch):
@@ -110,4 +121,4 @@ def test_a_schedule_expects_the_fingerprints_that_the_run_records(table, tmp_pat
     run_pipeline(config := load_config(None, given), "cluster")
     stages = read_json(tmp_path / "run.json")["stages"]
     recorded = {name: stages[name]["parameters"] for name in ("ingest", "clusters")}
-    assert run_parameters(config, "cluster") == recorded
+    assert {name: s.parameters for name, s in fresh_steps(config, "cluster").items()} == recorded

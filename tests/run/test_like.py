@@ -126,7 +126,8 @@ def test_real_groups_are_stable_and_noise_is_called_so(first, tmp_path):
     for name, frame in {"numbers": numbers, "coins": coins}.items():
         table = saved(frame, tmp_path / f"{name}.csv")
         assert (
-            "no clear groups" in simnet("cluster", table, "-k", 4, "--out", tmp_path / name).stdout
+            "no natural groups"
+            in simnet("cluster", table, "-k", 4, "--out", tmp_path / name).stdout
         )
 
 
