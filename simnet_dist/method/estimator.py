@@ -91,8 +91,8 @@ class Estimator(BaseEstimator):
     def _executor(self) -> AbstractContextManager[Executor]:
         return executor_for(self.client, self.n_jobs, self.work_dir, getattr(self, "metric", self))
 
-    def _checked(self, X: Any, *, reset: bool, y: Any = None) -> Any:
-        """Check `X`, and with `reset` record its columns, less the one that `y` names."""
+    def _checked(self, X: Any, *, reset: bool, y: Any = None, others: Iterable[Any] = ()) -> Any:
+        """Check `X`, and with `reset` record its columns, less those that `y` and `others` name."""
         if reset:
             for name in (*_INPUTS, "_model"):
                 self.__dict__.pop(name, None)
@@ -103,7 +103,8 @@ class Estimator(BaseEstimator):
             if isinstance(X, np.ndarray):
                 validate_data(self, X, reset=reset, skip_check_array=True)
         elif reset:
-            names = [name for name in names if not (isinstance(y, str) and name == y)]
+            roles = [name for name in (y, *others) if isinstance(name, str)]
+            names = [name for name in names if name not in roles]
             self.n_features_in_ = len(names)
             if all(isinstance(name, str) for name in names):
                 self.feature_names_in_ = np.array(names, dtype=object)

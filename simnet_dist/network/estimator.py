@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
+from simnet_dist.cluster.estimator import weighted
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import resolve_seed
 from simnet_dist.distance.fitting import fit_table
@@ -52,6 +54,7 @@ from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table
 
 _EXPLAINED_AT_ONCE = 512  # a row may take milliseconds, so threads share even a small table
+_WEIGHT = "(weight)"  # the column that a Dask series of weights becomes
 
 
 class LayerEstimator(Estimator):
@@ -111,17 +114,30 @@ class LayerEstimator(Estimator):
         return NetworkParameters.from_parameters(given | fixed)
 
     def _fit(
-        self, fit: Callable[..., Any], X: Any, y: Any, options: NetworkOptions, read: Any
+        self,
+        fit: Callable[..., Any],
+        X: Any,
+        y: Any,
+        options: NetworkOptions,
+        read: Any,
+        weights: Any = None,
     ) -> Self:
         """Fit on the rows and labels that `read` gives, or on the rows alone if it is None."""
-        X, seed = self._checked(X, reset=True, y=y), resolve_seed(self.random_state)
+        if hasattr(weights, "dask") and hasattr(X, "dask"):
+            X, weights = X.assign(**{_WEIGHT: weights}), _WEIGHT
+        X, seed = (
+            self._checked(X, reset=True, y=y, others=[weights]),
+            resolve_seed(self.random_state),
+        )
         with self._executor() as executor:
             declared = declared_schema(self.metric, X)
+            if isinstance(weights, str):
+                declared, weights = replace(declared, weight_column=weights), None
             if read:
                 table, labels = read(X, y, declared, executor)
             else:
                 table, labels = fit_table(X, declared, executor), None
-            self._model = fit(table, options, executor, seed=seed, labels=labels)
+            self._model = fit(weighted(table, weights), options, executor, seed=seed, labels=labels)
         return self
 
     def _apply(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -375,9 +391,11 @@ class NetworkEstimator(LayerEstimator):
         found = comparables.as_frame(model, (np.concatenate(distances), np.concatenate(places)))
         return self._with_labels(found, X, "neighbor")
 
-    def _fit_network(self, X: Any, y: Any, read: Callable[..., tuple[Table, Labels]]) -> Self:
+    def _fit_network(
+        self, X: Any, y: Any, read: Callable[..., tuple[Table, Labels]], sample_weight: Any
+    ) -> Self:
         self._index = own_index(X)
-        return self._fit(fit, X, y, self._options(), read)
+        return self._fit(fit, X, y, self._options(), read, sample_weight)
 
     def _with_labels(self, result: pd.DataFrame, X: Any, name: str) -> pd.DataFrame:
         """Add the index labels of the positions in the columns `row` and `name`."""
@@ -496,7 +514,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
         self.client = client
         self.work_dir = work_dir
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
         """Learn from the rows that have a label.
 
         Parameters
@@ -505,6 +523,8 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
             A frame, an array, a Dask frame or a file.
         y : array or str
             The labels, or the name of their column in `X`.
+        sample_weight : array or str, optional
+            How much each row counts, from 0 up, or the name of that column, which is then no input.
 
         Returns
         -------
@@ -515,7 +535,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
         >>> SimilarityNetworkClassifier(preset="paper").fit(people, pets).classes_.tolist()
         ['cat', 'dog']
         """
-        return self._fit_network(X, y, read_labelled)
+        return self._fit_network(X, y, read_labelled, sample_weight)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Score each row for each class.
@@ -690,7 +710,7 @@ class SimilarityNetworkRegressor(RegressorMixin, NetworkEstimator):
         self.client = client
         self.work_dir = work_dir
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
         """Learn from the rows that have a number.
 
         Parameters
@@ -699,6 +719,8 @@ class SimilarityNetworkRegressor(RegressorMixin, NetworkEstimator):
             A frame, an array, a Dask frame or a file.
         y : array or str
             The numbers, or the name of their column in `X`.
+        sample_weight : array or str, optional
+            How much each row counts, from 0 up, or the name of that column, which is then no input.
 
         Returns
         -------
@@ -709,7 +731,7 @@ class SimilarityNetworkRegressor(RegressorMixin, NetworkEstimator):
         >>> SimilarityNetworkRegressor().fit(people, "age").feature_names_in_.tolist()
         ['town']
         """
-        return self._fit_network(X, y, read_amounts)
+        return self._fit_network(X, y, read_amounts, sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
         """Estimate each row's mean target.

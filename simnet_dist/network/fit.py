@@ -73,7 +73,10 @@ class Training:
 
     @cached_property
     def sample(self) -> Rows:
-        return self.draw(sample_size(self.table.schema.width))
+        rows = self.draw(sample_size(self.table.schema.width))
+        if not rows.weights.any():
+            raise InputError("Every learning row's weight is zero. Give some a positive weight.")
+        return rows
 
     @property
     def n_rows(self) -> int:

@@ -5,6 +5,8 @@ import pandas as pd
 
 # Fixed settings, for tests that are not about tuning.
 UNTUNED = {"column_weights": "information", "scaling": "rank", "sharpness": 0.0, "C": 30.0}
+# scikit-learn's checks that cannot hold.
+EXCUSED = {"check_sample_weight_equivalence_on_dense_data": "prototypes are drawn among the rows"}
 
 
 def patients(n_rows, seed=0, n_classes=2, gaps=0.05):

@@ -18,18 +18,21 @@ from simnet_dist import Gower, InputError, SimilarityLayer, SimnetWarning, load
 from simnet_dist import SimilarityNetworkClassifier as Network
 from simnet_dist.network import learning_curve, sample
 from simnet_dist.network.options import NetworkParameters
-from tests.network.tables import UNTUNED, patients
+from tests.network.tables import EXCUSED, UNTUNED, patients
 
 
 @parametrize_with_checks(
-    [Network(n_prototypes=12, n_jobs=1, **UNTUNED), SimilarityLayer(n_prototypes=3, n_jobs=1)]
+    [Network(n_prototypes=12, n_jobs=1, **UNTUNED), SimilarityLayer(n_prototypes=3, n_jobs=1)],
+    expected_failed_checks=lambda _: EXCUSED,
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
 @pytest.mark.deploy
-@parametrize_with_checks([Network(n_jobs=1), Network(preset="paper", n_jobs=1)])
+@parametrize_with_checks(
+    [Network(n_jobs=1), Network(preset="paper", n_jobs=1)], expected_failed_checks=lambda _: EXCUSED
+)
 def test_scikit_learn_checks_of_the_presets(estimator, check):
     check(estimator)
 

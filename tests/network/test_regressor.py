@@ -9,7 +9,7 @@ from simnet_dist import Gower, InputError, SimnetWarning, load
 from simnet_dist import SimilarityNetworkRegressor as Regressor
 from simnet_dist.network import learning_curve, sample, search
 from simnet_dist.table.schema import Schema
-from tests.network.tables import UNTUNED
+from tests.network.tables import EXCUSED, UNTUNED
 
 
 def houses(n_rows, seed=0):
@@ -32,7 +32,9 @@ def model():
 
 
 @pytest.mark.deploy
-@checks.parametrize_with_checks([Regressor(n_prototypes=40, n_jobs=1, **UNTUNED)])
+@checks.parametrize_with_checks(
+    [Regressor(n_prototypes=40, n_jobs=1, **UNTUNED)], expected_failed_checks=lambda _: EXCUSED
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
