@@ -186,6 +186,11 @@ def _values(column: dict[str, Any]) -> str:
     metavar="SHARE",
     help="Of a regression's intervals. By default 0.9.",
 )
+@click.option(
+    "--threshold",
+    metavar="[LABEL=]P",
+    help="Predict LABEL from this probability on. Of two classes, by default yes or the rarer.",
+)
 @click.option("--trust", is_flag=True, help="Let the model import the functions that it names.")
 @click.option("--force", is_flag=True, help="Replace a FILE that holds something else.")
 @flags.config_file

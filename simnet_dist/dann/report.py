@@ -6,7 +6,16 @@ from itertools import groupby
 import numpy as np
 
 from simnet_dist.method.plots import COLOURS, GREY, MARKERS, new_figure, use_integer_ticks
-from simnet_dist.method.report import Figure, Figures, Result, Section, amount, count, listed
+from simnet_dist.method.report import (
+    Figure,
+    Figures,
+    Result,
+    Section,
+    amount,
+    count,
+    listed,
+    with_interval,
+)
 
 
 def _sentences(dann: Result, scored: str) -> Iterator[str]:
@@ -33,12 +42,14 @@ def _describe_scores(scores: Result, scored: str, is_unweighted: bool) -> Iterat
     on_inputs = scores["on_inputs"]
     if "rmse" in scores:
         yield (
-            f"A linear regression on them has an RMSE of {amount(scores['rmse'])} on {scored}s, "
+            f"A linear regression on them has an RMSE of "
+            f"{with_interval(scores, 'rmse', is_first=True)} on {scored}s, "
             f"and one on the inputs {amount(on_inputs['rmse'])}."
         )
         return
     other = f", and one on the inputs for {on_inputs['accuracy']:.1%}" if on_inputs else ""
-    yield f"A linear SVM on them is right for {scores['accuracy']:.1%} of {scored}s{other}."
+    accuracy = with_interval(scores, "accuracy", ".1%", is_first=True)
+    yield f"A linear SVM on them is right for {accuracy} of {scored}s{other}."
     if is_unweighted and (unused := scores["never_predicted"]):
         which = listed(unused) if len(unused) <= 3 else "several of the classes"
         yield (

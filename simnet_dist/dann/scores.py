@@ -1,7 +1,6 @@
 """Score an embedding, and the linear model on its inputs, on rows that neither has seen."""
 
 from functools import partial
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,16 @@ from simnet_dist.dann.model import DannModel, Embedding
 from simnet_dist.dann.sampling import count_classes
 from simnet_dist.dann.training_data import pool_rows
 from simnet_dist.distance.metric import Metric
-from simnet_dist.linear.sweep import accuracy, confusion_matrix, mean_balanced_accuracy, mean_recall
+from simnet_dist.linear.scores import (
+    add_each,
+    buckets_of,
+    class_scores,
+    class_sums,
+    error_scores,
+    error_sums,
+    with_intervals,
+)
+from simnet_dist.linear.sweep import confusion_matrix
 from simnet_dist.store import files
 from simnet_dist.table.encoding import class_names
 from simnet_dist.table.sampling import sample_rows
@@ -41,36 +49,28 @@ def evaluate(
 
 
 def _class_scores(pair: _Pair, rows: Table, executor: Executor) -> list[dict[str, Any]]:
-    task = partial(_confusions, pair, count_classes(rows))
-    confusions, names = rows.reduce_blocks(task, add, executor, "Scoring"), class_names(rows.schema)
+    task, names = partial(_class_sums, pair, count_classes(rows)), class_names(rows.schema)
+    own, *sums = rows.reduce_blocks(task, add_each, executor, "Scoring")
     assert names is not None
-    found: list[dict[str, Any]] = [
-        {
-            "accuracy": accuracy(confusion),
-            "mean_recall": mean_recall(confusion),
-            "mean_balanced_accuracy": mean_balanced_accuracy(confusion),
-        }
-        for confusion in confusions
-        if confusion.any()
-    ]
-    if found:
-        own = confusions[0]
-        unused = names[own.any(axis=1) & ~own.any(axis=0)]
-        found[0] |= {"rows": own.sum(), "never_predicted": unused[:_MOST_CONFUSION_CLASSES]}
-        if len(own) <= _MOST_CONFUSION_CLASSES:
-            found[0] |= {"classes": names, "confusion": own}
+    if not own.any():
+        return []
+    found = [with_intervals(class_scores, counts) for counts in sums]
+    unused = names[own.any(axis=1) & ~own.any(axis=0)]
+    found[0] |= {"rows": own.sum(), "never_predicted": unused[:_MOST_CONFUSION_CLASSES]}
+    if len(own) <= _MOST_CONFUSION_CLASSES:
+        found[0] |= {"classes": names, "confusion": own}
     return found
 
 
-def _confusions(pair: _Pair, n_classes: int, rows: Rows) -> np.ndarray:
+def _class_sums(pair: _Pair, n_classes: int, rows: Rows) -> list[np.ndarray]:
+    """The embedding's confusion matrix, and then both models' sums."""
     rows = rows[~np.isnan(rows.classes)]
-    return np.array(
-        [
-            confusion_matrix(rows.classes, embedding.svm.predict(points), n_classes)
-            for embedding, points in zip(pair, _embed_with_both(pair, rows), strict=True)
-            if embedding.svm
-        ]
-    )
+    outcomes = [
+        (rows.classes, embedding.svm.predict(points), n_classes)
+        for embedding, points in zip(pair, _embed_with_both(pair, rows), strict=True)
+        if embedding.svm
+    ]
+    return [confusion_matrix(*outcomes[0]), *(class_sums(buckets_of(rows), *o) for o in outcomes)]
 
 
 def _number_scores(
@@ -78,23 +78,18 @@ def _number_scores(
 ) -> list[dict[str, Any]]:
     lines = [least_squares(sample.with_values(points)) for points in _embed_with_both(pair, sample)]
     task = partial(_error_sums, pair, lines, float(sample.classes.mean()))
-    n_rows, total, squares, *errors = rows.reduce_blocks(task, add, executor, "Scoring")
-    spread = squares - total**2 / n_rows
-    found = [
-        {"rmse": (error / n_rows) ** 0.5, "r2": 1 - error / spread if spread > 0 else None}
-        for error in errors
-    ]
-    found[0]["rows"] = int(n_rows)
-    return found
+    sums = rows.reduce_blocks(task, add_each, executor, "Scoring")
+    own, on_inputs = (with_intervals(error_scores, errors) for errors in sums)
+    return [own | {"rows": rows.n_rows}, on_inputs]
 
 
-def _error_sums(pair: _Pair, lines: list[np.ndarray], centre: float, rows: Rows) -> np.ndarray:
-    errors = [
-        np.sum((points @ line[:-1] + line[-1] - rows.classes) ** 2)
+def _error_sums(
+    pair: _Pair, lines: list[np.ndarray], centre: float, rows: Rows
+) -> list[np.ndarray]:
+    return [
+        error_sums(buckets_of(rows), rows.classes, points @ line[:-1] + line[-1], centre)
         for points, line in zip(_embed_with_both(pair, rows), lines, strict=True)
     ]
-    centred = rows.classes - centre
-    return np.array([len(rows), centred.sum(), centred @ centred, *errors])
 
 
 def _embed_with_both(pair: _Pair, rows: Rows) -> list[np.ndarray]:

@@ -42,7 +42,8 @@ def embed(context: StageContext) -> Metrics:
     - `held_out`, with classes: `rows`, `accuracy`, `mean_recall`, `mean_balanced_accuracy`, the
       classes `never_predicted` and, for up to 50, `classes` and the `confusion` matrix (true
       classes down). With numbers: `rows`, and the `rmse` and `r2` of a linear regression on the
-      embedding. `on_inputs` has the same scores for the linear model on the inputs.
+      embedding. `on_inputs` has the same scores for the linear model on the inputs, and
+      `confidence` their intervals.
     - `gower`, where that kernel won: the `rms_error` and `correlation` of the embedding's
       distances against Gower's, and `mean_distance`, over the pairs of `rows` sampled rows.
     - `trials`, `trials_reused`, `trials_failed`, and the first `failures`.

@@ -178,6 +178,7 @@ def scoring(
     compute: ComputeOptions | None = None,
     keep: PositiveInt | None = None,
     max_shrink: Annotated[float, Field(ge=0, le=1)] = MAX_SHRINK,
+    threshold: str | float | None = None,
 ) -> State[Any]:
     """Score new rows if they or the model have changed.
 
@@ -192,12 +193,14 @@ def scoring(
         compute: Where tasks run.
         keep: How many sets of predictions to keep; by default all.
         max_shrink: The share by which the table may be smaller than the last; 1 allows any size.
+        threshold: P or LABEL=P: predict a class from this probability on.
     """
 
     def update() -> tuple[str, bool]:
         _check_locations(model=model, table=table, out=out)
         check_destination(files.absolute(out), [table])
         choices = {"explain": explain, "trust": trust, "read": read, "compute": compute}
+        choices["threshold"] = threshold
         choices["force"] = True  # the folder is ours, and a killed run may have left no mark
         outcome = _update_scores(model, table, files.absolute(out), file_type, choices, max_shrink)
         history.prune(files.absolute(out), keep)
@@ -248,7 +251,8 @@ def _update_scores(
 
     def identify(url: str) -> str:
         version = read_manifest(find_model(url))["checksum"]
-        return hash_of([version, fingerprint(table), file_type, choices["explain"], read or {}])
+        asked = [file_type, choices["explain"], read or {}, *filter(None, [choices["threshold"]])]
+        return hash_of([version, fingerprint(table), *asked])
 
     def find() -> tuple[str, str]:
         url = latest_run(files.absolute(model))  # once: `latest` may move meanwhile

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from simnet_dist.compute.jit import kernel
+from simnet_dist.linear.scores import class_scores
 from simnet_dist.table.table import Rows
 
 _MOST_STEPS = 300
@@ -211,21 +212,6 @@ def accuracy(confusion: np.ndarray) -> float:
     return float(np.trace(confusion) / np.sum(confusion))
 
 
-def mean_recall(confusion: np.ndarray) -> float:
-    """The mean recall of the classes that have rows: scikit-learn's balanced accuracy."""
-    sizes = np.sum(confusion, axis=1)
-    return float(np.mean(np.diag(confusion)[sizes > 0] / sizes[sizes > 0]))
-
-
 def mean_balanced_accuracy(confusion: np.ndarray) -> float:
-    """Lassner's score: half of sensitivity plus specificity, each class against the rest.
-
-    The mean is over the classes that have rows. Chance is 0.5 for any number of classes.
-    """
-    sizes = np.sum(confusion, axis=1)
-    present = sizes > 0
-    if present.sum() < 2:  # there is no rest to tell the class from
-        return mean_recall(confusion)
-    false_alarms = np.sum(confusion, axis=0) - np.diag(confusion)
-    specificity = 1 - false_alarms[present] / (sizes.sum() - sizes[present])
-    return float((mean_recall(confusion) + specificity.mean()) / 2)
+    margins = confusion.sum(axis=1), confusion.sum(axis=0), confusion.diagonal()
+    return float(class_scores(margins)["mean_balanced_accuracy"].value)

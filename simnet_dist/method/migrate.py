@@ -124,6 +124,8 @@ def upgrade_model(saved: Document) -> None:
         saved["params"].setdefault("learn_weights", False)
     if saved["class"] == "DANN":
         _drop_none_alias(saved["params"])
+    if saved["class"] == "SimilarityNetworkClassifier":
+        state.setdefault("class_counts", None)
     if saved["class"] == "Gower":
         state.setdefault("numbers", None)
     if saved["class"] in ("SimilarityNetworkClassifier", "SimilarityNetworkRegressor"):
@@ -173,6 +175,9 @@ def upgrade_metrics(
             fill(card, name=f"Cluster {card['cluster']}", stability=None)
     if network := metrics.get("network"):
         fill(network, task="classification", rows_used=network["learning_rows"])
+        fill(network, is_unbalanced=False, gains=None, by_class=[], thresholds=[], calibration=[])
+        for scores in (network, network.get("interval", {}), *network["baselines"].values()):
+            fill(scores, confidence={})
         if "shapes" not in network:  # only an additive model had curves
             shapes = [curve | {"places": None} for curve in network["curves"][:24]]
             fill(network, shapes=shapes, worked_rows=[])
@@ -180,6 +185,8 @@ def upgrade_metrics(
         fill(dann, measure="mean_balanced_accuracy" if dann["selected_by"] == "score" else None)
         if "accuracy" in (scores := dann.get("held_out") or {}):
             fill(scores, on_inputs=None, never_predicted=[])
+        for own in filter(None, (scores, scores.get("on_inputs"))):
+            fill(own, confidence={})
     for term in metrics.get("match", {}).get("balance", ()):
         for when in ("before", "after"):
             treated, control = term[f"treated_{when}"], term[f"control_{when}"]

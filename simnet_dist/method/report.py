@@ -53,6 +53,19 @@ def amount(number: float, like: float | None = None, sign: str = "-") -> str:
     return f"{number:{sign}z,.{max(0, 3 - math.floor(math.log10(size)))}f}"
 
 
+def with_interval(
+    scores: Result, name: str, form: str | None = None, *, is_first: bool = False
+) -> str:
+    """Format a score as "0.81 (0.78 to 0.84)". Without a `form`, it is an `amount`.
+
+    The first one of a paragraph says what the brackets hold.
+    """
+    value, ends = scores[name], scores["confidence"].get(name, {}).values()
+    own, *shown = (format(n, form) if form else amount(n, value) for n in (value, *ends))
+    what = "95% confidence interval " if is_first else ""
+    return f"{own} ({what}{' to '.join(shown)})" if shown else own
+
+
 def listed(names: list[str]) -> str:
     """Join quoted names as in "'a', 'b' and 'c'"."""
     *first, last = map(quote, names)

@@ -174,7 +174,8 @@ class Training:
         task = partial(_classifier_fields, layer.schema, layer.neurons, head, self.seed)
         fields = vars(model) | self.on_worker(task, "Measuring the columns")
         kept = self._kept_rows(model)
-        return NetworkModel(**fields, labelled=kept, classes=self.labels.names, head=head)
+        fields |= {"classes": self.labels.names, "class_counts": self.labels.counts}
+        return NetworkModel(**fields, labelled=kept, head=head)
 
     def fit_ridge(
         self, scale: TargetScale, read_out: MakeReadout, C: float, featurise: Featurise, label: str

@@ -345,6 +345,7 @@ class NetworkModel(SupervisedModel):
     estimators = ("SimilarityNetworkClassifier",)
 
     classes: np.ndarray
+    class_counts: np.ndarray | None  # of the learning rows; None if they are not known
 
     @property
     def column_curves(self) -> dict[str, pd.DataFrame] | None:
@@ -368,11 +369,11 @@ class NetworkModel(SupervisedModel):
         return self.explainer(rows).columns(rows.read().values, EXPLAINED_IN_FILES)
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"classes": self.classes}
+        return super().state() | {"classes": self.classes, "class_counts": self.class_counts}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(classes=state["classes"], **cls._fields(state))
+        return cls(**{key: state[key] for key in ("classes", "class_counts")}, **cls._fields(state))
 
 
 @dataclass(frozen=True, eq=False)

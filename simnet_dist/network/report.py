@@ -16,7 +16,16 @@ from simnet_dist.method.plots import (
     new_figure,
     use_percent_ticks,
 )
-from simnet_dist.method.report import Figure, Figures, Result, Section, amount, count, listed
+from simnet_dist.method.report import (
+    Figure,
+    Figures,
+    Result,
+    Section,
+    amount,
+    count,
+    listed,
+    with_interval,
+)
 from simnet_dist.table.types import TYPES
 
 _NEGLIGIBLE = 0.05  # of the leading column's importance
@@ -41,27 +50,69 @@ def _is_regression(network: Result) -> bool:
 
 def _describe_regressor(network: Result, scored: str) -> Iterator[str]:
     mean, one_hot = (amount(network["baselines"][name]["rmse"]) for name in ("mean", "one_hot"))
-    r2 = "" if network["r2"] is None else f" (R² {network['r2']:.3f})"
+    r2 = "" if network["r2"] is None else f", and an R² of {with_interval(network, 'r2', 'z.3f')}"
     yield (
         f"The similarity network predicts {quote(network['target'])} with an RMSE of "
-        f"{amount(network['rmse'])}{r2} on {count(network['scored_rows'], scored)}."
+        f"{with_interval(network, 'rmse', is_first=True)} on "
+        f"{count(network['scored_rows'], scored)}{r2}."
     )
     yield f"One-hot ridge regression gets {one_hot}, and always guessing the mean {mean}."
     interval = network["interval"]
-    yield f"Its {interval['nominal']:.0%} intervals hold {interval['coverage']:.1%} of those rows."
+    coverage = with_interval(interval, "coverage", ".1%")
+    yield f"Its {interval['nominal']:.0%} prediction intervals hold {coverage} of those rows."
 
 
 def _describe_classifier(network: Result, scored: str) -> Iterator[str]:
+    if _leads_with_recall(network):
+        yield from _describe_rare_class(network, scored)
+        return
     majority, one_hot = (network["baselines"][name] for name in ("majority", "one_hot"))
-    auc = "" if network["auc"] is None else f" (AUC {network['auc']:.3f})"
+    auc = network["auc"] and with_interval(network, "auc", ".3f")
     yield (
         f"The similarity network predicts {quote(network['target'])} correctly for "
-        f"{network['accuracy']:.1%} of {count(network['scored_rows'], scored)}{auc}."
+        f"{with_interval(network, 'accuracy', '.1%', is_first=True)} of "
+        f"{count(network['scored_rows'], scored)}" + (f", with an AUC of {auc}." if auc else ".")
     )
     auc = "" if one_hot["auc"] is None else f" (AUC {one_hot['auc']:.3f})"
     yield (
         f"One-hot logistic regression gets {one_hot['accuracy']:.1%}{auc}, and always guessing "
         f"the commonest class {majority['accuracy']:.1%}."
+    )
+
+
+def _leads_with_recall(network: Result) -> bool:
+    return bool(network["is_unbalanced"] and network["gains"])
+
+
+def _describe_rare_class(network: Result, scored: str) -> Iterator[str]:
+    majority, one_hot = (network["baselines"][name] for name in ("majority", "one_hot"))
+    rows, top = network["sought_rows"], network["top_tenth"]
+    found = (
+        f"The similarity network finds {round(network['recall'] * rows):,} of the "
+        f"{count(rows, scored)} whose {quote(network['target'])} is "
+        f"{quote(network['classes'][network['sought']])}"
+    )
+    if network["precision"] is None:
+        yield f"{found}, because that is never the likeliest class."
+    else:
+        yield (
+            f"{found}: a recall of {with_interval(network, 'recall', '.0%', is_first=True)}, "
+            f"at a precision of "
+            f"{with_interval(network, 'precision', '.0%')} and a lift of "
+            f"{with_interval(network, 'lift', '.1f')}."
+        )
+    yield (
+        f"The likeliest tenth of all {network['scored_rows']:,} holds "
+        f"{with_interval(top, 'recall', '.0%')} of them, a lift of {top['lift']:.1f}; "
+        "simnet predict --threshold picks more rows or fewer."
+    )
+    yield (
+        f"The AUC is {with_interval(network, 'auc', '.3f')}. One-hot logistic regression gets "
+        f"{one_hot['auc']:.3f}, and a lift of {one_hot['top_tenth']['lift']:.1f} in its tenth."
+    )
+    yield (
+        f"The network is right for {network['accuracy']:.1%} of the rows, and always guessing "
+        f"the commonest class for {majority['accuracy']:.1%}."
     )
 
 
@@ -73,7 +124,11 @@ def _plots(network: Result) -> Figures:
         profile = network["similarities"]
         shares = {"same class": profile["within"], "different classes": profile["between"]}
         figures = {"similarities": histograms(shares, "Gower similarity", "pairs")}
-    figures["importances"] = _plot_importances(network)
+    if network["gains"]:
+        figures["cumulative_gains"] = _plot_gains(network)
+    if network["calibration"]:
+        figures["calibration"] = _plot_calibration(network)
+    figures["importances"] = plot_importances(network)
     for rank, curve in enumerate(network["shapes"], 1):
         figures[f"curve_{rank}"] = _plot_effect(curve, is_regression)
     return figures
@@ -88,7 +143,40 @@ def _overview_captions(network: Result) -> dict[str, str]:
     }
 
 
-def _plot_importances(network: Result) -> Figure:
+def _plot_gains(network: Result) -> Figure:
+    figure, axes = _new_shares_figure("Chance")
+    curves = {"Similarity network": network, "One-hot logistic": network["baselines"]["one_hot"]}
+    for (name, scores), line in zip(curves.items(), ("-", "--"), strict=True):
+        axes.plot(np.linspace(0, 1, len(scores["gains"])), scores["gains"], line, label=name)
+    sought = label(network["classes"][network["sought"]])
+    axes.set(xlabel="Share of the rows, likeliest first", ylabel=f"Share found of class {sought}")
+    axes.legend(frameon=False, loc="lower right")
+    return figure
+
+
+def _plot_calibration(network: Result) -> Figure:
+    figure, axes = _new_shares_figure("Perfect")
+    bins = network["calibration"]
+    predicted, observed = ([own[key] for own in bins] for key in ("predicted", "observed"))
+    ends = [own["confidence"].get("observed", {"low": 0, "high": 1}).values() for own in bins]
+    axes.vlines(predicted, *zip(*ends, strict=True), alpha=0.4)
+    axes.plot(predicted, observed, "o", markersize=5, clip_on=False)
+    sought = f"class {label(network['classes'][network['sought']])}"
+    sought = sought if len(network["classes"]) == 2 else "the predicted class"
+    axes.set(xlabel=f"Probability of {sought}", ylabel="Share of rows that have it")
+    return figure
+
+
+def _new_shares_figure(diagonal: str) -> tuple[Figure, Any]:
+    figure, axes = new_figure()
+    axes.plot([0, 1], [0, 1], ":", color=GREY, label=diagonal)
+    axes.set(xlim=(0, 1), ylim=(0, 1.02))
+    for axis in (axes.xaxis, axes.yaxis):
+        use_percent_ticks(axis)
+    return figure, axes
+
+
+def plot_importances(network: Result) -> Figure:
     columns = network["columns"][:_MOST_BARS][::-1]
     figure, axes = new_figure(size=(5.4, max(2.0, 0.9 + 0.26 * len(columns))))
     shares = [column["importance"] or 0 for column in columns]
@@ -198,6 +286,7 @@ SECTION = Section(
     },
     _plots,
     _overview_captions,
+    {"leads_with_recall": _leads_with_recall},
     rank=1,
     is_scored=True,
     public_keys={"task"},

@@ -12,24 +12,39 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import stream
 from simnet_dist.linear.encoding import Encoding
 from simnet_dist.linear.heads import Featurise, LinearHead, Passes, fit_wide
-from simnet_dist.linear.sweep import accuracy, confusion_matrix, mean_balanced_accuracy, mean_recall
+from simnet_dist.linear.scores import (
+    Scores,
+    Share,
+    add_each,
+    bucket_sums,
+    buckets_of,
+    class_scores,
+    class_sums,
+    error_scores,
+    error_sums,
+    merged,
+    score_pick,
+    with_intervals,
+)
+from simnet_dist.linear.sweep import confusion_matrix
 from simnet_dist.network.fit import Training
 from simnet_dist.network.heads import Head, Readout
 from simnet_dist.network.model import COVERAGE, Predictor
+from simnet_dist.network.ranking import Ranking, mean_auc
 from simnet_dist.network.sample import has_numbers, quotas
-from simnet_dist.network.target import Amounts, Labels, ScaledHead, TargetScale
+from simnet_dist.network.target import Amounts, Labels, ScaledHead, TargetScale, positive_class
 from simnet_dist.table.sampling import sample_rows
 from simnet_dist.table.table import Rows, Table
 
-# Each model's confusion matrix. Then for each block: the classes of the rows kept for the AUC, and
-# each model's summed log loss and probabilities for those rows.
-_Scored = tuple[np.ndarray, list[tuple[np.ndarray, Any, Any]]]
 Baselines = Mapping[str, Callable[[np.ndarray], np.ndarray]]
 
-_MOST_AUC_CELLS = 10**6  # probabilities kept per model; beyond them, the AUC is a sample's
+_MOST_AUC_CELLS = 10**6  # probabilities kept per model; beyond them, rankings are a sample's
 _CELLS_AT_ONCE = 2**20  # each may become several features
 _MOST_POINTS = 500  # in the plot of predicted against actual values
 MOST_HESSIAN_FEATURES = 1_500  # with more one-hot features, the baseline uses plain L-BFGS
+_UNBALANCED = 2  # the commonest class has so many times the rows of a rare one
+_FEWEST_ROWS_TO_LEAD = 10  # a rarer class's scores say too little
+_MOST_LISTED_CLASSES = 20
 _LABEL = "Training the baseline"
 
 
@@ -93,64 +108,108 @@ def _no_features(values: np.ndarray) -> np.ndarray:
     return values[:, :0]
 
 
+@dataclass(frozen=True, eq=False)
+class _Tally:
+    """A classifier's results on some rows."""
+
+    confusion: np.ndarray
+    class_sums: np.ndarray
+    loss_sums: np.ndarray
+    kept: list[tuple[np.ndarray, ...]]  # by block: some rows' classes, buckets and probabilities
+
+    def __add__(self, later: "_Tally") -> "_Tally":
+        return _Tally(*map(add, vars(self).values(), vars(later).values()))
+
+
 def evaluate(
     models: Mapping[str, Classifier], table: Table, labels: Labels, executor: Executor
 ) -> dict[str, dict[str, Any]]:
-    """Score each model on a table whose target has the codes that `labels` knows."""
-    labels = labels.recounted(table, executor)
-    counts = labels.counts
+    """Score each model on a table whose target has the codes that `labels` knows.
+
+    - `accuracy`, `mean_recall`, `mean_balanced_accuracy`, `auc` (None if one class is scored),
+      `log_loss` and `confusion` (true classes down).
+    - `precision`, `recall` and `lift` of the `sought` class. Its likeliest `top_tenth` of the rows
+      has them too, and `gains` has the recall at each hundredth. Both are None without such rows.
+    - `confidence`, beside any scores: the `low` and `high` end of each one's interval.
+
+    The first model also has `sought` (a class's number), `sought_rows`, `is_unbalanced`, `by_class`
+    (the rarest classes' `number`, `rows` and scores), `thresholds` and `calibration`.
+    """
+    scored = labels.recounted(table, executor)
+    counts = scored.counts
     rates = quotas(counts, _MOST_AUC_CELLS // len(counts)) / np.maximum(counts, 1)
-    task = partial(_score_block, models, labels, rates)
-    rows = replace(table, origin=None, weight=None)
-    confusions, blocks = rows.reduce_blocks(task, _join, executor, "Scoring")
-    kept_classes, log_losses, kept = zip(*blocks, strict=True)
-    classes, totals = np.concatenate(kept_classes), np.cumsum(log_losses, axis=0)[-1]
-    return {
-        name: {
-            "accuracy": accuracy(confusion),
-            "mean_recall": mean_recall(confusion),
-            "mean_balanced_accuracy": mean_balanced_accuracy(confusion),
-            "auc": mean_auc(classes, np.vstack(parts), 1 / rates[classes]),
-            "log_loss": float(total) / labels.n_rows,
-            "confusion": confusion.tolist(),
-        }
-        for name, confusion, total, *parts in zip(models, confusions, totals, *kept, strict=True)
+    task = partial(_score_block, models, scored, rates)
+    tallies = replace(table, origin=None, weight=None).reduce_blocks(
+        task, add_each, executor, "Scoring"
+    )
+    sought, is_unbalanced = _sought_class(labels, counts)
+    results = [_scores(t, 1 / rates.clip(1e-300), sought, t is tallies[0]) for t in tallies]
+    results[0] |= {"sought": sought, "sought_rows": counts[sought], "is_unbalanced": is_unbalanced}
+    return dict(zip(models, results, strict=True))
+
+
+def _sought_class(labels: Labels, scored: np.ndarray) -> tuple[int, bool]:
+    """Choose the class whose scores matter most, and say whether it is rare."""
+    is_rare = (_UNBALANCED * labels.counts <= labels.counts.max()) & (scored > 0)
+    if not is_rare.any():
+        return positive_class(labels.names, labels.counts), False
+    order = np.lexsort((labels.counts, -scored.clip(0, _FEWEST_ROWS_TO_LEAD), ~is_rare))
+    return int(order[0]), True
+
+
+def _scores(tally: _Tally, weights: np.ndarray, sought: int, in_detail: bool) -> dict[str, Any]:
+    """`weights`, by class, undo the sampling of the kept rows."""
+    classes, buckets, probabilities = map(np.concatenate, zip(*tally.kept, strict=True))
+    weights, sums, sizes = weights[classes], tally.class_sums, tally.confusion.sum(axis=1)
+    rankings = {
+        number: Ranking(probabilities[:, number], classes == number, weights, buckets)
+        for number in np.unique(classes)
     }
 
+    def of_class(number: int) -> dict[str, Any]:
+        counts = np.column_stack([sums[:, 0].sum(axis=1), sums[:, :, number]])
+        return score_pick(counts)
 
-def mean_auc(
-    classes: np.ndarray, probabilities: np.ndarray, weights: np.ndarray | None = None
-) -> float | None:
-    """Average the ROC AUC of each present class against the rest; None if only one is present."""
-    present = np.unique(classes)
-    if len(present) < 2:
-        return None
-    weights, areas = np.ones(len(classes)) if weights is None else weights, []
-    for label in present:
-        ranks = np.unique(probabilities[:, label], return_inverse=True)[1]
-        own, rest = (np.bincount(ranks, weights * s) for s in (classes == label, classes != label))
-        below = rest.cumsum()
-        areas.append(np.average((below - rest / 2) / below[-1], weights=own))  # a tie counts half
-    return float(np.mean(areas))
+    found = merged(
+        with_intervals(class_scores, sums),
+        mean_auc(list(rankings.values())),
+        with_intervals(lambda loss: {"log_loss": loss[1] / loss[0]}, tally.loss_sums),
+        of_class(sought),
+    )
+    ranking = rankings.get(sought) if len(rankings) > 1 else None
+    found |= {
+        "confusion": tally.confusion.tolist(),
+        "top_tenth": ranking and ranking.top_tenth(),
+        "gains": ranking and ranking.gains(),
+    }
+    if not in_detail:
+        return found
+    rarest = [n for n in np.argsort(sizes, kind="stable") if sizes[n]][:_MOST_LISTED_CLASSES]
+    calibrated = Ranking(probabilities[:, sought], classes == sought, weights, buckets)
+    if len(sizes) > 2:
+        is_right = probabilities.argmax(axis=1) == classes
+        calibrated = Ranking(probabilities.max(axis=1), is_right, weights, buckets)
+    return found | {
+        "by_class": [{"number": n, "rows": sizes[n]} | of_class(n) for n in rarest],
+        "thresholds": ranking.thresholds() if ranking else [],
+        "calibration": calibrated.calibration(),
+    }
 
 
 def _score_block(
     models: Mapping[str, Classifier], labels: Labels, rates: np.ndarray, rows: Rows
-) -> _Scored:
-    classes = labels.classify(rows).classes
+) -> list[_Tally]:
+    classes, buckets = labels.classify(rows).classes, buckets_of(rows)
     is_kept = stream(0, "auc", int(rows.numbers[0])).random(len(rows)) < rates[classes]
-    results = []
-    for model in models.values():
-        probabilities = model(rows.values)
-        confusion = confusion_matrix(classes, probabilities.argmax(axis=1), len(rates))
-        own = probabilities[np.arange(len(rows)), classes]
-        results.append((confusion, -float(np.log(own.clip(1e-15)).sum()), probabilities[is_kept]))
-    confusions, log_losses, kept = zip(*results, strict=True)
-    return np.array(confusions), [(classes[is_kept], log_losses, kept)]
 
+    def tally(probabilities: np.ndarray) -> _Tally:
+        outcomes = classes, probabilities.argmax(axis=1), len(rates)
+        losses = -np.log(probabilities[np.arange(len(rows)), classes].clip(1e-15))
+        kept = classes[is_kept], buckets[is_kept], probabilities[is_kept]
+        sums = class_sums(buckets, *outcomes), bucket_sums(buckets, None, losses)
+        return _Tally(confusion_matrix(*outcomes), *sums, [kept])
 
-def _join(earlier: _Scored, later: _Scored) -> _Scored:
-    return earlier[0] + later[0], earlier[1] + later[1]
+    return [tally(model(rows.values)) for model in models.values()]
 
 
 def evaluate_numbers(
@@ -158,32 +217,33 @@ def evaluate_numbers(
 ) -> dict[str, Any]:
     """Score a regressor, its `interval` and the `baselines`, and sample `points` to plot.
 
-    The scores are `rmse`, `mae` and `r2`, which is None if all rows have one target.
+    The scores are `rmse`, `mae` and `r2`, which is None if all rows have one target. `confidence`
+    is as for `evaluate`.
     """
     rows = replace(table, origin=None, weight=None)
     shown = rows.take(sample_rows(rows.n_rows, _MOST_POINTS, stream(0, "points")), executor)
-    centre = float(shown.classes.mean())  # sums of squares around it keep their digits
-    task = partial(_sums, network, baselines, centre)
-    means = rows.reduce_blocks(task, add, executor, "Scoring") / rows.n_rows
-    (coverage, width), (square, offset), *errors = means.tolist()
-    variance = square - offset**2
-    own, *others = (
-        {"rmse": mse**0.5, "mae": mae, "r2": 1 - mse / variance if variance > 0 else None}
-        for mse, mae in errors
-    )
+    task = partial(_sums, network, baselines, float(shown.classes.mean()))
+    covered, *errors = rows.reduce_blocks(task, add_each, executor, "Scoring")
+    own, *others = (with_intervals(error_scores, sums) for sums in errors)
     points = shown.classes, *network.with_intervals(shown.values, COVERAGE).T
+    width = float(covered[:, 2].sum()) / rows.n_rows
     return own | {
-        "interval": {"nominal": COVERAGE, "coverage": coverage, "mean_width": width},
+        "interval": {"nominal": COVERAGE, "mean_width": width}
+        | with_intervals(_coverage, covered[:, :2]),
         "baselines": dict(zip(baselines, others, strict=True)),
         "points": dict(zip(("actual", "predicted", "low", "high"), points, strict=True)),
     }
 
 
-def _sums(network: Predictor, baselines: Baselines, centre: float, rows: Rows) -> np.ndarray:
-    actual = rows.classes
+def _coverage(sums: np.ndarray) -> Scores:
+    return {"coverage": Share(sums[1] / sums[0], sums[0])}
+
+
+def _sums(network: Predictor, baselines: Baselines, centre: float, rows: Rows) -> list[np.ndarray]:
+    actual, buckets = rows.classes, buckets_of(rows)
     predicted, low, high = network.with_intervals(rows.values, COVERAGE).T
-    pairs = [((low <= actual) & (actual <= high), high - low)]
-    pairs.append(((actual - centre) ** 2, actual - centre))
-    for found in (predicted, *(model(rows.values)[:, 0] for model in baselines.values())):
-        pairs.append(((found - actual) ** 2, np.abs(found - actual)))
-    return np.sum(pairs, axis=2)
+    models = predicted, *(model(rows.values)[:, 0] for model in baselines.values())
+    return [
+        bucket_sums(buckets, None, (low <= actual) & (actual <= high), high - low),
+        *(error_sums(buckets, actual, found, centre) for found in models),
+    ]

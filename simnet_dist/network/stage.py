@@ -113,9 +113,7 @@ def _classifier_metrics(
     """Score a classifier.
 
     - `classes`, and `class_counts` of the learning rows.
-    - `accuracy`, `mean_recall`, `mean_balanced_accuracy`, `auc` (None if one class is scored),
-      `log_loss` and `confusion` (true classes down, in the order of `classes`).
-    - `baselines`: the same scores for `majority` and `one_hot`.
+    - The scores of `evaluate`, and as `baselines` those of `majority` and `one_hot`.
     - `similarities`: of plain Gower on the learning rows; see `similarity_profile`.
     - `comparison`, if asked for: `treatment`, `learner` and test `error` for each combination.
     """

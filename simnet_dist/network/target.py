@@ -8,6 +8,7 @@ import numpy as np
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.linear.heads import LinearHead
+from simnet_dist.table.cells import TRUE_WORDS
 from simnet_dist.table.column import Column
 from simnet_dist.table.encoding import decode_target
 from simnet_dist.table.sampling import class_counts
@@ -65,9 +66,7 @@ class Labels:
             return self
         if class_weight == "balanced":
             return replace(self, weights=self.counts.mean() / self.counts)
-        names = self.names.tolist()
-        places = {form: i for i, name in enumerate(names) for form in (name, str(name))}
-        places = {str(name).lower(): i for i, name in enumerate(names)} | places
+        names, places = self.names.tolist(), class_numbers(self.names)
         weights = np.ones(len(names))
         for label, weight in class_weight.items():
             if label not in places:
@@ -78,6 +77,21 @@ class Labels:
         if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
             raise InputError("Class weights must be finite, none negative and not all 0.")
         return replace(self, weights=weights)
+
+
+def class_numbers(names: np.ndarray) -> dict[Any, int]:
+    """Map each label, also as text and in lower case, to its class's number."""
+    numbered = list(enumerate(names.tolist()))
+    exact = {form: i for i, name in numbered for form in (name, str(name))}
+    return {str(name).lower(): i for i, name in numbered} | exact
+
+
+def positive_class(names: np.ndarray, counts: np.ndarray | None) -> int:
+    """The class to find: yes, true or 1 of two, or else the rarest. Of equals it is the last."""
+    numbers = class_numbers(names)
+    if len(names) == 2 and (word := next((w for w in TRUE_WORDS if w in numbers), None)):
+        return numbers[word]
+    return len(names) - 1 - (0 if counts is None else int(counts[::-1].argmin()))
 
 
 def target_subject(target: Column) -> str:

@@ -95,9 +95,9 @@ def plots(run: Any, X: Any = None) -> dict[str, Figure]:
     -------
     dict
         "similarities", "heat_map" and "map"; "gains" or "silhouette" for the choice of k; and, as
-        far as the run has them, "neighbors", "predictions", "importances", "curve_1" to
-        "curve_24", "dann_outputs" and "dann_C". A run of a job such as `simnet outliers` has just
-        the plot of that name, and that of `simnet match` also "balance".
+        far as the run has them, "neighbors", "predictions", "cumulative_gains", "calibration",
+        "importances", "curve_1" to "curve_24", "dann_outputs" and "dann_C". A run of a job such as
+        `simnet outliers` has just the plot of that name, and that of `simnet match` also "balance".
 
     Examples
     --------

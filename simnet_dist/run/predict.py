@@ -43,6 +43,7 @@ def predict_table(
     contributions: bool = False,
     comparables: int | None = None,
     coverage: float | None = None,
+    threshold: str | float | None = None,
     trust: bool = False,
     exact_csv: bool = False,
     force: bool = False,
@@ -55,7 +56,7 @@ def predict_table(
     version = read_manifest(url)["checksum"]
     models = _load_parts(source, version, trust)
     schema = _input_schema(models, url)
-    extras = Extras(explain, contributions, comparables, coverage)
+    extras = Extras(explain, contributions, comparables, coverage, threshold)
     with progress.keeping_warnings() as caveats:
         extras.check(models[0], url)
     _check_destination(out, table, force, parts)

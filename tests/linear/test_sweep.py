@@ -77,7 +77,5 @@ def test_scores_against_their_definitions():
     predicted[:100], predicted[-1] = true[:100], 3
     confusion = scores.confusion_matrix(true, predicted, 4)
     assert scores.accuracy(confusion) == pytest.approx(accuracy_score(true, predicted))
-    recalls = [(predicted[true == c] == c).mean() for c in range(3)]
-    assert scores.mean_recall(confusion) == pytest.approx(np.mean(recalls))
     each = [balanced_accuracy_score(true == c, predicted == c) for c in range(3)]
     assert scores.mean_balanced_accuracy(confusion) == pytest.approx(np.mean(each))

@@ -50,6 +50,9 @@ def test_scores_agree_with_scikit_learn(trained):
     assert found["log_loss"] == pytest.approx(metrics.log_loss(truth, probabilities))
     expected = metrics.roc_auc_score(truth, probabilities, multi_class="ovr")
     assert found["auc"] == pytest.approx(expected)
+    by_class = sorted(found["by_class"], key=lambda line: line["number"])
+    precisions = metrics.precision_score(truth, predicted, average=None)
+    assert [line["precision"] for line in by_class] == pytest.approx(precisions)
     majority, one_hot = found["baselines"]["majority"], found["baselines"]["one_hot"]
     assert (majority["auc"], majority["mean_balanced_accuracy"]) == (0.5, 0.5)
     assert one_hot["accuracy"] > majority["accuracy"] + 0.2
@@ -85,6 +88,17 @@ def test_predict_explains_each_row_with_the_users_ids(trained):
     np.testing.assert_allclose(parts.sum(axis=1), written["decision"], atol=1e-9)
     assert (written["for_1_id"] == "p" + written["for_1_row"].astype(str)).all()
     assert written["for_1_values"].str.startswith("dose=").all()
+
+
+def test_a_threshold_among_three_classes_needs_a_label(trained):
+    folder, test, _ = trained
+    places = str(folder / "run"), str(folder / "b.csv"), str(folder / "t.csv")
+    with pytest.raises(InputError, match="3 classes"):
+        predict_table(*places, threshold=0.1)
+    predict_table(*places, threshold="mid=0.9")
+    low, mid, top = load(folder / "run").predict_proba(test).T
+    expected = np.where(mid >= 0.9, "mid", np.where(low > top, "low", "top"))
+    np.testing.assert_array_equal(pd.read_csv(folder / "t.csv")["prediction"], expected)
 
 
 def test_auc_of_a_sample_is_near_the_exact_one(trained, tmp_path, monkeypatch):

@@ -72,6 +72,7 @@ def test_intervals_are_written_and_workers_write_the_same_parts(runs, client, tm
     ("kind", "flags", "words"),
     [
         ("classes", ("--coverage", 0.8), "no regressor. Drop --coverage"),
+        ("numbers", ("--threshold", 0.2), "no classifier with probabilities. Drop --threshold"),
         ("numbers", ("--explain",), "or use --contributions"),
         ("numbers", ("--comparables", 321), "from 1 to 320"),
     ],
