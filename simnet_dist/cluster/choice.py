@@ -17,7 +17,8 @@ from simnet_dist.cluster.search import WHOLE_ROWS, whole_solver
 from simnet_dist.cluster.swaps import Solver
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.compute.tasks import spans, stream
-from simnet_dist.distance.sources import ArrayDistances, Distances
+from simnet_dist.distance.metric import Metric
+from simnet_dist.distance.sources import ArrayDistances, ComputedDistances, Distances
 from simnet_dist.store.arrays import row_blocks
 from simnet_dist.table.table import Rows, Table
 
@@ -31,6 +32,7 @@ _SUMS_AT_ONCE = 2**22  # rows × clusters
 K_CHOICES = (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 15, 20)
 CURVE_FIELDS = ("k", "silhouette", "low", "high", "mean_distance")
 _SAMPLE_ROWS = 2_000
+_GROUPED_ROWS = 500  # for a curve that only informs
 _LEAST_ROWS_PER_CLUSTER = 2
 
 Curve = list[dict[str, float]]
@@ -175,6 +177,20 @@ def _try_choices(
         if candidates is not None and k <= len(candidates.rows):
             medoids = solver.solve(candidates, k, stream(seed, "start", k)).medoids
             curve.append(score_medoids(source, sample, medoids, problem.n_rows <= WHOLE_ROWS))
+    return curve
+
+
+def score_groups(metric: Metric, values: np.ndarray, groupings: list[np.ndarray]) -> Curve:
+    """Score ways to group a sample, each by the clusters around its groups' central rows."""
+    step = -(-len(values) // _GROUPED_ROWS)
+    rows = Rows.of(np.arange(len(values))[::step], values[::step])
+    matrix = ComputedDistances(metric).matrix(rows, rows)
+    source, curve = ArrayDistances(matrix, (rows.numbers, rows.numbers)), []
+    for shares in groupings:
+        is_member = shares.argmax(axis=0)[::step] == np.arange(len(shares))[:, None]
+        central = np.where(is_member, is_member @ matrix, np.inf).argmin(axis=1)
+        medoids = rows[np.unique(central[is_member.any(axis=1)])]
+        curve.append(score_medoids(source, rows, medoids, is_whole=False) | {"k": len(shares)})
     return curve
 
 

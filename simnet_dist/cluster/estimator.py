@@ -429,8 +429,7 @@ class KMedoids(MedoidEstimator):
     n_iter_ : int
         Passes or rounds of the search.
     silhouette_curve_ : DataFrame or None
-        If the silhouette chose k: `k`, `silhouette`, its interval `low` to `high`, and
-        `mean_distance`.
+        If k was chosen: `k`, `silhouette`, its interval `low` to `high`, and `mean_distance`.
     metric_ : Gower
         The clusters' distance, fitted on the medoids. Pass it as any estimator's `metric`.
     weights_ : DataFrame or None

@@ -37,7 +37,7 @@ def fit(
     if earlier and options.k == "auto":
         k = len(earlier.numbers)
     elif isinstance(options.k, str) and learned and learned.k:
-        k = learned.k
+        k, curve = learned.k, learned.curve
     elif isinstance(options.k, str):
         k, curve = choose_k(problem, options, seed, executor)
     elif (k := options.k) <= problem.n_rows:  # otherwise `search` refuses it

@@ -5,7 +5,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from simnet_dist import progress
 from simnet_dist.cluster import mixtures
+from simnet_dist.cluster.choice import Curve, score_groups
 from simnet_dist.cluster.features import (
     SAMPLE_ROWS,
     UNIT_FOR_GROUPS,
@@ -31,7 +32,7 @@ from simnet_dist.distance.fitting import column_shares, fit_default_gaps
 from simnet_dist.distance.metric import Metric
 from simnet_dist.table.cells import listed
 from simnet_dist.table.column import Column
-from simnet_dist.table.learned import with_distance_of
+from simnet_dist.table.learned import with_distance_of, without_places
 from simnet_dist.table.options import ALL_NUMBERS
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.statistics import Seen
@@ -63,6 +64,7 @@ class Learned:
     summary: dict[str, Any]
     k: int | None = None  # None leaves it to the options
     medoids: list[int] | None = None  # row numbers; None leaves them to the search
+    curve: Curve = field(default_factory=list)  # the silhouette of each k that was tried
 
 
 def given_columns(schema: Schema, weights: Iterable[str], scales: Iterable[str]) -> Given:
@@ -72,7 +74,7 @@ def given_columns(schema: Schema, weights: Iterable[str], scales: Iterable[str])
     """
 
     def has_own_range(column: Column) -> bool:
-        seen = column.seen and Seen(*column.seen)
+        seen = Seen(*column.seen) if column.seen else None
         return column.range_supplied and not (seen and column.range == (seen.low, seen.high))
 
     inputs, scales = schema.inputs, set(scales)
@@ -129,8 +131,8 @@ def learn_metric(
         return None
     task = partial(mixtures.descend, sample.features, seed)
     found = executor.map(task, starts, label="Looking for groups", unit="starts")
-    task = partial(_conclude, rows, sample, schema, given, earlier, options, seed)
-    [learned] = executor.map(task, [[mixture for some in found for mixture in some]])
+    conclude = partial(_conclude, rows, sample, schema, given, earlier, options, seed)
+    [learned] = executor.map(conclude, [[mixture for some in found for mixture in some]])
     if not earlier:
         learned = replace(learned, schema=_with_mean_distances(table, learned.schema, executor))
     if not learned.summary["has_groups"]:
@@ -139,10 +141,7 @@ def learn_metric(
 
 
 def _before_learning(column: Column) -> Column:
-    column = replace(column, weight=float(column.weight > 0))
-    if column.scale != "learned":
-        return column
-    return replace(column, scale="range", knots=None, missing_place=None, mismatch=0.0)
+    return replace(without_places(column), weight=float(column.weight > 0))
 
 
 def _conclude(
@@ -177,19 +176,22 @@ def _conclude(
     distances = Metric(final).pairwise(medoids.values, medoids.values)
     is_kept = k == len(shares) and is_as_fitted(final) and (distances + np.eye(k) > 0).all()
     is_kept = is_kept and is_allowed[fit.medoids].all()
-    gains = {len(m.shares): m.score - found[0].score for m in sorted(found, key=lambda m: m.score)}
+    best = {len(m.shares): m for m in sorted(found, key=lambda m: (len(m.shares), m.score))}
     is_modelled = low <= most
+    is_k_chosen = isinstance(options.k, str) and is_modelled
     summary = {
         "has_groups": has_groups,
         "is_inherited": earlier is not None,
-        "is_k_chosen": isinstance(options.k, str) and is_modelled,
-        "gains": [{"k": size, "gain": gain} for size, gain in sorted(gains.items())],
+        "is_k_chosen": is_k_chosen,
+        "gains": [{"k": size, "gain": m.score - found[0].score} for size, m in best.items()],
         "columns": _describe_columns(sample, fit, given, final),
     }
     if options.k == "auto" and len(shares) == 1:
         return Learned(final, summary | {"is_k_chosen": False})
     numbers = sorted(medoids.numbers.tolist()) if is_kept else None
-    return Learned(final, summary, k if is_modelled else None, numbers)
+    tried = [m.shares for size, m in best.items() if size > 1]
+    curve = score_groups(Metric(final), rows.values, tried) if is_k_chosen else []
+    return Learned(final, summary, k if is_modelled else None, numbers, curve)
 
 
 def _fitted_schema(sample: Sample, fitted: list[Column], given: Given) -> Schema:

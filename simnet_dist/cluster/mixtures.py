@@ -29,6 +29,8 @@ _LUCK = 8.0  # nats in all, which the best of many starts gains on a small table
 # No model is exact, so ever finer groups gain a little. This share of the best gain is the price
 # of each nat that it takes to name a row's group.
 _PRICE = 0.2
+# One cut explains all of a yes/no column, and 2/π of a bell curve. This makes both worth the same.
+_LEVEL_SCALE = (4 / np.pi) ** 0.5
 _PROBED = 8  # whatever k is asked for, up to so many groups are looked for
 
 
@@ -288,6 +290,6 @@ def choose(mixtures: Sequence[Mixture], one: Mixture) -> np.ndarray:
 def segments(f: Features, k: int, seed: int) -> np.ndarray:
     """Without groups, the cut that explains the most variance."""
     x = f.x - f.means * f.has
-    x[f.n_numbers :] *= 2**0.5  # so that an even yes/no column has a number's variance
+    x[f.n_numbers :] *= _LEVEL_SCALE
     cuts = [_k_means(x, k, stream(seed, "segments", start), 25) for start in range(len(_STARTS))]
     return max(cuts, key=lambda cut: ((x @ cut.T) ** 2 / (cut.sum(axis=1) + 1e-6)).sum())

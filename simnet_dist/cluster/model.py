@@ -38,7 +38,7 @@ class MedoidModel(Model):
     indices: np.ndarray  # the medoids' row numbers
     loss: float  # weighted sum of the distances to the nearest medoid
     passes: int
-    curve: list[dict[str, float]]  # empty unless the silhouette chose k
+    curve: list[dict[str, float]]  # empty unless k was chosen
     values: np.ndarray  # the medoids' encoded rows; no slots with a precomputed matrix
     is_from_array: bool = False
     schema: Schema | None = None  # with Gower's distance

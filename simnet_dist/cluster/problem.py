@@ -22,6 +22,7 @@ from simnet_dist.distance.sources import (
 from simnet_dist.errors import InputError
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 from simnet_dist.table.sampling import sample_rows
+from simnet_dist.table.learned import without_places
 from simnet_dist.table.table import Rows, Table
 
 AUTO_COVERAGE = 0.6
@@ -59,6 +60,7 @@ class MedoidProblem:
     metric: Any  # says how complete a row is; None for the rows of a matrix, which have no values
     penalties: Penalties | None = None
     min_coverage: float = 0.0
+    without_places: Metric | None = None  # a missing cell with a fitted place is missing still
 
     @classmethod
     def create(cls, table: Table, source: Distances | None, executor: Executor) -> "MedoidProblem":
@@ -68,7 +70,11 @@ class MedoidProblem:
             metric = source.metric
         else:
             metric = Metric(table.schema) if table.values.shape[1] else None
-        return cls(replace(table, target=None, origin=None).for_tasks(executor), source, metric)
+        problem = cls(replace(table, target=None, origin=None).for_tasks(executor), source, metric)
+        if not table.schema.learned:
+            return problem
+        plain = table.schema.with_columns(map(without_places, table.schema.inputs))
+        return replace(problem, without_places=Metric(plain))
 
     @property
     def n_rows(self) -> int:
@@ -84,7 +90,8 @@ class MedoidProblem:
 
     def coverage(self, rows: Rows) -> np.ndarray:
         """The share of its inputs that each row has; 1 where that is not known."""
-        return self.metric.coverage(rows.values) if self.metric else np.ones(len(rows))
+        metric = self.without_places or self.metric
+        return metric.coverage(rows.values) if metric else np.ones(len(rows))
 
     def with_coverage(
         self, min_coverage: float | str, executor: Executor, among: Rows | None = None

@@ -52,7 +52,7 @@ def _sentences(clusters: Result, scored: str) -> Iterator[str]:
         yield f"It was cut into {count(k, 'segment')}{_describe_choice(clusters)}."
     else:
         yield f"The rows fall into {count(k, 'cluster')}{_describe_choice(clusters)}."
-    if verdict is not False and (tried := _tried(clusters)) and k == max(tried):
+    if verdict is not False and k == max((p["k"] for p in clusters["curve"]), default=0):
         yield "No larger number was tried."
     if learned and learned["added"]:
         yield f"That includes {count(learned['added'], 'rare group')} far from all others."
@@ -68,18 +68,13 @@ def _sentences(clusters: Result, scored: str) -> Iterator[str]:
         yield from describe_moves(like)
 
 
-def _tried(clusters: Result) -> list[int]:
-    """List the values of k that were compared, if k was chosen."""
-    learned = clusters["learned"]
-    gains = learned["gains"] if learned and learned["is_k_chosen"] else []
-    return [point["k"] for point in clusters["curve"] or gains]
+def _is_chosen_by_fit(clusters: Result) -> bool:
+    return bool(clusters["learned"] and clusters["learned"]["is_k_chosen"])
 
 
 def _describe_choice(clusters: Result) -> str:
-    if clusters["curve"]:
-        return ", the number with the best silhouette"
-    if not (clusters["learned"] and clusters["learned"]["is_k_chosen"]):
-        return ""
+    if not _is_chosen_by_fit(clusters):
+        return ", the number with the best silhouette" if clusters["curve"] else ""
     if not has_groups(clusters):
         return ", few enough to read; -k sets another number"
     return ", chosen because more would explain little more"
@@ -174,11 +169,23 @@ def describe_moves(like: Result) -> Iterator[str]:
 
 def plot_choice(clusters: Result) -> Figures:
     """Plot how k was chosen. This reads only `k`, `curve` and `learned`."""
-    if clusters["curve"]:
-        return {"silhouette": _plot_silhouettes(clusters)}
-    if len(_tried(clusters)) > 1 and clusters["learned"]["has_groups"]:
-        return {"gains": _plot_gains(clusters)}
-    return {}
+    figures = {"silhouette": _plot_silhouettes(clusters)} if clusters["curve"] else {}
+    if _is_chosen_by_fit(clusters) and clusters["learned"]["has_groups"]:
+        figures["gains"] = _plot_gains(clusters)
+    return figures
+
+
+def _caption_choice(clusters: Result) -> dict[str, str]:
+    """Show only the measure that chose k."""
+    if _is_chosen_by_fit(clusters):
+        return {
+            "gains": "How much better each number of groups explains the rows than one group "
+            "does. A further group must gain enough to be worth having."
+        }
+    return {
+        "silhouette": "The silhouette of each number of clusters that was tried. "
+        "Higher means better separated."
+    }
 
 
 def _plot_gains(clusters: Result) -> Figure:
@@ -220,12 +227,7 @@ SECTION = Section(
         "moves.parquet": "the rows whose cluster has changed",
     },
     plot_choice,
-    overview_captions=lambda _: {
-        "silhouette": "The silhouette of each number of clusters that was tried. "
-        "Higher means better separated.",
-        "gains": "How much better each number of groups explains the rows than one group does. "
-        "A further group must gain enough to be worth having.",
-    },
+    overview_captions=_caption_choice,
     template_functions={
         function.__name__: function
         for function in (

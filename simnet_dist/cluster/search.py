@@ -50,6 +50,7 @@ _SPARE_ROWS = 256
 # A swap must save this share of an average cluster's loss, or else this share of all.
 _CLEAR_GAIN = 0.2, 0.02
 _LEAST_OVERLAP = 0.25  # Jaccard's, of a cluster with the earlier one whose number it keeps
+_FOREIGN = 4  # a cluster is new if its rows are this many times as far from every earlier medoid
 
 _Nearest = tuple[np.ndarray, np.ndarray]  # for each earlier medoid: a distance and a row number
 
@@ -478,11 +479,15 @@ def _numbers(
     """A cluster keeps the number of an earlier one that would hold much the same rows."""
     rows = Rows.join([loss_rows, medoids.weighted(np.full(len(medoids), 1e-9))])
     source = ComputedDistances(problem.metric)
-    before, now = (source.nearest(rows, centres)[0] for centres in (anchors, medoids))
+    (before, far), (now, near) = (source.nearest(rows, centres) for centres in (anchors, medoids))
     shared = np.zeros((len(anchors), len(medoids)), np.float32)
     np.add.at(shared, (before, now), rows.weights / rows.weights.sum())
     either = shared.sum(axis=0) + shared.sum(axis=1, keepdims=True) - shared
     overlaps = np.divide(shared, either, out=shared, where=either > 0)
+    # A new group may be nearest to the medoid of one that is gone, and yet be far from it.
+    then, own = (np.bincount(now, rows.weights * distances) for distances in (far, near))
+    usual = np.bincount(now, rows.weights) * np.average(near, weights=rows.weights)
+    overlaps[:, then > _FOREIGN * np.maximum(own, usual)] = 0
     old, new = linear_sum_assignment(overlaps, maximize=True)
     is_same = overlaps[old, new] >= _LEAST_OVERLAP
     numbers = np.full(len(medoids), -1)

@@ -64,7 +64,7 @@ def cluster(context: StageContext) -> Metrics:
     - `rows`, `k`, `method`, and `distances`: "computed", "stored" or "own";
     - `weighted`: whether row weights count in every share, mean and median;
     - `loss` and `mean_distance`: the weighted sum and mean of the distances to the medoids;
-    - `curve`: if the silhouette chose k, each `k` tried, its `silhouette`, `low`, `high` and
+    - `curve`: if k was chosen, each `k` tried, its `silhouette`, `low`, `high` and
       `mean_distance`;
     - `learned`: None, or how the distance was fitted: see `learning.Learned`;
     - `like`, after an earlier run: see `compare_with_earlier`.

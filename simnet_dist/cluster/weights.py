@@ -98,10 +98,12 @@ class DistanceFit:
 
         # A medoid must remain typical, so it comes from the central half of its group.
         metric, self.candidates = Metric(Schema(tuple(self.columns()))), []
+        is_known = Metric(self.plain).presence(self.values)
         for group in range(len(shares)):
             members = order[labels[order] == group]
             allowed = members[is_allowed[members]]
-            members = (allowed if len(allowed) else members)[: 8 * _CANDIDATES]
+            members = _most_complete(allowed if len(allowed) else members, is_known)
+            members = members[: 8 * _CANDIDATES]
             costs = _distances(metric, self.values[members], self.values[members]).mean(axis=1)
             count = min(_CANDIDATES, (len(members) + 1) // 2)
             self.candidates.append(members[np.argsort(costs, kind="stable")[:count]])
@@ -177,6 +179,13 @@ class DistanceFit:
             softplus = np.maximum(lead, 0) + np.log1p(np.exp(-np.minimum(np.abs(lead), 30)))
             best = (softplus.sum(axis=1) - lead @ self.shares[group]).argmin()
             self.medoids[group], logits[group] = self.candidates[group][best], offered[best]
+
+
+def _most_complete(members: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    """Keep the quarter or more of a group that lacks fewest of the columns that most of it has."""
+    theirs = is_known[members]
+    n_lacked = (~theirs & (theirs.mean(axis=0) > 0.5)).sum(axis=1)
+    return members[n_lacked <= np.quantile(n_lacked, 0.25, method="lower")]
 
 
 def _distances(metric: Metric, a: np.ndarray, b: np.ndarray) -> np.ndarray:

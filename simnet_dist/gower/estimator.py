@@ -35,7 +35,7 @@ from simnet_dist.table.declared import check_gaps
 from simnet_dist.table.options import ALL_NUMBERS, TableOptions
 from simnet_dist.table.read import encode
 from simnet_dist.table.schema import Schema, resolve_function
-from simnet_dist.table.schema_file import declared_by, job_gaps
+from simnet_dist.table.schema_file import declared_by, job_gaps, to_toml
 from simnet_dist.table.table import Table
 
 _GRAPH_MODES = ("distance", "connectivity")
@@ -432,6 +432,21 @@ class Gower(Float32Transformer, Estimator):
         """
         _check_mode(mode)
         return self._graph(*self._within(X, radius), mode)
+
+    def to_toml(self, path: str | os.PathLike[str]) -> None:
+        """Write the types, weights and scales to a file that you can edit and give as `schema`.
+
+        Parameters
+        ----------
+        path : path or URL
+
+        Examples
+        --------
+        >>> Gower(weights={"age": 2}).fit(people).to_toml("metric.toml")
+        >>> Gower(schema="metric.toml").fit(people).schema_.inputs[0].weight
+        2.0
+        """
+        files.write_bytes(files.absolute(path), to_toml(self.schema_).encode())
 
     def _options(self, k: Any = 1) -> NeighborOptions:
         if not isinstance(k, int | np.integer) or isinstance(k, bool) or k < 1:

@@ -39,8 +39,8 @@ TREATMENTS = ("raw", "std", "sim")
 # From learning rows of standardised features, test features and a seed: the test classes.
 Learner = Callable[[Rows, np.ndarray, int], np.ndarray]
 
-LEARNERS = ("logistic", "lda", "linear_svm", "rbf_svm")
-MOST_COMPARED_ROWS = ComparisonOptions().max_rows
+LEARNERS: tuple[str, ...] = ("logistic", "lda", "linear_svm", "rbf_svm")
+MOST_COMPARED_ROWS: int = ComparisonOptions().max_rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,7 @@ def fit_metric(context: StageContext) -> Metrics:
     else:  # the earlier run had its weights as given
         learned = None
     write_schema(context.work_url, learned.schema if learned else table.schema)
-    found = learned and {"summary": learned.summary, "k": learned.k, "medoids": learned.medoids}
+    found = learned and {name: value for name, value in vars(learned).items() if name != "schema"}
     files.write_json(files.join(context.work_url, LEARNED), {"learned": found})
     return {}
 

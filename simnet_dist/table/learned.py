@@ -79,6 +79,12 @@ def with_written_places(column: Column, written: Any) -> Column:
     return replace(column, knots=(values, heights))
 
 
+def without_places(column: Column) -> Column:
+    if column.scale != "learned":
+        return column
+    return replace(column, scale="range", knots=None, missing_place=None, mismatch=0.0)
+
+
 def with_distance_of(column: Column, other: Column) -> Column:
     """Give a column the weight and scale that it has in another table, whose levels may differ."""
     column = replace(column, weight=other.weight, expected=other.expected)
@@ -88,7 +94,7 @@ def with_distance_of(column: Column, other: Column) -> Column:
             return column
         places = written_places(other) or {}
         kept = sorted((float(codes[level]), at) for level, at in places.items() if level in codes)
-        other = replace(other, knots=tuple(zip(*kept, strict=True)) or None)  # type: ignore[arg-type]
+        other = replace(other, knots=tuple(zip(*kept, strict=True)) or None)
     return replace(column, **{name: getattr(other, name) for name in _SCALE_FIELDS})
 
 

@@ -25,7 +25,7 @@ from simnet_dist.table.options import ALL_NUMBERS, TableOptions
 from simnet_dist.table.schema import Gaps, Schema, import_name
 from simnet_dist.table.types import TYPES, type_of
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SCHEMA = "schema.toml"
 _FITTED = "schema-fitted.toml"
 _LEVELS = "schema-levels.parquet"
