@@ -63,6 +63,7 @@ def loss_of(rows, medoids):
 
 
 def estimator_medoids(frame, k, seed, model=KMedoids, **settings):
+    settings |= {"learn_weights": False} if model is KMedoids else {}  # the peers' distance
     return model(k, random_state=seed, n_jobs=1, **settings).fit(frame).medoid_indices_
 
 
@@ -99,7 +100,7 @@ def adult(options):
         )
         runs = {"Faiss matrix + `kmedoids` FasterPAM": [(matrix_seconds + seconds, found.medoids)]}
         ours = {
-            "`KMedoids` defaults": estimator_medoids,
+            "`KMedoids(learn_weights=False)`": estimator_medoids,
             "The near-linear search alone": near_linear_medoids,
         }
         if k <= 100:
@@ -122,7 +123,7 @@ def census(options):
     print(f"Census-Income, {len(frame):,} rows.\n")
     runs = {
         "Faiss + OneBatchPAM": [best_time(lambda: one_batch_medoids(rows, 100), 1)],
-        "`KMedoids` defaults": [best_time(lambda: estimator_medoids(frame, 100, 0), 1)],
+        "`KMedoids(learn_weights=False)`": [best_time(lambda: estimator_medoids(frame, 100, 0), 1)],
     }
     print_table(HEADER, compare(rows, 100, runs))
 
@@ -228,7 +229,7 @@ def warm_up():
     """Compile or load every kernel, so that no timing includes that."""
     frame = adult_inputs(3_500)
     for method in ("auto", "clara"):
-        model = KMedoids(3, method=method, random_state=0, n_jobs=1).fit(frame)
+        model = KMedoids(3, method=method, learn_weights=False, random_state=0, n_jobs=1).fit(frame)
     model.silhouette(frame)
 
 

@@ -66,6 +66,12 @@ def client():
 
 
 @pytest.fixture
+def blank_plots(monkeypatch):
+    """Build the report's figures without rendering them, which is a third of a small run's time."""
+    monkeypatch.setattr("simnet_dist.run.page.to_svg", lambda _: b"")
+
+
+@pytest.fixture
 def write(tmp_path):
     def write(content, name="table.csv"):
         path = tmp_path / name
@@ -82,7 +88,7 @@ def context_for(tmp_path):
     from simnet_dist.compute.executor import ThreadExecutor
     from simnet_dist.distance.fitting import fit_table
     from simnet_dist.method.results import write_schema
-    from simnet_dist.method.run_folder import RunFolder
+    from simnet_dist.method.run_folder import RunFolder, StageRecord
     from simnet_dist.method.stage import StageContext
     from simnet_dist.run.config import RunConfig
 
@@ -91,7 +97,9 @@ def context_for(tmp_path):
         def make(frame, declared, stage):
             out = str(tmp_path / "run")
             config = RunConfig(table="", out=out)
-            context = StageContext(RunFolder(out), stage, config, executor, {stage: {}})
+            folder = RunFolder(out)
+            folder.stages[stage] = StageRecord({}, {})
+            context = StageContext(folder, stage, config, executor, {stage: {}})
             table = fit_table(frame, declared, executor, url=context.url("table.zarr"))
             write_schema(context.url("work", "ingest"), table.schema)
             return context

@@ -32,7 +32,7 @@ def test_a_run_writes_the_whole_folder(finished):
 
 def test_the_matrix_opens_in_zarr_dask_and_xarray(finished, table):
     inputs = pd.read_csv(table).drop(columns="label")
-    expected = simnet_dist.Gower(gaps="expected").fit_transform(inputs)  # the clusters' rule
+    expected = simnet_dist.Gower(schema=finished / "cluster-metric.toml").fit_transform(inputs)
     url = str(finished / "matrix.zarr")
     for found in (
         zarr.open_group(url, mode="r")["distance"][:],
@@ -84,7 +84,7 @@ def test_without_a_target_there_is_no_classifier(run_arguments, table, tmp_path)
     result = simnet(
         "run", table, *run_arguments[4:], "--matrix", "never", "--out", tmp_path, "--json"
     )
-    assert set(json.loads(result.stdout)) == {"ingest", "matrix", "clusters", "dann"}
+    assert set(json.loads(result.stdout)) == {"ingest", "metric", "matrix", "clusters", "dann"}
     assert isinstance(simnet_dist.load(tmp_path), simnet_dist.KMedoids)
 
 

@@ -33,7 +33,7 @@ def test_scikit_learn_checks(estimator, check):
 def test_predict_and_transform_use_the_fitted_ranges():
     frame, new = naive.grouped_table(200, gaps=0.05)[0], naive.grouped_table(30, 6, seed=1)[0]
     model = KMedoids(4, random_state=0).fit(frame)
-    expected = Gower().fit(frame).transform(new)[:, model.medoid_indices_]
+    expected = model.metric_.fit(frame).transform(new)[:, model.medoid_indices_]
     np.testing.assert_array_equal(model.transform(new), expected)
     np.testing.assert_array_equal(model.predict(new[new.columns[::-1]]), expected.argmin(axis=1))
     np.testing.assert_array_equal(model.predict(frame), model.labels_)
@@ -65,7 +65,7 @@ def test_a_precomputed_array_or_file_gives_the_medoids_of_the_table(tmp_path):
     frame = naive.grouped_table(300)[0]
     matrix = Gower().fit_transform(frame)
     np.save(tmp_path / "matrix.npy", matrix)
-    direct = KMedoids(6, random_state=0).fit(frame)
+    direct = KMedoids(6, learn_weights=False, random_state=0).fit(frame)
     for given in (matrix, tmp_path / "matrix.npy"):
         model = KMedoids(6, metric="precomputed", random_state=0).fit(given)
         np.testing.assert_array_equal(model.medoid_indices_, direct.medoid_indices_)
@@ -98,10 +98,11 @@ def test_a_bad_matrix_is_refused_by_cell(tmp_path, is_file, cells, value, messag
     "model",
     [
         KMedoids("auto", metric=Gower(weights={"width": 2}), random_state=0),
+        KMedoids("auto", metric=Gower(), learn_weights=False, random_state=0),
         CLARA(3, metric="mahalanobis", random_state=0),
         KMedoids(3, metric=largest_difference, random_state=0),
     ],
-    ids=["gower", "name", "function"],
+    ids=["fitted", "given", "name", "function"],
 )
 def test_a_saved_model_predicts_the_same(model, tmp_path):
     frame = naive.grouped_table(60)[0]
@@ -122,7 +123,8 @@ def test_a_dask_frame_on_a_cluster_gives_the_local_result(client, tmp_path):
     np.testing.assert_array_equal(remote.labels_, local.labels_)
     np.testing.assert_array_equal(remote.predict(frame[:99]), local.labels_[:99])
     assert remote.inertia_ == local.inertia_
-    assert remote.silhouette_curve_.equals(local.silhouette_curve_)
+    assert remote.gain_curve_.equals(local.gain_curve_)
+    assert remote.weights_.equals(local.weights_)
     assert not list(tmp_path.iterdir())
 
 

@@ -45,7 +45,7 @@ def test_scattered_blanks_give_no_medoid_and_distances_stay_gowers(n_rows, k):
     model = KMedoids(k, random_state=0, n_jobs=1).fit(frame)
     assert count_incomplete(frame, model.medoid_indices_) == 0
     medoids = frame.iloc[model.medoid_indices_]
-    distances = Gower(gaps="expected", n_jobs=1).fit(frame).transform(medoids)
+    distances = Gower(schema=model.metric_.schema_, n_jobs=1).fit(frame).transform(medoids)
     assert model.inertia_ == pytest.approx(distances.min(axis=0).sum())
 
 
@@ -113,9 +113,8 @@ def test_an_empty_row_is_no_cluster_of_its_own():
 @pytest.mark.slow
 def test_a_runs_matrix_gives_blanks_no_advantage(tmp_path, dtype):
     frame = blanked(survey(500), ["job"], 0.05)
-    metrics, _ = run(
-        frame, tmp_path, "matrix", clusters__k=6, matrix__dtype=dtype, read__gaps="skip"
-    )
+    settings = {"clusters__k": 6, "clusters__learn_weights": False, "read__gaps": "skip"}
+    metrics, _ = run(frame, tmp_path, "matrix", matrix__dtype=dtype, **settings)
     assert metrics["distances"] == "stored"
     assert count_incomplete(frame, [card["row"] for card in metrics["clusters"]]) == 0
 

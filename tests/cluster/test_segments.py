@@ -152,11 +152,11 @@ def test_plots_of_an_estimator_show_its_own_distance(shoppers):
     few = shoppers[::4].drop(columns="churned")
     model = KMedoids("auto", random_state=0).fit(few)
     figures = plots(model, few)
-    assert set(figures) == {"similarities", "heat_map", "map", "gains"}
+    assert set(figures) == {"similarities", "heat_map", "map", "gains", "silhouette"}
     shown = np.sort(figures["heat_map"].axes[0].images[0].get_array(), axis=None)
     own = clone(model.metric_).fit_transform(few)
     np.testing.assert_allclose(shown, np.sort(own, None), atol=1e-3)
-    assert set(plots(model)) == {"gains"}
+    assert set(plots(model)) == {"gains", "silhouette"}
 
 
 def test_plots_take_any_metric_and_say_what_they_lack(shoppers):

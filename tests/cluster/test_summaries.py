@@ -54,7 +54,7 @@ def test_the_sampled_interval_usually_holds_the_exact_value(reference_rows, monk
 @pytest.mark.slow
 def test_auto_finds_the_planted_number_and_keeps_the_curve(n_rows, n_groups):
     frame, groups = naive.grouped_table(n_rows, n_groups)
-    model = KMedoids("auto", random_state=0, n_jobs=1).fit(frame)
+    model = KMedoids("auto", learn_weights=False, random_state=0, n_jobs=1).fit(frame)
     assert model.n_clusters_ == n_groups
     assert adjusted_rand_score(groups, model.labels_) == 1
     curve = model.silhouette_curve_.set_index("k")

@@ -137,7 +137,7 @@ def test_the_means_are_saved_and_a_schema_file_asks_for_them(patients, tmp_path)
 
 def test_medoids_are_measured_with_expected_gaps(patients):
     frame, metric = patients.drop(columns="label"), Gower(gaps="expected")
-    model = KMedoids(3, metric=metric, random_state=0).fit(frame)
+    model = KMedoids(3, metric=metric, learn_weights=False, random_state=0).fit(frame)
     distances = metric.fit_transform(frame)[:, model.medoid_indices_]
     assert model.inertia_ == pytest.approx(distances.min(axis=1).sum())
 
@@ -175,9 +175,8 @@ def test_a_run_stores_the_matrix_and_refits_on_its_learning_rows(patients, tmp_p
     table, config, out = tmp_path / "t.csv", tmp_path / "quick.toml", tmp_path / "run"
     patients.to_csv(table, index=False)
     config.write_text(QUICK + THREADS)
-    simnet(
-        "run", table, "--target", "label", "--gaps", "expected", "--config", config, "--out", out
-    )
+    flags = "--target", "label", "--gaps", "expected", "--given-weights"
+    simnet("run", table, *flags, "--config", config, "--out", out)
     expected = Gower(gaps="expected").fit_transform(patients.drop(columns="label"))
     assert_same_bits(zarr.open_group(out / "matrix.zarr", mode="r")["distance"][:], expected)
     learning = read_schema(str(out / "work/split/learning"))

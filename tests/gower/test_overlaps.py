@@ -74,7 +74,7 @@ def test_overlaps_are_shares_of_the_weight_across_blocks(share, n_jobs, tmp_path
     np.testing.assert_array_equal(overlaps, shared @ [3, 1, 1, 1, 1, 1] / 8)
 
 
-def test_batches_of_the_first_release_resume(context_for):
+def test_finished_batches_are_not_searched_again(context_for):
     context, options = context_for(blanked(300, 0.1), Schema(), "neighbors"), NeighborOptions(k=4)
     metrics, whole = (
         find_neighbors(configured(context, neighbors=options)),
@@ -82,7 +82,7 @@ def test_batches_of_the_first_release_resume(context_for):
     )
     batch = Path(context.work_url, "strips", "128-256.parquet")
     batch.parent.mkdir(parents=True)
-    whole[whole["row"].between(128, 255)].drop(columns="overlap").to_parquet(batch, index=False)
+    whole[whole["row"].between(128, 255)].to_parquet(batch, index=False)
     events = []
     with progress.listening(events.append):
         assert find_neighbors(configured(context, neighbors=options)) == metrics

@@ -45,8 +45,9 @@ def test_a_rule_that_is_set_holds_everywhere(table, gaps, is_in_schema, tmp_path
     distances, rows = metric.kneighbors(table, 3)
     np.testing.assert_array_equal(distances, np.take_along_axis(matrix, rows, 1))
     for method in ("auto", "pam"):
-        model = KMedoids(2, metric=metric, method=method, random_state=0).fit(table)
+        model = KMedoids(2, metric=metric, method=method, learn_weights=False).fit(table)
         np.testing.assert_array_equal(model.transform(table)[0], matrix[0, model.medoid_indices_])
+    assert KMedoids(2, metric=metric, random_state=0).fit(table).metric_.schema_.gaps == gaps
     pairs = match(table[2::20], table.drop(table.index[2::20]), metric, replace=True)
     assert (pairs["match"] == 0).tolist() == [gaps == "skip"] * 10
 
@@ -63,7 +64,7 @@ def test_a_rule_that_is_set_holds_everywhere(table, gaps, is_in_schema, tmp_path
 )
 def test_only_textbook_clusters_skip(table, model, gaps):
     medoids = model.set_params(random_state=0).fit(table).medoid_indices_
-    wanted = Gower(gaps=gaps).fit_transform(table)[0, medoids]
+    wanted = Gower(schema=model.schema_, gaps=gaps).fit_transform(table)[0, medoids]
     np.testing.assert_array_equal(model.transform(table)[0], wanted)
 
 

@@ -30,9 +30,3 @@ def finished(run_arguments, tmp_path_factory):
 def folder(finished, tmp_path):
     """A copy of the finished run that a test may change."""
     return shutil.copytree(finished, tmp_path / "run")
-
-
-@pytest.fixture
-def blank_plots(monkeypatch):
-    """Build the report's figures without rendering them, which is a third of a small run's time."""
-    monkeypatch.setattr("simnet_dist.run.page.to_svg", lambda _: b"")

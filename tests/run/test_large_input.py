@@ -120,5 +120,5 @@ def test_a_schedule_expects_the_fingerprints_that_the_run_records(table, tmp_pat
     given = {"table": str(table), "out": str(tmp_path), "clusters": {"k": 2}}
     run_pipeline(config := load_config(None, given), "cluster")
     stages = read_json(tmp_path / "run.json")["stages"]
-    recorded = {name: stages[name]["parameters"] for name in ("ingest", "clusters")}
+    recorded = {name: stages[name]["parameters"] for name in ("ingest", "metric", "clusters")}
     assert {name: s.parameters for name, s in fresh_steps(config, "cluster").items()} == recorded

@@ -133,11 +133,9 @@ def test_real_groups_are_stable_and_noise_is_called_so(first, tmp_path):
 
 def test_a_range_bounds_the_choice_of_k(tmp_path):
     frame = customers(200).drop(columns=["churn", "city"])
-    assert [point["k"] for point in cluster(frame, tmp_path / "a", "-k", "4:6")["curve"]] == [
-        4,
-        5,
-        6,
-    ]
+    assert cluster(frame, tmp_path / "fitted", "-k", "4:6")["k"] == 4
+    curve = cluster(frame, tmp_path / "a", "-k", "4:6", "--given-weights")["curve"]
+    assert [point["k"] for point in curve] == [4, 5, 6]
     assert KMedoids("2:5", random_state=0).fit(frame[["age", "plan"]]).n_clusters_ == 3
     assert "3:12" in refusal("cluster", tmp_path / "a.csv", "--out", tmp_path / "b", "-k", "6:4")
 

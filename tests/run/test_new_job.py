@@ -91,4 +91,4 @@ def test_a_new_room_is_run_reported_mended_and_outdated(count, tmp_path, monkeyp
     assert (tmp_path / "run" / "count.txt").read_text() == "6"
 
     monkeypatch.setenv("COUNT_VERSION", "2")
-    assert "another times and version" in count(code=2)
+    assert "another times." in count(code=2)

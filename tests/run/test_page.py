@@ -120,6 +120,7 @@ def test_markup_stays_text_in_the_markdown_summary(run):
 def test_the_summary_says_when_the_best_k_is_the_largest_tried(run, tried, is_told):
     summary = Summary.read(str(run))
     summary.metrics["clusters"] |= {"k": 3, "curve": [{"k": k} for k in tried]}
+    summary.metrics["clusters"]["learned"]["has_groups"] = True
     assert ("No larger number" in " ".join(summary.findings)) == is_told
 
 

@@ -51,7 +51,7 @@ def test_some_of_the_parts_never_read_as_a_result(tmp_path):
 def test_a_run_in_parts_has_the_same_rows_and_is_mended(run_arguments, finished, folder):
     command = [*run_arguments, "--out", folder, "--parts"]
     assert "another parts" in refusal(*command)
-    assert simnet(*command, "--force").stderr.count("Keeping the finished") == 4
+    assert simnet(*command, "--force").stderr.count("Keeping the finished") == 5
     assert_same_results(folder, finished)
     part = folder / "clusters.parquet" / "part-000000.parquet"
     content = part.read_bytes()
@@ -61,7 +61,7 @@ def test_a_run_in_parts_has_the_same_rows_and_is_mended(run_arguments, finished,
         "clusters.parquet/part-000000.parquet"
         in simnet("status", folder, "--verify", code=1).output
     )
-    assert simnet(*command).stderr.count("Keeping the finished") == 5
+    assert simnet(*command).stderr.count("Keeping the finished") == 6
     assert part.read_bytes() == content
 
 

@@ -51,7 +51,7 @@ def test_a_killed_drivers_partial_files_are_removed_and_no_others(folder, config
 def test_force_redoes_only_what_changed_and_keeps_other_files(folder, config_for):
     (folder / "notes.txt").write_text("mine")
     outcome = run_pipeline(config_for(folder, **{"clusters.k": 3}), force=True)
-    assert outcome.stages_run == ["clusters", "report"]
+    assert outcome.stages_run == ["metric", "matrix", "clusters", "report"]
     assert len(simnet_dist.load(folder, part="clusters").medoid_indices_) == 3
     assert (folder / "notes.txt").read_text() == "mine"
 
@@ -59,7 +59,7 @@ def test_force_redoes_only_what_changed_and_keeps_other_files(folder, config_for
 def test_new_input_leaves_no_result_of_the_old(folder, tmp_path):
     other = write_table(tmp_path / "other.csv", 300, seed=2)
     simnet("cluster", other, "-k", 2, "--out", folder, "--force")
-    assert set(read_json(folder / "metrics.json")) == {"ingest", "clusters"}
+    assert set(read_json(folder / "metrics.json")) == {"ingest", "metric", "clusters"}
     assert not (folder / "matrix.zarr").exists()
     assert isinstance(simnet_dist.load(folder), simnet_dist.KMedoids)
 

@@ -49,7 +49,7 @@ def test_a_run_stores_its_clusters_distance_and_updates_keep_it(table, method, g
     out, config = tmp_path / "run", tmp_path / "run.toml"
     config.write_text(QUICK + THREADS)
     simnet("run", table, "--out", out, "--config", config, "--method", method)
-    gower = Gower(gaps=gaps)
+    gower = Gower(schema=out / "cluster-metric.toml" if method == "auto" else None, gaps=gaps)
     np.testing.assert_array_equal(stored(out), gower.fit_transform(table))
     assert assert_clusters_as_in_python(out, table, method) == "stored"
     simnet("update", out, new := saved(holed(20, 120), tmp_path / "new.csv"))

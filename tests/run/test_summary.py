@@ -50,5 +50,5 @@ from simnet_dist.run.summary import section_of, text_summary
 print(text_summary(sys.argv[1]), {"matplotlib", "jinja2"} & set(sys.modules))
 """
     printed = subprocess.check_output([sys.executable, "-c", program, FORMAT_2 / "nightly"])
-    assert b"The rows fall into" in printed
+    assert b"It was cut into" in printed
     assert printed.strip().endswith(b"set()")
