@@ -21,8 +21,8 @@ from simnet_dist.distance.sources import (
 )
 from simnet_dist.errors import InputError
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
-from simnet_dist.table.sampling import sample_rows
 from simnet_dist.table.learned import without_places
+from simnet_dist.table.sampling import sample_rows
 from simnet_dist.table.table import Rows, Table
 
 AUTO_COVERAGE = 0.6
