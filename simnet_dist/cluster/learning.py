@@ -35,7 +35,7 @@ from simnet_dist.table.column import Column
 from simnet_dist.table.learned import with_distance_of, without_places
 from simnet_dist.table.options import ALL_NUMBERS
 from simnet_dist.table.schema import Schema
-from simnet_dist.table.statistics import Seen
+from simnet_dist.table.statistics import has_own_scale
 from simnet_dist.table.table import Rows, Table
 from simnet_dist.table.types import type_of
 
@@ -73,16 +73,12 @@ def given_columns(schema: Schema, weights: Iterable[str], scales: Iterable[str])
     A written schema shows a weight of 1 and the extremes for every column, so those set nothing.
     """
 
-    def has_own_range(column: Column) -> bool:
-        seen = Seen(*column.seen) if column.seen else None
-        return column.range_supplied and not (seen and column.range == (seen.low, seen.high))
-
     inputs, scales = schema.inputs, set(scales)
     if ALL_NUMBERS in scales:
         scales.update(c.name for c in inputs if c.type == "numeric")
     return Given(
         frozenset([*weights, *(c.name for c in inputs if c.weight != 1)]),
-        frozenset([*scales, *(c.name for c in inputs if c.scale != "range" or has_own_range(c))]),
+        frozenset([*scales, *(c.name for c in inputs if has_own_scale(c))]),
     )
 
 

@@ -43,12 +43,14 @@ def fit_table(
     executor: Executor,
     *,
     rescaled_from: int | None = None,
+    is_robust: bool = False,
     **options: Any,
 ) -> Table:
     """Read a source into a table with a fitted schema. A Table passes through as it is.
 
     `source` is a frame, an array, or paths and URLs. `options` are those of `parse_table`.
     A caller that gives skewed amounts a scale in tables of `rescaled_from` rows is not warned.
+    Nor is one that `is_robust` to extreme values in any column.
     """
     if isinstance(source, Table):
         return source
@@ -79,7 +81,8 @@ def fit_table(
             break
     is_rescaled = rescaled_from is not None and table.n_rows >= rescaled_from
     is_rescaled &= not declared.balance_weights
-    for warning in (warnings := column_warnings(table, executor, is_rescaled=is_rescaled)):
+    warnings = column_warnings(table, executor, is_rescaled=is_rescaled, is_robust=is_robust)
+    for warning in warnings:
         progress.warn(warning)
     return table.with_schema(replace(fitted, warnings=(*fitted.warnings, *warnings)))
 

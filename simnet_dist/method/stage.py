@@ -57,6 +57,8 @@ class Stage:
     reads: str | None = None
     needs_target: bool = False
     is_wanted: Callable[[RunOptions], bool] = lambda _: True  # otherwise a command skips it
+    # Whether it fits scales that extreme values cannot flatten, so that none need be warned of.
+    is_robust: Callable[[RunOptions], bool] = lambda _: False
     # It leaves tables in its work folder for others. It cannot resume, and is no result by itself.
     prepares_rows: bool = False
     # The parameters that decide only whether it writes its arrays, and not what they hold.

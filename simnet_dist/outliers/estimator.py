@@ -11,7 +11,6 @@ from simnet_dist.errors import InputError
 from simnet_dist.gower.estimator import Gower, job_schema
 from simnet_dist.method.estimator import as_input, executor_for, own_index, with_labels
 from simnet_dist.outliers.fit import fit
-from simnet_dist.outliers.model import mean_distances
 from simnet_dist.outliers.options import OutlierOptions
 from simnet_dist.table.read import encode
 
@@ -22,6 +21,7 @@ def outlier_scores(
     n_neighbors: int | None = None,
     *,
     reference: Any = None,
+    learn_weights: bool = True,
     by_column: bool = False,
     as_frame: bool = False,
     random_state: Any = 0,
@@ -29,9 +29,10 @@ def outlier_scores(
     client: Any = None,
     work_dir: Any = None,
 ) -> np.ndarray | pd.DataFrame:
-    """Score each row by its mean Gower distance to its nearest rows. Higher is stranger.
+    """Score how strange each row is, from 0 to 1. Higher is stranger.
 
-    What the row itself lacks adds nothing, so a copy is at 0 from its original.
+    The default score finds extreme values, small clumps, rows that stand apart from their own
+    group, and values that do not belong together. What a row lacks adds nothing.
 
     Parameters
     ----------
@@ -40,30 +41,33 @@ def outlier_scores(
     metric : Gower, optional
         Declares types and weights. Missing values count as expected, unless it sets `gaps`.
     n_neighbors : int, optional
-        By default 10, or all other rows if there are fewer. With a `reference` 1, which gives
-        the distance to the closest record.
+        Score each row by its mean Gower distance to so many nearest rows instead.
     reference : table, optional
-        Find the neighbours here and not in `X`. Types and ranges are then fitted on this table.
+        Find the nearest rows here and not in `X`: by default one, which gives the distance to the
+        closest record. Types and ranges are then fitted on this table.
+    learn_weights : bool, default=True
+        If False, keep the metric as given, and score by the mean distance to 10 nearest rows.
     by_column : bool, default=False
         Split each score into the parts that the columns add.
     as_frame : bool, default=False
         Return a frame with the `score` and the position of the `nearest` row. If the table that
-        is searched has an index of its own, `nearest_label` is for `.loc`.
+        is searched has an index of its own, `nearest_label` is for `.loc`. The default score
+        searches a sample of a large table.
     random_state : int, default=0
-        Breaks ties between neighbours, which can move a score's parts but never the score.
+        Draws the rows that the default score compares with, and breaks ties between neighbours.
     n_jobs, client, work_dir
         As for `Gower`.
 
     Returns
     -------
     float32 ndarray of shape (rows,), or with `by_column` or `as_frame` a DataFrame
-        A frame has the index of `X`. With ``gaps="skip"``, the score is NaN for a row that can be
-        compared with no other.
+        A frame has the index of `X`. With ``gaps="skip"``, a mean distance is NaN for a row that
+        can be compared with no other.
 
     Examples
     --------
     >>> odd = people.assign(town=["Ely"] * 4 + ["Rye"] * 3 + ["Ely"])
-    >>> int(outlier_scores(odd, n_neighbors=2).argmax())
+    >>> int(outlier_scores(odd).argmax())
     7
     >>> outlier_scores(odd, n_neighbors=2, by_column=True).loc[7].idxmax()
     'age'
@@ -72,19 +76,22 @@ def outlier_scores(
     """
     if by_column and as_frame:
         raise InputError("by_column gives a frame already. Leave out as_frame.")
-    options = OutlierOptions.from_parameters({"n_neighbors": n_neighbors})
+    options = OutlierOptions.from_parameters(
+        {"n_neighbors": n_neighbors, "learn_weights": learn_weights}
+    )
     seed, searched = resolve_seed(random_state), as_input(X if reference is None else reference)
     with executor_for(client, n_jobs, work_dir, metric) as executor:
-        table = fit_table(searched, job_schema(metric, searched), executor)
+        is_robust = not options.is_plain(has_query=reference is not None)
+        table = fit_table(searched, job_schema(metric, searched), executor, is_robust=is_robust)
         query = None if reference is None else encode(as_input(X), table.schema, executor)
-        model = fit(table, options, executor, seed=seed, query=query)
-        n_rows, index = model.scored.n_rows, X.index if isinstance(X, pd.DataFrame) else None
-        if by_column:
+        model = fit(table, options, executor, seed=seed, by_column=by_column, query=query)
+        n_rows, index = (query or table).n_rows, X.index if isinstance(X, pd.DataFrame) else None
+        if model.parts is not None:
             names = [column.name for column in table.schema.inputs]
-            return pd.DataFrame(model.parts(executor)[0].read(0, n_rows), index, names)
-        scores = mean_distances(model.nearest.distances.read(0, n_rows))
+            return pd.DataFrame(model.parts.read(0, n_rows), index, names)
+        scores = model.scores.read(0, n_rows)
         if not as_frame:
             return scores
-        nearest = model.nearest.neighbors.read(0, n_rows)[:, 0]
+        nearest = model.nearest.read(0, n_rows)[:, 0]
     frame = pd.DataFrame({"score": scores, "nearest": nearest}, index)
     return with_labels(frame, nearest=own_index(searched))

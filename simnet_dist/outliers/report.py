@@ -9,7 +9,9 @@ from simnet_dist.method.report import Result, Section, count, listed
 def _sentences(result: Result, scored: str) -> Iterator[str]:
     rows = count(result["rows"], "query row" if result["has_query"] else "row")
     measure = "distance to its closest record"
-    if result["k"] > 1:
+    if result["k"] is None:
+        measure = "values, their combinations and its distance from other rows, from 0 to 1"
+    elif result["k"] > 1:
         measure = f"mean distance to its {result['k']:,} nearest rows"
     yield f"Each of {rows} is scored by its {measure}."
     first = result["strangest"][0]

@@ -60,9 +60,7 @@ COMMANDS = {
     "duplicates": job(
         "Group the rows that describe the same thing.", "duplicates", "exact_csv", infer_text=True
     ),
-    "outliers": job(
-        "Rank rows by how far they lie from their nearest rows.", "outliers", "query", "exact_csv"
-    ),
+    "outliers": job("Rank rows by how strange they are.", "outliers", "query", "exact_csv"),
 }
 
 # These have no options of their own. Each is the module of that name in this package.

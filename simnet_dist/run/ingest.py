@@ -15,6 +15,7 @@ from simnet_dist.method.cost import FEWER_COLUMNS, Shape, Work
 from simnet_dist.method.options import RunOptions
 from simnet_dist.method.results import write_schema
 from simnet_dist.method.stage import ByStage, Metrics, Parameters, Stage, StageContext, unchanged
+from simnet_dist.run.commands import stage_named
 from simnet_dist.store import files
 from simnet_dist.table.column import Column
 from simnet_dist.table.options import TableOptions
@@ -115,6 +116,7 @@ def ingest_table(context: StageContext) -> Metrics:
             declared,
             context.executor,
             rescaled_from=FEWEST_ROWS_TO_LEARN if "metric" in context.planned else None,
+            is_robust=any(stage_named(name).is_robust(config) for name in context.planned),
             url=url,
             read=config.read,
         )

@@ -29,7 +29,9 @@ _SAMPLE_ROWS = (500, 5000)
 _MOST_WARNINGS = 100
 
 
-def column_warnings(table: Table, executor: Executor, *, is_rescaled: bool = False) -> list[str]:
+def column_warnings(
+    table: Table, executor: Executor, *, is_rescaled: bool = False, is_robust: bool = False
+) -> list[str]:
     """Warn of empty, constant, coded and outlier-flattened columns, from a sample of the rows."""
     size = int(np.clip(_SAMPLE_CELLS // table.schema.width, *_SAMPLE_ROWS))
     sample = np.sort(sample_values(table.values, size, "describe", executor).T)  # NaN comes last
@@ -43,7 +45,7 @@ def column_warnings(table: Table, executor: Executor, *, is_rescaled: bool = Fal
             constant.append(column.name)
         elif _is_linear_amount(column) and column.reason != DECLARED and _are_codes(column, values):
             coded.append(column.name)
-        elif outliers := _outlier_warning(column, values, is_rescaled):
+        elif outliers := _outlier_warning(column, values, is_rescaled, is_robust):
             warnings.append(outliers)
     if constant:
         warnings.append(
@@ -120,7 +122,9 @@ def _are_codes(column: Column, values: np.ndarray) -> bool:
     return is_numbered or (is_same_length and len(distinct) <= 20 and not is_year)
 
 
-def _outlier_warning(column: Column, values: np.ndarray, is_rescaled: bool) -> str | None:
+def _outlier_warning(
+    column: Column, values: np.ndarray, is_rescaled: bool, is_robust: bool
+) -> str | None:
     is_ranged = (_is_linear_amount(column) or type_of(column).is_date) and column.scale == "range"
     if not is_ranged or column.range is None or len(values) < _FEWEST_FOR_OUTLIERS:
         return None
@@ -131,7 +135,7 @@ def _outlier_warning(column: Column, values: np.ndarray, is_rescaled: bool) -> s
         return None
     sentinel = next((end for end in column.range if end in (-9, *SENTINELS)), None)
     is_amount = _is_linear_amount(column) and column.range[0] >= 0 and not column.range_supplied
-    if is_rescaled and is_amount and not sentinel:  # it will be compared by its logarithm
+    if (is_robust or (is_rescaled and is_amount)) and not sentinel:  # it will get a better scale
         return None
     hint = f" If {sentinel:g} marks a gap, list it as missing." if sentinel else ""
     spread = f"lie within {max(share, 0.001):.1%} of its range" if share else "are the same"

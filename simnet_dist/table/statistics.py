@@ -9,6 +9,7 @@ import numpy as np
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import stream
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, group_by_block, row_blocks
+from simnet_dist.table.column import Column
 from simnet_dist.table.sampling import sample_rows
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Table, gather, share_out, sum_blocks
@@ -144,3 +145,10 @@ def _sample(values: RowArray, slots: list[int], executor: Executor) -> np.ndarra
 
 def _take_slots(values: RowArray, slots: list[int], groups: list[np.ndarray]) -> np.ndarray:
     return np.concatenate([values.take(rows)[:, slots] for rows in groups])
+
+
+def has_own_scale(column: Column) -> bool:
+    """Whether the user set a scale or range. A saved schema repeats the range that was seen."""
+    seen = Seen(*column.seen) if column.seen else None
+    is_as_seen = seen is not None and column.range == (seen.low, seen.high)
+    return column.scale != "range" or (column.range_supplied and not is_as_seen)

@@ -23,12 +23,13 @@ def from_own_copy(frame):
     return gower.explain(frame, frame).sum(axis=1).to_numpy()
 
 
-def test_a_score_is_the_mean_distance_to_the_nearest_rows(frame):
+@pytest.mark.parametrize("plain", [{"n_neighbors": 10}, {"learn_weights": False}])
+def test_a_plain_score_is_the_mean_distance_to_the_nearest_rows(frame, plain):
     distances = Gower(gaps="expected").fit_transform(frame)
     np.fill_diagonal(distances, np.inf)
     wanted = np.sort(distances)[:, :10].mean(axis=1) - from_own_copy(frame)
-    np.testing.assert_allclose(outlier_scores(frame), wanted, atol=1e-6)
-    parts = outlier_scores(frame.set_axis(frame.index + 5), by_column=True)
+    np.testing.assert_allclose(outlier_scores(frame, **plain), wanted, atol=1e-6)
+    parts = outlier_scores(frame.set_axis(frame.index + 5), by_column=True, **plain)
     np.testing.assert_allclose(parts.sum(axis=1), wanted, atol=1e-6)
     assert parts.loc[22].idxmax() == "site"
 
@@ -43,8 +44,10 @@ def test_against_a_reference_it_is_the_distance_to_the_closest_record(frame):
 
 def test_a_cluster_gives_the_same_bits(frame, client, tmp_path):
     frame = pd.concat([frame, staff(17_000, seed=1)])
-    found = outlier_scores(frame, by_column=True, client=client, work_dir=tmp_path)
-    pd.testing.assert_frame_equal(found, outlier_scores(frame, by_column=True), check_exact=True)
+    for n_neighbors in (None, 10):
+        score = partial(outlier_scores, frame, None, n_neighbors, by_column=True)
+        found = score(client=client, work_dir=tmp_path)
+        pd.testing.assert_frame_equal(found, score(), check_exact=True)
     distances = Gower(gaps="expected").fit(frame).kneighbors(n_neighbors=10)[0]
     wanted = distances.mean(axis=1) - from_own_copy(frame)
     np.testing.assert_allclose(found.sum(axis=1), wanted, atol=1e-6)
@@ -75,7 +78,10 @@ def test_a_shuffle_keeps_blocks_together(n_rows):
 
 
 def test_small_tables(frame):
-    assert outlier_scores(pd.DataFrame({"x": [0, 1, 4]})).tolist() == [0.625, 0.5, 0.875]
+    three = pd.DataFrame({"x": [0, 1, 4]})
+    assert outlier_scores(three, learn_weights=False).tolist() == [0.625, 0.5, 0.875]
+    assert outlier_scores(three).argmax() == 2
+    assert np.ptp(outlier_scores(three[:2])) == 0
     with pytest.raises(InputError, match="one row"):
         outlier_scores(pd.DataFrame({"x": [1]}))
     with pytest.raises(InputError, match="10 neighbours among 3 other rows"):
@@ -94,6 +100,9 @@ def test_the_command(frame, tmp_path):
     assert ranked.set_index("staff_id").loc["e17", "site"] == "Wye"
     assert f"<td>{ranked['staff_id'][0]}</td>" in (out / "report.html").read_text()
     assert "another gaps" in refusal("outliers", table, "--out", out, "--gaps", "skip")
+    simnet("outliers", table, "--out", tmp_path / "plain", "--given-weights")
+    found = pd.read_parquet(tmp_path / "plain" / "outliers.parquet")
+    np.testing.assert_array_equal(found["score"], outlier_scores(frame, n_neighbors=10))
 
 
 def test_the_command_counts_copies_of_records(frame, tmp_path):
