@@ -38,7 +38,7 @@ _ROWS_FOR_PARTS, _CELLS_AT_ONCE = 256, 2**18
 _WEIGHTS = np.array([[1.0], [0.6], [0.6], [1.2]])
 _LEAST_SIGNS = np.array([[-np.inf], [-np.inf], [1], [1]])
 _LEAST_DEVIATIONS = np.array([[1e-4], [0.1], [0.05], [1.0]])
-_EXCESS_WEIGHT, _EXCESS_POWER = 0.04, 4
+_EXCESS_WEIGHT, _EXCESS_POWER = 0.06, 4
 _HALF_SCORE = 4.0  # the sum of the signs that gives a score of a half
 
 
