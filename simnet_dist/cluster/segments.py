@@ -118,7 +118,8 @@ def segment_columns(
 
 def _can_describe(column: Column) -> bool:
     traits = type_of(column)
-    return not traits.is_multivalued and bool(column.levels or not traits.is_nominal)
+    is_one_value = not (traits.is_multivalued or column.text_slots)
+    return is_one_value and bool(column.levels or not traits.is_nominal)
 
 
 def _with_all_levels(field: Field) -> Field:

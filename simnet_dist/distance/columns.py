@@ -1,33 +1,50 @@
-"""The column distances that are computed outside the kernel: sets, text and users' functions."""
+"""The column distances that are computed outside the kernel: sets, texts and users' functions."""
 
-import re
-import unicodedata
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 from numba.extending import intrinsic
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
+from scipy import sparse
 
 from simnet_dist.compute.jit import kernel
 from simnet_dist.errors import InputError, quote
 from simnet_dist.table.column import Column
+from simnet_dist.table.encoding import decode
+from simnet_dist.table.infer import LONG_TEXT, LONGEST_SPELT
 from simnet_dist.table.schema import Schema, resolve_function
+from simnet_dist.table.texts import fold, folded, texts_of
+from simnet_dist.table.types import type_of
+from simnet_dist.table.words import Rarity, cosines, paired_cosines, place_finder, totals
 
 _PAIRS_PER_CALL = 2**17
 _ROUNDING = 1e-6
 
-_ACCENTS = re.compile("[\u0300-\u036f]")  # other scripts' combining marks are letters
-_STROKED = str.maketrans("øłđħŧ\u0131", "oldhti")
+_FEW_TEXTS = 64  # quicker to split into words than to look up among all levels
 _MULTIPLIERS = np.uint32(0x9E3779B1) ** np.arange(1, 7, dtype=np.uint32)
 
 
+class Comparer:
+    """A column that the kernel leaves to other code. Distances are float64; NaN is a skip."""
+
+    def paired(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def against(self, b: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """Prepare a function that compares any rows with all of these."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class OwnFunction:
+class OwnFunction(Comparer):
     """Calls `function(a, b)` on aligned pairs of decoded values, and returns distances.
 
     Each pair is put in a fixed order first, so the result is symmetric to the last bit.
@@ -51,7 +68,10 @@ class OwnFunction:
         pairs, back = np.unique(of_a * len(cells) + of_b, return_inverse=True)
         return self._distances(cells, *np.divmod(pairs, max(len(cells), 1)))[back]
 
-    def pairwise(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    def against(self, b: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        return partial(self._pairwise, b=b)
+
+    def _pairwise(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         cells, of_a, of_b = self._distinct(a, b)
         (in_a, back_a), (in_b, back_b) = (np.unique(x, return_inverse=True) for x in (of_a, of_b))
         distances = self._distances(cells, np.repeat(in_a, len(in_b)), np.tile(in_b, len(in_a)))
@@ -69,8 +89,6 @@ class OwnFunction:
         return cells[order[is_new]], which[: len(a)], which[len(a) :]
 
     def _distances(self, cells: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        from simnet_dist.table.encoding import decode  # only these metrics need pandas on a worker
-
         is_present = ~np.isnan(cells[:, 0]) | self.takes_rows
         wanted = np.flatnonzero(is_present[left] & is_present[right])
         # Without missing values, which would change the dtype of integers or booleans.
@@ -117,7 +135,7 @@ def _as_floats(result: Any) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class SetColumn:
+class SetColumn(Comparer):
     """Compares sets of labels. Two empty sets are skipped, as in an asymmetric binary column."""
 
     slots: slice
@@ -129,7 +147,10 @@ class SetColumn:
         with np.errstate(invalid="ignore"):
             return (union - shared) / union
 
-    def pairwise(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    def against(self, b: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        return partial(self._pairwise, b=b)
+
+    def _pairwise(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         (sizes_a, bits_a), (sizes_b, bits_b) = self._split(a), self._split(b)
         out = np.zeros((len(a), len(b)))
         _jaccard(sizes_a, bits_a, sizes_b, np.ascontiguousarray(bits_b.T), out)
@@ -165,14 +186,6 @@ def _jaccard(
             row[j] = (union - row[j]) / union
 
 
-def fold(text: str) -> str:
-    """Remove case and accents from a text."""
-    if text.isascii():
-        return text.lower()
-    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
-    return unicodedata.normalize("NFC", bare.translate(_STROKED))
-
-
 def abridge(text: str, size: int) -> str:
     """Shorten a text to about `size` of its characters, in their order.
 
@@ -187,55 +200,138 @@ def abridge(text: str, size: int) -> str:
     return codes[np.sort(places)].tobytes().decode("utf-32-le") + f"{zlib.crc32(content):08x}"
 
 
-@dataclass(frozen=True, eq=False)
-class TextColumn:
-    """Levenshtein's distance over the longer length. A slot holds a position in `levels`.
+def text_comparer(column: Column, named: Column, slots: slice) -> Comparer:
+    """Make the comparer of a fitted column of text or words. `named` has new rows' levels too."""
+    column, n_fitted = replace(column, levels=named.levels), len(column.levels or ())
+    if type_of(column).is_words:
+        return WordColumn(column, slots, n_fitted)
+    return TextColumn(column, slots)
 
-    A pair takes time by the product of its lengths, so texts may be abridged to the `longest`.
+
+def _distinct(rows: np.ndarray, slots: slice) -> tuple[np.ndarray, np.ndarray]:
+    """Return the different cells of a text column, a missing one last, and which each row has."""
+    _, firsts, back = np.unique(rows[:, slots.start], return_index=True, return_inverse=True)
+    return rows[firsts, slots], back
+
+
+@dataclass(frozen=True, eq=False)
+class TextColumn(Comparer):
+    """Levenshtein's distance over the longer length.
+
+    A pair takes time by the product of its lengths, so long texts may be abridged.
     """
 
-    levels: Sequence[str]
-    slot: int
-    longest: int | None = None
+    column: Column
+    slots: slice
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.levels, self.slot, self.longest)
+        return type(self), (self.column, self.slots)
 
     def paired(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        codes_a, codes_b = a[:, self.slot], b[:, self.slot]
-        distances = np.minimum(np.abs(codes_a - codes_b), 1)
+        a, b = a[:, self.slots], b[:, self.slots]
+        distances = np.minimum(np.abs(a[:, 0] - b[:, 0]), 1)
         if (differs := distances > 0).any():
-            (ours, our_sizes), (theirs, sizes) = (
-                self._texts(c[differs]) for c in (codes_a, codes_b)
-            )
+            (ours, our_sizes), (theirs, sizes) = (self._texts(c[differs]) for c in (a, b))
             edits = process.cpdist(ours, theirs, scorer=Levenshtein.distance)
             distances[differs] = edits / np.maximum(our_sizes, sizes)
         return distances
 
-    def pairwise(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    def against(self, b: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """Compare all rows of a with all of b, each pair of distinct values once."""
-        (in_a, back_a), (in_b, back_b) = (
-            np.unique(rows[:, self.slot], return_inverse=True) for rows in (a, b)
-        )
-        distances = np.full((len(in_a), len(in_b)), np.nan)  # NaN sorts last
-        (ours, our_sizes), (theirs, sizes) = (self._texts(c[~np.isnan(c)]) for c in (in_a, in_b))
-        if ours and theirs:
-            edits = process.cdist(ours, theirs, scorer=Levenshtein.distance)
-            longer = np.maximum(our_sizes[:, None], sizes)
-            np.divide(edits, longer, out=distances[: len(ours), : len(theirs)])
-        return distances.take(back_b, axis=1).take(back_a, axis=0)
+        in_b, back_b = _distinct(b, self.slots)
+        theirs, sizes = self._texts(in_b[~np.isnan(in_b[:, 0])])
+
+        def pairwise(a: np.ndarray) -> np.ndarray:
+            in_a, back_a = _distinct(a, self.slots)
+            distances = np.full((len(in_a), len(in_b)), np.nan)
+            ours, our_sizes = self._texts(in_a[~np.isnan(in_a[:, 0])])
+            if ours and theirs:
+                edits = process.cdist(ours, theirs, scorer=Levenshtein.distance)
+                longer = np.maximum(our_sizes[:, None], sizes)
+                np.divide(edits, longer, out=distances[: len(ours), : len(theirs)])
+            return distances.take(back_b, axis=1).take(back_a, axis=0)
+
+        return pairwise
 
     @cached_property
     def _folded(self) -> tuple[np.ndarray, np.ndarray]:
         """The folded levels, filled in as they are met. A size of 0 marks one not yet met."""
-        return np.empty(len(self.levels), object), np.zeros(len(self.levels), np.int32)
+        n_levels = len(self.column.levels or ())
+        return np.empty(n_levels, object), np.zeros(n_levels, np.int32)
 
-    def _texts(self, codes: np.ndarray) -> tuple[list[str], np.ndarray]:
-        (texts, sizes), codes = self._folded, codes.astype(np.int64)
+    def _texts(self, cells: np.ndarray) -> tuple[list[str], np.ndarray]:
+        if self.column.text_slots:
+            return self._shortened(folded(texts_of(self.column, cells)).to_pylist())
+        (texts, sizes), codes = self._folded, cells[:, 0].astype(np.int64)
         if len(new := np.unique(codes[sizes[codes] == 0])):
-            folded = [fold(self.levels[code]) for code in new.tolist()]
-            if self.longest:
-                folded = [abridge(text, self.longest) for text in folded]
-            texts[new] = folded
-            sizes[new] = [len(text) or 1 for text in folded]
+            levels = self.column.levels or ()
+            texts[new], sizes[new] = self._shortened([fold(levels[code]) for code in new.tolist()])
         return texts[codes].tolist(), sizes[codes]
+
+    def _shortened(self, texts: list[str]) -> tuple[list[str], np.ndarray]:
+        if self.column.reason == LONG_TEXT:
+            texts = [abridge(text, LONGEST_SPELT) for text in texts]
+        return texts, np.fromiter(map(len, texts), np.int32, len(texts)).clip(1)
+
+
+@dataclass(frozen=True, eq=False)
+class WordColumn(Comparer):
+    """1 less the cosine of two texts' `Rarity.vectors`."""
+
+    column: Column
+    slots: slice
+    n_fitted: int  # of the levels; the others are those of new rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.column, self.slots, self.n_fitted)
+
+    def vectors(self, rows: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+        """Return the vectors of the different cells, and which each row has."""
+        cells, back = _distinct(rows, self.slots)
+        n_listed = int(cells[:, 0].searchsorted(self.n_fitted)) if self.n_fitted else 0
+        if n_listed <= _FEW_TEXTS and "_of_levels" not in vars(self):
+            return Rarity.of(self.column).vectors(texts_of(self.column, cells)), back
+        found = self._of_levels[cells[:n_listed, 0].astype(np.int64)]
+        if n_listed < len(cells):
+            others = Rarity.of(self.column).vectors(texts_of(self.column, cells[n_listed:]))
+            found = sparse.vstack([found, others], "csr")
+        return found, back
+
+    def paired(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        (ours, of_a), (theirs, of_b) = self.vectors(a), self.vectors(b)
+        return self.distances(paired_cosines(ours, theirs, of_a, of_b), a, b)
+
+    def distances(self, cosines: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Turn the cosines of aligned rows into their distances."""
+        first = self.slots.start
+        return np.where(np.isnan(a[:, first] + b[:, first]), np.nan, 1 - cosines)
+
+    def against(self, b: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        theirs, of_b = self.vectors(b)
+        features, hashes = pd.factorize(theirs.indices)
+        places, sizes = place_finder(hashes), totals(theirs)[of_b]
+        # The last row of the postings is empty, and stands for any feature that b lacks.
+        marks = np.ones(len(features), np.int32), features.astype(np.int32), theirs.indptr
+        postings = sparse.csr_array(marks, (theirs.shape[0], len(hashes) + 1))[of_b].T.tocsr()
+        sizes[np.isnan(b[:, self.slots.start])] = np.nan
+
+        def pairwise(a: np.ndarray) -> np.ndarray:
+            ours, of_a = self.vectors(a)
+            known = ours.data, places(ours.indices), ours.indptr
+            shared = sparse.csr_array(known, (ours.shape[0], postings.shape[0])) @ postings
+            found = cosines(shared.toarray(), totals(ours)[:, None], sizes)
+            found = np.subtract(1, found, out=found).take(of_a, axis=0)
+            found[np.isnan(a[:, self.slots.start])] = np.nan
+            return found
+
+        return pairwise
+
+    @cached_property
+    def _of_levels(self) -> sparse.csr_array:
+        fitted = tuple(islice(self.column.levels or (), self.n_fitted))
+        return _level_vectors(fitted, Rarity.of(self.column))
+
+
+@lru_cache(maxsize=4)  # each task, and each batch of new rows, brings a metric of its own
+def _level_vectors(levels: Sequence[str], rarity: Rarity) -> sparse.csr_array:
+    return rarity.vectors(pa.array(levels, pa.large_string()))

@@ -6,11 +6,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from simnet_dist.distance.columns import OwnFunction, SetColumn, TextColumn
+from simnet_dist.distance.columns import Comparer, OwnFunction, SetColumn, text_comparer
 from simnet_dist.errors import InputError, quote
 from simnet_dist.table import learned
 from simnet_dist.table.column import Column
-from simnet_dist.table.infer import LONG_TEXT, LONGEST_SPELT
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.types import Comparison, type_of, width_of
 
@@ -110,14 +109,6 @@ _SAME_CODES = np.array([[learned.MISSING_LEVEL, 2.0**32]] * 2)
 _IS_PRESENT = np.array([[learned.MISSING_NUMBER, learned.MISSING_NUMBER / 2], [0, 1]])
 
 
-class Comparer(Protocol):
-    """A column that the kernel leaves to other code. Distances are float64; NaN is a skip."""
-
-    def paired(self, a: np.ndarray, b: np.ndarray) -> np.ndarray: ...
-
-    def pairwise(self, a: np.ndarray, b: np.ndarray) -> np.ndarray: ...
-
-
 class Missing(NamedTuple):
     """What a pair adds to the two sums if either row has NaN in `slot`."""
 
@@ -183,14 +174,20 @@ class Layout:
         rows.flags.writeable = False
         return rows
 
-    def units(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each input's weighted distance and weight for aligned rows, as (inputs, rows)."""
+    def units(
+        self, a: np.ndarray, b: np.ndarray, known: dict[int, np.ndarray] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each input's weighted distance and weight for aligned rows, as (inputs, rows).
+
+        `known` has the distances of some of the inputs that are computed `elsewhere`.
+        """
         units = np.full((len(self.weights), len(a)), np.nan)
         rows_a, rows_b = self.coordinates(a), self.coordinates(b)
         for index, axis in zip(self.in_kernel, self.axes, strict=True):
             units[index] = np.fmax(units[index], 0) + _axis_units(axis, rows_a, rows_b)
         for index, comparer in self.elsewhere.items():
-            units[index] = np.rint(comparer.paired(a, b) * self.weights[index])
+            distances = known[index] if known and index in known else comparer.paired(a, b)
+            units[index] = np.rint(distances * self.weights[index])
         weights = (units == units) * self.weights[:, None]
         for index, missing in self.missing.items():
             lacks = np.isnan(a[:, missing.slot]) | np.isnan(b[:, missing.slot])
@@ -221,10 +218,9 @@ def lay_out(schema: Schema, decoding: Schema, missing_as_level: bool) -> Layout:
         elif (comparison := type_of(column).comparison(column)) is not None:
             if comparison.kind == "labels":
                 elsewhere[index], comparison = SetColumn(slots), None
-            elif comparison.kind == "text":
-                levels = decoding.inputs[index].levels or ()
-                longest = LONGEST_SPELT if column.reason == LONG_TEXT else None
-                elsewhere[index], comparison = TextColumn(levels, slot, longest), None
+            elif type_of(column).is_text:
+                named = decoding.inputs[index]
+                elsewhere[index], comparison = text_comparer(column, named, slots), None
             terms.append(_Term(index, column.weight, comparison))
 
     is_graded = np.array([not t.comparison or t.comparison.kind != "code" for t in terms], bool)

@@ -86,9 +86,7 @@ class Metric:
         a, b = np.broadcast_arrays(self.rows(a), self.rows(b))
         distances = np.empty(len(a), np.float32)
         for part in spans(len(a), _PAIRS_AT_ONCE):
-            distance_sum, weight_sum = (u.sum(axis=0) for u in self.layout.units(a[part], b[part]))
-            with np.errstate(invalid="ignore"):
-                distances[part] = distance_sum.astype(np.float32) / weight_sum.astype(np.float32)
+            distances[part] = mean_of(*self.layout.units(a[part], b[part]))
         return distances
 
     def parts(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -127,6 +125,12 @@ class Metric:
         return self.layout.with_missing_levels(rows)
 
 
+def mean_of(units: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Turn the result of `Layout.units` into float32 distances, rounded as a kernel would."""
+    with np.errstate(invalid="ignore"):
+        return units.sum(axis=0).astype(np.float32) / weights.sum(axis=0).astype(np.float32)
+
+
 def not_for_gpus(schema: Schema) -> str | None:
     """Say why a GPU cannot compute this schema's distance, and the remedy; None if it can."""
     if schema.similarity is not None:
@@ -134,9 +138,9 @@ def not_for_gpus(schema: Schema) -> str | None:
     elif own := [c.name for c in schema.inputs if c.similarity is not None and c.weight]:
         subject = f"The similarity function of column {quote(own[0])}"
         remedy = "Give the column a built-in type"
-    elif texts := [c.name for c in schema.inputs if c.type == "text" and c.weight]:
+    elif texts := [c for c in schema.inputs if c.type in ("text", "words") and c.weight]:
         return (
-            f"Column {quote(texts[0])} is text, whose edit distance cannot run on a GPU. Ignore "
+            f"Column {quote(texts[0].name)} is {texts[0].type}, which a GPU cannot compare. Ignore "
             f"it, declare it categorical, or {ON_THE_CPU}."
         )
     else:

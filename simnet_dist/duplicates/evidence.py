@@ -10,14 +10,13 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.special import expit, logit
 
-from simnet_dist.distance.columns import fold
 from simnet_dist.table.column import Column
 from simnet_dist.table.schema import Schema
+from simnet_dist.table.texts import folded, texts_of
 from simnet_dist.table.types import type_of, width_of
 
 # A few rows cannot show how rare a value is, so a varied column is credited with further ones.
@@ -95,9 +94,9 @@ class Ranks:
 
 def _codes(column: Column, cells: np.ndarray) -> np.ndarray:
     if type_of(column).is_text and len(cells):
-        texts = pa.array(map(fold, column.levels or ()), pa.large_string())
+        texts = folded(texts_of(column, cells))
         ranks = [pc.rank(t, tiebreaker="dense").to_numpy() for t in (texts, pc.utf8_reverse(texts))]
-        return np.array(ranks)[:, cells[:, 0].astype(np.int64)] - 1
+        return np.array(ranks) - 1
     axis = 0 if width_of(column) > 1 else None
     return np.unique(cells, axis=axis, return_inverse=True)[1].ravel()
 

@@ -62,7 +62,7 @@ class Gower(Float32Transformer, Estimator):
     ----------
     types : dict, optional
         "numeric", "logratio", "categorical", "ordinal", "binary", "asymmetric_binary",
-        "circular", "datetime", "set", "text" or "ignore".
+        "circular", "datetime", "set", "text", "words" or "ignore".
     levels : dict, optional
         The levels of an ordinal column, from low to high.
     weights : dict, optional

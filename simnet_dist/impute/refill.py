@@ -130,7 +130,8 @@ def one_array(given: pa.Array | pa.ChunkedArray) -> pa.Array:
 def _cells_like(known: pa.Array, column: Column, slots: np.ndarray) -> pa.Array:
     """Decode `slots` to the Arrow type and spelling of the `known` cells."""
     dtype, traits, types = known.type, type_of(column), pa.types
-    if traits.has_levels and not traits.is_multivalued and not types.is_null(dtype):
+    is_one_label = traits.is_text or (traits.has_levels and not traits.is_multivalued)
+    if is_one_label and not types.is_null(dtype):
         return _level_cells(
             known, cells.texts(map(cells.value_text, traits.decode(column, slots))), column
         )
@@ -194,7 +195,7 @@ def _values_like(given: pd.Series, values: pd.Series, column: Column) -> pd.Seri
         if isinstance(example, str):
             return values.map(lambda labels: (column.separator or ";").join(labels) or "[]")
         return _labels_like(known, values)
-    if traits.has_levels:
+    if traits.has_levels or traits.is_text:
         return _levels_like(known, values, column)
     if traits.is_date:
         return _dates_like(example, values, column)

@@ -123,7 +123,7 @@ def _features(
         yield slot, _Kind.COSINE, column.period or 1
     elif type_of(column).is_two_valued:
         yield slot, _Kind.FLAG, 0
-    else:
+    elif not column.text_slots:
         yield slot, _Kind.LOG if type_of(column).is_logarithmic else _Kind.NUMBER, 0
     if is_missing.any():
         yield slot, _Kind.MISSING, 0

@@ -208,7 +208,7 @@ def impute(schema: Schema, values: np.ndarray, n_learning: int, seed: int) -> np
     columns = {
         slot: column
         for column, slot in schema.input_slots
-        if not type_of(column).is_multivalued
+        if not (type_of(column).is_multivalued or column.text_slots)
         and is_missing[:, slot].any()
         and not is_missing[:n_learning, slot].all()
     }

@@ -177,7 +177,7 @@ def _bins(column: Column, cells: np.ndarray, n_bins: int) -> np.ndarray:
         keys = has[:, np.argsort(-has.sum(axis=0), kind="stable")[:5]]
         return np.unique(keys @ 2 ** np.arange(keys.shape[1]), return_inverse=True)[1]
     distinct, codes, counts = np.unique(cells[:, 0], return_inverse=True, return_counts=True)
-    if type_of(column).is_nominal:
+    if type_of(column).is_nominal or type_of(column).is_text:
         return np.where(counts[codes] > 1, codes, len(distinct))
     if len(distinct) <= n_bins:
         return codes

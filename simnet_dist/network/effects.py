@@ -121,7 +121,7 @@ def _replaced(
 
 def _grid(column: Column, cells: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Values that the column takes, and the share of the rows that each stands for."""
-    is_present = ~np.isnan(cells) & (not type_of(column).is_multivalued)
+    is_present = ~np.isnan(cells) & (not (type_of(column).is_multivalued or column.text_slots))
     distinct, codes = np.unique(cells[is_present], return_inverse=True)
     sizes = np.bincount(codes, weights[is_present], len(distinct)) + 1e-300
     if len(distinct) > _CURVE_POINTS and type_of(column).is_measured:

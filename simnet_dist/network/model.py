@@ -27,7 +27,7 @@ from simnet_dist.table.encoding import decode
 from simnet_dist.table.levels import without_unused_levels
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table
-from simnet_dist.table.types import type_of
+from simnet_dist.table.types import type_of, width_of
 
 _AGREEING_DISTANCE = 0.1  # two cells agree up to this distance
 _MOST_NAMED_COLUMNS = 8
@@ -307,7 +307,8 @@ class SupervisedModel(LayerModel):
         saved = background.copy()
         for column, slot in self.schema.input_slots:
             if type_of(column).is_text:
-                saved[:, slot] = np.resize(self.prototype_values[:, slot], len(saved))
+                slots = slice(slot, slot + width_of(column))
+                saved[:, slots] = np.resize(self.prototype_values[:, slots], saved[:, slots].shape)
         return compared_cells(self.schema, saved)
 
     def parameters(self, options: NetworkOptions, seed: int) -> dict[str, Any]:

@@ -87,7 +87,7 @@ def compare_column(column: Column, old: np.ndarray, new: np.ndarray) -> dict[str
     were_missing, are_missing = (np.isnan(cells[:, 0]) for cells in (old, new))
     old, new = old[~were_missing], new[~are_missing]
     found: dict[str, Any] = {"missing": _shares(were_missing, are_missing)}
-    if not (len(old) and len(new)):
+    if column.text_slots or not (len(old) and len(new)):  # no mix of a few values describes text
         return found | {"values": Change("mix"), "new_levels": None}
     traits, n_levels = type_of(column), len(column.levels or ())
     unseen: Any = None

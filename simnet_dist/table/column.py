@@ -56,3 +56,7 @@ class Column:
     mismatch: float = 0.0
     # The scale "log" compares log(1 + x / log_unit), mirrored for negative values.
     log_unit: float | None = None
+    # Above 0 if text or words have too many values for levels, and are spelt out; see `texts`.
+    text_slots: int = 0
+    # How common the words of a `words` column are; see `words.Rarity`.
+    rarity: str | None = field(default=None, repr=False)

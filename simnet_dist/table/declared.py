@@ -104,6 +104,8 @@ def check_column(column: Column) -> Column:
         range_supplied=span is not None,
         knots=learned.checked(column, levels).knots if is_learned else None,
         counts=None,
+        text_slots=0,
+        rarity=None,
         log_unit=column.log_unit if has_scale and column.scale == "log" else None,
         expected=_expected(column, where),
         period=float(column.period or 0) if traits.is_periodic else None,

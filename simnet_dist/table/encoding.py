@@ -11,12 +11,20 @@ import pandas as pd
 import pyarrow as pa
 
 from simnet_dist.errors import InputError, quote
-from simnet_dist.table import cells
+from simnet_dist.table import cells, texts
 from simnet_dist.table.column import Column
 from simnet_dist.table.frames import Batch, simplify
 from simnet_dist.table.reading import RowError
 from simnet_dist.table.schema import Schema
-from simnet_dist.table.types import LABELS_PER_SLOT, TYPES, ColumnType, Lookups, type_of, width_of
+from simnet_dist.table.types import (
+    LABELS_PER_SLOT,
+    TYPES,
+    ColumnType,
+    Lookups,
+    categories,
+    type_of,
+    width_of,
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,9 @@ class Parser:
             mark = next(c.decimal for c in schema.columns if c.name == schema.weight_column)
             fields.append(Column(schema.weight_column, "numeric", decimal=mark))
         bare = (
-            replace(c, levels=None, similarity=None) if c.levels or c.similarity else c
+            replace(c, levels=None, similarity=None, rarity=None)
+            if c.levels or c.similarity or c.rarity
+            else c
             for c in fields
         )
         return cls(tuple(bare), schema.id_column, weight_field)
@@ -107,14 +117,15 @@ class Encoder:
     # The arrays besides `values`, in the order in which they follow the inputs.
     extras: tuple[str, ...]
     has_text_ids: bool
+    spelt_out: dict[int, Column]  # by place
 
     @classmethod
     def of(cls, schema: Schema, *, has_text_ids: bool) -> "Encoder":
         roles = {"target": schema.target, "weight": schema.weight_column, "ids": schema.id_column}
         types = (*(type_of(column) for column in schema.fields), TYPES["numeric"])
-        return cls(
-            schema.offsets, types, tuple(name for name in roles if roles[name]), has_text_ids
-        )
+        extras = tuple(name for name in roles if roles[name])
+        spelt = {i: replace(c, rarity=None) for i, c in enumerate(schema.inputs) if c.text_slots}
+        return cls(schema.offsets, types, extras, has_text_ids, spelt)
 
     def layouts(self, n_rows: int) -> dict[str, tuple[tuple[int, ...], type]]:
         """The shape and dtype of each array of the table."""
@@ -137,7 +148,11 @@ class Encoder:
             else:
                 out = np.empty((1, slots.shape[1]))
                 arrays[self.extras[place - n_inputs]] = out[0]
-            self.types[place].encode(chunks, lookups.get(place), out)
+            if column := self.spelt_out.get(place):
+                written = pa.concat_arrays([chunk.dictionary_decode() for chunk in chunks])
+                texts.spell_out(categories(written, column), out)
+            else:
+                self.types[place].encode(chunks, lookups.get(place), out)
         return arrays
 
 
@@ -171,21 +186,27 @@ class Recoder:
     width: int
     # For each shared column: its old and new slots, and the new code of each old level.
     columns: dict[str, tuple[slice, slice, np.ndarray | None]]
+    spelt_out: dict[str, Column]  # the old form of each column that the new schema spells out
 
     @classmethod
     def between(cls, old: Schema, new: Schema) -> "Recoder":
         before = {column.name: (column, slot) for column, slot in old.input_slots}
-        columns = {}
+        columns, spelt = {}, {}
         for column, slot in new.input_slots:
             earlier, at = before.get(column.name, (None, 0))
-            if earlier and _kind(earlier) == _kind(column):
+            if earlier and column.text_slots and type_of(earlier).is_text:
+                spelt[column.name] = earlier
+            if earlier and (column.name in spelt or _kind(earlier) == _kind(column)):
                 slots = slice(at, at + width_of(earlier)), slice(slot, slot + width_of(column))
                 columns[column.name] = *slots, _new_codes(earlier, column)
-        return cls(new.width, columns)
+        return cls(new.width, columns, spelt)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         recoded = np.full((len(values), self.width), np.nan)
-        for old, new, codes in self.columns.values():
+        for name, (old, new, codes) in self.columns.items():
+            if earlier := self.spelt_out.get(name):
+                texts.spell_out(texts.texts_of(earlier, values[:, old]), recoded[:, new].T)
+                continue
             is_known = ~np.isnan(values[:, old.start])
             cells = values[is_known, old]
             if codes is not None and old.stop - old.start == 1:
@@ -198,7 +219,8 @@ class Recoder:
 
 def _kind(column: Column) -> tuple[bool, ...]:
     traits = type_of(column)
-    return traits.has_levels, traits.is_date, traits.is_multivalued and width_of(column) > 1
+    is_wide = width_of(column) > 1
+    return traits.has_levels, traits.is_date, is_wide and traits.is_multivalued, is_wide
 
 
 def _new_codes(old: Column, new: Column) -> np.ndarray | None:

@@ -408,6 +408,12 @@ def infer_as_text(sample: ColumnSample, found: Column) -> Column:
     return replace(text, missing=(*text.missing, *missing), unit=None)
 
 
+def are_words(sample: ColumnSample, fewest: float = 2) -> bool:
+    """Whether cells have letters, and on average so many words."""
+    n_words = pc.count_substring_regex(sample.text, r"\S+").to_numpy()
+    return bool(has_letters(sample) and n_words.mean() >= fewest)
+
+
 def has_letters(sample: ColumnSample) -> bool:
     return bool(cells.matches(sample.text, r"\pL").any())
 

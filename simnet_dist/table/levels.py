@@ -255,7 +255,8 @@ def without_unused_levels(schema: Schema, *saved_rows: np.ndarray) -> Schema:
         if traits.is_text or (is_unused and (traits.is_matched or traits.is_multivalued)):
             held = set() if is_unused else {code for rows in saved_rows for code in rows[:, slot]}
             kept = (levels[c] if c in held else _UNUSED.format(c) for c in range(len(levels)))
-            changed.append(replace(column, levels=Levels(kept)))
+            rarity = None if is_unused else column.rarity
+            changed.append(replace(column, levels=column.levels and Levels(kept), rarity=rarity))
         elif is_unused and traits.is_measured and traits.has_scale:
             bare = replace(column, scale="range", knots=None, missing_place=None, mismatch=0.0)
             changed.append(

@@ -319,7 +319,8 @@ def _left_out_notice(column: Column, sample: ColumnSample) -> str:
     is_identifier = column.reason in (IDENTIFIER, NEAR_IDENTIFIER)
     is_name = is_identifier and not has_id_name(column.name) and has_letters(sample)
     is_wordy = is_name or column.reason == FREE_TEXT
-    return notice + (": 'text' compares names and addresses by spelling." if is_wordy else ".")
+    hint = ": 'text' compares names by spelling, and 'words' titles by their rare words."
+    return notice + (hint if is_wordy else ".")
 
 
 def _settle_decimals(

@@ -43,6 +43,7 @@ from simnet_dist.table.sources import (
 )
 from simnet_dist.table.statistics import Tally, fit_statistics
 from simnet_dist.table.table import Table
+from simnet_dist.table.types import type_of
 from simnet_dist.table.writing import write_table
 
 if TYPE_CHECKING:
@@ -186,7 +187,13 @@ def parse_table(
     def parse(settle_keys: KeyRule) -> tuple[Source, Table, Tally]:
         opened = _open_source(source, read, _names_in(declared), settle_keys, executor)
         schema = _infer_schema(opened, declared, read, executor, target_kind)
-        return opened, *write_table(opened, schema, levels.fit_levels, executor, url)
+        # A column that was declared text is otherwise compared in full, however long its cells.
+        wordy = [
+            c.name
+            for c in schema.inputs
+            if type_of(c).is_words or (read.infer_text and type_of(c).is_text)
+        ]
+        return opened, *write_table(opened, schema, levels.fit_levels, executor, url, wordy)
 
     try:
         opened, table, tally = parse(lambda files: _watch_keys(files, declared, executor))

@@ -254,7 +254,8 @@ def _editable_entries(column: Column, *, is_target: bool) -> dict[str, Any]:
 
 def _fitted_entries(column: Column) -> dict[str, Any]:
     names = ("range", "range_supplied", "knots", "counts", "missing_share", "kind", "reason")
-    entries = {name: getattr(column, name) for name in (*names, "seen")}
+    entries = {name: getattr(column, name) for name in (*names, "seen", "rarity")}
+    entries["text_slots"] = column.text_slots or None
     return {**entries, "long_levels": not _lists_levels(column) or None}
 
 

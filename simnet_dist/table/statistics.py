@@ -1,4 +1,4 @@
-"""Fit ranges, ranks, level counts and missing shares to encoded rows, without gathering them."""
+"""Fit ranges, ranks, rarities, counts and missing shares to rows, without gathering them."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +13,9 @@ from simnet_dist.table.column import Column
 from simnet_dist.table.sampling import sample_rows
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Table, gather, share_out, sum_blocks
-from simnet_dist.table.types import type_of
+from simnet_dist.table.texts import texts_of
+from simnet_dist.table.types import type_of, width_of
+from simnet_dist.table.words import Rarity
 
 # Quantiles and ranks are exact up to this many rows. A wide table's sample is smaller, so that it
 # fits in memory, but never below one block.
@@ -75,7 +77,8 @@ def counted_slots(schema: Schema) -> dict[int, int]:
 
 def fit_statistics(table: Table, executor: Executor, tally: Tally | None = None) -> Schema:
     """Fit each input's scale, missing share and `Seen`. A `tally` saves a pass over the rows."""
-    schema, values = table.schema.with_number_scale(), table.values
+    values = table.values
+    schema = _with_rarities(table.schema.with_number_scale(), values, executor)
     counted = counted_slots(schema)
     if tally is None:
         task = partial(Tally.of, counted=counted)
@@ -94,6 +97,14 @@ def fit_statistics(table: Table, executor: Executor, tally: Tally | None = None)
         )
         for column, slot in schema.input_slots
     )
+
+
+def _with_rarities(schema: Schema, values: RowArray, executor: Executor) -> Schema:
+    def fitted(column: Column, slot: int) -> Column:
+        cells = _sample(values, list(range(slot, slot + width_of(column))), executor)
+        return replace(column, rarity=Rarity.fit(texts_of(column, cells)).saved)
+
+    return schema.with_columns(fitted(c, at) for c, at in schema.input_slots if type_of(c).is_words)
 
 
 def _seen_by_slot(tally: Tally, sample: np.ndarray) -> list[list[float]]:

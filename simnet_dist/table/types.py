@@ -14,9 +14,10 @@ that the cell has that label. Labels outside `levels` are only counted.
 | `is_date`            | datetime                                             |
 | `is_periodic`        | circular                                             |
 | `has_levels`         | the nominal ones, ordinal, set                       |
-| `is_nominal`         | categorical, binary, asymmetric_binary, text         |
+| `is_nominal`         | categorical, binary, asymmetric_binary, text, words  |
 | `is_matched`         | categorical, binary                                  |
-| `is_text`            | text                                                 |
+| `is_text`            | text, words                                          |
+| `is_words`           | words                                                |
 | `is_two_valued`      | binary, asymmetric_binary                            |
 | `has_ordered_levels` | ordinal                                              |
 | `is_multivalued`     | set                                                  |
@@ -24,6 +25,8 @@ that the cell has that label. Labels outside `levels` are only counted.
 
 The methods follow a column's life: `check` a declaration, `parse` cells, `encode` them, `fit`,
 describe the `comparison` from which `distance.layout` makes the kernel's input, and `decode`.
+
+Text and words of very many values are `SpeltOut`: they have no levels, and are not nominal.
 
 To add a type, subclass the nearest one, and list it in `TYPES`.
 """
@@ -42,7 +45,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simnet_dist.errors import InputError, quote, suggest
-from simnet_dist.table import cells, frames
+from simnet_dist.table import cells, frames, texts
 from simnet_dist.table.cells import truths
 from simnet_dist.table.column import Column
 from simnet_dist.table.frames import simplify
@@ -99,10 +102,11 @@ class Comparison:
     - code: 0 if equal, else 1;
     - presence: the same, but two zeros are not compared;
     - labels: Jaccard's distance of two sets;
-    - text: the edit distance of two levels.
+    - text: the edit distance of two texts;
+    - words: 1 less the cosine of their rarity-weighted words.
     """
 
-    kind: Literal["line", "circle", "interval", "code", "presence", "labels", "text"]
+    kind: Literal["line", "circle", "interval", "code", "presence", "labels", "text", "words"]
     origin: float = 0.0
     span: float = 1.0
     takes_logarithm: bool = False
@@ -145,7 +149,8 @@ class ColumnType:
     has_levels = False
     is_nominal = False  # a cell has one of several levels that have no order
     is_matched = False  # only equality counts, so a new code is simply one more level
-    is_text = False  # levels are compared by their spelling, so a distance needs them
+    is_text = False  # a distance needs the cells' characters, and not just their codes
+    is_words = False
     is_two_valued = False
     has_ordered_levels = False
     is_multivalued = False
@@ -440,6 +445,36 @@ class Text(Levelled):
         return Comparison("text")
 
 
+class Words(Text):
+    distance = "1 − the overlap (cosine) of words and their parts, weighted by rarity, in any order"
+    inferred_from = "titles and names of several words, by the jobs that need them"
+    is_words = True
+
+    def comparison(self, column: Column) -> Comparison:
+        return Comparison("words")
+
+
+class SpeltOut(ColumnType):
+    """Text or words whose characters stand in the row's own slots, as `texts` describes."""
+
+    is_text = True
+
+    def __init__(self, listed: ColumnType) -> None:
+        self._listed, self.is_words = listed, listed.is_words
+
+    def width(self, column: Column) -> int:
+        return 1 + column.text_slots
+
+    def parse(self, written: pa.Array, column: Column) -> pa.Array:
+        return self._listed.parse(written, column)
+
+    def comparison(self, column: Column) -> Comparison | None:
+        return self._listed.comparison(column)
+
+    def decode(self, column: Column, slots: np.ndarray) -> Any:
+        return texts.texts_of(column, slots).to_numpy(zero_copy_only=False)
+
+
 class AsymmetricBinary(Levelled):
     """A binary column in which only presence counts. Its levels are absence, then presence."""
 
@@ -682,6 +717,7 @@ TYPES: dict[str, ColumnType] = {
     "datetime": Datetime(),
     "set": Set(),
     "text": Text(),
+    "words": Words(),
     "ignore": Ignore(),
 }
 
@@ -695,7 +731,7 @@ def type_of(column: Column) -> ColumnType:
             f"Column {quote(column.name)} has the unknown type {quote(column.type)}. "
             f"{suggest(column.type, TYPES)}"
         )
-    return TYPES[column.type]
+    return SpeltOut(TYPES[column.type]) if column.text_slots else TYPES[column.type]
 
 
 def width_of(column: Column) -> int:

@@ -1,19 +1,20 @@
 """From a source to a table: parse each piece once, settle the levels, and encode whole blocks."""
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.errors import InputError
+from simnet_dist.errors import InputError, quote
 from simnet_dist.store import files
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, create_group
-from simnet_dist.table import cells, levels
+from simnet_dist.table import cells, levels, texts
 from simnet_dist.table.cells import distinct, spread
 from simnet_dist.table.column import Column
 from simnet_dist.table.encoding import Encoder, Parser, seen_values
@@ -69,6 +70,7 @@ class Scan:
     """What parsing found, in one piece or in all."""
 
     parser: Parser
+    may_spell_out: Collection[int] = ()  # places of the columns that need not have levels
     batches: list[ParsedBatch] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)  # each batch's file
     has_text_ids: bool = False
@@ -76,6 +78,8 @@ class Scan:
     orders: dict[str, set[tuple[str, ...]]] = field(default_factory=dict)
     remarks: Remarks = field(default_factory=Remarks)
     fault: RowError | BadSplit | None = None
+    longest: dict[int, int] = field(default_factory=dict)  # in bytes, for each of those columns
+    spelt_out: set[int] = field(default_factory=set)  # those that have too many values
     _seen: dict[int, list[pa.Array]] = field(default_factory=dict)
 
     @property
@@ -83,6 +87,12 @@ class Scan:
         return sum(batch.n_rows for batch in self.batches)
 
     def see(self, place: int, values: pa.Array) -> None:
+        if place in self.may_spell_out:
+            self.measure(place, pc.max(pc.binary_length(values)).as_py() or 0)
+        if self.parser.fields[place].text_slots:
+            self.spell_out(place)
+        if place in self.spelt_out:
+            return
         waiting = self._seen.setdefault(place, [])
         waiting.append(values)
         # Merging only when the backlog has doubled keeps the total work linear.
@@ -91,14 +101,25 @@ class Scan:
 
     def seen(self) -> Iterator[tuple[int, pa.Array]]:
         """For each column of categories, its distinct values in order of appearance."""
-        return ((place, self._merge(place)) for place in self._seen)
+        for place in list(self._seen):
+            self._merge(place)
+        return ((place, merged) for place, [merged] in self._seen.items())
 
-    def _merge(self, place: int) -> pa.Array:
+    def measure(self, place: int, n_bytes: int) -> None:
+        self.longest[place] = max(self.longest.get(place, 0), n_bytes)
+
+    def spell_out(self, place: int) -> None:
+        self.spelt_out.add(place)
+        self._seen.pop(place, None)
+
+    def _merge(self, place: int) -> None:
         merged = pa.chunked_array(self._seen[place]).unique()
+        if place in self.may_spell_out and texts.are_too_many(merged):
+            self.spell_out(place)
+            return
         # Missing values and spacing will merge some, so only a clear excess is refused this early.
         check_level_count(self.parser.fields[place], len(merged) * 2 // 3)
         self._seen[place] = [merged]
-        return merged
 
     def locate(self, place: int, value: str, problem: str) -> str:
         """The problem, with the first row in which a column has this category."""
@@ -114,17 +135,31 @@ class Scan:
         return problem
 
 
-def scan_source(source: Source, parser: Parser, executor: Executor, folder: str | None) -> Scan:
+def scan_source(
+    source: Source,
+    parser: Parser,
+    executor: Executor,
+    folder: str | None,
+    may_spell_out: Collection[int] = (),
+) -> Scan:
     """Parse every piece of the source. The batches are set aside in `folder`, or else in memory."""
-    scan = source.retry_unsplit(lambda: _scan_pieces(source, parser, executor, folder))
+    scan = source.retry_unsplit(
+        lambda: _scan_pieces(source, parser, executor, folder, may_spell_out)
+    )
     source.remarks.extend(scan.remarks)
     return scan
 
 
-def _scan_pieces(source: Source, parser: Parser, executor: Executor, folder: str | None) -> Scan:
-    whole = Scan(parser)
+def _scan_pieces(
+    source: Source,
+    parser: Parser,
+    executor: Executor,
+    folder: str | None,
+    may_spell_out: Collection[int],
+) -> Scan:
+    whole = Scan(parser, may_spell_out)
     rows_before: dict[str, int] = {}
-    for label, piece in source.scan(partial(_scan_piece, parser, folder), executor):
+    for label, piece in source.scan(partial(_scan_piece, parser, may_spell_out, folder), executor):
         if isinstance(piece.fault, RowError):
             raise piece.fault.shifted(rows_before.get(label, 0)).located(label)
         if piece.fault:
@@ -136,15 +171,21 @@ def _scan_pieces(source: Source, parser: Parser, executor: Executor, folder: str
         for name, orders in piece.orders.items():
             whole.orders.setdefault(name, set()).update(orders)
         whole.remarks.extend(piece.remarks)
+        for place, n_bytes in piece.longest.items():
+            whole.measure(place, n_bytes)
+        for place in piece.spelt_out:
+            whole.spell_out(place)
         for place, parts in piece._seen.items():
             for values in parts:
                 whole.see(place, values)
     return whole
 
 
-def _scan_piece(parser: Parser, folder: str | None, piece: Piece) -> Scan:
+def _scan_piece(
+    parser: Parser, may_spell_out: Collection[int], folder: str | None, piece: Piece
+) -> Scan:
     """Parse one piece. Faults are returned, since only the caller knows the rows before it."""
-    scan = Scan(parser)
+    scan = Scan(parser, may_spell_out)
     ordinals = [column for column in parser.fields if type_of(column).has_ordered_levels]
     try:
         for batch in piece.batches(parser.names, scan.remarks):
@@ -164,7 +205,7 @@ def _scan_piece(parser: Parser, folder: str | None, piece: Piece) -> Scan:
     except BadSplit as fault:
         scan.fault = fault
     if len(scan.batches) > 1:
-        list(scan.seen())  # merge here, not in the driver
+        scan.seen()  # merge here, not in the driver
     return scan
 
 
@@ -173,12 +214,21 @@ Span = tuple[int, list[tuple[ParsedBatch, int, int]]]
 
 
 def write_table(
-    source: Source, schema: Schema, rule: LevelRule, executor: Executor, url: str | None
+    source: Source,
+    schema: Schema,
+    rule: LevelRule,
+    executor: Executor,
+    url: str | None,
+    may_spell_out: Collection[str] = (),
 ) -> tuple[Table, Tally]:
-    """Encode a source, with the levels that `rule` gives, and tally it for its statistics."""
+    """Encode a source, with the levels that `rule` gives, and tally it for its statistics.
+
+    The inputs in `may_spell_out` get no levels if they turn out to have too many values.
+    """
+    places = [i for i, c in enumerate(schema.inputs) if c.name in may_spell_out or c.text_slots]
     folder = None if source.is_local else executor.scratch_url() or (url and f"{url}.parts")
     try:
-        scan = scan_source(source, Parser.of(schema), executor, folder)
+        scan = scan_source(source, Parser.of(schema), executor, folder, places)
         schema, lookups = _settle_levels(schema, scan, rule, source.remarks)
         arrays, tally = _write_arrays(scan, schema, lookups, executor, url, folder)
         if folder and len(scan.batches) > _MOST_REMOVED_HERE:
@@ -211,7 +261,22 @@ def _settle_levels(
             remarks.warnings.append(scan.locate(place, error.value, problem))
             settled[column.name], codes = rule(column, seen, remarks)
         lookups[place] = written, spread(codes.astype(np.float64), index, np.nan)
+    for place in sorted(scan.spelt_out):
+        column = schema.fields[place]
+        settled[column.name] = _spelt_out(column, scan.longest[place], remarks)
     return schema.map_columns(lambda column: settled.get(column.name, column)), lookups
+
+
+def _spelt_out(column: Column, longest: int, remarks: Remarks) -> Column:
+    if not column.text_slots:
+        n_slots = texts.slots_for(max([longest, *(len(new.encode()) for _, new in column.mapping)]))
+        column = replace(column, levels=None, kind="text", text_slots=n_slots)
+    if longest > (room := texts.capacity(column)):
+        remarks.notices.append(
+            f"Column {quote(column.name)} has very many values, so of a long cell only the first "
+            f"{room} bytes are kept and compared."
+        )
+    return column
 
 
 def _write_arrays(

@@ -1,7 +1,7 @@
 """`PreparedRows` on the processor: rows packed for the kernel."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -112,6 +112,10 @@ class PackedRows:
         numbers = checked_numbers(self._given_numbers, self._n_rows)
         return numbers, np.minimum.reduceat(numbers, np.arange(0, self._n_rows, LANES))
 
+    @cached_property
+    def _comparers(self) -> dict[int, Callable[[np.ndarray], np.ndarray]]:
+        return {index: c.against(self._values) for index, c in self._layout.elsewhere.items()}
+
     def _search(
         self, a: np.ndarray, keys: np.ndarray, own: np.ndarray | None, task: int, undefined: float
     ) -> None:
@@ -131,8 +135,8 @@ class PackedRows:
         for start in range(0, len(a), step):
             rows = a[start : start + step]
             added = np.zeros((len(rows), 2, padded), layout.word)
-            for index, comparer in layout.elsewhere.items():
-                distances = np.ascontiguousarray(comparer.pairwise(rows, self._values))
+            for index, compare in self._comparers.items():
+                distances = np.ascontiguousarray(compare(rows))
                 kernel.add_column(distances, layout.weights[index], added)
                 if missing := layout.missing.get(index):
                     ours, theirs = (np.isnan(x[:, missing.slot]) for x in (rows, self._values))
