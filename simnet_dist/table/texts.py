@@ -66,9 +66,15 @@ def texts_of(column: Column, cells: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(cells), list(map(pa.py_buffer, buffers)))
 
 
+def widened(texts: pa.Array) -> pa.Array:
+    """Cast to large strings. Arrow's string functions misread the plain cast of a slice."""
+    is_whole = not texts.offset or texts.type == pa.large_string()
+    return (texts if is_whole else pa.concat_arrays([texts])).cast(pa.large_string())
+
+
 def utf8_of(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The texts' bytes end to end, and each one's count of them. Null has none."""
-    texts = texts.cast(pa.large_string()).fill_null("")
+    texts = widened(texts).fill_null("")
     if not len(texts):
         return np.empty(0, np.uint8), np.empty(0, np.int64)
     offsets = np.frombuffer(texts.buffers()[1], np.int64)[texts.offset :][: len(texts) + 1]
@@ -123,6 +129,7 @@ def hash_texts(texts: pa.Array) -> np.ndarray:
 
 def batches(texts: pa.Array) -> Iterator[pa.Array]:
     """Slice texts so that arrays with a number for each byte stay in the processor's cache."""
+    texts = widened(texts)
     sizes = pc.binary_length(texts).fill_null(0).to_numpy() + 1
     firsts = np.unique(sizes.cumsum() // _BYTES_AT_ONCE, return_index=True)[1].tolist()
     return (texts[a:b] for a, b in pairwise([*firsts, len(texts)]))

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from simnet_dist.table.column import Column
-from simnet_dist.table.texts import batches, folded, utf8_of
+from simnet_dist.table.texts import batches, folded, utf8_of, widened
 
 HASH_BITS = 31
 N_HASHES = 2**HASH_BITS - 1
@@ -34,7 +34,7 @@ _FACTORS = np.array([0x9E3779B1, 0x7FEB352D, 0x846CA68B], np.uint32)
 
 def split_words(texts: pa.Array) -> pa.Array:
     """Fold the texts, and leave only words and spaces. KX-450 is one word, and so is O'Neil."""
-    plain = folded(texts.cast(pa.large_string()))
+    plain = folded(widened(texts))
     words = pc.replace_substring_regex(plain, "[-./'\u2019]+", "")
     words = pc.replace_substring_regex(words, r"[^\pL\pM\pN ]+", " ")
     if not pc.all(pc.string_is_ascii(words), min_count=0).as_py():  # Chinese has no spaces
@@ -126,9 +126,11 @@ class Rarity:
         idf = 1 + np.log(np.maximum((1 + n_texts) / (1 + counts), 1))
         return place_finder(hashes), np.rint(_WEIGHT_STEPS * idf**2).astype(np.int32)
 
-    def vectors(self, texts: pa.Array) -> sparse.csr_array:
+    def vectors(
+        self, texts: pa.Array, *, parts: bool = True, most: int = MOST_FEATURES
+    ) -> sparse.csr_array:
         """The texts' features with their weights."""
-        marks, (places, weights) = features(texts, most=MOST_FEATURES), self._weights
+        marks, (places, weights) = features(texts, parts=parts, most=most), self._weights
         marks.data = weights[places(marks.indices)]
         return marks
 

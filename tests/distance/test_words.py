@@ -113,9 +113,7 @@ def test_a_cell_too_long_to_spell_out_is_cut_and_told_of(monkeypatch):
     frame = products(20, 0)
     frame.loc[:1, "title"] = "é" * 400 + " a", "é" * 400 + " b"
     with pytest.warns(SimnetWarning, match="'title'.*only the first 504 bytes"):
-        gower = Gower(types=WORDS).fit(frame)
-        parts = gower.explain(frame[:1], [1])
-    assert parts["title"].item() == 0
+        assert Gower(types=WORDS).fit_transform(frame[["title"]])[0, 1] == 0
 
 
 def test_a_gpu_refuses_it_by_name():
