@@ -69,7 +69,7 @@ def fitted_gower(frame, rows, **options):
     """Fitted on `rows`, with the whole frame's ranges, because Faiss needs values in [0, 1]."""
     types = {name: "numeric" if is_number(frame[name]) else "categorical" for name in frame}
     ranges = {n: (frame[n].min(), frame[n].max()) for n in frame if is_number(frame[n])}
-    return Gower(types=types, ranges=ranges, n_jobs=1, **options).fit(rows)
+    return Gower(types=types, ranges=ranges, gaps="skip", n_jobs=1, **options).fit(rows)
 
 
 def for_faiss(frame):
@@ -111,7 +111,7 @@ def transform(work, frame, n_new, target, weights=None):
 
 def neighbours(frame, n_new):
     work, frame = "10 nearest neighbours, Adult", frame.iloc[: 6 * n_new]
-    gower, encoded = fitted_gower(frame, frame.iloc[n_new:], gaps="skip"), for_faiss(frame)
+    gower, encoded = fitted_gower(frame, frame.iloc[n_new:]), for_faiss(frame)
     index = faiss.IndexFlat(frame.shape[1], faiss.METRIC_GOWER)
     index.add(encoded[n_new:])
     seconds, (ours, _) = best_time(lambda: gower.kneighbors(frame.iloc[:n_new], 10), 7)

@@ -213,7 +213,7 @@ def main():
     frame = like_adult(sizes.rows)
     numbers = frame.select_dtypes("number")
     types = {name: "numeric" if name in numbers else "categorical" for name in frame}
-    gower = Gower(types=types, device="cuda").fit(frame)
+    gower = Gower(types=types, gaps="skip", device="cuda").fit(frame)
     neighbours(frame, gower, sizes, is_simulated)
     tiles(gower, sizes, 2 if sizes is TOY else 40)
     medoids(sizes)

@@ -110,7 +110,8 @@ def tables():
 def compare(item):
     name, make = item
     frame = make()
-    gower, repeats = Gower(n_jobs=1).fit(frame), 1 + (len(frame) <= 10**5)
+    gower = Gower(gaps="skip", n_jobs=1).fit(frame)  # as Faiss does
+    repeats = 1 + (len(frame) <= 10**5)
     auto, distances = best_time(partial(search, gower, "auto"), repeats)
     tree = best_time(partial(search, gower, "tree"), repeats)[0]
     brute, peer = exhaustive_seconds(gower, frame, distances), faiss_seconds(frame, distances)

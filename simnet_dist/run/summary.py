@@ -126,7 +126,7 @@ def text_summary(location: str) -> str:
         "schema.toml": "how each column was read",
     }
     present = files.list_names(summary.folder.url)
-    listing = [f"  {name:<18} {use}" for name, use in uses.items() if name in present]
+    listing = [f"  {name:<20} {use}" for name, use in uses.items() if name in present]
     return "\n".join(["", *summary.findings, "", f"Results in {summary.folder.url}:", *listing])
 
 

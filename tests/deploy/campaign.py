@@ -28,8 +28,8 @@ from pathlib import Path
 
 import dask.config
 import pandas as pd
+from distributed import LocalCluster
 
-from simnet_dist.compute.local_cluster import local_cluster
 from simnet_dist.method.run_folder import FIRST, LAST
 from simnet_dist.run.commands import COMMANDS, all_stages, stage_named
 from tests.deploy import faults
@@ -38,7 +38,7 @@ from tests.run.commands import digests
 
 PRELOADED = [
     faults.__name__,
-    "simnet_dist.compute.local_cluster",
+    "distributed",
     "simnet_dist.run.pipeline",
     *(stage_named(stage).run.__module__ for stage in all_stages()),
 ]
@@ -46,6 +46,7 @@ PRELOADED = [
 IN_A_RUN = (FIRST, *COMMANDS["run"].stages, LAST, "between")
 FLAGS = {"run": ["--matrix=always", "--dtype=uint8"], "match": ["--treatment=label"]}
 KILLED = "killed"
+ON_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 # They hold times, or say what was resumed.
 RECORDS = ("work", "run.json", "metrics.json", "report.html", ".lock")
 
@@ -167,10 +168,10 @@ def main():
     with (
         dask.config.set({f"distributed.worker.{key}": value for key, value in workers.items()}),
         dask.config.set({"distributed.deploy.lost-worker-timeout": "1w"}),
-        local_cluster(2, None) as client,
+        LocalCluster(n_workers=2, threads_per_worker=1, **ON_LOOPBACK) as cluster,
         closing(Driver()) as driver,
     ):
-        address = client.scheduler.address
+        address = cluster.scheduler_address
         campaign = Campaign(folder, driver, address, options.rows, options.stages, flags)
         for seed in chain(*options.seeds):
             plan, started = campaign.plan(seed), time.monotonic()
