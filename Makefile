@@ -60,6 +60,7 @@ bench: .venv/bench-installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.groups
 	$(BIN)/python -m benchmarks.neighbors
 	$(BIN)/python -m benchmarks.match
+	$(BIN)/python -m benchmarks.lookalikes
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.ingest
 	$(BIN)/python -m benchmarks.dann_speed

@@ -9,6 +9,7 @@ from .errors import SimnetError as SimnetError
 from .errors import SimnetWarning as SimnetWarning
 from .gower.estimator import Gower as Gower
 from .impute.estimator import GowerImputer as GowerImputer
+from .lookalike.estimator import lookalikes as lookalikes
 from .matching.estimator import match as match
 from .method.loading import load as load
 from .network.estimator import SimilarityLayer as SimilarityLayer

@@ -39,6 +39,10 @@ _SKEWED = 0.05  # a middle value below this share of the largest calls for a log
 def _sentences(network: Result, scored: str) -> Iterator[str]:
     describe = _describe_regressor if _is_regression(network) else _describe_classifier
     yield from describe(network, scored)
+    yield from describe_importances(network)
+
+
+def describe_importances(network: Result) -> Iterator[str]:
     least = _NEGLIGIBLE * network["columns"][0]["importance"]
     if leading := [c["name"] for c in network["columns"][:3] if c["importance"] > least]:
         yield f"It relies most on {listed(leading)}."

@@ -56,6 +56,11 @@ COMMANDS = {
     "match": job(
         "Pair treated rows with controls, or the rows of two tables.", "match", "exact_csv"
     ),
+    "lookalikes": Command(
+        "Rank a pool's rows by how much they look like seed rows: give SEEDS, then POOL.",
+        ("lookalikes",),
+        ("exact_csv", "parts"),
+    ),
     "impute": job("Fill each missing cell from the nearest rows that have it.", "impute"),
     "duplicates": job(
         "Group the rows that describe the same thing.", "duplicates", "exact_csv", infer_text=True
@@ -71,6 +76,7 @@ _ROOMS = dict.fromkeys(COMMON_STAGES, "run") | {
     "neighbors": "gower.neighbors",
     "clusters": "cluster",
     "match": "matching",
+    "lookalikes": "lookalike",
 }
 
 
