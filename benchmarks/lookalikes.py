@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import KFold
 from threadpoolctl import threadpool_limits
 
 from benchmarks import datasets, tables
-from benchmarks.boosting import catboost, hist_boosting
 from benchmarks.harness import data_dir, print_table, watch
 from benchmarks.neighbors import groups
 from simnet_dist import Gower, SimnetWarning, lookalikes
@@ -32,16 +32,16 @@ def nearest_seeds(seeds, pool, n):
     return np.argsort(distances[:5].mean(axis=0), kind="stable")[:n]
 
 
-def cross_fitted(booster):
+def boosting(**settings):
     """Rank each fifth of the pool by a booster of the seeds against the other four."""
 
     def rank(seeds, pool, n):
         scores = np.empty(len(pool))
         for learned, scored in KFold(5, shuffle=True, random_state=0).split(pool):
             X = pd.concat([seeds, pool.iloc[learned]], ignore_index=True)
-            y = pd.Series(np.arange(len(X)) < len(seeds))
-            model, rows = booster(False, X, y, pool.iloc[scored])
-            scores[scored] = model.predict_proba(rows)[:, 1]
+            model = HistGradientBoostingClassifier(random_state=0, **settings)
+            model.fit(X, np.arange(len(X)) < len(seeds))
+            scores[scored] = model.decision_function(pool.iloc[scored])
         return np.argsort(-scores, kind="stable")[:n]
 
     return rank
@@ -50,8 +50,8 @@ def cross_fitted(booster):
 METHODS = {
     "Ours": ours,
     "Distance": nearest_seeds,
-    "Histogram boosting": cross_fitted(hist_boosting),
-    "CatBoost": cross_fitted(catboost),
+    "Boosting": boosting(),
+    "Shallow boosting": boosting(max_depth=2, learning_rate=0.05, l2_regularization=10),
 }
 
 
@@ -87,7 +87,7 @@ def households():
 
 def few():
     for n_seeds in (3, 20):
-        compare("households", *campaign(), n_seeds, 10)
+        compare("households", *campaign(), n_seeds, 6)
 
 
 def set_aside():

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from simnet_dist import progress
@@ -45,8 +46,10 @@ def find_lookalikes(context: StageContext) -> Metrics:
     output.write_rows(context.url("lookalikes.parquet"), [picks])
     best = {name: cells[:_MOST_WITH_VALUES] for name, cells in picks.items()}
     best = with_values(best | {"row": best["row"].to_numpy()}, pool, executor)
-    output.write_rows(context.url("best.csv"), [best], exact_csv=config.exact_csv)
     ranked = model.network.column_importances.sort_values(ascending=False, kind="stable")
+    names, order = list(best)[len(picks) :], np.argsort(-model.network.importances, kind="stable")
+    best = {name: best[name] for name in (*picks, *(names[place] for place in order))}
+    output.write_rows(context.url("best.csv"), [best], exact_csv=config.exact_csv)
     return {
         "seeds": model.n_seeds,
         "pool": int(counts.sum()),
