@@ -199,8 +199,8 @@ def scoring(
     def update() -> tuple[str, bool]:
         _check_locations(model=model, table=table, out=out)
         check_destination(files.absolute(out), [table])
-        choices = {"explain": explain, "trust": trust, "read": read, "compute": compute}
-        choices["threshold"] = threshold
+        choices: dict[str, Any] = {"explain": explain, "threshold": threshold, "trust": trust}
+        choices |= {"read": read, "compute": compute}
         choices["force"] = True  # the folder is ours, and a killed run may have left no mark
         outcome = _update_scores(model, table, files.absolute(out), file_type, choices, max_shrink)
         history.prune(files.absolute(out), keep)

@@ -13,7 +13,7 @@ from simnet_dist.linear.heads import LinearHead
 from simnet_dist.lookalike.model import N_FOLDS, LookalikeModel, Scorer, folds_of
 from simnet_dist.lookalike.pool import Pool, without_separating
 from simnet_dist.network.fit import Training
-from simnet_dist.network.heads import Readout
+from simnet_dist.network.heads import Head, Readout
 from simnet_dist.network.learning_curve import entropy
 from simnet_dist.network.model import NetworkModel
 from simnet_dist.network.options import NetworkOptions
@@ -41,7 +41,7 @@ def fit(table: Table, executor: Executor, *, seed: int) -> LookalikeModel:
     places = sample_rows(n_pool, sizes[1], generator)
     others = plain.take(n_seeds + places, executor)
     pool = Pool.of(table, n_seeds, others, executor)
-    others = pool.without_seeds(others, pool.ids and gather(pool.ids, places, executor))
+    others = pool.without_seeds(others, gather(pool.ids, places, executor) if pool.ids else None)
     if not len(others):
         raise InputError("The pool has no rows but the seeds. Give the seeds first, then the pool.")
     schema = without_separating(table.schema, seeds, others, pool, executor)
@@ -82,7 +82,7 @@ def _warn_of_chance(network: NetworkModel, sample: Rows) -> None:
         )
 
 
-def _cross_fit(neurons: Neurons, whole: LinearHead, C: float, seed: int, sample: Rows) -> Scorer:
+def _cross_fit(neurons: Neurons, whole: Head, C: float, seed: int, sample: Rows) -> Scorer:
     """Refit the head without each fold's pool rows, which it would have learned to score low.
 
     The intercepts are for as many seeds as other rows, so no score depends on the pool's size.
@@ -95,6 +95,7 @@ def _cross_fit(neurons: Neurons, whole: LinearHead, C: float, seed: int, sample:
         if 0 < kept.sum() < totals[0]:
             weights = np.where(is_seed, sample.weights, kept * totals[0] / kept.sum())
             head = replace(readout, rows=readout.rows.weighted(weights)).fit(C, whole, _TOLERANCE)
+        assert isinstance(head, LinearHead)
         heads.append(head)
     coefficients = np.array([head.coefficients[:, 0] for head in heads])
     intercepts = np.concatenate([head.intercept for head in heads])

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
+from operator import or_
 from typing import Self
 
 import numpy as np
@@ -45,7 +47,7 @@ class Pool:
     def read(self, start: int, stop: int) -> Rows:
         """Read a block, without the rows that are seeds."""
         rows = Rows.of(np.arange(start, stop), self.values.read(start, stop))
-        return self.without_seeds(rows, self.ids and self.ids.read(start, stop))
+        return self.without_seeds(rows, self.ids.read(start, stop) if self.ids else None)
 
     def without_seeds(self, rows: Rows, ids: np.ndarray | None) -> Rows:
         if self.seed_keys is None:
@@ -62,7 +64,7 @@ class Pool:
 
 def _is_row_count(ids: np.ndarray) -> bool:
     """Whether ids only count a table's rows, so that the other table's mean other rows."""
-    return ids.dtype != object and np.isin(ids[0], (0, 1)) and (np.diff(ids) == 1).all()
+    return ids.dtype != object and ids[0] in (0, 1) and bool((np.diff(ids) == 1).all())
 
 
 def without_separating(
@@ -73,40 +75,44 @@ def without_separating(
     Such a column is usually the one by which the seeds were chosen. A classifier would rest on it
     alone, and rank the pool at random.
     """
-    suspects = [
-        (column, slot, np.unique(seeds.values[:, slot]))
+    suspects = {
+        column: _Wanted(slot, type_of(column).is_matched, np.unique(seeds.values[:, slot]))
         for column, slot in schema.input_slots
         if column.weight and (type_of(column).is_matched or type_of(column).has_scale)
-    ]
-    n_compared = sum(bool(column.weight) for column in schema.inputs)
-    for is_whole in (False, True):  # the sample clears most columns without a pass over the pool
-        reach = partial(_reach, [(type_of(c).is_matched, *rest) for c, *rest in suspects])
-        if is_whole:
-            task = partial(_in_block, reach, pool)
-            found = executor.reduce_blocks(task, np.logical_or, pool.n_rows)
-        else:
-            found = reach(sample)
-        if not (suspects := [s for s, ends in zip(suspects, found, strict=True) if not ends.all()]):
-            return schema
-    if len(suspects) == n_compared:
+    }
+    # The sample clears most columns without a pass over the pool.
+    suspects = {c: wanted for c, wanted in suspects.items() if not wanted.reach(sample).all()}
+    if not suspects:
+        return schema
+    task = partial(_reach_in_block, list(suspects.values()), pool)
+    reached = executor.reduce_blocks(task, or_, pool.n_rows).all(axis=1)
+    columns = list(compress(suspects, ~reached))
+    if len(columns) in (0, sum(bool(column.weight) for column in schema.inputs)):
         return schema
     progress.warn(
-        f"The seeds differ from every row of the pool in {listed([c.name for c, *_ in suspects])}, "
-        "as if they were chosen by that. The pool is ranked by the other columns."
+        f"The seeds differ from every row of the pool in {listed([c.name for c in columns])}, as "
+        "if they were chosen by that. The pool is ranked by the other columns."
     )
-    return schema.with_columns([replace(column, weight=0.0) for column, *_ in suspects])
+    return schema.with_columns([replace(column, weight=0.0) for column in columns])
 
 
-def _in_block(reach: partial[np.ndarray], pool: Pool, start: int, stop: int) -> np.ndarray:
-    return reach(pool.read(start, stop))
+@dataclass(frozen=True, eq=False)
+class _Wanted:
+    """The seeds' distinct values in one column, sorted."""
+
+    slot: int
+    is_matched: bool
+    values: np.ndarray
+
+    def reach(self, rows: Rows) -> np.ndarray:
+        """Whether the rows reach these values from below, and from above."""
+        cells, values = rows.values[:, self.slot], self.values
+        if np.isin(cells, values).any() or (np.isnan(values[-1]) and np.isnan(cells).any()):
+            return np.ones(2, bool)
+        ends = (cells >= np.fmin.reduce(values)).any(), (cells <= np.fmax.reduce(values)).any()
+        return np.array(ends) & (not self.is_matched)
 
 
-def _reach(columns: list[tuple[bool, int, np.ndarray]], rows: Rows) -> np.ndarray:
-    """For each column, whether the rows reach the seeds' values from below, and from above."""
-    found = np.zeros((len(columns), 2), bool)
-    for ends, (is_matched, slot, wanted) in zip(found, columns, strict=True):
-        cells = rows.values[:, slot]
-        ends |= np.isin(cells, wanted).any() or (np.isnan(wanted[-1]) and np.isnan(cells).any())
-        if not is_matched:
-            ends |= (cells >= np.fmin.reduce(wanted)).any(), (cells <= np.fmax.reduce(wanted)).any()
-    return found
+def _reach_in_block(columns: list[_Wanted], pool: Pool, start: int, stop: int) -> np.ndarray:
+    rows = pool.read(start, stop)
+    return np.array([wanted.reach(rows) for wanted in columns])
