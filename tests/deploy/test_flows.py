@@ -25,7 +25,7 @@ from tests.papers.test_dann import write_fann
 
 pytestmark = pytest.mark.deploy
 
-STAGES = {"ingest", "split", "matrix", "clusters", "network", "dann", "report"}
+STAGES = {"ingest", "split", "metric", "matrix", "clusters", "network", "dann", "report"}
 
 
 def newest_run(api):

@@ -15,7 +15,7 @@ from tests.run.commands import QUICK, assert_same_results, read_json, simnet, st
 
 pytestmark = pytest.mark.deploy
 
-STAGES = ("ingest", "split", "matrix", "clusters", "network", "dann", "report")
+STAGES = ("ingest", "split", "metric", "matrix", "clusters", "network", "dann", "report")
 
 
 @pytest.fixture(scope="module")
