@@ -388,6 +388,17 @@ def infer_input(sample: ColumnSample, *, may_leave_out: bool, is_unnamed: bool =
     return _by_range(sample, found)
 
 
+def none_is_zero(column: Column, sample: ColumnSample) -> bool:
+    """Whether a file has the word "none" beside the counts 1, 2, ..., and no 0."""
+    if column.type != "numeric" or not (sample.is_text and sample.is_untyped):
+        return False
+    is_open = not column.mapping and cells.NONE in map(str.lower, sample.missing_words)
+    if not is_open or len(sample.text) > FEWEST_TO_DECIDE:
+        return False
+    counts = set(sample.text.to_pylist())
+    return {"1", "2"} <= counts and all(re.fullmatch(r"[1-9]\d?", count) for count in counts)
+
+
 def infer_as_text(sample: ColumnSample, found: Column) -> Column:
     """Give the type text to what may be mistyped: words, codes, dates and whole numbers."""
     traits = type_of(found)

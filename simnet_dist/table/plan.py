@@ -27,6 +27,7 @@ from simnet_dist.table.infer import (
     infer_input,
     infer_target,
     may_be_choices,
+    none_is_zero,
 )
 from simnet_dist.table.levels import category_order
 from simnet_dist.table.options import TableOptions
@@ -197,6 +198,7 @@ def settle_missing_words(typed: Typed, remarks: Remarks) -> Typed:
         for column, sample in typed
         if type_of(column).is_measured and sample.is_text
         for word in sample.missing_words
+        if not (word.lower() == cells.NONE and none_is_zero(column, sample))
     } - {cells.NONE}
     settled = []
     for column, sample in typed:
@@ -221,6 +223,13 @@ def settle_missing_words(typed: Typed, remarks: Remarks) -> Typed:
             remarks.notices += [
                 _missing_word_notice(column, word, True) for word in sample.missing_words
             ]
+        elif none_is_zero(column, sample):
+            words = [word for word in sample.missing_words if word.lower() == cells.NONE]
+            column = replace(column, mapping=tuple((word, "0") for word in words))
+            remarks.notices.append(
+                f"In column {quote(column.name)}, {quote(words[0])} is read as 0, since the counts "
+                "start at 1. If it marks a gap, list it as missing."
+            )
         elif traits.is_number and sample.is_text and cells.NONE in sample.missing_words:
             remarks.notices.append(
                 f"In column {quote(column.name)}, 'none' is read as a gap. If it means 0, map it "

@@ -241,9 +241,16 @@ def test_a_word_that_is_a_level_is_not_missing(table_of, written):
     assert values(read(table_of(written)))["x"] == written
 
 
+@pytest.mark.parametrize("word", ["none", "None"])
+def test_none_beside_counts_from_one_is_zero_unless_it_is_listed_as_missing(write, word):
+    path = write(f"pets,weight\n1,7.5\n{word},2.5\n2,{word}\n3,1\n")
+    assert values(read(path)) == {"pets": [1, 0, 2, 3], "weight": [7.5, 2.5, None, 1]}
+    assert values(read(path, Column("pets", missing=(word,))))["pets"] == [1, None, 2, 3]
+
+
 def test_none_among_numbers_does_not_make_it_missing_among_words(write):
-    table = read(write("pain,children\nnone,1\nmild,none\nsevere,2\n"))
-    assert values(table) == {"pain": ["none", "mild", "severe"], "children": [1, None, 2]}
+    table = read(write("pain,children\nnone,0\nmild,none\nsevere,2\n"))
+    assert values(table) == {"pain": ["none", "mild", "severe"], "children": [0, None, 2]}
     assert "If it means 0" in said(table)
     binary = read(write("x\nyes\nnone\n"), Column("x", "binary"))
     assert column(binary, "x").levels == ("none", "yes")
