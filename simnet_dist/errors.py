@@ -39,13 +39,15 @@ _PARAMETERS = {
     "--keep-blank-rows": "pandas.read_csv(...)",
     "--sheet": "pandas.read_excel(sheet_name=...)",
     "--target": "y",
+    "--group": "groups",
+    "--time": "time",
+    "--split": "split=...",
     "--trust": "trust=True",
     "--memory": "the workers' memory_limit",
 }
 _QUOTED = r"""(?<!\w)'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
-_VALUE = (
-    r"(?: COLUMNS?=|=| (?=(?:dmy|mdy|skip|expected|cpu|cuda|\d+)\b|[.,] ))([\w+-]+(?:\.\d+)?|[.,])"
-)
+_WORDS = "dmy|mdy|skip|expected|cpu|cuda|random"
+_VALUE = rf"(?: COLUMNS?=|=| (?=(?:{_WORDS}|\d+)\b|[.,] ))([\w+-]+(?:\.\d+)?|[.,])"
 _FLAG = re.compile(rf"{_QUOTED}|(?<![\w/-])(--[a-z][a-z-]*)(?:{_VALUE})?")
 
 

@@ -24,6 +24,7 @@ from simnet_dist.errors import InputError
 from simnet_dist.gower.estimator import Gower, declared_schema
 from simnet_dist.linear import sweep
 from simnet_dist.method.estimator import Estimator, executor_for, fitted
+from simnet_dist.method.split_request import SplitRequest
 from simnet_dist.method.tables import read_target, read_target_like
 from simnet_dist.table.read import encode
 from simnet_dist.table.schema import Schema
@@ -89,6 +90,8 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Solver of the linear SVM, which is fitted for C from 1e-3 to 1e3 where there are classes.
     class_weight : {None, "balanced"}, default=None
         "balanced" gives each class the same weight in that SVM.
+    split : {"auto", "random"}, default="auto"
+        "random" validates on random rows, whatever their entities, copies and dates.
     random_state : int, optional
         Decides the result, whatever the number of threads or workers.
     n_jobs, client, work_dir
@@ -147,6 +150,7 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         dpca_pairs: int | None = None,
         solver: str = "newton",
         class_weight: str | None = None,
+        split: str = "auto",
         random_state: Any = None,
         n_jobs: int | None = None,
         client: Any = None,
@@ -170,13 +174,22 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.dpca_pairs = dpca_pairs
         self.solver = solver
         self.class_weight = class_weight
+        self.split = split
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.client = client
         self.work_dir = work_dir
 
     def fit(
-        self, X: Any, y: Any = None, *, targets: Any = None, X_val: Any = None, y_val: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        time: Any = None,
+        targets: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
     ) -> Self:
         """Train the network and, with class labels, a linear SVM on its outputs.
 
@@ -187,6 +200,12 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         y : array of shape (n_rows,) or (n_rows, n_annotations), or str, optional
             Class labels, numeric annotations, or the name of the column of `X` that has them.
             Rows with a missing `y` are left out, and so is a column of `X` that holds `y`.
+        groups : array or str, optional
+            Each row's entity, such as a customer, or the name of that column, which is then no
+            input. Validation keeps an entity's rows on one side. By default a repeating id column.
+        time : array or str, optional
+            Each row's date or number, or the name of that column. Validation is then on the latest
+            rows. By default a date column in whose order the rows are.
         targets : array, zarr array or path, optional
             For "precomputed": target squared distances, (n_rows, n_rows), symmetric or not. NaN
             leaves a pair out. The distances in a `matrix.zarr` of simnet-dist are squared first.
@@ -207,14 +226,21 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         if is_precomputed and targets is None and not _is_labels(y):
             y, targets = None, y
         self._check_arguments(targets, X_val)
-        takes_frames, X = not _is_array(X), self._checked(X, reset=True, y=y)
+        X, request = SplitRequest.of(X, self.split, groups, time)
+        takes_frames = not _is_array(X)
+        X = self._checked(X, reset=True, y=y, others=request.extra_columns)
         declared, kind = declared_schema(self.metric, X), options.target_type
         has_target = y is not None or isinstance(X, Table)
         check_kernel(self.kernel, has_target=has_target, has_classes=True)  # before reading a row
         if isinstance(y, str) and kind != "auto":
             declared = with_target(declared, y, "numeric" if kind == "numbers" else "categorical")
+        if has_target:
+            declared = request.declared(declared)
+        elif groups is not None or time is not None:
+            raise InputError("groups and time say how to validate predictions of y. Give y too.")
         with self._executor() as executor:
             table, labels = read_target(X, y, declared, kind, executor, "y")
+            table, split = request.find(table, executor)
             validation = None
             if X_val is not None:
                 y_val = y if isinstance(y, str) and y_val is None else y_val
@@ -224,6 +250,7 @@ class DANN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 options,
                 executor,
                 seed=resolve_seed(self.random_state),
+                split=split,
                 validation=validation and validation.shared(executor),
                 matrix=open_targets(targets, table.n_rows) if is_precomputed else None,
                 takes_frames=takes_frames,

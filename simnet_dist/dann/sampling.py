@@ -20,7 +20,7 @@ from simnet_dist.table.sampling import class_counts, sample_rows, stratified_row
 from simnet_dist.table.table import Rows, Table
 
 _CELLS_PER_PASS = 2**23  # what one pass over the table may gather: 64 MiB
-_FEWEST_VALIDATION_ROWS = 4
+FEWEST_VALIDATION_ROWS = 4
 _ROWS_FOR_A_FULL_SHARE = 64
 
 
@@ -67,7 +67,7 @@ def draw_samples(
     held = np.zeros_like(counts)
     if not isinstance(validation, Table):
         held = _quotas(_held_out_counts(counts, validation), sizes.validation_rows)
-    available = counts - held if held.sum() >= _FEWEST_VALIDATION_ROWS else counts
+    available = counts - held if held.sum() >= FEWEST_VALIDATION_ROWS else counts
     quotas = _quotas(available, sizes.pool_rows)
     n_pools = min(sizes.most_pools, int(np.max(-(-available // np.maximum(quotas, 1)))))
     per_pass = max(1, _CELLS_PER_PASS // (int(quotas.sum()) * (table.schema.width + 2)))
@@ -91,7 +91,7 @@ def _set_aside(drawn: Rows, shares: np.ndarray, counts: np.ndarray) -> Rows | No
     """Hold out a share of each drawn class; None if that is too little to validate on."""
     sizes = np.bincount(_strata(drawn), minlength=len(counts))
     held = _held_out_counts(sizes, shares)
-    is_enough = min(held.sum(), (sizes - held).sum()) >= _FEWEST_VALIDATION_ROWS
+    is_enough = min(held.sum(), (sizes - held).sum()) >= FEWEST_VALIDATION_ROWS
     is_varied = np.count_nonzero(held) >= min(2, len(counts))
     return _next_pool(drawn, held, 0, counts) if is_enough and is_varied else None
 

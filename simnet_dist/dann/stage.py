@@ -53,15 +53,17 @@ def embed(context: StageContext) -> Metrics:
     table = context.learning if has_target else context.table
     options, url = context.config.section(DannOptions), files.join(context.work_url, "trials")
     matrix = _matrix(options, context.table)
-    model = fit(
-        table, options, executor, seed=seed, matrix=matrix, results_url=url, with_linear=has_target
-    )
+    split = context.split if has_target else None
+    given: Any = {"split": split, "matrix": matrix, "results_url": url, "with_linear": has_target}
+    fit_on = partial(fit, options=options, executor=executor, seed=seed, **given)
+    scored = fit_on(table)
+    model = fit_on(context.table) if has_target and context.refits else scored
     metrics = _sweep_metrics(model, options)
     context.save_model(model, options)
     context.write_rows(_OUTPUT, partial(_embedded, model.embedding), label="Embedding")
     if model.linear_summary:
         metrics["linear"] = {key: model.linear_summary[key] for key in ("C", "score", "loss")}
-        metrics["held_out"] = evaluate(model, table, context.held_out, seed, executor)
+        metrics["held_out"] = evaluate(scored, table, context.held_out, seed, executor)
     if metrics["chosen"]["kernel"] == "gower":
         metrics["gower"] = distance_errors(model.embedding, table, seed, executor)
     return metrics
@@ -152,5 +154,12 @@ def _parameters(config: RunOptions, earlier: ByStage) -> Parameters:
 
 
 STAGE = Stage(
-    embed, _work, _parameters, (_OUTPUT,), needs=("ingest", "split"), check=_check, extend=_extend
+    embed,
+    _work,
+    _parameters,
+    (_OUTPUT,),
+    version=2,
+    needs=("ingest", "split"),
+    check=_check,
+    extend=_extend,
 )

@@ -31,7 +31,7 @@ Document = dict[str, Any]
 # By stage, what formats 1 and 2 did unless they recorded otherwise. How they read each column and
 # the target, such as up to 100 whole numbers as classes, is in the schema that they stored.
 _IMPLIED: dict[str, Document] = {
-    "ingest": {"gaps": "skip"},
+    "ingest": {"gaps": "skip", "split": "random"},
     "matrix": {"mode": "auto", "dtype": "float32", "budget": 2 * 10**9},
     "clusters": {"k": "auto", "method": "auto", "default_gaps": "skip", "learn_weights": False},
 }
@@ -96,6 +96,11 @@ def read_file_list(url: str, table: Any, digest: str, n_rows: int) -> list[Docum
                 ]
     label = table if isinstance(table, str) else "A file"
     return [{"file": label, "version": None, "digest": digest, "rows": (0, n_rows)}]
+
+
+def read_split_rule(url: str) -> Document:
+    """Read the fields of a run's `Split`. Formats 1 and 2 split at random, and stored none."""
+    return files.read_json(url) if files.exists(url) else {}
 
 
 def upgrade_schema(schema: Schema) -> Schema:
@@ -166,7 +171,7 @@ def upgrade_metrics(
     if split := metrics.get("split"):
         test = parameters.get("split", {}).get("test")
         is_same_file = test is not None and test == parameters.get("ingest", {}).get("table")
-        fill(split, test_overlap=float(is_same_file))
+        fill(split, test_overlap=float(is_same_file), rule=None)
     if clusters := metrics.get("clusters"):
         fill(clusters, weighted=False, stability=None, segments=None, learned=None)
         if segments := clusters["segments"]:

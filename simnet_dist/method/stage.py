@@ -18,6 +18,7 @@ from simnet_dist.compute.tasks import spans
 from simnet_dist.errors import ClusterError, InputError, quote
 from simnet_dist.method.cost import Shape, Work
 from simnet_dist.method.loading import load_model
+from simnet_dist.method.migrate import read_split_rule
 from simnet_dist.method.model import Model
 from simnet_dist.method.options import RunOptions, Source
 from simnet_dist.method.results import Columns, RowResults, read_schema, write_schema
@@ -28,6 +29,7 @@ from simnet_dist.store.arrays import BLOCK_ROWS, RowArray, StoredArray
 from simnet_dist.table.encoding import label_bits
 from simnet_dist.table.schema import Gaps
 from simnet_dist.table.source_files import SourceFile, hash_files, list_source
+from simnet_dist.table.splitting import Split
 from simnet_dist.table.table import Table, open_arrays
 from simnet_dist.table.types import type_of, width_of
 
@@ -35,6 +37,7 @@ Metrics = dict[str, Any]
 Parameters = dict[str, Any]
 ByStage = Mapping[str, Parameters]
 
+SPLIT_RULE = "rule.json"
 _MOST_WARNINGS = 100
 
 
@@ -148,9 +151,23 @@ class StageContext:
 
     @cached_property
     def held_out(self) -> Table:
-        """The labelled rows for final scores only: the test table, or a part of the input."""
+        """The labelled rows for final scores only: the test table, or a part of the input.
+
+        Rows that share an entity or are copies have the same `groups`; any other has NaN.
+        """
         url = self.url("work", "split", "held-out")
-        return self.table.part(read_schema(url), open_arrays(f"{url}.zarr", "origin"))
+        rows = self.table.part(read_schema(url), open_arrays(f"{url}.zarr", "origin"))
+        return self.split.with_units(rows)
+
+    @cached_property
+    def split(self) -> Split:
+        """The rule that set `held_out` aside, which validation follows too."""
+        return Split(**read_split_rule(self.url("work", "split", SPLIT_RULE)))
+
+    @property
+    def refits(self) -> bool:
+        """Whether the latest rows were held out, so that the saved model must learn from all."""
+        return self.split.time is not None and self.config.test is None
 
     def write_output(self, name: str, batch_of: BatchOf, n_rows: int, **options: Any) -> None:
         """Write an output as one file, or in parts. An update keeps the form that it has."""

@@ -34,7 +34,7 @@ def read_target(
 
     `y` is None, the name of a column of `X`, or an array or Dask series, which gets `name`.
     """
-    declared = _leaving_out(declared, _column_holding(X, y))
+    declared = _leaving_out(declared, column_holding(X, y))
     X, y = _join_dask_target(X, y)
     if y is None or isinstance(y, str):
         declared = declared if y is None else with_target(declared, y)
@@ -122,7 +122,7 @@ def _with_target_array(
     return replace(table, schema=replace(table.schema, target=column), target=MemoryArray(target))
 
 
-def _column_holding(X: Any, y: Any) -> list[str]:
+def column_holding(X: Any, y: Any) -> list[str]:
     """Name the column of a pandas or Dask frame that the series `y` was taken from."""
     is_pandas = isinstance(X, pd.DataFrame) and isinstance(y, pd.Series)
     is_dask = hasattr(X, "npartitions") and hasattr(y, "npartitions") and y.ndim == 1

@@ -27,6 +27,7 @@ from simnet_dist.method.estimator import (
     own_index,
     with_labels,
 )
+from simnet_dist.method.split_request import SplitRequest
 from simnet_dist.network import comparables
 from simnet_dist.network.comparison import (
     LEARNERS,
@@ -121,23 +122,24 @@ class LayerEstimator(Estimator):
         options: NetworkOptions,
         read: Any,
         weights: Any = None,
+        request: SplitRequest | None = None,
     ) -> Self:
         """Fit on the rows and labels that `read` gives, or on the rows alone if it is None."""
         if hasattr(weights, "dask") and hasattr(X, "dask"):
             X, weights = X.assign(**{_WEIGHT: weights}), _WEIGHT
-        X, seed = (
-            self._checked(X, reset=True, y=y, others=[weights]),
-            resolve_seed(self.random_state),
-        )
+        others = [weights, *(request.extra_columns if request else ())]
+        X, seed = self._checked(X, reset=True, y=y, others=others), resolve_seed(self.random_state)
         with self._executor() as executor:
             declared = declared_schema(self.metric, X)
+            declared = request.declared(declared) if request else declared
             if isinstance(weights, str):
                 declared, weights = replace(declared, weight_column=weights), None
             if read:
                 table, labels = read(X, y, declared, executor)
             else:
                 table, labels = fit_table(X, declared, executor), None
-            self._model = fit(weighted(table, weights), options, executor, seed=seed, labels=labels)
+            table, split = (request or SplitRequest()).find(weighted(table, weights), executor)
+            self._model = fit(table, options, executor, seed=seed, labels=labels, split=split)
         return self
 
     def _apply(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -280,6 +282,7 @@ class SimilarityLayer(Float32Transformer, LayerEstimator):
 class NetworkEstimator(LayerEstimator):
     """What the classifier and the regressor share: a head, and its explanations."""
 
+    split: str
     _model: SupervisedModel
 
     coef_: np.ndarray = fitted("head.coefficients.T")
@@ -392,10 +395,17 @@ class NetworkEstimator(LayerEstimator):
         return self._with_labels(found, X, "neighbor")
 
     def _fit_network(
-        self, X: Any, y: Any, read: Callable[..., tuple[Table, Labels]], sample_weight: Any
+        self,
+        X: Any,
+        y: Any,
+        read: Callable[..., tuple[Table, Labels]],
+        sample_weight: Any,
+        groups: Any,
+        time: Any,
     ) -> Self:
         self._index = own_index(X)
-        return self._fit(fit, X, y, self._options(), read, sample_weight)
+        X, request = SplitRequest.of(X, self.split, groups, time)
+        return self._fit(fit, X, y, self._options(), read, sample_weight, request)
 
     def _with_labels(self, result: pd.DataFrame, X: Any, name: str) -> pd.DataFrame:
         """Add the index labels of the positions in the columns `row` and `name`."""
@@ -441,6 +451,8 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
     C : float or "auto", optional
         The inverse strength of the head's penalty.
     class_weight : "balanced" or dict, optional
+    split : {"auto", "random"}, default="auto"
+        "random" validates on random rows, whatever their entities, copies and dates.
     random_state : int, optional
     n_jobs, client, work_dir
         As for `Gower`.
@@ -493,6 +505,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
         head: Any = "logistic",
         C: float | str | None = None,
         class_weight: str | Mapping[Any, float] | None = None,
+        split: str = "auto",
         random_state: Any = None,
         n_jobs: int | None = None,
         client: Any = None,
@@ -509,12 +522,15 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
         self.head = head
         self.C = C
         self.class_weight = class_weight
+        self.split = split
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.client = client
         self.work_dir = work_dir
 
-    def fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, *, groups: Any = None, time: Any = None, sample_weight: Any = None
+    ) -> Self:
         """Learn from the rows that have a label.
 
         Parameters
@@ -523,6 +539,12 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
             A frame, an array, a Dask frame or a file.
         y : array or str
             The labels, or the name of their column in `X`.
+        groups : array or str, optional
+            Each row's entity, such as a customer, or the name of that column, which is then no
+            input. Validation keeps an entity's rows on one side. By default a repeating id column.
+        time : array or str, optional
+            Each row's date or number, or the name of that column. Validation is then on the latest
+            rows. By default a date column in whose order the rows are.
         sample_weight : array or str, optional
             How much each row counts, from 0 up, or the name of that column, which is then no input.
 
@@ -535,7 +557,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
         >>> SimilarityNetworkClassifier(preset="paper").fit(people, pets).classes_.tolist()
         ['cat', 'dog']
         """
-        return self._fit_network(X, y, read_labelled, sample_weight)
+        return self._fit_network(X, y, read_labelled, sample_weight, groups, time)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Score each row for each class.
@@ -651,6 +673,8 @@ class SimilarityNetworkRegressor(RegressorMixin, NetworkEstimator):
     metric, preset, n_prototypes, selector, column_weights, scaling, gaps, sharpness, C
         As for `SimilarityNetworkClassifier`, but for the selectors "per_class" and "glvq", which
         need classes.
+    split : {"auto", "random"}, default="auto"
+        "random" validates on random rows, whatever their entities, copies and dates.
     random_state : int, optional
     n_jobs, client, work_dir
         As for `Gower`.
@@ -691,6 +715,7 @@ class SimilarityNetworkRegressor(RegressorMixin, NetworkEstimator):
         gaps: str | None = None,
         sharpness: float | str | None = None,
         C: float | str | None = None,
+        split: str = "auto",
         random_state: Any = None,
         n_jobs: int | None = None,
         client: Any = None,
@@ -705,12 +730,15 @@ class SimilarityNetworkRegressor(RegressorMixin, NetworkEstimator):
         self.gaps = gaps
         self.sharpness = sharpness
         self.C = C
+        self.split = split
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.client = client
         self.work_dir = work_dir
 
-    def fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, *, groups: Any = None, time: Any = None, sample_weight: Any = None
+    ) -> Self:
         """Learn from the rows that have a number.
 
         Parameters
@@ -719,6 +747,12 @@ class SimilarityNetworkRegressor(RegressorMixin, NetworkEstimator):
             A frame, an array, a Dask frame or a file.
         y : array or str
             The numbers, or the name of their column in `X`.
+        groups : array or str, optional
+            Each row's entity, such as a customer, or the name of that column, which is then no
+            input. Validation keeps an entity's rows on one side. By default a repeating id column.
+        time : array or str, optional
+            Each row's date or number, or the name of that column. Validation is then on the latest
+            rows. By default a date column in whose order the rows are.
         sample_weight : array or str, optional
             How much each row counts, from 0 up, or the name of that column, which is then no input.
 
@@ -731,7 +765,7 @@ class SimilarityNetworkRegressor(RegressorMixin, NetworkEstimator):
         >>> SimilarityNetworkRegressor().fit(people, "age").feature_names_in_.tolist()
         ['town']
         """
-        return self._fit_network(X, y, read_amounts, sample_weight)
+        return self._fit_network(X, y, read_amounts, sample_weight, groups, time)
 
     def predict(self, X: Any) -> np.ndarray:
         """Estimate each row's mean target.

@@ -1,7 +1,7 @@
 """Fit a similarity layer, a classifier or a regressor, and estimate what that costs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.tasks import stream
 from simnet_dist.errors import InputError
 from simnet_dist.linear.heads import Continuation, Featurise, LinearHead, Passes
 from simnet_dist.linear.solver import MOST_FACTOR_CELLS
@@ -19,12 +20,19 @@ from simnet_dist.network.intervals import Intervals
 from simnet_dist.network.learning_curve import LearningCurve
 from simnet_dist.network.model import LayerModel, NetworkModel, RegressionModel, SupervisedModel
 from simnet_dist.network.options import LINEAR_HEADS, NetworkOptions
-from simnet_dist.network.sample import LabelledRows, draw_sample, has_numbers, sample_size
+from simnet_dist.network.sample import (
+    LabelledRows,
+    draw_sample,
+    has_numbers,
+    sample_size,
+    stratified,
+)
 from simnet_dist.network.search import MOST_TUNED_CLASSES, choose_design
 from simnet_dist.network.similarity import Neurons, with_levels, without_levels
 from simnet_dist.network.target import Amounts, Labels, ScaledHead, TargetScale
 from simnet_dist.store.arrays import BLOCK_ROWS
 from simnet_dist.table.schema import Schema
+from simnet_dist.table.splitting import Keys, Partition, Split
 from simnet_dist.table.table import Rows, Table, gather
 
 Result = TypeVar("Result")
@@ -42,7 +50,13 @@ _LABEL = "Training the network"
 
 
 def fit(
-    table: Table, options: NetworkOptions, executor: Executor, *, seed: int, labels: Labels
+    table: Table,
+    options: NetworkOptions,
+    executor: Executor,
+    *,
+    seed: int,
+    labels: Labels,
+    split: Split,
 ) -> SupervisedModel:
     """Fit a classifier or a regressor. `labels` are those of the table's target."""
     labels = checked_labels(labels, options)
@@ -52,14 +66,20 @@ def fit(
             f"Training will take roughly {seconds / 60:,.0f} minutes of processor time. "
             f"To shorten that, {remedy(options, *sizes)}."
         )
-    return Training(table, labels, seed, executor).fit(options)
+    return Training(table, labels, seed, executor, split).fit(options)
 
 
 def fit_layer(
-    table: Table, options: NetworkOptions, executor: Executor, *, seed: int, labels: Labels | None
+    table: Table,
+    options: NetworkOptions,
+    executor: Executor,
+    *,
+    seed: int,
+    labels: Labels | None,
+    split: Split,
 ) -> LayerModel:
     """Fit a layer alone. Without `labels`, all rows count as one class."""
-    return Training(table, labels, seed, executor).fit_layer(options.resolved())[0]
+    return Training(table, labels, seed, executor, split).fit_layer(options.resolved())[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,13 +90,27 @@ class Training:
     labels: Labels | None
     seed: int
     executor: Executor
+    split: Split = field(default_factory=Split)
 
     @cached_property
     def sample(self) -> Rows:
         rows = self.draw(sample_size(self.table.schema.width))
         if not rows.weights.any():
             raise InputError("Every learning row's weight is zero. Give some a positive weight.")
-        return rows
+        return replace(rows, groups=None if self.split.is_random else self._keys(rows).units)
+
+    def folds(self, count: int) -> Partition:
+        """Split the sample as the model will be used."""
+        strata, generator = stratified(self.sample).classes, stream(self.seed, "folds")
+        return self.split.folds(self._keys(self.sample), strata, count, generator)
+
+    def _keys(self, rows: Rows) -> Keys:
+        if self.split.is_random:
+            none = np.full(len(rows), np.nan)
+            return Keys(none, none, np.zeros(len(rows)) if has_numbers(rows) else rows.classes)
+        known = {id(self.table.values): rows.values}
+        read = partial(gather, rows=rows.numbers, executor=self.executor)
+        return self.split.keys(self.table, lambda a: known[id(a)] if id(a) in known else read(a))
 
     @property
     def n_rows(self) -> int:
@@ -84,9 +118,13 @@ class Training:
 
     @cached_property
     def calibration(self) -> Rows:
-        """Rows for a regressor's intervals, from which no head learns. Few rows spare none."""
+        """Rows for a regressor's intervals, from which no head learns. Few rows spare none.
+
+        Nor does a table whose single rows are unlike new ones: its folds serve instead.
+        """
         size = min((self.n_rows - len(self.sample)) // 4, _MOST_CALIBRATION_ROWS)
-        if not isinstance(self.labels, Amounts) or size < _LEAST_CALIBRATION_ROWS:
+        is_spared = size >= _LEAST_CALIBRATION_ROWS and self.split.is_random
+        if not (isinstance(self.labels, Amounts) and is_spared):
             return self.sample[:0]
         size = size * self.n_rows // (self.n_rows - len(self.sample))
         rows = draw_sample(self.table, self.labels, size, self.seed + 1, self.executor)
@@ -95,7 +133,9 @@ class Training:
     @cached_property
     def curve(self) -> LearningCurve:
         assert self.labels is not None
-        table = replace(self.table, origin=None, ids=None).shared(self.executor)
+        table = replace(self.table, origin=None, ids=None, group=None, time=None).shared(
+            self.executor
+        )
         return LearningCurve(table, self.labels, self.seed, self.executor, self.calibration.numbers)
 
     def draw(self, size: int) -> Rows:
@@ -113,7 +153,9 @@ class Training:
         """Tune and build the layer. Its schema, unlike the model's, is small enough for tasks."""
         table, n_rows, seed, executor = self.table, self.n_rows, self.seed, self.executor
         schema = without_levels(table.schema)
-        design, tried = choose_design(schema, self._shared_sample, options, n_rows, seed, executor)
+        design, tried = choose_design(
+            schema, self._shared_sample, self.folds, options, n_rows, seed, executor
+        )
         build = partial(
             build_layer, design.for_task(), schema, options=options, n_rows=n_rows, seed=seed
         )
@@ -307,18 +349,19 @@ def _regressor_fields(
         return np.concatenate([head.decide(layer.neurons(part))[:, 0] for part in parts])
 
     scale = scale.unbiased(sample, decide(sample))
+    blocks = None
     if len(calibration) or validated is None:
         decisions = decide(calibration)
     else:
         validated = validated[validated.weights > 0].unique()
         calibration = sample[np.isin(sample.numbers, validated.numbers)]
-        decisions = scale.transform(validated.values)
+        decisions, blocks = scale.transform(validated.values), validated.groups
     residuals = replace(calibration, target=scale.transform(calibration.classes) - decisions)
     scaled = ScaledHead(head.coefficients, head.intercept, scale=scale)
     as_one_class = replace(sample, target=np.zeros(len(sample), np.intp))
     return {
         "scale": scale,
-        "calibration": Intervals.fit(layer, sample, residuals),
+        "calibration": Intervals.fit(layer, sample, residuals, blocks),
         "usual_similarities": _mean_similarities(layer.neurons, sample),
         "importances": effects.importances(layer.schema, layer.neurons, scaled, as_one_class, seed),
     }

@@ -61,8 +61,11 @@ class Intervals:
     scores: np.ndarray  # the calibration rows' residuals over their widths, sorted
 
     @classmethod
-    def fit(cls, layer: Layer, sample: Rows, residuals: Rows) -> Self:
-        """`residuals` are the calibration rows, with their errors as the target."""
+    def fit(cls, layer: Layer, sample: Rows, residuals: Rows, blocks: np.ndarray | None) -> Self:
+        """`residuals` are the calibration rows, with their errors as the target.
+
+        Rows of one of the `blocks` may share their errors, so none is predicted from another.
+        """
         remoteness = Remoteness.fit(layer, compared_cells(layer.schema, sample.values))
         if not len(residuals):
             return cls(remoteness, 1.0, np.zeros(len(layer.prototypes)), 0.0, np.empty(0))
@@ -70,8 +73,10 @@ class Intervals:
         logs = np.log(sizes + _SMALL_RESIDUAL * sizes.mean() + 1e-12)
         step = -(-features.shape[1] // _MOST_FEATURES)
         coefficients = np.zeros(features.shape[1])
-        coefficients[::step], intercept, left_out = _ridge_leave_one_out(features[:, ::step], logs)
+        coefficients[::step], intercept, left_out = _fit_ridge(features[:, ::step], logs, blocks)
         features[residuals.numbers[:, None] == layer.prototypes.numbers] = 0  # as for a new row
+        if residuals.groups is not None and layer.prototypes.groups is not None:
+            features[residuals.groups[:, None] == layer.prototypes.groups] = 0
         distances = remoteness(residuals.values, features)
         usual = max(float(np.quantile(distances, _USUAL_SHARE)), _LEAST_USUAL_DISTANCE)
         scores = sizes / (np.exp(left_out) * np.sqrt(1 + distances / usual))
@@ -102,18 +107,32 @@ class Intervals:
         return cls(Remoteness(**state["remoteness"]), **others)
 
 
-def _ridge_leave_one_out(
-    features: np.ndarray, targets: np.ndarray
+def _fit_ridge(
+    features: np.ndarray, targets: np.ndarray, blocks: np.ndarray | None
 ) -> tuple[np.ndarray, float, np.ndarray]:
-    """Ridge regression at the penalty that predicts left-out rows best, and those predictions."""
+    """Ridge regression at the penalty that predicts left-out rows best, and those predictions.
+
+    Each of the `blocks` is left out in turn, or else each row.
+    """
+    coefficients, intercepts, leverages = _ridge_path(features, targets)
+    errors = (targets[:, None] - features @ coefficients - intercepts) / (1 - leverages)
+    if blocks is not None and not np.ptp(blocks):
+        return np.zeros(len(coefficients)), targets.mean(), np.full(len(targets), targets.mean())
+    for block in () if blocks is None else np.unique(blocks):
+        is_out = blocks == block
+        slopes, offsets, _ = _ridge_path(features[~is_out], targets[~is_out])
+        errors[is_out] = targets[is_out, None] - features[is_out] @ slopes - offsets
+    best = int(np.argmin((errors**2).sum(axis=0)))
+    return coefficients[:, best], float(intercepts[best]), targets - errors[:, best]
+
+
+def _ridge_path(features: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The coefficients, intercepts and rows' leverages, with a column for each penalty."""
     centre, mean = features.mean(axis=0, dtype=float), targets.mean()
     centred = features - centre
     sizes, axes = np.linalg.eigh(centred.T @ centred)
     rotated, ridges = centred @ axes, _RIDGES * max(sizes[-1], 1e-9)
     gains = 1 / (sizes.clip(0)[:, None] + ridges)
-    solutions = (rotated.T @ (targets - mean))[:, None] * gains
+    coefficients = axes @ ((rotated.T @ (targets - mean))[:, None] * gains)
     leverages = np.minimum(rotated**2 @ gains + 1 / len(targets), 0.999)
-    errors = ((targets - mean)[:, None] - rotated @ solutions) / (1 - leverages)
-    best = int(np.argmin((errors**2).sum(axis=0)))
-    coefficients = axes @ solutions[:, best]
-    return coefficients, float(mean - centre @ coefficients), targets - errors[:, best]
+    return coefficients, mean - centre @ coefficients, leverages

@@ -87,15 +87,6 @@ def quotas(counts: np.ndarray, size: int) -> np.ndarray:
     return floors + rest * max(size - floors.sum(), 0) // max(rest.sum(), 1)
 
 
-def deal_folds(classes: np.ndarray, n_folds: int, generator: np.random.Generator) -> np.ndarray:
-    """Each row's stratified fold. A class's only row has none (-1), so it is always learned."""
-    order = np.lexsort((generator.random(len(classes)), classes))
-    order = order[np.bincount(classes)[classes[order]] > 1]
-    folds = np.full(len(classes), -1)
-    folds[order] = np.arange(len(order)) % n_folds
-    return folds
-
-
 def importance(counts: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """Each class's weight that undoes sampling `kept` of its `counts` rows."""
     return counts / np.maximum(kept, 1) * (kept.sum() / counts.sum())

@@ -8,7 +8,7 @@ sharpnesses, then numbers of prototypes. Every task searches C by itself.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -28,11 +28,12 @@ from simnet_dist.network.options import (
     MOST_PROTOTYPES,
     NetworkOptions,
 )
-from simnet_dist.network.sample import deal_folds, has_numbers, stratified
+from simnet_dist.network.sample import has_numbers
 from simnet_dist.network.similarity import has_own_function, with_ranks
 from simnet_dist.network.target import TargetScale, suitable_powers
 from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.table.schema import Schema
+from simnet_dist.table.splitting import Partition
 from simnet_dist.table.table import Rows, Table
 
 C_STEP, C_RANGE = 3.0, (0.01, 1e5)
@@ -81,20 +82,23 @@ class Folds:
 
     schema: Schema
     sample: Table
-    count: int
-    numbers: np.ndarray  # each row's fold; -1 for none
+    partition: Partition
     tuned_classes: np.ndarray | None  # None for all
     powers: list[float]  # to try for a numeric target
     options: NetworkOptions
     n_rows: int
     seed: int
 
+    @property
+    def count(self) -> int:
+        return len(self.partition.held)
+
     def is_held(self, fold: int, sample: Rows) -> np.ndarray:
-        return (self.numbers == fold) & self._is_tuned(sample)
+        return self.partition.held[fold] & self._is_tuned(sample)
 
     def learn(self, fold: int | None) -> LearnedMetric:
-        """Learn a metric on the rows outside `fold`."""
-        rows = self.sample.read()[self.numbers != fold]
+        """Learn a metric on the rows that `fold` learns from, or on all."""
+        rows = self.sample.read()[slice(None) if fold is None else self.partition.learning[fold]]
         if has_numbers(rows):
             scale = TargetScale.fit(rows, self.powers[0])
             rows = replace(rows, target=scale.transform(rows.classes))
@@ -105,7 +109,7 @@ class Folds:
     ) -> Outcome:
         """Fit and score a design on a fold. `updates_weights` also takes an evidence step."""
         (design, fold), sample = item, self.sample.read()
-        is_learning, state = self.numbers != fold, design.state
+        is_learning, state = self.partition.learning[fold].copy(), design.state
         if state.priorities is not None:
             design = replace(design, state=replace(state, priorities=state.priorities[is_learning]))
         options, seed = self.options, self.seed
@@ -226,12 +230,16 @@ def _next_factors(layer: Layer, readout: Readout, head: LinearHead, C: float) ->
 def choose_design(
     schema: Schema,
     shared: Table,
+    deal: Callable[[int], Partition],
     options: NetworkOptions,
     n_rows: int,
     seed: int,
     executor: Executor,
 ) -> tuple[Design, list[Design]]:
-    """The design to use, and all that were tried. The schema and sample are ready for tasks."""
+    """The design to use, and all that were tried. The schema and sample are ready for tasks.
+
+    `deal` splits the sample into about that many folds.
+    """
     sample = shared.read()
     is_tried = options.needs_validation or has_numbers(sample)  # intervals need the residuals
     if not is_tried:
@@ -240,7 +248,9 @@ def choose_design(
     unit = (float(sample.weights.mean()) or 1.0) if options.C == "auto" else 1.0
     sample = sample.weighted(sample.weights / unit)
     shared = replace(shared, weight=MemoryArray(sample.weights))
-    search = _Search(sample, _make_folds(schema, shared, sample, options, n_rows, seed), executor)
+    partition = deal(count_folds(len(sample), 0 if has_numbers(sample) else sample.n_classes))
+    folds = _make_folds(schema, shared, sample, partition, options, n_rows, seed)
+    search = _Search(sample, folds, executor)
     best, *tried = (replace(design, C=design.C / unit) for design in (search.run(), *search.tried))
     return best, tried
 
@@ -262,16 +272,20 @@ def count_used_folds(n_rows: int, n_classes: int, n_folds: int) -> int:
 
 
 def _make_folds(
-    schema: Schema, shared: Table, sample: Rows, options: NetworkOptions, n_rows: int, seed: int
+    schema: Schema,
+    shared: Table,
+    sample: Rows,
+    partition: Partition,
+    options: NetworkOptions,
+    n_rows: int,
+    seed: int,
 ) -> Folds:
-    count = count_folds(len(sample), 0 if has_numbers(sample) else sample.n_classes)
-    numbers = deal_folds(stratified(sample).classes, count, stream(seed, "folds"))
     tuned, powers = None, []
     if has_numbers(sample):
         powers = suitable_powers(sample.classes) if options.preset == "auto" else [1.0]
     elif sample.n_classes > MOST_TUNED_CLASSES:
-        tuned = _draw_classes(sample, numbers, seed)
-    return Folds(schema, shared, count, numbers, tuned, powers, options, n_rows, seed)
+        tuned = _draw_classes(sample, partition.held.any(axis=0), seed)
+    return Folds(schema, shared, partition, tuned, powers, options, n_rows, seed)
 
 
 class _Search:
@@ -283,10 +297,12 @@ class _Search:
         held = {fold: self.folds.is_held(fold, sample) for fold in range(folds.count)}
         n_held = sum(map(np.count_nonzero, held.values()))
         count = count_used_folds(n_held, self.n_classes, folds.count)
-        self.n_learning = len(sample) * (folds.count - 1) // folds.count  # in each fold
+        count = folds.count if folds.partition.is_by_time else count  # each period is one draw
+        self.n_learning = int(folds.partition.learning.sum()) // folds.count  # in each fold
         self.used = [fold for fold, rows in held.items() if sample.weights[rows].any()][:count]
         places = [np.flatnonzero(held[fold]) for fold in self.used]
-        self.held = sample[np.concatenate([np.empty(0, np.intp), *places])]
+        in_blocks = replace(sample, groups=folds.partition.blocks)
+        self.held = in_blocks[np.concatenate([np.empty(0, np.intp), *places])]
 
     @property
     def scoring_head(self) -> str:
@@ -330,7 +346,9 @@ class _Search:
 
     def _with_learned_metric(self, design: Design) -> Design:
         """Learn a metric per fold and for the whole sample, which reuses a single fold's."""
-        folds = [*self.used, None] if len(self.used) != 1 else self.used
+        folds = [*self.used, None]
+        if len(self.used) == 1 and not self.folds.partition.is_by_time:
+            folds.pop()
         label = "Learning the metric"
         learned = list(self.executor.map(self.folds.learn, folds, label=label, unit="folds"))
         states = [LearnedState(schema=metric.schema) for metric in learned]
@@ -503,9 +521,9 @@ def _with_more_prototypes(design: Design, count: int) -> Design:
     return replace(design, n_prototypes=count, state=state, fold_states=by_fold)
 
 
-def _draw_classes(sample: Rows, folds: np.ndarray, seed: int) -> np.ndarray:
+def _draw_classes(sample: Rows, is_held: np.ndarray, seed: int) -> np.ndarray:
     """Draw the classes to tune on, in proportion to their validation rows' weight."""
-    sizes = np.bincount(sample.classes, sample.weights * (folds >= 0), sample.n_classes)
+    sizes = np.bincount(sample.classes, sample.weights * is_held, sample.n_classes)
     keys = sizes / stream(seed, "tuned classes").exponential(size=len(sizes))
     return np.sort(np.argsort(-keys, kind="stable")[:MOST_TUNED_CLASSES])
 

@@ -43,6 +43,7 @@ _PREDICTIONS = "predictions.parquet"
 _PROFILED_ROWS = 3_000
 _MOST_LONE_CLASSES = 100
 _METRIC = "metric.toml"
+_OF_SCORED_ROWS = ("worked_rows", "explanations")  # a model that has learned those would know them
 
 
 def _find_target(table: Table, config: RunOptions, executor: Executor, share: float = 1) -> Labels:
@@ -77,7 +78,7 @@ def train(context: StageContext) -> Metrics:
     table, executor = context.learning, context.executor
     options = context.config.section(NetworkOptions)
     labels = _find_target(table, context.config, executor)
-    training = Training(table, labels, context.seed, executor)
+    training = Training(table, labels, context.seed, executor, context.split)
     network, one_hot = training.fit(options), fit_one_hot(training)
     if isinstance(network, RegressionModel):
         baselines, held_out = {"mean": mean(training), "one_hot": one_hot}, context.held_out
@@ -87,7 +88,17 @@ def train(context: StageContext) -> Metrics:
         scores = _classifier_metrics(network, one_hot, training, context)
     for found, model in ((scores, network), (scores["baselines"]["one_hot"], one_hot)):
         found["rows_used"] = getattr(model.head, "rows_used", None) or labels.n_rows
-    is_regression = isinstance(network, RegressionModel)
+    is_regression, described = (
+        isinstance(network, RegressionModel),
+        explaining.describe(network, context),
+    )
+    if context.refits:
+        labels = _find_target(context.table, context.config, executor)
+        network = Training(context.table, labels, context.seed, executor, context.split).fit(
+            options
+        )
+        worked = {key: described[key] for key in described.keys() & _OF_SCORED_ROWS}
+        described = explaining.describe(network, context) | worked
     context.save_model(network, options)
     parameters = network.parameters(options, context.seed)
     network.save(context.url(COMPARABLES), parameters, state=network.state_with_rows())
@@ -102,7 +113,7 @@ def train(context: StageContext) -> Metrics:
         "settings": {"preset": options.preset, "head": head, **network.settings},
         "validation": network.validation,
         "passes": getattr(network.head, "passes", None),
-        **explaining.describe(network, context),
+        **described,
     }
     return _as_json(metrics)
 
@@ -190,6 +201,7 @@ STAGE = Stage(
     _work,
     lambda config, _: config.deciding(NetworkOptions, "seed"),
     outputs=(_METRIC, COMPARABLES),
+    version=2,
     needs=("ingest", "split"),
     check=_check,
     needs_target=True,

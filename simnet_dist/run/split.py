@@ -1,29 +1,49 @@
 """The split into learning and held-out rows."""
 
+from dataclasses import asdict
+
 from simnet_dist import progress
+from simnet_dist.compute.executor import Executor
 from simnet_dist.distance.fitting import refit_schema
 from simnet_dist.errors import InputError, quote
 from simnet_dist.method.cost import FEWER_COLUMNS, Shape, Work
 from simnet_dist.method.options import RunOptions, Source
 from simnet_dist.method.results import write_schema
-from simnet_dist.method.stage import ByStage, Metrics, Parameters, Stage, StageContext, unchanged
+from simnet_dist.method.stage import (
+    SPLIT_RULE,
+    ByStage,
+    Metrics,
+    Parameters,
+    Stage,
+    StageContext,
+    unchanged,
+)
 from simnet_dist.store import files
 from simnet_dist.table.overlap import refuse_overlap
 from simnet_dist.table.read import encode
 from simnet_dist.table.sampling import class_counts, copy_labelled, split_table, store_class_counts
+from simnet_dist.table.splitting import Split, find_split, time_slot
 from simnet_dist.table.table import Table
 
 
 def split_rows(context: StageContext) -> Metrics:
-    """Set the rows for final scores aside, and fit ranges on the others alone."""
+    """Set the rows for final scores aside, and fit ranges on the others alone.
+
+    The metrics' `rule` has the `entity` and `time` columns or None, whether each was `given` by the
+    user, whether `copies` stay together, and whether the user asked for a `random` split.
+    """
     table, config, executor = context.table, context.config, context.executor
     learning_url, held_url = (
         files.join(context.work_url, name) for name in ("learning", "held-out")
     )
     n_unlabelled = table.n_rows - _count_labelled(table, context, config.table)
     urls = (f"{learning_url}.zarr", f"{held_url}.zarr")
+    read, split = config.read, Split()
+    if read.split == "auto":
+        split = find_split(table, executor, time=read.time, is_grouped=read.group is not None)
+    files.write_json(files.join(context.work_url, SPLIT_RULE), asdict(split))
     if config.test is None:
-        learning, held_out = split_table(table, config.holdout, context.seed, executor, urls)
+        learning, held_out = split.divide(table, config.holdout, context.seed, executor, urls)
     else:
         with unchanged(config.test, context.parameters["test"], executor):
             test = encode(config.test, table.schema, executor, read=config.read, with_target=True)
@@ -49,7 +69,19 @@ def split_rows(context: StageContext) -> Metrics:
         "held_out_rows": held_out.n_rows,
         "rows_without_target": n_unlabelled,
         "scored_on": "held-out rows" if config.test is None else "test table",
+        "rule": {
+            "entity": split.entity,
+            "time": split.time,
+            "given": {"entity": read.group is not None, "time": read.time is not None},
+            "copies": split.has_copies,
+            "random": read.split == "random",
+        },
     }
+
+
+def _check(table: Table, config: RunOptions, executor: Executor) -> None:
+    if config.read.time:
+        time_slot(table.schema, config.read.time)
 
 
 def _count_labelled(table: Table, context: StageContext, source: Source) -> int:
@@ -81,8 +113,8 @@ def _check_known_labels(test: Table, table: Table, context: StageContext) -> Non
 
 def _work(shape: Shape, config: RunOptions) -> Work:
     return Work(
-        shape.tasks(6),
-        seconds=2e-7 * shape.n_rows * shape.width,
+        shape.tasks(8),
+        seconds=2.5e-7 * shape.n_rows * shape.width,
         held_bytes=2 * shape.block_bytes,
         disk_bytes=shape.n_rows * (shape.row_bytes if config.test else 3),
         remedy=f"{FEWER_COLUMNS}, or take fewer rows",
@@ -95,4 +127,13 @@ def _parameters(config: RunOptions, earlier: ByStage) -> Parameters:
     return {}
 
 
-STAGE = Stage(split_rows, _work, _parameters, reads="test", needs_target=True, prepares_rows=True)
+STAGE = Stage(
+    split_rows,
+    _work,
+    _parameters,
+    version=2,
+    check=_check,
+    reads="test",
+    needs_target=True,
+    prepares_rows=True,
+)

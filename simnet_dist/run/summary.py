@@ -7,7 +7,7 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any
 
-from simnet_dist.errors import InputError
+from simnet_dist.errors import InputError, quote
 from simnet_dist.method.migrate import upgrade_metrics
 from simnet_dist.method.report import Result, Section, count
 from simnet_dist.method.run_folder import FIRST, RunFolder, latest_run
@@ -92,6 +92,10 @@ class Summary:
         first = f"The table has {count(table['rows'], 'row')}, compared on {columns}."
         if table["warnings"]:
             first += f" Reading it gave {count(len(table['warnings']), 'warning')}."
+        split = self.metrics.get("split")
+        if split and split["rule"] and any(s.is_scored for s in self.sections.values()):
+            is_held_out = not self.folder.stages["split"].parameters.get("test")
+            first += " " + " ".join(describe_split(split["rule"], is_held_out=is_held_out))
         return [first, *(" ".join(self._sentences(name)) for name in self.sections)]
 
     @property
@@ -112,6 +116,27 @@ class Summary:
             yield f"{share:.0%} of the test rows are training rows, so these scores are too high."
         if result["warnings"]:
             yield f"This result comes with {count(len(result['warnings']), 'warning')}."
+
+
+def describe_split(rule: Result, *, is_held_out: bool) -> Iterator[str]:
+    """Say how rows were set aside for the scores or, beside a test table, for tuning; and why."""
+    start, given = "Scores are" if is_held_out else "Settings are tuned", rule["given"]
+    entity, time = quote(rule["entity"]), quote(rule["time"])
+    if rule["time"]:
+        why = "as you asked" if given["time"] else "because the rows are in that order"
+        yield f"{start} on the latest rows by {time}, {why}."
+    if rule["entity"]:
+        why = "as you asked" if given["entity"] else "because that id repeats"
+        subject = "They are also" if rule["time"] else start
+        yield f"{subject} on new entities: the rows of one {entity} stay on one side, {why}."
+    elif rule["copies"]:
+        split = "" if rule["time"] else f"{start} on a random split. "
+        yield f"{split}Equal rows stay on one side, because the table repeats some."
+    elif not rule["time"]:
+        found = "because no repeating id, copied rows or order by date was found"
+        yield f"{start} on a random split, {'as you asked' if rule['random'] else found}."
+    if rule["time"] and is_held_out:
+        yield "The saved model then learns from all rows."
 
 
 def text_summary(location: str) -> str:

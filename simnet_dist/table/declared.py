@@ -24,19 +24,22 @@ def check_declared(declared: Schema, names: Sequence[str], label: str) -> Schema
     columns = {column.name: column for column in map(check_column, declared.columns)}
     columns = {n: c for n, c in columns.items() if c.reason != UNUSED_TARGET or n in names}
     target = declared.target and check_column(declared.target)
-    id_column, weight_column = (
+    id_column, weight_column, group_column = (
         name if name is None else str(name).strip()
-        for name in (declared.id_column, declared.weight_column)
+        for name in (declared.id_column, declared.weight_column, declared.group_column)
     )
     roles = {"target": target and target.name, "id": id_column, "weight": weight_column}
+    roles["group"] = group_column
     present = set(names)
     for role, name in [*roles.items(), *(("declared", name) for name in columns)]:
         if name is not None and name not in present:
             raise InputError(
                 f"The {role} column {quote(name)} is not in {label}. {suggest(name, names)}"
             )
-    if target and target.name in (id_column, weight_column):
-        raise InputError(f"The target {quote(target.name)} cannot be the id or weight column too.")
+    if target and target.name in (id_column, weight_column, group_column):
+        raise InputError(
+            f"The target {quote(target.name)} cannot be the id or weight column too, nor the group."
+        )
     if target and target.name in columns:
         as_input = columns.pop(target.name)
         target = as_input if target == Column(target.name) else target
@@ -48,6 +51,7 @@ def check_declared(declared: Schema, names: Sequence[str], label: str) -> Schema
         target=target,
         id_column=id_column,
         weight_column=weight_column,
+        group_column=group_column,
     )
 
 

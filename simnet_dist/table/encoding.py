@@ -13,6 +13,7 @@ import pyarrow as pa
 from simnet_dist.errors import InputError, quote
 from simnet_dist.table import cells, texts
 from simnet_dist.table.column import Column
+from simnet_dist.table.entities import entity_keys
 from simnet_dist.table.frames import Batch, simplify
 from simnet_dist.table.reading import RowError
 from simnet_dist.table.schema import Schema
@@ -34,6 +35,7 @@ class Parser:
     fields: tuple[Column, ...]  # the inputs, then the target and the row weights if any
     id_column: str | None
     weight_field: int | None
+    group_column: str | None
 
     @classmethod
     def of(cls, schema: Schema) -> "Parser":
@@ -49,12 +51,12 @@ class Parser:
             else c
             for c in fields
         )
-        return cls(tuple(bare), schema.id_column, weight_field)
+        return cls(tuple(bare), schema.id_column, weight_field, schema.group_column)
 
     @property
     def names(self) -> list[str]:
-        names = [*(column.name for column in self.fields), *filter(None, [self.id_column])]
-        return list(dict.fromkeys(names))
+        roles = filter(None, [self.group_column, self.id_column])
+        return list(dict.fromkeys([*(column.name for column in self.fields), *roles]))
 
     def __call__(self, batch: Batch) -> list[pa.Array]:
         parsed, faults = [], []
@@ -67,6 +69,8 @@ class Parser:
                 faults.append(fault)
         if faults:  # the earliest, so that the message does not depend on where batches end
             raise min(faults, key=lambda fault: fault.row)
+        if self.group_column:
+            parsed.append(pa.array(entity_keys(batch[self.group_column])))
         if self.id_column:
             parsed.append(_parse_ids(simplify(batch[self.id_column])))
         return parsed
@@ -113,7 +117,7 @@ def seen_values(parsed: pa.Array) -> pa.Array | None:
 @dataclass(frozen=True)
 class Encoder:
     offsets: tuple[int, ...]
-    types: tuple[ColumnType, ...]  # of the inputs, the target if any, and the row weights
+    types: tuple[ColumnType, ...]  # of the inputs, the target if any, the row weights and groups
     # The arrays besides `values`, in the order in which they follow the inputs.
     extras: tuple[str, ...]
     has_text_ids: bool
@@ -121,8 +125,9 @@ class Encoder:
 
     @classmethod
     def of(cls, schema: Schema, *, has_text_ids: bool) -> "Encoder":
-        roles = {"target": schema.target, "weight": schema.weight_column, "ids": schema.id_column}
-        types = (*(type_of(column) for column in schema.fields), TYPES["numeric"])
+        roles = {"target": schema.target, "weight": schema.weight_column}
+        roles |= {"group": schema.group_column, "ids": schema.id_column}
+        types = (*(type_of(column) for column in schema.fields), *[TYPES["numeric"]] * 2)
         extras = tuple(name for name in roles if roles[name])
         spelt = {i: replace(c, rarity=None) for i, c in enumerate(schema.inputs) if c.text_slots}
         return cls(schema.offsets, types, extras, has_text_ids, spelt)

@@ -71,7 +71,7 @@ _COUNTER_NAME = re.compile(r"(?i)column_1|row(_?n\w*)?|no\.?|nr\.?|#|(?P<index>i
 _UNNAMED = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1|rownames")
 _FEWEST_WITH_ID_NAME = 3
 _WORDS_IN_FREE_TEXT = 6  # on average; names and addresses have fewer
-_NEARLY_ALL = 0.9  # with this share of different values, hardly any pair of rows would match
+NEARLY_ALL = 0.9  # with this share of different values, hardly any pair of rows would match
 _CAST_MISSING = {"nan", "<NA>", "None"}  # what astype(str) makes of missing values
 
 
@@ -605,7 +605,7 @@ def _reason_to_leave_out(sample: ColumnSample, found: Column, is_unnamed: bool) 
         if n_words.mean() >= _WORDS_IN_FREE_TEXT:
             return FREE_TEXT
     if n_values < n_cells or n_cells < max(_FEWEST_WITH_ID_NAME, len(sample.cells) / 2):
-        is_near = n_cells >= FEWEST_TO_DECIDE and n_values >= _NEARLY_ALL * n_cells
+        is_near = n_cells >= FEWEST_TO_DECIDE and n_values >= NEARLY_ALL * n_cells
         return NEAR_IDENTIFIER if is_near and (is_text or is_named_id) else None
     if is_integer and counter:
         steps = np.diff(values := sample.numbers["."])

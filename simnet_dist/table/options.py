@@ -8,6 +8,7 @@ from simnet_dist.options import Options, option
 
 Value = str | int | float | bool
 ALL_NUMBERS = "*"  # as a key of `scales`
+_SPLITTING = ("run", "train", "embed", "inspect")
 
 
 class TableOptions(Options):
@@ -20,6 +21,25 @@ class TableOptions(Options):
     )
     row_weight: str | None = option(
         None, "The column that holds row weights.", flag="--row-weight COLUMN"
+    )
+    group: str | None = option(
+        None,
+        "The column of the entity, such as a customer, whose rows stay on one side of every split. "
+        "By default a repeating id.",
+        flag="--group COLUMN",
+        commands=_SPLITTING,
+    )
+    time: str | None = option(
+        None,
+        "The column whose latest rows are held out. By default a date that orders the rows.",
+        flag="--time COLUMN",
+        commands=_SPLITTING,
+    )
+    split: Literal["auto", "random"] = option(
+        "auto",
+        "Split as the model will be used, or at random whatever the entities, copies and dates.",
+        flag="--split",
+        commands=_SPLITTING,
     )
     types: dict[str, str] = option(
         {}, "Column types by name, such as zip=categorical.", flag="--type COLUMNS=TYPE"

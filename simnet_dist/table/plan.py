@@ -12,6 +12,7 @@ from simnet_dist.errors import InputError, quote, suggest
 from simnet_dist.table import cells
 from simnet_dist.table.cells import listed, value_text
 from simnet_dist.table.column import Column
+from simnet_dist.table.entities import ENTITY, find_entity_columns, may_name_entities
 from simnet_dist.table.frames import Batch
 from simnet_dist.table.infer import (
     DECLARED,
@@ -279,6 +280,9 @@ def plan_fit(
     """Decide each column's type and notation. Levels and ranges are still to be found."""
     given = {column.name: column for column in declared.columns}
     roles = {declared.id_column: "the id column", declared.weight_column: "the row weights"}
+    entities = _entity_columns(head, declared, read, remarks)
+    roles = dict.fromkeys(entities[:-1], "an id within the entity") | roles
+    roles |= dict.fromkeys(entities[-1:], ENTITY)
     target_name = declared.target and declared.target.name
     columns, samples = {}, {}
     for name in (name for name in names if name != target_name):
@@ -318,7 +322,29 @@ def plan_fit(
     identifiers += [name for name in labels if (samples[name].counts == 1).all()]
     best_id = max(identifiers, key=has_id_name, default=None)
     id_column = declared.id_column or best_id
-    return replace(declared, columns=tuple(columns.values()), target=target, id_column=id_column)
+    fitted = replace(declared, columns=tuple(columns.values()), target=target, id_column=id_column)
+    return replace(fitted, group_column=entities[-1] if entities else None, finds_group=False)
+
+
+def _entity_columns(
+    head: Head, declared: Schema, read: TableOptions, remarks: Remarks
+) -> list[str]:
+    """The ids that are no inputs because of the split. The last names the entity."""
+    if not declared.finds_group:
+        return [declared.group_column] if declared.group_column else []
+    taken = {c.name for c in declared.fields} | {declared.weight_column, *head.row_labels}
+    names = [name for name in head.batch if may_name_entities(name) and name not in taken]
+    found = find_entity_columns(head.sample(Column(name), read) for name in names)
+    others = head.batch.keys() - {*found, declared.target and declared.target.name}
+    if not (found and others):
+        return []
+    inner = f", like {listed(found[:-1])} within it" if found[1:] else ""
+    remarks.notices.append(
+        f"Column {quote(found[-1])} is a repeating id, so it is left out{inner}, and the rows of "
+        "each stay on one side of every split. If new rows will have the same ids, declare it "
+        "categorical (--type)."
+    )
+    return found
 
 
 def _left_out_notice(column: Column, sample: ColumnSample) -> str:
@@ -390,6 +416,7 @@ def columns_for_new_rows(
         target=target,
         id_column=fitted.id_column if fitted.id_column in present else None,
         weight_column=weights if weights in present else None,
+        group_column=fitted.group_column if with_target else None,
     )
 
 

@@ -23,6 +23,7 @@ from simnet_dist.table.column import Column, ValueKind
 from simnet_dist.table.data_warnings import refuse_totals
 from simnet_dist.table.declared import check_column, check_declared
 from simnet_dist.table.encoding import Parser
+from simnet_dist.table.entities import may_name_entities
 from simnet_dist.table.frames import Batch
 from simnet_dist.table.infer import NUMERIC_DTYPE, TargetKind
 from simnet_dist.table.novelty import check_new_rows
@@ -72,6 +73,7 @@ def _infer_schema(
     declared = check_declared(declared, source.names, source.label)
     ignored = {column.name for column in declared.columns if column.type == "ignore"}
     ignored.discard(declared.weight_column or "")
+    ignored -= set(filter(may_name_entities, ignored)) if declared.finds_group else set()
     names = [name for name in source.names if name not in ignored] or source.names
 
     def decide(head: Head) -> Schema:
@@ -180,6 +182,7 @@ def parse_table(
     executor's scratch.
     """
     has_roles = declared.target or declared.id_column or declared.weight_column
+    has_roles = has_roles or declared.group_column
     is_undeclared = read is _DETECTED and not (url or declared.columns or has_roles)
     if is_undeclared and (plain := _parse_numeric_array(source, declared, executor)):
         return plain
@@ -247,6 +250,8 @@ def encode(
             opened.add_empty(column.name)
     if may_lack_target and fitted.target and fitted.target.name not in opened.names:
         opened.add_empty(fitted.target.name)
+    if with_target and fitted.group_column and fitted.group_column not in opened.names:
+        opened.add_empty(fitted.group_column)
     wanted = plan.columns_for_new_rows(fitted, opened.names, opened.label, with_target=with_target)
     schema = _decide_from_head(
         opened, Parser.of(wanted).names, lambda head: plan.plan_like(head, wanted, read)
@@ -300,7 +305,7 @@ def _parse_numeric_array(source: Any, declared: Schema, executor: Executor) -> T
     kind: ValueKind = "float" if source.dtype.kind == "f" else "integer"
     names = map(str, range(values.shape[1]))
     columns = tuple(Column(name, "numeric", kind=kind, reason=NUMERIC_DTYPE) for name in names)
-    schema = replace(declared, columns=columns, notices=(), warnings=())
+    schema = replace(declared, columns=columns, notices=(), warnings=(), finds_group=False)
     table = Table.in_memory(schema, values=values)
     return table.with_schema(fit_statistics(table, executor, tally))
 
@@ -380,7 +385,7 @@ def _open_source(
 
 
 def _names_in(schema: Schema) -> dict[str, Column]:
-    roles = filter(None, (schema.id_column, schema.weight_column))
+    roles = filter(None, (schema.id_column, schema.weight_column, schema.group_column))
     return {name: Column(name) for name in roles} | {str(c.name): c for c in schema.all_columns}
 
 

@@ -1,6 +1,6 @@
 """Seeded samples and splits of an encoded table, without gathering it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from operator import add
 
@@ -17,8 +17,12 @@ from simnet_dist.store.arrays import (
     create_group,
     row_blocks,
 )
+from simnet_dist.table.column import Column
+from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Table, gather, share_out
 
+Urls = tuple[str | None, str | None]  # for the learning and the held-out rows
+_Bounds = tuple[np.ndarray, np.ndarray]
 # A block, and for each class the first rank to take and the first to leave, in a seeded order.
 _Pick = tuple[int, np.ndarray, np.ndarray]
 # The start and stop of rows in a copy, the picked rows that precede them, and the picks.
@@ -98,7 +102,7 @@ def copy_sample(
     counts = class_counts(table, executor)
     firsts = _quotas_by_block(skipped, counts)
     bounds = firsts, firsts + _quotas_by_block(quotas, counts - firsts)
-    names = table.arrays.keys() - {"ids", "origin"}
+    names = table.arrays.keys() - {"ids", "origin", "group", "time"}
     return Table(table.schema, **_copy_rows(table, names, bounds, seed, executor, None))
 
 
@@ -107,7 +111,7 @@ def split_table(
     held_share: float,
     seed: int,
     executor: Executor,
-    urls: tuple[str | None, str | None] = (None, None),
+    urls: Urls = (None, None),
 ) -> tuple[Table, Table]:
     """Learning and held-out rows, stratified and in table order, without unlabelled rows.
 
@@ -118,9 +122,43 @@ def split_table(
     totals = counts.sum(axis=0)
     wanted = np.minimum(np.round(totals * held_share), np.maximum(totals - 1, 0)).astype(np.int64)
     held = _quotas_by_block(wanted, counts)
+    return _parts(table, table, ((held, counts), (0 * held, held)), seed, executor, urls)
+
+
+def split_by_sides(
+    table: Table, sides: Callable[[int, int], Sequence[np.ndarray]], executor: Executor, urls: Urls
+) -> tuple[Table, Table]:
+    """As `split_table`, with the learning and held-out rows that `sides` marks in each block."""
+    marks = executor.allocate((table.n_rows,), np.float64)
+    task = partial(_mark_sides, sides, marks)
+    counts = np.array(list(executor.map_blocks(task, table.n_rows, label="Splitting")))
+    by_side = Table(Schema(target=Column("", levels=("learning", "held-out"))), marks, marks)
+    return _parts(
+        table,
+        by_side,
+        [(0 * counts, counts * own) for own in np.eye(2, dtype=int)],
+        0,
+        executor,
+        urls,
+    )
+
+
+def _mark_sides(
+    sides: Callable[[int, int], Sequence[np.ndarray]], marks: RowArray, start: int, stop: int
+) -> np.ndarray:
+    masks = list(sides(start, stop))
+    marks.write(start, np.select(masks, [0.0, 1.0], np.nan))
+    return np.sum(masks, axis=1)
+
+
+def _parts(
+    table: Table, by: Table, bounds: Sequence[_Bounds], seed: int, executor: Executor, urls: Urls
+) -> tuple[Table, Table]:
     learning, held_out = (
-        table.part(table.schema, _copy_rows(table, _ARRAYS_OF_A_SPLIT, bounds, seed, executor, url))
-        for bounds, url in zip(((held, counts), (0 * held, held)), urls, strict=True)
+        table.part(
+            table.schema, _copy_rows(table, _ARRAYS_OF_A_SPLIT, own, seed, executor, url, by)
+        )
+        for own, url in zip(bounds, urls, strict=True)
     )
     return learning, held_out
 
@@ -169,12 +207,16 @@ def _pick_rows(target: RowArray, n_classes: int, seed: int, picks: list[_Pick]) 
 def _copy_rows(
     table: Table,
     names: Collection[str],
-    bounds: tuple[np.ndarray, np.ndarray],
+    bounds: _Bounds,
     seed: int,
     executor: Executor,
     url: str | None,
+    by: Table | None = None,
 ) -> dict[str, RowArray]:
-    """The named arrays, for the rows whose ranks lie within `bounds`, by block and class."""
+    """The named arrays, for the rows whose ranks lie within `bounds`, by block and class.
+
+    The classes are those of the table `by`, if there is one.
+    """
     firsts, stops = bounds
     sizes = (stops - firsts).sum(axis=1)
     ends = sizes.cumsum()
@@ -194,7 +236,7 @@ def _copy_rows(
         first, last = np.searchsorted(ends, [start, stop - 1], side="right")
         picks = [(b, firsts[b], stops[b]) for b in range(first, last + 1) if sizes[b]]
         items.append((start, stop, start - int(ends[first] - sizes[first]), picks))
-    pick = partial(_pick_rows, *_strata(table), seed)
+    pick = partial(_pick_rows, *_strata(by or table), seed)
     n_shares = max((len(picks) for *_, picks in items), default=0) // _BLOCKS_PER_SHARE
     if n_shares < 2:
         task = partial(_copy_range, sources, copies, pick)

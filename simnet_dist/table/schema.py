@@ -23,8 +23,8 @@ Gaps = Literal["skip", "expected"]
 class Schema:
     """The columns of a table: as declared by the user, or complete after fitting.
 
-    A fitted schema lists every column but the target, in the table's order. The id and weight
-    columns are among them, as "ignore". An array's columns are named "0", "1" and so on.
+    A fitted schema lists every column but the target, in the table's order. The id, weight
+    and group columns are among them, as "ignore". An array's columns are named "0", "1" and so on.
     """
 
     columns: tuple[Column, ...] = ()
@@ -43,6 +43,9 @@ class Schema:
     learned: str | None = None
     # Only as declared: one scale for all numeric columns, and the columns that have their own.
     number_scale: tuple[Scale, frozenset[str]] | None = None
+    # The column that names each row's entity and, only as declared, whether to look for one.
+    group_column: str | None = None
+    finds_group: bool = False
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:

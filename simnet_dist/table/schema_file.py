@@ -34,7 +34,7 @@ _LINE_WIDTH = 100
 _NUMBER_SCALES = ("range", "log", "quantile", "rank")
 _NUMBER = (int, float)
 _TABLE_KEYS = {
-    **dict.fromkeys(("target", "id", "row_weight", "gaps", "similarity", "learned"), str),
+    **dict.fromkeys(("target", "id", "row_weight", "group", "gaps", "similarity", "learned"), str),
     **{"format_version": int, "balance_weights": bool, "columns": dict},
 }
 _COLUMN_KEYS = {
@@ -132,6 +132,7 @@ def to_toml(schema: Schema) -> str:
         "target": schema.target and schema.target.name,
         "id": schema.id_column,
         "row_weight": schema.weight_column,
+        "group": schema.group_column,
         "balance_weights": schema.balance_weights,
         "gaps": schema.gaps,
         "learned": schema.learned,
@@ -204,6 +205,7 @@ def _schema(document: dict[str, Any], columns: list[Column]) -> Schema:
         target,
         id_column=document.get("id"),
         weight_column=document.get("row_weight"),
+        group_column=document.get("group"),
         balance_weights=document.get("balance_weights", False),
         similarity=document.get("similarity"),
         gaps=document.get("gaps"),
@@ -351,7 +353,7 @@ def declared_by(
     if schema.target and target != schema.target.name and schema.target.name not in options.types:
         former = columns[schema.target.name]
         columns[former.name] = replace(former, type="ignore", reason=UNUSED_TARGET)
-    return replace(
+    declared = replace(
         schema,
         target=columns.pop(target, Column(target)) if target else None,
         columns=tuple(columns.values()),
@@ -360,6 +362,27 @@ def declared_by(
         balance_weights=options.balance_weights or schema.balance_weights,
         gaps=options.gaps or schema.gaps,
     )
+    if not target:
+        return replace(declared, group_column=None)
+    return with_split(declared, options.split, options.group, options.time)
+
+
+def with_split(declared: Schema, split: str, group: Any, time: Any) -> Schema:
+    """Declare what a split needs. `group` and `time` are columns' names, arrays or None."""
+    if split == "random":
+        if group is not None or time is not None:
+            raise InputError(
+                "A random split takes no entity and no time. Leave out --split random, or else "
+                "--group and --time."
+            )
+        return replace(declared, group_column=None)
+    # A time that the user ignores is still read, but is never compared.
+    ignored = (c for c in declared.columns if isinstance(time, str) and c.name == time)
+    declared = declared.with_columns(
+        replace(c, type=None, weight=0.0) for c in ignored if c.type == "ignore"
+    )
+    name = group if isinstance(group, str) else declared.group_column
+    return replace(declared, group_column=name, finds_group=name is None)
 
 
 def schema_target(options: TableOptions) -> str | None:
@@ -393,6 +416,7 @@ def _read_schema_file(options: TableOptions, present: Collection[str] | None = N
         columns=tuple(c for c in schema.columns if c.type != "ignore" or c.name in present),
         id_column=schema.id_column if schema.id_column in present else None,
         weight_column=schema.weight_column if schema.weight_column in present else None,
+        group_column=schema.group_column if schema.group_column in present else None,
     )
 
 

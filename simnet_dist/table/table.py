@@ -15,8 +15,8 @@ from simnet_dist.table.schema import Schema
 
 Result = TypeVar("Result")
 
-ARRAY_NAMES = ("values", "target", "weight", "ids", "origin")
-_AS_ROWS = ("origin", "values", "weight", "target")
+ARRAY_NAMES = ("values", "target", "weight", "ids", "origin", "group", "time")
+_AS_ROWS = ("origin", "values", "weight", "target", "group")
 _BLOCKS_PER_GATHER = (16, 512)  # the fewest and the most that a task reads
 
 _IGNORED_BITS = 12  # what a number may lose on its way through text
@@ -30,6 +30,7 @@ class Rows:
     values: np.ndarray  # (rows, slots): encoded cells, or features made from them
     weights: np.ndarray  # float64: how much each row counts
     target: np.ndarray | None = None  # classes, clusters or numbers
+    groups: np.ndarray | None = None  # the key of each row's entity; NaN where it has none
 
     @classmethod
     def of(
@@ -38,6 +39,7 @@ class Rows:
         values: np.ndarray | None = None,
         weights: np.ndarray | None = None,
         target: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
     ) -> "Rows":
         """Make rows that by default count from 0, have no slots and weigh 1."""
         if numbers is None:
@@ -47,12 +49,13 @@ class Rows:
             np.empty((len(numbers), 0)) if values is None else values,
             np.ones(len(numbers)) if weights is None else np.ascontiguousarray(weights, np.float64),
             target,
+            groups,
         )
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
         """Concatenate rows. The result has a target only if every part has one."""
-        fields = zip(*((p.numbers, p.values, p.weights, p.target) for p in parts), strict=True)
+        fields = zip(*(part._arrays for part in parts), strict=True)
         joined: list[Any] = [
             None if any(array is None for array in arrays) else np.concatenate(arrays)
             for arrays in fields
@@ -63,8 +66,11 @@ class Rows:
         return len(self.numbers)
 
     def __getitem__(self, places: Any) -> "Rows":
-        target = None if self.target is None else self.target[places]
-        return Rows(self.numbers[places], self.values[places], self.weights[places], target)
+        return Rows(*(array if array is None else array[places] for array in self._arrays))
+
+    @property
+    def _arrays(self) -> tuple[Any, ...]:
+        return self.numbers, self.values, self.weights, self.target, self.groups
 
     @property
     def classes(self) -> np.ndarray:
@@ -123,6 +129,8 @@ class Table:
     weight: RowArray | None = None  # float64 row weights
     ids: RowArray | None = None  # the user's id column: int64 or text
     origin: RowArray | None = None  # int64 row numbers in the table that this is a part of
+    group: RowArray | None = None  # float64 keys of the rows' entities; NaN is missing
+    time: RowArray | None = None  # float64, where a Python caller gave the times as an array
 
     @classmethod
     def in_memory(cls, schema: Schema, **arrays: np.ndarray | None) -> "Table":
@@ -132,8 +140,7 @@ class Table:
     @classmethod
     def of(cls, rows: Rows) -> "Table":
         """A table without a schema, whose `read` gives these rows back."""
-        arrays = (rows.numbers, rows.values, rows.weights, rows.target)
-        return cls.in_memory(Schema(), **dict(zip(_AS_ROWS, arrays, strict=True)))
+        return cls.in_memory(Schema(), **dict(zip(_AS_ROWS, rows._arrays, strict=True)))
 
     @classmethod
     def open(cls, url: str, schema: Schema) -> "Table":
