@@ -29,7 +29,11 @@ Scores = Mapping[str, Share | float]  # NaN where a score is not defined
 
 
 def buckets_of(rows: Rows) -> np.ndarray:
-    return (hash_values(rows.numbers[:, None].astype(float)) % _N_BUCKETS).astype(np.intp)
+    """Each row's bucket. The rows of an entity share one, since they err together."""
+    keys = rows.numbers.astype(float)
+    if rows.groups is not None:
+        keys = np.where(np.isnan(rows.groups), keys, rows.groups)
+    return (hash_values(keys[:, None]) % _N_BUCKETS).astype(np.intp)
 
 
 def bucket_sums(buckets: np.ndarray, *columns: Any) -> np.ndarray:

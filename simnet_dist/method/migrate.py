@@ -179,7 +179,7 @@ def upgrade_metrics(
         for card in clusters["clusters"]:
             fill(card, name=f"Cluster {card['cluster']}", stability=None)
     if network := metrics.get("network"):
-        fill(network, task="classification", rows_used=network["learning_rows"])
+        fill(network, task="classification", giveaway=None, rows_used=network["learning_rows"])
         fill(network, is_unbalanced=False, gains=None, by_class=[], thresholds=[], calibration=[])
         for scores in (network, network.get("interval", {}), *network["baselines"].values()):
             fill(scores, confidence={})

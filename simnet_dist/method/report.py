@@ -1,7 +1,7 @@
 """What a room adds to a run's summary and report, and how sentences format numbers and names."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -32,6 +32,8 @@ class Section:
     # Those of the plots that belong to the overview of the rows, each with its caption.
     overview_captions: Callable[[Result], dict[str, str]] = lambda result: {}
     template_functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    # Sentences that the reader must see before anything else, which open the whole summary.
+    alerts: Callable[[Result], Iterable[str]] = lambda result: ()
     rank: int = 100  # lower ranks come first, and equal ones in the order of running
     is_scored: bool = False  # on the rows that the split set aside
     is_job: bool = False  # a report of jobs alone has no overview of the rows

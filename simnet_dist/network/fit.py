@@ -15,6 +15,7 @@ from simnet_dist.linear.heads import Continuation, Featurise, LinearHead, Passes
 from simnet_dist.linear.solver import MOST_FACTOR_CELLS
 from simnet_dist.network import effects
 from simnet_dist.network.design import Design, Layer, build_layer
+from simnet_dist.network.giveaways import find_giveaways, warn_of_giveaways
 from simnet_dist.network.heads import Head, Readout
 from simnet_dist.network.intervals import Intervals
 from simnet_dist.network.learning_curve import LearningCurve
@@ -66,7 +67,9 @@ def fit(
             f"Training will take roughly {seconds / 60:,.0f} minutes of processor time. "
             f"To shorten that, {remedy(options, *sizes)}."
         )
-    return Training(table, labels, seed, executor, split).fit(options)
+    training = Training(table, labels, seed, executor, split)
+    warn_of_giveaways(training.giveaways())
+    return training.fit(options)
 
 
 def fit_layer(
@@ -103,6 +106,9 @@ class Training:
         """Split the sample as the model will be used."""
         strata, generator = stratified(self.sample).classes, stream(self.seed, "folds")
         return self.split.folds(self._keys(self.sample), strata, count, generator)
+
+    def giveaways(self) -> list[str]:
+        return find_giveaways(self.table.schema, self.sample, self.folds)
 
     def _keys(self, rows: Rows) -> Keys:
         if self.split.is_random:

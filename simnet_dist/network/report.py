@@ -48,6 +48,22 @@ def describe_importances(network: Result) -> Iterator[str]:
         yield f"It relies most on {listed(leading)}."
 
 
+def _alerts(network: Result) -> Iterator[str]:
+    if not (found := network["giveaway"]):
+        return
+    names, without, target = found["columns"], found["without"], quote(network["target"])
+    each, them = ("alone", "it") if len(names) == 1 else ("each", "them")
+    start = f"{listed(names)} {each} nearly give{'s' * (len(names) == 1)} {target} away"
+    if without is None:
+        yield f"{start}."
+    elif _is_regression(network):
+        yield f"{start}: without {them}, the RMSE is {amount(without['rmse'])}."
+    else:
+        auc = "" if without["auc"] is None else f" (AUC {without['auc']:.3f})"
+        yield f"{start}: without {them}, {without['accuracy']:.1%} are predicted correctly{auc}."
+    yield "Leave out with --ignore what is not known when you predict."
+
+
 def _is_regression(network: Result) -> bool:
     return network["task"] == "regression"
 
@@ -291,6 +307,7 @@ SECTION = Section(
     _plots,
     _overview_captions,
     {"leads_with_recall": _leads_with_recall},
+    alerts=_alerts,
     rank=1,
     is_scored=True,
     public_keys={"task"},

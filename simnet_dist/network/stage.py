@@ -1,6 +1,7 @@
 """The `train` stage: fit a similarity network, and score it beside its baselines."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from simnet_dist.network.fit import (
     training_bytes,
     training_seconds,
 )
+from simnet_dist.network.giveaways import warn_of_giveaways, without_columns
 from simnet_dist.network.model import COMPARABLES, NetworkModel, RegressionModel
 from simnet_dist.network.options import NetworkOptions
 from simnet_dist.network.sample import count_kept, thinned
@@ -36,13 +38,16 @@ from simnet_dist.network.scores import (
 from simnet_dist.network.similarity import has_own_function, similarity_profile
 from simnet_dist.network.target import Labels, find_amounts, find_labels
 from simnet_dist.store import files
+from simnet_dist.store.arrays import BLOCK_ROWS
 from simnet_dist.table.schema_file import to_toml
+from simnet_dist.table.splitting import dates_in_order
 from simnet_dist.table.table import Table
 
 _PREDICTIONS = "predictions.parquet"
 _PROFILED_ROWS = 3_000
 _MOST_LONE_CLASSES = 100
 _METRIC = "metric.toml"
+_HEADLINES = "rmse", "accuracy", "auc"
 _OF_SCORED_ROWS = ("worked_rows", "explanations")  # a model that has learned those would know them
 
 
@@ -73,7 +78,9 @@ def train(context: StageContext) -> Metrics:
     - `task` ("classification" or "regression"), `target`, `learning_rows` and `scored_rows`.
     - `rows_used`: fewer than `learning_rows` where more had ceased to help a linear head.
     - `settings` in use, the `validation` trials that chose them, and the `passes` of a linear
-      head over the rows.
+      head over the rows. Where the latest rows were held out, those are of a second fit on all.
+    - `giveaway`: None, or the `columns` that alone nearly give the target away, and the `rmse`, or
+      `accuracy` and `auc`, of a network `without` them. That is None if no other column is left.
     """
     table, executor = context.learning, context.executor
     options = context.config.section(NetworkOptions)
@@ -88,15 +95,11 @@ def train(context: StageContext) -> Metrics:
         scores = _classifier_metrics(network, one_hot, training, context)
     for found, model in ((scores, network), (scores["baselines"]["one_hot"], one_hot)):
         found["rows_used"] = getattr(model.head, "rows_used", None) or labels.n_rows
-    is_regression, described = (
-        isinstance(network, RegressionModel),
-        explaining.describe(network, context),
-    )
+    is_regression = isinstance(network, RegressionModel)
+    described = explaining.describe(network, context)
     if context.refits:
         labels = _find_target(context.table, context.config, executor)
-        network = Training(context.table, labels, context.seed, executor, context.split).fit(
-            options
-        )
+        network = replace(training, table=context.table, labels=labels).fit(options)
         worked = {key: described[key] for key in described.keys() & _OF_SCORED_ROWS}
         described = explaining.describe(network, context) | worked
     context.save_model(network, options)
@@ -114,8 +117,26 @@ def train(context: StageContext) -> Metrics:
         "validation": network.validation,
         "passes": getattr(network.head, "passes", None),
         **described,
+        "giveaway": _giveaway(training, options, context),
     }
     return _as_json(metrics)
+
+
+def _giveaway(training: Training, options: NetworkOptions, context: StageContext) -> Metrics | None:
+    if not (names := training.giveaways()):
+        return None
+    warn_of_giveaways(names)
+    schema, held_out = without_columns(training.table.schema, names), context.held_out
+    if schema.similarity is not None or not any(column.weight for column in schema.inputs):
+        return {"columns": names, "without": None}
+    network = replace(training, table=training.table.with_schema(schema)).fit(options)
+    if isinstance(network, RegressionModel):
+        scores = evaluate_numbers(network.predictor(held_out), {}, held_out, context.executor)
+    else:
+        assert training.labels is not None
+        model = Classifier(network.neurons(held_out), network.head)
+        scores = evaluate({"it": model}, held_out, training.labels, context.executor)["it"]
+    return {"columns": names, "without": {k: scores[k] for k in _HEADLINES if k in scores}}
 
 
 def _classifier_metrics(
@@ -172,11 +193,19 @@ def _work(shape: Shape, config: RunOptions) -> Work:
     sizes = n_rows, shape.width, max(shape.n_classes, 1)
     return Work(
         8 + shape.tasks(10),
-        seconds=training_seconds(options, *sizes),
+        seconds=_count_fits(shape.table, config) * training_seconds(options, *sizes),
         held_bytes=training_bytes(options, *sizes),
         disk_bytes=_stored_bytes(options.count_prototypes(n_rows), *sizes, shape.row_bytes),
         remedy=remedy(options, *sizes),
     )
+
+
+def _count_fits(table: Table, config: RunOptions) -> int:
+    """Two where the first rows suggest a split by time, after which all rows are learned."""
+    if config.test or config.read.split == "random":
+        return 1
+    first_rows = table.values.read(0, min(table.n_rows, BLOCK_ROWS))
+    return 2 if config.read.time or dates_in_order(table.schema, first_rows) else 1
 
 
 def _stored_bytes(

@@ -96,7 +96,11 @@ class Summary:
         if split and split["rule"] and any(s.is_scored for s in self.sections.values()):
             is_held_out = not self.folder.stages["split"].parameters.get("test")
             first += " " + " ".join(describe_split(split["rule"], is_held_out=is_held_out))
-        return [first, *(" ".join(self._sentences(name)) for name in self.sections)]
+        alerts = (text for n, s in self.sections.items() for text in s.alerts(self.metrics[n]))
+        return [
+            " ".join([*alerts, first]),
+            *(" ".join(self._sentences(name)) for name in self.sections),
+        ]
 
     @property
     def findings(self) -> list[str]:

@@ -83,3 +83,25 @@ def test_a_dann_validates_on_other_entities(tmp_path, monkeypatch):
     summary, _ = train(tmp_path, rows, "--group", "home", config=QUICK, command="embed")
     assert "one 'home' stay on one side, as you asked" in summary
     assert [validation.isdisjoint(pool) for validation, pool in drawn] == [True, True]
+
+
+@pytest.mark.parametrize("is_numeric", [False, True])
+def test_a_column_that_gives_the_target_away_opens_the_summary(tmp_path, is_numeric):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.normal(size=(400, 3)), columns=["a", "b", "y"])
+    rows["y"] += rows["a"]
+    rows["invoice"] = np.exp(rows["y"])
+    if not is_numeric:  # only those who left have one
+        rows = rows.assign(y=rows["y"] > 0, invoice=rows["b"].where(rows["y"] > 0))
+    summary, metrics = train(tmp_path, rows, config=QUICK)
+    _, honest = train(tmp_path / "honest", rows, "--ignore", "invoice", config=QUICK)
+    assert honest["network"]["giveaway"] is None
+    score = "rmse" if is_numeric else "accuracy"
+    without = metrics["network"]["giveaway"]["without"][score]
+    assert without == pytest.approx(honest["network"][score], rel=0.03)
+    first = summary.partition(". ")[0]
+    assert first.startswith("'invoice' alone nearly gives 'y' away: without it")
+    assert (f"{without:.2f}"[:3] if is_numeric else f"{without:.1%}") in first
+    if is_numeric:
+        with pytest.warns(UserWarning, match="'invoice' alone nearly gives the target away"):
+            SimilarityNetworkRegressor(preset="paper").fit(rows, "y")
