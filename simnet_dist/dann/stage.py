@@ -55,9 +55,9 @@ def embed(context: StageContext) -> Metrics:
     matrix = _matrix(options, context.table)
     split = context.split if has_target else None
     given: Any = {"split": split, "matrix": matrix, "results_url": url, "with_linear": has_target}
-    fit_on = partial(fit, options=options, executor=executor, seed=seed, **given)
-    scored = fit_on(table)
-    model = fit_on(context.table) if has_target and context.refits else scored
+    model = scored = fit(table, options, executor, seed=seed, **given)
+    if has_target and context.refits:
+        model = fit(context.table, options, executor, seed=seed, **given)
     metrics = _sweep_metrics(model, options)
     context.save_model(model, options)
     context.write_rows(_OUTPUT, partial(_embedded, model.embedding), label="Embedding")

@@ -284,7 +284,7 @@ def _make_folds(
     if has_numbers(sample):
         powers = suitable_powers(sample.classes) if options.preset == "auto" else [1.0]
     elif sample.n_classes > MOST_TUNED_CLASSES:
-        tuned = _draw_classes(sample, partition.held.any(axis=0), seed)
+        tuned = _draw_classes(sample, partition.held.sum(axis=0) > 0, seed)
     return Folds(schema, shared, partition, tuned, powers, options, n_rows, seed)
 
 

@@ -73,7 +73,7 @@ def _infer_schema(
     declared = check_declared(declared, source.names, source.label)
     ignored = {column.name for column in declared.columns if column.type == "ignore"}
     ignored.discard(declared.weight_column or "")
-    ignored -= set(filter(may_name_entities, ignored)) if declared.finds_group else set()
+    ignored = {name for name in ignored if not (declared.finds_group and may_name_entities(name))}
     names = [name for name in source.names if name not in ignored] or source.names
 
     def decide(head: Head) -> Schema:

@@ -254,7 +254,7 @@ def _copy_rule(schema: Schema, values: np.ndarray, target: np.ndarray, n_rows: i
             # Copies must not make a measurement look like one of a few values.
             cells = cells[firsts] if (cells % 1 > 0).any() else cells
             sizes = np.unique(cells, return_counts=True)[1]
-            chance *= sizes @ (sizes - 1) / max(len(cells) * (len(cells) - 1), 1)
+            chance *= int(sizes @ (sizes - 1)) / max(len(cells) * (len(cells) - 1), 1)
     if chance >= 1:
         return Split()
     is_common = counts >= max(_COMMON_SHARE * len(members), FEWEST_TO_DECIDE)

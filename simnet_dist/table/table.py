@@ -66,7 +66,8 @@ class Rows:
         return len(self.numbers)
 
     def __getitem__(self, places: Any) -> "Rows":
-        return Rows(*(array if array is None else array[places] for array in self._arrays))
+        picked: list[Any] = [array if array is None else array[places] for array in self._arrays]
+        return Rows(*picked)
 
     @property
     def _arrays(self) -> tuple[Any, ...]:
