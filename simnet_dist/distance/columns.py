@@ -23,7 +23,7 @@ from simnet_dist.table.infer import LONG_TEXT, LONGEST_SPELT
 from simnet_dist.table.schema import Schema, resolve_function
 from simnet_dist.table.texts import fold, folded, texts_of
 from simnet_dist.table.types import type_of
-from simnet_dist.table.words import Rarity, cosines, paired_cosines, place_finder, totals
+from simnet_dist.table.words import Rarity, paired_cosines, place_finder, totals
 
 _PAIRS_PER_CALL = 2**17
 _ROUNDING = 1e-6
@@ -309,18 +309,18 @@ class WordColumn(Comparer):
     def against(self, b: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         theirs, of_b = self.vectors(b)
         features, hashes = pd.factorize(theirs.indices)
-        places, sizes = place_finder(hashes), totals(theirs)[of_b]
+        places, sizes = place_finder(hashes), totals(theirs).clip(1)[of_b]
         # The last row of the postings is empty, and stands for any feature that b lacks.
         marks = np.ones(len(features), np.int32), features.astype(np.int32), theirs.indptr
         postings = sparse.csr_array(marks, (theirs.shape[0], len(hashes) + 1))[of_b].T.tocsr()
+        lists = postings.indptr.astype(np.int64), postings.indices.astype(np.int32)
         sizes[np.isnan(b[:, self.slots.start])] = np.nan
 
         def pairwise(a: np.ndarray) -> np.ndarray:
             ours, of_a = self.vectors(a)
-            known = ours.data, places(ours.indices), ours.indptr
-            shared = sparse.csr_array(known, (ours.shape[0], postings.shape[0])) @ postings
-            found = cosines(shared.toarray(), totals(ours)[:, None], sizes)
-            found = np.subtract(1, found, out=found).take(of_a, axis=0)
+            ours, found = ours[of_a], np.empty((len(a), len(b)))
+            queries = ours.indptr.astype(np.int64), places(ours.indices), ours.data
+            _cosine_distances(queries, totals(ours).clip(1), lists, sizes, found)
             found[np.isnan(a[:, self.slots.start])] = np.nan
             return found
 
@@ -330,6 +330,28 @@ class WordColumn(Comparer):
     def _of_levels(self) -> sparse.csr_array:
         fitted = tuple(islice(self.column.levels or (), self.n_fitted))
         return _level_vectors(fitted, Rarity.of(self.column))
+
+
+@kernel()
+def _cosine_distances(
+    queries: tuple[np.ndarray, np.ndarray, np.ndarray],
+    our_sizes: np.ndarray,
+    postings: tuple[np.ndarray, np.ndarray],
+    sizes: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """A sparse product whose result is dense. SciPy builds a sparse one, in four times as long."""
+    (starts, features, weights), (firsts, rows) = queries, postings
+    shared = np.empty(len(sizes), np.int32)
+    for i in range(len(out)):
+        shared[:] = 0
+        for at in range(starts[i], starts[i + 1]):
+            feature, weight = features[at], weights[at]
+            for place in range(np.uint64(firsts[feature]), np.uint64(firsts[feature + 1])):
+                shared[np.uint32(rows[place])] += weight
+        distances, size = out[i], our_sizes[i]
+        for j in range(len(sizes)):
+            distances[j] = 1 - shared[j] / np.sqrt(size * sizes[j])
 
 
 @lru_cache(maxsize=4)  # each task, and each batch of new rows, brings a metric of its own

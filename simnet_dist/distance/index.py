@@ -1,6 +1,6 @@
-"""The index: find the rows nearest to queries, by brute force, a tree or stored partitions.
+"""The index: find the rows nearest to queries, by brute force, a tree, words or stored partitions.
 
-Only this module chooses among the three. They find the very same pairs, so the choice affects
+Only this module chooses among them. They find the very same pairs, so the choice affects
 time alone. Work is counted in blocks, as in `pruned.py`.
 """
 
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.pruned import BLOCK, PricedRows, PrunedRows, limit_of, spread_over
 from simnet_dist.distance.search import Keep, Pairs, Search, search_brute_force, search_tree
 from simnet_dist.distance.ties import SPARE, Nearest, NearestWriter, Shuffle, first_by_lot
+from simnet_dist.distance.word_index import WordRows, word_columns
 from simnet_dist.errors import InputError
 from simnet_dist.store import files
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray
@@ -48,7 +49,7 @@ class IndexCache:
     """What indexes of the same rows keep between searches. A pickled copy is empty."""
 
     metric: Metric | None = None
-    tree: PrunedRows | None = None  # two threads may both build it, to no harm
+    tree: PrunedRows | WordRows | None = None  # two threads may both build it, to no harm
     brute_force_work: float = 0.0  # of the searches that were too small to be worth a tree
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -247,7 +248,10 @@ class Index:
         if not batches:
             return
         n_waiting = sum(batch.stop - batch.start for batch in batches)
-        if self._allows_tree(executor) and (
+        if word_columns(self.metric):
+            search = replace(search, by_words=self._favours_words(n_waiting))
+            yield from search_brute_force(search, batches, executor, keep)
+        elif self._allows_tree(executor) and (
             self.algorithm == "tree"
             or files.list_names(folder)
             or _sample_favours_tree(search, n_waiting, _PARTITIONING_WORK, executor)
@@ -273,6 +277,11 @@ class Index:
         device = executor.device if executor else current_device()
         return self.algorithm == "tree" or device == "cpu"
 
+    def _favours_words(self, n_queries: int) -> bool:
+        """Whether to index the words. That costs little more than packing them for brute force."""
+        is_large = self.n_rows >= _FEWEST_TREE_ROWS and (self.is_served or n_queries > _FEW_QUERIES)
+        return self.algorithm == "tree" or (self.algorithm == "auto" and is_large)
+
     def _choose_tree(
         self,
         search: Search,
@@ -285,6 +294,8 @@ class Index:
         Where a tree `is_likely` to, or is cheap beside the search, build it and probe it with a
         few queries. Otherwise probe the tree of a sample.
         """
+        if word_columns(self.metric):
+            return self._favours_words(search.n_queries)
         if not self._allows_tree(executor) or not search.n_queries:
             return False
         if self.algorithm == "tree":
@@ -303,13 +314,14 @@ class Index:
             return True
         probed = spread_over(n_queries, max(1, min(n_queries // 64, 64)))
         limit = search.limit if limits is None else limits[probed]
-        work = self._tree().probe(search.query_rows.take(probed), search.k, limit)
+        work = cast(PrunedRows, self._tree()).probe(search.query_rows.take(probed), search.k, limit)
         speedup = _CACHED_SPEEDUP if self.n_rows <= _CACHED_TREE_ROWS else 1
         return work * n_queries < speedup * brute_force
 
-    def _tree(self) -> PrunedRows:
+    def _tree(self) -> PrunedRows | WordRows:
         if self.cache.tree is None:
-            self.cache.tree = PrunedRows(self.metric, self.rows.read(0, self.n_rows))
+            kind = WordRows if word_columns(self.metric) else PrunedRows
+            self.cache.tree = kind(self.metric, self.rows.read(0, self.n_rows))
         return self.cache.tree.with_metric(self.metric)
 
     @cached_property
@@ -325,7 +337,7 @@ class Index:
 
 
 @lru_cache(maxsize=1)  # block after block is assigned to the same centres
-def _tree_of_centres(metric: Metric, content: bytes) -> PrunedRows | None:
+def _tree_of_centres(metric: Metric, content: bytes) -> PrunedRows | WordRows | None:
     """Return a tree of the centres, if it beats brute force on queries like them."""
     index = Index(metric, MemoryArray(np.frombuffer(content).reshape(-1, metric.width)))
     use_tree = index._choose_tree(index.search(None, 1), None, is_likely=True)

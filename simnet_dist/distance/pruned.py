@@ -56,6 +56,11 @@ class PrunedRows:
         numbers = keys & 2**NUMBER_BITS - 1
         return numbers if self._numbers is None else self._numbers.searchsorted(numbers)
 
+    def order(self, queries: np.ndarray, are_own: bool) -> np.ndarray:
+        """Order queries so that similar ones, which read the same blocks, find them in cache."""
+        arrangement = self.arrangement if are_own else arrange(self.metric.layout, queries)
+        return arrangement.order.astype(np.int64)
+
     def search(
         self,
         a: np.ndarray,

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import spans
-from simnet_dist.distance.cpu import arrange
 from simnet_dist.distance.layout import NO_NEIGHBOR, NUMBER_BITS, new_keys, split_keys
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.pruned import PrunedRows, keys_of, nearest_first, ranks_of
+from simnet_dist.distance.word_index import SEGMENT_ROWS, WordRows, search_blocks
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, group_by_block
 
 # A task's keys, and the copies made as they are sent, merged and written out.
@@ -88,6 +88,7 @@ class Search:
     per_query: float = 1  # how many neighbours to expect
     ids: RowArray | None = None  # of `values`
     has_missing: bool = True  # in `values`
+    by_words: bool = False  # whether each task indexes its rows' words, and so skips most pairs
 
     @property
     def n_rows(self) -> int:
@@ -167,9 +168,18 @@ def _compare(search: Search, item: tuple[slice, slice]) -> _BatchPairs:
     batch, share = item
     queries = search.query_rows.read(batch.start, batch.stop)
     own = search.own(np.arange(batch.start, batch.stop))
-    places, keys = (_nearest if search.k else _within)(search, queries, own, share)
+    find = _by_words if search.by_words else _nearest if search.k else _within
+    places, keys = find(search, queries, own, share)
     overlaps = search.overlaps(queries, places, search.values, split_keys(keys)[1])
     return batch, Pairs(batch.start + places, keys, overlaps)
+
+
+def _by_words(
+    search: Search, queries: np.ndarray, own: np.ndarray | None, share: slice
+) -> tuple[np.ndarray, np.ndarray]:
+    starts = range(share.start, share.stop, SEGMENT_ROWS)
+    blocks = ((search.values.read(at, min(at + SEGMENT_ROWS, share.stop)), at) for at in starts)
+    return search_blocks(search.metric, blocks, queries, search.k, search.limit, own)
 
 
 def _nearest(
@@ -216,7 +226,7 @@ def _compare_and_finish(search: Search, keep: Keep, item: tuple[slice, slice]) -
     return _finish(search, keep, _compare(search, item))
 
 
-def search_tree(search: Search, tree: PrunedRows, executor: Executor) -> Iterator[Pairs]:
+def search_tree(search: Search, tree: PrunedRows | WordRows, executor: Executor) -> Iterator[Pairs]:
     """Search a tree on threads. Each query's pairs are in one part; queries come in any order."""
     size = max(1, int(_PAIRS_PER_TASK / search.per_query))
     if search.n_queries <= min(_FEW_QUERIES, size):
@@ -225,9 +235,7 @@ def search_tree(search: Search, tree: PrunedRows, executor: Executor) -> Iterato
         return
     for run in spans(search.n_queries, _ARRANGED_QUERIES if search.queries else search.n_rows):
         queries = search.query_rows.read(run.start, run.stop)
-        # Similar queries read the same blocks, which are then in cache.
-        arrangement = arrange(search.metric.layout, queries) if search.queries else tree.arrangement
-        order = arrangement.order.astype(np.int64)
+        order = tree.order(queries, are_own=not search.queries)
         yield from executor.map(
             partial(_search_tree_part, search, tree, queries, run.start),
             [order[part] for part in spans(len(order), size)],
@@ -238,7 +246,7 @@ def search_tree(search: Search, tree: PrunedRows, executor: Executor) -> Iterato
 
 
 def _search_tree_part(
-    search: Search, tree: PrunedRows, run: np.ndarray, first: int, places: np.ndarray
+    search: Search, tree: PrunedRows | WordRows, run: np.ndarray, first: int, places: np.ndarray
 ) -> Pairs:
     queries, rows = run.take(places, axis=0), first + places
     at, keys, _ = tree.search(queries, search.k, search.limit, search.own(rows))

@@ -168,11 +168,6 @@ def paired_cosines(
     for start in range(0, len(rows_a), _PAIRS_AT_ONCE):
         part = slice(start, start + _PAIRS_AT_ONCE)
         ours, theirs = a[rows_a[part]], b[rows_b[part]]
-        found[part] = cosines(totals(ours.minimum(theirs)), totals(ours), totals(theirs))
+        sizes = totals(ours).clip(1) * totals(theirs).clip(1)
+        found[part] = totals(ours.minimum(theirs)) / np.sqrt(sizes)
     return found
-
-
-def cosines(shared: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """Compare two texts' total weights with the weight that they share. Shapes broadcast."""
-    scale = np.maximum(ours, 1) * np.maximum(theirs, 1)
-    return np.divide(shared, np.sqrt(scale, out=scale), out=scale)

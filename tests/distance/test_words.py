@@ -1,19 +1,34 @@
 """The type `words`, with levels and spelt out, against a reference that shares none of its code."""
 
+import base64
 import math
 import re
 from collections import Counter
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
-from simnet_dist import Gower, load
+from simnet_dist import (
+    Gower,
+    GowerImputer,
+    KMedoids,
+    SimilarityNetworkClassifier,
+    load,
+    match,
+    outlier_scores,
+)
+from simnet_dist.distance import word_index
+from simnet_dist.distance.columns import WordColumn
 from simnet_dist.distance.metric import not_for_gpus
 from simnet_dist.errors import SimnetWarning
 from simnet_dist.table import texts
 from simnet_dist.table.column import Column
 from simnet_dist.table.schema import Schema
+from simnet_dist.table.words import features
+from tests.run.commands import simnet
 
 WORDS = {"title": "words"}
 
@@ -118,3 +133,118 @@ def test_a_cell_too_long_to_spell_out_is_cut_and_told_of(monkeypatch):
 
 def test_a_gpu_refuses_it_by_name():
     assert "'title' is words" in not_for_gpus(Schema((Column("title", "words"),)))
+
+
+def shop(n_rows, seed):
+    """Two columns of words, with copies, ties and missing cells, beside a number."""
+    frame = products(n_rows, seed).assign(
+        maker=products(n_rows, seed + 9)["title"].to_numpy()[::-1]
+    )
+    frame.iloc[5::7] = frame.iloc[4::7][: len(frame.iloc[5::7])].to_numpy()
+    return frame
+
+
+@pytest.mark.parametrize(
+    ("weights", "gaps"),
+    [
+        ({"maker": 0, "price": 0}, "skip"),
+        ({"title": 3, "price": 0.3}, "expected"),
+        ({"title": 3}, "skip"),
+    ],
+)
+def test_the_index_finds_what_comparing_all_pairs_finds(storage, weights, gaps, monkeypatch):
+    monkeypatch.setattr(word_index, "SEGMENT_ROWS", 500)
+    fitted, new = shop(900, 0), pd.concat([shop(40, 1), shop(900, 0)[:40]])
+    options = {"types": {**WORDS, "maker": "words"}, "weights": weights, "gaps": gaps}
+    brute, indexed = (Gower(**options, algorithm=way).fit(fitted) for way in ("brute", "tree"))
+    for queries, k in ((None, 1), (new, 6), (new[1:2], 200)):
+        np.testing.assert_equal(indexed.kneighbors(queries, k), brute.kneighbors(queries, k))
+    for queries, radius in ((None, 0.3), (new, 0.95)):
+        found, wanted = (g.radius_neighbors(queries, radius) for g in (indexed, brute))
+        np.testing.assert_equal(list(map(list, found)), list(map(list, wanted)))
+
+
+def test_the_index_compares_few_pairs(monkeypatch):
+    frame, compared = products(4000, 0)[["title"]].dropna(), []
+    gower = Gower(types=WORDS).fit(frame)
+    paired, against = WordColumn.distances, WordColumn.against
+
+    def count_pairs(column, cosines, a, b):
+        compared.append(len(a))
+        return paired(column, cosines, a, b)
+
+    def count_all(column, b):
+        compare = against(column, b)
+        return lambda a: compared.append(len(a) * len(b)) or compare(a)
+
+    monkeypatch.setattr(WordColumn, "distances", count_pairs)
+    monkeypatch.setattr(WordColumn, "against", count_all)
+    gower.kneighbors(n_neighbors=3)
+    assert 0 < sum(compared) < len(frame) ** 2 / 20
+
+
+@pytest.mark.slow
+def test_workers_spell_out_and_search_as_one_process_does(client, tmp_path):
+    n_rows = texts.MOST_LISTED + 20_000
+    frame = pd.DataFrame({"title": [f"part {n * 7919 % 1_000_003:x} é" for n in range(n_rows)]})
+    remote = Gower(types=WORDS, client=client, work_dir=tmp_path).fit(dd.from_pandas(frame, 3))
+    local, new = Gower(types=WORDS, algorithm="brute").fit(frame), frame[::400] + "s"
+    assert remote.schema_ == local.schema_
+    assert remote.schema_.inputs[0].levels is None
+    np.testing.assert_equal(remote.kneighbors(new, 2), local.kneighbors(new, 2))
+
+
+def people_in_notes(n_rows):
+    kinds = np.arange(n_rows) % 2
+    things = np.array(["red garden hose reel", "laser printer toner black"])[kinds]
+    notes = [f"{thing} zq{n:03}x" for n, thing in enumerate(things)]
+    return pd.DataFrame({"title": notes, "size": np.arange(n_rows) % 7 / 7}), kinds
+
+
+@pytest.mark.slow
+def test_the_estimators_and_jobs_go_by_words(storage, tmp_path):
+    (frame, kinds), metric = people_in_notes(60), Gower(types=WORDS, weights={"title": 9})
+    new = pd.DataFrame({"title": ["Hose reel, garden", "Toner (laser)"], "size": 0.5})
+    groups = KMedoids(2, metric=metric, random_state=0).fit(frame)
+    assert groups.predict(new).tolist() == groups.labels_[:2].tolist()
+    assert list(groups.cluster_centers_["title"]) == list(frame["title"][groups.medoid_indices_])
+    network = SimilarityNetworkClassifier(metric, n_prototypes=4, random_state=0).fit(frame, kinds)
+    assert network.predict(new).tolist() == [0, 1]
+    assert (network.contributions(new)["title"] != 0).all()
+    assert kinds[match(new, frame, metric)["match"]].tolist() == [0, 1]
+    odd = pd.concat([frame, pd.DataFrame({"title": ["violin bow"], "size": 0.5})])
+    assert outlier_scores(odd, metric).argmax() == len(frame)
+    holed = frame.assign(size=kinds * 1.0)
+    holed.loc[0, "size"], holed.loc[1, "title"] = np.nan, None
+    filled = GowerImputer(metric=metric).set_output(transform="pandas").fit_transform(holed)
+    assert filled["size"][0] < 0.5
+    assert filled["title"][1] in set(frame["title"][kinds == 1])
+
+
+def test_a_saved_model_has_only_its_own_rows_rare_words(storage, tmp_path):
+    frame, _ = people_in_notes(60)
+    groups = KMedoids(2, metric=Gower(types=WORDS), method="pam").fit(frame)
+    groups.save(tmp_path)
+    column = load(tmp_path).schema_.inputs[0]
+    assert sum("zq" in level for level in column.levels or ()) == 2 * (storage == "levels")
+    counted = np.frombuffer(base64.b64decode(column.rarity), "<i4")
+    hashes = features(pa.array(["hose", *(f"zq{n:03}x" for n in range(60))]), parts=False).indices
+    assert np.isin(hashes, counted).tolist() == [True] + [False] * 60
+
+
+@pytest.mark.slow
+def test_a_run_is_reported_predicted_and_updated(storage, tmp_path):
+    frame, kinds = people_in_notes(90)
+    frame["kind"], run = np.array(["hose", "toner"])[kinds], tmp_path / "run"
+    frame[:70].to_csv(old := tmp_path / "old.csv", index=False)
+    frame[70:].to_csv(new := tmp_path / "new.csv", index=False)
+    table = (old, "--out", run, "--type", "title=words", "--target", "kind")
+    simnet("neighbors", *table, "-k", 2)
+    simnet("cluster", *table, "-k", 2)
+    simnet("train", *table)
+    simnet("predict", run, new, "--out", tmp_path / "scores.parquet")
+    assert list(pd.read_parquet(tmp_path / "scores.parquet")["prediction"]) == list(frame.kind[70:])
+    simnet("update", run, new)
+    pairs = pd.read_parquet(run / "neighbors.parquet")
+    assert len(pairs) == 180
+    assert (kinds[pairs["row"]] == kinds[pairs["neighbor"]]).all()
