@@ -12,6 +12,7 @@ from simnet_dist.matching.fit import fit
 from simnet_dist.matching.model import PAIRS, UNMATCHED
 from simnet_dist.matching.options import MatchOptions
 from simnet_dist.method.estimator import as_input, executor_for, labels_at, own_index, with_labels
+from simnet_dist.table.options import TableOptions
 from simnet_dist.table.schema_file import with_target
 from simnet_dist.table.sources import IS_FIRST, TwoTables
 
@@ -77,7 +78,12 @@ def match(
     options = MatchOptions.from_parameters(given | {"exact": [str(n).strip() for n in names]})
     seed, tables = resolve_seed(random_state), TwoTables(map(as_input, (a, b)))
     with executor_for(client, n_jobs, work_dir, metric) as executor:
-        table = fit_table(tables, with_target(job_schema(metric, tables[0]), IS_FIRST), executor)
+        table = fit_table(
+            tables,
+            with_target(job_schema(metric, tables[0]), IS_FIRST),
+            executor,
+            read=TableOptions(infer_words=True),
+        )
         model = fit(table, options, executor, seed=seed)
     pairs = model.read(PAIRS, 0, model.n_rows).to_pandas()
     pairs["match"] -= model.n_rows

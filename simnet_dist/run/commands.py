@@ -54,7 +54,10 @@ COMMANDS = {
         "Embed the rows with a distance-based neural network.", ("split", "dann"), ("test", "parts")
     ),
     "match": job(
-        "Pair treated rows with controls, or the rows of two tables.", "match", "exact_csv"
+        "Pair treated rows with controls, or the rows of two tables.",
+        "match",
+        "exact_csv",
+        infer_words=True,
     ),
     "lookalikes": Command(
         "Rank a pool's rows by how much they look like seed rows: give SEEDS, then POOL.",

@@ -72,6 +72,7 @@ _UNNAMED = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1|rownames"
 _FEWEST_WITH_ID_NAME = 3
 _WORDS_IN_FREE_TEXT = 6  # on average; names and addresses have fewer
 NEARLY_ALL = 0.9  # with this share of different values, hardly any pair of rows would match
+_WORDS_IN_A_TITLE = 3
 _CAST_MISSING = {"nan", "<NA>", "None"}  # what astype(str) makes of missing values
 
 
@@ -417,6 +418,18 @@ def infer_as_text(sample: ColumnSample, found: Column) -> Column:
     is_long = (pc.max(pc.utf8_length(sample.text)).as_py() or 0) > LONGEST_SPELT
     text = sample.typed("text", LONG_TEXT if is_long else "compared by spelling", "text")
     return replace(text, missing=(*text.missing, *missing), unit=None)
+
+
+def infer_as_words(sample: ColumnSample, found: Column) -> Column:
+    """Give the type words to a title or note that would be left out. Persons' names stay out."""
+    is_text = found.reason in (FREE_TEXT, IDENTIFIER, NEAR_IDENTIFIER) and sample.is_text
+    if not is_text or has_id_name(found.name) or not are_words(sample, _WORDS_IN_A_TITLE):
+        return found
+    sample.notice = (
+        f"Column {quote(found.name)} is compared by its words. If it does not describe the rows, "
+        "leave it out (--ignore)."
+    )
+    return sample.typed("words", "several words, mostly different", "text")
 
 
 def are_words(sample: ColumnSample, fewest: float = 2) -> bool:

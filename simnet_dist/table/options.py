@@ -49,6 +49,11 @@ class TableOptions(Options):
         "Give the type text to undeclared columns of words, codes, written dates and whole "
         "numbers. The default for duplicates.",
     )
+    infer_words: bool = option(
+        False,
+        "Give the type words to undeclared titles and notes, rather than leave them out. The "
+        "default for match.",
+    )
     levels: dict[str, list[Value]] = option(
         {}, "The levels of ordinal columns, from low to high.", flag="--levels COLUMNS=A,B,C"
     )

@@ -25,6 +25,7 @@ from simnet_dist.table.infer import (
     has_id_name,
     has_letters,
     infer_as_text,
+    infer_as_words,
     infer_input,
     infer_target,
     may_be_choices,
@@ -300,6 +301,8 @@ def plan_fit(
             columns[name] = infer_input(
                 samples[name], may_leave_out=name not in given, is_unnamed=is_unnamed
             )
+            if read.infer_words and column.type is None:
+                columns[name] = infer_as_words(samples[name], columns[name])
             if read.infer_text and column.type is None:
                 columns[name] = infer_as_text(samples[name], columns[name])
     if all(column.type == "ignore" for column in columns.values()):

@@ -28,7 +28,7 @@ from simnet_dist.table import texts
 from simnet_dist.table.column import Column
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.words import features
-from tests.run.commands import simnet
+from tests.run.commands import THREADS, simnet
 
 WORDS = {"title": "words"}
 
@@ -131,6 +131,15 @@ def test_a_cell_too_long_to_spell_out_is_cut_and_told_of(monkeypatch):
         assert Gower(types=WORDS).fit_transform(frame[["title"]])[0, 1] == 0
 
 
+def test_match_compares_titles_but_not_persons_names():
+    titles = products(60, 0)["title"].dropna().drop_duplicates() + " in a box"
+    a = pd.DataFrame({"title": titles, "owner": [f"Ann N{n}" for n in range(len(titles))]})
+    b = a.assign(title=[" ".join(title.split()[::-1]) for title in titles], owner=a["owner"] + "x")
+    with pytest.warns(SimnetWarning, match="(?s)'title' is compared by its words.*'owner' is left"):
+        pairs = match(a, b[::-1])
+    assert list(pairs["match_label"]) == list(a.index)
+
+
 def test_a_gpu_refuses_it_by_name():
     assert "'title' is words" in not_for_gpus(Schema((Column("title", "words"),)))
 
@@ -183,7 +192,7 @@ def test_the_index_compares_few_pairs(monkeypatch):
     assert 0 < sum(compared) < len(frame) ** 2 / 20
 
 
-@pytest.mark.slow
+@pytest.mark.deploy
 def test_workers_spell_out_and_search_as_one_process_does(client, tmp_path):
     n_rows = texts.MOST_LISTED + 20_000
     frame = pd.DataFrame({"title": [f"part {n * 7919 % 1_000_003:x} é" for n in range(n_rows)]})
@@ -238,13 +247,14 @@ def test_a_run_is_reported_predicted_and_updated(storage, tmp_path):
     frame["kind"], run = np.array(["hose", "toner"])[kinds], tmp_path / "run"
     frame[:70].to_csv(old := tmp_path / "old.csv", index=False)
     frame[70:].to_csv(new := tmp_path / "new.csv", index=False)
-    table = (old, "--out", run, "--type", "title=words", "--target", "kind")
+    (config := tmp_path / "threads.toml").write_text(THREADS)
+    table = (old, "--config", config, "--out", run, "--type", "title=words", "--target", "kind")
     simnet("neighbors", *table, "-k", 2)
     simnet("cluster", *table, "-k", 2)
     simnet("train", *table)
-    simnet("predict", run, new, "--out", tmp_path / "scores.parquet")
+    simnet("predict", run, new, "--config", config, "--out", tmp_path / "scores.parquet")
     assert list(pd.read_parquet(tmp_path / "scores.parquet")["prediction"]) == list(frame.kind[70:])
-    simnet("update", run, new)
+    simnet("update", run, new, "--config", config)
     pairs = pd.read_parquet(run / "neighbors.parquet")
     assert len(pairs) == 180
     assert (kinds[pairs["row"]] == kinds[pairs["neighbor"]]).all()
