@@ -59,6 +59,7 @@ bench: .venv/bench-installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.medoids --extra-python .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.groups
 	$(BIN)/python -m benchmarks.neighbors
+	$(BIN)/python -m benchmarks.words
 	$(BIN)/python -m benchmarks.match
 	$(BIN)/python -m benchmarks.lookalikes
 	$(BIN)/python -m benchmarks.commands

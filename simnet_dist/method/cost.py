@@ -58,7 +58,7 @@ class Shape:
         """The time to compare two rows."""
         n_texts = sum(column.type == "text" for column in self.table.schema.inputs)
         n_words = sum(column.type == "words" for column in self.table.schema.inputs)
-        return 2e-10 * (self.width + 5) + 5e-8 * n_texts + 2e-8 * n_words
+        return 2e-10 * (self.width + 5) + 5e-8 * n_texts + 7e-9 * n_words
 
     def tasks(self, passes: float) -> float:
         """Count the tasks of so many passes over the rows. A pass's later tasks are larger."""

@@ -241,7 +241,7 @@ def test_a_saved_model_has_only_its_own_rows_rare_words(storage, tmp_path):
     assert np.isin(hashes, counted).tolist() == [True] + [False] * 60
 
 
-@pytest.mark.slow
+@pytest.mark.deploy
 def test_a_run_is_reported_predicted_and_updated(storage, tmp_path):
     frame, kinds = people_in_notes(90)
     frame["kind"], run = np.array(["hose", "toner"])[kinds], tmp_path / "run"
