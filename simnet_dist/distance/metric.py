@@ -94,7 +94,8 @@ class Metric:
 
         Unless `is_additive`, they describe the columns but do not add up to the distance.
         """
-        units, used = self._by_column.units(*np.broadcast_arrays(self.rows(a), self.rows(b)))
+        a, b = np.broadcast_arrays(self.rows(a), self.rows(b))
+        units, used = self._by_column.units(a, b)
         shares = used.T / np.maximum(self._by_column.weights, 1)
         return units.T / np.maximum(used.T, 1), shares * self._weights
 

@@ -114,7 +114,7 @@ class _Segment:
 
     def __init__(self, metric: Metric, values: np.ndarray, first: int) -> None:
         self.rows, self.first, self.n_rows = _Vectors.of(metric, values), first, len(values)
-        self.has_missing = ~metric.presence(values).all(axis=0)
+        self.has_missing = np.logical_not(metric.presence(values).all(axis=0))
         weights = {index: metric.layout.weights[index] for index in self.rows.by_input}
         self._shares = {index: weight / sum(weights.values()) for index, weight in weights.items()}
         self._finders, counts = {}, []

@@ -7,6 +7,8 @@ the product of the two vectors' lengths in those, which rules out most rows unse
 A matrix is its CSR arrays: starts, indices and values.
 """
 
+from typing import Any
+
 import numpy as np
 
 from simnet_dist.compute.jit import kernel
@@ -31,7 +33,7 @@ def _accumulate(
 
 
 @kernel()
-def _dot(vectors: Matrix, row: int, dense: np.ndarray) -> float:
+def _dot(vectors: Matrix, row: int, dense: np.ndarray) -> Any:
     starts, features, values = vectors
     total = np.float32(0)
     for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
