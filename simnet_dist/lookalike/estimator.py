@@ -11,6 +11,7 @@ from simnet_dist.gower.estimator import Gower, declared_schema
 from simnet_dist.lookalike.fit import fit
 from simnet_dist.lookalike.options import LookalikeOptions
 from simnet_dist.method.estimator import as_input, executor_for, labels_at, own_index, with_labels
+from simnet_dist.method.split_request import SplitRequest
 from simnet_dist.table.schema_file import with_target
 from simnet_dist.table.sources import IS_FIRST, TwoTables
 
@@ -62,7 +63,8 @@ def lookalikes(
     tables = TwoTables(map(as_input, (seeds, pool)))
     with executor_for(client, n_jobs, work_dir, metric) as executor:
         declared = with_target(declared_schema(metric, tables[0]), IS_FIRST)
-        model = fit(fit_table(tables, declared, executor), executor, seed=seed)
+        table = fit_table(tables, SplitRequest().declared(declared), executor)
+        model = fit(table, executor, seed=seed)
         found = model.picks(options.n, executor)
     picks = pd.DataFrame(
         {

@@ -23,6 +23,7 @@ from simnet_dist.network.target import find_labels
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.column import Column
 from simnet_dist.table.sampling import class_counts, sample_rows
+from simnet_dist.table.splitting import find_split
 from simnet_dist.table.table import Rows, Table, gather
 
 _POOL_ROWS_PER_SEED, _FEWEST_POOL_ROWS = 20, 2_000
@@ -36,7 +37,7 @@ def fit(table: Table, executor: Executor, *, seed: int) -> LookalikeModel:
     n_seeds = int(class_counts(table, executor)[:, first_code].sum())
     n_pool, generator = table.n_rows - n_seeds, stream(seed, "lookalikes")
     sizes = count_learned(n_seeds, n_pool, table.schema.width)
-    plain = Table(table.schema, table.values, weight=table.weight)
+    plain = Table(table.schema, table.values, weight=table.weight, group=table.group)
     seeds = plain.take(sample_rows(n_seeds, sizes[0], generator), executor)
     places = sample_rows(n_pool, sizes[1], generator)
     others = plain.take(n_seeds + places, executor)
@@ -50,14 +51,18 @@ def fit(table: Table, executor: Executor, *, seed: int) -> LookalikeModel:
         replace(schema, target=Column("(seed)", "categorical", levels=("no", "yes"))),
         values=rows.values,
         weight=rows.weights,
+        group=rows.groups,
         target=(rows.numbers < n_seeds).astype(float),
     )
-    training = Training(learning, find_labels(learning, executor), seed, executor)
+    # The order of two joined tables says nothing of time.
+    split = replace(find_split(learning, executor), time=None, time_slot=None)
+    training = Training(learning, find_labels(learning, executor), seed, executor, split)
     network = training.fit(NetworkOptions())
     assert isinstance(network, NetworkModel)
     _warn_of_chance(network, training.sample)
     task = partial(_cross_fit, network.neurons(table), network.head, network.settings["C"], seed)
-    scorer = training.on_worker(task, "Fitting a head for each fold")
+    sample = replace(training.sample, groups=rows.groups)  # all are in it, in order
+    scorer = training.on_worker(task, "Fitting a head for each fold", sample)
     scores = executor.allocate((n_pool,), np.float64)
     list(executor.map_blocks(partial(_score_block, scorer, pool, scores), n_pool, label="Scoring"))
     return LookalikeModel(network, table, seeds, pool, scores)
@@ -88,7 +93,7 @@ def _cross_fit(neurons: Neurons, whole: Head, C: float, seed: int, sample: Rows)
     The intercepts are for as many seeds as other rows, so no score depends on the pool's size.
     """
     readout = Readout.on_layer("logistic", neurons, sample, NetworkOptions().resolved(), seed)
-    folds, is_seed, heads = folds_of(sample.values), sample.classes == 1, []
+    folds, is_seed, heads = folds_of(sample), sample.classes == 1, []
     totals = np.bincount(sample.classes, sample.weights)
     for fold in range(N_FOLDS):
         kept, head = sample.weights * ~is_seed * (folds != fold), whole
@@ -104,6 +109,5 @@ def _cross_fit(neurons: Neurons, whole: Head, C: float, seed: int, sample: Rows)
 
 def _score_block(scorer: Scorer, pool: Pool, scores: RowArray, start: int, stop: int) -> None:
     rows, block = pool.read(start, stop), np.full(stop - start, np.nan)
-    if len(rows):
-        block[rows.numbers - start] = scorer(rows.values)
+    block[rows.numbers - start] = scorer(rows)
     scores.write(start, block)

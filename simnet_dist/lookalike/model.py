@@ -9,6 +9,7 @@ import pyarrow as pa
 from scipy.special import expit
 
 from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.tasks import spans
 from simnet_dist.distance.index import Index
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.search import ids_in_arrow
@@ -31,9 +32,12 @@ _LEAST_NAMED_SHARE = 0.1  # of the leading column's push
 _ROWS_AT_ONCE = 512
 
 
-def folds_of(values: np.ndarray) -> np.ndarray:
-    """Deal rows into folds by their values, so that equal rows get equal scores."""
-    return (hash_values(values) % N_FOLDS).astype(np.intp)
+def folds_of(rows: Rows) -> np.ndarray:
+    """Deal rows into folds by their entity, or else by their values, since like rows err alike."""
+    keys = hash_values(rows.values)
+    if rows.groups is not None:
+        keys = np.where(np.isnan(rows.groups), keys, hash_values(rows.groups[:, None]))
+    return (keys % N_FOLDS).astype(np.intp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +48,12 @@ class Scorer:
     coefficients: np.ndarray  # (folds, prototypes)
     intercepts: np.ndarray
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        parts = np.array_split(values, len(values) // _ROWS_AT_ONCE + 1)
-        return expit(np.concatenate([self._decide(part) for part in parts]))
-
-    def _decide(self, values: np.ndarray) -> np.ndarray:
-        folds = folds_of(values)
-        products = np.einsum("ij,ij->i", self.neurons(values), self.coefficients[folds])
-        return products + self.intercepts[folds]
+    def __call__(self, rows: Rows) -> np.ndarray:
+        folds, products = folds_of(rows), np.empty(len(rows))
+        for part in spans(len(rows), _ROWS_AT_ONCE):
+            features = self.neurons(rows.values[part])
+            products[part] = np.einsum("ij,ij->i", features, self.coefficients[folds[part]])
+        return expit(products + self.intercepts[folds])
 
 
 @dataclass(frozen=True, eq=False)

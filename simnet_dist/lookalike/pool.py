@@ -25,20 +25,24 @@ class Pool:
     """The pool's rows, numbered from 0, and the keys of the seeds. Tasks can carry it."""
 
     values: RowArray
+    groups: RowArray | None
     ids: RowArray | None  # they are the keys; without them a row's values are
     seed_keys: RowArray | None  # None if no key tells rows apart
 
     @classmethod
     def of(cls, table: Table, n_seeds: int, sample: Rows, executor: Executor) -> Self:
         """`table` has the seeds first, and `sample` is of the pool."""
-        shared = Table(table.schema, table.values, ids=table.ids).shared(executor)
+        shared = Table(table.schema, table.values, ids=table.ids, group=table.group).shared(
+            executor
+        )
         seeds, pool = rows_between(shared, 0, n_seeds), rows_between(shared, n_seeds, table.n_rows)
         has_ids = seeds.ids is not None and not _is_row_count(seeds.ids.read(0, n_seeds))
         if not has_ids and len(np.unique(hash_values(sample.values))) < _DISTINCT * len(sample):
-            return cls(pool.values, None, None)
-        of_seeds = cls(seeds.values, seeds.ids if has_ids else None, None)
+            return cls(pool.values, pool.group, None, None)
+        of_seeds = cls(seeds.values, None, seeds.ids if has_ids else None, None)
         keys = np.unique(np.concatenate(list(executor.map_blocks(of_seeds._block_keys, n_seeds))))
-        return cls(pool.values, pool.ids if has_ids else None, executor.share(keys.view(np.int64)))
+        ids = pool.ids if has_ids else None
+        return cls(pool.values, pool.group, ids, executor.share(keys.view(np.int64)))
 
     @property
     def n_rows(self) -> int:
@@ -46,7 +50,7 @@ class Pool:
 
     def read(self, start: int, stop: int) -> Rows:
         """Read a block, without the rows that are seeds."""
-        rows = Rows.of(np.arange(start, stop), self.values.read(start, stop))
+        rows = Table(Schema(), self.values, group=self.groups).read(start, stop)
         return self.without_seeds(rows, self.ids.read(start, stop) if self.ids else None)
 
     def without_seeds(self, rows: Rows, ids: np.ndarray | None) -> Rows:

@@ -52,7 +52,7 @@ def test_the_best_rows_are_like_the_seeds_and_say_why(ranked):
 def test_a_row_is_not_penalised_for_having_been_learned_as_no_seed(ranked, monkeypatch):
     seeds, pool, picks = ranked
     [score] = picks["score"][picks["row"] >= 500].unique()
-    monkeypatch.setattr(fit, "folds_of", lambda values: np.full(len(values), -1))  # one head
+    monkeypatch.setattr(fit, "folds_of", lambda rows: np.full(len(rows), -1))  # one head
     with pytest.warns(SimnetWarning):
         penalised = lookalikes(seeds, pool, n_jobs=1).set_index("row")["score"][500]
     assert score > 0.7
@@ -69,6 +69,16 @@ def test_the_column_that_chose_the_seeds_is_left_out():
         picks = lookalikes(X[is_seed], X[~is_seed], 10, n_jobs=1)
     assert len(picks) == 10
     assert is_good[picks["row_label"]].mean() >= 0.8
+
+
+def test_a_repeating_id_is_no_input_and_an_entitys_rows_share_a_head():
+    X, is_good = customers(100)
+    X = X.assign(customer_id=X.index + 500).loc[X.index.repeat(3)]
+    is_seed = is_good[X.index].to_numpy() & (X.index < 60)
+    X["a"] += np.tile([0, 1e-7, 2e-7], 100)
+    with pytest.warns(SimnetWarning, match="'customer_id' is a repeating id"):
+        picks = lookalikes(X[is_seed], X[~is_seed], n_jobs=1)
+    assert picks.groupby("row_label")["score"].std().max() < 1e-4
 
 
 def test_seeds_that_nothing_sets_apart_get_a_warning():

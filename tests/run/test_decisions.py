@@ -55,6 +55,19 @@ def test_the_rare_class_is_scored_as_scikit_learn_does_and_leads_the_summary(run
     assert "bought" not in withheld
 
 
+def test_more_rows_of_the_same_entities_do_not_narrow_an_interval(tmp_path):
+    X, y = patients(400, gaps=0)
+    rows = X.assign(y=y.where(X.index % 5 > 0, "low"), patient_id=X.index).loc[X.index.repeat(9)]
+    rows.assign(noise=np.arange(3600) % 7).to_csv(tmp_path / "a.csv", index=False)
+    (tmp_path / "run.toml").write_text(SETTINGS)
+    flags = "--target", "y", "--config", tmp_path / "run.toml", "--out", tmp_path / "run"
+    simnet("train", tmp_path / "a.csv", *flags)
+    found = read_json(tmp_path / "run" / "metrics.json")["network"]
+    (low, high), share = found["confidence"]["accuracy"].values(), found["accuracy"]
+    error = np.sqrt(share * (1 - share) / (found["scored_rows"] / 9))
+    assert high - low == pytest.approx(3.92 * error, rel=0.25)
+
+
 def test_a_threshold_gives_what_the_report_promises(run):
     folder, found, _ = run
     line, truth = found["thresholds"][-2], pd.read_csv(folder / "b.csv")["y"] == "bought"
