@@ -1,6 +1,7 @@
 """How well probabilities rank rows, and how true they are: AUC, gains and calibration."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class Ranking:
 
     def auc_sums(self) -> np.ndarray:
         """By bucket: the weight of the sought rows and of the rest, and each side's wins."""
-        ranks, sought, rest = self._ties()
+        ranks, sought, rest = self._ties
         # DeLong's placements. A tie counts half.
         below = 1 - (rest.cumsum() - rest / 2) / rest.sum()
         above = (sought.cumsum() - sought / 2) / sought.sum()
@@ -33,13 +34,13 @@ class Ranking:
 
     def gains(self) -> np.ndarray:
         """The share of the sought rows among the likeliest 0%, 1%, ... 100% of all."""
-        _, sought, rest = self._ties()
+        _, sought, rest = self._ties
         taken, found = (np.append(0, s.cumsum() / s.sum()) for s in (sought + rest, sought))
         return np.interp(_GAINS_AT, taken, found)
 
     def top_tenth(self) -> dict[str, Any]:
         """Score the pick of the likeliest tenth. Rows that tie at its edge count in part."""
-        ranks, sought, rest = self._ties()
+        ranks, sought, rest = self._ties
         sizes = sought + rest
         return self._pick(
             (1 + (_TOP_SHARE * sizes.sum() - sizes.cumsum()) / sizes).clip(0, 1)[ranks]
@@ -74,6 +75,7 @@ class Ranking:
         sums = bucket_sums(self.buckets, *(self.weights * column for column in columns))
         return score_pick(sums)
 
+    @cached_property
     def _ties(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's rank from the top, and by rank the weight of the sought rows and the rest."""
         ranks = np.unique(-self.probabilities, return_inverse=True)[1]

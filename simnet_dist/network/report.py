@@ -127,7 +127,8 @@ def _describe_rare_class(network: Result, scored: str) -> Iterator[str]:
         "simnet predict --threshold picks more rows or fewer."
     )
     yield (
-        f"The AUC is {with_interval(network, 'auc', '.3f')}. One-hot logistic regression gets "
+        f"The {'AUC' if len(network['classes']) == 2 else 'mean AUC of the classes'} is "
+        f"{with_interval(network, 'auc', '.3f')}. One-hot logistic regression gets "
         f"{one_hot['auc']:.3f}, and a lift of {one_hot['top_tenth']['lift']:.1f} in its tenth."
     )
     yield (
