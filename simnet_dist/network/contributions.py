@@ -32,10 +32,15 @@ class Contributions:
     def __call__(self, values: np.ndarray) -> np.ndarray:
         decisions = self.sampled.head.decide(self.sampled.neurons(values))
         outputs, is_exact = decisions.argmax(axis=1), self.is_exact(values)
+        forecast = self.sampled.neurons.forecast
+        values = forecast.at_last(values) if forecast else values
         parts = np.empty((len(values), self.sampled.input_of_slot[-1] + 1))
         for method, is_chosen in ((self.closed_form, is_exact), (self.sampled, ~is_exact)):
             if method and is_chosen.any():
                 parts[is_chosen] = method.values(values[is_chosen], outputs[is_chosen])
+        if forecast:  # what lies beyond the last time is that column's doing
+            moves = decisions - self.sampled.head.decide(self.sampled.neurons(values))
+            parts[:, self.sampled.input_of_slot[forecast.slot]] += moves[range(len(moves)), outputs]
         bases, totals = (self.closed_form or self.sampled).base[outputs], decisions.max(axis=1)
         parts = _spread_remainder(parts, totals - bases)
         if self.scale:

@@ -9,8 +9,10 @@ import numpy as np
 from scipy.special import xlogy
 
 from simnet_dist.distance.metric import Metric
+from simnet_dist.linear.encoding import Encoding
 from simnet_dist.linear.heads import LinearHead
 from simnet_dist.linear.solver import log_loss, weighted_gram
+from simnet_dist.network.forecast import Forecast
 from simnet_dist.network.options import NetworkOptions
 from simnet_dist.network.prototypes import pick_prototypes
 from simnet_dist.network.sample import has_numbers, stratified
@@ -52,10 +54,12 @@ class Design:
     n_prototypes: int | None = None  # None: as the options say
     evidence_steps: int = 0
     power: float | None = None  # to which a numeric target is raised; 0 is its logarithm
+    forecast: tuple[str, int] | None = None  # its way, and the slot of the time
+    favours_linear: bool = False  # linear effects are penalised less than others
     state: LearnedState = field(default_factory=LearnedState)
     fold_states: Sequence[LearnedState] = ()
     confidence: float | None = None
-    row_losses: np.ndarray | None = None  # weighted so that their mean is the loss
+    row_losses: np.ndarray | None = None  # of rows or entities, weighted so their mean is the loss
     next_states: Sequence[LearnedState] = ()  # what each fold learned in this trial
     predictions: Rows | None = None  # the validation rows, with their intervals' centres as values
 
@@ -74,6 +78,8 @@ class Design:
     def summary(self) -> dict[str, Any]:
         names = ("scaling", "sharpness", "evidence_steps", "n_prototypes", "C")
         settings = {name: getattr(self, name) for name in names}
+        settings |= {"forecast": self.forecast[0]} if self.forecast else {}
+        settings |= {"favours_linear": True} if self.favours_linear else {}
         return settings if self.power is None else settings | {"power": self.power}
 
 
@@ -85,6 +91,7 @@ class Layer:
     neurons: Neurons
     prototypes: Rows
     factors: np.ndarray
+    linear: np.ndarray | None = None  # the prototypes' one-hot features, if those are favoured
 
 
 def build_layer(
@@ -105,7 +112,12 @@ def build_layer(
         count = options.count_prototypes(n_rows)
     picked = pick_prototypes(strata, metric, rate, options.selector, count, seed, state.priorities)
     prototypes = sample[np.isin(sample.numbers, picked.numbers)]
-    return Layer(changed, Neurons(metric, prototypes.values, rate), prototypes, factors)
+    neurons, linear = Neurons(metric, prototypes.values, rate), None
+    if design.forecast:
+        neurons = replace(neurons, forecast=Forecast.fit(*design.forecast, neurons, sample.values))
+    if design.favours_linear:
+        linear = Encoding.from_values(changed, sample.values).transform(prototypes.values)
+    return Layer(changed, neurons, prototypes, factors, linear)
 
 
 def information_weights(schema: Schema, sample: Rows) -> np.ndarray:

@@ -182,6 +182,7 @@ class Training:
             np.zeros(len(places), np.intp) if is_numeric else prototypes.classes,
             gather(table.ids, places, executor) if table.ids else None,
             layer.neurons.rate,
+            forecast=layer.neurons.forecast,
         )
         return model, layer, design
 
@@ -190,7 +191,14 @@ class Training:
         options = options.resolved()
         model, layer, design = self.fit_layer(options)
         kind = "ridge" if isinstance(self.labels, Amounts) else options.head
-        read_out = partial(Readout.on_layer, kind, layer.neurons, options=options, seed=self.seed)
+        read_out = partial(
+            Readout.on_layer,
+            kind,
+            layer.neurons,
+            options=options,
+            seed=self.seed,
+            linear=layer.linear,
+        )
         if not isinstance(self.labels, Amounts):
             return self._classifier(model, layer, design, read_out, options)
         scale = TargetScale.fit(self.sample, 1.0 if design.power is None else design.power)

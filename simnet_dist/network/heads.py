@@ -21,6 +21,7 @@ from simnet_dist.table.table import Rows
 
 _SIGEST_PAIRS = 4_000
 _KERNEL_CELLS = 2**21
+_LINEAR_VARIANCE = 100.0  # of a favoured coefficient, beside that of all other effects
 _NUGGET = 1e-4  # added to the penalty's diagonal, so that it is positive definite
 
 
@@ -166,11 +167,17 @@ class Readout:
 
     @classmethod
     def on_layer(
-        cls, kind: Any, neurons: Neurons, sample: Rows, options: NetworkOptions, seed: int
+        cls,
+        kind: Any,
+        neurons: Neurons,
+        sample: Rows,
+        options: NetworkOptions,
+        seed: int,
+        linear: np.ndarray | None = None,
     ) -> "Readout":
         rows = sample.with_values(neurons(sample.values))
         if options.has_kernel_penalty:
-            return cls(kind, rows, kernel_penalty(neurons), seed)
+            return cls(kind, rows, _sparing(kernel_penalty(neurons), linear), seed)
         return cls.standardised(kind, rows, seed)
 
     @classmethod
@@ -196,6 +203,14 @@ class Readout:
             return head
         decisions = head.decide(self.rows.values)
         return replace(head, confidence=calibrate(decisions, self.rows.classes, self.rows.weights))
+
+
+def _sparing(penalty: np.ndarray, linear: np.ndarray | None) -> np.ndarray:
+    """The penalty of a prior with added linear effects, whose features the prototypes have."""
+    if linear is None:
+        return penalty
+    inner = linear.T @ np.linalg.solve(penalty, linear) + np.eye(linear.shape[1]) / _LINEAR_VARIANCE
+    return penalty - linear @ np.linalg.solve(inner, linear.T)
 
 
 def kernel_penalty(neurons: Neurons) -> np.ndarray:

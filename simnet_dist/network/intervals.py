@@ -44,7 +44,7 @@ class Remoteness:
         return cls(layer.neurons.rate, low, high, slopes)
 
     def __call__(self, values: np.ndarray, features: np.ndarray) -> np.ndarray:
-        nearest = features.max(axis=1).astype(float).clip(1e-30)
+        nearest = features.max(axis=1).astype(float).clip(1e-30, 1)
         distances = -np.log(nearest) / self.rate if self.rate else 1 - nearest
         beyond = np.fmax(np.fmax(self.low - values, values - self.high), 0)
         return np.minimum(distances, 1) + beyond @ self.slopes

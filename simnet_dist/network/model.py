@@ -15,6 +15,7 @@ from simnet_dist.linear.solver import predicted_classes
 from simnet_dist.method.model import MANIFEST, OWN_PART, Model, compared_cells, read_manifest
 from simnet_dist.network import shapley
 from simnet_dist.network.effects import Curve, curve_frames
+from simnet_dist.network.forecast import Forecast
 from simnet_dist.network.heads import Head, RbfHead
 from simnet_dist.network.intervals import Intervals
 from simnet_dist.network.options import NetworkOptions
@@ -198,6 +199,7 @@ class LayerModel(Model):
     prototype_classes: np.ndarray | None  # None if it was saved without its rows
     prototype_ids: np.ndarray | None
     rate: float
+    forecast: Forecast | None = field(default=None, kw_only=True)
 
     @property
     def prototypes(self) -> pd.DataFrame:
@@ -226,7 +228,7 @@ class LayerModel(Model):
         metric = Metric(
             self.schema, None if rows is None else rows.schema, missing_as_level=is_level
         )
-        return Neurons(metric, self.prototype_values, self.rate)
+        return Neurons(metric, self.prototype_values, self.rate, forecast=self.forecast)
 
     def columns(self, rows: Table) -> dict[str, Any]:
         features = self.neurons(rows)(rows.read().values)
@@ -239,6 +241,7 @@ class LayerModel(Model):
             "prototype_values": compared_cells(self.schema, self.prototype_values),
             "prototype_classes": None,
             "prototype_ids": None,
+            **({"forecast": asdict(self.forecast)} if self.forecast else {}),
         }
 
     @classmethod
@@ -338,6 +341,7 @@ class SupervisedModel(LayerModel):
             "head": LinearHead.from_state(linear) if linear else RbfHead(**state["rbf_head"]),
             "labelled": state["labelled"] and LabelledRows(**state["labelled"]),
             "saved_backgrounds": state["backgrounds"],
+            "forecast": Forecast(**state["forecast"]) if "forecast" in state else None,
         }
 
 

@@ -1,10 +1,12 @@
 """The bounded samples of learning rows on which a network is tuned, and by which it explains."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import stream
@@ -20,6 +22,7 @@ _MOST_SAMPLE_CELLS = 2**22
 _FEWEST_SAMPLE_ROWS = 500
 _SHARE_FOR_RARE_CLASSES = 0.3
 _MOST_STRATA = 6
+_ENOUGH_ENTITIES = 200
 
 # The learning rows that a model keeps, for its comparables.
 _MOST_ROWS, _MOST_CELLS = 100_000, 2**22
@@ -76,6 +79,21 @@ def thinned(rows: Rows, size: int, generator: np.random.Generator) -> Rows:
     ]
     part = rows[np.sort(np.concatenate(picks))]
     return part.weighted(part.weights * importance(counts, kept)[part.classes])
+
+
+def independent(rows: Rows) -> Rows:
+    """Of each entity's rows, the first, or more where the entities are few or large.
+
+    A metric learned on all of them would be the one that best recognises the entities.
+    """
+    if rows.groups is None:
+        return rows
+    ranks = pd.Series(rows.groups).groupby(rows.groups).cumcount().fillna(0).to_numpy()
+    n_entities = np.count_nonzero(ranks == 0)
+    is_kept = ranks < max(math.ceil(_ENOUGH_ENTITIES / n_entities), len(rows) // (4 * n_entities))
+    if not has_numbers(rows):
+        is_kept |= ~np.isin(rows.classes, rows.classes[is_kept])
+    return rows[is_kept]
 
 
 def quotas(counts: np.ndarray, size: int) -> np.ndarray:

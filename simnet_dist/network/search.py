@@ -20,6 +20,7 @@ from simnet_dist.compute.tasks import stream
 from simnet_dist.linear.heads import LinearHead, calibrate
 from simnet_dist.linear.solver import log_loss
 from simnet_dist.network.design import Design, Layer, LearnedState, build_layer, evidence_step
+from simnet_dist.network.forecast import WAYS
 from simnet_dist.network.heads import Readout
 from simnet_dist.network.learning import LearnedMetric, learn_metric
 from simnet_dist.network.options import (
@@ -28,7 +29,7 @@ from simnet_dist.network.options import (
     MOST_PROTOTYPES,
     NetworkOptions,
 )
-from simnet_dist.network.sample import has_numbers
+from simnet_dist.network.sample import has_numbers, independent
 from simnet_dist.network.similarity import has_own_function, with_ranks
 from simnet_dist.network.target import TargetScale, suitable_powers
 from simnet_dist.store.arrays import MemoryArray
@@ -99,6 +100,7 @@ class Folds:
     def learn(self, fold: int | None) -> LearnedMetric:
         """Learn a metric on the rows that `fold` learns from, or on all."""
         rows = self.sample.read()[slice(None) if fold is None else self.partition.learning[fold]]
+        rows = independent(rows)
         if has_numbers(rows):
             scale = TargetScale.fit(rows, self.powers[0])
             rows = replace(rows, target=scale.transform(rows.classes))
@@ -118,7 +120,9 @@ class Folds:
         is_held = self.is_held(fold, sample)
         if self.tuned_classes is not None:
             sample = replace(sample, target=np.searchsorted(self.tuned_classes, sample.classes))
-        readout = Readout.on_layer(head, layer.neurons, sample[is_learning], options, seed)
+        readout = Readout.on_layer(
+            head, layer.neurons, sample[is_learning], options, seed, layer.linear
+        )
         held = sample[is_held].with_values(layer.neurons(sample.values[is_held]))
         scorer: _NumberScorer | _ClassScorer = _ClassScorer(
             readout, held, options.smoothing(self.n_rows)
@@ -302,7 +306,8 @@ class _Search:
         self.used = [fold for fold, rows in held.items() if sample.weights[rows].any()][:count]
         places = [np.flatnonzero(held[fold]) for fold in self.used]
         in_blocks = replace(sample, groups=folds.partition.blocks)
-        self.held = in_blocks[np.concatenate([np.empty(0, np.intp), *places])]
+        self.held = in_blocks[(order := np.concatenate([np.empty(0, np.intp), *places]))]
+        self.members = np.unique(folds.partition.members[order], return_inverse=True)[1]
 
     @property
     def scoring_head(self) -> str:
@@ -317,8 +322,16 @@ class _Search:
         first = replace(starts[0][0], power=next(iter(self.folds.powers), None))
         if not self.used:
             return self._with_learned_metric(first) if options.scaling == "learned" else first
+        simple = self._choose_simple(first)
+        if simple:
+            first = replace(first, forecast=simple.forecast)
+            starts = [[replace(d, forecast=simple.forecast) for d in chain] for chain in starts]
         choose = partial(self._choose_metric, first) if self._may_learn() else self._choose_weights
         best = choose(starts)
+        if simple:
+            best = _first_of_the_best([*self._validate([replace(best, favours_linear=True)]), best])
+            is_open = options.scaling != "learned" and options.column_weights != "evidence"
+            best = simple if is_open and _is_within(simple, best, 1) else best
         if options.prototypes == "auto":
             best = self._choose_size(best)
         elif self._may_grow():
@@ -332,6 +345,16 @@ class _Search:
             share = MOST_TUNED_CLASSES / self.n_classes if options.C == "auto" else 1
             best = replace(best, C=best.C * share, confidence=None)
         return best
+
+    def _choose_simple(self, first: Design) -> Design | None:
+        """Where rows are related, fewer are evidence: try a nearly linear design, and forecasts."""
+        partition, options = self.folds.partition, self.options
+        is_tuned = options.preset == "auto" and options.C == "auto" and options.head in LINEAR_HEADS
+        if not (partition.is_related and is_tuned):
+            return None
+        simple, slot = replace(first, C=C_RANGE[0], favours_linear=True), partition.time_slot
+        forecasts = [None] if slot is None else [(way, slot) for way in WAYS]
+        return _first_of_the_best(self._validate([replace(simple, forecast=f) for f in forecasts]))
 
     def _may_learn(self) -> bool:
         if self.options.scaling == "learned":
@@ -467,6 +490,11 @@ class _Search:
         self.tried += scored
         return scored
 
+    def _by_unit(self, losses: np.ndarray) -> np.ndarray:
+        """Sum the losses of related rows, which are one piece of evidence. The mean stays."""
+        sums = np.bincount(self.members, losses)
+        return sums * (len(sums) / len(losses)) if len(sums) < len(losses) else losses
+
     def _pool_folds(self, design: Design, outcomes: list[Outcome]) -> Design:
         """Combine a design's folds, and take the geometric mean of their column weights."""
         shares = self.held.weights / self.held.weights.mean()
@@ -476,7 +504,10 @@ class _Search:
         for line, power in enumerate(self.folds.powers or [design.power]):
             step = min(steps, key=lambda step: by_step[step][line].sum())
             scores = [outcome.scores[_nearest_step(outcome, step)] for outcome in outcomes]
-            found: dict[str, Any] = {"row_losses": by_step[step][line], "confidence": None}
+            found: dict[str, Any] = {
+                "row_losses": self._by_unit(by_step[step][line]),
+                "confidence": None,
+            }
             if scores[0].confidence:
                 found["confidence"] = _geometric_mean(s.confidence or 1 for s in scores)
             if self.folds.powers:

@@ -1,7 +1,7 @@
 """The layer of S-neurons: its similarity, whole and by column, and the diagnostics of it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.distance.fitting import with_expected
 from simnet_dist.distance.layout import PreparedRows
 from simnet_dist.distance.metric import Metric
+from simnet_dist.network.forecast import Forecast
 from simnet_dist.table.column import Column
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table
@@ -32,14 +33,18 @@ class Neurons:
     metric: Metric
     prototypes: np.ndarray  # encoded rows
     rate: float = 0.0
+    forecast: Forecast | None = field(default=None, kw_only=True)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         features = np.empty((len(values), len(self.prototypes)), np.float32)
         step = max(_CELLS_AT_ONCE // max(self.prototypes.shape), 1)
         for first in range(0, len(values), step):
             part = slice(first, first + step)
-            self._packed.distances(values[part], out=features[part], undefined=1.0)
+            own = self.forecast.at_last(values[part]) if self.forecast else values[part]
+            self._packed.distances(own, out=features[part], undefined=1.0)
             activate(features[part], self.rate)
+            if self.forecast:
+                self.forecast.carry_on(values[part], features[part])
         return features
 
     @cached_property
@@ -47,7 +52,11 @@ class Neurons:
         return self.metric.prepare(self.prototypes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.metric, self.prototypes, self.rate)
+        return partial(type(self), forecast=self.forecast), (
+            self.metric,
+            self.prototypes,
+            self.rate,
+        )
 
 
 def activate(distances: np.ndarray, rate: float) -> np.ndarray:

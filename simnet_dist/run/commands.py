@@ -26,6 +26,7 @@ class Command:
 
 
 def job(summary: str, stage: str, *flags: str, **defaults: Any) -> Command:
+    defaults |= {"split": "random"}  # a job sets no rows aside, so a repeating id stays an input
     return Command(summary, (stage,), (*flags, "parts"), defaults, is_job=True)
 
 

@@ -35,7 +35,8 @@ _USUAL_SHARE, _LEAST_HELD_SHARE, _LEAST_LEARNING_SHARE = 0.2, 0.02, 0.25
 _LEAST_ORDER = 0.98  # the rank correlation of a date with the rows' order
 _FEWEST_ORDERED_ROWS, _FEWEST_DATES = 50, 3
 _BIRTH = re.compile(r"(?i)birth|(^|[\W_])(dob|born)($|[\W_])")
-_N_BLOCKS = 5
+_N_BLOCKS, _N_PERIODS = 5, 20
+_FEW_UNITS = 0.8  # as a share of the rows
 _MOST_TIME_FOLDS = 3  # earlier ones would have too little to learn from
 # Of the latest rows. An entity that is held out takes its earlier rows away from learning.
 _LATE_ENTITY_SHARE = 1 / 3
@@ -71,8 +72,14 @@ class Partition:
 
     learning: np.ndarray
     held: np.ndarray
-    members: np.ndarray  # each row's unit
+    members: np.ndarray  # rows that err together share a number: a unit's, or a short period's
     is_by_time: bool
+    time_slot: int | None = None  # where that time is an input
+
+    @property
+    def is_related(self) -> bool:
+        """Whether the rows are much less evidence than so many independent ones."""
+        return self.members.max() < _FEW_UNITS * len(self.members) or self.is_by_time
 
     @property
     def blocks(self) -> np.ndarray | None:
@@ -135,8 +142,10 @@ class Split:
                 is_left &= ~(keys.times >= cut.time)
             learning = np.array([keys.with_every_class(rows) for rows in learning])
             held &= ~learning
+            ranks = np.searchsorted(np.sort(keys.times), keys.times)
+            periods = ranks * _N_PERIODS // len(ranks)
             if (is_used := held.any(axis=1)).any():
-                return Partition(learning[is_used], held[is_used], members, is_by_time=True)
+                return Partition(learning[is_used], held[is_used], periods, True, self.time_slot)
         numbers = _deal(_unit_strata(members, strata), count, generator)[members]
         learning = np.array([keys.with_every_class(numbers != fold) for fold in range(count)])
         return Partition(learning, ~learning, members, is_by_time=False)

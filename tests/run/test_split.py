@@ -54,7 +54,8 @@ def test_the_reported_error_is_that_on_new_households(tmp_path):
 def test_intervals_hold_where_every_row_stands_twice():
     rows, new = split_tables.household_amounts(np.random.default_rng(0), 200, rows_each=1)
     rows = pd.concat([rows, rows]).drop(columns="household_id")
-    low, high = SimilarityNetworkRegressor(random_state=0).fit(rows, "y").predict_interval(new).T
+    model = SimilarityNetworkRegressor(scaling="rank", sharpness=3.0, random_state=0).fit(rows, "y")
+    low, high = model.predict_interval(new).T
     assert new["y"].between(low, high).mean() >= 0.85
     assert (high - low).mean() < 40  # the noise needs 28
 
@@ -68,6 +69,18 @@ def test_the_latest_rows_are_scored_and_then_learned(tmp_path):
     assert rmse(load(tmp_path / "run"), rows[-100:]) < 50
     given = "train", tmp_path / "rows.csv", "--target", "y", "--out", tmp_path / "other"
     assert "Did you mean 'date'?" in refusal(*given, "--time", "dat")
+
+
+def test_a_trend_goes_on_beyond_the_last_date_and_is_explained(tmp_path):
+    rows, later = (part[::4] for part in split_tables.trend(np.random.default_rng(0)))
+    SimilarityNetworkRegressor(scaling="given", random_state=0).fit(rows, "y").save(tmp_path / "m")
+    model = load(tmp_path / "m")
+    assert rmse(model, later) < 12  # the noise is 10, and the last level would give 16
+    assert later["y"].between(*model.predict_interval(later).T).mean() >= 0.85
+    pair = later[:1].merge(later["date"].iloc[[0, -1]], "cross", suffixes=("_first", ""))
+    parts = model.contributions(pair)
+    assert parts.sum(axis=1).tolist() == pytest.approx(model.predict(pair), rel=1e-4)
+    assert parts["date"].diff().iloc[1] == pytest.approx(0.25 * 89, rel=0.2)
 
 
 def test_a_dann_validates_on_other_entities(tmp_path, monkeypatch):
