@@ -1,6 +1,6 @@
-"""Matching beside SciPy's optimal assignment, and at a size that no matrix allows.
+"""Matching beside propensity scores and SciPy's optimal assignment, and at a large size.
 
-Run `python -m benchmarks.match [optimum] [command]`.
+Run `python -m benchmarks.match [balance] [coverage] [optimum] [command]`.
 """
 
 import json
@@ -15,10 +15,45 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from benchmarks import datasets
+from benchmarks import datasets, studies
 from benchmarks.harness import best_time, data_dir, print_table, watch
 from benchmarks.neighbors import groups
 from simnet_dist import Gower, SimnetWarning, match
+
+DESIGNS = {
+    "Pairs": {},
+    "Ratio 2": {"ratio": 2},
+    "Replace": {"replace": True},
+    "Replace, ratio 3": {"replace": True, "ratio": 3},
+    "Exact, caliper": {"exact": "region", "caliper": 0.08},
+}
+
+
+def balance():
+    rows = []
+    for name, a, b in studies.real_studies():
+        match(a[:50], b[:200])  # compiles
+        methods = partial(match, n_jobs=1), studies.by_propensity
+        seconds, pairs = zip(*(best_time(partial(f, a, b), 1) for f in methods), strict=True)
+        pairs = *pairs, match(a, b, learn_weights=False, n_jobs=1)
+        scores = np.array([studies.balance_of(a, b, found) for found in pairs]).T.ravel()
+        figures = *(f"{score:.3f}" for score in scores), *(f"{s:.2f}" for s in seconds)
+        rows.append([name, f"{len(a):,}", f"{len(b):,}", *figures])
+    names = [f"{what}: {who}" for what in ("SMD", "KS") for who in ("ours", "propensity", "plain")]
+    print_table(["Study", "Treated", "Controls", *names, "Ours, s", "Propensity, s"], rows)
+
+
+def coverage(n_studies=200, n_rows=1000, seed=1):
+    """How often the 95% interval holds the true effect."""
+    rows, random = [], np.random.default_rng(seed)
+    for name, design in DESIGNS.items():
+        held = []
+        for _ in range(n_studies):
+            a, b = studies.simulated(random, n_rows)
+            found = match(a, b, outcomes=studies.OUTCOMES, n_jobs=1, **design).attrs["effects"]
+            held.append([effect["low"] <= 1 <= effect["high"] for effect in found])
+        rows.append([name, *(f"{share:.1%}" for share in np.mean(held, axis=0))])
+    print_table(["Design", *studies.OUTCOMES], rows)
 
 
 def selected(frame, n_treated, column, strength):
@@ -49,9 +84,9 @@ def by_scipy(a, b, ratio):
 
 def optimum():
     match(*selected(groups(3000), 1000, "x1", 1))  # compiles
-    rows = []
+    rows, plain = [], {"learn_weights": False, "n_jobs": 1}
     for name, a, b, ratio in cases():
-        seconds, pairs = best_time(partial(match, a, b, ratio=ratio, n_jobs=1), 1)
+        seconds, pairs = best_time(partial(match, a, b, ratio=ratio, **plain), 1)
         theirs, best = best_time(partial(by_scipy, a, b, ratio), 1)
         if len(pairs) != ratio * len(a) or not pairs["match"].is_unique:
             sys.exit(f"{name}: that is no assignment")
@@ -68,7 +103,7 @@ def command():
         tables = [Path(folder, "treated.parquet"), Path(folder, "controls.parquet")]
         for side, path in zip(selected(groups(1_100_000), 100_000, "x1", 5), tables, strict=True):
             side.to_parquet(path, index=False)
-        for flags in ([], ["--replace"]):
+        for flags in ([], ["--given-weights"], ["--replace"], ["--replace", "--given-weights"]):
             simnet = [sys.executable, "-m", "simnet_dist", "match", *tables, *flags, "--json"]
             before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
             usage = watch([*simnet, "--workers", 2, "--out", Path(folder, "run"), "--force"])
@@ -80,5 +115,6 @@ def command():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", SimnetWarning)
-    for part in sys.argv[1:] or ["optimum", "command"]:
-        {"optimum": optimum, "command": command}[part]()
+    parts = {part.__name__: part for part in (balance, coverage, optimum, command)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

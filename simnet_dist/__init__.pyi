@@ -11,6 +11,7 @@ from .gower.estimator import Gower as Gower
 from .impute.estimator import GowerImputer as GowerImputer
 from .lookalike.estimator import lookalikes as lookalikes
 from .matching.estimator import match as match
+from .matching.estimator import matched_table as matched_table
 from .method.loading import load as load
 from .network.estimator import SimilarityLayer as SimilarityLayer
 from .network.estimator import SimilarityNetworkClassifier as SimilarityNetworkClassifier

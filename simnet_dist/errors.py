@@ -42,6 +42,8 @@ _PARAMETERS = {
     "--group": "groups",
     "--time": "time",
     "--split": "split=...",
+    "--replace": "replace=True",
+    "--caliper": "caliper=...",
     "--trust": "trust=True",
     "--memory": "the workers' memory_limit",
 }

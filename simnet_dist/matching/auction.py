@@ -62,10 +62,18 @@ class _Side(NamedTuple):
         )
 
 
-def assign(metric: Metric, a: np.ndarray, b: np.ndarray, ratio: int, farthest: float) -> Assignment:
+def assign(
+    metric: Metric,
+    a: np.ndarray,
+    b: np.ndarray,
+    ratio: int,
+    farthest: float,
+    tolerance: float | None = None,
+) -> Assignment:
     """Make as many pairs as possible: up to `ratio` for a row of `a` and one for a row of `b`.
 
-    Among those, the rows of `a` get the most equal numbers, and then the least total distance.
+    Among those, the rows of `a` get the most equal numbers, and then the least total distance,
+    to within the share `tolerance` of it.
     """
     n_wanted = len(a) * ratio
     rows = [
@@ -77,7 +85,7 @@ def assign(metric: Metric, a: np.ndarray, b: np.ndarray, ratio: int, farthest: f
     k = _OFFERS if rows[0].has_tree else min(_OFFERS_WITHOUT_TREE, max(n_wanted, len(b)) + 1)
     sides = [_Side.of(np.inf, penalty * (ratio - turns), k), _Side.of(0, np.zeros(len(b)), k)]
     least_step, step = 16 * np.spacing(penalty * ratio), _FIRST_STEP
-    tolerance, calm_bids = min(TOLERANCE, _TOLERANCE_PER_ROW * n_wanted), _CALM_BIDS
+    tolerance, calm_bids = tolerance or min(TOLERANCE, _TOLERANCE_PER_ROW * n_wanted), _CALM_BIDS
     while True:
         for turn in (0, 1):
             _hold_round(rows, sides, turn, (step, least_step), calm_bids)

@@ -2,36 +2,34 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from operator import add
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
-from simnet_dist.distance.index import Index
+from simnet_dist.compute.outputs import PART_ROWS
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.pruned import keys_of, nearest_first, ranks_of
-from simnet_dist.distance.ties import lots
 from simnet_dist.errors import InputError, quote, shorten
-from simnet_dist.matching.auction import assign
-from simnet_dist.matching.balance import MISSING, Balance
-from simnet_dist.matching.model import MatchModel, Part, as_part, tally_of
+from simnet_dist.matching import effects
+from simnet_dist.matching.balance import Balance
+from simnet_dist.matching.exchange import Balancer, Goal
+from simnet_dist.matching.matcher import Matcher
+from simnet_dist.matching.model import USES, MatchModel, Part, as_part, tally_of
 from simnet_dist.matching.options import MatchOptions
 from simnet_dist.matching.sides import CONTROL, TREATED, Sides, run_starts
+from simnet_dist.matching.terms import ABSENT, EQUAL, Term
+from simnet_dist.matching.verdict import no_overlap
 from simnet_dist.method.results import histogram
 from simnet_dist.store import files
-from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, group_by_block
 from simnet_dist.store.pieces import write_pieces
 from simnet_dist.table.encoding import decode
 from simnet_dist.table.schema import Schema
-from simnet_dist.table.table import Rows, Table, hash_values
+from simnet_dist.table.table import Rows, Table
 from simnet_dist.table.types import type_of
-
-_CONTROL_CELLS = 2**22  # searched at once, with replacement
 
 REASONS = (
     "its exact group has no control",
@@ -54,7 +52,8 @@ def fit(
     With a `folder`, each part is stored there as it ends, and is not matched a second time.
     """
     schema = table.schema
-    sides, balance = Sides.of(table, options, executor), Balance.of(table, executor)
+    sides = Sides.of(table, options, executor)
+    balance = Balance.of(schema, sides, executor)
     sums = sides.table.reduce_blocks(partial(_side_sums, sides, balance), add, executor)
     before, (n_treated, n_controls) = sums[:, :, :-1], sums[:, 0, -1].astype(np.int64).tolist()
     _check_counts(n_treated, n_controls, options)
@@ -66,8 +65,13 @@ def fit(
 
     n_parts = count_parts(table.n_rows, n_treated, schema.width, options)
     n_rows = n_treated if options.treatment is None else table.n_rows  # of two tables, the first
-    matcher = Matcher(sides, Metric(schema), options, seed, n_parts)
-    task = partial(_match_part, matcher, balance, n_rows, folder)
+    metric, goal = Metric(schema), Goal.of(balance, before, options.exact)
+    balancer = Balancer(goal, metric, options, seed, balance.shows_selection(before))
+    matcher = Matcher(
+        sides, metric, options, seed, n_parts, balancer if options.learn_weights else None
+    )
+    outcomes = [term for term in balance.terms if _is_outcome(term, options)]
+    task = partial(_match_part, matcher, balance, outcomes, n_rows, folder)
     stored = files.list_names(folder) if folder else []
     waiting = [number for number in range(n_parts) if str(number) not in stored]
     parts = list(executor.map(task, waiting, label="Matching", unit="parts"))
@@ -77,82 +81,57 @@ def fit(
     summary: dict[str, Any] = {"treated": n_treated, "controls": n_controls}
     summary |= _summary(tallies, n_treated, schema, options)
     summary["balance"] = balance.describe(before, np.sum([t["after"] for t in tallies], axis=0))
+    summary |= _effects(MatchModel(parts, n_rows, {}), outcomes, tallies, table.n_rows, executor)
+    if problem := no_overlap(summary):
+        progress.warn(problem)
     return MatchModel(parts, n_rows, summary)
 
 
-class Matches(NamedTuple):
-    """Matched pairs, by row and then nearest first. Numbers are those of the table."""
-
-    rows: np.ndarray
-    matches: np.ndarray
-    distances: np.ndarray
-
-    @classmethod
-    def join(cls, parts: list["Matches"], ratio: int, seed: int) -> Self:
-        """Join parts, and keep each row's `ratio` nearest matches."""
-        empty = (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))
-        rows, matches, distances = map(np.concatenate, zip(empty, *parts, strict=True))
-        order = nearest_first(rows, keys_of(distances, lots(seed, rows, matches)), ratio)
-        return cls(rows[order], matches[order], distances[order])
+def check_outcomes(schema: Schema, outcomes: list[str], options: MatchOptions) -> None:
+    for column in (column for column in schema.columns if column.name in outcomes):
+        if column.name in options.exact:
+            raise InputError(
+                f"{quote(column.name)} is an outcome, so it cannot be exact: pairs that agree in "
+                "it show no effect. Name it as one or the other."
+            )
+        if not type_of(column).is_input:
+            raise InputError(
+                f"The outcome {quote(column.name)} is left out ({column.reason}). Declare its type "
+                "(--type), or choose another."
+            )
 
 
-@dataclass(frozen=True, eq=False)
-class Matcher:
-    """A task that gives a part's treated rows, their matches, and their groups' control counts."""
+def _is_outcome(term: Term, options: MatchOptions) -> bool:
+    return not (term.column.weight or term.kind == ABSENT or term.column.name in options.exact)
 
-    sides: Sides
-    metric: Metric
-    options: MatchOptions
-    seed: int
-    n_parts: int
 
-    def __call__(self, part: int) -> tuple[Rows, Matches, np.ndarray]:
-        sides, options, found = self.sides, self.options, []
-        treated = sides.select(partial(self._is_in, part, TREATED))
-        n_controls = np.zeros(len(treated), np.int64)
-        # An assignment needs all of a group. Otherwise controls can come a range at a time.
-        for row_range in sides.row_ranges(_CONTROL_CELLS) if options.replace else [None]:
-            is_wanted = partial(self._is_in, part, CONTROL)
-            rows = Rows.join([treated, sides.select(is_wanted, row_range and [row_range])])
-            rows = sides.sorted_by_group(rows, self.seed)
-            for a, b in sides.groups(rows):
-                n_controls[treated.numbers.searchsorted(a.numbers)] += len(b)
-                if len(b):
-                    found.append(self._nearest(a, b) if options.replace else self._assign(a, b))
-            found = [Matches.join(found, options.ratio, self.seed)]
-        return treated, found[0], n_controls
+def _effects(
+    model: MatchModel,
+    outcomes: list[Term],
+    tallies: list[dict[str, Any]],
+    n_rows: int,
+    executor: Executor,
+) -> dict[str, Any]:
+    """Estimate the effects, and count the controls. Several parts may share a control."""
+    sums = effects.join_outcomes(
+        np.array([np.reshape(t["outcomes"], (-1, effects.N_SUMS)) for t in tallies])
+    )
+    task, starts = partial(_sum_uses, model, sums), range(0, n_rows, PART_ROWS)
+    found = executor.map(task, starts) if isinstance(model.parts[0], str) else map(task, starts)
+    (n_used, weight, squares), reuse = (np.sum(x, axis=0) for x in zip(*found, strict=True))
+    return {
+        "controls_used": int(n_used),
+        "effective_controls": float(weight**2 / (squares or 1)),
+        "effects": effects.describe_effects(outcomes, sums, reuse),
+    }
 
-    def _is_in(self, part: int, side: int, rows: Rows) -> np.ndarray:
-        is_on_side = self.sides.masks(rows)[side]
-        if not self.options.replace:
-            return is_on_side & (self.sides.group_hashes(rows) % self.n_parts == part)
-        if side == CONTROL:
-            return is_on_side
-        return is_on_side & (lots(0, rows.numbers, np.zeros(1)) % self.n_parts == part)
 
-    def _assign(self, a: Rows, b: Rows) -> Matches:
-        ratio = min(self.options.ratio, len(b))
-        rows, matches, distances = assign(
-            self.metric, a.values, b.values, ratio, self.options.farthest
-        )
-        return Matches(a.numbers[rows], b.numbers[matches], distances)
-
-    def _nearest(self, a: Rows, b: Rows) -> Matches:
-        """Match with replacement. Identical controls are searched as one, and then take turns."""
-        ratio, seed = self.options.ratio, self.seed
-        order = np.argsort(lots(seed, hash_values(b.values), np.zeros(1)), kind="stable")
-        starts = run_starts(b.values[order])
-        n_copies, labels = np.diff(starts, append=len(b)), b.numbers[order[starts]]
-        index = Index(self.metric, MemoryArray(b.values[order[starts]]))
-        distances, found = index.draw_nearest(
-            a.values, a.numbers, ratio, seed, radius=self.options.farthest, labels=labels
-        )
-        offered = np.where(found >= 0, n_copies[found], 0)
-        n_taken = np.clip(ratio - (offered.cumsum(axis=1) - offered), 0, offered)
-        cells = np.arange(found.size).repeat(n_taken.ravel())
-        rows, distinct = a.numbers[cells // found.shape[1]], found.ravel()[cells]
-        turns = (lots(seed, rows, labels[distinct]) + ranks_of(cells)) % n_copies[distinct]
-        return Matches(rows, b.numbers[order[starts[distinct] + turns]], distances.ravel()[cells])
+def _sum_uses(model: MatchModel, sums: np.ndarray, start: int) -> tuple[list[float], np.ndarray]:
+    uses = model.read(USES, start, start + PART_ROWS)
+    control = np.unique(uses["row"].to_numpy(), return_inverse=True)[1]
+    weights = np.bincount(control, uses["weight"].to_numpy())
+    counts = [len(weights), weights.sum(), (weights**2).sum()]
+    return counts, effects.reuse_sums(sums, control, uses)
 
 
 def _summary(
@@ -170,6 +149,8 @@ def _summary(
     if n_short:
         progress.warn(f"{n_short:,} matched rows have fewer than {options.ratio} matches.")
     return {
+        **options.model_dump(include={"ratio", "replace", "exact", "caliper", "learn_weights"}),
+        "was_balancing": any(tally["was_balancing"] for tally in tallies),
         "pairs": total["pairs"],
         "unmatched": n_unmatched,
         "reasons": {reason: n for reason, n in zip(REASONS, total["reasons"], strict=True) if n},
@@ -244,21 +225,19 @@ def _check_columns(
 ) -> None:
     for place, term in enumerate(balance.terms):
         for side, who in ((TREATED, "rows to match"), (CONTROL, "controls")):
-            if term.level == MISSING and sums[side, 1, place] == counts[side]:
+            if term.kind == ABSENT and sums[side, 1, place] == counts[side]:
                 problem = f"Column {quote(term.column.name)} has no value at all among the {who}"
                 if term.column.name in options.exact:
                     raise InputError(f"{problem}, so it cannot be exact.")
-                if term.column.weight:
-                    progress.warn(f"{problem}, so it tells no control from another.")
+                loss = "tells no control from another" if term.column.weight else "gets no estimate"
+                progress.warn(f"{problem}, so it {loss}.")
 
 
 def _warn_of_disjoint(balance: Balance, sums: np.ndarray) -> None:
     """Warn of categories that the sides spell differently, or that only repeat the treatment."""
     shares: dict[str, list[np.ndarray]] = {}
     for term, (n_known, n_having, _) in zip(balance.terms, sums.T, strict=True):
-        is_compared = (
-            term.code is not None and type_of(term.column).is_nominal and term.column.weight
-        )
+        is_compared = term.kind == EQUAL and type_of(term.column).is_nominal and term.column.weight
         if is_compared and n_known.min() >= _FEWEST_TO_WARN:
             shares.setdefault(term.column.name, []).append(n_having / n_known)
     for name, found in shares.items():
@@ -271,21 +250,31 @@ def _warn_of_disjoint(balance: Balance, sums: np.ndarray) -> None:
 
 
 def _match_part(
-    matcher: Matcher, balance: Balance, n_rows: int, folder: str | None, number: int
+    matcher: Matcher,
+    balance: Balance,
+    outcomes: list[Term],
+    n_rows: int,
+    folder: str | None,
+    number: int,
 ) -> Part:
     """Match one part and tally it. With a `folder`, store it there and return its URL."""
-    options, (treated, found, n_controls) = matcher.options, matcher(number)
+    options, table = matcher.options, matcher.sides.table
+    treated, found, n_controls, was_balancing = matcher(number)
     places = treated.numbers.searchsorted(found.rows)
     n_matches = np.bincount(places, minlength=len(treated))
-    after = [balance.sums(treated.values[n_matches > 0]), np.zeros((3, len(balance.terms)))]
-    for start, group in group_by_block(found.matches):
-        block = matcher.sides.table.values.read(start, start + BLOCK_ROWS)
-        weights = 1 / n_matches[places[group]]  # so that each treated row's controls count once
-        after[CONTROL] += balance.sums(block[found.matches[group] - start], weights)
+    weights = 1 / n_matches[places]  # so that each treated row's controls count once
+    controls = table.values.take(found.matches)
+    after = [balance.sums(treated.values[n_matches > 0]), balance.sums(controls, weights)]
+    confounders = [term for term in balance.terms if term.column.weight]
+    sums, by_pair = effects.compare_outcomes(
+        outcomes, confounders, places, treated.values, controls
+    )
     lone = np.flatnonzero(n_matches == 0)
     reasons = _reasons(matcher, treated, n_matches, n_controls)[lone]
     firsts = (lone[reasons == code][:1] for code in range(len(REASONS)))
     pairs = pa.table({"row": found.rows, "match": found.matches, "distance": found.distances})
+    pairs = pairs.append_column("weight", pa.array(weights))
+    uses = pa.table({"row": found.matches, "weight": weights} | by_pair)
     unmatched = pa.table({"row": treated.numbers[lone], "reason": pa.array(REASONS).take(reasons)})
     tally = {
         "pairs": len(places),
@@ -294,10 +283,12 @@ def _match_part(
         "reasons": np.bincount(reasons, minlength=len(REASONS)).tolist(),
         "groups": [treated.values[first].tolist() for first in firsts],
         "after": np.array(after).tolist(),
+        "outcomes": sums.tolist(),
+        "was_balancing": was_balancing,
         "histogram": histogram(found.distances).tolist(),
         "first_unmatched": [list(row.values()) for row in unmatched[:MOST_SHOWN].to_pylist()],
     }
-    pieces = as_part(tally, pairs, unmatched, n_rows)
+    pieces = as_part(tally, (pairs, n_rows), (unmatched, n_rows), (uses, table.n_rows))
     if folder is None:
         return pieces
     write_pieces(url := files.join(folder, str(number)), pieces)

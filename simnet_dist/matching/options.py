@@ -20,6 +20,11 @@ class MatchOptions(Options):
     caliper: float | None = option(
         None, "The largest distance of a pair, from 0 to 1.", flag="--caliper D", ge=0, le=1
     )
+    learn_weights: bool = option(
+        True,
+        "Choose the controls that balance the sides, and not just the nearest ones.",
+        flag="--learn-weights/--given-weights",
+    )
 
     @property
     def farthest(self) -> float:

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from simnet_dist.errors import quote
+from simnet_dist.matching.verdict import BALANCED, imbalance, name_of, no_overlap, worst_line
 from simnet_dist.method.plots import GREY, histogram, label, new_figure
 from simnet_dist.method.report import Figure, Result, Section, amount, count, listed
 
-BALANCED = 0.1  # a standardised difference
 _MOST_OUTCOMES = 5
 _MOST_PLOTTED_TERMS = 20
 
@@ -23,27 +22,47 @@ def _sentences(result: Result, scored: str) -> Iterator[str]:
     if not result["pairs"]:
         return
     yield f"Their mean distance is {result['total_distance'] / result['pairs']:.3g}."
-    terms = [t for t in result["balance"] if t["compared"] and t["difference_after"] is not None]
-    if terms:
-        before = max(abs(term["difference_before"]) for term in terms)
-        worst = max(terms, key=lambda term: abs(term["difference_after"]))
+    if result["replace"] and result["effective_controls"]:
         yield (
-            f"The largest standardised difference was {before:.2f}, and is now "
-            f"{abs(worst['difference_after']):.2f}, in {listed([worst['column']])}."
+            f"They use {count(result['controls_used'], 'control')}, which carry as much as "
+            f"{result['effective_controls']:,.0f} of equal weight."
         )
-        if abs(worst["difference_after"]) > BALANCED:
-            yield f"That is above the usual {BALANCED}: try more weight there, or a low caliper."
-    outcomes = [t for t in result["balance"] if not t["compared"] and t["level"] != "(missing)"]
-    for term in [t for t in outcomes if t["raw_difference_after"] is not None][:_MOST_OUTCOMES]:
-        name = quote(term["column"]) + (f": {quote(term['level'])}" if term["level"] else "")
-        treated, control, difference = (
-            amount(term[f"{figure}_after"], term["treated_after"])
-            for figure in ("treated", "control", "raw_difference")
-        )
+    if before := worst_line(result, "difference_before"):
+        after = worst_line(result, "difference_after") or before
         yield (
-            f"After matching, the mean of {name} is {treated}, against {control} among the "
-            f"controls: a difference of {difference} in its own units."
+            f"The largest standardised difference was {abs(before['difference_before']):.2f}, and "
+            f"is now {abs(after['difference_after'] or 0):.2f}, in {listed([after['column']])}."
         )
+    if line := worst_line(result, "cdf_difference_after"):
+        yield (
+            f"The distributions differ most in {listed([line['column']])}, by "
+            f"{line['cdf_difference_after']:.0%} of the rows."
+        )
+    if (left := imbalance(result)) and not result["was_balancing"]:
+        yield f"These are the nearest rows, and they are not balanced: {left}." + (
+            "" if result["learn_weights"] else " Leave out --given-weights to balance them."
+        )
+    effects = [effect for effect in result["effects"] if effect["effect"] is not None]
+    yield from map(_effect_sentence, effects[:_MOST_OUTCOMES])
+    if effects and left:
+        yield "The sides still differ in more than the treatment, so that is not its effect alone."
+
+
+def _effect_sentence(effect: Result) -> str:
+    treated, control, difference, low, high = (
+        None if effect[figure] is None else amount(effect[figure], _size(effect))
+        for figure in ("treated", "control", "effect", "low", "high")
+    )
+    return (
+        f"After matching, the mean of {name_of(effect['outcome'], effect['level'])} is {treated}, "
+        f"against {control} among the controls: a difference of {difference} in its own units"
+        + (f", with a 95% interval from {low} to {high}." if low else ".")
+    )
+
+
+def _size(effect: Result) -> float:
+    """Choose the number whose digits an effect's figures share."""
+    return 1 if effect["level"] else max(abs(effect[side] or 0) for side in ("treated", "control"))
 
 
 def _plot_balance(terms: list[Result]) -> Figure:
@@ -69,12 +88,16 @@ SECTION = Section(
     "Matches",
     {
         "matches.parquet": "the pairs",
+        "matched.parquet": "the matched rows, with their weights",
         "unmatched.parquet": "the rows without a match, and why",
         "balance.csv": "each side's means before and after",
+        "effects.csv": "each outcome's effect on the treated",
     },
     lambda result: {
         "match": histogram(result["histogram"]),
         "balance": _plot_balance(result["balance"]),
     },
+    template_functions={"size_of": _size, "imbalance": imbalance},
+    alerts=lambda result: filter(None, [no_overlap(result)]),
     is_job=True,
 )

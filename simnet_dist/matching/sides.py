@@ -60,14 +60,18 @@ class Sides:
         lot, keys = lots(seed, rows.numbers, np.zeros(1)), rows.values[:, self.exact_slots]
         return rows[np.lexsort((lot, self.masks(rows)[CONTROL], *_bits(keys).T))]
 
-    def groups(self, rows: Rows) -> Iterator[tuple[Rows, Rows]]:
-        """Yield the treated and the controls of each group of sorted rows that has treated ones."""
+    def bounds(self, rows: Rows) -> np.ndarray:
+        """Give the start, first control and end of each group of sorted rows with treated ones."""
+        if not len(rows):
+            return np.empty((0, 3), np.int64)
         starts = run_starts(rows.values[:, self.exact_slots])
-        if not len(starts):
-            return
         n_treated = np.add.reduceat(self.masks(rows)[TREATED].astype(np.int64), starts)
         bounds = np.column_stack([starts, starts + n_treated, np.append(starts[1:], len(rows))])
-        for start, middle, stop in bounds[n_treated > 0].tolist():
+        return bounds[n_treated > 0]
+
+    def groups(self, rows: Rows) -> Iterator[tuple[Rows, Rows]]:
+        """Yield the treated rows and the controls within each of the `bounds`."""
+        for start, middle, stop in self.bounds(rows).tolist():
             yield rows[start:middle], rows[middle:stop]
 
 

@@ -1,4 +1,4 @@
-"""The match stage: `matches.parquet`, `unmatched.parquet` and `balance.csv`."""
+"""The match stage: the pairs, the matched table, the unmatched rows, balance and effects."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,41 +9,52 @@ import pyarrow as pa
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.outputs import PART_ROWS
 from simnet_dist.errors import InputError
-from simnet_dist.matching.fit import MOST_SHOWN, count_parts, fit
-from simnet_dist.matching.model import PAIRS, UNMATCHED, MatchModel
+from simnet_dist.matching.fit import MOST_SHOWN, check_outcomes, count_parts, fit
+from simnet_dist.matching.model import PAIRS, UNMATCHED, MatchModel, stacked
 from simnet_dist.matching.options import MatchOptions
 from simnet_dist.matching.sides import exact_slots
 from simnet_dist.method.cost import Shape, Work
 from simnet_dist.method.options import RunOptions
-from simnet_dist.method.results import Columns, Ids, records
+from simnet_dist.method.results import Columns, Ids, read_schema, records
+from simnet_dist.method.run_folder import FIRST
 from simnet_dist.method.stage import Metrics, Stage, StageContext
 from simnet_dist.store import files, output
-from simnet_dist.store.arrays import BLOCK_ROWS
+from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
+from simnet_dist.table.encoding import decode
 from simnet_dist.table.sources import IS_FIRST, TwoTables
 from simnet_dist.table.table import Table, hash_values
+from simnet_dist.table.types import width_of
 
 
 def match_rows(context: StageContext) -> Metrics:
-    """Write the pairs, the rows without one, and the balance. A finished part outlives a crash.
+    """Write the pairs, the rows without one, and the tables. A finished part outlives a crash.
 
-    The metrics are the model's `summary`, the options, and `has_two_tables`.
+    The metrics are the model's `summary`, and `has_two_tables`.
     """
     table, config, executor = context.table, context.config, context.executor
     options, folder = config.section(MatchOptions), files.join(context.work_url, "parts")
     model = fit(table, options, executor, seed=context.seed, folder=folder)
     ids, has_two_tables = Ids.of(table, executor), options.treatment is None
-    for name, kind in (("matches.parquet", PAIRS), ("unmatched.parquet", UNMATCHED)):
-        task = partial(_result_columns, replace(model, summary={}), kind, ids, has_two_tables)
+    bare, schema_url = replace(model, summary={}), context.url("work", FIRST)
+    tasks = {
+        "matches.parquet": partial(_result_columns, bare, PAIRS, ids, has_two_tables),
+        "unmatched.parquet": partial(_result_columns, bare, UNMATCHED, ids, has_two_tables),
+        "matched.parquet": partial(
+            _matched_rows, bare, schema_url, executor.share(table.values), ids, has_two_tables
+        ),
+    }
+    for name, task in tasks.items():
         context.write_output(
             name, task, model.n_rows, label="Writing", block_rows=PART_ROWS, most_per_task=1
         )
-    balance = pa.Table.from_pylist(model.summary["balance"])
-    output.write_rows(context.url("balance.csv"), [balance], exact_csv=config.exact_csv)
+    for name in ("balance", "effects"):
+        if model.summary[name] or name == "balance":
+            lines = [pa.Table.from_pylist(model.summary[name])]
+            output.write_rows(context.url(f"{name}.csv"), lines, exact_csv=config.exact_csv)
     shown = model.summary["first_unmatched"]
     rows, reasons = np.array([r for r, _ in shown], np.int64), pa.array([why for _, why in shown])
     files.remove(folder)
     return model.summary | {
-        **options.model_dump(include={"ratio", "replace", "exact", "caliper"}),
         "has_two_tables": has_two_tables,
         "first_unmatched": records(ids.added({"row": rows, "reason": reasons}), MOST_SHOWN),
     }
@@ -59,6 +70,32 @@ def _result_columns(
         return columns
     first_control = model.n_rows if has_two_tables else 0
     return ids.added(columns, "match") | {"match": columns["match"].to_numpy() - first_control}
+
+
+def _matched_rows(
+    model: MatchModel,
+    schema_url: str,
+    values: RowArray,
+    ids: Ids,
+    has_two_tables: bool,
+    start: int,
+    stop: int,
+) -> Columns:
+    """Build a block of the matched table, with ids, the compared columns and the outcomes."""
+    pairs, schema = model.read(PAIRS, start, stop), read_schema(schema_url)
+    ours = stacked(pairs["row"].to_numpy(), pairs["match"].to_numpy())
+    # A first row without a missing value gives every block the same types.
+    complete = np.ones((1, schema.width))
+    complete[:, [slot for column, slot in schema.input_slots if width_of(column) == 1]] = 0
+    theirs = output.to_arrow(decode(schema, np.vstack([complete, values.take(ours["row"])])))[1:]
+    columns = ids.added(ours)
+    if has_two_tables:
+        columns["row"] = ours["row"] - model.n_rows * ~ours["treated"]
+    taken = {*columns, *theirs.column_names}
+    return columns | {
+        output.free_name(name, taken) if name in columns else name: theirs[name]
+        for name in theirs.column_names
+    }
 
 
 def _with_sides(config: RunOptions) -> RunOptions:
@@ -79,7 +116,9 @@ def _with_sides(config: RunOptions) -> RunOptions:
 
 
 def _check(table: Table, config: RunOptions, executor: Executor) -> None:
-    exact_slots(table.schema, config.section(MatchOptions).exact)
+    options = config.section(MatchOptions)
+    exact_slots(table.schema, options.exact)
+    check_outcomes(table.schema, config.read.outcomes, options)
 
 
 def _work(shape: Shape, config: RunOptions) -> Work:
@@ -94,10 +133,10 @@ def _work(shape: Shape, config: RunOptions) -> Work:
     n_held = min(n_rows, max(n_rows * share, 2**22 / shape.width))
     return Work(
         n_parts,
-        seconds=shape.width * (3e-7 * n_rows + 4e-6 * n_pairs),
+        seconds=shape.width * (3e-7 * n_rows + 4e-6 * n_pairs) * (1 + options.learn_weights),
         held_bytes=n_held * (40 * shape.width + 140),
-        disk_bytes=16 * n_pairs,
-        scratch_bytes=20 * n_pairs,
+        disk_bytes=(48 + 12 * shape.width) * n_pairs,
+        scratch_bytes=48 * n_pairs,
         remedy="divide the rows into groups with --exact, or match with --replace",
     )
 
@@ -106,7 +145,8 @@ STAGE = Stage(
     match_rows,
     _work,
     lambda config, _: config.deciding(MatchOptions, "seed", "exact_csv", "parts"),
-    ("matches.parquet", "unmatched.parquet", "balance.csv"),
+    ("matches.parquet", "matched.parquet", "unmatched.parquet", "balance.csv", "effects.csv"),
+    version=2,
     check=_check,
     implies=_with_sides,
 )

@@ -192,12 +192,27 @@ def upgrade_metrics(
             fill(scores, on_inputs=None, never_predicted=[])
         for own in filter(None, (scores, scores.get("on_inputs"))):
             fill(own, confidence={})
-    for term in metrics.get("match", {}).get("balance", ()):
+    if (match := metrics.get("match")) and "effects" not in match:
+        _upgrade_match(match)
+    return metrics
+
+
+def _upgrade_match(match: Document) -> None:
+    """Describe a match of least distance, whose outcomes have differences but no intervals."""
+    match |= {"learn_weights": False, "was_balancing": False, "effective_controls": None}
+    for term in match["balance"]:
         for when in ("before", "after"):
             treated, control = term[f"treated_{when}"], term[f"control_{when}"]
-            difference = None if None in (treated, control) else treated - control
-            term.setdefault(f"raw_difference_{when}", difference)
-    return metrics
+            is_known = None not in (treated, control)
+            term[f"raw_difference_{when}"] = treated - control if is_known else None
+            term[f"variance_ratio_{when}"] = term[f"cdf_difference_{when}"] = None
+    match["effects"] = [
+        {"outcome": term["column"], "level": term["level"], "effect": term["raw_difference_after"]}
+        | {"treated": term["treated_after"], "control": term["control_after"]}
+        | dict.fromkeys(("low", "high", "standard_error", "rows"))
+        for term in match["balance"]
+        if not term["compared"] and term["level"] != "(missing)"
+    ]
 
 
 def _by_level(column: Document) -> list[Document]:

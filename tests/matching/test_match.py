@@ -1,4 +1,4 @@
-"""Matching beside SciPy's optimal assignment on the whole matrix."""
+"""The match of least distance beside SciPy's optimal assignment on the whole matrix."""
 
 from functools import partial
 
@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from scipy.optimize import linear_sum_assignment
 
-from simnet_dist import Gower, InputError, SimnetWarning, match, progress
+from simnet_dist import Gower, InputError, SimnetWarning, match, matched_table, progress
 from simnet_dist.distance.index import Index
-from simnet_dist.matching import auction
+from simnet_dist.matching import auction, matcher
 from simnet_dist.matching import fit as parts
 from simnet_dist.matching.options import MatchOptions
 from simnet_dist.matching.stage import match_rows
@@ -21,6 +21,7 @@ from tests.method.tables import staff
 from tests.run.commands import read_json, refusal, simnet
 
 pytestmark = pytest.mark.filterwarnings("ignore::simnet_dist.SimnetWarning")
+nearest_match = partial(match, learn_weights=False)
 
 
 def sides(n_treated, n_controls, seed=0):
@@ -57,15 +58,15 @@ def assert_optimal(pairs, matrix, ratio=1, caliper=1, within=1e-4):
 @pytest.mark.slow
 def test_random_tables_of_every_type(seed, monkeypatch):
     if seed % 4:  # tables this small get a tree only by force
-        for module in (auction, parts):
+        for module in (auction, matcher):
             monkeypatch.setattr(module, "Index", partial(Index, algorithm="tree"))
     gower, rows, _, chance = random_case(seed)
     n_first, ratio = int(chance.integers(10, 60)), int(chance.choice([1, 1, 3]))
     a, b = rows[:n_first], rows[n_first : chance.choice([70, 1400])]
     matrix = matrix_of(a, b, gower)
     caliper = float(np.nanquantile(matrix, 0.05, method="lower")) if seed % 3 else 1.0
-    assert_optimal(match(a, b, gower, ratio, caliper=caliper), matrix, ratio, caliper)
-    pairs = match(a, b, gower, ratio, replace=True, caliper=caliper)
+    assert_optimal(nearest_match(a, b, gower, ratio, caliper=caliper), matrix, ratio, caliper)
+    pairs = nearest_match(a, b, gower, ratio, replace=True, caliper=caliper)
     nearest = np.sort(matrix, axis=1)[:, :ratio]
     np.testing.assert_array_equal(pairs["distance"], nearest[nearest <= np.float32(caliper)])
     np.testing.assert_array_equal(pairs["distance"], matrix[pairs["row"], pairs["match"]])
@@ -76,12 +77,14 @@ def test_random_tables_of_every_type(seed, monkeypatch):
 def test_contested_controls_in_a_tree(n_controls, ratio, monkeypatch):
     monkeypatch.setattr(auction, "_TOLERANCE_PER_ROW", 1)  # as for a large table
     a, b = sides(1050 // ratio, n_controls)
-    assert_optimal(match(a, b, ratio=ratio), matrix_of(a, b), ratio, within=auction.TOLERANCE)
+    assert_optimal(
+        nearest_match(a, b, ratio=ratio), matrix_of(a, b), ratio, within=auction.TOLERANCE
+    )
 
 
 def test_a_caliper_keeps_as_many_pairs_as_can_be_had():
     a, b = np.arange(200.0)[:, None] + 0.9, np.arange(200.0)[:, None]
-    assert match(a, b, caliper=0.005)["match"].tolist() == list(range(200))
+    assert nearest_match(a, b, caliper=0.005)["match"].tolist() == list(range(200))
 
 
 @pytest.mark.parametrize("with_replacement", [False, True])
@@ -90,22 +93,26 @@ def test_exact_groups_in_several_tasks(with_replacement, monkeypatch, client, tm
     a, b = sides(150, 500)
     agree = a["kind"].fillna("").to_numpy()[:, None] == b["kind"].fillna("").to_numpy()
     matrix = np.where(agree, matrix_of(a, b), np.nan)
-    pairs = match(a, b, exact="kind", replace=with_replacement)
+    pairs = nearest_match(a, b, exact="kind", replace=with_replacement)
     if with_replacement:
         np.testing.assert_array_equal(pairs["distance"], np.nanmin(matrix[pairs["row"]], axis=1))
     else:
         assert_optimal(pairs, matrix)
     assert sorted([*pairs["row"], *pairs.attrs["unmatched"]]) == list(range(150))
-    remote = match(a, b, exact="kind", replace=with_replacement, client=client, work_dir=tmp_path)
+    remote = nearest_match(
+        a, b, exact="kind", replace=with_replacement, client=client, work_dir=tmp_path
+    )
     pd.testing.assert_frame_equal(remote, pairs, check_exact=True)
     assert remote.attrs == pairs.attrs
 
 
 def test_controls_come_a_stretch_at_a_time_with_replacement(monkeypatch):
     a, b = sides(40, 20_000)
-    whole = match(a, b, ratio=3, replace=True)
-    monkeypatch.setattr(parts, "_CONTROL_CELLS", 1)
-    pd.testing.assert_series_equal(match(a, b, ratio=3, replace=True).distance, whole.distance)
+    whole = nearest_match(a, b, ratio=3, replace=True)
+    monkeypatch.setattr(matcher, "_CONTROL_CELLS", 1)
+    pd.testing.assert_series_equal(
+        nearest_match(a, b, ratio=3, replace=True).distance, whole.distance
+    )
 
 
 @pytest.mark.parametrize("with_replacement", [False, True])
@@ -223,13 +230,18 @@ def test_the_command_on_one_table_and_on_two(tmp_path):
         pairs, lone = (
             pd.read_parquet(tmp_path / name / f"{n}.parquet") for n in ("matches", "unmatched")
         )
-        assert list(pairs) == ["row", "match", "distance", "id", "match_id"]
+        assert list(pairs) == ["row", "match", "distance", "weight", "id", "match_id"]
         assert (pairs["id"] == "=" + (pairs["row"] - first_treated).astype(str)).all()
         assert (pairs["match_id"] == "=" + pairs["match"].astype(str)).all()
         assert pairs["distance"].sum() == pytest.approx(expected["distance"].sum())
         assert lone["id"].tolist() == [f"={row}" for row in expected.attrs["unmatched"]] != []
         balance = pd.read_csv(tmp_path / name / "balance.csv").set_index("column")
         assert not balance.loc["paid", "compared"]
+        matched = pd.read_parquet(tmp_path / name / "matched.parquet")
+        ours = matched_table(a, b, expected)
+        assert matched["id"][matched["treated"]].tolist() == pairs["id"].tolist()
+        assert matched["row"][~matched["treated"]].tolist() == pairs["match"].tolist()
+        assert matched["x"].sum() == pytest.approx(ours["x"].sum())
         assert "Unmatched rows" in (tmp_path / name / "report.html").read_text()
     assert "Keeping the finished match" in simnet(*two).stderr
 
@@ -257,7 +269,17 @@ def test_an_interrupted_match_keeps_its_parts(context_for, monkeypatch):
 def test_lalonde(data_dir, tmp_path):
     if not (path := data_dir / "linkage" / "lalonde.csv").exists():
         pytest.skip("SIMNET_DATA has no linkage/lalonde.csv")
-    simnet("match", path, "--treatment", "treat", "--outcomes", "re78", "--out", tmp_path)
+    simnet(
+        "match",
+        path,
+        "--treatment",
+        "treat",
+        "--outcomes",
+        "re78",
+        "--given-weights",
+        "--out",
+        tmp_path,
+    )
     men = pd.read_csv(path).drop(columns="re78")
     is_treated = men.pop("treat") == 1
     pairs = pd.read_parquet(tmp_path / "matches.parquet").assign(match=lambda p: p["match"] - 185)

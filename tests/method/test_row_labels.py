@@ -33,7 +33,7 @@ def test_matches(frame):
 
 
 def test_a_plain_index_adds_no_column():
-    assert list(match(PLAIN[:2], PLAIN)) == ["row", "match", "distance"]
+    assert list(match(PLAIN[:2], PLAIN)) == ["row", "match", "distance", "weight"]
 
 
 @pytest.mark.parametrize("estimator", [KMedoids, CLARA])

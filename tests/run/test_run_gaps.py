@@ -71,16 +71,3 @@ def test_every_copy_scores_zero(table, tmp_path):
     simnet("outliers", table, "--query", table, "--out", tmp_path / "run")
     assert not pd.read_parquet(tmp_path / "run" / "outliers.parquet")["score"].any()
     assert read_json(tmp_path / "run" / "metrics.json")["outliers"]["copies"] == 120
-
-
-def test_an_outcomes_difference_is_given_in_its_own_units(tmp_path):
-    frame = pd.DataFrame({"x": np.arange(40) // 2, "treat": [1, 0] * 20})
-    frame["kilos"] = 10 * frame["x"] + 3 * frame["treat"]
-    flags = ["--treatment", "treat", "--outcomes", "kilos", "--out", tmp_path / "run"]
-    said = simnet("match", saved(frame, tmp_path / "t.csv"), *flags).stdout
-    assert "is 98.00, against 95.00 among the controls: a difference of 3.00" in " ".join(
-        said.split()
-    )
-    line = pd.read_csv(tmp_path / "run" / "balance.csv").set_index("column").loc["kilos"]
-    assert line["raw_difference_after"] == pytest.approx(3)
-    assert "Standardised after" in (tmp_path / "run" / "report.html").read_text()
