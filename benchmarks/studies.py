@@ -71,7 +71,7 @@ def by_propensity(a, b):
     filled = np.hstack([numbers.fillna(numbers.mean()), numbers.isna()])
     filled = (filled - filled.mean(axis=0)) / np.maximum(filled.std(axis=0), 1e-9)
     is_treated = np.arange(len(filled)) < len(a)
-    model = LogisticRegression(C=1e4, max_iter=1000).fit(filled, is_treated)
+    model = LogisticRegression(C=1e4, solver="newton-cholesky", tol=1e-8).fit(filled, is_treated)
     treated, controls = np.split(model.decision_function(filled), [len(a)])
     rows, matches = np.argsort(-treated), []
     for row in rows:

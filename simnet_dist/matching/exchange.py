@@ -25,7 +25,6 @@ from simnet_dist.matching.options import MatchOptions
 from simnet_dist.matching.penalties import Penalties
 from simnet_dist.matching.sides import CONTROL, TREATED
 from simnet_dist.matching.terms import packed, value_of
-from simnet_dist.matching.verdict import BALANCED
 from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.table.types import type_of
 
@@ -109,9 +108,6 @@ class Balancer:
         gaps = _gaps(self.goal, values, ends, shares / n_rows)
         pairs = _Pairs(ends, found.distances.copy(), shares, uses, gaps)
         slack = np.where(self.goal.is_shape, _SHAPE_SLACK, 1)
-        is_chance = np.abs(gaps / slack).max() <= max(BALANCED, 2 / math.sqrt(n_rows))
-        if self.options.replace and not self.is_selected and is_chance:
-            return None
         tolerances = slack * max(min(_TOLERANCE, 0.8 / math.sqrt(n_rows)), 0.5 / n_rows)
         if (np.abs(gaps) <= tolerances).all():
             return found
@@ -122,6 +118,8 @@ class Balancer:
             for own in by_group
             for s in self._spares(values, groups[group_of[own[0]]], own, pairs)
         ]
+        if not (spares or self.is_selected):
+            return None
         nearness = self._nearness(values, spares, pairs)
         if (nearness < _COUNTERPART).sum() > _MOSTLY * shares[nearness == nearness].sum():
             return None

@@ -66,10 +66,11 @@ def fit(
     n_parts = count_parts(table.n_rows, n_treated, schema.width, options)
     n_rows = n_treated if options.treatment is None else table.n_rows  # of two tables, the first
     metric, goal = Metric(schema), Goal.of(balance, before, options.exact)
-    balancer = Balancer(goal, metric, options, seed, balance.shows_selection(before))
-    matcher = Matcher(
-        sides, metric, options, seed, n_parts, balancer if options.learn_weights else None
-    )
+    is_selected = balance.shows_selection(before)
+    # With replacement, rows of one population are looked up, as in a check of synthetic rows.
+    is_plain = not options.learn_weights or (options.replace and not is_selected)
+    balancer = None if is_plain else Balancer(goal, metric, options, seed, is_selected)
+    matcher = Matcher(sides, metric, options, seed, n_parts, balancer)
     outcomes = [term for term in balance.terms if _is_outcome(term, options)]
     task = partial(_match_part, matcher, balance, outcomes, n_rows, folder)
     stored = files.list_names(folder) if folder else []

@@ -42,6 +42,6 @@ def no_overlap(result: dict[str, Any]) -> str | None:
     how = "a" if result["caliper"] is None else "a lower"
     remedies.append(f"leave out the rows that lack a close control with {how} limit (--caliper)")
     return (
-        f"No balanced match exists, as the sides overlap too little ({left}): "
+        f"No balanced match exists, as too few controls overlap with the treated rows ({left}): "
         f"{', '.join(remedies)}, or find more controls."
     )

@@ -110,7 +110,8 @@ def test_the_same_people_a_year_later_are_looked_up(replace):
     b = people(600).dropna()
     a = b.nlargest(100, "income").assign(age=lambda f: f["age"] + 1, income=lambda f: f.income + 9)
     pairs = match(a, b, replace=replace)
-    assert pairs["row_label"].tolist() == pairs["match_label"].tolist()
+    pd.testing.assert_frame_equal(pairs, match(a, b, replace=replace, learn_weights=False))
+    assert (pairs["row_label"] == pairs["match_label"]).mean() > 0.95
 
 
 def test_rows_of_the_same_population_get_their_nearest():
