@@ -53,11 +53,13 @@ class Balance:
 
     def shows_selection(self, before: np.ndarray) -> bool:
         """Whether the sides differ by more than two samples of one population would."""
-        is_used = np.array([term.column.weight > 0 for term in self.terms], bool)
+        is_used = np.array([t.column.weight > 0 and t.kind != SQUARE for t in self.terms], bool)
         limit = NormalDist().inv_cdf(1 - _FALSE_ALARMS / 2 / max(is_used.sum(), 1))
         (treated, control), _ = moments(before)
         with np.errstate(invalid="ignore", divide="ignore"):
-            chance = np.maximum(limit * np.sqrt((1 / before[:, 0]).sum(axis=0)), BALANCED)
+            variance = (1 / before[:, 0]).sum(axis=0)
+            # The last part allows for long tails and rare levels among few rows.
+            chance = np.maximum(limit * np.sqrt(variance) + limit**2 / 3 * variance, BALANCED)
             spread = np.sqrt(moments(before.sum(axis=0, keepdims=True))[1][0])
             return bool((np.abs(treated - control) > chance * spread)[is_used].any())
 

@@ -29,7 +29,8 @@ def compare_outcomes(
     bias and the squares about it; and each pair's share and difference. A pair counts if both of
     its rows have the outcome.
     """
-    sums, by_pair, terms = np.zeros((len(outcomes), N_SUMS)), {}, packed(outcomes)
+    sums, terms = np.zeros((len(outcomes), N_SUMS)), packed(outcomes)
+    by_pair: dict[str, np.ndarray] = {}
     for i in range(len(outcomes)):
         treated, control = (values_of(terms[i : i + 1], rows)[0] for rows in (a, b))
         treated = treated[places]

@@ -123,7 +123,10 @@ class Balancer:
         nearness = self._nearness(values, spares, pairs)
         if (nearness < _COUNTERPART).sum() > _MOSTLY * shares[nearness == nearness].sum():
             return None
-        is_movable = ~(nearness < _NEAR_COPY) & (found.distances > 0)
+        # A control that lacks values can be near without being a copy.
+        lacks = np.isnan(values[found.matches]) > np.isnan(values[found.rows])
+        lacks &= self.metric.slot_weights() > 0
+        is_movable = lacks.any(axis=1) | ~((nearness < _NEAR_COPY) | (found.distances == 0))
         spares = [s._replace(pairs=s.pairs[is_movable[s.pairs]]) for s in spares]
         ends, distances = self._search(values, spares, pairs, tolerances)
         if not self.options.replace:

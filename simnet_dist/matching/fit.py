@@ -72,6 +72,9 @@ def fit(
     balancer = None if is_plain else Balancer(goal, metric, options, seed, is_selected)
     matcher = Matcher(sides, metric, options, seed, n_parts, balancer)
     outcomes = [term for term in balance.terms if _is_outcome(term, options)]
+    estimated = {*options.exact, *(term.column.name for term in outcomes)}
+    for name in (c.name for c in schema.inputs if not c.weight and c.name not in estimated):
+        progress.warn(f"Column {quote(name)} has no number or common level, so it gets no effect.")
     task = partial(_match_part, matcher, balance, outcomes, n_rows, folder)
     stored = files.list_names(folder) if folder else []
     waiting = [number for number in range(n_parts) if str(number) not in stored]

@@ -70,8 +70,9 @@ class Matcher:
             controls = sides.select(partial(self._is_kept, found[0].matches))
             rows = sides.sorted_by_group(Rows.join([treated, controls]), self.seed)
         order = np.argsort(rows.numbers)
-        a, b = (order[rows.numbers.searchsorted(ends, sorter=order)] for ends in found[0][:2])
-        moved = self.balancer(rows.values, sides.bounds(rows), Assignment(a, b, found[0].distances))
+        ends = order[rows.numbers.searchsorted(np.array(found[0][:2]), sorter=order)]
+        plain = Assignment(ends[TREATED], ends[CONTROL], found[0].distances)
+        moved = self.balancer(rows.values, sides.bounds(rows), plain)
         if moved is None:
             return treated, found[0], n_controls, False
         matches = Matches(rows.numbers[moved.rows], rows.numbers[moved.matches], moved.distances)

@@ -9,7 +9,7 @@ import numpy as np
 _FIRST_PRICE = 0.1  # in mean distances of the pairs
 _SHAPE_PRICE, _SHAPE_PRICE_IF_LARGE = 40, 3  # at most; high prices slow the tree down
 _HIGHEST_PRICE = 30  # beside it, no distance matters
-_GROWTH, _GROWTH_IF_SLOW = 2, 4
+_GROWTH, _GROWTH_IF_SLOW, _PRECEDENCE = 2, 4, 4
 _AIM = 0.7  # of the tolerance, so that a gap does not creep up to that
 _SLOW, _STUCK = 0.8, 0.95  # the share of a gap that a round leaves
 _PATIENCE, _LEAST_GAIN = 6, 0.005
@@ -37,7 +37,14 @@ class Penalties:
         """Raise the penalties of the terms that are too far apart, and return all."""
         growth = np.where(self._excess > _SLOW * self._earlier, _GROWTH_IF_SLOW, _GROWTH)
         wanted = self._penalties * np.clip(self._excess / _AIM, 1, growth)
-        self._penalties = np.maximum(self._penalties, np.minimum(wanted, self._highest()))
+        highest = self._highest()
+        # A mean that has needed no penalty so far must not be given up for a shape.
+        least = _PRECEDENCE * np.minimum(wanted, highest)[self._is_shape].max(initial=0)
+        wanted = np.where(self._is_shape, wanted, np.maximum(wanted, least))
+        self._penalties = np.maximum(self._penalties, np.minimum(wanted, highest))
+        if self._n_idle and self._worst_mean() > 1:  # the shapes may be what holds the means back
+            self._shape_price /= _GROWTH
+            self._penalties[self._is_shape] /= _GROWTH
         return self._penalties
 
     def note(self, gaps: np.ndarray) -> bool:
@@ -65,6 +72,6 @@ class Penalties:
 
     def _highest(self) -> np.ndarray:
         """Limit the penalties. Where not all means can be balanced, the worst comes first."""
-        for_means = _HIGHEST_PRICE * self._excess / self._worst_mean() ** 2
+        for_means = _HIGHEST_PRICE * np.maximum(self._excess, 1) / self._worst_mean() ** 2
         for_shapes = self._shape_price / np.maximum(self._excess, 1)
         return np.where(self._is_shape, for_shapes, for_means) / self._tolerances

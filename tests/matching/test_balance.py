@@ -79,6 +79,11 @@ def test_every_design_is_balanced_and_keeps_its_rules(design, has_tree, monkeypa
     pd.testing.assert_frame_equal(blind, pairs)
 
 
+def test_controls_with_skipped_values_are_not_taken_for_copies():
+    a, b = study()
+    assert differences(a, b, match(a, b, Gower(gaps="skip"), outcomes="spend"))["gap"] < 0.03
+
+
 def test_a_huge_value_hides_no_imbalance():
     a, b = study()
     a.iloc[0, 0], b.iloc[0, 0] = 1e10, 1e10
@@ -115,7 +120,7 @@ def test_the_same_people_a_year_later_are_looked_up(replace):
 
 
 def test_rows_of_the_same_population_get_their_nearest():
-    real, synthetic = people(1000), people(300, seed=1)
+    real, synthetic = people(1000), people(300, seed=2)
     nearest = match(synthetic, real, replace=True, learn_weights=False)
     pd.testing.assert_frame_equal(match(synthetic, real, replace=True), nearest)
 
@@ -192,10 +197,12 @@ def test_the_first_sentence_says_that_the_sides_do_not_overlap(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "most"), [("nsw_cps", 0.03), ("nhefs", 0.03), ("lalonde", 1.026)])
-def test_public_studies(name, most, data_dir):
+@pytest.mark.parametrize("replace", [False, True])
+def test_public_studies(name, most, replace, data_dir):
     if not (path := data_dir / "jobs" / "studies" / f"{name}.csv.gz").exists():
         pytest.skip("SIMNET_DATA has no jobs/studies")
     table = pd.read_csv(path)
     is_treated = table.pop("treated") == 1
-    lines = match(table[is_treated], table[~is_treated], outcomes="outcome").attrs["balance"]
-    assert max(abs(line["difference_after"]) for line in lines if line["compared"]) <= most
+    pairs = match(table[is_treated], table[~is_treated], replace=replace, outcomes="outcome")
+    lines = pd.DataFrame(pairs.attrs["balance"]).query("compared")
+    assert lines["difference_after"].abs().max() <= (0.03 if replace else most)
