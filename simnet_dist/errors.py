@@ -42,6 +42,7 @@ _PARAMETERS = {
     "--group": "groups",
     "--time": "time",
     "--split": "split=...",
+    "--given-weights": "learn_weights=False",
     "--replace": "replace=True",
     "--caliper": "caliper=...",
     "--trust": "trust=True",

@@ -18,23 +18,23 @@ from simnet_dist.compute.jit import kernel
 from simnet_dist.compute.tasks import stream
 from simnet_dist.distance.index import Index
 from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.pruned import PricedRows
+from simnet_dist.distance.pruned import PricedRows, spread_over
 from simnet_dist.matching.auction import Assignment, assign
 from simnet_dist.matching.balance import Balance, moments, scales
 from simnet_dist.matching.options import MatchOptions
 from simnet_dist.matching.penalties import Penalties
 from simnet_dist.matching.sides import CONTROL, TREATED
 from simnet_dist.matching.terms import packed, value_of
+from simnet_dist.matching.verdict import FEWEST_ROWS
 from simnet_dist.store.arrays import MemoryArray
-from simnet_dist.table.types import type_of
 
-FEWEST_ROWS = 20  # fewer have no distribution to speak of, and are looked up
 _TOLERANCE, _SHAPE_SLACK = 0.01, 5  # a standardised difference of means; a shape's, in those
 _MOST_ROUNDS, _FEW_PAIRS, _MOST_TURNS = 40, 2**11, 6  # more pairs take turns, a share in each round
 _OFFERS, _OFFERS_IF_LARGE, _MOST_SEARCHED_AT_ONCE = 12, 4, 1024
 _REUSE_COST = 0.25  # of the mean distance, for each row that a control serves already
 # A match this much nearer than the next control stays. If most are, it is a lookup.
-_NEAR_COPY, _COUNTERPART, _MOSTLY = 0.25, 0.5, 0.75
+_NEAR_COPY, _COUNTERPART, _COUNTERPART_IF_ALIKE, _MOSTLY = 0.25, 0.5, 0.75, 0.75
+_SHARED_TEXT, _SAMPLED_PAIRS = 0.7, 512  # of the distance between other rows' texts
 _MOST_PAIRED_ANEW, _PAIRING_TOLERANCE = 2**13, 0.02
 _PRICED_AT_ONCE = 512
 
@@ -58,7 +58,7 @@ class Goal(NamedTuple):
             place
             for place, (column, *_) in enumerate(balance.terms)
             if is_usable[place] and column.weight
-            if column.name not in exact and not type_of(column).is_text
+            if column.name not in exact
         ]
         terms = [balance.terms[place] for place in places]
         is_shape = np.array([term.is_shape for term in terms], bool)
@@ -91,6 +91,7 @@ class Balancer:
     options: MatchOptions
     seed: int
     is_selected: bool  # whether the sides differed by more than chance before matching
+    texts: list[int]  # the places of the compared text columns among the inputs
 
     def __call__(
         self, values: np.ndarray, groups: np.ndarray, found: Assignment
@@ -103,6 +104,8 @@ class Balancer:
         n_rows, n_matches = len(np.unique(found.rows)), uses[found.rows]
         shares = 1 / n_matches
         if n_rows < FEWEST_ROWS or not len(self.goal.terms):
+            return None
+        if self._share_texts(values[found.rows], values[found.matches]):
             return None
         ends = np.array([found.rows, found.matches])
         gaps = _gaps(self.goal, values, ends, shares / n_rows)
@@ -121,7 +124,8 @@ class Balancer:
         if not (spares or self.is_selected):
             return None
         nearness = self._nearness(values, spares, pairs)
-        if (nearness < _COUNTERPART).sum() > _MOSTLY * shares[nearness == nearness].sum():
+        limit = _COUNTERPART if self.is_selected else _COUNTERPART_IF_ALIKE
+        if (nearness < limit).sum() > _MOSTLY * shares[nearness == nearness].sum():
             return None
         # A control that lacks values can be near without being a copy.
         lacks = np.isnan(values[found.matches]) > np.isnan(values[found.rows])
@@ -138,6 +142,18 @@ class Balancer:
                 if 1 < len(own) <= _MOST_PAIRED_ANEW and is_moved[own].any():
                     self._pair_anew(values, ends, distances, own)
         return Assignment(ends[TREATED], ends[CONTROL], distances)
+
+    def _share_texts(self, a: np.ndarray, b: np.ndarray) -> bool:
+        """Whether the pairs have found each other by a name or title, as in a lookup."""
+        if not self.texts:
+            return False
+        sample = spread_over(len(a), _SAMPLED_PAIRS)
+        paired, others = (
+            (distances * (weights > 0)).sum(axis=0) / np.maximum((weights > 0).sum(axis=0), 1)
+            for rows in (sample, np.roll(sample, len(sample) // 2))
+            for distances, weights in [self.metric.parts(a[sample], b[rows])]
+        )
+        return bool((paired < _SHARED_TEXT * others)[self.texts].any())
 
     def _spares(
         self, values: np.ndarray, bounds: np.ndarray, own: np.ndarray, pairs: _Pairs

@@ -22,7 +22,7 @@ from simnet_dist.matching.model import USES, MatchModel, Part, as_part, tally_of
 from simnet_dist.matching.options import MatchOptions
 from simnet_dist.matching.sides import CONTROL, TREATED, Sides, run_starts
 from simnet_dist.matching.terms import ABSENT, EQUAL, Term
-from simnet_dist.matching.verdict import no_overlap
+from simnet_dist.matching.verdict import left_unbalanced, no_overlap
 from simnet_dist.method.results import histogram
 from simnet_dist.store import files
 from simnet_dist.store.pieces import write_pieces
@@ -69,7 +69,10 @@ def fit(
     is_selected = balance.shows_selection(before)
     # With replacement, rows of one population are looked up, as in a check of synthetic rows.
     is_plain = not options.learn_weights or (options.replace and not is_selected)
-    balancer = None if is_plain else Balancer(goal, metric, options, seed, is_selected)
+    texts = [
+        i for i, column in enumerate(schema.inputs) if type_of(column).is_text and column.weight
+    ]
+    balancer = None if is_plain else Balancer(goal, metric, options, seed, is_selected, texts)
     matcher = Matcher(sides, metric, options, seed, n_parts, balancer)
     outcomes = [term for term in balance.terms if _is_outcome(term, options)]
     estimated = {*options.exact, *(term.column.name for term in outcomes)}
@@ -86,7 +89,7 @@ def fit(
     summary |= _summary(tallies, n_treated, schema, options)
     summary["balance"] = balance.describe(before, np.sum([t["after"] for t in tallies], axis=0))
     summary |= _effects(MatchModel(parts, n_rows, {}), outcomes, tallies, table.n_rows, executor)
-    if problem := no_overlap(summary):
+    if problem := no_overlap(summary) or (left_unbalanced(summary) if outcomes else None):
         progress.warn(problem)
     return MatchModel(parts, n_rows, summary)
 

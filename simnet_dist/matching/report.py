@@ -4,7 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from simnet_dist.matching.verdict import BALANCED, imbalance, name_of, no_overlap, worst_line
+from simnet_dist.matching.verdict import (
+    BALANCED,
+    imbalance,
+    left_unbalanced,
+    name_of,
+    no_overlap,
+    worst_line,
+)
 from simnet_dist.method.plots import GREY, histogram, label, new_figure
 from simnet_dist.method.report import Figure, Result, Section, amount, count, listed
 
@@ -38,13 +45,10 @@ def _sentences(result: Result, scored: str) -> Iterator[str]:
             f"The distributions differ most in {listed([line['column']])}, by "
             f"{line['cdf_difference_after']:.0%} of the rows."
         )
-    if (left := imbalance(result)) and not result["was_balancing"]:
-        yield f"These are the nearest rows, and they are not balanced: {left}." + (
-            "" if result["learn_weights"] else " Leave out --given-weights to balance them."
-        )
+    yield from filter(None, [left_unbalanced(result)])
     effects = [effect for effect in result["effects"] if effect["effect"] is not None]
     yield from map(_effect_sentence, effects[:_MOST_OUTCOMES])
-    if effects and left:
+    if effects and imbalance(result):
         yield "The sides still differ in more than the treatment, so that is not its effect alone."
 
 

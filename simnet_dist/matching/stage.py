@@ -23,7 +23,7 @@ from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 from simnet_dist.table.encoding import decode
 from simnet_dist.table.sources import IS_FIRST, TwoTables
 from simnet_dist.table.table import Table, hash_values
-from simnet_dist.table.types import width_of
+from simnet_dist.table.types import type_of, width_of
 
 
 def match_rows(context: StageContext) -> Metrics:
@@ -85,9 +85,17 @@ def _matched_rows(
     pairs, schema = model.read(PAIRS, start, stop), read_schema(schema_url)
     ours = stacked(pairs["row"].to_numpy(), pairs["match"].to_numpy())
     # A first row without a missing value gives every block the same types.
-    complete = np.ones((1, schema.width))
-    complete[:, [slot for column, slot in schema.input_slots if width_of(column) == 1]] = 0
-    theirs = output.to_arrow(decode(schema, np.vstack([complete, values.take(ours["row"])])))[1:]
+    firsts = (
+        np.full(width_of(c), 1 if type_of(c).is_multivalued else 0 if width_of(c) == 1 else np.nan)
+        for c in schema.inputs
+    )
+    cells = np.vstack([np.concatenate(list(firsts)), values.take(ours["row"])])
+    theirs = output.to_arrow(decode(schema, cells))[1:]
+    theirs = theirs.cast(  # but for text that is spelt out in several slots
+        pa.schema(
+            f.with_type(pa.string()) if pa.types.is_null(f.type) else f for f in theirs.schema
+        )
+    )
     columns = ids.added(ours)
     if has_two_tables:
         columns["row"] = ours["row"] - model.n_rows * ~ours["treated"]

@@ -6,6 +6,7 @@ from typing import Any
 from simnet_dist.errors import quote
 
 BALANCED = 0.1  # a standardised difference
+FEWEST_ROWS = 20  # fewer have no distribution to speak of, and are looked up
 _FAR_APART = 0.2  # of the rows, between two distributions whose means agree
 _BY_CHANCE = 1.92  # Kolmogorov and Smirnov's 5% limit for two samples, times the root of their size
 
@@ -45,3 +46,19 @@ def no_overlap(result: dict[str, Any]) -> str | None:
         f"No balanced match exists, as too few controls overlap with the treated rows ({left}): "
         f"{', '.join(remedies)}, or find more controls."
     )
+
+
+def left_unbalanced(result: dict[str, Any]) -> str | None:
+    """Say that the nearest rows were kept though they are not balanced, if so, and why."""
+    if result["was_balancing"] or not (left := imbalance(result)):
+        return None
+    if not result["learn_weights"]:
+        remedy = "Leave out --given-weights to balance them."
+    elif result["treated"] - result["unmatched"] < FEWEST_ROWS:
+        remedy = "So few rows cannot be balanced."
+    else:
+        remedy = (
+            "The tables seem to list the same things, or one population. For a study, leave out "
+            "names and titles (--ignore), and use each control once."
+        )
+    return f"These are the nearest rows, and they are not balanced: {left}. {remedy}"

@@ -119,6 +119,16 @@ def test_the_same_people_a_year_later_are_looked_up(replace):
     assert (pairs["row_label"] == pairs["match_label"]).mean() > 0.95
 
 
+def test_products_are_looked_up_by_title_though_prices_differ():
+    random = np.random.default_rng(0)
+    words = ["".join(word) for word in random.choice(list("abcdefghij"), (900, 6))]
+    titles = [" ".join(words[i : i + 3]) for i in range(0, 900, 3)]
+    b = pd.DataFrame({"title": titles, "price": random.uniform(10, 100, 300)})
+    a = b[:60].assign(title=b["title"].str[:13] + " boxed new", price=b["price"] * 0.7)
+    pairs = match(a, b, Gower(types={"title": "words"}))
+    assert pairs["match"].tolist() == list(range(60))
+
+
 def test_rows_of_the_same_population_get_their_nearest():
     real, synthetic = people(1000), people(300, seed=2)
     nearest = match(synthetic, real, replace=True, learn_weights=False)
