@@ -37,7 +37,7 @@ from simnet_dist.store.arrays import BLOCK_ROWS, row_blocks
 from simnet_dist.store.files import format_bytes
 from simnet_dist.table.table import Rows, Table
 
-_MOST_BLOCKS_PER_TASK = 8
+_MOST_BLOCKS_PER_TASK = 24
 _COPIES = 4  # of its rows that a screening task holds at worst
 
 # Rows with their clusters as the target, and the local loss if each replaces, or joins, its medoid.

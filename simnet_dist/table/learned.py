@@ -17,6 +17,7 @@ from simnet_dist.table.types import Comparison, type_of
 
 # What stands in for a missing cell that is compared like any other. No value is this low.
 MISSING_LEVEL, MISSING_NUMBER = -1.0, -1e302
+_MOST_LOOKED_UP = 4096  # codes; their table travels with every task
 _BELOW_ALL_NUMBERS = -1e301
 _SCALE_FIELDS = (
     *("scale", "range", "range_supplied", "log_unit", "counts"),
@@ -46,7 +47,10 @@ def comparison(column: Column) -> Comparison:
         codes = np.union1d(np.add.outer(values, [-1, 0, 1]), [MISSING_LEVEL, 0])
         listed = np.where(codes == MISSING_LEVEL, missing, middle)
         listed[np.searchsorted(codes, values)] = heights
-        return Comparison("line", knots=np.array([codes, listed]))
+        by_code = None
+        if codes[-1] < _MOST_LOOKED_UP:
+            by_code = np.interp(np.arange(MISSING_LEVEL, codes[-1] + 1), codes, listed)
+        return Comparison("line", knots=np.array([codes, listed]), by_code=by_code)
     below = [[MISSING_NUMBER, _BELOW_ALL_NUMBERS], [missing, heights[0]]]
     return Comparison("line", knots=np.hstack([below, [values, heights]]))
 

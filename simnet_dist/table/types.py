@@ -113,6 +113,7 @@ class Comparison:
     period: float | None = None
     knots: np.ndarray | None = None  # values, and the coordinates to interpolate between
     log_unit: float | None = None
+    by_code: np.ndarray | None = None  # the knots' coordinate of each code from -1, to look up
 
     @property
     def is_straight(self) -> bool:
@@ -121,6 +122,8 @@ class Comparison:
 
     def coordinates(self, values: np.ndarray, curve: int = 1) -> np.ndarray:
         """Map values to coordinates. An interval starts on curve 1 and ends on curve 2."""
+        if self.by_code is not None:
+            return self.by_code.take(values.astype(np.intp) + 1, mode="clip")
         values = np.ascontiguousarray(values)  # strided loops may round differently
         if self.takes_logarithm:
             return np.log(np.maximum(values, np.finfo(float).tiny))
