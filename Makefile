@@ -62,6 +62,7 @@ bench: .venv/bench-installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.words
 	$(BIN)/python -m benchmarks.match
 	$(BIN)/python -m benchmarks.lookalikes
+	$(BIN)/python -m benchmarks.splits
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.ingest
 	$(BIN)/python -m benchmarks.dann_speed

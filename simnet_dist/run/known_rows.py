@@ -124,7 +124,7 @@ def _has_row_numbers_as_ids(table: Table) -> bool:
 
 
 def _content_keys(both: Table, rows: Table, executor: Executor) -> Keys:
-    """Make keys of whole rows, without the target or outcomes if no new row has them."""
+    """Make keys of whole rows, without the target, entity or outcomes if no new row has them."""
     is_present = rows.reduce_blocks(_present, or_, executor)
     slots = [
         place
@@ -133,13 +133,16 @@ def _content_keys(both: Table, rows: Table, executor: Executor) -> Keys:
         for place in range(slot, slot + width_of(column))
     ]
     both = both if is_present[-1] else replace(both, target=None)
+    both = both if is_present[-2] else replace(both, group=None)
     return partial(content_keys, replace(both, schema=Schema()), np.array(slots))
 
 
 def _present(rows: Rows) -> np.ndarray:
-    """Whether each slot has a value, and then whether the target has."""
-    has_target = rows.target is not None and not np.isnan(rows.target).all()
-    return np.append(~np.isnan(rows.values).all(axis=0), has_target)
+    """Whether each slot has a value, and then whether the entity and the target have."""
+    roles = [
+        cells is not None and not np.isnan(cells).all() for cells in (rows.groups, rows.target)
+    ]
+    return np.append(~np.isnan(rows.values).all(axis=0), roles)
 
 
 def _count_repeats(matches: _Matches, start: int, stop: int) -> int:

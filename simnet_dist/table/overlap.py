@@ -109,8 +109,8 @@ def id_keys(table: Table, start: int, stop: int) -> np.ndarray:
 
 
 def content_keys(table: Table, slots: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """Keys of the rows' ids, targets, weights and values in `slots`."""
-    extras = [array.read(start, stop) for array in (table.target, table.weight) if array]
+    """Keys of the rows' ids, entities, targets, weights and values in `slots`."""
+    extras = [a.read(start, stop) for a in (table.target, table.weight, table.group) if a]
     keys = hash_values(np.column_stack([table.values.read(start, stop)[:, slots], *extras]))
     return keys ^ hash_ids(table.ids.read(start, stop)) if table.ids else keys
 

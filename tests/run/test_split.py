@@ -41,10 +41,11 @@ def test_the_reported_error_is_that_on_new_households(tmp_path):
 
     new[:20].to_csv(tmp_path / "with.csv", index=False)
     new[20:40].drop(columns=["household_id", "y"]).to_csv(tmp_path / "without.csv", index=False)
-    for name in ("with.csv", "without.csv"):
+    new[:20].assign(household_id=range(-20, 0)).to_csv(tmp_path / "others.csv", index=False)
+    for name in ("with.csv", "without.csv", "others.csv"):
         simnet("update", tmp_path / "run", tmp_path / name)
     predicted = pd.read_parquet(tmp_path / "run" / "predictions.parquet")["prediction"]
-    assert predicted.tolist() == pytest.approx(model.predict(new[:40]))
+    assert predicted.tolist() == pytest.approx(model.predict(pd.concat([new[:40], new[:20]])))
 
     summary, metrics = train(tmp_path / "random", rows, "--split", "random")
     assert "on a random split, as you asked" in summary
