@@ -54,7 +54,7 @@ def measure(rows, new, split, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs=2, default=(100, 106))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(200, 205))
     parser.add_argument("--split", default="auto")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")

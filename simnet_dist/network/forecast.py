@@ -1,8 +1,8 @@
 """Carry a network on beyond the last time that it has learned from.
 
 Similarities say nothing of the future, so a later row is compared as if it had the last time. Its
-similarities then move as those of usual rows have moved, along a straight line. A linear head
-turns that into a linear trend of its decision values.
+similarities then move as those of usual rows have moved: along a line, and with the seasons. A
+linear head turns that into the same move of its decision values.
 """
 
 from collections.abc import Callable
@@ -11,28 +11,24 @@ from typing import Self
 
 import numpy as np
 
-# Whether each way goes on from the line's end instead of the last level, and along its slope.
-WAYS = {
-    "level": (False, False),
-    "drift": (False, True),
-    "line": (True, True),
-    "mean": (True, False),
-}
-_N_TIMES, _N_ROWS = 48, 16
+WAYS = "level", "drift", "line", "mean"  # the simplest first
+SEASONS = "seasons"  # the way for dates alone
+_N_TIMES, _N_ROWS = 96, 8
+_YEAR = 365.25 * 86_400
+_YEARS_PER_WAVE, _MOST_WAVES = 0.75, 3  # with less, a wave cannot be told from the trend
 
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
     slot: int
     last: float
-    shifts: np.ndarray  # by prototype
-    slopes: np.ndarray
+    coefficients: np.ndarray  # from the `_terms` of a later time to each similarity's move
 
     @classmethod
     def fit(
         cls, way: str, slot: int, featurise: Callable[[np.ndarray], np.ndarray], values: np.ndarray
     ) -> Self | None:
-        """Fit the line to the mean features of some learning rows, set to each of several times."""
+        """Fit a curve to the mean features of some learning rows, set to each of several times."""
         known = values[~np.isnan(values[:, slot]), slot]
         if not (len(known) and np.ptp(known)):
             return None
@@ -41,11 +37,13 @@ class Forecast:
         moved = np.tile(usual, (_N_TIMES, 1))
         moved[:, slot] = times.repeat(_N_ROWS)
         means = featurise(moved).reshape(_N_TIMES, _N_ROWS, -1).mean(axis=1, dtype=float)
-        is_smoothed, is_sloped = WAYS[way]
-        centred = times - times.mean()
-        slopes = is_sloped * centred @ means / (centred @ centred)
-        ends = means.mean(axis=0) + slopes * centred[-1]
-        return cls(slot, float(times[-1]), is_smoothed * (ends - means[-1]), slopes)
+        n_waves = min(int(np.ptp(known) / _YEAR / _YEARS_PER_WAVE), _MOST_WAVES) * (way == SEASONS)
+        terms = _terms(times - times[-1], 1 if way in ("level", "mean") else 2 + 2 * n_waves)
+        sizes = np.abs(terms).max(axis=0)
+        coefficients = np.linalg.pinv(terms / sizes) @ (means - means[-1]) / sizes[:, None]
+        if way in ("level", "drift"):  # they start from the last level, and not from the curve
+            coefficients[0] = 0
+        return cls(slot, float(times[-1]), coefficients)
 
     def at_last(self, values: np.ndarray) -> np.ndarray:
         """The rows, with each later time set to the last."""
@@ -58,4 +56,12 @@ class Forecast:
     def carry_on(self, values: np.ndarray, features: np.ndarray) -> None:
         """Move, in place, the features that the rows have `at_last`."""
         later = np.flatnonzero(values[:, self.slot] > self.last)
-        features[later] += self.shifts + np.outer(values[later, self.slot] - self.last, self.slopes)
+        terms = _terms(values[later, self.slot] - self.last, len(self.coefficients))
+        features[later] += terms @ self.coefficients
+
+
+def _terms(times: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` of: a constant, the time, and the sines and cosines of yearly waves."""
+    angles = 2 * np.pi * times / _YEAR
+    waves = [wave(k * angles) for k in range(1, count // 2) for wave in (np.sin, np.cos)]
+    return np.column_stack([np.ones(len(times)), times, *waves][:count])

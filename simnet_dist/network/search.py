@@ -20,7 +20,7 @@ from simnet_dist.compute.tasks import stream
 from simnet_dist.linear.heads import LinearHead, calibrate
 from simnet_dist.linear.solver import log_loss
 from simnet_dist.network.design import Design, Layer, LearnedState, build_layer, evidence_step
-from simnet_dist.network.forecast import WAYS
+from simnet_dist.network.forecast import SEASONS, WAYS
 from simnet_dist.network.heads import Readout
 from simnet_dist.network.learning import LearnedMetric, learn_metric
 from simnet_dist.network.options import (
@@ -36,6 +36,7 @@ from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.splitting import Partition
 from simnet_dist.table.table import Rows, Table
+from simnet_dist.table.types import type_of
 
 C_STEP, C_RANGE = 3.0, (0.01, 1e5)
 _TOLERANCES = 3e-5, 1e-4  # of the loss per row: for few rows, and for many
@@ -329,9 +330,7 @@ class _Search:
         choose = partial(self._choose_metric, first) if self._may_learn() else self._choose_weights
         best = choose(starts)
         if simple:
-            best = _first_of_the_best([*self._validate([replace(best, favours_linear=True)]), best])
-            is_open = options.scaling != "learned" and options.column_weights != "evidence"
-            best = simple if is_open and _is_within(simple, best, 1) else best
+            best = self._prefer_simple(simple, best)
         if options.prototypes == "auto":
             best = self._choose_size(best)
         elif self._may_grow():
@@ -353,8 +352,18 @@ class _Search:
         if not (partition.is_related and is_tuned):
             return None
         simple, slot = replace(first, C=C_RANGE[0], favours_linear=True), partition.time_slot
-        forecasts = [None] if slot is None else [(way, slot) for way in WAYS]
+        is_date = any(type_of(c).is_date and at == slot for c, at in self.schema.input_slots)
+        forecasts = [None] if slot is None else [(w, slot) for w in (*WAYS, *[SEASONS] * is_date)]
         return _first_of_the_best(self._validate([replace(simple, forecast=f) for f in forecasts]))
+
+    def _prefer_simple(self, simple: Design, best: Design) -> Design:
+        """Keep the best of many designs only if it is clearly better, since luck helped it win."""
+        best = _first_of_the_best([*self._validate([replace(best, favours_linear=True)]), best])
+        is_open = self.options.scaling != "learned" and self.options.column_weights != "evidence"
+        if not (is_open and _is_within(simple, best, 2)):
+            return best
+        (linear,) = self._validate([replace(simple, C=C_RANGE[0])], keeps_C=True)
+        return linear if _is_within(linear, simple, 1) else simple
 
     def _may_learn(self) -> bool:
         if self.options.scaling == "learned":

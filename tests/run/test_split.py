@@ -84,6 +84,13 @@ def test_a_trend_goes_on_beyond_the_last_date_and_is_explained(tmp_path):
     assert parts["date"].diff().iloc[1] == pytest.approx(0.25 * 89, rel=0.2)
 
 
+def test_the_seasons_go_on():
+    rows, later = (part[::5] for part in split_tables.seasons(np.random.default_rng(0)))
+    model = SimilarityNetworkRegressor(scaling="given", random_state=0).fit(rows, "y")
+    assert model.settings_["forecast"] == "seasons"
+    assert rmse(model, later) < 12
+
+
 def test_a_dann_validates_on_other_entities(tmp_path, monkeypatch):
     rows = split_tables.household_labels(np.random.default_rng(0))[0][:400]
     rows, drawn, run_sweep = rows.rename(columns={"household_id": "home"}), [], dann_fit.run_sweep
