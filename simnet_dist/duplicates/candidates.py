@@ -1,141 +1,199 @@
 """Pairs that may be duplicates, without comparing all pairs. This is the one approximate step.
 
-The rows are sorted many times, each time by other columns first, and each row meets the next few.
-A row keeps the partners whose values lie closest to its own, counted in the rows between them.
+A record is filed under each of its rarest features: words, parts of words, and ranges of numbers.
+Records under one feature are ordered by two more of theirs, and each meets the next few. A sketch
+of all its features tells which of those it resembles most.
 """
 
-from functools import partial
-from itertools import permutations
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
-from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.jit import kernel
-from simnet_dist.compute.tasks import stream
-from simnet_dist.duplicates.evidence import Ranks
-from simnet_dist.store.arrays import RowArray
+from simnet_dist.compute.tasks import spans
+from simnet_dist.duplicates.comparison import Comparer
+from simnet_dist.duplicates.spill import as_block, as_cells, columns_of
 
-ALL_PAIRS_ROWS = 500
-_ONE_SORT_ROWS = 3000  # each of so few rows can meet all others
-_MOST_COLUMNS = 16  # only the most informative ones sort; all are compared later
-_SORTS = (24, 96)  # the fewest and the most
-_WINDOW, _MEETINGS = (3, 16), 5e7  # following rows that each row meets, and the budget for all
-_PARTNERS, _PAIRS = (8, 32), 4e6  # partners that each row keeps, and the budget for all
-_MISSING_SHARE = 0.3  # about what lies between two values by chance
-_NONE = np.iinfo(np.int64).max
-_ROW_BITS = 32
-
-Sort = list[tuple[int, int]]  # columns, each with 0 for forward or 1 for backward
-
-
-def find_candidates(
-    ranks: Ranks, weights: np.ndarray, seed: int, executor: Executor
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each candidate pair once, in order, with its lower row first."""
-    n_rows = len(ranks.forward)
-    if n_rows <= ALL_PAIRS_ROWS:
-        left, right = np.triu_indices(n_rows, 1)
-        return left, right
-    information = weights * np.where(ranks.forward >= 0, -np.log(ranks.shares()), 0).mean(axis=0)
-    used = np.argsort(-information, kind="stable")[: min(_MOST_COLUMNS, np.count_nonzero(weights))]
-    codes = executor.share(np.stack([ranks.forward[:, used], ranks.backward[:, used]], axis=2))
-    sorts = _sorts(len(used), stream(seed, "sorts"))
-    window = int(np.clip(_MEETINGS / n_rows / len(sorts), *_WINDOW))
-    if n_rows <= _ONE_SORT_ROWS:
-        sorts, window = sorts[:1], n_rows
-    task = partial(_best_partners, codes, weights[used] / weights[used].sum(), window)
-    n_tasks = min(executor.n_threads, len(sorts))
-    batches = [sorts[first::n_tasks] for first in range(n_tasks)]
-    best = executor.reduce(task, _merged, batches, label="Finding candidates")
-    rows, partners = (best != _NONE).nonzero()[0], best[best != _NONE] & 2**_ROW_BITS - 1
-    pairs = np.sort(np.minimum(rows, partners) << _ROW_BITS | np.maximum(rows, partners))
-    pairs = pairs[np.append(True, pairs[1:] != pairs[:-1])]
-    return pairs >> _ROW_BITS, pairs & 2**_ROW_BITS - 1
+_ALL_MEET = 3000  # each of so few records meets all others
+_ALL_KEPT = 300  # and of so few, all pairs are kept
+# Each is the least and the most for a record, and then the budget of a whole table.
+_KEYS = 8, 48, 2e6
+_MEETINGS = 4, 128, 1e8  # under each key
+_PARTNERS = 3, 24, 8e5
+_BINS = 32, 512, 2e7
+_FAINT, _STRONG = 0.05, 0.5  # resemblances that no candidate needs, and that every one has
+_RECORDS_AT_ONCE = 2**14
+_LEAD_SHIFT = np.uint64(33)
 
 
-def n_partners(n_rows: int) -> int:
-    return int(np.clip(_PAIRS / n_rows, *_PARTNERS))
+@dataclass(frozen=True)
+class Search:
+    """How hard to look. Small tables get more effort for each record."""
+
+    n_keys: int
+    window: int
+    n_partners: int
+    n_bins: int
+    n_records: int
+
+    @classmethod
+    def of(cls, n_records: int, comparer: Comparer, sample: pa.Table) -> Self:
+        def afforded(limits: tuple[int, int, float], cost: float) -> int:
+            return int(np.clip(limits[2] / cost, *limits[:2]))
+
+        n_features = comparer.row_vectors(few := sample[:1024]).nnz / len(few)
+        n_keys = afforded(_KEYS, n_records)
+        n_bins = max(min(afforded(_BINS, n_records), int(4 * n_features)), _BINS[0])
+        window, n_partners = afforded(_MEETINGS, n_records * n_keys), afforded(_PARTNERS, n_records)
+        if n_records <= _ALL_MEET:
+            n_keys, window, n_partners = 1, n_records, 2 * n_partners
+        if len(sample["source"].unique()) > 1:  # then a record has two lists
+            n_partners = max(n_partners // 2, _PARTNERS[0])
+        n_partners = n_records if n_records <= _ALL_KEPT else n_partners
+        return cls(n_keys, window, n_partners, 2 ** (n_bins.bit_length() - 1), n_records)
+
+    def file(
+        self, comparer: Comparer, records: pa.Table, first_id: int, n_parts: int
+    ) -> tuple[pa.Table, np.ndarray]:
+        """Return a line for each record and partition that has keys of it, and that partition."""
+        keys = np.zeros((len(records), self.n_keys), np.uint64)
+        sketches = np.zeros((len(records), 2, self.n_bins), np.uint8)
+        for span in spans(len(records), _RECORDS_AT_ONCE):
+            vectors = comparer.row_vectors(records[span])
+            _sketch(vectors.indptr, vectors.indices, vectors.data, keys[span], sketches[span])
+        if self.n_records <= _ALL_MEET:
+            keys[:] = 1
+        rows, keys = keys.nonzero()[0], keys[keys > 0]
+        lines = rows * n_parts + (keys >> _LEAD_SHIFT).astype(np.int64) % n_parts
+        order = np.argsort(lines, kind="stable")
+        firsts = np.flatnonzero(np.diff(lines[order], prepend=-1))
+        rows, parts = np.divmod(lines[order[firsts]], n_parts)
+        offsets = np.append(firsts, len(keys)).astype(np.int32)
+        filed = {
+            "id": first_id + rows,
+            "source": records["source"].to_numpy()[rows],
+            "keys": pa.ListArray.from_arrays(offsets, keys[order]),
+            "sketch": as_cells(sketches.reshape(len(sketches), 2 * self.n_bins)[rows]),
+        }
+        return pa.table(filed), parts
+
+    def pairs(self, filed: pa.Table) -> pa.Table:
+        """Find each record's best partners, in its own source and in the others."""
+        (ids, sources), lists = columns_of(filed, "id", "source"), filed["keys"].combine_chunks()
+        keys, lines = lists.flatten().to_numpy(), lists.value_parent_indices().to_numpy()
+        order = np.argsort(keys, kind="stable")
+        n_lists = 1 + (len(np.unique(sources)) > 1)
+        least = -1.0 if self.n_records <= _ALL_KEPT else _FAINT
+        likeness = np.full((len(filed), n_lists, self.n_partners), least, np.float32)
+        partners = np.full(likeness.shape, -1, np.int32)
+        sketches = as_block(filed["sketch"]).reshape(len(filed), 2, self.n_bins)
+        leads = keys[order] >> _LEAD_SHIFT
+        _meet(leads, lines[order], sketches.copy(), sources.copy(), self.window, likeness, partners)
+        is_found = partners >= 0
+        a, b, found = ids[is_found.nonzero()[0]], ids[partners[is_found]], likeness[is_found]
+        if len(found) > (most := int(max(4 * _PARTNERS[2], len(filed)))):
+            is_kept = found >= min(np.partition(found, -most)[-most], _STRONG)
+            a, b, found = a[is_kept], b[is_kept], found[is_kept]
+        return each_once(
+            pa.table({"a": np.minimum(a, b), "b": np.maximum(a, b), "likeness": found})
+        )
 
 
-def _sorts(n_columns: int, random: np.random.Generator) -> list[Sort]:
-    """Choose sort orders. Each two columns lead one, while there are any; the rest are random."""
-    leads = sorted(permutations(range(n_columns), min(2, n_columns)), key=sum)
-    sorts = []
-    for number in range(int(np.clip(len(leads), *_SORTS))):
-        columns = dict.fromkeys([*leads[number % len(leads)], *random.permutation(n_columns)])
-        sorts.append(list(zip(columns, random.integers(2, size=n_columns), strict=True)))
-    return sorts
-
-
-def _best_partners(
-    shared: RowArray, weights: np.ndarray, window: int, sorts: list[Sort]
-) -> np.ndarray:
-    """Return each row's best partners in these sorts, as keys of remoteness and row number."""
-    codes = shared.read(0, shared.shape[0]).transpose(1, 2, 0).astype(np.int32, order="C") + 1
-    positions = _positions(codes)
-    best = np.full((shared.shape[0], n_partners(shared.shape[0])), _NONE)
-    for sort in sorts:
-        keys, n_free = np.zeros(len(best), np.int64), 63
-        for column, direction in sort:
-            n_bits = int(codes[column, direction].max()).bit_length()
-            n_kept = min(n_bits, n_free)
-            keys <<= n_kept
-            keys |= codes[column, direction] >> n_bits - n_kept
-            if not (n_free := n_free - n_kept):
-                break
-        _compare_in_windows(np.argsort(keys, kind="stable"), positions, weights, window, best)
-    return best
-
-
-def _positions(codes: np.ndarray) -> np.ndarray:
-    """Return (rows, columns, 3): each value's quantile in both orders, and its share or 0."""
-    positions = np.empty((codes.shape[2], len(codes), 3), np.float32)
-    for column, both in enumerate(codes):
-        for direction, cells in enumerate(both):
-            counts = np.bincount(cells)
-            counts[0] = 0
-            shares = counts / max(counts.sum(), 1)
-            positions[:, column, direction] = (shares.cumsum() - shares / 2)[cells]
-        positions[:, column, 2] = shares[cells]
-    return positions
+def each_once(pairs: pa.Table) -> pa.Table:
+    """Sort pairs and drop repeats."""
+    a, b = columns_of(pairs, "a", "b")
+    keys = a << 32 | b
+    order = np.argsort(keys)
+    return pairs.take(order[np.diff(keys[order], prepend=-1) != 0])
 
 
 @kernel()
-def _compare_in_windows(
-    order: np.ndarray, positions: np.ndarray, weights: np.ndarray, window: int, best: np.ndarray
+def _scrambled(number: int) -> np.uint64:
+    bits = np.uint64(number) * np.uint64(0x9E3779B97F4A7C15)
+    return (bits ^ bits >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)
+
+
+@kernel()
+def _sketch(
+    starts: np.ndarray,
+    features: np.ndarray,
+    weights: np.ndarray,
+    keys: np.ndarray,
+    sketches: np.ndarray,
 ) -> None:
-    """Compare each row with the next `window` rows in `order`, and update their `best`."""
-    for place in range(len(order)):
-        a = order[place]
-        for b in order[place + 1 : place + 1 + window]:
-            remoteness = 0.0
-            for column in range(len(weights)):
-                ours, theirs = positions[a, column, 2], positions[b, column, 2]
-                between = min(
-                    abs(positions[a, column, 0] - positions[b, column, 0]),
-                    abs(positions[a, column, 1] - positions[b, column, 1]),
-                )
-                share = between + (ours + theirs) / 2 if ours * theirs else _MISSING_SHARE
-                # A positive float's bits are close to its logarithm.
-                remoteness += weights[column] * np.float32(share).view(np.int32)
-            key = np.int64(remoteness) << _ROW_BITS
-            if key | b < best[a, -1]:
-                _insert_sorted(best[a], key | b)
-            if key | a < best[b, -1]:
-                _insert_sorted(best[b], key | a)
+    """Fill each record's keys, and its sketch: a tag and a weight of one feature in each bin."""
+    n_bins, n_keys = sketches.shape[2], keys.shape[1]
+    priorities, rarest = np.empty(n_bins), np.empty(2 * n_keys, np.int64)
+    for row in range(len(keys)):
+        priorities[:], rarest[:] = 0, 0
+        for place in range(starts[row], starts[row + 1]):
+            feature, weight = features[place], weights[place]
+            bits = _scrambled(feature)
+            at, draw = np.int64(bits >> np.uint64(54)) & n_bins - 1, bits >> np.uint64(20)
+            priority = weight / ((np.int64(draw) & 0xFFFF) + 1.0)
+            if priority > priorities[at]:
+                priorities[at] = priority
+                sketches[row, 0, at] = bits >> np.uint64(44)
+                sketches[row, 1, at] = min(2 * np.sqrt(weight), 255)
+            rank, at = np.int64(weight) << 31 | feature, len(rarest) - 1
+            if rank > rarest[at]:
+                while at and rank > rarest[at - 1]:
+                    rarest[at], at = rarest[at - 1], at - 1
+                rarest[at] = rank
+        for key in range(n_keys):
+            if rarest[key]:
+                lead, first, second = rarest[key] & 2**31 - 1, np.uint64(0), np.uint64(0)
+                for rank in rarest[: min(len(rarest), 24)]:
+                    if rank and rank != rarest[key]:
+                        bits = _scrambled(rank & 2**31 - 1 | lead << 31)
+                        first, second = max(first, bits), max(second, min(first, bits))
+                rest = (first >> np.uint64(16) & np.uint64(0xFFFF)) << np.uint64(17)
+                rest |= second >> np.uint64(16) & np.uint64(0xFFFF)
+                keys[row, key] = np.uint64(lead) << _LEAD_SHIFT | rest
 
 
 @kernel()
-def _insert_sorted(keys: np.ndarray, key: int) -> None:
-    place = np.searchsorted(keys, key)
-    if keys[place] != key:
-        for later in range(len(keys) - 1, place, -1):
-            keys[later] = keys[later - 1]
-        keys[place] = key
+def _overlap(sketches: np.ndarray, a: int, b: int) -> int:
+    total = np.int32(0)
+    for at in range(sketches.shape[2]):
+        product = np.int32(np.int32(sketches[a, 1, at]) * np.int32(sketches[b, 1, at]))
+        is_same = sketches[a, 0, at] == sketches[b, 0, at]
+        total = np.int32(total + (product if is_same else np.int32(0)))
+    return int(total)
 
 
-def _merged(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    both = np.sort(np.hstack([a, b]), axis=1)
-    both[:, 1:][both[:, 1:] == both[:, :-1]] = _NONE
-    both.sort(axis=1)
-    return both[:, : a.shape[1]].copy()
+@kernel()
+def _meet(
+    leads: np.ndarray,
+    lines: np.ndarray,
+    sketches: np.ndarray,
+    sources: np.ndarray,
+    window: int,
+    likeness: np.ndarray,
+    partners: np.ndarray,
+) -> None:
+    """Compare each line with the next `window` of the same lead, and keep its best partners."""
+    scales = np.empty(len(sketches), np.float32)
+    for line in range(len(scales)):
+        scales[line] = 1 / np.sqrt(_overlap(sketches, line, line) + 1)
+    last = likeness.shape[2] - 1
+    for place in range(len(lines)):
+        for later in range(place + 1, min(place + 1 + window, len(lines))):
+            if leads[later] != leads[place]:
+                break
+            a, b = lines[place], lines[later]
+            found = np.float32(_overlap(sketches, a, b)) * (scales[a] * scales[b])
+            side = int(sources[a] != sources[b])
+            for ours, theirs in ((a, b), (b, a)):
+                if a == b or found <= likeness[ours, side, last]:
+                    continue
+                at = 0
+                while likeness[ours, side, at] >= found and partners[ours, side, at] != theirs:
+                    at += 1
+                if partners[ours, side, at] != theirs:
+                    for moved in range(last, at, -1):
+                        likeness[ours, side, moved] = likeness[ours, side, moved - 1]
+                        partners[ours, side, moved] = partners[ours, side, moved - 1]
+                    likeness[ours, side, at], partners[ours, side, at] = found, theirs

@@ -1,203 +1,249 @@
 """How much likelier two rows' values are for one thing than for two.
 
-This is Fellegi and Sunter's model, fitted without labels. A column's distance falls in one of a few
+This is Fellegi and Sunter's model, fitted without labels. A field's distance falls in one of a few
 grades, whose evidence is the log of how much more often duplicates have it than random pairs do.
-Agreeing on a rare value counts more, a missing value counts nothing, and what two columns both say,
+Agreeing on a rare value counts more, a missing value counts nothing, and what two fields both say,
 as a full name and a surname do, counts once.
+
+Two people may also be relatives, who agree in some fields as duplicates do, and in the others only
+by chance. A pair must be likelier duplicates than either strangers or relatives.
 """
 
+import re
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import pyarrow.compute as pc
+import pyarrow as pa
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.special import expit, logit
 
-from simnet_dist.table.column import Column
-from simnet_dist.table.schema import Schema
-from simnet_dist.table.texts import folded, texts_of
-from simnet_dist.table.types import type_of, width_of
+from simnet_dist.duplicates.comparison import Comparer
+from simnet_dist.duplicates.spill import as_block
 
-# A few rows cannot show how rare a value is, so a varied column is credited with further ones.
-_ASSUMED_ROWS = 50
 DILUTION = 10  # pairs stand for chance if they outnumber the duplicates among them so many times
 
-# Where the grades end, as shares of the column's mean distance between different values.
-_GRADE_ENDS = np.array([0, 0.02, 0.17, 0.35, 0.55, 0.75])
+# The grades: moved to another field, equal, five of growing distance, far, and missing.
+MOVED, EQUAL, NEAR, CLOSE, FAR, MISSING = 0, 1, 3, 4, 7, 8
+# Where they end, as shares of the field's mean distance between different values.
+_GRADE_ENDS = np.array([-1e-9, 0, 0.02, 0.17, 0.35, 0.55, 0.75])
+_NUMBER_ENDS = np.array([-1e-9, 0, 0.0005, 0.003, 0.02, 0.12, 0.5])
 # How often duplicates are assumed to have each grade, until the table says otherwise.
-_USUAL_RATES = np.array([0.6, 0.05, 0.1, 0.08, 0.05, 0.04, 0.08])
-N_GRADES = len(_USUAL_RATES)  # which is also the grade of a missing value
+_USUAL_RATES = np.array([0.04, 0.6, 0.05, 0.1, 0.08, 0.05, 0.04, 0.08])
 _ASSUMED_PAIRS = 20
-_UNRELATED_TEXTS = np.array([0, 0, 0, 0.5, 8, 22, 170])  # the grades of 200 assumed pairs
+_UNRELATED_TEXTS = np.array([0, 0, 0, 0, 0.5, 8, 22, 170])  # the grades of 200 assumed pairs
+_FEWER_RELATIVES = 3  # log odds, until the table shows otherwise
 _EM_STEPS = 25
 _CLOSE = 0.02  # of random pairs, at most, agree closely
-_LEAST_AGREEMENT = 0.5
 _FEWEST_CLOSEST, _MOST_CLOSEST, _MANY_PAIRS = 50, 2000, 10_000
 _LEAST_OVERLAP = 0.2
+_EQUAL_PAIRS = 200  # drawn for each field in which records agree by chance
+# Only meaning tells relatives at one address from one person at two, so it is taken from the names.
+_PERSONAL = re.compile(
+    r"(?i)(first|given|fore|christian|^f)[\W_]?name|^first$|^dob$|^born$|birth.?da|date.?of.?birth"
+)
 
 
 @dataclass(frozen=True, eq=False)
-class Ranks:
-    """Values as int32 (rows, columns) ranks. Equal values have one code; a missing one has -1."""
+class Graded:
+    """Pairs of records, field by field. Both arrays are (fields, pairs)."""
 
-    forward: np.ndarray  # codes in sorted order
-    backward: np.ndarray  # the same, but text is sorted by its ending
+    grades: np.ndarray
+    chances: np.ndarray  # the log of how often random pairs agree so well
 
-    @classmethod
-    def of(cls, schema: Schema, values: np.ndarray) -> Self:
-        codes = np.full((2, len(values), len(schema.inputs)), -1, np.int32)
-        for index, (column, slot) in enumerate(schema.input_slots):
-            is_present = ~np.isnan(values[:, slot])
-            codes[:, is_present, index] = _codes(
-                column, values[is_present, slot:][:, : width_of(column)]
-            )
-        return cls(*codes)
-
-    def take(self, rows: np.ndarray) -> "Ranks":
-        return Ranks(self.forward[rows], self.backward[rows])
-
-    def shares(self) -> np.ndarray:
-        """Return for each cell the chance that another row has its value."""
-        shares = np.ones(self.forward.shape, np.float32)
-        for index, (codes, variety) in enumerate(zip(self.forward.T, self.variety(), strict=True)):
-            counts = np.bincount(codes + 1)
-            others = max(len(codes) - counts[0] - 1, 1) + _ASSUMED_ROWS * variety
-            shares[:, index] = np.maximum(counts[codes + 1] - 1, 0.5) / others
-        return np.minimum(shares, 1)
-
-    def equal_by_chance(
-        self, is_used: np.ndarray, size: int, random: np.random.Generator
-    ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        """Draw pairs of equal value, for each column where far more rows agree than duplicates.
-
-        The column in which the fewest rows agree shows how many duplicates there can be.
-        """
-        counts = [np.bincount(codes + 1, minlength=2)[1:] for codes in self.forward.T]
-        partners = np.array([c @ (c - 1) / c.sum() if c.any() else np.nan for c in counts])
-        least = DILUTION * max(2 * np.fmin.reduce(partners[is_used], initial=np.inf), 1)
-        found = {}
-        for column in np.flatnonzero(is_used & (partners >= least)).tolist():
-            sizes, rows = counts[column], np.argsort(self.forward[:, column], kind="stable")
-            codes = random.choice(len(sizes), size, p=sizes * (sizes - 1) / (sizes @ (sizes - 1)))
-            firsts, sizes = len(rows) - sizes[::-1].cumsum()[::-1][codes], sizes[codes]
-            ours = random.integers(sizes)
-            theirs = (ours + random.integers(1, sizes)) % sizes
-            found[column] = rows[firsts + ours], rows[firsts + theirs]
-        return found
-
-    def variety(self) -> np.ndarray:
-        """Rate each column from 0, where all its values repeat, to 1, where none does."""
-        counts = (np.bincount(codes + 1)[1:] for codes in self.forward.T)
-        return np.array([np.count_nonzero(c == 1) / max(c.sum(), 1) for c in counts]) ** 2
-
-
-def _codes(column: Column, cells: np.ndarray) -> np.ndarray:
-    if type_of(column).is_text and len(cells):
-        texts = folded(texts_of(column, cells))
-        ranks = [pc.rank(t, tiebreaker="dense").to_numpy() for t in (texts, pc.utf8_reverse(texts))]
-        return np.array(ranks) - 1
-    axis = 0 if width_of(column) > 1 else None
-    return np.unique(cells, axis=axis, return_inverse=True)[1].ravel()
+    def __getitem__(self, pairs: np.ndarray) -> "Graded":
+        return Graded(self.grades[:, pairs], self.chances[:, pairs])
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """The fitted rates of each column's grades, from which a pair's log odds follow."""
+    """The fitted rates of each field's grades, from which a pair's log odds follow."""
 
     weights: np.ndarray
-    grade_ends: np.ndarray  # (columns, grades - 1)
-    by_chance: np.ndarray  # (columns, grades): how often random pairs have each grade
+    grade_ends: np.ndarray  # (fields, grades - 1)
+    by_chance: np.ndarray  # (fields, grades): how often random pairs have each grade
     by_duplicates: np.ndarray
-    overlaps: list[tuple[int, int, float]]  # two columns, and the share of evidence they repeat
+    overlaps: list[tuple[int, int, float]]  # two fields, and the share of evidence they repeat
     prior: float  # the log odds that a random pair is a duplicate
+    least_shares: np.ndarray  # of a value that does not repeat
+    is_personal: np.ndarray  # the fields that relatives do not share
+    by_relatives: np.ndarray | None = None  # how often they share each field
+    relatives_prior: float = -np.inf
 
     @classmethod
     def from_random_pairs(
         cls,
-        distances: np.ndarray,
-        equal: dict[int, np.ndarray],
-        weights: np.ndarray,
-        variety: np.ndarray,
-        n_rows: int,
+        comparer: Comparer,
+        sample: pa.Table,
+        n_records: int,
+        size: int,
+        random: np.random.Generator,
     ) -> Self:
-        """Learn how rows agree by chance.
+        """Learn from `size` pairs of a sample how records agree by chance.
 
-        `distances` is (columns, pairs), with NaN where a value is missing. `equal` has the same
-        for pairs that agree by chance in one column.
-
-        A few pairs cannot show how rarely texts are alike, so a column of text is credited with
-        further pairs, by its `variety`.
+        A few pairs cannot show how rarely texts are alike, so a field of text is credited with
+        further pairs, by its variety.
         """
-        means = np.nansum(distances, axis=1) / np.maximum((distances > 0).sum(axis=1), 1)
-        ends = means[:, None] * _GRADE_ENDS
+        fields = comparer.schema.inputs
+        weights = np.array([column.weight for column in fields], float)
+        drawn = _equal_by_chance(as_block(sample["codes"]), weights > 0, random)
+        pairs = [_random_pairs(len(sample), size, random), *drawn.values()]
+        stops = np.cumsum([len(a) for a, _ in pairs])
+        distances, *others = np.split(comparer.distances(sample, *np.hstack(pairs)), stops[:-1], 1)
+        is_apart = distances > 0
+        means = np.where(is_apart, distances, 0).sum(axis=1) / np.maximum(is_apart.sum(axis=1), 1)
+        ends = np.array(
+            [_NUMBER_ENDS if p in comparer.quantiles else _GRADE_ENDS for p in range(len(means))]
+        )
+        ends = ends * np.where(means > 0, means, 1)[:, None]
+        variety = [c.variety * (p in comparer.texts) for p, c in enumerate(comparer.counts)]
         counts = _count_grades(_graded(distances, ends), np.ones(distances.shape[1]))
-        counts = counts + np.outer(variety, _UNRELATED_TEXTS)
-        by_chance = (counts + 0.5) / (counts.sum(axis=1, keepdims=True) + 1)
-        # Duplicates mostly agree in every column, so they are no commoner than its agreements.
-        most_duplicates = min(2 * by_chance[:, :3].sum(axis=1)[weights > 0].min(), 20 / n_rows)
+        counts[:, :MISSING] += np.outer(variety, _UNRELATED_TEXTS)
+        by_chance = _rates(counts, 0.5, 1)
+        # Duplicates mostly agree in every field, so they are no commoner than its agreements.
+        agreements = by_chance[:, EQUAL : NEAR + 1].sum(axis=1)[weights > 0]
+        most_duplicates = min(2 * agreements.min(), 20 / len(sample))
+        equal = dict(zip(drawn, others, strict=True))
         overlaps = _overlaps(distances, equal, weights > 0, most_duplicates)
+        is_personal = np.array([bool(_PERSONAL.search(column.name)) for column in fields])
         usual = np.tile(_USUAL_RATES, (len(ends), 1))
-        return cls(weights, ends, by_chance, usual, overlaps, -np.log(n_rows))
+        return cls(
+            weights,
+            ends,
+            by_chance,
+            usual,
+            overlaps,
+            -np.log(n_records),
+            np.array([c.shares[-1] for c in comparer.counts]),
+            is_personal,
+        )
 
-    def fitted(self, distances: np.ndarray, shares: np.ndarray, n_pairs: float) -> "Evidence":
-        """Fit by expectation maximisation on candidates that hold the duplicates of `n_pairs`.
-
-        That may settle on rows of one kind instead of one thing. Then only the prior is fitted.
-        """
+    def graded(self, distances: np.ndarray, shares: np.ndarray) -> Graded:
+        """Grade pairs. Nearly agreeing with a common value says no more than agreeing."""
         grades = _graded(distances, self.grade_ends)
-        chances = self._log_chances(grades, shares)
-        usual = _USUAL_RATES * (_count_grades(grades, np.ones(grades.shape[1])) > 0) + 1e-6
-        usual /= usual.sum(axis=1, keepdims=True)
+        by_grade = _look_up(self.by_chance, grades, 1)
+        is_common = shares > self.least_shares[:, None]
+        near = np.where(grades == EQUAL, shares, np.maximum(by_grade, shares * is_common))
+        return Graded(grades, np.log(np.where(grades < FAR, near, by_grade)))
+
+    def fitted(self, pairs: Graded, n_pairs: float) -> "Evidence":
+        """Fit by expectation maximisation on candidates that hold the duplicates of `n_pairs`."""
+        is_seen = _count_grades(pairs.grades, np.ones(pairs.grades.shape[1]))[:, :MISSING] > 0
+        usual = _USUAL_RATES * is_seen + 1e-6
+        usual *= _ASSUMED_PAIRS / usual.sum(axis=1, keepdims=True)
         model = self
-        for _ in range(_EM_STEPS):
-            probabilities = expit(model._sum_evidence(grades, chances))
-            counts = _count_grades(grades, probabilities) + _ASSUMED_PAIRS * usual
-            rates = counts / counts.sum(axis=1, keepdims=True)
+        for step in range(_EM_STEPS):
+            if step == _EM_STEPS // 3:
+                model = model._with_relatives()
+            parts = model._parts(pairs)
+            own, theirs = model._summed(parts) + model.prior, model._relatives_odds(pairs, parts)
+            probabilities = expit(own - np.logaddexp(0, theirs))
+            rates = _rates(_count_grades(pairs.grades, probabilities), usual, _ASSUMED_PAIRS)
             model = replace(model, by_duplicates=rates, prior=_prior(probabilities, n_pairs))
-        if model._agreement() >= _LEAST_AGREEMENT:
-            return model
-        evidence, prior = self._sum_evidence(grades, chances) - self.prior, self.prior
+            related = expit(theirs - np.logaddexp(0, own))
+            model = model._refit_relatives(pairs, parts, related, probabilities, n_pairs)
+            if step == 2:  # the pairs that no fit will link are most of the work
+                pairs = pairs[own > -12]
+        return model
+
+    def with_fitted_prior(self, pairs: Graded, n_pairs: float) -> "Evidence":
+        """Fit only how many duplicates there are, and keep the rates."""
+        evidence, prior = self.as_assumed(pairs), self.prior
         for _ in range(_EM_STEPS):
             prior = min(_prior(expit(evidence + prior), n_pairs), self.prior)
         return replace(self, prior=prior)
 
-    def _agreement(self) -> float:
-        """Measure how often duplicates agree closely, above all in columns that identify a row."""
+    def as_assumed(self, pairs: Graded) -> np.ndarray:
+        """Sum the evidence by the usual rates."""
+        usual = replace(self, by_duplicates=np.tile(_USUAL_RATES, (len(self.weights), 1)))
+        return usual._summed(usual._parts(pairs))
+
+    def for_one_field(self, distances: np.ndarray, n_pairs: float) -> "Evidence":
+        """Count close pairs among the candidates, since random pairs have too few to tell.
+
+        Chance makes closer pairs ever rarer, so any excess of them is duplicates.
+        """
+        counts = _count_grades(_graded(distances, self.grade_ends), np.ones(distances.shape[1]))
+        by_chance, close = self.by_chance.copy(), slice(CLOSE, EQUAL, -1)
+        falling = np.minimum.accumulate(counts[0, close] + 0.5) / (n_pairs + 1)
+        by_chance[0, close] = np.minimum(falling, by_chance[0, close])
+        return replace(self, by_chance=by_chance)
+
+    def agreement(self) -> float:
+        """Measure how often duplicates agree closely, above all in fields that identify a row."""
         is_close = self.by_chance.cumsum(axis=1) <= _CLOSE
-        is_close[:, 0] = True
-        information = self.weights * np.log(self.by_chance[:, 0]) ** 2
+        is_close[:, : EQUAL + 1] = True
+        information = self.weights * np.log(self.by_chance[:, EQUAL]) ** 2
         return float(np.average((self.by_duplicates * is_close).sum(axis=1), weights=information))
 
-    def log_odds(self, distances: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """Return the pairs' log odds of being duplicates. `shares` is of the commoner value."""
-        grades = _graded(distances, self.grade_ends)
-        return self._sum_evidence(grades, self._log_chances(grades, shares))
+    def closeness(self, pairs: Graded) -> float:
+        """Measure how many of these pairs' values are close, above all where that is rare."""
+        information = self.weights * np.log(self.by_chance[:, EQUAL : CLOSE + 1].sum(axis=1)) ** 2
+        close, known = ((pairs.grades <= grade).sum(axis=1) for grade in (CLOSE, FAR))
+        return float((close @ information + 1) / (known @ information + 1))
 
-    @property
-    def own_weights(self) -> np.ndarray:
-        """The columns' weights, lowered for those that repeat each other."""
-        repeats = np.ones(len(self.weights))
-        for a, b, overlap in self.overlaps:
-            repeats[[a, b]] += overlap
-        return self.weights / repeats
+    def log_odds(self, pairs: Graded) -> np.ndarray:
+        """Return the pairs' log odds of being duplicates."""
+        parts = self._parts(pairs)
+        return (
+            self._summed(parts) + self.prior - np.logaddexp(0, self._relatives_odds(pairs, parts))
+        )
 
-    def _log_chances(self, grades: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """Return log chances. Nearly agreeing with a common value says no more than agreeing."""
-        by_grade = _look_up(self.by_chance, grades)
-        near = np.where(grades == 0, shares, np.maximum(by_grade, shares))
-        return np.log(np.where(grades < N_GRADES - 1, near, by_grade))
-
-    def _sum_evidence(self, grades: np.ndarray, chances: np.ndarray) -> np.ndarray:
-        parts = _look_up(np.log(self.by_duplicates), grades, 0) - chances
+    def _parts(self, pairs: Graded) -> np.ndarray:
+        parts = _look_up(np.log(self.by_duplicates), pairs.grades, 0) - pairs.chances
         # Differing widely never speaks for a pair, however rare it is.
-        parts = np.where(grades == N_GRADES - 1, np.minimum(parts, 0), parts)
-        parts *= self.weights[:, None]
-        total = parts.sum(axis=0, dtype=np.float64) + self.prior
+        return np.where(pairs.grades == FAR, np.minimum(parts, 0), parts)
+
+    def _summed(self, parts: np.ndarray) -> np.ndarray:
+        parts = parts * self.weights[:, None].astype(np.float32)
+        total = parts.sum(axis=0, dtype=np.float64)
         for a, b, overlap in self.overlaps:
             lower, higher = np.minimum(parts[a], parts[b]), np.maximum(parts[a], parts[b])
             total -= overlap * (np.maximum(lower, 0) + np.minimum(higher, 0))
         return total
+
+    def _with_relatives(self) -> "Evidence":
+        """Allow for relatives, if the table has a personal field on which duplicates agree."""
+        is_personal = self.is_personal & (self.by_duplicates[:, FAR] < 0.3)
+        if not is_personal.any() or is_personal.all():
+            return self
+        shared = np.where(is_personal, 0, 0.5)
+        return replace(
+            self,
+            is_personal=is_personal,
+            by_relatives=shared,
+            relatives_prior=self.prior - _FEWER_RELATIVES,
+        )
+
+    def _relatives_odds(self, pairs: Graded, parts: np.ndarray) -> np.ndarray:
+        if self.by_relatives is None:
+            return np.full(parts.shape[1], -np.inf)
+        differ = (pairs.grades[self.is_personal] > CLOSE).all(axis=0)
+        shared, odds = self.by_relatives[:, None].astype(np.float32), np.full(len(differ), -np.inf)
+        odds[differ] = self._summed(np.log1p(shared * np.expm1(parts[:, differ])))
+        return odds + self.relatives_prior
+
+    def _refit_relatives(
+        self,
+        pairs: Graded,
+        parts: np.ndarray,
+        related: np.ndarray,
+        same: np.ndarray,
+        n_pairs: float,
+    ) -> "Evidence":
+        if self.by_relatives is None:
+            return self
+        is_known = pairs.grades != MISSING
+        # Only the pairs that have all personal fields can show that they are relatives.
+        can_tell = is_known[self.is_personal].all(axis=0)
+        n_pairs *= ((related + same) @ can_tell + 1) / ((related + same).sum() + 1)
+        related = related * can_tell
+        is_shared = expit(logit(self.by_relatives)[:, None] + parts) * is_known
+        shared = (is_shared @ related + 0.5) / (is_known @ related + 1) * ~self.is_personal
+        prior = _prior(related, n_pairs)
+        if self.is_personal.sum() == 1:  # which may as well be a nickname
+            prior = min(prior, self.prior - _FEWER_RELATIVES)
+        return replace(self, by_relatives=shared, relatives_prior=prior)
 
 
 def _prior(probabilities: np.ndarray, n_pairs: float) -> float:
@@ -205,23 +251,64 @@ def _prior(probabilities: np.ndarray, n_pairs: float) -> float:
 
 
 def _graded(distances: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    grades = np.array([np.searchsorted(*pair) for pair in zip(ends, distances, strict=True)])
-    return np.where(np.isnan(distances), N_GRADES, grades).astype(np.int8)
+    grades = np.zeros(distances.shape, np.int8)
+    for end in ends.T.astype(np.float32):
+        grades += distances > end[:, None]
+    grades[np.isnan(distances)] = MISSING
+    return grades
 
 
 def _count_grades(grades: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return np.array([np.bincount(row, weights, N_GRADES + 1)[:N_GRADES] for row in grades])
+    return np.array([np.bincount(row, weights, MISSING + 1) for row in grades], float)
 
 
-def _look_up(table: np.ndarray, grades: np.ndarray, missing: float = 1) -> np.ndarray:
+def _rates(counts: np.ndarray, assumed: np.ndarray | float, n_assumed: float) -> np.ndarray:
+    """Turn counts into rates among the pairs that have both values. Any pair's can have moved."""
+    known = counts[:, :MISSING] + assumed
+    rates = known / (counts[:, EQUAL:MISSING].sum(axis=1, keepdims=True) + n_assumed)
+    moved = known[:, :EQUAL] / (counts.sum(axis=1, keepdims=True) + n_assumed)
+    return np.hstack([moved, rates[:, EQUAL:] * (1 - moved)])
+
+
+def _look_up(table: np.ndarray, grades: np.ndarray, missing: float) -> np.ndarray:
     padded = np.column_stack([table, np.full(len(table), missing)]).astype(np.float32)
     return np.array([row.take(found) for row, found in zip(padded, grades, strict=True)])
+
+
+def _random_pairs(n_records: int, size: int, random: np.random.Generator) -> np.ndarray:
+    if n_records * (n_records - 1) // 2 <= size:
+        return np.array(np.triu_indices(n_records, 1))
+    left = random.integers(n_records, size=size)
+    return np.array([left, (left + random.integers(1, n_records, size)) % n_records])
+
+
+def _equal_by_chance(
+    codes: np.ndarray, is_used: np.ndarray, random: np.random.Generator
+) -> dict[int, np.ndarray]:
+    """Draw pairs of equal value, for each field where far more records agree than duplicates.
+
+    The field in which the fewest records agree shows how many duplicates there can be.
+    """
+    counts = [np.unique(cells[cells > 0], return_counts=True)[1] for cells in codes.T]
+    partners = np.array([c @ (c - 1) / c.sum() if c.any() else np.nan for c in counts])
+    least = DILUTION * max(2 * np.fmin.reduce(partners[is_used], initial=np.inf), 1)
+    found = {}
+    for place in np.flatnonzero(is_used & (partners >= least)).tolist():
+        sizes, rows = counts[place], np.argsort(codes[:, place], kind="stable")
+        values = random.choice(
+            len(sizes), _EQUAL_PAIRS, p=sizes * (sizes - 1) / (sizes @ (sizes - 1))
+        )
+        firsts, sizes = len(rows) - sizes[::-1].cumsum()[::-1][values], sizes[values]
+        ours = random.integers(sizes)
+        theirs = (ours + random.integers(1, sizes)) % sizes
+        found[place] = rows[firsts + np.array([ours, theirs])]
+    return found
 
 
 def _overlaps(
     distances: np.ndarray, equal: dict[int, np.ndarray], is_used: np.ndarray, most_duplicates: float
 ) -> list[tuple[int, int, float]]:
-    """Link columns into a tree, where random pairs that are close in one are close in the other."""
+    """Link fields into a tree, where random pairs that are close in one are close in the other."""
     known = [np.sort(row[~np.isnan(row)]) for row in distances]
     overlaps = np.zeros((len(distances),) * 2)
     for column in np.flatnonzero(is_used).tolist():

@@ -1,240 +1,236 @@
-"""Group a table's rows. This process holds them, and tasks find and score the candidates.
+"""Group a table's rows, in partitions that the workers hand to each other through files.
 
-Groups join along their strongest links first, and only if their rows also suit each other on
-average. So a row that resembles two different things joins one, and does not tie them together.
+Rows become shuffled records, which are numbered by their partition and their place in it. Then
+each step reads one partition: it finds candidates, scores them, or joins the records that links
+connect. This process holds a sample, on which it fits the scores.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-from scipy.special import expit
+import pyarrow as pa
 
+from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
-from simnet_dist.compute.tasks import spans, stream
-from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.pruned import ranks_of
-from simnet_dist.duplicates.candidates import find_candidates
-from simnet_dist.duplicates.evidence import Evidence, Ranks
+from simnet_dist.duplicates.candidates import Search, each_once
+from simnet_dist.duplicates.comparison import Comparer
+from simnet_dist.duplicates.components import label_components, part_of
 from simnet_dist.duplicates.model import DuplicateModel
 from simnet_dist.duplicates.options import DuplicateOptions
+from simnet_dist.duplicates.outcome import collect_groups
+from simnet_dist.duplicates.records import Reader, without_copies
+from simnet_dist.duplicates.scoring import Sample, Scorer, fit_scorer
+from simnet_dist.duplicates.spill import Spill, columns_of, open_spill
 from simnet_dist.errors import InputError
-from simnet_dist.store.arrays import RowArray
-from simnet_dist.table.sampling import sample_rows
-from simnet_dist.table.schema import Schema
+from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 from simnet_dist.table.table import Table
-from simnet_dist.table.types import type_of
 
-Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
+PART_ROWS = 2**17  # at most
+_PART_BYTES = 2**25
+_FITTED_PAIRS, _FITTED_CELLS = (2**19, 2**17), 2**22  # of a table of one partition, and of more
+_MISSED_SHARE = 5e-4  # of the links, so that far fewer candidates need a score
+_ALWAYS_SCORED = 0.3  # the likeness of two sketches
 
-_FITTED_PAIRS, _FITTED_CELLS = 2**18, 2**22  # limits of the samples on which evidence is fitted
-_EQUAL_PAIRS = 200  # drawn for each column in which rows agree by chance
-_CELLS_AT_ONCE = 2**18
-_FEWEST_PER_TASK = 2**16
-_DOUBTFUL_ODDS = np.log(9)  # probabilities from 0.1 to 0.9
-_DOUBTFUL_SHARE = 0.1  # of a given radius, to either side of it
-_SAMPLED_MEMBERS = 4  # of each group, to see whether two groups suit each other
+UNCLEAR = (
+    "Duplicates cannot be told from merely similar rows here, so only rows with the same words are "
+    "linked. Likely pairs are listed as doubtful. If the rows come from several tables, name "
+    "their --source; or leave out the columns that similar things share."
+)
 
 
 def fit(
-    table: Table, options: DuplicateOptions, executor: Executor, *, seed: int
+    table: Table,
+    options: DuplicateOptions,
+    executor: Executor,
+    *,
+    seed: int,
+    source: str | None = None,
+    work_url: str | None = None,
 ) -> DuplicateModel:
-    """Find candidate pairs among the distinct rows, score them, and join them into groups."""
-    schema, radius = table.schema, options.radius
-    if radius == "auto" and schema.similarity is not None:
+    """Find candidate pairs among the distinct rows, score them, and join them into groups.
+
+    `source` names the input that says which table a row came from. Below `work_url`, finished
+    steps are kept after a failure, and the next call goes on from them.
+    """
+    if options.radius == "auto" and table.schema.similarity is not None:
         raise InputError(
             "A radius is chosen column by column, but a similarity function of whole rows replaces "
             "the columns. Give the radius as a number."
         )
-    values = table.values.read(0, table.n_rows)
-    ranks = Ranks.of(schema, values)
-    weights = np.array([column.weight for column in schema.inputs], float)
-    rows, copy_of = _distinct(ranks.forward[:, weights > 0], stream(seed, "duplicates"))
-    values, ranks = values[rows], ranks.take(rows)
-    skipping = Schema(tuple(replace(column, expected=None) for column in schema.inputs))
-    pairs, metric = _PairMeasures(Metric(skipping), values, ranks.shares()), Metric(schema)
+    reader, values = Reader.of(table.schema, source), executor.share(table.values)
+    if not reader.slots:
+        raise InputError("No column but the source is left to compare. Give one a weight above 0.")
+    part_rows = _part_rows(reader, values)
+    with open_spill(work_url, -(-table.n_rows // part_rows), executor) as spill:
+        task = partial(_deal_rows, spill, reader, values, part_rows, seed)
+        spill.step("dealt", task, executor, "Shuffling rows")
+        task = partial(_keep_distinct, spill, reader.n_sources, seed)
+        counts = np.array(spill.step("records", task, executor, "Merging copies"))
+        spill.remove("dealt")
+        starts = np.append(0, counts.sum(axis=1).cumsum())
 
-    size = min(_FITTED_PAIRS, _FITTED_CELLS // len(weights))
-    chance = pairs.columns(*_random_pairs(len(rows), size, stream(seed, "chance")))[0]
-    drawn = ranks.equal_by_chance(weights > 0, _EQUAL_PAIRS, stream(seed, "equal"))
-    equal = {column: pairs.columns(*rows)[0] for column, rows in drawn.items()}
-    variety = ranks.variety() * [type_of(column).is_text for column in schema.inputs]
-    evidence = Evidence.from_random_pairs(chance, equal, weights, variety, len(rows))
-    left, right = find_candidates(ranks, evidence.own_weights, seed, executor)
-    if radius == "auto":
-        fitted = sample_rows(len(left), size, stream(seed, "fitted"))
-        n_pairs = len(rows) * (len(rows) - 1) / 2 * len(fitted) / max(len(left), 1)
-        evidence = evidence.fitted(*pairs.columns(left[fitted], right[fitted]), n_pairs)
-        score = _Scorer(pairs, evidence, 0)
-        # Two groups join if their rows have on average half the evidence that a link needs.
-        slack, margin = -evidence.prior / 2, _DOUBTFUL_ODDS
-    else:
-        score = _Scorer(replace(pairs, metric=metric), None, radius)
-        slack, margin = radius / 2, _DOUBTFUL_SHARE * radius
-
-    scores, n_candidates = score.on_workers(executor, left, right), len(left)
-    kept = np.flatnonzero(scores >= -margin)
-    kept = kept[np.argsort(-scores[kept], kind="stable")]
-    left, right, scores = left[kept], right[kept], scores[kept]
-    n_links = np.count_nonzero(scores >= 0)
-    groups, used = join_groups(len(rows), left[:n_links], right[:n_links], score, -slack)
-
-    between = _strongest(np.arange(len(left)), groups[left], groups[right])
-    doubtful = np.append(between, used[scores[used] < margin])
-    doubtful = doubtful[np.lexsort((doubtful, -scores[doubtful]))]
-    a, b = left[doubtful], right[doubtful]
-    return DuplicateModel(
-        _numbered_by_first_row(groups[copy_of]),
-        {
-            "row": np.minimum(rows[a], rows[b]),
-            "other": np.maximum(rows[a], rows[b]),
-            "distance": metric.paired(values[a], values[b]),
-            "probability": expit(scores[doubtful]) * (1 if radius == "auto" else np.nan),
-            "same_group": groups[a] == groups[b],
-        },
-        metric.paired(values[left[used]], values[right[used]]),
-        n_candidates,
-        -evidence.prior / np.log(2) if radius == "auto" else None,
-    )
+        first_part = spill.get("records", int(np.argmax(starts > 0)) - 1)
+        comparer = Comparer.fit(reader.schema, first_part)
+        n_candidates = _find_candidates(spill, starts, comparer, first_part, executor)
+        if options.radius == "auto":
+            sample, likeness = _draw_sample(spill, starts, counts, n_candidates, executor)
+            scorer, scores = fit_scorer(comparer, first_part, sample, seed)
+            least = _least_likeness(likeness[scores >= -scorer.margin], sample)
+            del sample
+        else:
+            scorer, least = Scorer(comparer, np.ones(reader.n_sources, bool), options.radius), -1.0
+        del first_part
+        _find_links(spill, starts, scorer, least, executor)
+        labels = label_components(spill, starts, executor)
+        model = collect_groups(spill, starts, labels, scorer, table.n_rows, part_rows, executor)
+    if not model.is_clear:
+        progress.warn(UNCLEAR)
+    return replace(model, n_candidates=n_candidates)
 
 
-@dataclass(frozen=True, eq=False)
-class _PairMeasures:
-    """Compares pairs of rows column by column. `shares` is as from `Ranks.shares`."""
-
-    metric: Metric
-    values: np.ndarray
-    shares: np.ndarray
-
-    def columns(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return (columns, pairs) distances or NaN, and the commoner value's share of the rows."""
-        distances = np.empty((self.shares.shape[1], len(left)), np.float32)
-        for part in self.batches(len(left)):
-            found, weights = self.metric.parts(self.values[left[part]], self.values[right[part]])
-            distances[:, part] = np.where(weights > 0, found, np.nan).T
-        return distances, np.maximum(self.shares[left], self.shares[right]).T
-
-    def batches(self, n_pairs: int) -> list[slice]:
-        return spans(n_pairs, max(1, _CELLS_AT_ONCE // self.metric.width))
+def _part_rows(reader: Reader, values: RowArray) -> int:
+    """Choose partitions of equal size, in whole blocks, that are small however long the texts."""
+    n_rows = values.shape[0]
+    first = reader(values.read(0, min(n_rows, 1024)), 0)
+    most = max(min(PART_ROWS, _PART_BYTES * len(first) // first.nbytes), BLOCK_ROWS)
+    return -(-n_rows // -(-n_rows // most) // BLOCK_ROWS) * BLOCK_ROWS
 
 
-@dataclass(frozen=True, eq=False)
-class _Scorer:
-    """Scores pairs by log odds, or by how far within the radius they lie. 0 and up is a link."""
-
-    pairs: _PairMeasures
-    evidence: Evidence | None
-    radius: float
-
-    def __call__(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        pairs, scores = self.pairs, np.empty(len(left), np.float32)
-        for part in pairs.batches(len(left)):
-            a, b = left[part], right[part]
-            if self.evidence:
-                scores[part] = self.evidence.log_odds(*pairs.columns(a, b))
-            else:
-                distances = pairs.metric.paired(pairs.values[a], pairs.values[b])
-                scores[part] = np.float32(self.radius) - np.nan_to_num(distances, nan=2)
-        return scores
-
-    def on_workers(self, executor: Executor, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """Score the pairs on workers. Every task reads all rows, so there are few tasks."""
-        if len(left) <= _FEWEST_PER_TASK:
-            return self(left, right)
-        values, shares = self.pairs.values, self.pairs.shares
-        bare = replace(self, pairs=replace(self.pairs, values=values[:0], shares=shares[:0]))
-        pairs = executor.share(np.column_stack([left, right]))
-        runs = spans(len(left), max(_FEWEST_PER_TASK, -(-len(left) // (4 * executor.n_threads))))
-        task = partial(_score_run, bare, executor.share(values), executor.share(shares), pairs)
-        return np.concatenate(list(executor.map(task, runs, label="Scoring candidates")))
+def _deal_rows(
+    spill: Spill, reader: Reader, values: RowArray, part_rows: int, seed: int, part: int
+) -> None:
+    start, stop = part * part_rows, min((part + 1) * part_rows, values.shape[0])
+    step = 4 * BLOCK_ROWS
+    blocks = [reader(values.read(i, min(i + step, stop)), i) for i in range(start, stop, step)]
+    records, hashes = without_copies(pa.concat_tables(blocks).combine_chunks(), seed)
+    spill.send("dealt", part, records, hashes % spill.n_parts)
 
 
-def _score_run(
-    score: _Scorer, values: RowArray, shares: RowArray, pairs: RowArray, run: slice
-) -> np.ndarray:
-    whole = (array.read(0, array.shape[0]) for array in (values, shares))
-    score = replace(score, pairs=_PairMeasures(score.pairs.metric, *whole))
-    return score(*pairs.read(run.start, run.stop).T)
+def _keep_distinct(spill: Spill, n_sources: int, seed: int, part: int) -> np.ndarray:
+    records = without_copies(spill.receive("dealt", part), seed)[0]
+    spill.put("records", part, records)
+    return np.bincount(records["source"].to_numpy(), minlength=n_sources)
 
 
-def _distinct(codes: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Return the first of each set of copies, shuffled, and each row's place among those.
+def _find_candidates(
+    spill: Spill, starts: np.ndarray, comparer: Comparer, some: pa.Table, executor: Executor
+) -> int:
+    """Give each partition the "pairs" whose lower id it has, and count them."""
+    search = Search.of(int(starts[-1]), comparer, some)
+    task = partial(_file_records, spill, starts, search, comparer)
+    spill.step("filed", task, executor, "Filing records")
+    spill.step("met", partial(_meet, spill, starts, search), executor, "Finding candidates")
+    spill.remove("filed")
+    counts = spill.step("pairs", partial(_keep_pairs, spill), executor)
+    spill.remove("met")
+    return sum(counts)
 
-    Rows that lack most values are equal too easily to count as copies.
+
+def _file_records(
+    spill: Spill, starts: np.ndarray, search: Search, comparer: Comparer, part: int
+) -> None:
+    filed = search.file(comparer, spill.get("records", part), starts[part], spill.n_parts)
+    spill.send("filed", part, *filed)
+
+
+def _meet(spill: Spill, starts: np.ndarray, search: Search, part: int) -> None:
+    pairs = search.pairs(spill.receive("filed", part))
+    spill.send("met", part, pairs, part_of(starts, pairs["a"].to_numpy()))
+
+
+def _keep_pairs(spill: Spill, part: int) -> int:
+    spill.put("pairs", part, pairs := each_once(spill.receive("met", part)))
+    return len(pairs)
+
+
+def _draw_sample(
+    spill: Spill, starts: np.ndarray, counts: np.ndarray, n_candidates: int, executor: Executor
+) -> tuple[Sample, np.ndarray]:
+    """Gather the first records with all their pairs, and those pairs' likeness.
+
+    With sources, the pairs of their best partners come too, since those may have better ones.
     """
-    is_sparse = 2 * np.count_nonzero(codes < 0, axis=1) > codes.shape[1]
-    cells = np.column_stack([codes, (1 + np.arange(len(codes), dtype=np.int32)) * is_sparse])
-    whole: Any = np.ascontiguousarray(cells).view(f"V{cells.itemsize * cells.shape[1]}").ravel()
-    _, firsts, back = np.unique(whole, return_index=True, return_inverse=True)
-    order = random.permutation(len(firsts))
-    return firsts[order], np.argsort(order)[back]
+    n_records, parts = int(starts[-1]), range(spill.n_parts)
+    n_fields = spill.get("records", 0)["codes"].type.list_size
+    share = min(_FITTED_PAIRS[spill.n_parts > 1], _FITTED_CELLS / n_fields) / max(n_candidates, 1)
+    n_sampled = n_records if share >= 1 else max(int(n_records * (1 - np.sqrt(1 - share))), 1)
+
+    def pairs_of(ids: np.ndarray, parts: range) -> pa.Table:
+        return pa.concat_tables(executor.map(partial(_pairs_of, spill, ids), parts))
+
+    ids = np.arange(n_sampled)
+    pairs = pairs_of(ids, parts[: part_of(starts, ids[-1]) + 1])
+    if counts.shape[1] > 1 and n_sampled < n_records:
+        a, b, likeness = columns_of(pairs, "a", "b", "likeness")
+        order = np.argsort(-likeness, kind="stable")
+        pairs = pairs_of(
+            np.union1d(ids, b[order][np.unique(a[order], return_index=True)[1]]), parts
+        )
+    a, b, likeness = columns_of(pairs, "a", "b", "likeness")
+    ids = np.unique(np.concatenate([ids, a, b]))
+    wanted = enumerate(np.split(ids - starts[part_of(starts, ids)], ids.searchsorted(starts[1:-1])))
+    records = pa.concat_tables(executor.map(partial(_take, spill), wanted)).combine_chunks()
+    places = ids.searchsorted(a), ids.searchsorted(b)
+    return Sample(records, *places, n_sampled, counts.sum(axis=0)), likeness
 
 
-def _random_pairs(n_rows: int, size: int, random: np.random.Generator) -> tuple[np.ndarray, ...]:
-    if n_rows * (n_rows - 1) // 2 <= size:
-        return np.triu_indices(n_rows, 1)
-    left = random.integers(n_rows, size=size)
-    return left, (left + random.integers(1, n_rows, size)) % n_rows
+def _pairs_of(spill: Spill, ids: np.ndarray, part: int) -> pa.Table:
+    pairs = spill.get("pairs", part)
+    return pairs.filter(np.isin(columns_of(pairs, "a", "b"), ids).any(axis=0))
 
 
-def _numbered_by_first_row(groups: np.ndarray) -> np.ndarray:
-    _, firsts, back = np.unique(groups, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(firsts))[back]
+def _take(spill: Spill, wanted: tuple[int, np.ndarray]) -> pa.Table:
+    return spill.get("records", wanted[0]).take(wanted[1])
 
 
-def join_groups(
-    n_rows: int, left: np.ndarray, right: np.ndarray, score: Score, least_mean: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's group, and the links that joined two. Give the strongest links first."""
-    groups, links, used = np.arange(n_rows), np.arange(len(left)), [np.empty(0, np.int64)]
-    while len(links := _strongest(links, groups[left[links]], groups[right[links]])):
-        sizes = np.bincount(groups, minlength=n_rows)
-        places, joining, joined = _next_joins(groups[left[links]], groups[right[links]], sizes)
-        suits = sizes[joining] + sizes[joined] == 2
-        means = _mean_scores(groups, sizes, joining[~suits], joined[~suits], score)
-        suits[~suits] = means >= least_mean
-        renamed = np.arange(n_rows)
-        renamed[joining[suits]] = joined[suits]
-        groups = renamed[groups]
-        used.append(links[places[suits]])
-        links = np.delete(links, places)
-    return groups, np.concatenate(used)
+def _least_likeness(of_links: np.ndarray, sample: Sample) -> float:
+    """Find the likeness below which hardly any candidate is even doubtful."""
+    if sample.n_sampled == sample.n_records:
+        return float(of_links.min(initial=np.inf))
+    if len(of_links) * _MISSED_SHARE < 1:
+        return float(of_links.min(initial=_ALWAYS_SCORED)) / 2
+    return min(float(np.quantile(of_links, _MISSED_SHARE)), _ALWAYS_SCORED)
 
 
-def _strongest(links: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Keep the first link between any two groups. `a` and `b` are the groups at their ends."""
-    firsts = np.unique(np.minimum(a, b) << 32 | np.maximum(a, b), return_index=True)[1]
-    return links[np.sort(firsts[a[firsts] != b[firsts]])]
+def _find_links(
+    spill: Spill, starts: np.ndarray, scorer: Scorer, least: float, executor: Executor
+) -> None:
+    """Give each partition the "links" of its records, with the doubtful ones."""
+    spill.step("asked", partial(_ask, spill, starts, least), executor, "Pairing records")
+    spill.step("scored", partial(_score, spill, starts, scorer), executor, "Scoring candidates")
+    spill.remove("asked")
+    spill.step("links", partial(_keep_links, spill), executor)
+    spill.remove("scored")
 
 
-def _next_joins(a: np.ndarray, b: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Choose links that can be tried at once, each with its smaller and its larger group.
-
-    A link is the smaller group's strongest. The larger takes its own strongest and, if that does
-    not move it, more in proportion to its size.
-    """
-    is_smaller = (sizes[a] < sizes[b]) | ((sizes[a] == sizes[b]) & (a > b))
-    smaller, larger = np.where(is_smaller, a, b), np.where(is_smaller, b, a)
-    places, strongest = np.arange(len(a)), np.full(len(sizes), len(a))
-    np.minimum.at(strongest, a, places)
-    np.minimum.at(strongest, b, places)
-    own = strongest[larger]
-    places = places[(strongest[smaller] == places) & (larger[own] == larger)]
-    places = places[strongest[smaller[own[places]]] == own[places]]
-    places = places[np.argsort(larger[places], kind="stable")]
-    places = places[ranks_of(larger[places]) <= sizes[larger[places]] // 4]
-    return places, smaller[places], larger[places]
+def _ask(spill: Spill, starts: np.ndarray, least: float, part: int) -> None:
+    """Send each record to the partitions of its candidates, with a list of those."""
+    a, b, likeness = columns_of(spill.get("pairs", part), "a", "b", "likeness")
+    a, b = a[likeness >= least], b[likeness >= least]
+    parts = part_of(starts, b)
+    firsts = np.flatnonzero(np.diff(a * spill.n_parts + parts, prepend=-1))
+    others = pa.ListArray.from_arrays(np.append(firsts, len(a)).astype(np.int32), b)
+    records = spill.get("records", part).drop_columns("rows").take(a[firsts] - starts[part])
+    asked = records.append_column("id", pa.array(a[firsts])).append_column("others", others)
+    spill.send("asked", part, asked, parts[firsts])
 
 
-def _mean_scores(
-    groups: np.ndarray, sizes: np.ndarray, a: np.ndarray, b: np.ndarray, score: Score
-) -> np.ndarray:
-    """Average the scores between a few rows of each two groups."""
-    members, starts = np.argsort(groups, kind="stable"), sizes.cumsum() - sizes
-    n_a, n_b = (np.minimum(sizes[group], _SAMPLED_MEMBERS) for group in (a, b))
-    which = np.repeat(np.arange(len(a)), n_a * n_b)
-    of_a, of_b = np.divmod(ranks_of(which), n_b[which])
-    scores = score(members[starts[a[which]] + of_a], members[starts[b[which]] + of_b])
-    return np.bincount(which, scores, len(a)) / (n_a * n_b)
+def _score(spill: Spill, starts: np.ndarray, scorer: Scorer, part: int) -> None:
+    asked, own = spill.receive("asked", part), spill.get("records", part).drop_columns("rows")
+    others = asked["others"].combine_chunks()
+    lines, b = others.value_parent_indices().to_numpy(), others.flatten().to_numpy()
+    a = asked["id"].to_numpy()[lines]
+    if spill.n_parts > 1:
+        own = pa.concat_tables([own, asked.select(own.column_names)]).combine_chunks()
+    del asked
+    places = starts[part + 1] - starts[part] + lines if spill.n_parts > 1 else a
+    scores = scorer(own, places, b - starts[part])
+    is_kept = scores >= -scorer.margin
+    a, b, scores = a[is_kept], b[is_kept], scores[is_kept]
+    links = pa.table({"a": np.append(a, b), "b": np.append(b, a), "score": np.tile(scores, 2)})
+    spill.send("scored", part, links, part_of(starts, np.append(a, b)))
+
+
+def _keep_links(spill: Spill, part: int) -> None:
+    spill.put("links", part, spill.receive("scored", part))

@@ -126,6 +126,11 @@ class Rarity:
         idf = 1 + np.log(np.maximum((1 + n_texts) / (1 + counts), 1))
         return place_finder(hashes), np.rint(_WEIGHT_STEPS * idf**2).astype(np.int32)
 
+    @property
+    def highest(self) -> int:
+        """The weight of a rare feature."""
+        return int(self._weights[1][-1])
+
     def vectors(
         self, texts: pa.Array, *, parts: bool = True, most: int = MOST_FEATURES
     ) -> sparse.csr_array:
