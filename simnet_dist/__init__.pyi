@@ -4,6 +4,7 @@ from .cluster.estimator import KMedoids as KMedoids
 from .dann.estimator import DANN as DANN
 from .dann.estimator import sweep_linear_svm as sweep_linear_svm
 from .duplicates.estimator import find_duplicates as find_duplicates
+from .duplicates.link.estimator import link as link
 from .errors import InputError as InputError
 from .errors import SimnetError as SimnetError
 from .errors import SimnetWarning as SimnetWarning

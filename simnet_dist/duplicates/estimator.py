@@ -9,6 +9,7 @@ from simnet_dist.compute.tasks import resolve_seed
 from simnet_dist.distance.fitting import fit_table
 from simnet_dist.duplicates.fit import fit
 from simnet_dist.duplicates.options import DuplicateOptions
+from simnet_dist.duplicates.origins import Files, source_of, with_source
 from simnet_dist.gower.estimator import Gower, job_schema
 from simnet_dist.method.estimator import as_input, executor_for, own_index, with_labels
 from simnet_dist.store.output import free_name
@@ -21,6 +22,7 @@ def find_duplicates(
     metric: Gower | None = None,
     radius: float | str = "auto",
     *,
+    source: str | None = None,
     return_doubtful: bool = False,
     random_state: Any = 0,
     n_jobs: int | None = None,
@@ -34,7 +36,7 @@ def find_duplicates(
     Parameters
     ----------
     X : table
-        A frame, an array or a file.
+        A frame, an array or a file. Several files are several sources, whose columns may differ.
     metric : Gower, optional
         Declares types and weights. Words, codes and whole numbers whose type it does not declare
         are compared as "text".
@@ -43,6 +45,9 @@ def find_duplicates(
         agreement above a common one, and links the pairs that are more likely duplicates than not.
         A number links the pairs within that Gower distance. Either way, two groups join only if
         their rows also suit each other on average.
+    source : str, optional
+        The column that says which table a row came from. The data then decide for each source
+        whether it can list a thing several times.
     return_doubtful : bool, default=False
         Also return the pairs that a person should look at.
     random_state : int, default=0
@@ -58,6 +63,7 @@ def find_duplicates(
         With `return_doubtful`: the positions `row` and `other`, their Gower `distance`, the
         `probability` that they are duplicates, whether they ended in the `same_group`, and ids.
         For a frame with an index of its own, `row_label` and `other_label` have the rows' labels.
+        For several files, `file`, `file_row`, `other_file` and `other_file_row` locate them.
 
     Examples
     --------
@@ -69,16 +75,24 @@ def find_duplicates(
     >>> find_duplicates(guests)
     array([0, 1, 0, 2, 3])
     """
-    options = DuplicateOptions.from_parameters({"radius": radius})
+    source = None if source is None else str(source).strip()
+    options = DuplicateOptions.from_parameters({"radius": radius, "source": source})
     seed, X = resolve_seed(random_state), as_input(X)
+    declared, read = (
+        with_source(job_schema(metric, X), source),
+        TableOptions(infer_text=True, stack=True),
+    )
     with executor_for(client, n_jobs, work_dir, metric) as executor:
-        table = fit_table(X, job_schema(metric, X), executor, read=TableOptions(infer_text=True))
-        model = fit(table, options, executor, seed=seed)
+        table = fit_table(X, declared, executor, read=read)
+        column = source_of(table, source)
+        model = fit(table, options, executor, seed=seed, source=column and column.name)
+        groups = model.rows.read(0, table.n_rows)[:, 0].astype(np.int64)
         if not return_doubtful:
-            return model.groups
-        index = own_index(X)
-        pairs = with_labels(pd.DataFrame(model.doubtful), row=index, other=index)
+            return groups
+        index, origins = own_index(X), Files.of(table, executor)
+        located = origins.added(origins.added(model.doubtful), "other")
+        pairs = with_labels(pd.DataFrame(located), row=index, other=index)
         if table.ids and (name := table.schema.id_column):
             for side, label in (("row", name), ("other", f"other_{name}")):
                 pairs[free_name(label, pairs)] = gather(table.ids, model.doubtful[side], executor)
-        return model.groups, pairs
+        return groups, pairs

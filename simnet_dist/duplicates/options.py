@@ -13,3 +13,8 @@ class DuplicateOptions(Options):
         "Link rows within this Gower distance, or learn from the table what duplicates are like.",
         flag="--radius R|auto",
     )
+    source: str | None = option(
+        None,
+        "The column that says which table a row came from. By default each TABLE is a source.",
+        flag="--source COLUMN",
+    )

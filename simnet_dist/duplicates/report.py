@@ -20,6 +20,16 @@ def _sentences(result: Result, scored: str) -> Iterator[str]:
             f"A link needs {result['needed_bits']:.1f} bits of evidence, and 95% of the links lie "
             f"within a distance of {result['reach']:.2f}."
         )
+    if repeating := [source["name"] for source in result["sources"] if source["repeats"]]:
+        yield f"Of {count(len(result['sources']), 'source')}, {len(repeating):,} can repeat a thing."
+    elif result["sources"]:
+        yield f"Each of the {count(len(result['sources']), 'source')} lists a thing once."
+    yield from caveats(result)
+
+
+def caveats(result: Result) -> Iterator[str]:
+    if not result["is_clear"]:
+        yield "Duplicates could not be told from similar rows, so only certain links were made."
     if result["doubtful_pairs"]:
         yield f"For review: {count(result['doubtful_pairs'], 'doubtful pair')}."
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from simnet_dist.compute.tasks import spans, stream
+from simnet_dist.distance.pruned import ranks_of
 from simnet_dist.duplicates.comparison import Comparer, Counts, overlaps, renumbered
 from simnet_dist.duplicates.evidence import Evidence, Graded
 from simnet_dist.duplicates.partners import Contest, Partners, pair_features
@@ -25,6 +26,8 @@ _LEAST_CLOSENESS, _LEAST_CLOSURE = 0.62, (0.82, 0.6)  # the second if the links 
 _CROWDED, _FEWEST_THINGS = -5.3, 50  # the log odds that a random pair is a duplicate
 _FEW_REPEATS = 0.05  # records with a duplicate in their own source, for each with one in another
 _USUAL_COSINE, _COSINE_ODDS = 0.37, 20  # a first guess, where the evidence gives none
+_NO_COSINE = -_USUAL_COSINE * _COSINE_ODDS
+_STANDING_OUT, _MANY_SECONDS = 1.5, 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,36 +217,36 @@ def _with_partners(
     ]
     guess, X = map(np.concatenate, zip(*found, strict=True))
 
-    def fit(repeats: np.ndarray) -> tuple[Scorer, Contest]:
-        contest, share = Contest.of(*ends, sources, repeats), sample.n_sampled / sample.n_records
-        is_sampled, sizes = ends < sample.n_sampled, sample.source_sizes
-        partners = Partners.fit(guess, X, sources[ends], contest, is_sampled, sizes, share)
-        return replace(scorer, repeats=repeats, partners=partners), contest
-
-    scorer, contest = fit(repeats)
     if not scorer.is_clear:
-        found = scorer.partners.log_odds(guess, X, sources[ends])
-        if (repeats := _find_repeats(contest, found, sources[ends], n_sources)).any():
-            scorer = fit(repeats)[0]
+        contest = Contest.of(*ends, sources, repeats)
+        repeats = _find_repeats(contest, guess, sources[ends], n_sources)
+    contest, share = Contest.of(*ends, sources, repeats), sample.n_sampled / sample.n_records
+    is_sampled, sizes = ends < sample.n_sampled, sample.source_sizes
+    partners = Partners.fit(guess, X, sources[ends], contest, is_sampled, sizes, share)
+    scorer = replace(scorer, repeats=repeats, partners=None if repeats.all() else partners)
     odds = np.where(is_across | scorer.repeats[sources[sample.a]], odds, odds - scorer.repeat_odds)
-    odds[across] = scorer.partners.log_odds(guess, X, sources[ends])
+    odds[across] = np.maximum(partners.log_odds(guess, X, sources[ends]), odds[across] if repeats.sum() > 1 else -np.inf)
     return scorer, odds
 
 
 def _find_repeats(
     contest: Contest, odds: np.ndarray, sources: np.ndarray, n_sources: int
 ) -> np.ndarray:
-    """A source repeats things if records often have a second partner in it as good as most first."""
+    """A source repeats things if records often have a second partner in it that stands out.
+
+    That is, it is nearer to the first than to the third, and has no better partner itself.
+    """
     places, sought, odds = contest.places.ravel(), sources[::-1].ravel(), np.tile(odds, 2)
-    is_won = np.tile(contest.probabilities(odds[: len(odds) // 2]) > 0.5, 2)
     order = np.lexsort((-odds, places))
-    ranks = np.arange(len(order)) - np.searchsorted(places[order], places[order])
-    firsts, seconds = order[ranks == 0], order[ranks == 1]
-    firsts = firsts[odds[firsts] > 0]
-    if not len(firsts):
-        return np.zeros(n_sources, bool)
-    seconds = seconds[odds[seconds] >= np.median(odds[firsts])]
+    ranks, odds = ranks_of(places[order]), np.append(odds[order], -np.inf)
+    is_best = np.roll(ranks[np.argsort(order)] == 0, len(order) // 2)[order]  # for the other record
+    firsts = np.flatnonzero((ranks == 0) & is_best & (odds[:-1] > 0))
+    seconds = np.intersect1d(firsts + 1, np.flatnonzero((ranks == 1) & is_best))
+    thirds = np.where(np.append(ranks, 0)[seconds + 1] == 2, odds[seconds + 1], _NO_COSINE)
+    lead, lag = odds[seconds] - thirds, odds[seconds - 1] - odds[seconds]
+    seconds = seconds[(odds[seconds] > 0) & (lead > _STANDING_OUT * lag + 1)]
     n_first, n_second = (
-        np.bincount(sought[each], minlength=n_sources) for each in (firsts, seconds)
+        np.bincount(sought[order[each]], minlength=n_sources) for each in (firsts, seconds)
     )
-    return n_second > 0.15 * n_first + 3
+    print("  seconds",n_second,n_first)
+    return n_second > _MANY_SECONDS * n_first + 2

@@ -4,66 +4,76 @@ from functools import partial
 
 import numpy as np
 
+from simnet_dist.compute.outputs import BatchOf
 from simnet_dist.duplicates.candidates import n_partners
-from simnet_dist.duplicates.fit import fit
 from simnet_dist.duplicates.options import DuplicateOptions
+from simnet_dist.duplicates.origins import Files
+from simnet_dist.duplicates.review import described, search, write_doubtful
 from simnet_dist.method.cost import FEWER_COLUMNS, Shape, Work
 from simnet_dist.method.options import RunOptions
-from simnet_dist.method.results import Columns, Ids, histogram, records, with_values
+from simnet_dist.method.results import BINS, Columns, Ids, records
 from simnet_dist.method.stage import Metrics, Stage, StageContext
-from simnet_dist.store import output
 from simnet_dist.store.arrays import RowArray
-
-_MOST_LISTED = 50_000  # pairs, which is more than anybody reviews
-_SHOWN_PAIRS, _SHOWN_GROUPS, _SHOWN_MEMBERS = 10, 5, 4
+from simnet_dist.store.output import free_name
+from simnet_dist.table.column import Column
+from simnet_dist.table.table import Table
+from simnet_dist.table.texts import texts_of
 
 
 def find_groups(context: StageContext) -> Metrics:
     """Write each row's group, and the doubtful pairs with their values, a line for each row.
 
-    The metrics are the `rows`, all `groups`, the `repeated_groups` of several rows, the size of
-    the `largest`, the `candidates`, the given `radius` or else the `needed_bits`, the `reach` that
-    95% of the links stay within, the `doubtful_pairs`, `examples` of groups and of `doubtful`
-    pairs, and a `histogram` of the links' distances.
+    The metrics are those of `search`; all `groups`, the `repeated_groups` of several rows, the size
+    of the `largest`, the given `radius` or else the `needed_bits`, the `reach` that 95% of the links
+    stay within, the `doubtful_pairs`, and `examples` of groups and of `doubtful` pairs.
     """
-    table, config, executor = context.table, context.config, context.executor
-    options = config.section(DuplicateOptions)
-    model = fit(table, options, executor, seed=context.seed)
-    ids, groups, sizes = Ids.of(table, executor), model.groups, np.bincount(model.groups)
-    task = partial(_group_columns, executor.share(np.column_stack([groups, sizes[groups]])), ids)
+    table, executor = context.table, context.executor
+    options = context.config.section(DuplicateOptions)
+    model, metrics = search(context, options)
+    origins, ids = Files.of(table, executor), Ids.of(table, executor)
+    task = partial(_group_columns, executor.share(model.rows), ids, origins)
+    if options.source:
+        named = next(pair for pair in table.schema.input_slots if pair[0].name == options.source)
+        task = partial(_with_source, task, table.for_tasks(executor), *named)
     context.write_output("duplicates.parquet", task, table.n_rows, label="Writing groups")
-
-    pairs = {name: cells[:_MOST_LISTED] for name, cells in model.doubtful.items()}
-    rows = np.column_stack([pairs.pop("row"), pairs.pop("other")]).ravel()
-    lines = {"pair": np.arange(len(rows)) // 2 + 1, "row": rows, "group": groups[rows]}
-    lines |= {name: cells.repeat(2) for name, cells in pairs.items()}
-    doubtful = with_values(ids.added(lines), table, executor)
-    output.write_rows(context.url("doubtful.csv"), [doubtful], exact_csv=config.exact_csv)
-
-    largest = np.argsort(-sizes, kind="stable")[:_SHOWN_GROUPS]
-    members = [np.flatnonzero(groups == g)[:_SHOWN_MEMBERS] for g in largest[sizes[largest] > 1]]
-    rows = np.concatenate([rows[:0], *members])
-    examples = {"group": groups[rows], "size": sizes[groups[rows]], "row": rows}
-    links = model.link_distances
-    return {
-        "rows": table.n_rows,
-        "groups": len(sizes),
-        "repeated_groups": np.count_nonzero(sizes > 1),
-        "largest": sizes.max(),
-        "candidates": model.n_candidates,
+    within = model.link_counts.cumsum()
+    return metrics | {
+        "groups": model.n_groups,
+        "repeated_groups": model.n_repeated,
+        "largest": model.largest,
         "radius": options.radius,
         "needed_bits": model.needed_bits,
-        "reach": np.nanquantile(links, 0.95) if len(links) else None,
-        "doubtful_pairs": len(model.doubtful["row"]),
-        "examples": records(with_values(ids.added(examples), table, executor), len(rows)),
-        "doubtful": records(doubtful, 2 * _SHOWN_PAIRS),
-        "histogram": {"of": "Gower distance", "unit": "links", "counts": histogram(links)},
+        "reach": (1 + within.searchsorted(0.95 * within[-1])) / BINS if within[-1] else None,
+        "doubtful_pairs": model.n_doubtful,
+        "examples": records(
+            described(context, model.examples, origins), len(model.examples["row"])
+        ),
+        "doubtful": write_doubtful(context, model, model.doubtful, origins),
     }
 
 
-def _group_columns(groups: RowArray, ids: Ids, start: int, stop: int) -> Columns:
-    group, size = groups.read(start, stop).T
-    return ids.numbered(start, stop, {"group": group, "size": size})
+def _group_columns(rows: RowArray, ids: Ids, origins: Files, start: int, stop: int) -> Columns:
+    group, size = rows.read(start, stop)[:, :2].astype(np.int64).T
+    return origins.added(ids.numbered(start, stop, {"group": group, "size": size}))
+
+
+def _with_source(
+    columns_of: BatchOf, table: Table, source: Column, slot: int, start: int, stop: int
+) -> Columns:
+    columns, codes = columns_of(start, stop), table.values.read(start, stop)[:, slot : slot + 1]
+    return columns | {free_name(source.name, columns): texts_of(source, codes)}
+
+
+def _reading_the_source(config: RunOptions) -> RunOptions:
+    if (name := config.section(DuplicateOptions).source) is None:
+        return config
+    read = config.read
+    declared: dict[str, object] = {
+        "types": read.types | {name: "categorical"},
+        "weights": read.weights | {name: 0.0},
+    }
+    declared["ignore"] = [other for other in read.ignore if other != name]
+    return config.model_copy(update={"read": read.model_copy(update=declared)})
 
 
 def _work(shape: Shape, config: RunOptions) -> Work:
@@ -84,4 +94,6 @@ STAGE = Stage(
     _work,
     lambda config, _: config.deciding(DuplicateOptions, "seed", "exact_csv", "parts"),
     ("duplicates.parquet", "doubtful.csv"),
+    implies=_reading_the_source,
+    version=2,
 )

@@ -192,6 +192,8 @@ def upgrade_metrics(
             fill(scores, on_inputs=None, never_predicted=[])
         for own in filter(None, (scores, scores.get("on_inputs"))):
             fill(own, confidence={})
+    if duplicates := metrics.get("duplicates"):
+        fill(duplicates, sources=[], is_clear=True)
     if (match := metrics.get("match")) and "effects" not in match:
         _upgrade_match(match)
     return metrics

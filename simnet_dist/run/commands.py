@@ -67,7 +67,19 @@ COMMANDS = {
     ),
     "impute": job("Fill each missing cell from the nearest rows that have it.", "impute"),
     "duplicates": job(
-        "Group the rows that describe the same thing.", "duplicates", "exact_csv", infer_text=True
+        "Group the rows that describe the same thing.",
+        "duplicates",
+        "exact_csv",
+        infer_text=True,
+        stack=True,
+    ),
+    "link": job(
+        "Find the rows of two tables that describe the same thing.",
+        "link",
+        "exact_csv",
+        infer_text=True,
+        stack=True,
+        find_pairs=True,
     ),
     "outliers": job("Rank rows by how strange they are.", "outliers", "query", "exact_csv"),
 }
@@ -80,6 +92,7 @@ _ROOMS = dict.fromkeys(COMMON_STAGES, "run") | {
     "neighbors": "gower.neighbors",
     "clusters": "cluster",
     "match": "matching",
+    "link": "duplicates.link",
     "lookalikes": "lookalike",
 }
 

@@ -54,6 +54,20 @@ class TableOptions(Options):
         "Give the type words to undeclared titles and notes, rather than leave them out. The "
         "default for match.",
     )
+    stack: bool = option(
+        False,
+        "Read several tables as several sources, whose columns may differ. The default for "
+        "duplicates and link.",
+    )
+    pairs: dict[str, str] = option(
+        {},
+        "A column of the first table, and its name in the second.",
+        flag="--pair COLUMN=NAME",
+        commands=("link",),
+    )
+    find_pairs: bool = option(
+        False, "Pair the other columns of two tables by their contents. The default for link."
+    )
     levels: dict[str, list[Value]] = option(
         {}, "The levels of ordinal columns, from low to high.", flag="--levels COLUMNS=A,B,C"
     )

@@ -42,6 +42,7 @@ from simnet_dist.table.sources import (
     TwoTables,
     batch_length,
 )
+from simnet_dist.table.stacked import StackedSource
 from simnet_dist.table.statistics import Tally, fit_statistics
 from simnet_dist.table.table import Table
 from simnet_dist.table.types import type_of
@@ -70,6 +71,8 @@ def _infer_schema(
 
     A preview leaves out the inputs that start empty, if it can, rather than search the table.
     """
+    if isinstance(source, StackedSource):
+        declared = source.with_file_column(declared)
     declared = check_declared(declared, source.names, source.label)
     ignored = {column.name for column in declared.columns if column.type == "ignore"}
     ignored.discard(declared.weight_column or "")
@@ -368,11 +371,15 @@ def _open_source(
     """Open any kind of source. The `known` names help to tell a file's header from its data."""
     if isinstance(source, Source):
         return source
+    is_several = isinstance(source, list | tuple) and len(source) > 1
+    if read.stack and (isinstance(source, TwoTables) or (is_several and _are_locations(source))):
+        single = read.model_copy(update={"stack": False})
+        opened = [_open_source(table, single, known, settle_keys, executor) for table in source]
+        return StackedSource(opened, read.pairs if read.find_pairs else None)
     if isinstance(source, TwoTables):
         first, second = (_open_source(t, read, known, settle_keys, executor) for t in source)
         return JoinedSource(first, second, known)
-    locations = source if isinstance(source, list | tuple) and source else [source]
-    if all(isinstance(location, str | os.PathLike | SourceFile) for location in locations):
+    if _are_locations(source):
         from simnet_dist.table.file_source import FileSource
 
         settle_keys(files := FileSource(source, read, known))
@@ -382,6 +389,11 @@ def _open_source(
 
         return DaskSource(source, executor)
     return MemorySource(source)
+
+
+def _are_locations(source: Any) -> bool:
+    locations = source if isinstance(source, list | tuple) and source else [source]
+    return all(isinstance(location, str | os.PathLike | SourceFile) for location in locations)
 
 
 def _names_in(schema: Schema) -> dict[str, Column]:

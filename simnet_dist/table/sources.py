@@ -1,4 +1,4 @@
-"""What every source of rows offers; a source in memory; and two sources read as one."""
+"""What every source of rows offers; a source in memory; and several sources read as one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from simnet_dist.errors import InputError
 from simnet_dist.table import frames
 from simnet_dist.table.cells import listed
 from simnet_dist.table.frames import Batch
-from simnet_dist.table.infer import has_id_name
+from simnet_dist.table.infer import has_counter_name, has_id_name
 from simnet_dist.table.plan import Head
 from simnet_dist.table.reading import SAMPLE_ROWS, Remarks, check_width, unique_names
 
@@ -193,78 +193,23 @@ class TwoTables(list[Any]):
     """Two of anything that is a table, for `fit_table`. The first one's rows come first."""
 
 
-class JoinedSource(Source):
-    """The columns that both sources have, and those of either that are `declared`."""
-
-    def __init__(self, first: Source, second: Source, declared: Collection[str]) -> None:
-        if first.label == second.label:
-            first.label, second.label = "the first table", "the second table"
-        self._sources, self.label = (first, second), f"{first.label} followed by {second.label}"
-        shared = set(first.names) & set(second.names)
-        if not shared:
-            raise InputError(
-                f"No column is in both {first.label} and {second.label}. Give the same columns "
-                "the same names."
-            )
-        names = dict.fromkeys([*first.names, *second.names, IS_FIRST])
-        self.names = [name for name in names if name in {*shared, *declared, IS_FIRST}]
-        self.is_local = first.is_local and second.is_local
-        self.remarks = Remarks()
-        for source in self._sources:
-            self.remarks.extend(source.remarks)
-            if left_out := [name for name in source.names if name not in self.names]:
-                self.remarks.warnings.append(
-                    f"Only {source.label} has {listed(left_out)}, which is left out."
-                )
-
-    def estimate_rows(self) -> int:
-        return sum(source.estimate_rows() for source in self._sources)
-
-    def stop_splitting(self) -> None:
-        for source in self._sources:
-            source.stop_splitting()
-
-    def batches(self, names: Sequence[str], n_rows: int | None = None) -> Batches:
-        for source, side in self._sides():
-            with closing(source.batches(side.stored(names), n_rows)) as batches:
-                yield from (side.completed(batch, names) for batch in batches)
-
-    def scan(
-        self, task: Callable[[Piece], Result], executor: Executor
-    ) -> Iterator[tuple[str, Result]]:
-        for source, side in self._sides():
-            yield from source.scan(partial(_on_side, task, side), executor)
-
-    def describe(self, batch: Batch) -> Head:
-        """Describe the first rows. Each table may count ids from 1, so take the longer one's."""
-        ids, heads = list(filter(has_id_name, batch)), []
-        for source, side in self._sides():
-            if not (head := source.head(side.stored(ids))):
-                raise InputError(f"The table is empty: {source.label} has no data rows.")
-            heads.append(head)
-        longer = max(heads, key=batch_length)
-        batch = batch | {name: longer[name] for name in ids if name in longer}
-        first, second = (source.describe(batch) for source in self._sources)
-        untyped = {*first.untyped, *second.untyped} - {IS_FIRST}
-        return replace(first, label=self.label, untyped=untyped)
-
-    def _sides(self) -> Iterator[tuple[Source, "_Side"]]:
-        return ((s, _Side(s.names, s is self._sources[0])) for s in self._sources)
-
-
 @dataclass(frozen=True)
-class _Side:
-    names: list[str]
-    is_first: bool
+class Side:
+    """One of several tables that are read as one, or a piece of it."""
+
+    own_names: dict[str, str]  # of its columns, by their common names
+    mark: str  # the column that is added
+    value: bool | str  # which all its rows have there
     piece: Any = None
 
     def stored(self, names: Sequence[str]) -> list[str]:
-        own = set(self.names)
-        return [name for name in names if name in own] or self.names[:1]
+        own = self.own_names
+        return [own[name] for name in names if name in own] or list(own.values())[:1]
 
     def completed(self, batch: Batch, names: Sequence[str]) -> Batch:
         n_rows = batch_length(batch)
-        batch = batch | {IS_FIRST: pa.repeat(self.is_first, n_rows)}
+        batch = {name: batch[own] for name, own in self.own_names.items() if own in batch}
+        batch[self.mark] = pa.repeat(self.value, n_rows)
         return {name: batch[name] if name in batch else pa.nulls(n_rows) for name in names}
 
     def batches(self, names: Sequence[str], remarks: Remarks) -> Iterator[Batch]:
@@ -272,5 +217,74 @@ class _Side:
         return (self.completed(batch, names) for batch in batches)
 
 
-def _on_side(task: Callable[[Piece], Result], side: _Side, piece: Piece) -> Result:
+class SeveralSources(Source):
+    """The rows of some sources in turn. A column that one lacks is missing in its rows."""
+
+    def __init__(self, sides: list[tuple[Source, Side]]) -> None:
+        self.sides, (_, first) = sides, sides[0]
+        self.label = " followed by ".join(source.label for source, _ in sides[:2])
+        self.label += f" and {len(sides) - 2:,} more" * (len(sides) > 2)
+        self.names = list(dict.fromkeys([*(n for _, s in sides for n in s.own_names), first.mark]))
+        self.is_local = all(source.is_local for source, _ in sides)
+        self.remarks = Remarks()
+        for source, _ in sides:
+            self.remarks.extend(source.remarks)
+
+    def estimate_rows(self) -> int:
+        return sum(source.estimate_rows() for source, _ in self.sides)
+
+    def stop_splitting(self) -> None:
+        for source, _ in self.sides:
+            source.stop_splitting()
+
+    def batches(self, names: Sequence[str], n_rows: int | None = None) -> Batches:
+        for source, side in self.sides:
+            with closing(source.batches(side.stored(names), n_rows)) as batches:
+                yield from (side.completed(batch, names) for batch in batches)
+
+    def scan(
+        self, task: Callable[[Piece], Result], executor: Executor
+    ) -> Iterator[tuple[str, Result]]:
+        for source, side in self.sides:
+            yield from source.scan(partial(_on_side, task, side), executor)
+
+    def describe(self, batch: Batch) -> Head:
+        """Describe the first rows. Each table may count ids from 1, so take the longest one's."""
+        ids = [name for name in batch if has_id_name(name) or has_counter_name(name)]
+        heads, untyped = [], set()
+        for source, side in self.sides:
+            if not (head := source.head(side.stored(ids))):
+                raise InputError(f"The table is empty: {source.label} has no data rows.")
+            heads.append(side.completed(head, [n for n in ids if n in side.own_names]))
+            own = set(source.describe(batch).untyped)
+            untyped |= {name for name, stored in side.own_names.items() if stored in own}
+        for head in sorted(heads, key=batch_length):
+            batch = batch | head
+        return replace(self.sides[0][0].describe(batch), label=self.label, untyped=untyped)
+
+
+class JoinedSource(SeveralSources):
+    """The columns that both sources have, and those of either that are `declared`."""
+
+    def __init__(self, first: Source, second: Source, declared: Collection[str]) -> None:
+        if first.label == second.label:
+            first.label, second.label = "the first table", "the second table"
+        shared = set(first.names) & set(second.names)
+        if not shared:
+            raise InputError(
+                f"No column is in both {first.label} and {second.label}. Give the same columns "
+                "the same names."
+            )
+        super().__init__(
+            [(s, Side({n: n for n in s.names}, IS_FIRST, s is first)) for s in (first, second)]
+        )
+        self.names = [name for name in self.names if name in {*shared, *declared, IS_FIRST}]
+        for source in (first, second):
+            if left_out := [name for name in source.names if name not in self.names]:
+                self.remarks.warnings.append(
+                    f"Only {source.label} has {listed(left_out)}, which is left out."
+                )
+
+
+def _on_side(task: Callable[[Piece], Result], side: Side, piece: Piece) -> Result:
     return task(replace(side, piece=piece))

@@ -1,0 +1,1 @@
+"""Link the rows of two tables that describe the same thing."""
