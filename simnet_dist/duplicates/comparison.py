@@ -26,7 +26,8 @@ ALMOST_EQUAL = 1e-3  # the least distance of texts that are not equal
 _ASSUMED_ROWS = 50
 MOST_FEATURES = 1024  # of a whole record
 _SEVERAL_WORDS = 0.5  # spaces in a cell, on average, from which a field is compared by its words
-_MOST_SLIPS = 3  # edits, beyond which only their words tell how alike such cells are
+_STRANGERS_EDITS = 0.8  # for each character, which is to count as sharing no word
+_MOST_SLIPS = 2  # edits, beyond which only their words tell how alike such cells are
 _ALIKE = 0.35
 _LONGEST_SPELT = 256
 _COUNTED_TEXTS = 2**15
@@ -157,14 +158,14 @@ class Comparer:
         edits = process.cpdist(
             spelt[a[near]], spelt[b[near]], scorer=OSA.distance, score_cutoff=_MOST_SLIPS
         )
-        slips = np.where(edits <= _MOST_SLIPS, edits / longer[near], 1)
+        slips = np.where(edits <= _MOST_SLIPS, edits / longer[near] / _STRANGERS_EDITS, 1)
         found[near] = np.minimum(found[near], slips)
         return found
 
     def _mark_moved(
         self, records: pa.Table, a: np.ndarray, b: np.ndarray, distances: np.ndarray
     ) -> None:
-        """Where a field disagrees, seek all words of each value in the other record's other fields."""
+        """Where a field disagrees, seek each value's words in the other record's other fields."""
         words = {place: features(field(records, place), parts=False) for place in self.texts}
         # A word's value is its field's number. In several fields, it is more than any number.
         whole = sum(marks * (len(distances) + place) for place, marks in words.items())

@@ -33,6 +33,8 @@ _USUAL_RATES = np.array([0.04, 0.6, 0.05, 0.1, 0.08, 0.05, 0.04, 0.08])
 _ASSUMED_PAIRS = 20
 _UNRELATED_TEXTS = np.array([0, 0, 0, 0, 0.5, 8, 22, 170])  # the grades of 200 assumed pairs
 _FEWER_RELATIVES = 3  # log odds, until the table shows otherwise
+_FEW_RECORDS = 50  # of which nearly equal values say no more than equal ones
+_EXCESS = 3
 _EM_STEPS = 25
 _CLOSE = 0.02  # of random pairs, at most, agree closely
 _FEWEST_CLOSEST, _MOST_CLOSEST, _MANY_PAIRS = 50, 2000, 10_000
@@ -114,7 +116,7 @@ class Evidence:
             usual,
             overlaps,
             -np.log(n_records),
-            np.array([c.shares[-1] for c in comparer.counts]),
+            np.array([c.shares[-1] * (n_records > _FEW_RECORDS) for c in comparer.counts]),
             is_personal,
         )
 
@@ -131,10 +133,8 @@ class Evidence:
         is_seen = _count_grades(pairs.grades, np.ones(pairs.grades.shape[1]))[:, :MISSING] > 0
         usual = _USUAL_RATES * is_seen + 1e-6
         usual *= _ASSUMED_PAIRS / usual.sum(axis=1, keepdims=True)
-        model = self
+        model = self._with_relatives()
         for step in range(_EM_STEPS):
-            if step == _EM_STEPS // 3:
-                model = model._with_relatives()
             parts = model._parts(pairs)
             own, theirs = model._summed(parts) + model.prior, model._relatives_odds(pairs, parts)
             probabilities = expit(own - np.logaddexp(0, theirs))
@@ -158,15 +158,17 @@ class Evidence:
         usual = replace(self, by_duplicates=np.tile(_USUAL_RATES, (len(self.weights), 1)))
         return usual._summed(usual._parts(pairs))
 
-    def for_one_field(self, distances: np.ndarray, n_pairs: float) -> "Evidence":
-        """Count close pairs among the candidates, since random pairs have too few to tell.
+    def for_lone_field(self, place: int, distances: np.ndarray, n_pairs: float) -> "Evidence":
+        """Take the duplicates out of the chances of a field that no other can vouch for.
 
-        Chance makes closer pairs ever rarer, so any excess of them is duplicates.
+        Chance makes closer pairs ever rarer, so an excess of them in the candidates is duplicates.
         """
-        counts = _count_grades(_graded(distances, self.grade_ends), np.ones(distances.shape[1]))
-        by_chance, close = self.by_chance.copy(), slice(CLOSE, EQUAL, -1)
-        falling = np.minimum.accumulate(counts[0, close] + 0.5) / (n_pairs + 1)
-        by_chance[0, close] = np.minimum(falling, by_chance[0, close])
+        grades = _graded(distances, self.grade_ends)[place]
+        counts = np.bincount(grades, minlength=MISSING)[CLOSE:EQUAL:-1] + 0.5
+        falling, by_chance = np.minimum.accumulate(counts), self.by_chance.copy()
+        close = by_chance[place, CLOSE:EQUAL:-1]
+        is_lowered = (counts > _EXCESS * falling) | (len(distances) == 1)
+        close[is_lowered] = np.minimum(falling / (n_pairs + 1), close)[is_lowered]
         return replace(self, by_chance=by_chance)
 
     def agreement(self) -> float:
@@ -203,22 +205,17 @@ class Evidence:
         return total
 
     def _with_relatives(self) -> "Evidence":
-        """Allow for relatives, if the table has a personal field on which duplicates agree."""
-        is_personal = self.is_personal & (self.by_duplicates[:, FAR] < 0.3)
-        if not is_personal.any() or is_personal.all():
+        """Allow for relatives, if the table has personal fields and others."""
+        if not self.is_personal.any() or self.is_personal.all():
             return self
-        shared = np.where(is_personal, 0, 0.5)
-        return replace(
-            self,
-            is_personal=is_personal,
-            by_relatives=shared,
-            relatives_prior=self.prior - _FEWER_RELATIVES,
-        )
+        shared = np.where(self.is_personal, 0, 0.5)
+        return replace(self, by_relatives=shared, relatives_prior=self.prior - _FEWER_RELATIVES)
 
     def _relatives_odds(self, pairs: Graded, parts: np.ndarray) -> np.ndarray:
         if self.by_relatives is None:
             return np.full(parts.shape[1], -np.inf)
-        differ = (pairs.grades[self.is_personal] > CLOSE).all(axis=0)
+        personal = pairs.grades[self.is_personal]
+        differ = (personal > CLOSE).all(axis=0) & (personal < MISSING).any(axis=0)
         shared, odds = self.by_relatives[:, None].astype(np.float32), np.full(len(differ), -np.inf)
         odds[differ] = self._summed(np.log1p(shared * np.expm1(parts[:, differ])))
         return odds + self.relatives_prior

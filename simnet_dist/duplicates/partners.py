@@ -16,12 +16,14 @@ from simnet_dist.duplicates.comparison import Comparer, overlaps
 from simnet_dist.duplicates.evidence import MISSING, Graded
 from simnet_dist.table.words import split_words, totals
 
+SCALE = 5  # of the features that run from 0 to 1
 _ROUNDS = 4
 _ANCHOR = 0.3  # the first round's share in later labels, without which they dwindle
 _PENALTY = 5.0
 _MOST_LINKED = 0.9  # of a source's records, as assumed before their values are seen
 _RARE = 0.8  # of the largest weight
 _PASSES = 12
+_FEWEST_LABELS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +79,10 @@ def pair_features(
         n_rare = totals(words)
         fewer = np.minimum(n_rare[a], n_rare[b])
         n_shared = overlaps(words, a, b)[1] * fewer
-        found += [flag / 5 for flag in (fewer > 0, n_shared > 0, np.minimum(n_shared, 3))]
+        found += [flag / SCALE for flag in (fewer > 0, n_shared > 0, np.minimum(n_shared, 3))]
     found += [np.where(distances[p] >= 0, 1 - distances[p], 0) for p in comparer.rarities]
     grades = [row == grade for row in pairs.grades for grade in range(MISSING)]
-    columns = [*(5 * values for values in found), evidence / 3, *grades, np.full(len(a), 10)]
+    columns = [*(SCALE * values for values in found), evidence / 3, *grades, np.full(len(a), 10)]
     return np.array(columns, np.float32).T
 
 
@@ -114,6 +116,8 @@ class Partners:
         counted, is_used = is_sampled.mean(axis=0), X.any(axis=0)
         used = np.ascontiguousarray(X[:, is_used])
         labels = contest.probabilities(guess)
+        if labels @ counted < _FEWEST_LABELS:
+            return model
 
         def priors(labels: np.ndarray) -> np.ndarray:
             """Turn odds among candidates into odds against a record's having no partner."""

@@ -21,7 +21,8 @@ def _sentences(result: Result, scored: str) -> Iterator[str]:
             f"within a distance of {result['reach']:.2f}."
         )
     if repeating := [source["name"] for source in result["sources"] if source["repeats"]]:
-        yield f"Of {count(len(result['sources']), 'source')}, {len(repeating):,} can repeat a thing."
+        n_sources = count(len(result["sources"]), "source")
+        yield f"Of {n_sources}, {len(repeating):,} can repeat a thing."
     elif result["sources"]:
         yield f"Each of the {count(len(result['sources']), 'source')} lists a thing once."
     yield from caveats(result)

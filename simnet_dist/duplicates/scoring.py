@@ -10,7 +10,7 @@ from simnet_dist.compute.tasks import spans, stream
 from simnet_dist.distance.pruned import ranks_of
 from simnet_dist.duplicates.comparison import Comparer, Counts, overlaps, renumbered
 from simnet_dist.duplicates.evidence import Evidence, Graded
-from simnet_dist.duplicates.partners import Contest, Partners, pair_features
+from simnet_dist.duplicates.partners import SCALE, Contest, Partners, pair_features
 from simnet_dist.duplicates.records import gower_distances, is_sparse
 from simnet_dist.duplicates.spill import as_block
 from simnet_dist.table.words import features
@@ -20,6 +20,7 @@ _DOUBTFUL_SHARE = 0.1  # of a given radius, to either side of it
 _SURE, _COPY = 5.0, 30.0  # log odds
 _CELLS_AT_ONCE, _BYTES_AT_ONCE = 2**20, 2**24
 _RANDOM_PAIRS = 2**16
+_VARIED = 0.1
 _LEAST_AGREEMENT = 0.35
 _MOST_DOUBT, _FEW_PAIRS, _FEW_FORKS = 1.5, 30, 15
 _LEAST_CLOSENESS, _LEAST_CLOSURE = 0.62, (0.82, 0.6)  # the second if the links are that close
@@ -27,7 +28,7 @@ _CROWDED, _FEWEST_THINGS = -5.3, 50  # the log odds that a random pair is a dupl
 _FEW_REPEATS = 0.05  # records with a duplicate in their own source, for each with one in another
 _USUAL_COSINE, _COSINE_ODDS = 0.37, 20  # a first guess, where the evidence gives none
 _NO_COSINE = -_USUAL_COSINE * _COSINE_ODDS
-_STANDING_OUT, _MANY_SECONDS = 1.5, 0.2
+_STANDING_OUT, _MANY_SECONDS = 1.5, 0.17
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,9 +103,8 @@ class Scorer:
         assert self.evidence
         assumed = self.evidence.as_assumed(pairs)
         X = pair_features(self.comparer, records, a, b, distances, pairs, assumed)
-        if self.is_clear:
-            return self.evidence.log_odds(pairs), X
-        return _COSINE_ODDS * (X[:, 0] / 5 - _USUAL_COSINE), X
+        guess = self.evidence.log_odds(pairs) if self.is_clear else _by_cosine(X)
+        return np.where(_by_cosine(X) > _NO_COSINE + 1, guess, -_COPY), X
 
     def _have_same_words(self, records: pa.Table, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """Mark the pairs that differ only in order, punctuation and the fields of their words."""
@@ -113,6 +113,11 @@ class Scorer:
         codes = as_block(records["codes"])[:, self.comparer.others]
         do_agree = (codes[a] == codes[b]) | (codes[a] == 0) | (codes[b] == 0)
         return (overlaps(words, a, b)[0] > 1 - 1e-9) & do_agree.all(axis=1)
+
+
+def _by_cosine(X: np.ndarray) -> np.ndarray:
+    """Guess log odds from the first of `pair_features`."""
+    return _COSINE_ODDS * (X[:, 0] / SCALE - _USUAL_COSINE)
 
 
 def _batches(
@@ -144,8 +149,8 @@ def fit_scorer(
         n, n_sampled, random = sample.n_records, sample.n_sampled, stream(seed, "chance")
         assumed = Evidence.from_random_pairs(comparer, things, n, _RANDOM_PAIRS, random)
         shares, n_pairs = comparer.shares(records, a, b), n_sampled * (n - (n_sampled + 1) / 2)
-        if len(distances) == 1:
-            assumed = assumed.for_one_field(distances[:, own], n_pairs)
+        if len(varied := [p for p in comparer.texts if comparer.counts[p].variety > _VARIED]) == 1:
+            assumed = assumed.for_lone_field(varied[0], distances[:, own], n_pairs)
         pairs = assumed.graded(distances, shares)
         evidence = assumed.fitted(pairs[own], n_pairs)
         if evidence.agreement() < _LEAST_AGREEMENT:  # it has settled on records of one kind
@@ -217,15 +222,16 @@ def _with_partners(
     ]
     guess, X = map(np.concatenate, zip(*found, strict=True))
 
-    if not scorer.is_clear:
-        contest = Contest.of(*ends, sources, repeats)
-        repeats = _find_repeats(contest, guess, sources[ends], n_sources)
+    contest = Contest.of(*ends, sources, repeats)
+    repeats = repeats | _find_repeats(contest, _by_cosine(X), sources[ends], n_sources)
     contest, share = Contest.of(*ends, sources, repeats), sample.n_sampled / sample.n_records
     is_sampled, sizes = ends < sample.n_sampled, sample.source_sizes
     partners = Partners.fit(guess, X, sources[ends], contest, is_sampled, sizes, share)
     scorer = replace(scorer, repeats=repeats, partners=None if repeats.all() else partners)
     odds = np.where(is_across | scorer.repeats[sources[sample.a]], odds, odds - scorer.repeat_odds)
-    odds[across] = np.maximum(partners.log_odds(guess, X, sources[ends]), odds[across] if repeats.sum() > 1 else -np.inf)
+    odds[across] = np.maximum(
+        partners.log_odds(guess, X, sources[ends]), odds[across] if repeats.sum() > 1 else -np.inf
+    )
     return scorer, odds
 
 
@@ -248,5 +254,4 @@ def _find_repeats(
     n_first, n_second = (
         np.bincount(sought[order[each]], minlength=n_sources) for each in (firsts, seconds)
     )
-    print("  seconds",n_second,n_first)
     return n_second > _MANY_SECONDS * n_first + 2

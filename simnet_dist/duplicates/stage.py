@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 
 from simnet_dist.compute.outputs import BatchOf
-from simnet_dist.duplicates.candidates import n_partners
+from simnet_dist.duplicates.fit import PART_ROWS
 from simnet_dist.duplicates.options import DuplicateOptions
 from simnet_dist.duplicates.origins import Files
 from simnet_dist.duplicates.review import described, search, write_doubtful
-from simnet_dist.method.cost import FEWER_COLUMNS, Shape, Work
+from simnet_dist.method.cost import Shape, Work
 from simnet_dist.method.options import RunOptions
 from simnet_dist.method.results import BINS, Columns, Ids, records
 from simnet_dist.method.stage import Metrics, Stage, StageContext
@@ -24,8 +24,8 @@ def find_groups(context: StageContext) -> Metrics:
     """Write each row's group, and the doubtful pairs with their values, a line for each row.
 
     The metrics are those of `search`; all `groups`, the `repeated_groups` of several rows, the size
-    of the `largest`, the given `radius` or else the `needed_bits`, the `reach` that 95% of the links
-    stay within, the `doubtful_pairs`, and `examples` of groups and of `doubtful` pairs.
+    of the `largest`, the given `radius` or else the `needed_bits`, the `reach` that 95% of the
+    links stay within, the `doubtful_pairs`, and `examples` of groups and of `doubtful` pairs.
     """
     table, executor = context.table, context.executor
     options = context.config.section(DuplicateOptions)
@@ -78,14 +78,13 @@ def _reading_the_source(config: RunOptions) -> RunOptions:
 
 def _work(shape: Shape, config: RunOptions) -> Work:
     n_rows, n_columns = shape.n_rows, len(shape.table.schema.inputs)
-    n_pairs = 0.7 * n_rows * n_partners(n_rows)
+    n_parts, held_rows = -(-n_rows // PART_ROWS), min(n_rows, PART_ROWS)
     return Work(
-        5 * shape.workers + shape.tasks(1),
-        seconds=4 + n_columns * (1e-5 * n_rows + 4e-7 * n_pairs),
-        held_bytes=n_rows * (16 * shape.width + 60 * n_columns) + 50 * n_pairs,
+        20 * n_parts + shape.tasks(1),
+        seconds=1 + n_columns * (3e-5 * min(n_rows, 50_000) + 4e-6 * n_rows),
+        held_bytes=held_rows * (1000 + 150 * n_columns),
         disk_bytes=12 * n_rows,
-        scratch_bytes=n_rows * (shape.row_bytes + 12 * n_columns) + 6 * n_pairs,
-        remedy=f"{FEWER_COLUMNS}, or divide the table by a column in which duplicates agree",
+        scratch_bytes=n_rows * (700 + 50 * n_columns),
     )
 
 
