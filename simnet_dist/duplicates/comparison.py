@@ -29,6 +29,7 @@ _SEVERAL_WORDS = 0.5  # spaces in a cell, on average, from which a field is comp
 _STRANGERS_EDITS = 0.8  # for each character, which is to count as sharing no word
 _MOST_SLIPS = 2  # edits, beyond which only their words tell how alike such cells are
 _ALIKE = 0.35
+_LETTERS_FOR_A_SLIP = 8
 _LONGEST_SPELT = 256
 _COUNTED_TEXTS = 2**15
 _RANGES = (7, 29, 113, 449, 1777)  # into which numbers are cut, so that near ones share some
@@ -158,7 +159,8 @@ class Comparer:
         edits = process.cpdist(
             spelt[a[near]], spelt[b[near]], scorer=OSA.distance, score_cutoff=_MOST_SLIPS
         )
-        slips = np.where(edits <= _MOST_SLIPS, edits / longer[near] / _STRANGERS_EDITS, 1)
+        allowed = np.clip(longer[near] // _LETTERS_FOR_A_SLIP, 1, _MOST_SLIPS)
+        slips = np.where(edits <= allowed, edits / longer[near] / _STRANGERS_EDITS, 1)
         found[near] = np.minimum(found[near], slips)
         return found
 
@@ -168,7 +170,9 @@ class Comparer:
         """Where a field disagrees, seek each value's words in the other record's other fields."""
         words = {place: features(field(records, place), parts=False) for place in self.texts}
         # A word's value is its field's number. In several fields, it is more than any number.
-        whole = sum(marks * (len(distances) + place) for place, marks in words.items())
+        whole: sparse.csr_array = sum(
+            marks * (len(distances) + place) for place, marks in words.items()
+        )
         for place in self.movable:
             own, unlike = words[place], np.flatnonzero(~(distances[place] < _ALIKE))
             is_filled = np.diff(own.indptr) > 0

@@ -73,13 +73,10 @@ def _pass_labels(
     spill.send(f"{name}-sent", part, sent, part_of(starts, b[is_sent]))
     # Ids are random, so every partition has its share of a large set.
     found, counts = np.unique(labels, return_counts=True)
-    large = (
-        found[counts > max(_LARGEST / spill.n_parts, _FEWEST_TO_TELL)]
-        if spill.n_parts > 1
-        else found[:0]
-    )
-    of_large = scores[np.isin(labels[a], large)]
-    return len(sent), large.tolist(), float(np.median(of_large)) if len(of_large) else 0.0
+    most = max(_LARGEST / spill.n_parts, _FEWEST_TO_TELL) if spill.n_parts > 1 else size
+    of_large = scores[np.isin(labels[a], found[counts > most])]
+    median = float(np.median(of_large)) if len(of_large) else 0.0
+    return len(sent), found[counts > most].tolist(), median
 
 
 def part_of(starts: np.ndarray, ids: np.ndarray) -> np.ndarray:

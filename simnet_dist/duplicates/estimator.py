@@ -85,7 +85,7 @@ def find_duplicates(
     with executor_for(client, n_jobs, work_dir, metric) as executor:
         table = fit_table(X, declared, executor, read=read)
         column = source_of(table, source)
-        model = fit(table, options, executor, seed=seed, source=column and column.name)
+        model = fit(table, options, executor, seed=seed, source=column.name if column else None)
         groups = model.rows.read(0, table.n_rows)[:, 0].astype(np.int64)
         if not return_doubtful:
             return groups

@@ -131,6 +131,7 @@ class Evidence:
     def fitted(self, pairs: Graded, n_pairs: float) -> "Evidence":
         """Fit by expectation maximisation on candidates that hold the duplicates of `n_pairs`."""
         is_seen = _count_grades(pairs.grades, np.ones(pairs.grades.shape[1]))[:, :MISSING] > 0
+        is_seen[:, EQUAL] = True
         usual = _USUAL_RATES * is_seen + 1e-6
         usual *= _ASSUMED_PAIRS / usual.sum(axis=1, keepdims=True)
         model = self._with_relatives()

@@ -65,8 +65,8 @@ def fit(
     with open_spill(work_url, -(-table.n_rows // part_rows), executor) as spill:
         task = partial(_deal_rows, spill, reader, values, part_rows, seed)
         spill.step("dealt", task, executor, "Shuffling rows")
-        task = partial(_keep_distinct, spill, reader.n_sources, seed)
-        counts = np.array(spill.step("records", task, executor, "Merging copies"))
+        merge = partial(_keep_distinct, spill, reader.n_sources, seed)
+        counts = np.array(spill.step("records", merge, executor, "Merging copies"))
         spill.remove("dealt")
         starts = np.append(0, counts.sum(axis=1).cumsum())
 

@@ -48,7 +48,7 @@ def collect_groups(
     doubtful = spill.get("doubtful", 0)
     for part in range(1, spill.n_parts):
         doubtful = _likeliest(pa.concat_tables([doubtful, spill.get("doubtful", part)]))
-    shown = _largest(*shown.astype(np.int64).T)
+    shown = _largest(shown)
     return DuplicateModel(
         rows,
         int(totals["firsts"].sum()),
@@ -158,7 +158,10 @@ def _contested(
     probabilities = expit(scores.astype(float)) * (1 if scorer.evidence else np.nan)
     rivals = (sources[a] != sources[b]) & ~(scorer.repeats[sources[a]] & scorer.repeats[sources[b]])
     if rivals.any():
-        contest, scores = Contest.of(a[rivals], b[rivals], sources, scorer.repeats), scores.copy()
+        contest, scores = (
+            Contest.of(np.array([a, b])[:, rivals], sources, scorer.repeats),
+            scores.copy(),
+        )
         probabilities[rivals] = contest.probabilities(scores[rivals])
         scores[rivals] = logit(probabilities[rivals]) + _CONTEST_ODDS
     return scores, probabilities
@@ -191,12 +194,12 @@ def _number(spill: Spill, first_numbers: np.ndarray, part_rows: int, part: int) 
     spill.send(
         "numbered", part, pa.table({"row": rows, "cells": as_cells(cells)}), rows // part_rows
     )
-    return _largest(*cells[:, :2].astype(np.int64).T, rows)
+    return _largest(np.column_stack([cells[:, :2], rows]))
 
 
-def _largest(groups: np.ndarray, sizes: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """List the first rows of the largest groups, as lines of group, size and row."""
-    lines = np.column_stack([groups, sizes, rows])[sizes > 1]
+def _largest(lines: np.ndarray) -> np.ndarray:
+    """Of lines of group, size and row, keep the first rows of the largest groups."""
+    lines = lines[lines[:, 1] > 1].astype(np.int64)
     lines = lines[np.lexsort((lines[:, 2], lines[:, 0], -lines[:, 1]))]
     ranks = ranks_of(lines[:, 0])
     return lines[(ranks < _SHOWN_MEMBERS) & ((ranks == 0).cumsum() <= _SHOWN_GROUPS)]

@@ -34,8 +34,8 @@ class Contest:
     is_limited: np.ndarray  # (2, pairs): whether that place takes only one partner
 
     @classmethod
-    def of(cls, a: np.ndarray, b: np.ndarray, sources: np.ndarray, repeats: np.ndarray) -> Self:
-        ends = np.array([a, b])
+    def of(cls, ends: np.ndarray, sources: np.ndarray, repeats: np.ndarray) -> Self:
+        """`ends` is (2, pairs), with the record of the lower source first."""
         places = np.unique(ends * len(repeats) + sources[ends[::-1]], return_inverse=True)[1]
         return cls(places.reshape(ends.shape), ~repeats[sources[ends[::-1]]])
 
@@ -131,9 +131,8 @@ class Partners:
 
         offset, first = priors(labels), None
         for _ in range(_ROUNDS):
-            wrong = sum(
-                contest.rivals(side, labels).clip(0, 1) * is_sampled[side] for side in (0, 1)
-            )
+            taken = np.clip([contest.rivals(side, labels) for side in (0, 1)], 0, 1)
+            wrong = (taken * is_sampled).sum(axis=0)
             coefficients = model.coefficients.copy()
             coefficients[is_used] = _logistic(
                 used, guess - offset[*sources], labels * counted, wrong, coefficients[is_used]

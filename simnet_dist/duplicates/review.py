@@ -25,7 +25,7 @@ def search(context: StageContext, options: DuplicateOptions) -> tuple[DuplicateM
         options,
         context.executor,
         seed=context.seed,
-        source=source and source.name,
+        source=source.name if source else None,
         work_url=files.join(context.work_url, "steps"),
     )
     names = (source and source.levels) or ()

@@ -161,7 +161,8 @@ def fit_scorer(
     scorer, pairs, odds = fit_evidence(comparer, first_part)
     is_clear = _is_clear(scorer, sample, pairs, odds)
     is_first = ~np.isin(np.arange(sample.n_sampled), b[odds >= 0])
-    if is_clear and scorer.evidence.prior > _CROWDED and is_first.sum() >= _FEWEST_THINGS:
+    is_crowded = scorer.evidence and scorer.evidence.prior > _CROWDED
+    if is_clear and is_crowded and is_first.sum() >= _FEWEST_THINGS:
         # A thing with many records makes its own values look common, so count each thing once.
         things = records.take(np.flatnonzero(is_first))
         counts = [Counts.of(codes) for codes in as_block(things["codes"]).T]
@@ -190,7 +191,7 @@ def _is_clear(scorer: Scorer, sample: Sample, pairs: Graded, odds: np.ndarray) -
     closure = (n_closed + _FEW_FORKS) / (len(forks) + _FEW_FORKS)
     assert scorer.evidence
     do_agree = scorer.evidence.closeness(pairs[is_link]) >= _LEAST_CLOSENESS
-    return closure >= _LEAST_CLOSURE[do_agree]
+    return bool(closure >= _LEAST_CLOSURE[do_agree])
 
 
 def _with_partners(
@@ -217,14 +218,14 @@ def _with_partners(
     if not len(across):
         return scorer, odds
     found = [
-        scorer.guess(*batch, distances[:, across[span]], pairs[across[span]])
-        for span, *batch in _batches(records, *ends)
+        scorer.guess(some, a, b, distances[:, across[span]], pairs[across[span]])
+        for span, some, a, b in _batches(records, *ends)
     ]
     guess, X = map(np.concatenate, zip(*found, strict=True))
 
-    contest = Contest.of(*ends, sources, repeats)
+    contest = Contest.of(ends, sources, repeats)
     repeats = repeats | _find_repeats(contest, _by_cosine(X), sources[ends], n_sources)
-    contest, share = Contest.of(*ends, sources, repeats), sample.n_sampled / sample.n_records
+    contest, share = Contest.of(ends, sources, repeats), sample.n_sampled / sample.n_records
     is_sampled, sizes = ends < sample.n_sampled, sample.source_sizes
     partners = Partners.fit(guess, X, sources[ends], contest, is_sampled, sizes, share)
     scorer = replace(scorer, repeats=repeats, partners=None if repeats.all() else partners)
