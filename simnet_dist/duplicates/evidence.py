@@ -168,8 +168,8 @@ class Evidence:
         counts = np.bincount(grades, minlength=MISSING)[CLOSE:EQUAL:-1] + 0.5
         falling, by_chance = np.minimum.accumulate(counts), self.by_chance.copy()
         close = by_chance[place, CLOSE:EQUAL:-1]
-        is_lowered = (counts > _EXCESS * falling) | (len(distances) == 1)
-        close[is_lowered] = np.minimum(falling / (n_pairs + 1), close)[is_lowered]
+        if (counts > _EXCESS * falling).any() or len(distances) == 1:
+            close[:] = np.minimum(falling / (n_pairs + 1), close)
         return replace(self, by_chance=by_chance)
 
     def agreement(self) -> float:
