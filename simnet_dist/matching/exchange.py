@@ -91,7 +91,7 @@ class Balancer:
     options: MatchOptions
     seed: int
     is_selected: bool  # whether the sides differed by more than chance before matching
-    texts: list[int]  # the places of the compared text columns among the inputs
+    names: list[int]  # the places of the inputs that hold names or titles
 
     def __call__(
         self, values: np.ndarray, groups: np.ndarray, found: Assignment
@@ -105,7 +105,7 @@ class Balancer:
         shares = 1 / n_matches
         if n_rows < FEWEST_ROWS or not len(self.goal.terms):
             return None
-        if self._share_texts(values[found.rows], values[found.matches]):
+        if self._share_names(values[found.rows], values[found.matches]):
             return None
         ends = np.array([found.rows, found.matches])
         gaps = _gaps(self.goal, values, ends, shares / n_rows)
@@ -143,9 +143,9 @@ class Balancer:
                     self._pair_anew(values, ends, distances, own)
         return Assignment(ends[TREATED], ends[CONTROL], distances)
 
-    def _share_texts(self, a: np.ndarray, b: np.ndarray) -> bool:
+    def _share_names(self, a: np.ndarray, b: np.ndarray) -> bool:
         """Whether the pairs have found each other by a name or title, as in a lookup."""
-        if not self.texts:
+        if not self.names:
             return False
         sample = spread_over(len(a), _SAMPLED_PAIRS)
         paired, others = (
@@ -153,7 +153,7 @@ class Balancer:
             for rows in (sample, np.roll(sample, len(sample) // 2))
             for distances, weights in [self.metric.parts(a[sample], b[rows])]
         )
-        return bool((paired < _SHARED_TEXT * others)[self.texts].any())
+        return bool((paired < _SHARED_TEXT * others)[self.names].any())
 
     def _spares(
         self, values: np.ndarray, bounds: np.ndarray, own: np.ndarray, pairs: _Pairs

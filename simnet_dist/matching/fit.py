@@ -26,6 +26,7 @@ from simnet_dist.matching.verdict import left_unbalanced, no_overlap
 from simnet_dist.method.results import histogram
 from simnet_dist.store import files
 from simnet_dist.store.pieces import write_pieces
+from simnet_dist.table.column import Column
 from simnet_dist.table.encoding import decode
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, Table
@@ -41,6 +42,7 @@ _EMPTY, _SHORT, _CALIPER, _INCOMPARABLE = range(len(REASONS))
 _CELLS_PER_PART, _FEWEST_ROWS_PER_PART, _USUAL_PARTS = 2**22, 2**16, 8
 _MANY_PAIRS = 10**9  # without a tree, so many are worth a warning
 _FEWEST_TO_WARN = 10  # fewer rows may share no category by chance
+_ROWS_PER_NAME = 4
 MOST_SHOWN = 20  # unmatched rows, in the report
 
 
@@ -69,10 +71,8 @@ def fit(
     is_selected = balance.shows_selection(before)
     # With replacement, rows of one population are looked up, as in a check of synthetic rows.
     is_plain = not options.learn_weights or (options.replace and not is_selected)
-    texts = [
-        i for i, column in enumerate(schema.inputs) if type_of(column).is_text and column.weight
-    ]
-    balancer = None if is_plain else Balancer(goal, metric, options, seed, is_selected, texts)
+    names = [i for i, column in enumerate(schema.inputs) if _holds_names(column, table.n_rows)]
+    balancer = None if is_plain else Balancer(goal, metric, options, seed, is_selected, names)
     matcher = Matcher(sides, metric, options, seed, n_parts, balancer)
     outcomes = [term for term in balance.terms if _is_outcome(term, options)]
     estimated = {*options.exact, *(term.column.name for term in outcomes)}
@@ -106,6 +106,13 @@ def check_outcomes(schema: Schema, outcomes: list[str], options: MatchOptions) -
                 f"The outcome {quote(column.name)} is left out ({column.reason}). Declare its type "
                 "(--type), or choose another."
             )
+
+
+def _holds_names(column: Column, n_rows: int) -> bool:
+    """Whether a compared column is text, or a category that nearly tells the rows apart."""
+    traits, n_known = type_of(column), n_rows * (1 - column.missing_share)
+    is_sparse = traits.is_nominal and len(column.levels or ()) * _ROWS_PER_NAME > n_known
+    return column.weight > 0 and (traits.is_text or is_sparse)
 
 
 def _is_outcome(term: Term, options: MatchOptions) -> bool:

@@ -31,7 +31,7 @@ def _sentences(result: Result, scored: str) -> Iterator[str]:
     yield f"Their mean distance is {result['total_distance'] / result['pairs']:.3g}."
     if result["replace"] and result["effective_controls"]:
         yield (
-            f"They use {count(result['controls_used'], 'control')}, which carry as much as "
+            f"They use {count(result['controls_used'], 'control')}, which are worth "
             f"{result['effective_controls']:,.0f} of equal weight."
         )
     if before := worst_line(result, "difference_before"):

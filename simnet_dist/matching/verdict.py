@@ -41,7 +41,7 @@ def no_overlap(result: dict[str, Any]) -> str | None:
     remedies = ["lower the ratio"] * (result["ratio"] > 1)
     remedies += ["reuse controls (--replace)"] * (not result["replace"])
     how = "a" if result["caliper"] is None else "a lower"
-    remedies.append(f"leave out the rows that lack a close control with {how} limit (--caliper)")
+    remedies.append(f"match only the closest rows with {how} limit (--caliper)")
     return (
         f"No balanced match exists, as too few controls overlap with the treated rows ({left}): "
         f"{', '.join(remedies)}, or find more controls."

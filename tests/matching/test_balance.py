@@ -127,6 +127,9 @@ def test_products_are_looked_up_by_title_though_prices_differ():
     a = b[:60].assign(title=b["title"].str[:13] + " boxed new", price=b["price"] * 0.7)
     pairs = match(a, b, Gower(types={"title": "words"}))
     assert pairs["match"].tolist() == list(range(60))
+    a = b[:60].assign(price=random.uniform(10, 30, 60))
+    pairs = match(a, b, Gower(types={"title": "categorical"}))
+    assert pairs["match"].tolist() == list(range(60))
 
 
 def test_rows_of_the_same_population_get_their_nearest():
