@@ -35,7 +35,10 @@ def balance():
         match(a[:50], b[:200])  # compiles
         methods = partial(match, n_jobs=1), studies.by_propensity
         seconds, pairs = zip(*(best_time(partial(f, a, b), 1) for f in methods), strict=True)
-        pairs = *pairs, match(a, b, learn_weights=False, n_jobs=1)
+        # The peer's balance turns on small changes of its model, so it gets the best of three.
+        tried = pairs[1], *(studies.by_propensity(a, b, C) for C in (1, 0.1))
+        peer = min(tried, key=partial(studies.balance_of, a, b))
+        pairs = pairs[0], peer, match(a, b, learn_weights=False, n_jobs=1)
         scores = np.array([studies.balance_of(a, b, found) for found in pairs]).T.ravel()
         figures = *(f"{score:.3f}" for score in scores), *(f"{s:.2f}" for s in seconds)
         rows.append([name, f"{len(a):,}", f"{len(b):,}", *figures])

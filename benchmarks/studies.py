@@ -65,13 +65,13 @@ def simulated(random, n_rows):
     return table[is_treated], table[~is_treated]
 
 
-def by_propensity(a, b):
+def by_propensity(a, b, C=1e4):
     """Match greedily on the logit of a main-effects model, highest first, as MatchIt does."""
     numbers = pd.get_dummies(pd.concat([a, b]), dtype=float)
     filled = np.hstack([numbers.fillna(numbers.mean()), numbers.isna()])
     filled = (filled - filled.mean(axis=0)) / np.maximum(filled.std(axis=0), 1e-9)
     is_treated = np.arange(len(filled)) < len(a)
-    model = LogisticRegression(C=1e4, solver="newton-cholesky", tol=1e-8).fit(filled, is_treated)
+    model = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-8).fit(filled, is_treated)
     treated, controls = np.split(model.decision_function(filled), [len(a)])
     rows, matches = np.argsort(-treated), []
     for row in rows:
