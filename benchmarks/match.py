@@ -106,10 +106,10 @@ def command():
         tables = [Path(folder, "treated.parquet"), Path(folder, "controls.parquet")]
         for side, path in zip(selected(groups(1_100_000), 100_000, "x1", 5), tables, strict=True):
             side.to_parquet(path, index=False)
-        for flags in ([], ["--given-weights"], ["--replace"], ["--replace", "--given-weights"]):
+        for flags in ([], ["--replace"]):
             simnet = [sys.executable, "-m", "simnet_dist", "match", *tables, *flags, "--json"]
             before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-            usage = watch([*simnet, "--workers", 2, "--out", Path(folder, "run"), "--force"])
+            usage = watch([*simnet, "--workers", 1, "--out", Path(folder, "run"), "--force"])
             cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
             figures = json.loads(usage.output)["match"]["pairs"], usage.seconds, cpu, usage.peak_mib
             rows.append([" ".join(["simnet match", *flags]), *(f"{x:,.0f}" for x in figures)])
