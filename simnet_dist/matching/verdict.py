@@ -53,7 +53,7 @@ def left_unbalanced(result: dict[str, Any]) -> str | None:
     if result["was_balancing"] or not (left := imbalance(result)):
         return None
     if not result["learn_weights"]:
-        remedy = "Leave out --given-weights to balance them."
+        remedy = "A new match without --given-weights would balance them."
     elif result["treated"] - result["unmatched"] < FEWEST_ROWS:
         remedy = "So few rows cannot be balanced."
     else:
