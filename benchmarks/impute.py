@@ -1,6 +1,6 @@
 """The imputer beside a LightGBM model for each column: errors, and CPU seconds.
 
-python -m benchmarks.impute [tables] [set-aside] [large]
+python -m benchmarks.impute [tables] [further] [set-aside] [large]
 
 The tables of `set-aside` played no part in choosing the method or its constants.
 """
@@ -10,25 +10,33 @@ import warnings
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from benchmarks.harness import best_time
+from benchmarks.harness import best_time, data_dir
 from benchmarks.job_tables import print_scores, public_table
 from simnet_dist import GowerImputer, SimnetWarning
 
 PARTS = {
     "tables": "german_credit contraceptive hpc_jobs vowel card_default police_stops storm_status "
     "diamonds ames bike_sharing gss_wages insurance concrete",
-    "set-aside": "anneal california abalone sick kr_vs_kp segment credit_approval heart_cleveland "
+    "further": "anneal california abalone sick kr_vs_kp segment credit_approval heart_cleveland "
     "hepatitis cylinder_bands mammographic titanic bank_marketing soybean",
-    "large": "diamonds",
+    "set-aside": "athletes dermatology diabetes ecoli hawks households mushroom olive penguins "
+    "votes zoo",
+    "large": "diamonds card_default",
 }
 
 
 def holed_table(name, n_rows):
     """A table, and the same with 15% of its cells hidden."""
-    frame, random = public_table(name, n_rows)[0], np.random.default_rng(1)
-    frame = frame.loc[:, frame.nunique() > 1]
+    if name in PARTS["set-aside"].split():
+        frame = pd.read_csv(data_dir() / "groups" / f"{name}.csv.gz")
+        frame = frame.drop(columns="group", errors="ignore")
+        frame = frame.apply(lambda c: c.astype(float if c.dtype.kind in "if" else "category"))
+    else:
+        frame = public_table(name, n_rows)[0]
+    frame, random = frame.loc[:, frame.nunique() > 1], np.random.default_rng(1)
     return frame, frame.mask(random.random(frame.shape) < 0.15)
 
 

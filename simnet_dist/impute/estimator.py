@@ -30,11 +30,11 @@ from simnet_dist.table.table import Table
 
 
 class GowerImputer(TransformerMixin, Estimator):
-    """Fill each missing cell from the nearest fitted rows that have a value there.
+    """Fill each missing cell from the fitted rows, so that the filled row is a possible one.
 
-    An amount or a date becomes the donors' mean, and any other cell the value that is nearest to
-    theirs, which for categories is the commonest. Nearer donors count more. So does the whole
-    column, as far as trials on its present cells show that donors say little about it.
+    The nearest rows that have a value there, its donors, are blended with a linear estimate, and
+    boosted trees correct the blend. Counts stay whole, a 0/1 column gets 0 or 1, and the orders
+    and linked answers of the fitted rows are kept.
     Present values and dtypes stay as they are, and so do columns that the metric leaves out.
 
     Parameters
@@ -42,13 +42,14 @@ class GowerImputer(TransformerMixin, Estimator):
     metric : Gower, optional
         Declares types, weights and what counts as missing. Missing values count as expected
         unless it sets `gaps`.
-    n_donors : int, default=5
-        With 1, every filled value is one that a real row has.
+    n_donors : int, optional
+        Fill from so many donors alone. With 1, a filled value is one that a real row has, unless
+        that would break an order.
     random_state : int, default=0
-        Chooses among equally near donors, anew for each row.
+        Seeds the trees, and chooses among equally near donors.
     learn_weights : bool, default=True
-        To fill a column, multiply each other column's weight by how much it says about that one.
-        The metric's weights stay where they do better in the trials, and in a very small table.
+        Learn what each column says of the others. If False, the five nearest donors by the metric
+        as given fill a cell.
     add_indicator : bool, default=False
         Append a boolean column ``NAME_filled`` for each compared column.
     n_jobs, client, work_dir
@@ -77,7 +78,7 @@ class GowerImputer(TransformerMixin, Estimator):
     def __init__(
         self,
         metric: Gower | None = None,
-        n_donors: int = 5,
+        n_donors: int | None = None,
         random_state: Any = 0,
         *,
         learn_weights: bool = True,
@@ -192,9 +193,14 @@ class GowerImputer(TransformerMixin, Estimator):
     @progress.as_one_warning()
     def _fit(self, X: Any, executor: Executor) -> Table:
         options = ImputeOptions.from_parameters(self.get_params(deep=False))
-        table = fit_table(X, job_schema(self.metric, X), executor)
+        table = fit_table(X, job_schema(self.metric, X), executor, is_robust=options.has_models)
         self._model = fit(table, options, executor, seed=resolve_seed(self.random_state))
         return table
+
+    def _save(self, path: str | os.PathLike[str], state: Any = None) -> None:
+        with self._executor() as executor:  # so that every release gives the same answers
+            self._model.learn(range(len(self.schema_.inputs)), executor)
+        super()._save(path, state)
 
     def _kept_names(self) -> list[str]:
         """List the schema's names of the columns that `transform` gives back."""

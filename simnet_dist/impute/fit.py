@@ -1,4 +1,4 @@
-"""Choose the donors, and each column's rule by trials on cells whose values are known."""
+"""Choose the donors, and learn from them how to fill each column."""
 
 import re
 from dataclasses import replace
@@ -10,15 +10,22 @@ import numpy as np
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import spans, stream
+from simnet_dist.distance.fitting import with_expected
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
-from simnet_dist.impute.model import DonorFinder, ImputeModel, kind_of, shares_of
+from simnet_dist.impute.donors import DonorFinder, kind_of, shares_of
+from simnet_dist.impute.features import Features, is_amount, is_category
+from simnet_dist.impute.model import FEWEST_TO_LEARN, ImputeModel, n_learning_rows
+from simnet_dist.impute.normal import Normal
 from simnet_dist.impute.options import ImputeOptions
+from simnet_dist.impute.possible import Possible
+from simnet_dist.impute.predictor import Sight
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.cells import listed
 from simnet_dist.table.infer import EMPTY
 from simnet_dist.table.sampling import sample_rows
 from simnet_dist.table.schema import Schema
+from simnet_dist.table.statistics import has_own_scale
 from simnet_dist.table.table import Rows, Table, gather
 from simnet_dist.table.types import type_of
 
@@ -27,7 +34,11 @@ _FEWEST_DONORS = 2000
 _RARE = 100  # a column with fewer values in the sample gives all of its rows
 _HEADLESS = re.compile(r"column_\d+|Unnamed: \d+")  # as a separator at the end of each line leaves
 
-_FEWEST_TO_LEARN = 50  # with fewer rows or values, learned weights and trials would be noise
+_USUAL_DONORS = 5
+_MOST_MODELLED_INPUTS = 500
+_NORMAL_ROWS = 8192
+_MOST_SEARCHED = 10  # columns, by learned weights
+_KNOTS, _RANK_SHARE = 64, 0.75
 _MOST_PAIRS, _MOST_CELLS = 2**16, 2**22  # sampled to correlate the columns' distances
 _CELLS_AT_ONCE = 2**18
 _CORRELATION_POWER = 1.5
@@ -44,7 +55,7 @@ _Rule = tuple[np.ndarray, float, float]  # weights, power and trust
 
 
 def fit(table: Table, options: ImputeOptions, executor: Executor, *, seed: int) -> ImputeModel:
-    """Sample the donors, and learn each column's weights and rule from them."""
+    """Sample the donors, and learn the columns' weights, rules and predictors from them."""
     schema, random = table.schema, stream(seed, "donors")
     check_values(schema)
     size = max(_FEWEST_DONORS, MOST_DONOR_CELLS // schema.width)
@@ -56,13 +67,52 @@ def fit(table: Table, options: ImputeOptions, executor: Executor, *, seed: int) 
     donors = donors[random.permutation(len(donors))]
     own = np.array([column.weight for column in schema.inputs], float)
     weights = given = own * (1 - np.eye(len(own)))
-    can_learn = len(donors) >= _FEWEST_TO_LEARN and schema.similarity is None
+    can_learn = len(donors) >= FEWEST_TO_LEARN and schema.similarity is None
+    is_modelled = can_learn and options.has_models
+    compared = _with_ranks(schema, donors[:_NORMAL_ROWS]) if is_modelled else schema
     if can_learn and options.learn_weights:
-        weights = own * _weight_factors(schema, donors, random)
+        weights = own * _weight_factors(compared, donors, random)
+    if is_modelled:  # the predictors see the other columns, and fewer are searched much sooner
+        ranks = np.argsort(np.argsort(-weights, axis=1, kind="stable"), axis=1)
+        weights = weights * (ranks < _MOST_SEARCHED)
     powers = np.full(len(own), _POWERS[0])
-    trust = np.array([kind_of(c).usual_trust(options.n_donors) for c in schema.inputs], float)
-    model = ImputeModel(schema, donors, weights, powers, trust, options.n_donors, seed)
-    return _with_best_rules(model, given, executor) if can_learn else model
+    n_donors = options.n_donors or _USUAL_DONORS
+    trust = np.array([kind_of(c).usual_trust(n_donors) for c in schema.inputs], float)
+    model = ImputeModel(schema, donors, weights, powers, trust, n_donors, seed, compared)
+    model = _with_best_rules(model, given, executor) if can_learn else model
+    model = replace(model, possible=Possible.fit(schema, donors))
+    if is_modelled and len(own) <= _MOST_MODELLED_INPUTS:
+        model = _with_features(model)
+        model.learn((i for i, c in enumerate(schema.inputs) if c.missing_share), executor)
+    return model
+
+
+def _with_ranks(schema: Schema, rows: np.ndarray) -> Schema:
+    """Compare amounts partly by rank, so that a long tail does not make all other rows alike."""
+    ranked = []
+    for column, slot in schema.input_slots:
+        known = np.sort(rows[~np.isnan(rows[:, slot]), slot])
+        if not is_amount(column) or has_own_scale(column) or column.similarity or schema.learned:
+            continue
+        if column.range and len(known) and column.range[0] < column.range[1]:
+            low, high = column.range
+            values = np.unique([low, *known[:: -(-len(known) // _KNOTS)], high])
+            ranks = np.searchsorted(known, values) + np.searchsorted(known, values, "right")
+            places = _RANK_SHARE * (ranks - ranks[0]) / np.ptp(ranks)
+            places += (1 - _RANK_SHARE) * (values - low) / (high - low)
+            knots = tuple(values.tolist()), tuple(places.clip(0, 1).tolist())
+            column = replace(column, scale="rank", knots=knots)
+            ranked.append(with_expected(column, known[:, None]) if column.expected else column)
+    return schema.with_columns(ranked)
+
+
+def _with_features(model: ImputeModel) -> ImputeModel:
+    """Fit what the predictors of all columns share."""
+    schema, rows = model.schema, model.donors[: n_learning_rows(len(model.schema.inputs))]
+    features = Features.fit(schema, rows)
+    is_indicator = np.repeat([is_category(column) for column in schema.inputs], features.widths)
+    normal = Normal.fit(Sight(schema, features, rows[:_NORMAL_ROWS]).linear, is_indicator)
+    return replace(model, features=features, normal=normal)
 
 
 def check_values(schema: Schema) -> None:
@@ -130,10 +180,10 @@ def _with_best_rules(model: ImputeModel, given: np.ndarray, executor: Executor) 
     """Try the model's rules against others and the `given` weights, and keep the best."""
     n_known = np.count_nonzero(~np.isnan(model.donors[:, model.schema.offsets[:-1]]), axis=0)
     may_be_filled = (n_known < len(model.donors)) | (len(n_known) <= _MANY_INPUTS)
-    inputs = np.flatnonzero(may_be_filled & (n_known >= max(_FEWEST_TO_LEARN, model.n_donors + 1)))
+    inputs = np.flatnonzero(may_be_filled & (n_known >= max(FEWEST_TO_LEARN, model.n_donors + 1)))
     n_cells = len(inputs) * min(model.donors.size, _MOST_TRIAL_CELLS)
     n_tried = min(_MOST_TRIED, _MOST_COMPARED_CELLS // n_cells) if n_cells else 0
-    if n_tried < _FEWEST_TO_LEARN:
+    if n_tried < FEWEST_TO_LEARN:
         return model
     bare, donors = replace(model, donors=model.donors[:0]), executor.share(model.donors)
     task = partial(_best_rules, bare, donors, given, n_tried)
@@ -159,10 +209,8 @@ def _best_rule(model: ImputeModel, index: int, given: np.ndarray, n_tried: int) 
     values, own = kind_of(column)(column, donors[:, slots]), np.arange(min(n_tried, len(donors)))
     rules, losses = [], []
     for weights in [own_weights] if (own_weights == given).all() else [own_weights, given]:
-        finder = DonorFinder(schema, weights, donors, schema)
-        found = finder.choose(donors[own], own, model.n_donors + 1, model.seed)
-        others = np.argsort(found[1] == own[:, None], axis=1, kind="stable")[:, :-1]
-        distances, chosen = (np.take_along_axis(array, others, 1) for array in found)
+        finder = DonorFinder(model.compared, weights, donors, schema)
+        distances, chosen = finder.choose_others(donors[own], model.n_donors, model.seed)
         for power in _POWERS:
             with_truth, squares = values.products(own, chosen, shares_of(distances, power))
             trust = np.clip(with_truth / squares, 0, 1) if squares > 1e-12 else 1

@@ -1,140 +1,37 @@
-"""The donors, each column's rule for using them, and the pass that fills a table.
+"""The donors, each column's rule and predictor, and the pass that fills a table."""
 
-The donors' part of the blend is the trust. Where other columns say nothing about this one, the
-nearest rows are a small random sample, and the column's own mean or mode is the better guess.
-"""
-
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from operator import add
+from typing import Any, Self
 
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import spans
-from simnet_dist.distance.index import Index
-from simnet_dist.distance.metric import Metric
-from simnet_dist.distance.ties import lots
+from simnet_dist.impute.donors import DonorFinder, kind_of, shares_of
+from simnet_dist.impute.features import Features, is_amount, is_category
+from simnet_dist.impute.normal import Normal
+from simnet_dist.impute.possible import Possible
+from simnet_dist.impute.predictor import MOST_CLASSES, N_DONORS, ColumnModel, Predictor, Sight
 from simnet_dist.method.model import Model
-from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray
-from simnet_dist.table.column import Column
+from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 from simnet_dist.table.schema import Schema
-from simnet_dist.table.table import Table
-from simnet_dist.table.types import type_of
+from simnet_dist.table.table import Table, sum_blocks
 
-_VOTERS, _VOTES_OF_ALL = 1024, 2
-_VALUES_AT_ONCE = 512
-_DAY = 86400
-_MOST_TIED = 128  # donors beyond the wanted ones, among which a tie is drawn
-
-
-class Amounts:
-    """Numbers and dates, which have a mean. `cells` are the column's slots in all donors."""
-
-    def __init__(self, column: Column, cells: np.ndarray) -> None:
-        self._cells, self._is_logarithmic = cells, type_of(column).is_logarithmic
-        terms = (np.log(cells) if self._is_logarithmic else cells)[:, 0]
-        self._mean, self._deviations = terms.mean(), terms - terms.mean()
-        step = _DAY if type_of(column).is_date else column.kind == "integer"
-        self._step = step if step and not (cells % step).any() else None
-
-    @staticmethod
-    def usual_trust(n_donors: int) -> float:
-        return 1
-
-    def blend(self, chosen: np.ndarray, shares: np.ndarray, trust: float) -> np.ndarray:
-        means = self._mean + trust * (self._deviations[chosen] * shares).sum(axis=1, keepdims=True)
-        means = np.exp(means) if self._is_logarithmic else means
-        means = np.round(means / self._step) * self._step if self._step else means
-        offered = self._cells[chosen]
-        return means.clip(offered.min(axis=1), offered.max(axis=1))  # equal values stay as they are
-
-    def products(self, own: np.ndarray, chosen: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """Sum the donors' deviation from the mean, times the `own` one and times itself."""
-        scale = np.abs(self._deviations).max() or 1
-        guessed = (self._deviations[chosen] * shares).sum(axis=1) / scale
-        return np.array([guessed @ self._deviations[own] / scale, guessed @ guessed])
-
-
-class Choices:
-    """Any other type. Of the donors' values and the column's central one, the nearest wins."""
-
-    def __init__(self, column: Column, cells: np.ndarray) -> None:
-        self._cells = cells
-        self._metric = Metric(Schema((replace(column, weight=1, expected=None),)))
-        self._among_all = self._to_all(np.arange(min(len(cells), _VOTERS)))
-
-    @staticmethod
-    def usual_trust(n_donors: int) -> float:
-        """Return the default trust, with which a close vote goes to the commoner value."""
-        return n_donors / (n_donors + _VOTES_OF_ALL)
-
-    def blend(self, chosen: np.ndarray, shares: np.ndarray, trust: float) -> np.ndarray:
-        places = chosen
-        if chosen.shape[1] > 1:
-            places = np.column_stack([chosen, np.full(len(chosen), self._among_all.argmin())])
-        sums = trust * self._to_donors(places, chosen, shares) + (1 - trust) * self._to_all(places)
-        return self._cells[places[np.arange(len(places)), sums.argmin(axis=1)]]
-
-    def products(self, own: np.ndarray, chosen: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """Sum as `Amounts.products`, with distances as squares: Brier's score for categories."""
-        places = np.column_stack([own, chosen])
-        to_all = self._to_all(places)
-        excess = (to_all[:, 1:] * shares).sum(axis=1, keepdims=True) - self._among_all.mean()
-        found = (excess + to_all - self._to_donors(places, chosen, shares)) / 2
-        return np.array([found[:, 0].sum(), (found[:, 1:] * shares).sum()])
-
-    def _to_all(self, places: np.ndarray) -> np.ndarray:
-        """Return these donors' mean distance to all, for which the first shuffled ones stand."""
-        used, back = np.unique(self._cells[places.ravel()], axis=0, return_inverse=True)
-        voters, means = self._metric.prepare(self._cells[:_VOTERS]), np.empty(len(used))
-        for part in spans(len(used), _VALUES_AT_ONCE):
-            distances = np.nan_to_num(voters.distances(used[part]), copy=False)
-            means[part] = distances.mean(axis=1, dtype=float)
-        return means[back].reshape(places.shape)
-
-    def _to_donors(self, places: np.ndarray, chosen: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        cells, sums = self._cells[places.ravel()], np.zeros(places.shape)
-        for donor, share in zip(chosen.T, shares.T, strict=True):
-            distances = self._metric.paired(cells, self._cells[donor.repeat(places.shape[1])])
-            sums += share[:, None] * np.nan_to_num(distances).reshape(places.shape)
-        return sums
-
-
-def kind_of(column: Column) -> type[Amounts | Choices]:
-    return Amounts if type_of(column).is_measured and not type_of(column).is_periodic else Choices
-
-
-class DonorFinder:
-    """Finds the donors nearest to rows, by one column's weights. The donors are shuffled."""
-
-    def __init__(
-        self, schema: Schema, weights: np.ndarray, donors: np.ndarray, query_schema: Schema
-    ) -> None:
-        weighted = zip(schema.inputs, weights.tolist(), strict=True)
-        schema = schema.with_columns(replace(column, weight=weight) for column, weight in weighted)
-        self._index = Index(Metric(schema, query_schema), MemoryArray(donors))
-
-    def choose(
-        self, queries: np.ndarray, rows: np.ndarray, k: int, seed: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return (queries, k) distances and places among the donors. The `rows` draw the lots."""
-        distances, chosen = self._index.draw_nearest(queries, rows, k, seed, most_tied=_MOST_TIED)
-        # Where too few donors can be compared with a row, others count as the farthest possible.
-        anyone = (lots(seed, rows, rows)[:, None] + np.arange(k)) % self._index.n_rows
-        return np.nan_to_num(distances.astype(float), nan=1), np.where(chosen >= 0, chosen, anyone)
-
-
-def shares_of(distances: np.ndarray, power: float) -> np.ndarray:
-    """Share 1 among each row's donors. The higher the `power`, the more goes to the nearest."""
-    distances = distances + 1e-9
-    nearness = (distances + distances.mean(axis=1, keepdims=True) / 2) ** -power
-    return nearness / nearness.sum(axis=1, keepdims=True)
+FEWEST_TO_LEARN = 50  # with fewer rows or values, what is learned would be noise
+_LEARNING_ROWS, _LEARNING_CELLS = (4096, 16_384), 2**18
 
 
 @dataclass(frozen=True, eq=False)
 class ImputeModel(Model):
-    """The donors, and each input's rule for finding and blending them."""
+    """The donors, and each input's rule for finding and blending them.
+
+    With `features`, an amount or a category has a predictor instead of the rule's blend. It is
+    learned from the donors when first needed, since most tables have gaps in few columns.
+    """
 
     estimators = ("GowerImputer",)
 
@@ -145,32 +42,92 @@ class ImputeModel(Model):
     trust: np.ndarray  # for each input, the donors' say against the whole column's
     n_donors: int
     seed: int
+    compared: Schema  # with the scales by which donors are found
+    possible: Possible | None = None
+    features: Features | None = None
+    normal: Normal | None = None
+    predictors: dict[int, Predictor | None] = field(default_factory=dict)  # by input
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {
+            "possible": self.possible and vars(self.possible),
+            "features": self.features and vars(self.features),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        parts: dict[str, Any] = {
+            "possible": state["possible"] and Possible(**state["possible"]),
+            "features": state["features"] and Features(**state["features"]),
+            "normal": state["normal"] and Normal(*state["normal"]),
+            "predictors": {i: p and Predictor(*p) for i, p in state["predictors"].items()},
+        }
+        return cls(**state | parts)
+
+    def learn(self, inputs: Iterable[int], executor: Executor) -> None:
+        """Learn the predictors that these inputs lack."""
+        lacking = [index for index in inputs if index not in self.predictors]
+        if self.features and lacking:
+            bare = replace(self, donors=self.donors[:0], possible=None, predictors={})
+            task = partial(_learn_run, bare, executor.share(self.donors))
+            n_runs = min(executor.n_threads, len(lacking))  # each reads all donors
+            runs = [lacking[first::n_runs] for first in range(n_runs)]
+            self.predictors.update(chain(*executor.map(task, runs, label="Learning columns")))
 
     def fill(self, table: Table, executor: Executor) -> tuple[RowArray, np.ndarray]:
         """Fill the missing cells. Return the encoded rows, and each column's count of fills."""
+        counts = sum_blocks(partial(_count_missing, self.schema.offsets), table.values, executor)
+        self.learn(np.flatnonzero(counts).tolist(), executor)
         filled = executor.allocate(table.values.shape, np.float64)
         arrays = (executor.share(self.donors), executor.share(table.values), filled)
         task = partial(_fill_run, replace(self, donors=self.donors[:0]), table.schema, *arrays)
         # Every task prepares all donors, so there are few.
-        fitting = executor.task_memory // (24 * self.schema.width)
+        fitting = executor.task_memory // (32 * self.schema.width + 16 * self._n_features)
         n_blocks = min(fitting // BLOCK_ROWS, -(-table.n_rows // (executor.n_threads * BLOCK_ROWS)))
         runs = spans(table.n_rows, BLOCK_ROWS * max(1, n_blocks))
         return filled, executor.reduce(task, add, runs, label="Filling")
 
-    def fill_column(
-        self, index: int, queries: np.ndarray, rows: np.ndarray, query_schema: Schema
-    ) -> np.ndarray:
-        """Fill the slots of input `index` for these queries, whose row numbers draw the lots."""
-        column, slots = self.schema.inputs[index], slice(*self.schema.offsets[index : index + 2])
-        donors = self.donors[~np.isnan(self.donors[:, slots.start])]
-        finder = DonorFinder(self.schema, self.weights[index], donors, query_schema)
-        values = kind_of(column)(column, donors[:, slots])
-        k, found = min(self.n_donors, len(donors)), []
-        for part in spans(len(rows), BLOCK_ROWS):
-            distances, chosen = finder.choose(queries[part], rows[part], k, self.seed)
-            shares = shares_of(distances, self.powers[index])
-            found.append(values.blend(chosen, shares, self.trust[index]))
-        return np.vstack(found)
+    @property
+    def _n_features(self) -> int:
+        return int(self.features.widths.sum()) if self.features else 0
+
+    def slots(self, index: int) -> slice:
+        return slice(*self.schema.offsets[index : index + 2])
+
+    def donors_of(self, index: int) -> np.ndarray:
+        return self.donors[~np.isnan(self.donors[:, self.slots(index).start])]
+
+    def column_model(self, index: int, donors: np.ndarray) -> ColumnModel:
+        assert self.features
+        assert self.normal
+        return ColumnModel(self.schema, self.features, self.normal, index, donors)
+
+
+def n_learning_rows(n_inputs: int) -> int:
+    return int(np.clip(_LEARNING_CELLS // n_inputs, *_LEARNING_ROWS))
+
+
+def _count_missing(offsets: tuple[int, ...], values: np.ndarray) -> np.ndarray:
+    return np.isnan(values[:, offsets[:-1]]).sum(axis=0)
+
+
+def _learn_run(
+    model: ImputeModel, shared: RowArray, inputs: list[int]
+) -> list[tuple[int, Predictor | None]]:
+    model = replace(model, donors=shared.read(0, shared.shape[0]))
+    schema, features, found = model.schema, model.features, []
+    assert features
+    sight = Sight(schema, features, model.donors[: n_learning_rows(len(schema.inputs))])
+    for index in inputs:
+        column, slot, predictor = schema.inputs[index], schema.offsets[index], None
+        having = np.flatnonzero(~np.isnan(sight.values[:, slot]))
+        has_classes = is_category(column) and 1 < len(features.levels_of(index)) <= MOST_CLASSES
+        if (is_amount(column) or has_classes) and len(having) >= FEWEST_TO_LEARN:
+            donors = model.donors_of(index)
+            finder = DonorFinder(model.compared, model.weights[index], donors, schema)
+            predictor = model.column_model(index, donors).learn(sight, having, finder, model.seed)
+        found.append((index, predictor))
+    return found
 
 
 def _fill_run(
@@ -182,11 +139,46 @@ def _fill_run(
     run: slice,
 ) -> np.ndarray:
     model = replace(model, donors=donors.read(0, donors.shape[0]))
-    given, offsets = values.read(run.start, run.stop), schema.offsets
-    block, is_missing = given.copy(), np.isnan(given[:, offsets[:-1]])
+    given, firsts = values.read(run.start, run.stop), list(schema.offsets[:-1])
+    block, cells, offers = given.copy(), given[:, firsts], {}
+    is_missing = np.isnan(cells)
+    sight = Sight(schema, model.features, given) if model.features else None
     for index in np.flatnonzero(is_missing.any(axis=0)).tolist():
-        places = np.flatnonzero(is_missing[:, index])
-        found = model.fill_column(index, given[places], run.start + places, schema)
-        block[places, offsets[index] : offsets[index + 1]] = found
+        places, column = np.flatnonzero(is_missing[:, index]), schema.inputs[index]
+        found = _offers(model, index, schema, given, sight, places, run.start)
+        if model.possible and (is_amount(column) or is_category(column)):
+            offers[index] = found
+        else:
+            block[places, model.slots(index)] = found[:, : np.diff(schema.offsets)[index]]
+    if model.possible:
+        model.possible.settle(schema, model.donors, cells, offers, only_real=model.n_donors == 1)
+        block[:, [firsts[index] for index in offers]] = cells[:, list(offers)]
     filled.write(run.start, block)
     return is_missing.sum(axis=0)
+
+
+def _offers(
+    model: ImputeModel,
+    index: int,
+    schema: Schema,
+    given: np.ndarray,
+    sight: Sight | None,
+    places: np.ndarray,
+    start: int,
+) -> np.ndarray:
+    """Return for the rows at `places` the best cell of input `index`, then any next best levels."""
+    column, donors = model.schema.inputs[index], model.donors_of(index)
+    finder, found = DonorFinder(model.compared, model.weights[index], donors, schema), []
+    parts = [places[part] for part in spans(len(places), BLOCK_ROWS)]
+    if sight and (predictor := model.predictors.get(index)):
+        predict = partial(model.column_model(index, donors).predict, predictor, sight)
+        for at in parts:
+            found.append(predict(at, *finder.choose(given[at], start + at, N_DONORS, model.seed)))
+        return np.vstack(found)
+    cells = donors[:, model.slots(index)]
+    values, k = kind_of(column)(column, cells), min(model.n_donors, len(donors))
+    for at in parts:
+        distances, chosen = finder.choose(given[at], start + at, k, model.seed)
+        best = values.blend(chosen, shares_of(distances, model.powers[index]), model.trust[index])
+        found.append(np.hstack([best, cells[chosen, 0]]) if is_category(column) else best)
+    return np.vstack(found)

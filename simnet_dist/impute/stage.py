@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from simnet_dist.compute.worker import release_freed_memory
 from simnet_dist.impute.fit import MOST_DONOR_CELLS, check_values, fit
+from simnet_dist.impute.model import n_learning_rows
 from simnet_dist.impute.options import ImputeOptions
 from simnet_dist.impute.refill import refill
 from simnet_dist.impute.source_cells import SourceCells
@@ -25,8 +26,9 @@ _MOST_NAMED = 3
 def impute(context: StageContext) -> Metrics:
     """Write the whole table with its missing cells filled, and name those in `filled`.
 
-    The metrics are `n_donors`, the `rows`, the `donor_rows`, the filled `cells`, and `columns`:
-    for each that had missing cells, their number and the columns that weighed most.
+    The metrics are `n_donors` (None with predictors), the `rows`, the `donor_rows`, the filled
+    `cells`, and `columns`: for each that had missing cells, their number and the columns that
+    weighed most.
     """
     table, schema, executor = context.table, context.table.schema, context.executor
     model = fit(table, context.config.section(ImputeOptions), executor, seed=context.seed)
@@ -39,7 +41,7 @@ def impute(context: StageContext) -> Metrics:
     context.write_output("imputed.parquet", task, table.n_rows, label="Writing the table")
     names = np.array([column.name for column in schema.inputs])
     return {
-        "n_donors": model.n_donors,
+        "n_donors": None if model.features else model.n_donors,
         "rows": table.n_rows,
         "donor_rows": len(model.donors),
         "cells": int(counts.sum()),
@@ -86,11 +88,15 @@ def _work(shape: Shape, config: RunOptions) -> Work:
     n_donors = min(shape.n_rows, MOST_DONOR_CELLS / shape.width)
     n_missing = shape.n_rows * sum(c.missing_share or 0 for c in shape.table.schema.inputs)
     n_tasks = max(shape.workers, 24 * shape.width * shape.n_rows / shape.task_memory)
+    n_learned = min(n_donors, n_learning_rows(shape.width))
+    n_learned *= sum(c.missing_share > 0 for c in shape.table.schema.inputs)
+    n_learned *= config.section(ImputeOptions).has_models
     return Work(
         n_tasks + shape.tasks(2),
         seconds=2
         + 2e-7 * shape.n_rows * shape.width
-        + n_missing * 100 * n_donors**0.5 * shape.distance_seconds,
+        + n_learned * (1e-5 + 6e-7 * shape.width)
+        + (n_missing + n_learned) * 100 * n_donors**0.5 * shape.distance_seconds,
         held_bytes=40 * n_donors * shape.width,
         task_bytes=min(24 * shape.width * shape.n_rows, shape.task_memory),
         disk_bytes=shape.n_rows * shape.row_bytes,
@@ -103,5 +109,7 @@ STAGE = Stage(
     _work,
     lambda config, _: config.deciding(ImputeOptions, "seed", "parts"),
     ("imputed.parquet",),
+    version=2,
+    is_robust=lambda config: config.section(ImputeOptions).has_models,
     check=lambda table, *_: check_values(table.schema),
 )

@@ -131,6 +131,9 @@ def upgrade_model(saved: Document) -> None:
         _drop_none_alias(saved["params"])
     if saved["class"] == "SimilarityNetworkClassifier":
         state.setdefault("class_counts", None)
+    if saved["class"] == "GowerImputer" and "possible" not in state:
+        state |= dict.fromkeys(("possible", "features", "normal"))  # its donors alone decide
+        state |= {"predictors": {}, "compared": state["schema"]}
     if saved["class"] == "Gower":
         state.setdefault("numbers", None)
     if saved["class"] in ("SimilarityNetworkClassifier", "SimilarityNetworkRegressor"):

@@ -120,7 +120,8 @@ class Profile:
         )
         profile = replace(profile, pairs=related_pairs(profile._look_up(values)[0]))
         seen = profile.see(numbers, values)
-        return replace(profile, usual=profile._usual(seen)), seen
+        unprepared = Index(metric, MemoryArray(rows))  # tasks may run on another device
+        return replace(profile, index=unprepared, usual=profile._usual(seen)), seen
 
     def see(self, numbers: np.ndarray, values: np.ndarray) -> Observed:
         """Compare these rows of the table with the sampled ones, each without itself."""

@@ -65,7 +65,7 @@ COMMANDS = {
         ("lookalikes",),
         ("exact_csv", "parts"),
     ),
-    "impute": job("Fill each missing cell from the nearest rows that have it.", "impute"),
+    "impute": job("Fill each missing cell from the rest of its row.", "impute"),
     "duplicates": job(
         "Group the rows that describe the same thing.",
         "duplicates",

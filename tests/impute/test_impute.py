@@ -65,9 +65,11 @@ def test_columns_that_say_nothing_of_each_other_get_about_their_mean_and_mode():
     frame = pd.DataFrame(random.normal(size=(1000, 3)), columns=list("xyz"))
     frame["side"] = random.choice(["left", "right"], 1000, p=[0.3, 0.7])
     holed = frame.mask(random.random(frame.shape) < 0.1)
-    five, one = (GowerImputer(n_donors=n).fit_transform(holed).where(holed.isna()) for n in (5, 1))
-    assert five["x"].std() < 0.2  # the plain mean of five donors has 0.45
-    assert (five["side"].dropna() == "right").mean() > 0.95
+    usual, one = (
+        GowerImputer(n_donors=n).fit_transform(holed).where(holed.isna()) for n in (None, 1)
+    )
+    assert usual["x"].std() < 0.2  # the plain mean of five donors has 0.45
+    assert (usual["side"].dropna() == "right").mean() > 0.95
     assert one["x"].dropna().isin(holed["x"]).all()
     assert one["x"].std() > 0.8
     assert (one["side"].dropna() == "right").mean() < 0.8
@@ -95,7 +97,7 @@ def test_a_mean_is_rounded_to_what_its_column_can_hold():
     )
     filled = GowerImputer().fit_transform(frame)
     assert filled.dtypes.equals(frame.dtypes)
-    assert filled.loc[2].tolist() == [pd.Timestamp(3e9), pd.Timedelta(3e9), Decimal("1.94")]
+    assert filled.loc[2].tolist() == [pd.Timestamp(4e9), pd.Timedelta(4e9), Decimal("1.94")]
 
 
 def test_every_kind_of_column_keeps_its_dtype_and_gets_its_own_kind_of_value():
