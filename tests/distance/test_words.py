@@ -20,12 +20,16 @@ from simnet_dist import (
     match,
     outlier_scores,
 )
+from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.distance import word_index
 from simnet_dist.distance.columns import WordColumn
-from simnet_dist.distance.metric import not_for_gpus
+from simnet_dist.distance.fitting import fit_table
+from simnet_dist.distance.metric import Metric, not_for_gpus
 from simnet_dist.errors import SimnetWarning
 from simnet_dist.table import texts
 from simnet_dist.table.column import Column
+from simnet_dist.table.encoding import Recoder
+from simnet_dist.table.options import TableOptions
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.words import features
 from tests.run.commands import THREADS, simnet
@@ -258,3 +262,16 @@ def test_a_run_is_reported_predicted_and_updated(storage, tmp_path):
     pairs = pd.read_parquet(run / "neighbors.parquet")
     assert len(pairs) == 180
     assert (kinds[pairs["row"]] == kinds[pairs["neighbor"]]).all()
+
+
+def test_text_that_is_spelt_out_keeps_its_distances_and_moves_between_schemas(monkeypatch):
+    frame, declared = products(40, 0), Schema((Column("title", "text"),))
+    options = {"executor": ThreadExecutor(1), "read": TableOptions(infer_text=True)}
+    listed = fit_table(frame, declared, **options)
+    monkeypatch.setattr(texts, "MOST_LISTED", 5)
+    spelt = fit_table(frame, declared, **options)
+    assert spelt.schema.width > listed.schema.width
+    (old, of_old), (new, of_new) = ((t.read().values, Metric(t.schema)) for t in (listed, spelt))
+    np.testing.assert_array_equal(of_new.pairwise(new, new), of_old.pairwise(old, old))
+    np.testing.assert_array_equal(of_new.paired(new, new[::-1]), of_old.paired(old, old[::-1]))
+    np.testing.assert_array_equal(Recoder.between(listed.schema, spelt.schema)(old), new)
