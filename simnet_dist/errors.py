@@ -43,6 +43,8 @@ _PARAMETERS = {
     "--time": "time",
     "--split": "split=...",
     "--given-weights": "learn_weights=False",
+    "--source": "source=...",
+    "--pair": "columns={name: other}",
     "--replace": "replace=True",
     "--caliper": "caliper=...",
     "--trust": "trust=True",

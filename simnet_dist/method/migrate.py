@@ -50,6 +50,9 @@ def upgrade_run(run: Document) -> None:
         implied = {} if name == "report" else _IMPLIED.get(name, {}) | {"version": 0}
         stage["defaults"] = sorted(implied.keys() - recorded.keys())
         stage["parameters"] = implied | recorded
+    for job, setting in (("duplicates", "stack"), ("match", "infer_words")):
+        if job in run["stages"]:  # its command now implies this, which is no new request
+            run["stages"]["ingest"]["parameters"][setting] = True
     _drop_none_alias(run["parameters"].get("dann", {}))
     run["parameters"].get("clusters", {}).setdefault("learn_weights", False)
 

@@ -45,9 +45,7 @@ class StackedSource(SeveralSources):
         for source, own in zip(sources, owns, strict=True):
             others = {name for other in owns if other is not own for name in other}
             if alone := [name for name in own if name not in others]:
-                hint = (
-                    "" if pairs is None else " If the other has one by another name, --pair them."
-                )
+                hint = "" if pairs is None else " If the other has it by another name, use --pair."
                 self.remarks.notices.append(f"Only {source.label} has {cells.listed(alone)}.{hint}")
 
     def with_file_column(self, declared: Schema) -> Schema:

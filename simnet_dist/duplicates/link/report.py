@@ -20,7 +20,11 @@ def _sentences(result: Result, scored: str) -> Iterator[str]:
         ours, theirs = (
             "several partners" if s["repeats"] else "one partner" for s in (second, first)
         )
-        yield f"A row of the first table can have {ours}, and a row of the second {theirs}."
+        yield (
+            f"A row of either table can have {ours}."
+            if ours == theirs
+            else f"A row of the first table can have {ours}, and a row of the second {theirs}."
+        )
     yield from caveats(result)
 
 
