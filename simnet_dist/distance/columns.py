@@ -1,6 +1,5 @@
 """The column distances that are computed outside the kernel: sets, texts and users' functions."""
 
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -19,7 +18,6 @@ from simnet_dist.compute.jit import kernel
 from simnet_dist.errors import InputError, quote
 from simnet_dist.table.column import Column
 from simnet_dist.table.encoding import decode
-from simnet_dist.table.infer import LONG_TEXT, LONGEST_SPELT
 from simnet_dist.table.schema import Schema, resolve_function
 from simnet_dist.table.texts import fold, folded, texts_of
 from simnet_dist.table.types import type_of
@@ -29,7 +27,6 @@ _PAIRS_PER_CALL = 2**17
 _ROUNDING = 1e-6
 
 _FEW_TEXTS = 64  # quicker to split into words than to look up among all levels
-_MULTIPLIERS = np.uint32(0x9E3779B1) ** np.arange(1, 7, dtype=np.uint32)
 
 
 class Comparer:
@@ -186,20 +183,6 @@ def _jaccard(
             row[j] = (union - row[j]) / union
 
 
-def abridge(text: str, size: int) -> str:
-    """Shorten a text to about `size` of its characters, in their order.
-
-    Each is chosen by a hash of its neighbours, so texts that share passages keep the same ones,
-    wherever those stand. A checksum at the end keeps different texts apart.
-    """
-    if len(text) <= size:
-        return text
-    content = text.encode("utf-32-le")
-    codes = np.frombuffer(content, np.uint32)
-    places = np.unique(np.convolve(codes, _MULTIPLIERS, "same"), return_index=True)[1][:size]
-    return codes[np.sort(places)].tobytes().decode("utf-32-le") + f"{zlib.crc32(content):08x}"
-
-
 def text_comparer(column: Column, named: Column, slots: slice) -> Comparer:
     """Make the comparer of a fitted column of text or words. `named` has new rows' levels too."""
     column, n_fitted = replace(column, levels=named.levels), len(column.levels or ())
@@ -216,10 +199,7 @@ def _distinct(rows: np.ndarray, slots: slice) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True, eq=False)
 class TextColumn(Comparer):
-    """Levenshtein's distance over the longer length.
-
-    A pair takes time by the product of its lengths, so long texts may be abridged.
-    """
+    """Levenshtein's distance over the longer length. A pair takes time by both lengths."""
 
     column: Column
     slots: slice
@@ -261,17 +241,16 @@ class TextColumn(Comparer):
 
     def _texts(self, cells: np.ndarray) -> tuple[list[str], np.ndarray]:
         if self.column.text_slots:
-            return self._shortened(folded(texts_of(self.column, cells)).to_pylist())
+            return _with_sizes(folded(texts_of(self.column, cells)).to_pylist())
         (texts, sizes), codes = self._folded, cells[:, 0].astype(np.int64)
         if len(new := np.unique(codes[sizes[codes] == 0])):
             levels = self.column.levels or ()
-            texts[new], sizes[new] = self._shortened([fold(levels[code]) for code in new.tolist()])
+            texts[new], sizes[new] = _with_sizes([fold(levels[code]) for code in new.tolist()])
         return texts[codes].tolist(), sizes[codes]
 
-    def _shortened(self, texts: list[str]) -> tuple[list[str], np.ndarray]:
-        if self.column.reason == LONG_TEXT:
-            texts = [abridge(text, LONGEST_SPELT) for text in texts]
-        return texts, np.fromiter(map(len, texts), np.int32, len(texts)).clip(1)
+
+def _with_sizes(texts: list[str]) -> tuple[list[str], np.ndarray]:
+    return texts, np.fromiter(map(len, texts), np.int32, len(texts)).clip(1)
 
 
 @dataclass(frozen=True, eq=False)

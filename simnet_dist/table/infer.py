@@ -61,8 +61,6 @@ NUMERIC_DTYPE = "a numeric dtype"
 IDENTIFIER = "an identifier: every value is different"
 NEAR_IDENTIFIER = "an identifier: nearly every value is different"
 FREE_TEXT = "free text"
-LONG_TEXT = "compared by the spelling of a sample of its characters"
-LONGEST_SPELT = 256  # characters of a LONG_TEXT cell that are compared
 EMPTY = "no values"
 ROW_LABELS = "row labels"
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key)$|^id[\W_]|^rowid$)|[a-z](Id|ID)$")
@@ -72,7 +70,8 @@ _UNNAMED = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1|rownames"
 _FEWEST_WITH_ID_NAME = 3
 _WORDS_IN_FREE_TEXT = 6  # on average; names and addresses have fewer
 NEARLY_ALL = 0.9  # with this share of different values, hardly any pair of rows would match
-_WORDS_IN_A_TITLE = 3
+_WORDS_IN_A_TITLE, _WORDS_IN_A_FIRM = 3, 2.5  # most persons' names have fewer
+_LONGEST_SPELT = 256  # characters; edits take time by the square of the length
 _CAST_MISSING = {"nan", "<NA>", "None"}  # what astype(str) makes of missing values
 
 
@@ -401,7 +400,7 @@ def none_is_zero(column: Column, sample: ColumnSample) -> bool:
 
 
 def infer_as_text(sample: ColumnSample, found: Column) -> Column:
-    """Give the type text to what may be mistyped: words, codes, dates and whole numbers."""
+    """Give a type of text to what may be mistyped: names, codes, dates and whole numbers."""
     traits = type_of(found)
     if traits.is_input:
         is_written = traits.is_date and not pa.types.is_temporal(sample.dtype)
@@ -415,15 +414,17 @@ def infer_as_text(sample: ColumnSample, found: Column) -> Column:
         return found
     sample.notice, sample.data_warnings = "", []
     missing = sample.missing_words if traits.is_measured else []
-    is_long = (pc.max(pc.utf8_length(sample.text)).as_py() or 0) > LONGEST_SPELT
-    text = sample.typed("text", LONG_TEXT if is_long else "compared by spelling", "text")
+    is_long = (pc.max(pc.utf8_length(sample.text)).as_py() or 0) > _LONGEST_SPELT
+    if is_long or (not traits.is_measured and _are_words(sample, _WORDS_IN_A_FIRM)):
+        return sample.typed("words", "several words, or long", "text")
+    text = sample.typed("text", "compared by spelling", "text")
     return replace(text, missing=(*text.missing, *missing), unit=None)
 
 
 def infer_as_words(sample: ColumnSample, found: Column) -> Column:
     """Give the type words to a title or note that would be left out. Persons' names stay out."""
     is_text = found.reason in (FREE_TEXT, IDENTIFIER, NEAR_IDENTIFIER) and sample.is_text
-    if not is_text or has_id_name(found.name) or not are_words(sample, _WORDS_IN_A_TITLE):
+    if not is_text or has_id_name(found.name) or not _are_words(sample, _WORDS_IN_A_TITLE):
         return found
     sample.notice = (
         f"Column {quote(found.name)} is compared by its words. If it does not describe the rows, "
@@ -432,7 +433,7 @@ def infer_as_words(sample: ColumnSample, found: Column) -> Column:
     return sample.typed("words", "several words, mostly different", "text")
 
 
-def are_words(sample: ColumnSample, fewest: float = 2) -> bool:
+def _are_words(sample: ColumnSample, fewest: float) -> bool:
     """Whether cells have letters, and on average so many words."""
     n_words = pc.count_substring_regex(sample.text, r"\S+").to_numpy()
     return bool(has_letters(sample) and n_words.mean() >= fewest)

@@ -46,8 +46,8 @@ class TableOptions(Options):
     )
     infer_text: bool = option(
         False,
-        "Give the type text to undeclared columns of words, codes, written dates and whole "
-        "numbers. The default for duplicates.",
+        "Give the type text, or words if they have several, to undeclared columns of names, codes, "
+        "written dates and whole numbers. The default for duplicates and link.",
     )
     infer_words: bool = option(
         False,

@@ -275,3 +275,10 @@ def test_text_that_is_spelt_out_keeps_its_distances_and_moves_between_schemas(mo
     np.testing.assert_array_equal(of_new.pairwise(new, new), of_old.pairwise(old, old))
     np.testing.assert_array_equal(of_new.paired(new, new[::-1]), of_old.paired(old, old[::-1]))
     np.testing.assert_array_equal(Recoder.between(listed.schema, spelt.schema)(old), new)
+
+
+def test_the_search_for_duplicates_infers_words_for_names_of_several():
+    names = {"firm": "Tool Works {} Ltd", "person": "Ann Lee{}", "day": "1{} March 1990"}
+    frame = pd.DataFrame({name: map(form.format, range(9)) for name, form in names.items()})
+    table = fit_table(frame, Schema(), ThreadExecutor(1), read=TableOptions(infer_text=True))
+    assert [column.type for column in table.schema.inputs] == ["words", "text", "text"]
