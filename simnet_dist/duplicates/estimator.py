@@ -39,7 +39,7 @@ def find_duplicates(
         A frame, an array or a file. Several files are several sources, whose columns may differ.
     metric : Gower, optional
         Declares types and weights. Words, codes and whole numbers whose type it does not declare
-        are compared as "text".
+        are compared as "text" or "words".
     radius : "auto" or float, default="auto"
         "auto" learns from the table how close duplicates are in each column, counts a rare
         agreement above a common one, and links the pairs that are more likely duplicates than not.

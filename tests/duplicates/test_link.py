@@ -1,5 +1,6 @@
 """Linking two tables, and duplicates among several sources, as users call them."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -108,3 +109,10 @@ def test_a_column_names_the_sources(shops, files, tmp_path):
     assert list(found["shop"]) == list(both["shop"].astype(str))
     with pytest.raises(InputError, match="'store' is not in"):
         find_duplicates(both, source="store")
+
+
+@pytest.mark.deploy
+def test_workers_link_as_one_process_does(shops, client, tmp_path):
+    lazy = [dd.from_pandas(frame, 2) for frame in shops]
+    links = link(*lazy, client=client, work_dir=tmp_path)
+    pd.testing.assert_frame_equal(links, link(*shops))
