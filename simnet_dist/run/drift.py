@@ -1,7 +1,8 @@
 """Compare new rows with those that a run was fitted on, and say how they have drifted.
 
 A change counts by its size, which is the share of rows that it concerns, and only if chance does
-not explain it. So a million rows raise no alarm over a trifle, and a dozen none over luck.
+not explain it. So a million rows raise no alarm over a trifle, and a dozen none over luck. What is
+rare needs fewer rows to count: see `_share_changes`.
 """
 
 from collections.abc import Collection
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import bdtr
 
 from simnet_dist import progress
 from simnet_dist.cluster.names import cluster_names
@@ -37,7 +39,9 @@ from simnet_dist.table.types import type_of, width_of
 
 LARGE = 0.1  # for a normal distribution, a shift by a quarter of its deviation
 _LARGE_SHARE = 0.05  # of missing values or new levels
-_STRETCHES, _ARCS, _MOST_LEVELS = 10, 12, 49
+_FALSE_ALARMS = 1e-4  # per column
+_QUANTILES = np.array([2, *range(10, 100, 10), 98])  # in percent: the ends of a number's bins
+_ARCS, _MOST_LEVELS = 12, 49
 _CLOCK = 0.9  # the correlation of a date with the row number
 
 PAGE = "drift.html"
@@ -62,6 +66,14 @@ class Change:
     before: np.ndarray = field(default_factory=lambda: np.empty(0))
     after: np.ndarray = field(default_factory=lambda: np.empty(0))
     medians: tuple[float, float] | None = None
+    odd_bin: int | None = None  # the one that makes it large, where `size` does not
+
+    def with_rare_bins(self, n_old: int, n_new: int) -> "Change":
+        """Let the change count if that of any one bin does."""
+        changes = _share_changes(self.before, self.after, n_old, n_new)
+        if self.is_large or not changes.any():
+            return self
+        return replace(self, is_large=True, odd_bin=int(changes.argmax()))
 
 
 def with_same_precision(old: Rows, new: Rows) -> tuple[Rows, Rows]:
@@ -123,12 +135,18 @@ def shift(old: np.ndarray, new: np.ndarray) -> Change:
         return [np.searchsorted(side, ends, "right") / len(side) for side in (old, new)]
 
     size = float(np.abs(np.subtract(*up_to(np.concatenate([old, new])))).max())
-    ends = np.unique(old[np.arange(1, _STRETCHES) * len(old) // _STRETCHES])
+    values = np.unique(np.concatenate([old, new]))
+    if len(values) <= _MOST_BINS:
+        ends = values[: max(1, len(values) - 1)]
+    else:
+        places = np.searchsorted(values, old[_QUANTILES * len(old) // 100])
+        places[0] = max(0, places[0] - 1)  # a common lowest value must not hide those below it
+        ends = values[np.unique(places)]
     before, after = (np.diff(side, prepend=0, append=1) for side in up_to(ends))
     medians = old[len(old) // 2], new[len(new) // 2]
-    return Change(
-        "shift", size, size >= max(LARGE, 2.2 * _noise(old, new)), ends, before, after, medians
-    )
+    is_large = size >= max(LARGE, 2.2 * _noise(old, new))
+    change = Change("shift", size, is_large, ends, before, after, medians)
+    return change.with_rare_bins(len(old), len(new))
 
 
 def mix(old: np.ndarray, new: np.ndarray) -> Change:
@@ -143,15 +161,16 @@ def mix(old: np.ndarray, new: np.ndarray) -> Change:
     before, after = shares(old), shares(new)
     size, pooled = float(np.abs(before - after).sum() / 2), shares(np.concatenate([old, new]))
     by_chance = _noise(old, new) * (np.sqrt(pooled * (1 - pooled) / 2 / np.pi).sum() + 1.7)
-    return Change("mix", size, size >= max(LARGE, by_chance), np.append(bins, -1), before, after)
+    change = Change("mix", size, size >= max(LARGE, by_chance), np.append(bins, -1), before, after)
+    return change.with_rare_bins(len(old), len(new))
 
 
 def _label_change(old: np.ndarray, new: np.ndarray) -> Change:
     before, after = old.mean(axis=0), new.mean(axis=0)
     size = float(np.abs(before - after).max(initial=0))
     is_large = size >= max(LARGE, 2.2 * _noise(old, new))
-    shown = np.sort(np.argsort(-np.abs(before - after))[:_MOST_LEVELS])
-    return Change("labels", size, is_large, shown, before[shown], after[shown])
+    change = Change("labels", size, is_large, np.arange(len(before)), before, after)
+    return change.with_rare_bins(len(old), len(new))
 
 
 def _shares(old: np.ndarray, new: np.ndarray) -> dict[str, Any]:
@@ -159,7 +178,23 @@ def _shares(old: np.ndarray, new: np.ndarray) -> dict[str, Any]:
     before, after, pooled = old.mean(), new.mean(), np.concatenate([old, new]).mean()
     by_chance = 4 * _noise(old, new) * np.sqrt(pooled * (1 - pooled)) + 1 / min(len(old), len(new))
     is_large = abs(after - before) >= max(_LARGE_SHARE, by_chance)
+    is_large |= _share_changes(before, after, len(old), len(new)).any()
     return {"before": float(before), "after": float(after), "is_large": bool(is_large)}
+
+
+def _share_changes(before: Any, after: Any, n_old: int, n_new: int) -> np.ndarray:
+    """Measure the change of each share by Cohen's h, with 0 for those that do not count.
+
+    On that scale, 45% to 55% is as large as 5% to 10%, 1% to 4%, or 0 to 1%.
+    """
+    shares = np.clip([before, after], 0, 1).reshape(2, -1)
+    sizes = np.abs(np.subtract(*2 * np.arcsin(np.sqrt(shares))))
+    n_rows = np.array([[n_old], [n_new]])
+    counts = np.rint(shares * n_rows).astype(int)
+    counts = np.where(2 * counts.sum(axis=0) > n_old + n_new, n_rows - counts, counts)
+    # Without drift, each row of the rarer kind falls to a side in proportion to that side's rows.
+    chances = bdtr(counts, counts.sum(axis=0), n_rows / n_rows.sum()).min(axis=0)
+    return sizes * ((sizes >= 2 * LARGE) & (2 * len(sizes) * chances < _FALSE_ALARMS))
 
 
 def _noise(old: np.ndarray, new: np.ndarray) -> float:
@@ -179,7 +214,7 @@ def column_finding(column: Column, found: dict[str, Any]) -> dict[str, Any]:
     """Put the result of `compare_column` into words. `column` has the new rows' levels too."""
     change, missing, unseen = found["values"], found["missing"], found["new_levels"]
     finding = _finding(change, _bin_names(column, change), f"Column {quote(column.name)}")
-    if change.is_large and change.medians and len({*change.medians}) > 1:
+    if change.is_large and change.odd_bin is None and change.medians and np.ptp(change.medians):
         before, after = map(show, decoded(column, np.array(change.medians)))
         finding["reasons"] = [f"The median of {quote(column.name)} went from {before} to {after}."]
     if missing["is_large"]:
@@ -188,8 +223,9 @@ def column_finding(column: Column, found: dict[str, Any]) -> dict[str, Any]:
             f"against {missing['before']:.0%}."
         )
     if unseen and unseen["is_large"]:
-        finding["reasons"].append(
-            f"Column {quote(column.name)} has new levels in {unseen['after']:.0%} of the new rows."
+        finding["reasons"].insert(
+            0,
+            f"Column {quote(column.name)} has new levels in {unseen['after']:.0%} of the new rows.",
         )
     return finding | {
         "name": column.name,
@@ -221,7 +257,8 @@ def distances_finding(change: Change) -> dict[str, Any]:
 def _finding(change: Change, names: list[str], subject: str) -> dict[str, Any]:
     gaps, reasons = np.abs(change.after - change.before), []
     if change.is_large:
-        at = int(gaps.argmax())
+        at = int(gaps.argmax()) if change.odd_bin is None else change.odd_bin
+        gaps[at] = np.inf  # so that it is shown
         reasons.append(
             f"{subject} has changed: {quote(names[at])} holds {change.after[at]:.0%} of the new "
             f"rows, against {change.before[at]:.0%}."

@@ -75,6 +75,34 @@ def test_a_changed_column_is_named_alone(column, change, words, drift_of, tmp_pa
     assert drift_of(frame, "--ignore", column)["columns"] == []
 
 
+def test_what_is_rare_has_drifted_when_its_share_multiplies_or_vanishes(tmp_path):
+    def payments(name, seed, low, high):
+        random = np.random.default_rng(seed)
+
+        def rarely(share, value, others):
+            return np.where(random.random(2000) < share, value, random.choice(others, 2000))
+
+        amounts = np.arange(500) / 10
+        columns = {
+            "rises": rarely(low, "yes", ["no"]),
+            "falls": rarely(high, "fax", ["web", "shop"]),
+            "vanishes": rarely(0.02 * (low < high), "fax", ["web", "shop"]),
+            "tags": rarely(low, "a;z", ["a;b", "b;c", "c"]),
+            "missing": rarely(low / 2, np.nan, amounts),
+            "grade": rarely(low, 3, [1, 2, 4, 5]),
+            "refund": rarely(low, -1, [0] * 500 + [*amounts]),
+            "steady": rarely(0.01, "yes", ["no"]),
+        }
+        return saved(pd.DataFrame(columns), tmp_path / f"{name}.csv")
+
+    run = tmp_path / "run"
+    simnet("cluster", payments("old", 0, 0.01, 0.08), "-k", 2, "--type", "tags=set", "--out", run)
+    assert not as_json("drift", run, payments("same", 1, 0.01, 0.08))["drifted"]
+    drift = as_json("drift", run, payments("new", 2, 0.08, 0.01))
+    assert drift["columns"] == ["rises", "falls", "vanishes", "tags", "missing", "grade", "refund"]
+    assert "Column 'vanishes' has changed: 'fax' holds 0% of the new rows" in drift["reasons"][2]
+
+
 def test_the_size_of_a_shift_is_the_largest_gap_between_the_distributions(drift_of):
     from scipy.stats import ks_2samp
 
