@@ -14,8 +14,8 @@ import pandas as pd
 from scipy import sparse
 
 from simnet_dist.compute.tasks import spans
+from simnet_dist.distance import cpu
 from simnet_dist.distance.columns import WordColumn
-from simnet_dist.distance.cpu import postings
 from simnet_dist.distance.layout import NO_NEIGHBOR, NUMBER_BITS, PreparedRows, split_keys
 from simnet_dist.distance.metric import Metric, mean_of
 from simnet_dist.distance.pruned import Found, keys_of, nearest_first, ranks_of
@@ -161,7 +161,7 @@ class _Segment:
         """Return places among the queries, each with up to `k` rows of high score."""
         rows = np.full((queries.shape[0], k), -1, np.int32)
         budget = self.n_rows // 32 + 16 * k
-        postings.guess(_arrays(queries), self._vectors, self._postings, budget, 2 * k + 8, rows)
+        cpu.guess(_arrays(queries), self._vectors, self._postings, budget, 2 * k + 8, rows)
         return (rows >= 0).nonzero()[0], rows[rows >= 0]
 
     def reaching(
@@ -172,7 +172,7 @@ class _Segment:
         found = np.empty(_PAIRS_AT_ONCE + most, np.int32)
         index = self._vectors, self._postings, self._tiers, self._tails
         while first < len(needed):
-            stop = postings.reaching(_arrays(queries), *index, needed, most, counts, found, first)
+            stop = cpu.reaching(_arrays(queries), *index, needed, most, counts, found, first)
             places = np.repeat(np.arange(first, stop), counts[first:stop].clip(0))
             yield places, found[: len(places)]
             first = stop
@@ -185,7 +185,7 @@ class _Segment:
         return held[1]
 
 
-def _arrays(matrix: sparse.csr_array) -> postings.Matrix:
+def _arrays(matrix: sparse.csr_array) -> cpu.Matrix:
     starts, indices = (np.asarray(part, np.int32) for part in (matrix.indptr, matrix.indices))
     return starts, indices, matrix.data
 
@@ -215,7 +215,7 @@ class _Queries:
         counts, found = np.empty(len(self._limits), np.int64), [(self.places, self.keys)]
         for pairs in segment.reaching(queries, self._needed(segment), k, counts):
             found.append(self._best([self._exact(segment, *pairs)]))
-        found += self._brute_force(segment, np.flatnonzero(counts == postings.TOO_MANY))
+        found += self._brute_force(segment, np.flatnonzero(counts == cpu.TOO_MANY))
         self.places, self.keys = self._best(found)
         self._tighten(self.places, self.keys)
 

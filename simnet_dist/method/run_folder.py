@@ -17,7 +17,9 @@ RUN_FORMAT_VERSION = 3  # models and matrices have a version of their own
 # A folder is "updating" while staged rows are moved into place.
 State = Literal["running", "done", "failed", "refused", "updating"]
 
-FIRST, LAST = "ingest", "report"  # the stages with which every command begins and ends
+# The stages with which every command begins and ends.
+FIRST: str = "ingest"
+LAST: str = "report"
 _PARTIAL = re.compile(rf"(.+)\.[0-9a-f]{{8}}\{files.PARTIAL_SUFFIX}")
 
 
