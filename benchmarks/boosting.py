@@ -1,6 +1,6 @@
 """The default network beside gradient boosting: log loss or RMSE, and CPU time on one thread.
 
-python -m benchmarks.boosting [--quick] [--peers FILE] [shared] [set-aside]
+python -m benchmarks.boosting [--quick] [--peers FILE] [shared] [extra] [set-aside]
 
 `--peers` keeps the peers' results in a JSON file, and reads them from there the next time.
 """
@@ -22,7 +22,11 @@ from benchmarks import tables
 from benchmarks.harness import print_table
 from simnet_dist import SimilarityNetworkClassifier, SimilarityNetworkRegressor
 
-GROUPS = {"shared": tables.shared, "set-aside": tables.set_aside}
+GROUPS = {
+    "shared": tables.shared,
+    "extra": partial(tables.shared, "extra"),
+    "set-aside": tables.set_aside,
+}
 
 
 def network(is_numeric, X, y, new):

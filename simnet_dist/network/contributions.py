@@ -1,13 +1,14 @@
 """How much each column moved a prediction."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from simnet_dist.linear.solver import predicted_classes
 from simnet_dist.network.model import RegressionModel, SupervisedModel
-from simnet_dist.network.shapley import ClosedForm, Sampled
+from simnet_dist.network.shapley import ClosedForm, MixedForm, Sampled
 from simnet_dist.table.table import Table
 
 
@@ -15,15 +16,20 @@ from simnet_dist.table.table import Table
 class Contributions:
     """Maps encoded rows to a value for each input, and last the base. Small when pickled."""
 
-    closed_form: ClosedForm | None
+    closed_form: ClosedForm | MixedForm | None
     sampled: Sampled
     scale: Any  # a regression's, which turns decision values into predictions
 
     @classmethod
     def of(cls, model: SupervisedModel, rows: Table) -> Self:
-        given, drawn = (model.schema, model.neurons(rows), model.head), model.backgrounds()
+        schema, neurons, drawn = model.schema, model.neurons(rows), model.backgrounds()
+        find = partial(ClosedForm.find, head=model.head, drawn=drawn[0], query_schema=rows.schema)
+        form: ClosedForm | MixedForm | None = find(schema, neurons)
+        if form and model.mixture:
+            forms = map(find, model.mixture.schemas(schema), neurons.terms)
+            form = MixedForm(model.mixture.shares, [own for own in forms if own])
         scale = model.scale if isinstance(model, RegressionModel) else None
-        return cls(ClosedForm.find(*given, drawn[0], rows.schema), Sampled.of(*given, drawn), scale)
+        return cls(form, Sampled.of(schema, neurons, model.head, drawn), scale)
 
     def is_exact(self, values: np.ndarray) -> np.ndarray:
         form = self.closed_form

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from simnet_dist.network.options import NetworkOptions
 from simnet_dist.network.prototypes import pick_prototypes
 from simnet_dist.network.sample import has_numbers, stratified
 from simnet_dist.network.similarity import (
+    Mixture,
     Neurons,
     cells_by_input,
     each_column,
@@ -41,6 +43,7 @@ class LearnedState:
 
     factors: np.ndarray | None = None  # of the column weights
     schema: Schema | None = None  # with a learned metric
+    mixture: Mixture | None = None  # of that schema's columns
     priorities: np.ndarray | None = None  # for prototypes, by row: high where the fit is poor
 
 
@@ -80,6 +83,7 @@ class Design:
         settings = {name: getattr(self, name) for name in names}
         settings |= {"forecast": self.forecast[0]} if self.forecast else {}
         settings |= {"favours_linear": True} if self.favours_linear else {}
+        settings |= {"n_weightings": len(self.state.mixture.shares)} if self.state.mixture else {}
         return settings if self.power is None else settings | {"power": self.power}
 
 
@@ -105,14 +109,18 @@ def build_layer(
         factors = information_weights(schema, strata)
     changed = with_ranks(schema, sample.values) if design.scaling == "rank" else schema
     changed = state.schema or with_weights(changed, factors)
-    metric = Metric(changed, missing_as_level=options.gaps == "level")
+    metric_of = partial(Metric, missing_as_level=options.gaps == "level")
+    metric = metric_of(changed)
+    components = state.mixture.components(changed, metric_of) if state.mixture else ()
     rate = rate_for(design.sharpness, metric, sample.values)
     count = design.n_prototypes
     if count is None and (isinstance(options.selector, str) or options.prototypes):
         count = options.count_prototypes(n_rows)
-    picked = pick_prototypes(strata, metric, rate, options.selector, count, seed, state.priorities)
+    picked = pick_prototypes(
+        strata, metric, rate, options.selector, count, seed, state.priorities, components
+    )
     prototypes = sample[np.isin(sample.numbers, picked.numbers)]
-    neurons, linear = Neurons(metric, prototypes.values, rate), None
+    neurons, linear = Neurons(metric, prototypes.values, rate, components), None
     if design.forecast:
         neurons = replace(neurons, forecast=Forecast.fit(*design.forecast, neurons, sample.values))
     if design.favours_linear:

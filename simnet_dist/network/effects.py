@@ -110,7 +110,7 @@ def _replaced(
     schema: Schema, neurons: Neurons, rows: np.ndarray, donors: np.ndarray
 ) -> Iterator[np.ndarray]:
     """For each input, the similarities of `rows` with that input's cells taken from `donors`."""
-    if len(schema.inputs) > _WIDE and schema.similarity is None:
+    if len(schema.inputs) > _WIDE and schema.similarity is None and not neurons.components:
         yield from with_each_replaced(schema, neurons, rows, donors)
         return
     for slots in map(slice, schema.offsets, schema.offsets[1:]):

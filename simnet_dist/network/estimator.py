@@ -102,7 +102,9 @@ class LayerEstimator(Estimator):
             table, labels = read_labelled(X, y, self.schema_, executor, is_fitted=True)
             sample = draw_sample(table, labels, max_rows, resolve_seed(self.random_state), executor)
             neurons = self._model.neurons(table)
-            profile = similarity_profile(neurons.metric, sample, executor, neurons.rate)
+            profile = similarity_profile(
+                neurons.metric, sample, executor, neurons.rate, neurons.components
+            )
         means = pd.DataFrame(profile["class_means"], labels.names, labels.names)
         return {**profile, "class_means": means}
 

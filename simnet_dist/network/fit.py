@@ -183,6 +183,7 @@ class Training:
             gather(table.ids, places, executor) if table.ids else None,
             layer.neurons.rate,
             forecast=layer.neurons.forecast,
+            mixture=design.state.mixture,
         )
         return model, layer, design
 

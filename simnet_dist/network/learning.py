@@ -7,6 +7,9 @@ A column has a line, along which its values lie, and a code, of which only equal
 lengths are exponentials of sums of parameters: one for the metric, one for the column and, for the
 steps between a number's knots, one for each of several ever finer stretches. So a warp stays
 monotone, and is smooth unless the target calls for a threshold.
+
+For a numeric target the kernel may be a mixture of several, which share the warps and places, and
+each add parameters of their own to the metric's and the columns'.
 """
 
 import statistics
@@ -14,17 +17,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg.blas import strsv
+from scipy.linalg.blas import saxpy, strsv
 from scipy.linalg.lapack import slauum, spotrf, strtri
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from simnet_dist.compute.jit import kernel
 from simnet_dist.compute.tasks import stream
 from simnet_dist.distance.metric import Metric
+from simnet_dist.linear.heads import LinearHead
 from simnet_dist.network.design import information_weights
 from simnet_dist.network.learning_curve import entropy
 from simnet_dist.network.sample import has_numbers, stratified
 from simnet_dist.network.similarity import (
+    Mixture,
     blended_ranks,
     cells_by_input,
     column_metric,
@@ -45,6 +50,8 @@ _MOST_FACTORINGS, _STEPS_PER_FACTORING, _LEAST_GAIN = 12, 4, 0.5
 
 # The priors' standard deviations.
 _WIDE_PRIOR, _WEIGHT_PRIOR, _CODE_PRIOR, _PLACE_PRIOR = 10.0, 1.2, 0.7, 0.4
+_NARROW_WEIGHT_PRIOR = 0.72
+_SHARE_PRIOR, _STRETCH_PRIOR = 1.0, 1.5  # of a mixture's components
 _MOST_KNOTS = 128
 _STRETCHES = (3, 8, 24)
 _RANK_SHARE = 0.7  # of a warp at the start; the rest is the plain scale
@@ -57,6 +64,10 @@ _STEP, _MOMENTUM, _MEMORY = 0.15, 0.8, 0.95
 _STEADY_TARGETS = 3  # with more classes, each step sees less of the whole loss, and is shorter
 _FARTHEST = 25.0  # the similarities beyond would be slow subnormal numbers
 _MOST_NEARBY_POOL = 8_000
+_JUDGED_ROWS = 2_048  # a batch's fit says how doubtful the class of this many rows is
+_LEAST_DOUBT = 0.005
+_MOST_COMPONENTS, _COLUMNS_IN_ALL_COMPONENTS = 4, 256
+_MIXTURE_EFFORTS = 0.625, 1.25  # factors on the number of steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,26 +77,56 @@ class LearnedMetric:
     schema: Schema
     sharpness: float
     C: float
+    mixture: Mixture | None = None
+
+    def mixture_for(self, sharpness: float) -> Mixture | None:
+        """The mixture that is at this `sharpness` what was learned."""
+        if self.mixture is None:
+            return None
+        return replace(self.mixture, stretches=self.mixture.stretches * self.sharpness / sharpness)
 
 
-def learn_metric(schema: Schema, sample: Rows, seed: int) -> LearnedMetric:
-    """Learn a metric from a sample whose target is class numbers or standardised numbers."""
+def learn_metric(
+    schema: Schema, sample: Rows, seed: int, *, may_mix: bool, is_final: bool
+) -> LearnedMetric:
+    """Learn a metric from a sample whose target is class numbers or standardised numbers.
+
+    A mixture's steps are costly, so it takes fewer of them unless it `is_final`, and more if so.
+    """
     sample = sample[sample.weights > 0] if sample.weights.any() else sample
-    objective = _RegressionEvidence(sample) if has_numbers(sample) else _ClassEvidence(sample)
     schema = _keep_informative_columns(schema, sample)
-    axes = Axes(schema, sample.values, objective.centred, objective.flexibility)
+    # Doubtful rows place thresholds. Categories have none, and their weights would only overfit.
+    has_thresholds = any(c.weight and type_of(c).is_measured for c in schema.inputs)
+    follows_doubt = has_thresholds and _may_choose(len(sample))
+    objective = (
+        _RegressionEvidence(sample)
+        if has_numbers(sample)
+        else _ClassEvidence(sample, follows_doubt)
+    )
+    count = min(_COLUMNS_IN_ALL_COMPONENTS // len(schema.inputs), _MOST_COMPONENTS)
+    count = count if may_mix and has_numbers(sample) and count > 1 else 0
+    priors = objective.flexibility, objective.weight_prior
+    axes = Axes(schema, sample.values, objective.centred, *priors, n_components=count)
     if axes.is_empty:  # all rows are alike
         return LearnedMetric(schema, 1.0, 1.0)
-    parameters = _descend(axes, objective, len(sample), stream(seed, "metric"))
-    learned, rate = axes.schema_at(parameters)
+    effort = _MIXTURE_EFFORTS[is_final] if count else 1
+    parameters = _descend(axes, objective, len(sample), effort, stream(seed, "metric"))
+    learned, rate, mixture = axes.mixture_at(parameters)
     sharpness = rate / rate_for(1.0, Metric(learned), sample.values)
     signal = np.exp(-objective.first_noise - parameters[axes.noise])
-    return LearnedMetric(learned, sharpness, float(-signal * np.expm1(-sharpness)))
+    shares, stretches = (mixture.shares, mixture.stretches) if mixture else np.ones((2, 1))
+    C = -signal * shares @ np.expm1(-sharpness * stretches)
+    return LearnedMetric(learned, sharpness, float(C), mixture)
 
 
 def plan(n_rows: int) -> tuple[int, int]:
-    """The rows of a batch, and the number of steps."""
-    return (512, 80) if n_rows > 2_000 else (min(n_rows, 320), 60 if n_rows > 150 else 30)
+    """The rows of a batch, and the number of steps. 512 rows would clash in the cache."""
+    return (496, 80) if n_rows > 2_000 else (min(n_rows, 320), 60 if n_rows > 150 else 30)
+
+
+def _may_choose(n_rows: int) -> bool:
+    """Whether a batch leaves out so many rows that it matters which."""
+    return n_rows > 2 * plan(n_rows)[0]
 
 
 def _keep_informative_columns(schema: Schema, sample: Rows) -> Schema:
@@ -155,9 +196,15 @@ class Axes:
     """The metrics that can be learned on some rows. `targets` give the levels' first places."""
 
     def __init__(
-        self, schema: Schema, values: np.ndarray, targets: np.ndarray, flexibility: float
+        self,
+        schema: Schema,
+        values: np.ndarray,
+        targets: np.ndarray,
+        flexibility: float,
+        weight_prior: float = _WEIGHT_PRIOR,
+        n_components: int = 0,
     ) -> None:
-        """`flexibility` is the prior's deviation for each stretch of a warp."""
+        """`flexibility` and `weight_prior` are the deviations for a warp's stretch and a column."""
         self._schema, self._flexibility = schema, flexibility
         self._priors: list[tuple[float, np.ndarray]] = []
         self._terms: list[tuple[np.ndarray, ...]] = []
@@ -170,10 +217,18 @@ class Axes:
 
         self.noise, overall = self._add_parameters(_WIDE_PRIOR, np.zeros(2))
         total = sum(column.weight for column in schema.inputs)
+        varied = [overall]
         for index, (column, cells) in enumerate(cells_by_input(schema, values)):
             if column.weight:
-                parents = overall, self._add_parameters(_WEIGHT_PRIOR, np.zeros(1))
+                parents = overall, self._add_parameters(weight_prior, np.zeros(1))
                 self._add(index, column, cells, targets, 2 * column.weight / total, parents)
+                varied += parents[1].tolist()
+        # Each component has a share, and adds its `own` parameters to those that are `varied`.
+        self.varied = np.array(varied)
+        deviations = [_SHARE_PRIOR, _STRETCH_PRIOR, *[_WEIGHT_PRIOR] * (len(varied) - 1)]
+        added = [self._add_parameters(prior, np.zeros(1)) for prior in deviations * n_components]
+        by_component = np.array(added, np.intp).reshape(n_components, len(deviations))
+        self.shares, self.own = by_component[:, 0], by_component[:, 1:]
 
         sizes = [len(start) for _, start in self._priors]
         self.start = np.concatenate([start for _, start in self._priors])
@@ -197,6 +252,38 @@ class Axes:
 
     def at(self, parameters: np.ndarray) -> Point:
         return Point(parameters, self._bases * np.exp(self.sums @ parameters))
+
+    def fixed_distances(self, rows: np.ndarray, others: np.ndarray) -> dict[int, np.ndarray]:
+        """By length, the distances in each column of which only the weight is learned."""
+        return {
+            length: metric.prepare(cells[others]).distances(cells[rows], undefined=0.0)
+            for length, metric, cells in self.fixed.values()
+        }
+
+    def components(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each component's share, and the parameters that give its metric. One, if none mix."""
+        if not len(self.own):
+            return np.ones(1), parameters[None]
+        shifted = np.tile(parameters, (len(self.own), 1))
+        shifted[:, self.varied] += parameters[self.own]
+        return softmax(parameters[self.shares]), shifted
+
+    def mixture_at(self, parameters: np.ndarray) -> tuple[Schema, float, Mixture | None]:
+        """As `schema_at` for the components' mean weights, and any mixture around that schema."""
+        if not len(self.own):
+            return *self.schema_at(parameters), None
+        shares, shifted = self.components(parameters)
+        schemas, rates = zip(*map(self.schema_at, shifted), strict=True)
+        own, mean = parameters[self.own], parameters.copy()
+        relative = np.exp(np.log(rates) - shares @ np.log(rates))
+        mean[self.varied[1:]] += np.log((shares / relative) @ np.exp(own[:, :1] + own[:, 1:]))
+        schema, rate = self.schema_at(mean)
+        is_used = [column.weight > 0 for column in schema.inputs]  # new rows may lack the others
+        weights = np.array([[column.weight for column in s.inputs] for s in schemas]) * is_used
+        mismatches = np.array([[column.mismatch for column in s.inputs] for s in schemas], float)
+        stretches, kept = weights.mean(axis=1) * rates / rate, weights.any(axis=1)
+        shares = shares / shares[kept].sum()
+        return schema, rate, Mixture(*(a[kept] for a in (shares, stretches, weights, mismatches)))
 
     def schema_at(self, parameters: np.ndarray) -> tuple[Schema, float]:
         """The schema with mean weight 1, and the rate that scales its distances to the lengths."""
@@ -337,22 +424,27 @@ class Placement:
 class Batch:
     """Some rows under a placement: their distances, and the gradient through them."""
 
-    def __init__(self, placement: Placement, rows: np.ndarray) -> None:
+    def __init__(
+        self, placement: Placement, rows: np.ndarray, fixed: dict[int, np.ndarray]
+    ) -> None:
+        """`fixed` has the `fixed_distances` from these rows to those they are compared with."""
         self._placement, axes, points = placement, placement.axes, placement.points
         self._below, self._fractions = axes.below.take(rows, 1), axes.fractions.take(rows, 1)
         low, high = points[self._below], points[self._below + 1]
         self._positions = low + self._fractions * (high - low)
         self._codes = axes.code_cells.take(rows, 1)
-        self._fixed = {
-            length: metric.prepare(cells[rows]).distances(cells[rows], undefined=0.0)
-            for length, metric, cells in axes.fixed.values()
-        }
+        self._fixed = fixed
 
-    def distances(self) -> np.ndarray:
-        distances = batch_distances(self._positions, self._codes, self._placement.code_weights)
-        for length, own in self._fixed.items():
-            distances += np.float32(self._placement.point.lengths[length]) * own
-        return distances
+    def similarities(self, other: "Batch | None" = None) -> np.ndarray:
+        """Among its rows, or from those of an `other` batch under the same placement to them."""
+        placement, first = self._placement, other or self
+        distances = batch_distances(
+            first._positions, first._codes, self._positions, self._codes, placement.code_weights
+        )
+        for length, own in first._fixed.items():
+            distances += np.float32(placement.point.lengths[length]) * own
+        np.minimum(distances, _FARTHEST, out=distances)
+        return np.exp(np.negative(distances, out=distances), out=distances)
 
     def gradient(self, slopes: np.ndarray) -> np.ndarray:
         """The gradient by parameter, from the gradient by distance."""
@@ -372,21 +464,66 @@ class Batch:
         return out.parameters + (out.lengths * point.lengths) @ axes.sums
 
 
+class BatchKernel:
+    """The similarities among some rows, as the mean of the components', and their gradient."""
+
+    def __init__(self, shares: np.ndarray, placements: list[Placement], rows: np.ndarray) -> None:
+        self._shares, self._placements, self._rows = shares.astype(np.float32), placements, rows
+        self._axes = placements[0].axes
+        self._batches = self._batches_of(rows)
+        self._terms = [batch.similarities() for batch in self._batches]
+        self.similarities = self._mean(self._terms)
+
+    def from_rows(self, others: np.ndarray) -> np.ndarray:
+        """The similarities of other rows to these."""
+        return self._mean(list(map(Batch.similarities, self._batches, self._batches_of(others))))
+
+    def gradient(self, slopes: np.ndarray) -> np.ndarray:
+        """The gradient by parameter, from the gradient by similarity."""
+        axes, shares = self._axes, self._shares
+        pairs = zip(self._batches, self._terms, strict=True)
+        parts = -shares[:, None] * [batch.gradient(slopes * term) for batch, term in pairs]
+        gradient = parts.sum(axis=0)
+        if len(axes.own):
+            by_share = np.array([np.vdot(slopes, term) for term in self._terms])
+            gradient[axes.shares] = shares * (by_share - shares @ by_share)
+            gradient[axes.own] = parts[:, axes.varied]
+        return gradient
+
+    def _batches_of(self, rows: np.ndarray) -> list[Batch]:
+        fixed = self._axes.fixed_distances(rows, self._rows)
+        return [Batch(placement, rows, fixed) for placement in self._placements]
+
+    def _mean(self, terms: list[np.ndarray]) -> np.ndarray:
+        if len(terms) == 1:
+            return terms[0]
+        mean = np.zeros_like(terms[0])
+        for share, term in zip(self._shares, terms, strict=True):
+            saxpy(term.ravel(), mean.ravel(), a=share)
+        return mean
+
+
 @kernel()
-def batch_distances(positions: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def batch_distances(
+    first_positions: np.ndarray,
+    first_codes: np.ndarray,
+    positions: np.ndarray,
+    codes: np.ndarray,
+    weights: np.ndarray,
+) -> np.ndarray:
     """Summed differences of `positions`, and the `weights` of the `codes` that differ."""
     size = positions.shape[1]
-    distances = np.zeros((size, size), np.float32)
-    for i in range(size):
+    distances = np.zeros((first_positions.shape[1], size), np.float32)
+    for i in range(len(distances)):
         row = distances[i]
         for axis in range(len(positions)):
             line = positions[axis]
-            own = line[i]
+            own = first_positions[axis, i]
             for j in range(size):
                 row[j] += abs(line[j] - own)
         for axis in range(len(codes)):
             line = codes[axis]
-            own, weight = line[i], weights[axis]
+            own, weight = first_codes[axis, i], weights[axis]
             for j in range(size):
                 row[j] += weight if line[j] != own else np.float32(0)
     return distances
@@ -417,7 +554,7 @@ def batch_gradients(
 
 
 class _RegressionEvidence:
-    first_noise, flexibility, n_targets = -1.0, 0.3, 1.0
+    first_noise, flexibility, weight_prior, n_targets = -1.0, 0.3, _WEIGHT_PRIOR, 1.0
 
     def __init__(self, sample: Rows) -> None:
         self._targets = sample.classes.astype(np.float32)
@@ -433,31 +570,52 @@ class _RegressionEvidence:
 
 
 class _ClassEvidence:
-    """Each step takes one class against the rest. A class's turns follow its entropy."""
+    """Each step takes one class against the rest. A class's turns follow its entropy.
+
+    Where rules decide, most rows are beyond doubt and say nothing about where a boundary lies. So
+    rows may be drawn by how doubtful earlier steps found them. That does not look at a row's own
+    label, which would make noisy classes seem noisier.
+    """
 
     first_noise, flexibility = -1.5, 0.45
 
-    def __init__(self, sample: Rows) -> None:
-        self._classes = sample.classes
+    def __init__(self, sample: Rows, follows_doubt: bool) -> None:
+        self._classes, self.follows_doubt = sample.classes, follows_doubt
         self._shares = np.bincount(sample.classes) / len(sample)
         entropies = entropy(self._shares) + 1e-12
         self._turns = entropies.cumsum() / entropies.sum()
         self.n_targets = max(entropies.sum() / entropies.max() * 0.7, 1)
         commonest = np.argsort(-self._shares, kind="stable")[:40]
         self.centred = (sample.classes[:, None] == commonest) - self._shares[commonest]
+        # Doubtful rows tell more than their share, so scaling a batch up overstates the evidence.
+        self.weight_prior = _NARROW_WEIGHT_PRIOR if follows_doubt else _WEIGHT_PRIOR
+        self._doubts: dict[int, np.ndarray] = {}  # by class, for each row; NaN until judged
 
     def sampling_weights(self, step: int) -> np.ndarray | float:
         """How much likelier than others a row is to be drawn."""
         label = self._label(step)
         share = self._shares[label]
-        return np.where(self._classes == label, share, 1 - share).clip(1e-9) ** -0.5
+        weights = np.where(self._classes == label, share, 1 - share).clip(1e-9) ** -0.5
+        if (doubts := self._doubts.get(label)) is None:
+            return weights
+        return weights * (np.nan_to_num(doubts, nan=np.nanmean(doubts)) + _LEAST_DOUBT)
 
     def slopes(
         self, step: int, rows: np.ndarray, similarities: np.ndarray, log_noise: float
     ) -> tuple[np.ndarray, float]:
-        return class_gradient(similarities, self._classes[rows] == self._label(step), log_noise)
+        is_member = self._classes[rows] == self._label(step)
+        slopes, by_noise, self._head = class_gradient(similarities, is_member, log_noise)
+        return slopes, by_noise
+
+    def judge(self, step: int, rows: np.ndarray, similarities: np.ndarray) -> None:
+        """Update the doubts about `rows`, from their similarities to this step's batch."""
+        doubts = self._doubts.setdefault(self._label(step), np.full(len(self._classes), np.nan))
+        found = self._head.predict(similarities).min(axis=1)
+        doubts[rows] = np.where(np.isnan(doubts[rows]), found, (doubts[rows] + found) / 2)
 
     def _label(self, step: int) -> int:
+        if len(self._shares) == 2:
+            return 1
         golden_ratio = (5**0.5 - 1) / 2  # its multiples fill the unit interval evenly
         return int(np.searchsorted(self._turns, (step + 1) * golden_ratio % 1))
 
@@ -466,26 +624,37 @@ def _descend(
     axes: Axes,
     objective: _RegressionEvidence | _ClassEvidence,
     n_rows: int,
+    effort: float,
     generator: np.random.Generator,
 ) -> np.ndarray:
     """Run Adam. A group of parameters shares its scale, so a warp's idle steps stay put."""
     size, n_steps = plan(n_rows)
+    n_steps = round(n_steps * effort)
     parameters, sizes = axes.start.copy(), np.bincount(axes.groups)
     mean, square = np.zeros((2, len(parameters)))
+    if len(axes.own):  # equal components would stay equal; they start from blunt to sharp
+        drawn = generator.normal(size=axes.own.shape)
+        drawn[:, 0] = np.linspace(-_STRETCH_PRIOR, _STRETCH_PRIOR, len(drawn))
+        parameters[axes.own] = drawn - drawn.mean(axis=0)
     for step in range(n_steps):
-        placement = Placement(axes, parameters)
+        shares, shifted = axes.components(parameters)
+        placements = [Placement(axes, own) for own in shifted]
+        placement, may_choose = placements[step // 2 % len(shares)], _may_choose(n_rows)
         order = np.argsort(generator.exponential(size=n_rows) / objective.sampling_weights(step))
-        if step % 2 and step > n_steps / 4 and n_rows > 2 * size:
+        if is_nearby := may_choose and step % 2 and step > n_steps / 4:
             # Random rows lie too far apart to show the fine structure that all rows reveal.
             pool = generator.permutation(n_rows)[:_MOST_NEARBY_POOL]
             order = pool[np.argsort(placement.rough_distances(order[0], pool), kind="stable")]
-        batch = Batch(placement, order[:size])
-        similarities = np.exp(-np.minimum(batch.distances(), _FARTHEST))
+        rows = order[:size]
+        batch = BatchKernel(shares, placements, rows)
         log_noise = objective.first_noise + parameters[axes.noise]
-        slopes, by_noise = objective.slopes(step, order[:size], similarities, log_noise)
-        slopes *= similarities
-        gradient = -batch.gradient(slopes)
+        slopes, by_noise = objective.slopes(step, rows, batch.similarities, log_noise)
+        gradient = batch.gradient(slopes)
         gradient[axes.noise] = by_noise
+        is_judged = not is_nearby and step > n_steps / 8
+        if is_judged and isinstance(objective, _ClassEvidence) and objective.follows_doubt:
+            others = generator.permutation(n_rows)[:_JUDGED_ROWS]
+            objective.judge(step, others, batch.from_rows(others))
         gradient *= objective.n_targets * n_rows / size
         gradient = np.nan_to_num(gradient, posinf=0, neginf=0) + parameters / axes.deviations**2
         mean += (1 - _MOMENTUM) * (gradient - mean)
@@ -520,11 +689,16 @@ def regression_gradient(
 
 def class_gradient(
     similarities: np.ndarray, is_member: np.ndarray, log_noise: float
-) -> tuple[np.ndarray, float]:
-    """As `regression_gradient`, for one class against the rest, by Laplace's approximation."""
+) -> tuple[np.ndarray, float, LinearHead]:
+    """As `regression_gradient`, for one class against the rest, by Laplace's approximation.
+
+    The head predicts the class from a row's similarities to these.
+    """
     signal = min(float(np.exp(-log_noise)), _MOST_SIGNAL)
     covariance = similarities * signal + _INTERCEPT_VARIANCE
-    duals, chances, roots, factor = _mode(covariance, is_member.astype(np.float32))
+    usual = float(np.log((is_member.sum() + 0.5) / (len(is_member) - is_member.sum() + 0.5)))
+    duals, chances, roots, factor = _mode(covariance, is_member.astype(np.float32), usual)
+    head = LinearHead(signal * duals[:, None], usual + _INTERCEPT_VARIANCE * duals.sum()[None])
     slopes = _inverse(factor)
     by_mode = (1 - slopes.diagonal()) * (chances - 0.5)  # the mode moves with the similarities
     slopes *= roots
@@ -532,12 +706,11 @@ def class_gradient(
     moves = by_mode - slopes @ (covariance @ by_mode)
     slopes -= np.column_stack([duals + moves, duals]) @ np.vstack([duals, moves])
     slopes *= signal / 2
-    return slopes, -float(np.vdot(slopes, similarities))
+    return slopes, -float(np.vdot(slopes, similarities)), head
 
 
-def _mode(covariance: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The posterior mode by Newton's method, reusing each factoring. Log-odds are K @ duals."""
-    usual = float(np.log((labels.sum() + 0.5) / (len(labels) - labels.sum() + 0.5)))
+def _mode(covariance: np.ndarray, labels: np.ndarray, usual: float) -> tuple[np.ndarray, ...]:
+    """The posterior mode by Newton's method, reusing factorings. Log-odds are usual + K @ duals."""
 
     def loss(duals: np.ndarray, odds: np.ndarray) -> float:
         return float(np.logaddexp(0, (1 - 2 * labels) * (odds + usual)).sum() + duals @ odds / 2)

@@ -1,7 +1,7 @@
 """A fitted layer and a fitted network: what they compute, and how they are stored."""
 
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +20,7 @@ from simnet_dist.network.heads import Head, RbfHead
 from simnet_dist.network.intervals import Intervals
 from simnet_dist.network.options import NetworkOptions
 from simnet_dist.network.sample import LabelledRows
-from simnet_dist.network.similarity import Neurons
+from simnet_dist.network.similarity import Mixture, Neurons
 from simnet_dist.network.target import ScaledHead, TargetScale
 from simnet_dist.store import files
 from simnet_dist.store.output import free_name
@@ -200,6 +200,7 @@ class LayerModel(Model):
     prototype_ids: np.ndarray | None
     rate: float
     forecast: Forecast | None = field(default=None, kw_only=True)
+    mixture: Mixture | None = field(default=None, kw_only=True)
 
     @property
     def prototypes(self) -> pd.DataFrame:
@@ -225,10 +226,16 @@ class LayerModel(Model):
     def neurons(self, rows: Table | None = None) -> Neurons:
         """Build the similarity layer. A user's function is shown the unseen levels of `rows`."""
         is_level = self.settings["gaps"] == "level"
-        metric = Metric(
-            self.schema, None if rows is None else rows.schema, missing_as_level=is_level
+        query_schema = None if rows is None else rows.schema
+        metric_of = partial(Metric, query_schema=query_schema, missing_as_level=is_level)
+        components = self.mixture.components(self.schema, metric_of) if self.mixture else ()
+        return Neurons(
+            metric_of(self.schema),
+            self.prototype_values,
+            self.rate,
+            components,
+            forecast=self.forecast,
         )
-        return Neurons(metric, self.prototype_values, self.rate, forecast=self.forecast)
 
     def columns(self, rows: Table) -> dict[str, Any]:
         features = self.neurons(rows)(rows.read().values)
@@ -242,11 +249,17 @@ class LayerModel(Model):
             "prototype_classes": None,
             "prototype_ids": None,
             **({"forecast": asdict(self.forecast)} if self.forecast else {}),
+            **({"mixture": asdict(self.mixture)} if self.mixture else {}),
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(*(state[key] for key in _LAYER_KEYS))
+        return cls(**cls._fields(state))
+
+    @classmethod
+    def _fields(cls, state: dict[str, Any]) -> dict[str, Any]:
+        mixture = Mixture(**state["mixture"]) if "mixture" in state else None
+        return {key: state[key] for key in _LAYER_KEYS} | {"mixture": mixture}
 
 
 @dataclass(frozen=True, eq=False)
@@ -333,11 +346,11 @@ class SupervisedModel(LayerModel):
         whole = {key: getattr(self, key) for key in _ROW_KEYS}
         return self.state() | whole | {"labelled": self.labelled and dict(vars(self.labelled))}
 
-    @staticmethod
-    def _fields(state: dict[str, Any]) -> dict[str, Any]:
+    @classmethod
+    def _fields(cls, state: dict[str, Any]) -> dict[str, Any]:
         linear = state.get("linear_head")
-        return {
-            **{key: state[key] for key in (*_LAYER_KEYS, *_EFFECT_KEYS)},
+        return super()._fields(state) | {
+            **{key: state[key] for key in _EFFECT_KEYS},
             "head": LinearHead.from_state(linear) if linear else RbfHead(**state["rbf_head"]),
             "labelled": state["labelled"] and LabelledRows(**state["labelled"]),
             "saved_backgrounds": state["backgrounds"],

@@ -1,5 +1,7 @@
 """The ways to pick prototypes among real rows. Each works on a pool of bounded size."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import ArrayDistances, numbered_table
 from simnet_dist.errors import InputError
 from simnet_dist.network.sample import quotas, thinned
-from simnet_dist.network.similarity import Neurons
+from simnet_dist.network.similarity import Component, Neurons
 from simnet_dist.table.table import Rows
 
 _SWEEPS = 4  # of GLVQ's swaps
@@ -39,12 +41,14 @@ def pick_prototypes(
     count: int | None,
     seed: int,
     priorities: np.ndarray | None = None,
+    components: tuple[Component, ...] = (),
 ) -> Rows:
     """Up to `count` distinct rows, in table order. None leaves the number to a clusterer.
 
     "spanning" favours the rows of the sample that have the greatest `priorities`.
     """
     numbers = sample.numbers
+    towards = partial(Neurons, metric, rate=rate, components=components)
     generator = stream(seed, "prototypes")
     is_named = isinstance(selector, str)
     if selector in ("spanning", "random"):
@@ -55,9 +59,9 @@ def pick_prototypes(
         priorities = priorities[np.isin(numbers, sample.numbers)]
         kept = np.sort(np.argsort(generator.exponential(size=len(priorities)) / priorities)[:size])
         pool = sample[kept]
-        places = _spanning(pool, metric, rate, count or 1, priorities[kept])
+        places = _spanning(pool, metric, towards, count or 1, priorities[kept])
     elif selector == "spanning":
-        places = _spanning(pool, metric, rate, count or 1)
+        places = _spanning(pool, metric, towards, count or 1)
     elif selector == "random":
         places = generator.permutation(_distinct(pool.values))[:count]
     else:
@@ -99,7 +103,11 @@ def _distinct(values: np.ndarray) -> np.ndarray:
 
 
 def _spanning(
-    pool: Rows, metric: Metric, rate: float, count: int, priorities: np.ndarray | None = None
+    pool: Rows,
+    metric: Metric,
+    towards: Callable[[np.ndarray], Neurons],
+    count: int,
+    priorities: np.ndarray | None = None,
 ) -> np.ndarray:
     """Pick by pivoted Cholesky: each next row is the one that those before explain least.
 
@@ -110,7 +118,7 @@ def _spanning(
     if len(candidates) <= count:
         return candidates
     rows = _median_filled(metric.rows(pool.values[candidates]))
-    towards_pool = Neurons(metric, rows, rate)
+    towards_pool = towards(rows)
     factors = np.zeros((count, len(rows)), np.float32)
     unexplained = np.ones(len(rows))
     roots = (
@@ -124,9 +132,7 @@ def _spanning(
         # Pivots are found among a shortlist, so that the whole pool is visited once per batch.
         gains = unexplained * roots**2 * (unexplained > _EXPLAINED / 2)
         short = np.argsort(-gains, kind="stable")[:_SHORTLIST]
-        among = (
-            Neurons(metric, rows[short], rate)(rows[short]) - known[:, short].T @ known[:, short]
-        )
+        among = towards(rows[short])(rows[short]) - known[:, short].T @ known[:, short]
         np.fill_diagonal(among, unexplained[short])
         least = max(_LEAST_PIVOT_SHARE * gains[short[-1]], _EXPLAINED / 2 * roots[short].max() ** 2)
         weighted = among * np.outer(roots[short], roots[short])

@@ -45,7 +45,7 @@ _LEAST_TRIAL_GAIN = 2e-4  # in log loss, or as a share of the squared error
 _LEAST_PRIORITY = 0.1  # as a share of the mean
 
 MOST_TUNED_CLASSES = 40
-FEWEST_ROWS_TO_LEARN = 40
+FEWEST_ROWS_TO_LEARN, FEWEST_ROWS_TO_MIX = 40, 500
 _N_FOLDS, _N_QUICK_FOLDS = 5, 3
 _ROWS_TO_SPARE_A_THIRD = 100  # of a class, on average
 _ENOUGH_VALIDATION_ROWS = 2_000
@@ -58,6 +58,7 @@ _HOPELESS_RATIO = 1.1  # no sharpness makes up for a loss so much higher
 # As shares of the loss. With many rows, further prototypes cost more and must gain more.
 _LEAST_GAIN, _GAIN_TO_GROW, _GAIN_TO_SHARPEN = 0.002, 0.005, 0.02
 _LEAST_GAIN_OF_MANY_ROWS, MANY_ROWS = 0.02, 100_000
+_MOST_RIDGE_PROTOTYPES = 3_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,14 +99,17 @@ class Folds:
     def is_held(self, fold: int, sample: Rows) -> np.ndarray:
         return self.partition.held[fold] & self._is_tuned(sample)
 
-    def learn(self, fold: int | None) -> LearnedMetric:
-        """Learn a metric on the rows that `fold` learns from, or on all."""
-        rows = self.sample.read()[slice(None) if fold is None else self.partition.learning[fold]]
-        rows = independent(rows)
+    def learn(self, final: int | None, fold: int | None) -> LearnedMetric:
+        """Learn a metric on the rows that `fold` learns from, or on all. `final`'s is kept."""
+        sample = self.sample.read()
+        rows = independent(sample if fold is None else sample[self.partition.learning[fold]])
         if has_numbers(rows):
             scale = TargetScale.fit(rows, self.powers[0])
             rows = replace(rows, target=scale.transform(rows.classes))
-        return learn_metric(self.schema, rows, self.seed)
+        # Each component costs a pass over the similarities, which many rows cannot afford.
+        may_mix = self.options.sharpness == "auto" and self.n_rows <= MANY_ROWS
+        may_mix &= len(independent(sample)) >= FEWEST_ROWS_TO_MIX
+        return learn_metric(self.schema, rows, self.seed, may_mix=may_mix, is_final=fold == final)
 
     def run_trial(
         self, head: Any, updates_weights: bool, tunes_C: bool, item: tuple[Design, int]
@@ -382,15 +386,19 @@ class _Search:
         if len(self.used) == 1 and not self.folds.partition.is_by_time:
             folds.pop()
         label = "Learning the metric"
-        learned = list(self.executor.map(self.folds.learn, folds, label=label, unit="folds"))
-        states = [LearnedState(schema=metric.schema) for metric in learned]
-        design = replace(design, scaling="learned", state=states[-1])
+        learn = partial(self.folds.learn, folds[-1])
+        learned = list(self.executor.map(learn, folds, label=label, unit="folds"))
         if self.options.sharpness == "auto":
             sharpness = _geometric_mean(metric.sharpness for metric in learned)
             design = replace(design, sharpness=float(f"{min(sharpness, 20):.2g}"))
         if self.options.C == "auto":
             design = replace(design, C=float(f"{_geometric_mean(m.C for m in learned):.2g}"))
-        return replace(design, fold_states=states[: len(self.used)])
+        states = [
+            LearnedState(schema=m.schema, mixture=m.mixture_for(design.sharpness)) for m in learned
+        ]
+        return replace(
+            design, scaling="learned", state=states[-1], fold_states=states[: len(self.used)]
+        )
 
     def _choose_metric(self, first: Design, starts: list[list[Design]]) -> Design:
         """Compare the learned metric with the given one, which is tuned unless clearly worse."""
@@ -452,13 +460,17 @@ class _Search:
         count *= 1 if is_costly else 2
         if count >= self.n_learning:
             return replace(best, n_prototypes=len(self.sample))
-        (tried,) = self._validate([_with_more_prototypes(best, count)], keeps_C=True)
+        (tried,) = self._validate([_with_more_prototypes(best, count)], keeps_C=is_costly)
         gain = 1 - tried.loss / (best.loss or 1)
         if gain < (_LEAST_GAIN_OF_MANY_ROWS if is_costly else _GAIN_TO_GROW):
             return tried if gain > 0 else best
-        if gain > _GAIN_TO_SHARPEN and not is_costly and self.options.sharpness == "auto":
+        gains_much = gain > _GAIN_TO_SHARPEN and not is_costly
+        if gains_much and self.options.sharpness == "auto":
             tried = self._sharpen_further(tried)
         # Under the penalty further prototypes do no harm, so the costliest trial is skipped.
+        if gains_much and not self.n_classes and len(self.sample) == self.folds.n_rows:
+            # A ridge head on rows in memory takes one pass, so it can afford more.
+            return _with_more_prototypes(tried, min(3 * count, _MOST_RIDGE_PROTOTYPES))
         return _with_more_prototypes(tried, min(2 * count, MOST_PROTOTYPES))
 
     def _sharpen_further(self, best: Design) -> Design:

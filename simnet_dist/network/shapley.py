@@ -141,6 +141,24 @@ class ClosedForm:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class MixedForm:
+    """Exact values for a mixture. They are linear in the model, so they mix as the terms do."""
+
+    shares: np.ndarray
+    forms: list[ClosedForm]
+
+    def is_exact(self, values: np.ndarray) -> np.ndarray:
+        return np.all([form.is_exact(values) for form in self.forms], axis=0)
+
+    @cached_property
+    def base(self) -> np.ndarray:
+        return self.shares @ [form.base for form in self.forms]
+
+    def values(self, values: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        return np.tensordot(self.shares, [form.values(values, outputs) for form in self.forms], 1)
+
+
 @kernel()
 def _integrate(
     own: np.ndarray,

@@ -1,6 +1,6 @@
 """The layer of S-neurons: its similarity, whole and by column, and the diagnostics of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -27,12 +27,51 @@ _TILE = 1024
 
 
 @dataclass(frozen=True, eq=False)
+class Component:
+    """One term of a similarity that is a weighted mean: share × exp(-stretch × rate × distance)."""
+
+    share: float
+    stretch: float
+    metric: Metric
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Several weightings of one learned schema's columns. Arrays have a row for each.
+
+    Under one weighting, rows are alike only if they are so in every column that matters anywhere.
+    Under several, they can be alike in place, say, whatever their size.
+    """
+
+    shares: np.ndarray
+    stretches: np.ndarray
+    weights: np.ndarray  # by input, as are the mismatches
+    mismatches: np.ndarray
+
+    def schemas(self, schema: Schema) -> list[Schema]:
+        return [
+            schema.with_columns(
+                replace(column, weight=weight, mismatch=mismatch)
+                for column, weight, mismatch in zip(schema.inputs, *own, strict=True)
+            )
+            for own in zip(self.weights.tolist(), self.mismatches.tolist(), strict=True)
+        ]
+
+    def components(
+        self, schema: Schema, metric_of: Callable[[Schema], Metric]
+    ) -> tuple[Component, ...]:
+        metrics = map(metric_of, self.schemas(schema))
+        return tuple(map(Component, self.shares.tolist(), self.stretches.tolist(), metrics))
+
+
+@dataclass(frozen=True, eq=False)
 class Neurons:
     """Maps encoded rows to their float32 similarities to the prototypes. Small when pickled."""
 
     metric: Metric
     prototypes: np.ndarray  # encoded rows
     rate: float = 0.0
+    components: tuple[Component, ...] = ()  # if any, `metric` is only their summary
     forecast: Forecast | None = field(default=None, kw_only=True)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
@@ -41,22 +80,34 @@ class Neurons:
         for first in range(0, len(values), step):
             part = slice(first, first + step)
             own = self.forecast.at_last(values[part]) if self.forecast else values[part]
-            self._packed.distances(own, out=features[part], undefined=1.0)
-            activate(features[part], self.rate)
+            self._fill(features[part], own)
             if self.forecast:
                 self.forecast.carry_on(values[part], features[part])
         return features
+
+    @cached_property
+    def terms(self) -> list["Neurons"]:
+        """The neurons of each component by itself."""
+        return [Neurons(c.metric, self.prototypes, self.rate * c.stretch) for c in self.components]
+
+    def _fill(self, features: np.ndarray, values: np.ndarray) -> None:
+        if not self.components:
+            self._packed.distances(values, out=features, undefined=1.0)
+            activate(features, self.rate)
+            return
+        features[:], own = 0, np.empty_like(features)
+        for component, term in zip(self.components, self.terms, strict=True):
+            term._fill(own, values)
+            own *= np.float32(component.share)
+            features += own
 
     @cached_property
     def _packed(self) -> PreparedRows:
         return self.metric.prepare(self.prototypes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), forecast=self.forecast), (
-            self.metric,
-            self.prototypes,
-            self.rate,
-        )
+        fields = self.metric, self.prototypes, self.rate, self.components
+        return partial(type(self), forecast=self.forecast), fields
 
 
 def activate(distances: np.ndarray, rate: float) -> np.ndarray:
@@ -206,7 +257,11 @@ def column_metric(schema: Schema, column: Column) -> Metric:
 
 
 def similarity_profile(
-    metric: Metric, sample: Rows, executor: Executor, rate: float = 0.0
+    metric: Metric,
+    sample: Rows,
+    executor: Executor,
+    rate: float = 0.0,
+    components: tuple[Component, ...] = (),
 ) -> dict[str, Any]:
     """Over all distinct pairs of the sample that have something to compare.
 
@@ -214,7 +269,8 @@ def similarity_profile(
     mean similarity for each pair of classes, and NaN where there is no such pair.
     """
     table = replace(Table.of(sample), origin=None).for_tasks(executor)
-    task = partial(_sums_with_later_rows, metric, rate, table, sample.n_classes)
+    components = components or (Component(1.0, 1.0, metric),)
+    task = partial(_sums_with_later_rows, components, rate, table, sample.n_classes)
     histograms, totals = np.zeros((2, N_BINS)), np.zeros((2, sample.n_classes, sample.n_classes))
     for histogram, total in executor.map(task, range(0, len(sample), _TILE)):
         histograms += histogram
@@ -236,13 +292,19 @@ def similarity_profile(
 
 
 def _sums_with_later_rows(
-    metric: Metric, rate: float, table: Table, n_classes: int, top: int
+    components: tuple[Component, ...], rate: float, table: Table, n_classes: int, top: int
 ) -> tuple[np.ndarray, np.ndarray]:
     histogram, totals = np.zeros(2 * N_BINS), np.zeros((2, n_classes, n_classes))
     a = table.read(top, top + _TILE)
     for left in range(top, table.n_rows, _TILE):
         b = table.read(left, left + _TILE)
-        tile = activate(metric.pairwise(a.values, b.values), rate)
+        tile = np.sum(
+            [
+                c.share * activate(c.metric.pairwise(a.values, b.values), rate * c.stretch)
+                for c in components
+            ],
+            axis=0,
+        )
         weights = np.outer(a.weights, b.weights) * ~np.isnan(tile)
         if left == top:
             weights = np.triu(weights, 1)

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from simnet_dist import Gower, InputError, load
 from simnet_dist import SimilarityNetworkClassifier as Network
 from simnet_dist import SimilarityNetworkRegressor as Regressor
-from simnet_dist.network import shapley
+from simnet_dist.network import search, shapley
 from tests.method.released import FORMAT_1
 from tests.network.tables import UNTUNED, close_doses, patients
 
@@ -84,9 +84,14 @@ def test_a_classifiers_contributions_are_shapley_values(n_classes, settings, err
         assert found.loc[index].sum() == pytest.approx(decision(X.loc[[index]])[0], abs=1e-9)
 
 
-def test_a_regressors_contributions_are_shapley_values_and_noise_gets_next_to_nothing():
+@pytest.mark.parametrize("mixes", [False, True])
+def test_a_regressors_contributions_are_shapley_values_and_noise_gets_next_to_nothing(
+    mixes, monkeypatch
+):
     X, amount, cells = even_table(gaps=True)
+    monkeypatch.setattr(search, "FEWEST_ROWS_TO_MIX", len(X) + (not mixes))
     regressor = Regressor(random_state=0, n_jobs=1).fit(X, amount)
+    assert ("n_weightings" in regressor.settings_) == mixes
     found = regressor.contributions(X)
     np.testing.assert_allclose(found.sum(axis=1), regressor.predict(X), atol=1e-9)
     np.testing.assert_allclose(

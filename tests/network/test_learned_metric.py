@@ -10,10 +10,13 @@ from scipy.special import expit
 
 from simnet_dist import Gower, InputError, KMedoids, load
 from simnet_dist import SimilarityNetworkClassifier as Network
+from simnet_dist import SimilarityNetworkRegressor as Regressor
 from simnet_dist.distance.metric import Metric
 from simnet_dist.network import learning, search
-from simnet_dist.network.learning import Axes, Batch, Placement
+from simnet_dist.network.learning import Axes, BatchKernel, Placement
+from simnet_dist.network.similarity import Neurons
 from simnet_dist.table import schema_file
+from simnet_dist.table.table import Rows
 from tests.network.tables import storms
 
 
@@ -113,6 +116,43 @@ def test_classes_with_rows_to_spare_take_at_most_three_folds(n_rows, n_classes, 
     assert search.count_used_folds(n_rows, n_classes, dealt) == used
 
 
+def test_batches_favour_rows_near_a_boundary_whatever_their_own_label():
+    places = np.linspace(0, 1, 400, dtype=np.float32)
+    classes = (places > 0.5).astype(np.intp)
+    classes[[11, 389]] = 1, 0
+    similarities, batch = np.exp(-3 * np.abs(places[:, None] - places[::4])), np.arange(0, 400, 4)
+    evidence = learning._ClassEvidence(Rows.of(values=places[:, None], target=classes), True)
+    evidence.slopes(0, batch, similarities[batch], -4.0)
+    evidence.judge(0, np.arange(400), similarities)
+    weights = evidence.sampling_weights(1)
+    assert weights[195:202].min() > 10 * weights[[10, 390]].max()
+    np.testing.assert_allclose(weights[[11, 389]], weights[[10, 390]], rtol=0.05)
+
+
+def flats(n_rows, seed):
+    """The price is a sum of one pattern in two coordinates, and another in two sizes."""
+    random = np.random.default_rng(seed)
+    X = pd.DataFrame(random.random((n_rows, 4)), columns=["east", "north", "area", "rooms"])
+    price = np.sin(7 * X["east"] + 5 * X["north"]) + np.sin(6 * X["area"] - 6 * X["rooms"])
+    return X, price + random.normal(size=n_rows) / 10
+
+
+@pytest.mark.slow
+def test_several_weightings_learn_separate_interactions_and_are_saved(tmp_path):
+    mixed = Regressor(random_state=0, n_jobs=1).fit(*flats(500, 0))
+    single = Regressor(sharpness=2, random_state=0, n_jobs=1).fit(*flats(500, 0))
+    assert mixed.settings_["n_weightings"] > 1
+    assert "n_weightings" not in single.settings_
+    new, prices = flats(1000, 1)
+    assert np.std(mixed.predict(new) - prices) < 0.7 * np.std(single.predict(new) - prices)
+    mixed.save(tmp_path)
+    np.testing.assert_array_equal(load(tmp_path).predict(new), mixed.predict(new))
+    pd.testing.assert_frame_equal(
+        load(tmp_path).contributions(new[:3]), mixed.contributions(new[:3])
+    )
+    assert mixed.comparables(flats(500, 0)[0][:3], n=1)["neighbor"].tolist() == [0, 1, 2]
+
+
 def naive_loss_of_numbers(kernel, targets, log_noise):
     """Minus the log likelihood of the contrasts, at its best overall variance."""
     contrasts = np.linalg.svd(np.ones((1, len(targets))))[2][1:]
@@ -141,31 +181,34 @@ def naive_loss_of_class(kernel, labels, log_noise):
 
 
 @pytest.mark.parametrize(
-    ("slopes_of", "loss_of"),
+    ("slopes_of", "loss_of", "n_components"),
     [
-        (learning.regression_gradient, naive_loss_of_numbers),
-        (learning.class_gradient, naive_loss_of_class),
+        (learning.regression_gradient, naive_loss_of_numbers, 0),
+        (learning.regression_gradient, naive_loss_of_numbers, 3),
+        (learning.class_gradient, naive_loss_of_class, 0),
     ],
 )
 def test_the_gradient_is_that_of_the_evidence_under_the_fitted_schema(
-    slopes_of, loss_of, monkeypatch
+    slopes_of, loss_of, n_components, monkeypatch
 ):
     monkeypatch.setattr(learning, "_LEAST_GAIN", 1e-4)
     X, y = storms(200)
     fitted = Gower(periods={"hour": 24}, types={"hour": "circular"}).fit(X.assign(hour=X.index))
     values, targets = fitted._model.values.data, y[:40].astype(np.float32)
-    axes = Axes(fitted.schema_, values, y[:, None] - y.mean(), 0.3)
+    axes = Axes(fitted.schema_, values, y[:, None] - y.mean(), 0.3, n_components=n_components)
     random = np.random.default_rng(0)
     start = axes.start + random.normal(0, 0.2, len(axes.start))
 
     def loss(parameters):
-        schema, rate = axes.schema_at(parameters)
-        distances = Metric(schema).pairwise(values[:40], values[:40]).astype(float)
-        return loss_of(np.exp(-rate * distances), targets.astype(float), -1.0)
+        schema, rate, mixture = axes.mixture_at(parameters)
+        components = mixture.components(schema, Metric) if mixture else ()
+        neurons = Neurons(Metric(schema), values[:40], rate, components)
+        return loss_of(neurons(values[:40]).astype(float), targets.astype(float), -1.0)
 
-    batch = Batch(Placement(axes, start), np.arange(40))
-    similarities = np.exp(-batch.distances())
-    gradient = -batch.gradient(slopes_of(similarities, targets, -1.0)[0] * similarities)
+    shares, shifted = axes.components(start)
+    batch = BatchKernel(shares, [Placement(axes, own) for own in shifted], np.arange(40))
+    np.testing.assert_allclose(batch.from_rows(np.arange(5, 9)), batch.similarities[5:9], 1e-6)
+    gradient = batch.gradient(slopes_of(batch.similarities, targets, -1.0)[0])
     for step in 0.005 * random.normal(size=(3, len(start))):
         expected = (loss(start + step) - loss(start - step)) / 2
         assert gradient @ step == pytest.approx(expected, rel=0.05, abs=2e-4)
