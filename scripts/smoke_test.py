@@ -11,6 +11,7 @@ import dask.dataframe
 import deltalake
 import google_crc32c
 import pandas as pd
+import pyreadstat
 import s3fs
 from dask_jobqueue import SLURMCluster
 
@@ -77,6 +78,15 @@ def use_the_cluster_extra() -> None:
         assert client.scheduler_info()["address"].startswith("tls://127.0.0.1")
 
 
+def use_other_formats(table: str) -> None:
+    frame = pd.read_csv(table).select_dtypes("number")
+    frame.to_orc("table.orc")
+    frame.to_feather("table.arrow")
+    pyreadstat.write_sav(frame, "table.sav", variable_value_labels={frame.columns[0]: {1: "One"}})
+    for name in ("table.orc", "table.arrow", "table.sav"):
+        assert len(KMedoids(3, random_state=0).fit(name).labels_) == len(frame)
+
+
 def use_an_estimator(table: str) -> None:
     frame = pd.read_csv(table)
     deltalake.write_deltalake("delta", frame)
@@ -100,3 +110,4 @@ if __name__ == "__main__":
     use_excel_and_s3(table, moto_server)
     use_the_cluster_extra()
     use_an_estimator(table)
+    use_other_formats(table)

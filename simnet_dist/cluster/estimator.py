@@ -34,6 +34,7 @@ from simnet_dist.errors import InputError
 from simnet_dist.gower.estimator import Gower
 from simnet_dist.gower.model import NeighborModel
 from simnet_dist.method.estimator import Estimator, Float32Transformer, fitted, labels_at, own_index
+from simnet_dist.method.polars import polars_for_polars
 from simnet_dist.store.arrays import MemoryArray
 from simnet_dist.table.encoding import decode
 from simnet_dist.table.options import ALL_NUMBERS
@@ -190,6 +191,7 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
             members = partition.sample(seed, executor)
             return sampled_silhouette(partition, members, sample_size, seed, executor)
 
+    @polars_for_polars
     def profile(self, X: Any, *, sample_weight: ArrayLike | None = None) -> pd.DataFrame:
         """Describe the rows of `X` that fall in each cluster.
 
@@ -223,6 +225,7 @@ class MedoidEstimator(Float32Transformer, ClusterMixin, Estimator):
         found = map(describe, range(self.n_clusters_))
         return frame.assign(columns=[{c["name"]: c["text"] for c in each} for each in found])
 
+    @polars_for_polars
     def segments(
         self, X: Any, *, outcomes: Sequence[str] = (), sample_weight: ArrayLike | None = None
     ) -> pd.DataFrame:

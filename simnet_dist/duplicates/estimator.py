@@ -12,11 +12,13 @@ from simnet_dist.duplicates.options import DuplicateOptions
 from simnet_dist.duplicates.origins import Files, source_of, with_source
 from simnet_dist.gower.estimator import Gower, job_schema
 from simnet_dist.method.estimator import as_input, executor_for, own_index, with_labels
+from simnet_dist.method.polars import polars_for_polars
 from simnet_dist.store.output import free_name
 from simnet_dist.table.options import TableOptions
 from simnet_dist.table.table import gather
 
 
+@polars_for_polars
 def find_duplicates(
     X: Any,
     metric: Gower | None = None,

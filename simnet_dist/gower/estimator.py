@@ -29,6 +29,7 @@ from simnet_dist.method.estimator import (
     own_index,
     with_labels,
 )
+from simnet_dist.method.polars import polars_for_polars
 from simnet_dist.store import files
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.declared import check_gaps
@@ -244,6 +245,7 @@ class Gower(Float32Transformer, Estimator):
         with self._encoded(self._checked(X, reset=False)) as (rows, executor):
             return self._matrix(rows, executor)
 
+    @polars_for_polars
     def explain(self, a: Any, b: Any) -> pd.DataFrame:
         """Split the distance of each pair ``a[i]``, ``b[i]`` into the parts that columns add.
 
@@ -285,6 +287,7 @@ class Gower(Float32Transformer, Estimator):
         parts = distances * weights / np.nansum(weights, axis=1, keepdims=True)
         return pd.DataFrame(parts, columns=[column.name for column in self.schema_.inputs])
 
+    @polars_for_polars
     def kneighbors(
         self,
         X: Any = None,
@@ -369,6 +372,7 @@ class Gower(Float32Transformer, Estimator):
         starts = np.append(0, is_found.sum(axis=1).cumsum())
         return self._graph(distances[is_found], indices[is_found], starts, mode)
 
+    @polars_for_polars
     def radius_neighbors(
         self,
         X: Any = None,

@@ -23,6 +23,7 @@ from simnet_dist.impute.options import ImputeOptions
 from simnet_dist.impute.refill import refill, select_columns
 from simnet_dist.method.estimator import Estimator, fitted
 from simnet_dist.store.output import free_name
+from simnet_dist.table.frames import is_polars
 from simnet_dist.table.options import TableOptions
 from simnet_dist.table.reading import Remarks, unique_names
 from simnet_dist.table.schema import Schema
@@ -232,7 +233,7 @@ class GowerImputer(TransformerMixin, Estimator):
     def _from_arrow(self, result: pa.Table, X: Any) -> Any:
         """Convert to the frame that `set_output` asks for, or else that of `X`, or else pandas."""
         kind = _get_output_config("transform", self)["dense"]
-        if kind == "polars" or (kind == "default" and hasattr(X, "collect_schema")):
+        if kind == "polars" or (kind == "default" and is_polars(X)):
             return import_module("polars").from_arrow(result)
         if kind == "default" and isinstance(X, pa.Table | pa.RecordBatch):
             return result
@@ -250,7 +251,7 @@ def _original_cells(X: Any, names: list[str], table: Table, executor: Executor) 
         return pd.DataFrame(X)
     if hasattr(X, "npartitions"):
         return X.compute()
-    if hasattr(X, "collect_schema"):
+    if is_polars(X):
         return X.lazy().collect().to_arrow()
     if isinstance(X, pa.Table | pa.RecordBatch):
         return pa.table(X)

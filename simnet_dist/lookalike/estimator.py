@@ -11,11 +11,13 @@ from simnet_dist.gower.estimator import Gower, declared_schema
 from simnet_dist.lookalike.fit import fit
 from simnet_dist.lookalike.options import LookalikeOptions
 from simnet_dist.method.estimator import as_input, executor_for, labels_at, own_index, with_labels
+from simnet_dist.method.polars import polars_for_polars
 from simnet_dist.method.split_request import SplitRequest
 from simnet_dist.table.schema_file import with_target
 from simnet_dist.table.sources import IS_FIRST, TwoTables
 
 
+@polars_for_polars
 def lookalikes(
     seeds: Any,
     pool: Any,

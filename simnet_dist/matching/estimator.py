@@ -15,14 +15,18 @@ from simnet_dist.matching.fit import check_outcomes, fit
 from simnet_dist.matching.model import PAIRS, UNMATCHED, stacked
 from simnet_dist.matching.options import MatchOptions
 from simnet_dist.method.estimator import as_input, executor_for, labels_at, own_index, with_labels
+from simnet_dist.method.polars import polars_for_polars
 from simnet_dist.store.output import free_name
 from simnet_dist.table.column import Column
+from simnet_dist.table.frames import is_polars
 from simnet_dist.table.options import TableOptions
+from simnet_dist.table.records import as_table
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.schema_file import with_target
 from simnet_dist.table.sources import IS_FIRST, TwoTables
 
 
+@polars_for_polars
 def match(
     a: Any,
     b: Any,
@@ -106,6 +110,7 @@ def match(
     return pairs
 
 
+@polars_for_polars
 def matched_table(a: Any, b: Any, pairs: pd.DataFrame) -> pd.DataFrame:
     """Stack the matched rows of `a` and `b`, for a weighted analysis of your own.
 
@@ -137,7 +142,8 @@ def matched_table(a: Any, b: Any, pairs: pd.DataFrame) -> pd.DataFrame:
     ours = stacked(pairs["row"].to_numpy(), pairs["match"].to_numpy())
     sides = []
     for name, table, is_on_side in (("a", a, ours["treated"]), ("b", b, ~ours["treated"])):
-        frame = table.to_pandas() if hasattr(table, "to_pandas") else table
+        frame = table.lazy().collect() if is_polars(table) else as_table(table)
+        frame = frame.to_pandas() if hasattr(frame, "to_pandas") else frame
         if not isinstance(frame, pd.DataFrame | np.ndarray):
             raise InputError(f"{name} must be a frame or an array. Read the table first.")
         if (rows := ours["row"][is_on_side]).max(initial=-1) >= len(frame):

@@ -19,6 +19,7 @@ from simnet_dist.compute.devices import checked_device
 from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.errors import InputError, SimnetError, in_python_terms, quote
 from simnet_dist.store import files
+from simnet_dist.table.frames import is_polars
 from simnet_dist.table.read import encode
 from simnet_dist.table.records import as_table
 from simnet_dist.table.schema import import_name, resolve_function
@@ -96,6 +97,7 @@ class Estimator(BaseEstimator):
         if reset:
             for name in (*_INPUTS, "_model"):
                 self.__dict__.pop(name, None)
+            self._was_polars = is_polars(X)
         else:
             check_is_fitted(self)
         X = as_input(X, self)

@@ -27,6 +27,7 @@ from simnet_dist.method.estimator import (
     own_index,
     with_labels,
 )
+from simnet_dist.method.polars import polars_for_polars
 from simnet_dist.method.split_request import SplitRequest
 from simnet_dist.network import comparables
 from simnet_dist.network.comparison import (
@@ -329,6 +330,7 @@ class NetworkEstimator(LayerEstimator):
         check_is_fitted(self)
         self._save(path, self._model.state_with_rows() if comparables else None)
 
+    @polars_for_polars
     def contributions(self, X: Any) -> pd.DataFrame:
         """Compute how much each column moved each row's prediction, as Shapley values.
 
@@ -361,6 +363,7 @@ class NetworkEstimator(LayerEstimator):
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(np.concatenate(blocks), index, [*names, "base"])
 
+    @polars_for_polars
     def comparables(self, X: Any, n: int = 5) -> pd.DataFrame:
         """Find the learning rows nearest to each row by the fitted metric, with their labels.
 
@@ -625,6 +628,7 @@ class SimilarityNetworkClassifier(ClassifierMixin, NetworkEstimator):
         decisions = self._apply(self._checked(X, reset=False), self._model.head.decide)
         return self.classes_[predicted_classes(decisions)]
 
+    @polars_for_polars
     def explain(self, X: Any, top: int | None = 3) -> pd.DataFrame:
         """List the prototypes that pushed most for and against each row's predicted class.
 
@@ -820,6 +824,7 @@ class SimilarityNetworkRegressor(RegressorMixin, NetworkEstimator):
             return np.concatenate([block[:, 1:] for block in _by_block(task, rows, executor)])
 
 
+@polars_for_polars
 def compare_treatments(
     X: Any,
     y: Any,

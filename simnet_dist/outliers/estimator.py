@@ -10,11 +10,13 @@ from simnet_dist.distance.fitting import fit_table
 from simnet_dist.errors import InputError
 from simnet_dist.gower.estimator import Gower, job_schema
 from simnet_dist.method.estimator import as_input, executor_for, own_index, with_labels
+from simnet_dist.method.polars import polars_for_polars
 from simnet_dist.outliers.fit import fit
 from simnet_dist.outliers.options import OutlierOptions
 from simnet_dist.table.read import encode
 
 
+@polars_for_polars
 def outlier_scores(
     X: Any,
     metric: Gower | None = None,

@@ -15,6 +15,7 @@ from simnet_dist.table.cells import listed
 from simnet_dist.table.column import Column
 from simnet_dist.table.declared import check_date_format
 from simnet_dist.table.formats import streams
+from simnet_dist.table.formats.arrow import ArrowFile, arrow_kind, open_arrow
 from simnet_dist.table.formats.delimited import open_delimited
 from simnet_dist.table.formats.json_lines import (
     JsonLinesFile,
@@ -24,6 +25,7 @@ from simnet_dist.table.formats.json_lines import (
     open_json,
 )
 from simnet_dist.table.formats.parquet import ParquetFile, column_names, open_parquet
+from simnet_dist.table.formats.stats import open_stats, stats_reader
 from simnet_dist.table.formats.streams import Known, TableFile
 from simnet_dist.table.formats.text import read_opening
 from simnet_dist.table.formats.workbook import Sheet, open_sheet
@@ -36,7 +38,6 @@ from simnet_dist.table.sources import Batches, Labelled, Piece, Result, Source, 
 
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or locked Excel file. Save it as xlsx or CSV",
-    b"ARROW1": "an Arrow file. Save it as Parquet",
     b"\x28\xb5\x2f\xfd": "packed with zstd. Unpack it, or pack it with gzip",
     b"%PDF": "a PDF document. Export the table as CSV",
     b"<!DOCTYPE": "a web page. Download the table itself",
@@ -54,7 +55,7 @@ def open_file(
 ) -> list[TableFile]:
     """Open the tables in a file, whose first bytes tell its format whatever its name."""
     with streams.unpacked(file, is_look=True) as (content, raw):
-        start, is_packed = content.read(10), content is not raw
+        start, is_packed = content.read(32), content is not raw
     table: TableFile | None
     if start.startswith((b"PK\3\4", b"PK\5\6")) and not is_packed:
         members = streams.archive_members(file)
@@ -63,6 +64,10 @@ def open_file(
         table = open_sheet(file, read, known, remarks)
     elif start.startswith(b"PAR1") and (start[4:5] < b" " or file.suffixes[-1:] == ["parquet"]):
         table = open_parquet(file, known, remarks)
+    elif kind := arrow_kind(file, start):
+        table = open_arrow(file, kind, known, remarks)
+    elif reader := stats_reader(start):
+        table = open_stats(file, reader, read.encoding, known, remarks)
     else:
         for prefix, remedy in _OTHER_FORMATS.items():
             if start.startswith(prefix):
@@ -107,7 +112,8 @@ class FileSource(Source):
         for file in found:
             for table in open_file(file, read, seen, self.remarks):
                 self._tables.append(table)
-                seen |= {name: Column(name) for name in table.names if name not in seen}
+                new = {name: Column(name) for name in table.names} | getattr(table, "decided", {})
+                seen |= {n: c for n, c in new.items() if n not in seen or seen[n] == Column(n)}
         if not self._tables:
             raise EmptyTableError(f"The table is empty: {self.label} has no rows. Check the file.")
         self._settle_index()
@@ -125,7 +131,7 @@ class FileSource(Source):
     def keep_stored_types(self) -> None:
         """Have `scan` give typed cells as they are stored, not ready for parsing."""
         for table in self._tables:
-            if isinstance(table, ParquetFile):
+            if isinstance(table, ParquetFile | ArrowFile):
                 table.places = [replace(place, as_stored=True) for place in table.places]
             elif isinstance(table, JsonLinesFile | RecordList | Sheet):
                 table.as_stored = True

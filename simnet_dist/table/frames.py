@@ -25,8 +25,8 @@ def split_columns(data: Any) -> tuple[list[str] | None, list[Any]]:
         return [_name(name) for name in data.columns], [cells for _, cells in data.items()]
     if isinstance(data, dict):
         return split_columns(pd.DataFrame(data))
-    if hasattr(data, "collect_schema") and hasattr(data, "collect"):  # a lazy Polars frame
-        data = data.collect()
+    if is_polars(data):
+        data = data.lazy().collect()
     if hasattr(data, "to_arrow") and hasattr(data, "columns"):
         data = data.to_arrow()
     if isinstance(data, pa.Table | pa.RecordBatch):
@@ -45,6 +45,11 @@ def split_columns(data: Any) -> tuple[list[str] | None, list[Any]]:
         array = array.astype(object)
         array[data.mask] = None
     return None, list(array.T)
+
+
+def is_polars(data: Any) -> bool:
+    """Whether this is a Polars frame, lazy or not."""
+    return hasattr(type(data), "collect_schema")
 
 
 def _name(label: object) -> str:

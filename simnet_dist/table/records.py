@@ -20,6 +20,7 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError
 from simnet_dist.table import cells, levels
 from simnet_dist.table.column import Column
+from simnet_dist.table.frames import is_polars
 from simnet_dist.table.novelty import check_new_rows, known_span
 from simnet_dist.table.quantities import parse_numbers
 from simnet_dist.table.reading import Remarks, RowError, UnknownLevel
@@ -40,10 +41,17 @@ class _NotPlain(Exception):
 
 
 def as_table(X: Any) -> Any:
-    """A dictionary, or a list of them, as a frame. Anything else is returned as it is.
+    """A dictionary, a list of them or an Arrow stream as a frame. Anything else stays as it is.
 
     A dictionary is one row, unless all its values are lists: then they are columns.
     """
+    is_frame = isinstance(X, pd.DataFrame | pa.Table | pa.RecordBatch) or is_polars(X)
+    if hasattr(type(X), "__arrow_c_stream__") and not is_frame:
+        try:
+            stream = pa.RecordBatchReader.from_stream(X)
+        except pa.ArrowInvalid:  # a stream of one column's cells
+            return X
+        return stream.read_all()  # it can be read only once
     if isinstance(X, dict) and not hasattr(X, "toarray"):  # a sparse matrix may be one too
         if X and all(isinstance(value, _COLUMN_KINDS) for value in X.values()):
             return _frame_of_columns(X)

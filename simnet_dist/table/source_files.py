@@ -39,7 +39,7 @@ Partition = tuple[tuple[str, str], ...]
 # Formats that cannot be read are here too, so that they are refused and not passed over.
 _TABLE_NAME = re.compile(
     r"(?i)(\.(csv|tsv|tab|psv|txt|dat|data|parquet|parq|pq|jsonl|ndjson|json|xls[xmb]?|part"
-    r"|ods|arrow|feather|orc|avro|dta|sav|sas7bdat|gz|bz2|xz|zip|zst|lz4|7z))+$"
+    r"|ods|arrows?|ipc|feather|orc|avro|dta|z?sav|sas7bdat|xpt|gz|bz2|xz|zip|zst|lz4|7z))+$"
 )
 _PARQUET_NAME = re.compile(r"(?i)\.(parquet|parq|pq)(\.(gz|gzip|snappy|zstd))?$")
 _BARE_NAME = re.compile(r"(^|/)[^./]+(\.(c\d+|snappy|zstd))*$")

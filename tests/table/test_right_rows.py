@@ -60,11 +60,11 @@ def test_a_folder_of_mixed_formats_is_read_whole(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("feb.feather", "Arrow file"), ("jan.parquet", "same rows"), ("jan.csv.gz", "same rows")],
+    [("feb.xls", "old or locked Excel"), ("jan.parquet", "same rows"), ("jan.csv.gz", "same rows")],
 )
 def test_an_unreadable_table_or_a_copy_in_a_folder_is_refused(tmp_path, name, message):
     SHOPS.to_csv(tmp_path / "jan.csv", index=False)
-    getattr(SHOPS, "to_" + name.split(".")[1])(tmp_path / name)
+    (tmp_path / name).write_bytes(b"\xd0\xcf\x11\xe0")
     with pytest.raises(InputError, match=message):
         read(tmp_path)
 

@@ -15,11 +15,13 @@ from simnet_dist.duplicates.origins import Files
 from simnet_dist.errors import InputError, quote
 from simnet_dist.gower.estimator import Gower, job_schema
 from simnet_dist.method.estimator import as_input, executor_for, own_index, with_labels
+from simnet_dist.method.polars import polars_for_polars
 from simnet_dist.table.options import TableOptions
 from simnet_dist.table.sources import TwoTables
 from simnet_dist.table.stacked import FILE
 
 
+@polars_for_polars
 def link(
     a: Any,
     b: Any,

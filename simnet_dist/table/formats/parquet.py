@@ -25,12 +25,12 @@ _UNNAMED_FIRST = "column_1"  # as the same index is called in CSV
 
 
 @dataclass(frozen=True)
-class _Place:
+class Place:
     """Where a column is stored, and what Arrow's type for it does not say."""
 
     path: tuple[int, ...]  # among the file's own columns, then among the fields of each struct
-    is_interval: bool
-    is_category: bool
+    is_interval: bool = False
+    is_category: bool = False
     as_stored: bool = False
 
     def read(self, stored: pa.Array, name: str) -> pa.Array:
@@ -61,7 +61,7 @@ def _durations(intervals: pa.Array, name: str) -> pa.Array:
 class ParquetFile:
     file: SourceFile
     names: list[str]
-    places: list[_Place]
+    places: list[Place]
     group_rows: list[int]
     row_labels: list[str]  # the columns that hold a pandas index
     has_unnamed_index: bool  # as the last of `names`
@@ -93,7 +93,7 @@ class ParquetFile:
 @dataclass
 class ParquetPiece:
     file: SourceFile
-    places: dict[str, _Place]
+    places: dict[str, Place]
     groups: list[int]
     size: int
 
@@ -104,7 +104,7 @@ class ParquetPiece:
             wanted = list(dict.fromkeys(stored[top] for top in tops.values()))
             # Arrow selects by name, and takes a dot for nesting.
             by_name = len(set(stored)) == len(stored) and not any("." in name for name in stored)
-            rows = max(1024, _BATCH_CELLS // len(names if by_name else self.places))
+            rows = batch_rows(len(names if by_name else self.places))
             for group in self.groups:  # one at a time, or the reader keeps all it has read
                 for batch in reader.iter_batches(
                     rows, [group], wanted if by_name else None, use_threads=False
@@ -114,6 +114,10 @@ class ParquetPiece:
                         name: self.places[name].read(batch[stored[top] if by_name else top], name)
                         for name, top in tops.items()
                     }
+
+
+def batch_rows(n_columns: int) -> int:
+    return max(1024, _BATCH_CELLS // n_columns)
 
 
 def open_parquet(file: SourceFile, known: Known, remarks: Remarks) -> ParquetFile:
@@ -129,13 +133,13 @@ def open_parquet(file: SourceFile, known: Known, remarks: Remarks) -> ParquetFil
         if column.get("pandas_type") == "categorical"
     }
     written, places = [], []
-    for name, path, dtype in _leaves(schema, known):
+    for name, path, dtype in leaves(schema, known):
         is_label = name in known and type_of(known[name]).has_levels
         is_interval = name in intervals and dtype == pa.binary(12) and not is_label
         is_lost = name in categories and not pa.types.is_dictionary(dtype)
         is_lost = is_lost and not isinstance(dtype, pa.BaseExtensionType)
         written.append(name)
-        places.append(_Place(path, is_interval, is_lost and not categories[name]))
+        places.append(Place(path, is_interval, is_lost and not categories[name]))
         if is_lost and categories[name] and not is_label:
             remarks.notices.append(
                 f"Column {quote(name)} was an ordered category, but Parquet has lost the order, so "
@@ -149,42 +153,48 @@ def open_parquet(file: SourceFile, known: Known, remarks: Remarks) -> ParquetFil
     has_unnamed_index &= _UNNAMED_FIRST not in names and not file.is_logged
     if has_unnamed_index:
         names, row_labels = [*names, _UNNAMED_FIRST], [_UNNAMED_FIRST]
-        places.append(_Place((schema.names.index(_UNNAMED_INDEX),), False, False))
+        places.append(Place((schema.names.index(_UNNAMED_INDEX),)))
     return ParquetFile(file, names, places, group_rows, row_labels, has_unnamed_index)
 
 
 def column_names(schema: pa.Schema, known: Known) -> list[str]:
     """The names under which a file with this schema is read."""
-    return unique_names([name for name, _, _ in _leaves(schema, known)], Remarks())
+    return unique_names([name for name, _, _ in leaves(schema, known)], Remarks())
 
 
-def _leaves(
+def leaves(
     fields: Iterable[pa.Field], known: Known, prefix: str = "", path: tuple[int, ...] = ()
 ) -> Iterator[tuple[str, tuple[int, ...], pa.DataType]]:
     """Flatten structs to columns such as address.city, unless the struct itself is known."""
     for place, field in enumerate(fields):
         name = prefix + field.name
         if pa.types.is_struct(field.type) and name.strip() not in known:
-            yield from _leaves(field.type, known, f"{name}.", (*path, place))
+            yield from leaves(field.type, known, f"{name}.", (*path, place))
         elif not name.startswith(_INDEX_NAMES):
             yield name, (*path, place), field.type
 
 
 @contextmanager
 def _opened(file: SourceFile) -> Iterator[pq.ParquetFile]:
-    with streams.unpacked(file) as (content, _):
-        try:
-            yield pq.ParquetFile(
-                content,
-                buffer_size=2**20,
-                pre_buffer=False,
-                page_checksum_verification=True,
-                coerce_int96_timestamp_unit="us",  # nanoseconds span only the years 1677 to 2262
-            )
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
-                raise  # the store failed, not the file
-            raise InputError(
-                f"Cannot read {file.label}: the Parquet file is truncated or damaged "
-                f"({str(error).strip()[:200]!r}). Copy or write it again."
-            ) from error
+    with streams.unpacked(file) as (content, _), arrow_faults(file, "Parquet"):
+        yield pq.ParquetFile(
+            content,
+            buffer_size=2**20,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",  # nanoseconds span only the years 1677 to 2262
+        )
+
+
+@contextmanager
+def arrow_faults(file: SourceFile, kind: str) -> Iterator[None]:
+    """Report what Arrow's readers refuse as bad input."""
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
+            raise  # the store failed, not the file
+        raise InputError(
+            f"Cannot read {file.label}: the {kind} file is truncated or damaged "
+            f"({str(error).strip()[:200]!r}). Copy or write it again."
+        ) from error

@@ -252,5 +252,6 @@ def _first_bad_line(file: SourceFile, encoding: str) -> int:
 def _not_text(label: str) -> InputError:
     return InputError(
         f"{label} holds binary data or truncated text, not a table. The formats are delimited "
-        "text, Parquet, JSON Lines and xlsx. If it is text, give its --encoding."
+        "text, Parquet, Arrow, ORC, JSON, xlsx, Stata, SPSS and SAS. If it is text, give its "
+        "--encoding."
     )
