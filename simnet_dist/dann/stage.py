@@ -136,7 +136,8 @@ def _work(shape: Shape, config: RunOptions) -> Work:
     n_pools = min(options.most_strips, math.ceil(n_rows / pool_rows(schema.width)))
     return Work(
         n_trials + shape.tasks(4),
-        seconds=n_trials
+        seconds=shape.n_fits(config)
+        * n_trials
         * min(max(pool, 1024), 8192)
         * (2e-4 + 3e-8 * weights + 2e-5 * shape.n_classes),
         held_bytes=pool * (16 * shape.width + 32 * n_inputs) + 8 * n_weights,

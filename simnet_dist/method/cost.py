@@ -15,6 +15,7 @@ import pyarrow as pa
 from simnet_dist.compute.executor import first_task_rows
 from simnet_dist.method.options import RunOptions
 from simnet_dist.store.arrays import BLOCK_ROWS
+from simnet_dist.table.splitting import dates_in_order
 from simnet_dist.table.table import Table
 
 FEWER_COLUMNS = "leave out columns with --ignore"
@@ -64,6 +65,13 @@ class Shape:
         """Count the tasks of so many passes over the rows. A pass's later tasks are larger."""
         first = math.ceil(self.n_rows / max(first_task_rows(self.n_rows, self.workers), BLOCK_ROWS))
         return passes * min(first, max(6 * self.workers, self.n_rows / 2**21))
+
+    def n_fits(self, config: RunOptions) -> int:
+        """Two where the first rows suggest a split by time, after which all rows are learned."""
+        if config.target is None or config.test or config.read.split == "random":
+            return 1
+        first_rows = self.table.values.read(0, min(self.table.n_rows, BLOCK_ROWS))
+        return 2 if config.read.time or dates_in_order(self.table.schema, first_rows) else 1
 
     def n_learning(self, config: RunOptions) -> int:
         is_split = config.target is not None and config.test is None

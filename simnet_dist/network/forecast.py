@@ -55,9 +55,10 @@ class Forecast:
 
     def carry_on(self, values: np.ndarray, features: np.ndarray) -> None:
         """Move, in place, the features that the rows have `at_last`."""
-        later = np.flatnonzero(values[:, self.slot] > self.last)
-        terms = _terms(values[later, self.slot] - self.last, len(self.coefficients))
-        features[later] += terms @ self.coefficients
+        ahead = np.fmax(values[:, self.slot] - self.last, 0)
+        if ahead.any():
+            terms = _terms(ahead, len(self.coefficients)) * (ahead > 0)[:, None]
+            features += terms.astype(np.float32) @ self.coefficients.astype(np.float32)
 
 
 def _terms(times: np.ndarray, count: int) -> np.ndarray:

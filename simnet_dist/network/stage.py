@@ -38,9 +38,7 @@ from simnet_dist.network.scores import (
 from simnet_dist.network.similarity import has_own_function, similarity_profile
 from simnet_dist.network.target import Labels, find_amounts, find_labels
 from simnet_dist.store import files
-from simnet_dist.store.arrays import BLOCK_ROWS
 from simnet_dist.table.schema_file import to_toml
-from simnet_dist.table.splitting import dates_in_order
 from simnet_dist.table.table import Table
 
 _PREDICTIONS = "predictions.parquet"
@@ -193,19 +191,11 @@ def _work(shape: Shape, config: RunOptions) -> Work:
     sizes = n_rows, shape.width, max(shape.n_classes, 1)
     return Work(
         8 + shape.tasks(10),
-        seconds=_count_fits(shape.table, config) * training_seconds(options, *sizes),
+        seconds=shape.n_fits(config) * training_seconds(options, *sizes),
         held_bytes=training_bytes(options, *sizes),
         disk_bytes=_stored_bytes(options.count_prototypes(n_rows), *sizes, shape.row_bytes),
         remedy=remedy(options, *sizes),
     )
-
-
-def _count_fits(table: Table, config: RunOptions) -> int:
-    """Two where the first rows suggest a split by time, after which all rows are learned."""
-    if config.test or config.read.split == "random":
-        return 1
-    first_rows = table.values.read(0, min(table.n_rows, BLOCK_ROWS))
-    return 2 if config.read.time or dates_in_order(table.schema, first_rows) else 1
 
 
 def _stored_bytes(
