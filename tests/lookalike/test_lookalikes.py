@@ -1,4 +1,5 @@
 import warnings
+from functools import partial
 
 import dask.dataframe as dd
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from simnet_dist import InputError, SimnetWarning, lookalikes
 from simnet_dist.lookalike import fit, model
+from simnet_dist.network.options import NetworkOptions
 from tests.run.commands import THREADS, read_json, refusal, simnet
 
 pytestmark = pytest.mark.slow
@@ -18,6 +20,13 @@ def customers(n_rows, seed=0):
     X = pd.DataFrame(random.normal(size=(n_rows, 5)).round(3), columns=["spend", *"abcd"])
     X = X.assign(region=random.choice(["north", "south"], n_rows))
     return X, (X["spend"] > 0.5) & (X["region"] == "north")
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    """A classifier that tunes little, for tests that are not about the ranking's quality."""
+    settings = {"scaling": "rank", "column_weights": "information", "sharpness": 1.0}
+    monkeypatch.setattr(fit, "NetworkOptions", partial(NetworkOptions, **settings))
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +68,7 @@ def test_a_row_is_not_penalised_for_having_been_learned_as_no_seed(ranked, monke
     assert score > penalised + 0.1
 
 
-def test_the_column_that_chose_the_seeds_is_left_out():
+def test_the_column_that_chose_the_seeds_is_left_out(quick):
     X, is_good = customers(300)
     is_seed = is_good & (X.index < 200)
     X = X.assign(
@@ -71,7 +80,7 @@ def test_the_column_that_chose_the_seeds_is_left_out():
     assert is_good[picks["row_label"]].mean() >= 0.8
 
 
-def test_a_repeating_id_is_no_input_and_an_entitys_rows_share_a_head():
+def test_a_repeating_id_is_no_input_and_an_entitys_rows_share_a_head(quick):
     X, is_good = customers(100)
     X = X.assign(customer_id=X.index + 500).loc[X.index.repeat(3)]
     is_seed = is_good[X.index].to_numpy() & (X.index < 60)
@@ -88,7 +97,7 @@ def test_seeds_that_nothing_sets_apart_get_a_warning():
     assert sorted(picks["row"]) == list(range(60, 300))  # without ids, seeds are known by values
 
 
-def test_rows_that_only_share_a_seeds_values_or_row_number_stay():
+def test_rows_that_only_share_a_seeds_values_or_row_number_stay(quick):
     pool = pd.DataFrame({"id": range(1, 41), "plan": list("abcd") * 10, "age": [20, 60] * 20})
     seeds = pd.DataFrame({"id": range(1, 9), "plan": "c", "age": 20})
     with warnings.catch_warnings(action="ignore"):
@@ -109,7 +118,7 @@ def test_bad_input():
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch):
+def command(tmp_path, monkeypatch, quick):
     """A run on a pool of three blocks, of which few rows are learned and explained."""
     monkeypatch.setattr(fit, "_FEWEST_POOL_ROWS", 0)
     monkeypatch.setattr(model, "EXPLAINED_BY_DEFAULT", 100)
