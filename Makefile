@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
-EXTRAS := --extra cluster --extra delta --extra excel --extra s3 --extra stats
+EXTRAS := --extra cluster --extra delta --extra excel --extra s3 --extra sql --extra stats
 
 .PHONY: demo test test-quick test-deploy test-peers test-package test-lowest lint bench bench-scale bench-gpu pins reference
 

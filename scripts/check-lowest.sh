@@ -9,7 +9,7 @@ cd "$work"
 
 "$uv" venv --quiet --python "$root/.venv/bin/python" env
 "$uv" pip install --quiet --python env/bin/python --resolution lowest-direct \
-  --requirements "$root/pyproject.toml" --extra cluster --extra delta --extra excel --extra s3 --extra stats "$root"
+  --requirements "$root/pyproject.toml" --extra cluster --extra delta --extra excel --extra s3 --extra sql --extra stats "$root"
 "$root/.venv/bin/python" "$root/scripts/demo_table.py" all.csv
 head -n 601 all.csv > flights.csv
 timeout 600 env/bin/python "$root/scripts/smoke_test.py" flights.csv "$root/.venv/bin/moto_server"

@@ -7,6 +7,7 @@ packages=(
     docker-compose shellcheck            # offline checks of deploy/
     iproute2 nftables                    # hosts in network namespaces, and faults between them
     munge slurm-client slurmctld slurmd  # a single-node Slurm
+    postgresql                           # tables that are read from a database, and written to it
 )
 
 missing=()

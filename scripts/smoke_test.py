@@ -2,13 +2,16 @@
 
 import os
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import dask.dataframe
 import deltalake
+import duckdb
 import google_crc32c
 import pandas as pd
 import pyreadstat
@@ -87,6 +90,16 @@ def use_other_formats(table: str) -> None:
         assert len(KMedoids(3, random_state=0).fit(name).labels_) == len(frame)
 
 
+def use_databases(table: str) -> None:
+    frame = pd.read_csv(table)
+    with closing(sqlite3.connect("shop.db")) as connection:
+        frame.to_sql("flights", connection, index_label="id")
+    simnet("predict", "run", "shop.db#flights", "--out", "shop.duckdb", "--out-table", "scores")
+    simnet("inspect", "shop.duckdb#scores")
+    with duckdb.connect("shop.duckdb") as connection:
+        assert connection.sql("select count(*) from scores").fetchall() == [(len(frame),)]
+
+
 def use_an_estimator(table: str) -> None:
     frame = pd.read_csv(table)
     deltalake.write_deltalake("delta", frame)
@@ -109,5 +122,6 @@ if __name__ == "__main__":
     run_as_a_flow(table)
     use_excel_and_s3(table, moto_server)
     use_the_cluster_extra()
+    use_databases(table)
     use_an_estimator(table)
     use_other_formats(table)

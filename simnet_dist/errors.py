@@ -76,6 +76,10 @@ class ClusterError(SimnetError):
     """The cluster is unreachable, lost or unfit for the job."""
 
 
+class DatabaseError(SimnetError):
+    """A database is unreachable, lost or busy."""
+
+
 class SimnetWarning(UserWarning):
     """Something about the data that may change the result."""
 

@@ -65,6 +65,24 @@ def client():
         yield connected
 
 
+@pytest.fixture(scope="session")
+def _postgres_url():
+    from tests.postgres import postgres_server
+
+    with postgres_server() as url:
+        yield url
+
+
+@pytest.fixture
+def postgres(_postgres_url, monkeypatch):
+    """The URL of an empty PostgreSQL database, whose password is in the environment."""
+    from tests.postgres import PASSWORD, execute
+
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    execute(_postgres_url, "drop schema public cascade", "create schema public")
+    return _postgres_url
+
+
 @pytest.fixture
 def blank_plots(monkeypatch):
     """Build the report's figures without rendering them, which is a third of a small run's time."""

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 TESTS = Path(__file__).parent
-SLOW_FIXTURES = {"client", "browser", "store", "finished", "data_dir"}
+SLOW_FIXTURES = {"client", "browser", "store", "finished", "data_dir", "postgres"}
 # Most tests in these run whole commands, simulate a GPU or fit on large tables.
 SLOW_FILES = (
     "*/test_stage.py",

@@ -64,10 +64,12 @@ def _execute(
 def _run(name: str, config: Any, force: bool, prefect: bool) -> Any:
     from simnet_dist.flows.settings import prefect_api_configured
     from simnet_dist.run.pipeline import check_run, run_pipeline
+    from simnet_dist.run.snapshots import databases_in
 
     if not COMMANDS[name].is_flow or not (prefect or prefect_api_configured()):
         return run_pipeline(config, name, force=force)
-    if not prefect_api_configured():  # do not make bad input wait for a temporary server
+    # Do not make bad input wait for a temporary server. A database is read in the flow.
+    if not (prefect_api_configured() or databases_in(config.tables)):
         check_run(config, name, force=force)
     from simnet_dist.flows.pipeline import run_flow
 
@@ -76,9 +78,11 @@ def _run(name: str, config: Any, force: bool, prefect: bool) -> Any:
 
 def _show_estimate(name: str, config: Any, as_json: bool) -> None:
     from simnet_dist.run.estimate import estimate_run
+    from simnet_dist.run.snapshots import snapshots
     from simnet_dist.store.files import format_bytes
 
-    estimate = estimate_run(config, name)
+    with snapshots(config.tables, config.read, None):
+        estimate = estimate_run(config, name)
     if as_json:
         display.show_json(estimate)
         return
@@ -172,7 +176,10 @@ def _values(column: dict[str, Any]) -> str:
 @click.command("predict")
 @click.argument("model", metavar="DIR")
 @click.argument("table", nargs=-1, required=True)
-@click.option("--out", required=True, metavar="FILE", help="A .csv, .parquet or .jsonl file.")
+@click.option(
+    "--out", required=True, metavar="FILE", help="A .csv, .parquet or .jsonl file, or a database."
+)
+@click.option("--out-table", metavar="NAME", help="The table to write in that database.")
 @click.option("--explain", is_flag=True, help="Add the prototypes that pushed for and against.")
 @click.option(
     "--contributions", is_flag=True, help="Add how much each column moved the prediction."
@@ -200,6 +207,7 @@ def predict_command(
     model: str,
     table: tuple[str, ...],
     out: str,
+    out_table: str | None,
     config_file: str | None,
     as_json: bool,
     quiet: bool,
@@ -207,22 +215,19 @@ def predict_command(
 ) -> None:
     """Apply the model in DIR to new rows."""
     from simnet_dist.run.config import load_config
-    from simnet_dist.run.predict import predict_table
+    from simnet_dist.run.predict import predict_into, predict_table
+    from simnet_dist.table.databases.writing import OutputTable
 
     source = table[0] if len(table) == 1 else list(table)
     config = load_config(config_file, flags.settings() | {"table": source, "out": out})
     with display.showing_progress(quiet), progress.keeping_warnings() as warnings:
         flags.warn_of_fitting()
-        result = predict_table(
-            model,
-            config.table,
-            config.out,
-            read=config.read,
-            compute=config.compute,
-            exact_csv=config.exact_csv,
-            parts=config.parts,
-            **choices,
-        )
+        choices |= {"read": config.read, "compute": config.compute, "parts": config.parts}
+        if target := OutputTable.at(config.out, out_table):
+            result = predict_into(model, config.table, target, **choices)
+        else:
+            choices["exact_csv"] = config.exact_csv
+            result = predict_table(model, config.table, config.out, **choices)
     if as_json:
         display.show_json(result | {"warnings": warnings})
     elif not quiet:
@@ -242,14 +247,16 @@ def update_command(
 ) -> None:
     """Append new rows to the run in DIR, and say if a refit is due."""
     from simnet_dist.run.config import load_config
+    from simnet_dist.run.snapshots import snapshots
     from simnet_dist.run.update import update_run
 
     config = load_config(config_file, flags.settings() | {"table": list(table), "out": folder})
     with display.showing_progress(quiet), progress.keeping_warnings() as warnings:
         flags.warn_of_fitting()
-        result = update_run(
-            folder, config.table, read=config.read, compute=config.compute, trust=trust
-        )
+        with snapshots([config.table], config.read, folder):
+            result = update_run(
+                folder, config.table, read=config.read, compute=config.compute, trust=trust
+            )
         if result["refit"]:
             progress.warn(
                 f"A refit is due. {' '.join(result['refit'])} "

@@ -34,9 +34,11 @@ from simnet_dist.run.destination import check_destination
 from simnet_dist.run.pipeline import fresh_steps
 from simnet_dist.run.plan import changed_choices, inner_stages, open_folder
 from simnet_dist.run.predict import predict_table
+from simnet_dist.run.snapshots import snapshots
 from simnet_dist.run.summary import escaped
 from simnet_dist.run.update import update_run
 from simnet_dist.store import files
+from simnet_dist.table.databases.writing import OutputTable
 from simnet_dist.table.options import TableOptions
 from simnet_dist.table.source_files import fingerprint, pinned_versions
 
@@ -179,12 +181,14 @@ def scoring(
     keep: PositiveInt | None = None,
     max_shrink: Annotated[float, Field(ge=0, le=1)] = MAX_SHRINK,
     threshold: str | float | None = None,
+    out_database: str | None = None,
+    out_table: str | None = None,
 ) -> State[Any]:
     """Score new rows if they or the model have changed.
 
     Args:
         model: A model, a run folder, or the `out` of a scheduled pipeline for its latest model.
-        table: The new rows: a file, folder, glob or URL, or several.
+        table: The new rows: a file, folder, glob, URL or database, or several.
         out: The folder that gets one subfolder of predictions per input and model.
         file_type: The format of the predictions.
         explain: Add the prototypes that pushed for and against each prediction.
@@ -194,19 +198,35 @@ def scoring(
         keep: How many sets of predictions to keep; by default all.
         max_shrink: The share by which the table may be smaller than the last; 1 allows any size.
         threshold: P or LABEL=P: predict a class from this probability on.
+        out_database: A database that also gets the latest predictions, which must be Parquet.
+        out_table: The table to write there.
     """
 
     def update() -> tuple[str, bool]:
-        _check_locations(model=model, table=table, out=out)
+        _check_locations(model=model, table=table, out=out, out_database=out_database)
+        target = _output_table(out_database, out_table, file_type)
         check_destination(files.absolute(out), [table])
         choices: dict[str, Any] = {"explain": explain, "threshold": threshold, "trust": trust}
         choices |= {"read": read, "compute": compute}
         choices["force"] = True  # the folder is ours, and a killed run may have left no mark
-        outcome = _update_scores(model, table, files.absolute(out), file_type, choices, max_shrink)
-        history.prune(files.absolute(out), keep)
-        return outcome
+        root = files.absolute(out)
+        with snapshots([table], read or TableOptions(), root, tasks.run_stage):
+            folder, has_worked = _update_scores(model, table, root, file_type, choices, max_shrink)
+        if target:  # also when nothing was scored, since the last tick may have failed to write
+            file = files.join(folder, "predictions.parquet")
+            has_worked |= tasks.run_stage("write", partial(target.replace, file, if_changed=True))
+        history.prune(root, keep)
+        return folder, has_worked
 
     return _conclude(update)
+
+
+def _output_table(database: str | None, name: str | None, file_type: str) -> OutputTable | None:
+    if not (database or name):
+        return None
+    if not (database and name and file_type == "parquet"):
+        raise ScheduleError("A table needs out_database, out_table and the file_type parquet.")
+    return OutputTable.at(os.path.expanduser(database), name)
 
 
 @pinned_versions()
@@ -236,7 +256,8 @@ def _update_run(settings: str | RunConfig, command: str) -> tuple[str, bool]:
     )
     refuse_secret_urls(config.model_dump())
     check_destination(files.absolute(config.out), [config.table, config.test])
-    return Tick(config, command).run()
+    with snapshots(config.tables, config.read, config.out, tasks.run_stage):
+        return Tick(config, command).run()
 
 
 def _update_scores(

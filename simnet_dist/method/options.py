@@ -16,7 +16,7 @@ Section = TypeVar("Section", bound=Options)
 class RunOptions(Options):
     """A run's configuration extends this with a section for each stage that has options."""
 
-    table: Source = option(..., "The input: a file, folder, glob or URL, or several.")
+    table: Source = option(..., "The input: a file, folder, glob, URL or database, or several.")
     out: str = option(..., "The run folder: a path or URL.", flag="--out DIR", min_length=1)
     target: str | None = option(None, "The column to predict.", flag="--target COLUMN")
     test: Source | None = option(
@@ -37,6 +37,10 @@ class RunOptions(Options):
     )
     read: TableOptions = Field(default_factory=TableOptions)
     compute: ComputeOptions = Field(default_factory=ComputeOptions)
+
+    @property
+    def tables(self) -> list[Source | None]:
+        return [self.table, self.test, self.query]
 
     def section(self, kind: type[Section]) -> Section:
         """Return the section that has this class."""

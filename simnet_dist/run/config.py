@@ -1,6 +1,7 @@
 """All settings of a run, from a TOML file and from flags."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from importlib import import_module
@@ -103,6 +104,8 @@ def _anchor(document: dict[str, Any], base: str) -> None:
         if not isinstance(location, str | os.PathLike) or not location:
             return location
         text = os.path.expanduser(location)
+        if prefix := re.match(r"(sqlite|duckdb):///", text):
+            return prefix[0] + anchored(text[prefix.end() :])
         return files.absolute(os.path.join(base, text) if files.is_local(text) else text)
 
     for key, field in RunConfig.dotted_fields():

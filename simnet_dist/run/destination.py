@@ -14,6 +14,7 @@ from simnet_dist.method.options import Source
 from simnet_dist.method.run_folder import MANIFEST, RunFolder
 from simnet_dist.store import files
 from simnet_dist.store.lock import LOCK_NAME, is_locked, locked
+from simnet_dist.table.databases.engines import find_database
 
 _WORK_FOLDER = re.compile(r"\.simnet-[0-9a-f]{12}")
 _NOTE = "output"  # in a work folder: the name of the file that its command writes
@@ -29,6 +30,8 @@ def check_destination(
     target, shown = _followed(out), files.without_secrets(out)
     for table in filter(None, tables):
         for location in map(files.absolute, [table] if isinstance(table, str) else table):
+            if find_database(location):  # its rows are copied before anything is written
+                continue
             source = _followed(location)
             if source == target:
                 raise InputError(f"{shown} is the input. Choose another --out.")

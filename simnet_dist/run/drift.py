@@ -26,6 +26,7 @@ from simnet_dist.method.run_folder import FIRST, latest_run
 from simnet_dist.run.destination import check_destination, work_folder_beside
 from simnet_dist.run.executors import is_small, open_executor
 from simnet_dist.run.finished import FinishedRun
+from simnet_dist.run.snapshots import snapshots
 from simnet_dist.run.summary import Summary
 from simnet_dist.store import files
 from simnet_dist.table.column import Column
@@ -320,6 +321,7 @@ def find_drift(
     with (
         progress.keeping_warnings() as warnings,
         work_folder_beside(page) as work_url,
+        snapshots([table], read, page.rpartition("/")[0] or "/"),
         open_executor(compute, work_url, prefer_threads=is_small(table)) as executor,
     ):
         refuse_damage(run.folder, [FIRST], executor)

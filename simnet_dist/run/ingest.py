@@ -150,7 +150,8 @@ def _work(shape: Shape, config: RunOptions) -> Work:
 
 def _parameters(config: RunOptions, earlier: ByStage) -> Parameters:
     schema = config.read.schema_file
-    return config.deciding(TableOptions, "target") | {"schema": schema and files.digest(schema)}
+    reading = config.deciding(TableOptions, "target", without=["sql"])  # its rows are what counts
+    return reading | {"schema": schema and files.digest(schema)}
 
 
 STAGE = Stage(

@@ -11,6 +11,7 @@ from simnet_dist.run.config import RunConfig
 from simnet_dist.run.destination import check_destination
 from simnet_dist.run.executors import open_executor
 from simnet_dist.run.ingest import describe_table
+from simnet_dist.run.snapshots import snapshots
 from simnet_dist.store import files
 from simnet_dist.table import schema_file
 from simnet_dist.table.schema_file import declared_by, schema_target
@@ -27,7 +28,10 @@ def inspect_table(config: RunConfig, out: str | None, *, force: bool = False) ->
         check_destination(url, [config.table])
     if url and files.exists(url):
         _check_replaceable(url, force)
-    with open_executor(config.compute, config.out, prefer_threads=True) as executor:
+    with (
+        snapshots([config.table], config.read, config.out),
+        open_executor(config.compute, config.out, prefer_threads=True) as executor,
+    ):
         table = _read_or_list_problems(config, executor)
         description = describe_table(table, executor)
     if url:

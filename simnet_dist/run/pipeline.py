@@ -36,6 +36,7 @@ from simnet_dist.run.plan import (
     stage_names,
     wrote_nothing,
 )
+from simnet_dist.run.snapshots import snapshots
 from simnet_dist.store import files
 from simnet_dist.store.lock import locked
 from simnet_dist.table.source_files import pinned_versions
@@ -106,6 +107,13 @@ def run_pipeline(
     `run_stage(name, work)` must call `work`, and may call it again after a failure. Stages that
     overlap call it from threads of their own.
     """
+    with snapshots(config.tables, config.read, config.out, run_stage):
+        return _run_pipeline(config, command, force, run_stage)
+
+
+def _run_pipeline(
+    config: RunConfig, command: str, force: bool, run_stage: StageRunner | None
+) -> Outcome:
     config = for_command(config, command)
     steps = check_run(config, command, force=force)
     with (

@@ -22,12 +22,14 @@ from simnet_dist.method.run_folder import latest_run
 from simnet_dist.network.predict import Extras
 from simnet_dist.run.destination import check_destination, holds_input, work_folder_beside
 from simnet_dist.run.executors import is_small, open_executor
+from simnet_dist.run.snapshots import databases_in, snapshots, temporary_folder
 from simnet_dist.store import files, output
+from simnet_dist.table.databases.writing import OutputTable
 from simnet_dist.table.levels import with_levels_of_all
 from simnet_dist.table.options import TableOptions
 from simnet_dist.table.read import encode
 from simnet_dist.table.schema import Schema
-from simnet_dist.table.source_files import list_source, pinned_versions
+from simnet_dist.table.source_files import list_source, pinned_versions, stand_ins
 from simnet_dist.table.table import Table
 
 
@@ -65,9 +67,15 @@ def predict_table(
         with (
             progress.keeping_warnings() as warnings,
             work_folder_beside(out) as work_url,
+            snapshots([table], read or TableOptions(), out.rpartition("/")[0] or "/"),
             open_executor(compute, work_url, prefer_threads=is_small(table)) as pool,
         ):
             rows = encode(table, schema, pool, read=read or TableOptions())
+            if stand_ins() and not rows.ids:
+                progress.warn(
+                    "The predictions have no id, so they cannot be joined to the database's rows. "
+                    "Select the key, and name it with --id."
+                )
             write_schema(schema_url := files.join(work_url, "rows"), rows.schema)
             columns_of = partial(_columns_of_parts, (source, version, trust), extras)
             task = partial(_predict_block, RowResults.of(columns_of, rows, schema_url, pool))
@@ -90,6 +98,21 @@ def predict_table(
     return {"rows": rows.n_rows, "out": out, "model": url, "warnings": caveats + warnings}
 
 
+def predict_into(
+    model: str, table: Source, out: OutputTable, *, compute: ComputeOptions, **choices: Any
+) -> dict[str, Any]:
+    """As `predict_table`, into a table of a database."""
+    if choices.get("parts"):
+        raise InputError(f"{out.label} is a table, which has no parts. Drop --parts.")
+    out.check()
+    is_here = compute.cluster in ("auto", "threads", "local") and not compute.scheduler
+    with temporary_folder(None if is_here else model) as folder:  # workers reach the model
+        file = files.join(folder, "predictions.parquet")
+        result = predict_table(model, table, file, compute=compute, **choices)
+        out.replace(file)
+    return result | {"out": out.label}
+
+
 def _input_schema(parts: list[Any], url: str) -> Schema:
     schema = getattr(parts[0], "schema", None)
     if schema is None or not hasattr(parts[0], "columns"):
@@ -103,7 +126,9 @@ def _input_schema(parts: list[Any], url: str) -> Schema:
 def _check_destination(out: str, table: Source, force: bool, parts: bool) -> None:
     if output.output_format(out) != ".parquet" and parts:
         raise InputError(f"Parts are Parquet files. End {out} in .parquet, or drop --parts.")
-    if files.exists(out) and holds_input(out, (file.url for file in list_source(table))):
+    locations = [table] if isinstance(table, str) else table
+    stored = [location for location in locations if not databases_in([location])]
+    if stored and files.exists(out) and holds_input(out, (f.url for f in list_source(stored))):
         raise InputError(f"{out} is the input. Choose another --out.")
     check_destination(out, [table])
     if not files.exists(out):

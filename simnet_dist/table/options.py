@@ -16,6 +16,9 @@ class TableOptions(Options):
     schema_file: str | None = option(
         None, "A schema.toml that declares the columns.", flag="--schema FILE", alias="schema"
     )
+    sql: str | None = option(
+        None, "The query, or the name of the table, to read from a database.", flag="--sql QUERY"
+    )
     id: str | None = option(
         None, "The column to carry into the outputs as the id.", flag="--id COLUMN"
     )

@@ -22,6 +22,7 @@ from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError, import_extra, is_store_error, suggest
 from simnet_dist.store import files
 from simnet_dist.table.cells import as_text, listed
+from simnet_dist.table.databases.engines import find_database
 from simnet_dist.table.reading import Remarks
 
 DELTA_LOG = "_delta_log"
@@ -80,6 +81,23 @@ def pinned_versions() -> Iterator[None]:
         yield
     finally:
         _pinned.reset(token)
+
+
+_stand_ins: ContextVar["dict[str, SourceFile] | None"] = ContextVar("stand_ins", default=None)
+
+
+@contextmanager
+def standing_in(copies: dict[str, "SourceFile"]) -> Iterator[None]:
+    """Within the block, these locations in databases are read from their copies."""
+    token = _stand_ins.set(copies)
+    try:
+        yield
+    finally:
+        _stand_ins.reset(token)
+
+
+def stand_ins() -> dict[str, "SourceFile"]:
+    return _stand_ins.get() or {}
 
 
 def refuse_logs(url: str, names: Iterable[str]) -> None:
@@ -162,6 +180,7 @@ class SourceFile:
     # The columns that the log of its table gives. The file itself may have more or fewer.
     logged_schema: pa.Schema | None = field(default=None, compare=False)
     version: str | None = None  # on an object store
+    origin: str | None = None  # the database's table of which this is a copy
 
     @property
     def is_logged(self) -> bool:
@@ -169,7 +188,7 @@ class SourceFile:
 
     @property
     def label(self) -> str:
-        shown = files.without_secrets(self.url)
+        shown = self.origin or files.without_secrets(self.url)
         return f"{shown}/{self.member}" if self.member else shown
 
     @property
@@ -203,7 +222,7 @@ def list_source(source: Any, remarks: Remarks | None = None) -> list[SourceFile]
 
 def with_keys(file: SourceFile, keys: set[str]) -> SourceFile:
     """Add to the file's partition the columns in its whole path that are among `keys`."""
-    wanted = set() if file.is_logged else keys.difference(dict(file.partition))
+    wanted = set() if file.is_logged or file.origin else keys.difference(dict(file.partition))
     more = {key: value for key, value in partition_in(file.url) if key in wanted}
     partition = (*more.items(), *file.partition)
     return replace(file, partition=partition, listed_keys=(*more, *file.listed_keys))
@@ -286,6 +305,13 @@ def _visible(names: list[str]) -> list[str]:
 
 
 def _expand(url: str, remarks: Remarks) -> list[SourceFile]:
+    if copy := stand_ins().get(url):
+        return [copy]
+    if database := find_database(url):
+        raise InputError(
+            f"{database[0].label} is a database, which only commands read, as a TABLE. In Python, "
+            "pass the rows of a query as a frame."
+        )
     system, path = files.resolve(url)
     shown = files.without_secrets(url)
     if files.is_file(url):
