@@ -67,7 +67,7 @@ bench: .venv/bench-installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.ingest
 	$(BIN)/python -m benchmarks.dann_speed
 	$(BIN)/python -m benchmarks.dry_run
-	$(BIN)/python -m benchmarks.jobs
+	$(BIN)/python -m benchmarks.duplicates
 	$(BIN)/python -m benchmarks.impute
 	$(BIN)/python -m benchmarks.outliers
 	$(BIN)/python -m benchmarks.outliers rare shuffled planted --set-aside

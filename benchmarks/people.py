@@ -61,12 +61,15 @@ def _mistyped(text, random):
     return text[:place] + (b + a, b, other + b, a + other + b)[kind] + text[place + 2 :]
 
 
-def pairwise_scores(groups, truth):
-    """Precision, recall and F1 over all pairs of rows."""
+def pairwise_scores(groups, truth, sources=None):
+    """Precision, recall and F1 over all pairs of rows, or over those from different `sources`."""
 
-    def n_pairs(*labels):
+    def n_equal(*labels):
         sizes = pd.DataFrame(dict(enumerate(map(np.asarray, labels)))).value_counts().to_numpy()
         return (sizes * (sizes - 1) // 2).sum()
+
+    def n_pairs(*labels):
+        return n_equal(*labels) - (0 if sources is None else n_equal(*labels, sources))
 
     right, found, wanted = n_pairs(groups, truth), n_pairs(groups), n_pairs(truth)
     return right / max(found, 1), right / max(wanted, 1), 2 * right / max(found + wanted, 1)

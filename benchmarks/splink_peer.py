@@ -3,7 +3,11 @@
 Everything is fitted without labels. Rows are then grouped at each of three match probabilities.
 """
 
+import sys
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import splink.comparison_library as cl
 from splink import DuckDBAPI, Linker, SettingsCreator, block_on
 
@@ -42,7 +46,16 @@ def _restaurants():
     return comparisons, ["name", "addr", "city", "type"], ["name"], ["name", "addr"]
 
 
+def _people():
+    comparisons = [cl.NameComparison(name) for name in ("given_name", "surname")]
+    comparisons += [_edits(name, 1, 2) for name in ("street", "postcode", "born", "phone")]
+    rules = ["phone", "surname born", "given_name born", "surname postcode", "street town"]
+    rules += ["born postcode", "given_name street", "given_name postcode"]
+    return [*comparisons, _exact("sex")], rules, ["phone born"], ["phone", "surname born"]
+
+
 _MODELS = {
+    "people": _people,
     "febrl3": _febrl,
     "febrl4a": _febrl,
     "historical_50k": _historical,
@@ -50,7 +63,7 @@ _MODELS = {
 }
 
 
-def splink_groups(frame, name):
+def splink_groups(frame, name, thresholds=(0.5, 0.9, 0.99)):
     comparisons, *lists = _MODELS[name]()
     rules, sure, training = ([block_on(*rule.split()) for rule in rules] for rules in lists)
     settings = SettingsCreator("dedupe_only", comparisons, rules)
@@ -62,5 +75,10 @@ def splink_groups(frame, name):
         linker.training.estimate_parameters_using_expectation_maximisation(rule)
     pairs = linker.inference.predict(threshold_match_probability=0.1)
     cluster = linker.clustering.cluster_pairwise_predictions_at_threshold
-    found = (cluster(pairs, least).as_pandas_dataframe() for least in (0.5, 0.9, 0.99))
+    found = (cluster(pairs, least).as_pandas_dataframe() for least in thresholds)
     return [groups.sort_values("unique_id")["cluster_id"].to_numpy() for groups in found]
+
+
+if __name__ == "__main__":  # TABLE OUT, for the invented people
+    [groups] = splink_groups(pd.read_parquet(sys.argv[1]), "people", [0.9])
+    pd.DataFrame({"group": groups}).to_parquet(Path(sys.argv[2], "duplicates.parquet"))

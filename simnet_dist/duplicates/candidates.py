@@ -24,6 +24,8 @@ _MEETINGS = 4, 128, 1e8  # under each key
 _PARTNERS = 3, 24, 8e5
 _BINS = 32, 512, 2e7
 _FAINT, _STRONG = 0.05, 0.5  # resemblances that no candidate needs, and that every one has
+_MANY_RECORDS, _ENOUGH_WORDS = 200_000, 7  # so many words leave some without a slip
+_KEYS_FOR_A_WEAK_PAIR = 3
 _RECORDS_AT_ONCE = 2**14
 _LEAD_SHIFT = np.uint64(33)
 
@@ -37,13 +39,16 @@ class Search:
     n_partners: int
     n_bins: int
     n_records: int
+    uses_parts: bool  # of words
 
     @classmethod
     def of(cls, n_records: int, comparer: Comparer, sample: pa.Table) -> Self:
         def afforded(limits: tuple[int, int, float], cost: float) -> int:
             return int(np.clip(limits[2] / cost, *limits[:2]))
 
-        n_features = comparer.row_vectors(few := sample[:1024]).nnz / len(few)
+        n_words = comparer.row_vectors(few := sample[:1024], parts=False).nnz / len(few)
+        uses_parts = n_records < _MANY_RECORDS or n_words < _ENOUGH_WORDS
+        n_features = comparer.row_vectors(few, parts=uses_parts).nnz / len(few)
         n_keys = afforded(_KEYS, n_records)
         n_bins = max(min(afforded(_BINS, n_records), int(4 * n_features)), _BINS[0])
         window, n_partners = afforded(_MEETINGS, n_records * n_keys), afforded(_PARTNERS, n_records)
@@ -52,7 +57,9 @@ class Search:
         if len(sample["source"].unique()) > 1:  # then a record has two lists
             n_partners = max(n_partners // 2, _PARTNERS[0])
         n_partners = n_records if n_records <= _ALL_KEPT else n_partners
-        return cls(n_keys, window, n_partners, 2 ** (n_bins.bit_length() - 1), n_records)
+        return cls(
+            n_keys, window, n_partners, 2 ** (n_bins.bit_length() - 1), n_records, uses_parts
+        )
 
     def file(
         self, comparer: Comparer, records: pa.Table, first_id: int, n_parts: int
@@ -61,7 +68,7 @@ class Search:
         keys = np.zeros((len(records), self.n_keys), np.uint64)
         sketches = np.zeros((len(records), 2, self.n_bins), np.uint8)
         for span in spans(len(records), _RECORDS_AT_ONCE):
-            vectors = comparer.row_vectors(records[span])
+            vectors = comparer.row_vectors(records[span], parts=self.uses_parts)
             _sketch(vectors.indptr, vectors.indices, vectors.data, keys[span], sketches[span])
         if self.n_records <= _ALL_MEET:
             keys[:] = 1
@@ -83,7 +90,7 @@ class Search:
         """Find each record's best partners, in its own source and in the others."""
         (ids, sources), lists = columns_of(filed, "id", "source"), filed["keys"].combine_chunks()
         keys, lines = lists.flatten().to_numpy(), lists.value_parent_indices().to_numpy()
-        order = np.argsort(keys, kind="stable")
+        order = np.argsort(keys)
         n_lists = 1 + (len(np.unique(sources)) > 1)
         least = -1.0 if self.n_records <= _ALL_KEPT else _FAINT
         likeness = np.full((len(filed), n_lists, self.n_partners), least, np.float32)
@@ -93,8 +100,9 @@ class Search:
         _meet(leads, lines[order], sketches.copy(), sources.copy(), self.window, likeness, partners)
         is_found = partners >= 0
         a, b, found = ids[is_found.nonzero()[0]], ids[partners[is_found]], likeness[is_found]
-        if len(found) > (most := int(max(4 * _PARTNERS[2], len(filed)))):
-            is_kept = found >= min(np.partition(found, -most)[-most], _STRONG)
+        weak, most = found[found < _STRONG], len(keys) // _KEYS_FOR_A_WEAK_PAIR
+        if self.n_records >= _MANY_RECORDS and 0 < most < len(weak):
+            is_kept = found >= np.partition(weak, -most)[-most]
             a, b, found = a[is_kept], b[is_kept], found[is_kept]
         return each_once(
             pa.table({"a": np.minimum(a, b), "b": np.maximum(a, b), "likeness": found})

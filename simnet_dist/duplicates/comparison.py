@@ -95,9 +95,9 @@ class Comparer:
     def whole_text(self, records: pa.Table) -> pa.Array:
         return joined_text(records, sorted({*range(len(self.counts))} - {*self.others}))
 
-    def row_vectors(self, records: pa.Table) -> sparse.csr_array:
+    def row_vectors(self, records: pa.Table, *, parts: bool = True) -> sparse.csr_array:
         """Weigh each record's words and parts of words, its other values, and their ranges."""
-        vectors = self.row_rarity.vectors(self.whole_text(records), most=MOST_FEATURES)
+        vectors = self.row_rarity.vectors(self.whole_text(records), parts=parts, most=MOST_FEATURES)
         if not self.others:
             return vectors
         codes, rows, hashes, shares = as_block(records["codes"]), [], [], []

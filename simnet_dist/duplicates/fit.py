@@ -29,8 +29,8 @@ from simnet_dist.table.table import Table
 PART_ROWS = 2**17  # at most
 _PART_BYTES = 2**25
 _FITTED_PAIRS, _FITTED_CELLS = (2**19, 2**17), 2**22  # of a table of one partition, and of more
-_MISSED_SHARE = 5e-4  # of the links, so that far fewer candidates need a score
-_ALWAYS_SCORED = 0.3  # the likeness of two sketches
+_MISSED_SHARE = 3e-3  # of the links, so that far fewer candidates need a score
+_ALWAYS_SCORED = 0.5  # the likeness of two sketches
 
 UNCLEAR = (
     "Duplicates cannot be told from merely similar rows here, so only rows with the same words are "
@@ -188,8 +188,8 @@ def _least_likeness(of_links: np.ndarray, sample: Sample) -> float:
     """Find the likeness below which hardly any candidate is even doubtful."""
     if sample.n_sampled == sample.n_records:
         return float(of_links.min(initial=np.inf))
-    if len(of_links) * _MISSED_SHARE < 1:
-        return float(of_links.min(initial=_ALWAYS_SCORED)) / 2
+    if len(of_links) * _MISSED_SHARE < 1 or sample.n_records <= PART_ROWS:
+        return float(of_links.min(initial=_ALWAYS_SCORED)) * 0.7
     return min(float(np.quantile(of_links, _MISSED_SHARE)), _ALWAYS_SCORED)
 
 

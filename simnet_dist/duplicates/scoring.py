@@ -9,7 +9,7 @@ import pyarrow as pa
 from simnet_dist.compute.tasks import spans, stream
 from simnet_dist.distance.pruned import ranks_of
 from simnet_dist.duplicates.comparison import Comparer, Counts, overlaps, renumbered
-from simnet_dist.duplicates.evidence import Evidence, Graded
+from simnet_dist.duplicates.evidence import MOVED, Evidence, Graded
 from simnet_dist.duplicates.partners import SCALE, Contest, Partners, pair_features
 from simnet_dist.duplicates.records import gower_distances, is_sparse
 from simnet_dist.duplicates.spill import as_block
@@ -20,7 +20,7 @@ _DOUBTFUL_SHARE = 0.1  # of a given radius, to either side of it
 _SURE, _COPY = 5.0, 30.0  # log odds
 _CELLS_AT_ONCE, _BYTES_AT_ONCE = 2**20, 2**24
 _RANDOM_PAIRS = 2**16
-_VARIED = 0.1
+_VARIED, _FEW_MOVED = 0.1, 0.002
 _LEAST_AGREEMENT = 0.35
 _MOST_DOUBT, _FEW_PAIRS, _FEW_FORKS = 1.5, 30, 15
 _LEAST_CLOSENESS, _LEAST_CLOSURE = 0.62, (0.82, 0.6)  # the second if the links are that close
@@ -169,6 +169,11 @@ def fit_scorer(
         scorer, pairs, odds = fit_evidence(replace(comparer, counts=counts), things)
     scorer = replace(scorer, is_clear=is_clear)
     if np.count_nonzero(sample.source_sizes) < 2:
+        # Seeking values in other fields is slow, so it is kept where the sample's links needed it.
+        n_moved = np.count_nonzero(pairs.grades[:, odds > -DOUBTFUL_ODDS] == MOVED, axis=1)
+        if (n_links := np.count_nonzero(odds >= 0)) * _FEW_MOVED >= 1:
+            movable = [p for p in comparer.movable if n_moved[p] >= n_links * _FEW_MOVED]
+            scorer = replace(scorer, comparer=replace(scorer.comparer, movable=movable))
         return scorer, odds
     return _with_partners(scorer, sample, distances, pairs, odds)
 
