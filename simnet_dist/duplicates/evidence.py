@@ -235,7 +235,9 @@ class Evidence:
         # Only the pairs that have all personal fields can show that they are relatives.
         can_tell = is_known[self.is_personal].all(axis=0)
         n_pairs *= ((related + same) @ can_tell + 1) / ((related + same).sum() + 1)
-        related = related * can_tell
+        # Mere neighbours, whom nobody would take for one person, are not to be modelled.
+        is_confusable = self._summed(parts * ~self.is_personal[:, None]) + self.prior > 0
+        related = related * (can_tell & is_confusable)
         is_shared = expit(logit(self.by_relatives)[:, None] + parts) * is_known
         shared = (is_shared @ related + 0.5) / (is_known @ related + 1) * ~self.is_personal
         prior = _prior(related, n_pairs)
