@@ -76,6 +76,7 @@ bench: .venv/bench-installed .venv-peers/installed
 
 bench-scale: .venv/installed
 	$(BIN)/python -m benchmarks.network_scale
+	$(BIN)/python -m benchmarks.duplicates ten-million
 	$(BIN)/python -m benchmarks.neighbors command
 	$(BIN)/python -m benchmarks.scale matrix
 	$(BIN)/python -m benchmarks.scale driver

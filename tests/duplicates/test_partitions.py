@@ -1,12 +1,14 @@
 """Tables of several partitions: the workers, resuming, and sets of links."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from benchmarks.people import pairwise_scores, people
+from simnet_dist import find_duplicates
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.distance.fitting import fit_table
@@ -49,6 +51,14 @@ def test_a_failed_run_resumes_on_a_cluster_with_the_same_groups(client, monkeypa
     resumed = find(DaskExecutor(client, str(tmp_path)), str(tmp_path))
     assert resumed[0].tolist() == groups.tolist()
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("n_distinct", [1, 3])
+def test_copies_may_leave_a_partition_empty(n_distinct, monkeypatch):
+    monkeypatch.setattr(fit, "PART_ROWS", 1)
+    rows = [["Ann Lee", "Ely", 1.5], ["Bob Ash", "Rye", 2.5], ["Raj Patel", "Bath", 7.5]]
+    frame = pd.DataFrame(rows[:n_distinct] * (18_000 // n_distinct))
+    assert find_duplicates(frame).tolist() == [*range(n_distinct)] * (18_000 // n_distinct)
 
 
 def labels_of(a, b, scores, n_parts=3, size=200):
