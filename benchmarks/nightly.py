@@ -1,6 +1,6 @@
-"""What appending costs beside the first run, and how many rows keep their cluster in a refit.
+"""What updates cost beside the first run, and how many rows keep their cluster in a refit.
 
-python -m benchmarks.nightly [update|like]
+python -m benchmarks.nightly [update|change|like]
 """
 
 import json
@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
 from benchmarks.harness import data_dir, print_table, watch
 from benchmarks.scale import SIMNET
@@ -42,6 +44,31 @@ def measure_updates(folder):
     print(f"A million rows from that source: drifted {drift['drifted']}, at most {largest:.3f}\n")
 
 
+def measure_changes(folder):
+    """Change 1% of the rows by id: as a list of changes, a list of ids, and a whole export."""
+    frame = pd.read_csv(write_table(folder / "plain.csv", ROWS), engine="pyarrow")
+    frame.insert(0, "customer", 10**7 + 3 * np.arange(ROWS))
+    chosen = np.random.default_rng(0).permutation(ROWS)[: 3 * ROWS // 100].reshape(3, -1)
+    edited = frame.assign(x0=frame["x0"] + 0.5 * frame.index.isin(chosen[[0, 2]].ravel()))
+    tables = {
+        "all": frame,
+        "changed": edited.loc[chosen[0]],
+        "--delete": frame.loc[chosen[1], ["customer"]],
+        "--full": edited.drop([*chosen[1], *chosen[2][::2]]),
+    }
+    paths = {name: folder / f"{name.strip('-')}.csv" for name in tables}
+    for name, table in tables.items():
+        pyarrow.csv.write_csv(pa.Table.from_pandas(table, preserve_index=False), paths[name])
+    out, flags = folder / "run", ["-k", "100", "--target", "label", "--id", "customer"]
+    first = watch([*SIMNET, "run", paths.pop("all"), *flags, "--out", out, "--quiet"]).cpu_seconds
+    lines = [["`run`", f"{first:.1f}", ""]]
+    for name, path in paths.items():
+        flag = [name] if name.startswith("--") else []
+        seconds = watch([*SIMNET, "update", out, *flag, path, "--quiet"]).cpu_seconds
+        lines.append([f"`{name}`", f"{seconds:.1f}", f"{seconds / first:.3f}"])
+    print_table(["Command", "CPU seconds", "Ratio"], lines)
+
+
 def clusters(frame, out, **settings):
     frame.to_parquet(table := f"{out}.parquet", index=False)
     settings |= {"table": table, "out": str(out), "clusters.k": 8}
@@ -63,7 +90,7 @@ def measure_refits(folder):
 
 
 if __name__ == "__main__":
-    parts = {"update": measure_updates, "like": measure_refits}
+    parts = {"update": measure_updates, "change": measure_changes, "like": measure_refits}
     for part in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as name:
             parts[part](Path(name))

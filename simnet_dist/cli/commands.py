@@ -236,26 +236,44 @@ def predict_command(
 
 
 @click.command("update")
+@click.option("--full", is_flag=True, help="TABLE has all current rows: remove those it lacks.")
+@click.option("--delete", is_flag=True, help="Remove the rows whose ids TABLE lists.")
+@click.option(
+    "--max-shrink", metavar="SHARE", help="The share of the rows that may be removed. [0.33]"
+)
 @flags.for_new_rows
 def update_command(
     folder: str,
     table: tuple[str, ...],
+    full: bool,
+    delete: bool,
+    max_shrink: str | None,
     config_file: str | None,
     trust: bool,
     as_json: bool,
     quiet: bool,
 ) -> None:
-    """Append new rows to the run in DIR, and say if a refit is due."""
+    """Add rows to the run in DIR, replace or remove them by id, and say if a refit is due."""
     from simnet_dist.run.config import load_config
     from simnet_dist.run.snapshots import snapshots
     from simnet_dist.run.update import update_run
 
-    config = load_config(config_file, flags.settings() | {"table": list(table), "out": folder})
+    if full and delete:
+        raise click.UsageError("Give either --full or --delete.")
+    settings = flags.settings() | ({"max_shrink": max_shrink} if max_shrink else {})
+    config = load_config(config_file, settings | {"table": list(table), "out": folder})
     with display.showing_progress(quiet), progress.keeping_warnings() as warnings:
         flags.warn_of_fitting()
         with snapshots([config.table], config.read, folder):
             result = update_run(
-                folder, config.table, read=config.read, compute=config.compute, trust=trust
+                folder,
+                config.table,
+                read=config.read,
+                compute=config.compute,
+                trust=trust,
+                is_whole=full,
+                is_deletion=delete,
+                max_shrink=config.max_shrink,
             )
         if result["refit"]:
             progress.warn(
@@ -268,6 +286,9 @@ def update_command(
         verdict = "" if result["refit"] else " No refit is due."
         added = count(result["appended"], "row")
         added = f"Appended {added}" if result["appended"] else "There are no new rows"
+        if result["changed"] or result["removed"] or delete:
+            added = f"Added {count(result['appended'], 'row')}, changed {result['changed']:,}"
+            added += f" and removed {result['removed']:,}"
         display.show(f"{added}; {result['folder']} has {result['rows']:,}.{verdict}")
 
 

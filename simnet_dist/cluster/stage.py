@@ -22,6 +22,7 @@ from simnet_dist.cluster.names import cluster_names, name_clusters
 from simnet_dist.cluster.options import ClusterOptions, MedoidOptions
 from simnet_dist.cluster.own_distances import stored_distances
 from simnet_dist.cluster.problem import MedoidProblem, Partition, TooFewRowsError
+from simnet_dist.cluster.revision import MOVES, renumber_moves, without_removed
 from simnet_dist.cluster.search import search_bytes
 from simnet_dist.cluster.segments import MOST_SEGMENTS, outcome_fields, segment_columns
 from simnet_dist.cluster.stability import measure_stability
@@ -32,6 +33,7 @@ from simnet_dist.errors import InputError
 from simnet_dist.gower.matrix.options import MatrixOptions
 from simnet_dist.gower.matrix.stage import has_fitted_metric, with_fitted_metric
 from simnet_dist.method.cost import Shape, Work
+from simnet_dist.method.model import compared_cells
 from simnet_dist.method.options import RunOptions
 from simnet_dist.method.results import Columns, Ids
 from simnet_dist.method.stage import (
@@ -157,25 +159,37 @@ def describe_clusters(
         stability=stability and stability.by_cluster,
     )
     cards = frame.nlargest(_MOST_CARDS, "size").sort_index().to_dict("index")
-    originals = decode(table.schema, model.values)
-    for place, card in cards.items():
-        card["medoid"] = {n: plain_value(v.iloc[place]) for n, v in originals.items()}
-        card["columns"] = profiles.distinctive_columns(
-            model.schema, partition, members, seed, place
-        )
     numbers = {place: card["cluster"] for place, card in cards.items()}
     names = name_clusters(model.schema, members, numbers, inherited)
-    drawn = profiles.plotted_rows(partition, members, seed, executor)
-    shown = sorted(frame.nlargest(MOST_SEGMENTS, "size").index)
+    cards = {place: card | {"name": names[card["cluster"]]} for place, card in cards.items()}
     return {
         "silhouette": {n: getattr(found, n) for n in ("mean", "low", "high", "rows", "exact")},
         "stability": stability
         and {n: getattr(stability, n) for n in ("mean", "groups", "silhouette", "shuffled")},
-        "clusters": [card | {"name": names[card["cluster"]]} for card in cards.values()],
+        **_profiles(context, model, members, cards),
+    }
+
+
+def _profiles(
+    context: StageContext, model: MedoidModel, members: Rows, cards: dict[Any, Any]
+) -> Metrics:
+    """Compute the metrics that show rows or their values. `cards` are by the medoid's place."""
+    table, partition, schema = context.table, model.partition, model.schema
+    assert partition
+    assert schema
+    seed, executor, originals = context.seed, context.executor, decode(table.schema, model.values)
+    for place, card in cards.items():
+        card["medoid"] = {n: plain_value(v.iloc[place]) for n, v in originals.items()}
+        card["columns"] = profiles.distinctive_columns(schema, partition, members, seed, place)
+    drawn = profiles.plotted_rows(partition, members, seed, executor)
+    sizes = pd.Series(partition.sizes)
+    shown = sorted(sizes[sizes > 0].nlargest(MOST_SEGMENTS).index)
+    return {
+        "clusters": list(cards.values()),
         "segments": {
             "clusters": model.clusters[shown],
             "columns": segment_columns(
-                model.schema, outcome_fields(table), partition, members, shown, executor
+                schema, outcome_fields(table), partition, members, shown, executor
             ),
         },
         "sample": {"rows": drawn.numbers, "clusters": model.clusters[drawn.classes]},
@@ -275,8 +289,7 @@ def _assigned_rows(
 def _write_medoids(context: StageContext, model: MedoidModel, sizes: np.ndarray) -> None:
     table = context.table
     frame = pd.DataFrame({"cluster": model.clusters, "row": model.indices, "size": sizes})
-    # From the table, because a saved model holds only the values that it compares.
-    originals = decode(table.schema, gather(table.values, model.indices, context.executor))
+    originals = decode(table.schema, _whole_medoids(context, model))
     theirs: dict[str, Any] = dict(originals.reset_index(drop=True).items())
     if table.ids is not None and table.schema.id_column:
         ids = gather(table.ids, model.indices, context.executor)
@@ -288,6 +301,50 @@ def _write_medoids(context: StageContext, model: MedoidModel, sizes: np.ndarray)
     renamed = pd.DataFrame({names[name]: values for name, values in theirs.items()})
     both = pd.concat([frame, renamed], axis=1)
     output.write_rows(context.output_url("medoids.csv"), [both], exact_csv=context.config.exact_csv)
+
+
+def _whole_medoids(context: StageContext, model: MedoidModel) -> np.ndarray:
+    """Complete a saved model's medoids from the table: it holds only compared values."""
+    values = gather(context.table.values, model.indices, context.executor)
+    if model.schema is None or model.values.shape != values.shape:
+        return values
+    is_compared = ~np.isnan(compared_cells(model.schema, np.zeros(values.shape)))
+    return np.where(is_compared, model.values, values)
+
+
+def _revise(context: StageContext) -> Metrics:
+    """Assign all rows again, and describe the clusters anew. Names and scores stay."""
+    before, table, executor = context.metrics, context.table, context.executor
+    revision = context.revision
+    assert revision
+    if before["distances"] == "own":
+        raise RefitNeeded("The run was clustered on your own distances, which new rows lack.")
+    if revision.n_removed:
+        context.replace_model(without_removed(context, revision))
+    model = context.model
+    revision.held.append(model.values)
+    source = ComputedDistances(Metric(model.schema, query_schema=table.schema))
+    partition = Partition.assign(
+        MedoidProblem.create(table, source, executor), model.medoids, executor
+    )
+    ids = Ids.of(table, executor)
+    task = partial(_assigned_rows, partition.labels, partition.distances, model.clusters, ids)
+    context.write_output("clusters.parquet", task, table.n_rows, label="Writing clusters")
+    _write_medoids(context, model, partition.sizes)
+    if files.exists(context.url(MOVES)):
+        renumber_moves(context, revision)
+    measured = profiles.measure_clusters(partition).assign(
+        cluster=model.clusters, row=model.indices
+    )
+    found, earlier = measured.to_dict("records"), {c["cluster"]: c for c in before["clusters"]}
+    cards = {at: earlier[c["cluster"]] | c for at, c in enumerate(found) if c["cluster"] in earlier}
+    pairs = zip(model.schema.inputs, table.schema.inputs, strict=True)
+    named = model.schema.with_columns(replace(own, levels=now.levels) for own, now in pairs)
+    whole = replace(model, schema=named, values=_whole_medoids(context, model), partition=partition)
+    totals = {"rows": table.n_rows, "loss": partition.loss}
+    totals["mean_distance"] = partition.loss / partition.masses.sum()
+    members = partition.sample(context.seed, executor)
+    return files.plain(totals | _profiles(context, whole, members, cards))
 
 
 def _extend(context: StageContext) -> Metrics:
@@ -346,8 +403,9 @@ STAGE = Stage(
     cluster,
     _work,
     _parameters,
-    ("clusters.parquet", "medoids.csv", "moves.parquet", METRIC),
+    ("clusters.parquet", "medoids.csv", MOVES, METRIC),
     needs=("ingest", "metric"),
     check=_check,
     extend=_extend,
+    revise=_revise,
 )

@@ -1,8 +1,11 @@
 """The DANN stage: sweep, choose on validation, score once, and embed every row."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.dann.fit import fit
@@ -13,14 +16,24 @@ from simnet_dist.dann.sampling import count_classes
 from simnet_dist.dann.scores import distance_errors, evaluate
 from simnet_dist.dann.training_data import check_kernels, open_targets, pool_rows
 from simnet_dist.dann.trials import Trial, best_of, hidden_sizes
+from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError
 from simnet_dist.linear.sweep import COSTS
 from simnet_dist.method.cost import Shape, Work
 from simnet_dist.method.options import RunOptions
 from simnet_dist.method.results import Columns
-from simnet_dist.method.stage import ByStage, Metrics, Parameters, Stage, StageContext, content_of
+from simnet_dist.method.revision import nearest_free_rows, with_texts_of
+from simnet_dist.method.stage import (
+    ByStage,
+    Metrics,
+    Parameters,
+    RefitNeeded,
+    Stage,
+    StageContext,
+    content_of,
+)
 from simnet_dist.store import files
-from simnet_dist.table.table import Table
+from simnet_dist.table.table import Table, gather
 
 _OUTPUT = "embedding.parquet"
 _MOST_LISTED_FAILURES = 20
@@ -72,6 +85,24 @@ def embed(context: StageContext) -> Metrics:
 def _extend(context: StageContext) -> Metrics:
     context.write_rows(_OUTPUT, partial(_without_prediction, context.model), label="Embedding")
     return {}
+
+
+def _revise(context: StageContext) -> Metrics:
+    """Embed all rows again. A prototype that is no row any more gives way to its nearest one."""
+    model, table, executor = context.model, context.table, context.executor
+    inputs, revision = model.embedding.inputs, context.revision
+    if revision and revision.n_removed and inputs.prototypes is not None:
+        rows = nearest_free_rows(table, model.schema, inputs.prototypes, np.empty(0), executor)
+        if rows is None:
+            raise RefitNeeded("Too few rows would be left to stand in for the DANN's prototypes.")
+        schema, prototypes = (
+            with_texts_of(table, model.schema),
+            gather(table.values, rows, executor),
+        )
+        inputs = replace(inputs, prototypes=prototypes, metric=Metric(schema))
+        embedding = replace(model.embedding, inputs=inputs)
+        context.replace_model(replace(model, schema=schema, embedding=embedding))
+    return _extend(context)
 
 
 def _check(table: Table, config: RunOptions, executor: Executor) -> None:
@@ -163,4 +194,5 @@ STAGE = Stage(
     needs=("ingest", "split"),
     check=_check,
     extend=_extend,
+    revise=_revise,
 )

@@ -77,9 +77,14 @@ class RowResults:
         return cls(columns_of, schema_url, table.values, Ids.of(table, pool))
 
     def __call__(self, start: int, stop: int) -> Columns:
+        return self.ids.numbered(start, stop, self._columns(self.values.read(start, stop)))
+
+    def at(self, rows: np.ndarray) -> Columns:
+        return self.ids.added({"row": rows} | self._columns(self.values.take(rows)))
+
+    def _columns(self, values: np.ndarray) -> Columns:
         schema = _cached_schema(self.schema_url, self.token)
-        rows = Table.in_memory(schema, values=self.values.read(start, stop))
-        return self.ids.numbered(start, stop, self.columns_of(rows))
+        return self.columns_of(Table.in_memory(schema, values=values))
 
 
 @lru_cache(maxsize=1)

@@ -49,7 +49,8 @@ class RunFolder:
     # Of schema.toml as we wrote it, to tell when the user has edited it.
     schema_digests: list[str] = field(default_factory=list)
     stages: dict[str, StageRecord] = field(default_factory=dict)
-    # For each append: its `time`, `files`, `first_row` and `rows`, and the reasons to `refit`.
+    # For each update: its `time`, `files`, the `first_row` and number of the `rows` it added, and
+    # the reasons to `refit`. If it did more: the rows `changed`, `removed` and `removed_fitted`.
     updates: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
@@ -79,6 +80,17 @@ class RunFolder:
 
     def path(self, *names: str) -> str:
         return files.join(self.url, *names)
+
+    @property
+    def n_fitted(self) -> int | None:
+        """After an update, how many of the fitted rows remain. They come first in the table."""
+        if not self.updates:
+            return None
+        at_first = self.updates[0]["first_row"] + self.updates[0].get("removed", 0)
+        return at_first - self.count_updated("removed_fitted")
+
+    def count_updated(self, key: str) -> int:
+        return sum(update.get(key, 0) for update in self.updates)
 
     def is_done(self, stage: str) -> bool:
         return stage in self.stages and self.stages[stage].state == "done"

@@ -19,9 +19,10 @@ from simnet_dist.errors import ClusterError, InputError, quote
 from simnet_dist.method.cost import Shape, Work
 from simnet_dist.method.loading import load_model
 from simnet_dist.method.migrate import read_split_rule
-from simnet_dist.method.model import Model
+from simnet_dist.method.model import Model, load_part, save_parts
 from simnet_dist.method.options import RunOptions, Source
 from simnet_dist.method.results import Columns, RowResults, read_schema, write_schema
+from simnet_dist.method.revision import Revision
 from simnet_dist.method.run_folder import FIRST, RunFolder
 from simnet_dist.options import Options
 from simnet_dist.store import files, output
@@ -38,6 +39,7 @@ Parameters = dict[str, Any]
 ByStage = Mapping[str, Parameters]
 
 SPLIT_RULE = "rule.json"
+REPLACED = "replaced.zarr"  # in the first stage's work: marks the fitted rows that have changed
 _MOST_WARNINGS = 100
 
 
@@ -70,6 +72,8 @@ class Stage:
     implies: Callable[[RunOptions], RunOptions] = lambda config: config
     # For `simnet update`: adds the new rows to the outputs, and returns the metrics that change.
     extend: Callable[["StageContext"], Metrics] | None = None
+    # The same after rows were replaced or removed. Without it, `extend` starts at the first row.
+    revise: Callable[["StageContext"], Metrics] | None = None
     update_outputs: tuple[str, ...] = ()  # entries that only `extend` writes
 
 
@@ -91,6 +95,7 @@ class StageContext:
     staging: RunFolder | None = None
     grown: Table | None = field(default=None, repr=False)
     first_row: int = 0
+    revision: Revision | None = None  # where rows were replaced or removed; then all count as new
 
     @property
     def seed(self) -> int:
@@ -215,6 +220,12 @@ class StageContext:
         url = files.join(self.work_url, "model")
         model.save(url, model.parameters(options, self.seed), part=self.stage, **extra)
 
+    def replace_model(self, model: Model) -> None:
+        """In an update: stage the model in place of the stage's own, and go on with it."""
+        name, self.model = f"work/{self.stage}/model", model
+        saved = load_part(self.url(name), self.stage) | {"state": model.state()}
+        save_parts(self.output_url(name), {self.stage: saved})
+
 
 def open_table(folder: RunFolder) -> Table:
     schema = grown_schema_url(folder) if folder.updates else folder.path("work", FIRST)
@@ -245,7 +256,7 @@ def hash_of(document: Any) -> str:
 
 
 class RefitNeeded(InputError):
-    """The change is more than new rows that the run could take."""
+    """The change is more than the run could follow with its frozen models."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"{cause} Fit all rows anew in another folder, with --like this one.")
@@ -310,29 +321,41 @@ def rows_between(table: Table, start: int, stop: int) -> Table:
     return Table(table.schema, **{n: _Joined(a, a, 0, start) for n, a in up_to_stop.items()})
 
 
+def concatenated(first: RowArray, second: RowArray) -> RowArray:
+    return _Joined(first, second, first.shape[0], 0)
+
+
 def joined(table: Table, rows: Table) -> Table:
     """Return a view of the table followed by the `rows`."""
     _check_roles(table, rows)
-    arrays = {n: _Joined(a, rows.arrays[n], table.n_rows, 0) for n, a in table.arrays.items()}
+    arrays = {n: concatenated(a, rows.arrays[n]) for n, a in table.arrays.items()}
     return Table(rows.schema, **arrays)
 
 
 def append_rows(table: Table, rows: Table, staging: RunFolder, executor: Executor) -> Table:
     """Append the `rows` to the table, writing its last blocks to `staging`."""
-    seam, sources = table.n_rows - table.n_rows % BLOCK_ROWS, joined(table, rows).arrays
-    staged = {
+    seam = table.n_rows - table.n_rows % BLOCK_ROWS
+    staged = store_table(joined(table, rows), seam, staging, executor)
+    arrays = {n: _Joined(a, staged.arrays[n], seam, seam) for n, a in table.arrays.items()}
+    return Table(staged.schema, **arrays)
+
+
+def store_table(rows: Table, seam: int, staging: RunFolder, executor: Executor) -> Table:
+    """Write the table's blocks from the row `seam` on to `staging`, with its schema."""
+    sources = rows.arrays
+    staged: dict[str, RowArray] = {
         name: StoredArray.create(staging.path("table.zarr", name), array.shape, array.dtype)
         for name, array in sources.items()
     }
     n_rows = sources["values"].shape[0]
     task = partial(_copy_block, sources, staged, seam)
-    n_missing = executor.reduce_blocks(task, add, n_rows - seam, label="Appending")
+    n_missing = executor.reduce_blocks(task, add, n_rows - seam, label="Writing rows")
     schema = rows.schema.with_columns(
         replace(column, missing_share=column.missing_share or float(n_missing[slot] / n_rows))
         for column, slot in rows.schema.input_slots
     )
     write_schema(grown_schema_url(staging), schema)
-    return Table(schema, **{n: _Joined(a, staged[n], seam, seam) for n, a in table.arrays.items()})
+    return Table(schema, **staged)
 
 
 def _check_roles(table: Table, rows: Table) -> None:
@@ -345,7 +368,7 @@ def _check_roles(table: Table, rows: Table) -> None:
 
 
 def _copy_block(
-    sources: dict[str, RowArray], staged: dict[str, StoredArray], seam: int, start: int, stop: int
+    sources: dict[str, RowArray], staged: dict[str, RowArray], seam: int, start: int, stop: int
 ) -> np.ndarray:
     """Copy a block of each array to the staging folder, and count each slot's missing values."""
     blocks = {name: array.read(seam + start, seam + stop) for name, array in sources.items()}

@@ -56,18 +56,21 @@ def describe(model: SupervisedModel, context: StageContext) -> Metrics:
         "columns": _records(
             ("name", "importance", "weight"), ranked.index, ranked, weights[ranked.index]
         ),
-        "shapes": _shapes(model, table, context.seed),
+        "shapes": describe_shapes(model, table, context.seed),
         "curves": [],
         "worked_rows": _joined(outcomes, _worked_rows(model, table, values)),
     }
     if isinstance(model, NetworkModel):
         names = ranked.index.tolist()
         lines = _prototype_explanations(model, table, values, names[:_COLUMNS_OF_A_PROTOTYPE])
-        metrics |= {"curves": _curves(model, names), "explanations": _joined(outcomes, lines)}
+        metrics |= {
+            "curves": describe_curves(model, names),
+            "explanations": _joined(outcomes, lines),
+        }
     return metrics
 
 
-def _shapes(model: SupervisedModel, table: Table, seed: int) -> list[Metrics]:
+def describe_shapes(model: SupervisedModel, table: Table, seed: int) -> list[Metrics]:
     kept, schema, neurons = model.kept_rows, model.schema, model.neurons(table)
     rows, shapes = Rows.of(None, kept.values, kept.weights), []
     names: Any = [schema.target and schema.target.name]
@@ -101,7 +104,7 @@ def _places(column: Column, grid: np.ndarray) -> np.ndarray | None:
     return np.where(is_placed, learned.places(column, grid), np.nan)
 
 
-def _curves(model: NetworkModel, names: list[str]) -> list[Metrics]:
+def describe_curves(model: NetworkModel, names: list[str]) -> list[Metrics]:
     curves = model.column_curves or {}
     types = {column.name: column.type for column in model.schema.inputs}
     return [

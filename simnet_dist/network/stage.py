@@ -2,18 +2,25 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import stream
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import InputError, quote
 from simnet_dist.method.cost import Shape, Work
+from simnet_dist.method.loading import load_model
+from simnet_dist.method.model import load_part
 from simnet_dist.method.options import RunOptions
-from simnet_dist.method.stage import Metrics, Stage, StageContext
+from simnet_dist.method.results import RowResults
+from simnet_dist.method.revision import Revision
+from simnet_dist.method.run_folder import FIRST
+from simnet_dist.method.stage import REPLACED, Metrics, Stage, StageContext, grown_schema_url
 from simnet_dist.network import explaining
 from simnet_dist.network.comparison import compare_on_split
 from simnet_dist.network.fit import (
@@ -26,6 +33,7 @@ from simnet_dist.network.fit import (
 from simnet_dist.network.giveaways import warn_of_giveaways, without_columns
 from simnet_dist.network.model import COMPARABLES, NetworkModel, RegressionModel
 from simnet_dist.network.options import NetworkOptions
+from simnet_dist.network.removal import remaining_examples, without_removed
 from simnet_dist.network.sample import count_kept, thinned
 from simnet_dist.network.scores import (
     Classifier,
@@ -37,12 +45,15 @@ from simnet_dist.network.scores import (
 )
 from simnet_dist.network.similarity import has_own_function, similarity_profile
 from simnet_dist.network.target import Labels, find_amounts, find_labels
-from simnet_dist.store import files
+from simnet_dist.store import files, output
+from simnet_dist.store.arrays import RowArray, StoredArray
+from simnet_dist.table.sampling import sample_values
 from simnet_dist.table.schema_file import to_toml
 from simnet_dist.table.table import Table
 
 _PREDICTIONS = "predictions.parquet"
 _PROFILED_ROWS = 3_000
+_IMITATED_ROWS = 8_000
 _MOST_LONE_CLASSES = 100
 _METRIC = "metric.toml"
 _HEADLINES = "rmse", "accuracy", "auc"
@@ -209,10 +220,50 @@ def _stored_bytes(
 
 def _extend(context: StageContext) -> Metrics:
     """Predict only the appended rows: the model has learned from the others."""
-    updates = context.folder.updates
-    start = updates[0]["first_row"] if updates else context.first_row
+    is_revised = files.exists(context.url("work", FIRST, REPLACED))  # changed rows are listed too
+    start = 0 if is_revised else context.folder.n_fitted or context.first_row
     context.write_rows(_PREDICTIONS, context.model.columns, label="Predicting", start=start)
     return {}
+
+
+def _revise(context: StageContext) -> Metrics:
+    """Predict the rows that were appended or changed since the fit, without the removed ones."""
+    assert context.revision
+    assert context.staging
+    metrics = _forget(context, context.revision) if context.revision.n_removed else {}
+    table, schema_url = context.table, grown_schema_url(context.staging)
+    results = RowResults.of(context.model.columns, table, schema_url, context.executor)
+    replaced = StoredArray.open(context.staging.path("work", FIRST, REPLACED))
+    task = partial(_predict_unlearned, results, replaced)
+    context.write_output(_PREDICTIONS, task, table.n_rows, label="Predicting")
+    return metrics
+
+
+def _predict_unlearned(results: RowResults, replaced: RowArray, start: int, stop: int) -> pa.Table:
+    marks = replaced.read(start, stop)
+    rows = start + np.flatnonzero(np.append(marks, np.ones(stop - start - len(marks))))
+    computed = rows if len(rows) else np.array([start])  # one row gives the columns their types
+    return output.to_arrow(results.at(computed))[: len(rows)]
+
+
+def _forget(context: StageContext, revision: Revision) -> Metrics:
+    """Stage the model and its comparables without the removed rows; return the changed metrics."""
+    table, executor, before = context.table, context.executor, context.metrics
+    moved = partial(revision.moved, executor=executor)
+    sample = sample_values(table.values, _IMITATED_ROWS, "stand-ins", executor)
+    network = without_removed(load_model(context.folder.url, "network", trust=True), moved, sample)
+    revision.held.extend([network.prototype_values, network.kept_rows.values])
+    context.replace_model(network)
+    parameters = load_part(context.url("model"), "network")["params"]
+    network.save(context.output_url(COMPARABLES), parameters, state=network.state_with_rows())
+    metrics = {"shapes": explaining.describe_shapes(network, table, context.seed)}
+    if isinstance(network, NetworkModel):
+        names = [column["name"] for column in before["columns"]]
+        metrics["curves"] = explaining.describe_curves(network, names)
+    is_own = not context.planned["split"].get("test")  # a test table's rows cannot be followed
+    for key, others in (("worked_rows", "comparables"), ("explanations", "prototypes")):
+        metrics[key] = remaining_examples(before.get(key, []) if is_own else [], moved, others)
+    return _as_json(metrics)
 
 
 STAGE = Stage(
@@ -225,5 +276,6 @@ STAGE = Stage(
     check=_check,
     needs_target=True,
     extend=_extend,
+    revise=_revise,
     update_outputs=(_PREDICTIONS,),
 )

@@ -13,9 +13,10 @@ from simnet_dist.errors import EmptyTableError, InputError
 from simnet_dist.method import migrate
 from simnet_dist.method.run_folder import FIRST
 from simnet_dist.method.stage import RefitNeeded, rows_between
+from simnet_dist.run.changes import Edits, compare_by_id, find_listed, has_unique_ids
 from simnet_dist.run.finished import FinishedRun
 from simnet_dist.run.ingest import FILE_LIST, file_records
-from simnet_dist.run.known_rows import agree_by_position, agree_in_any_order, without_known_rows
+from simnet_dist.run.known_rows import agree_by_position, agree_in_any_order, refuse_known_rows
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 from simnet_dist.table.options import TableOptions
 from simnet_dist.table.source_files import SourceFile, hash_files, list_source
@@ -31,12 +32,13 @@ class Arrival:
     rows: Table  # those that the run lacks
     labels: list[str]
     records: list[Record]  # of all files, once these are appended
+    edits: Edits | None = None
 
 
 def find_arrival(
     run: FinishedRun, source: Any, read: TableOptions, executor: Executor, *, is_whole: bool
 ) -> Arrival | None:
-    """Find the rows that the run lacks, if any. A source that `is_whole` must hold the rest too."""
+    """Find the rows that the run lacks, if any. A source that `is_whole` holds all current rows."""
     listed, records = list_source(source), _known_files(run)
     hashed = partial(hash_files, executor=executor)
     # What an object store vouches for is not downloaded again.
@@ -46,13 +48,18 @@ def find_arrival(
     known = {record["digest"] for record in records}
     digests = [migrate.as_recorded(d, file, known) for d, file in zip(digests, listed, strict=True)]
     fresh = {d: file for d, file in zip(digests, listed, strict=True) if d not in known}
-    if n_ignored := len(listed) - len(fresh):
-        progress.notify(f"Files that the run already has: {n_ignored:,} of {len(listed):,}.")
     present = set(digests)
     gone = [r for r in records if r["digest"] not in present and not r.get("has_grown")]
+    is_by_id = bool(fresh or gone) and has_unique_ids(run.table)
+    if replaces_all := bool(is_whole and gone and is_by_id):
+        fresh, records, gone = dict(zip(digests, listed, strict=True)), [], []
+    elif n_ignored := len(listed) - len(fresh):
+        progress.notify(f"Files that the run already has: {n_ignored:,} of {len(listed):,}.")
     is_whole |= any(file.is_logged for file in listed)
     new_files, table = list(fresh.values()), run.table
     if (rows := _read(run, new_files, read, executor)) is None:
+        if replaces_all:
+            raise InputError(f"{listed[0].label} has no rows, so it is not the whole table.")
         if is_whole and gone:
             raise RefitNeeded(f"{gone[0]['file']} is no longer in the table.")
         return None
@@ -65,16 +72,38 @@ def find_arrival(
     (start, stop), grown = _known_start(table, rows, labels[0], earlier, records, executor)
     if is_whole and (lost := [record for record in gone if record not in grown]):
         raise RefitNeeded(f"{lost[0]['file']} has changed, or is no longer in the table.")
-    new, is_by_id = rows_between(rows, stop - start, rows.n_rows), False
-    if new.n_rows:
-        new, is_by_id = without_known_rows(table, new, executor)
+    new, edits = rows_between(rows, stop - start, rows.n_rows), None
+    if new.n_rows and is_by_id:
+        is_rest_gone = replaces_all and not stop  # or else the rows begin with all of the run's
+        new, edits = compare_by_id(table, new, executor, is_whole=is_rest_gone)
+    elif new.n_rows:
+        refuse_known_rows(table, new, executor)
     if not (stop or is_by_id):
         _refuse_changed_file(table, rows, labels[0], earlier, executor)
     span = (start if stop else table.n_rows, table.n_rows + new.n_rows)
     is_one_stretch = stop in (0, table.n_rows) and span[1] - span[0] == rows.n_rows
     added = file_records([(file, d) for d, file in fresh.items()], span if is_one_stretch else None)
     kept = [record | {"has_grown": True} if record in grown else record for record in records]
-    return Arrival(new, labels, kept + added)
+    return Arrival(new, labels, _without_spans(kept + added) if edits else kept + added, edits)
+
+
+def find_deletion(
+    run: FinishedRun, source: Any, read: TableOptions, executor: Executor
+) -> Arrival | None:
+    """Find the run's rows whose ids the source lists, if any."""
+    try:
+        ids = run.read_ids(source, read, executor)
+    except EmptyTableError:
+        progress.warn("The table of rows to delete lists none.")
+        return None
+    edits = find_listed(run.table, ids, executor)
+    labels, records = [file.label for file in list_source(source)], _known_files(run)
+    return edits and Arrival(rows_between(run.table, 0, 0), labels, _without_spans(records), edits)
+
+
+def _without_spans(records: list[Record]) -> list[Record]:
+    """Forget which rows each file brought: they have moved or changed."""
+    return [record | {"rows": None} for record in records]
 
 
 def _read(

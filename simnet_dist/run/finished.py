@@ -6,12 +6,15 @@ from typing import Any
 
 from simnet_dist.cluster.model import MedoidModel
 from simnet_dist.compute.executor import Executor
-from simnet_dist.errors import InputError
+from simnet_dist.errors import InputError, quote
 from simnet_dist.method import model
 from simnet_dist.method.results import read_schema
 from simnet_dist.method.run_folder import FIRST, LAST, RunFolder
 from simnet_dist.method.stage import open_table
+from simnet_dist.run.changes import has_ids
 from simnet_dist.store import files
+from simnet_dist.store.arrays import RowArray
+from simnet_dist.table.column import Column
 from simnet_dist.table.options import TableOptions
 from simnet_dist.table.read import encode
 from simnet_dist.table.schema import Schema
@@ -60,20 +63,33 @@ class FinishedRun:
 
     @property
     def n_fitted(self) -> int:
-        return self.folder.updates[0]["first_row"] if self.folder.updates else self.table.n_rows
+        return self.folder.n_fitted or self.table.n_rows
 
     def read(self, source: Any, changes: TableOptions, executor: Executor) -> Table:
         """Read new rows as the run's table was, but for `changes`. They may lack the target."""
+        options, schema = self._options(changes), self.table.schema
+        return encode(
+            source, schema, executor, read=options, with_target=True, may_lack_target=True
+        )
+
+    def read_ids(self, source: Any, changes: TableOptions, executor: Executor) -> RowArray:
+        """Read only the id column of a table."""
+        if not has_ids(self.table):
+            raise InputError(
+                f"The run in {self.folder.url} has no id column, so its rows cannot be named. Fit "
+                "the other rows anew, with --id COLUMN."
+            )
+        name = str(self.table.schema.id_column)
+        # An encoded row needs a slot, and a table may lack a column of weight 0.
+        columns = Column(name, "ignore"), Column(f"{name} (none)", "numeric", weight=0)
+        ids = encode(source, Schema(columns, id_column=name), executor, read=changes).ids
+        if ids is None:
+            raise InputError(f"The table of rows to delete needs the id column {quote(name)}.")
+        return executor.share(ids)
+
+    def _options(self, changes: TableOptions) -> TableOptions:
         recorded = self.folder.stages[FIRST].parameters
         settings = {k: v for k, v in recorded.items() if k not in _NOT_FOR_READING}
-        options = TableOptions.model_validate(
+        return TableOptions.model_validate(
             settings | changes.model_dump(by_alias=True, exclude_defaults=True)
-        )
-        return encode(
-            source,
-            self.table.schema,
-            executor,
-            read=options,
-            with_target=True,
-            may_lack_target=True,
         )

@@ -98,11 +98,15 @@ def _describe_column(column: Column, share: float | None) -> dict[str, Any]:
         "period": column.period,
         "missing_share": column.missing_share if is_used else None,
         "range": span,
-        "levels": levels
-        and [level[:_LONGEST_LEVEL_SHOWN] for level in levels[:_MOST_LEVELS_SHOWN]],
+        "levels": shown_levels(column),
         "n_levels": None if levels is None else len(levels),
         "distance_share": share,
     }
+
+
+def shown_levels(column: Column) -> Any:
+    levels = column.levels
+    return levels and [level[:_LONGEST_LEVEL_SHOWN] for level in levels[:_MOST_LEVELS_SHOWN]]
 
 
 def ingest_table(context: StageContext) -> Metrics:

@@ -1,27 +1,23 @@
-"""Keep an update from adding rows that the run has.
+"""Keep an update from adding rows that the run has, where no unique id tells them apart.
 
-Where ids tell rows apart, equal rows are skipped and changed ones refused. Elsewhere two rows can
-be equal by chance, so repeats are refused if the run's own repeats do not explain them.
+Two rows can be equal by chance, so repeats are refused if the run's own do not explain them.
 """
 
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import add, or_
+from operator import add
 
 import numpy as np
 
-from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import quote
 from simnet_dist.method.stage import RefitNeeded, joined
+from simnet_dist.run.changes import OWN_ROWS, Cells, has_ids
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
-from simnet_dist.table.infer import has_counter_name
-from simnet_dist.table.overlap import Keys, content_keys, first_rows, id_keys
+from simnet_dist.table.overlap import Keys, first_rows, id_keys
 from simnet_dist.table.schema import Schema
-from simnet_dist.table.table import Rows, RowView, Table, hash_values
-from simnet_dist.table.types import width_of
+from simnet_dist.table.table import Table, hash_values
 
-_OWN_ROWS = 8 * BLOCK_ROWS  # the run's last rows, which show how often it repeats itself
 _FEW_TWINS = 0.1
 _CHANCE = 0.005  # of a false refusal, at most
 _ODDS_MARGIN = 1.5  # so that mild drift in a large table is not taken for repeats
@@ -39,7 +35,7 @@ class _Matches:
 
     @classmethod
     def find(cls, keys: Keys, n_old: int, n_rows: int, executor: Executor) -> "_Matches":
-        start = max(n_old - _OWN_ROWS, 0)
+        start = max(n_old - OWN_ROWS, 0)
         return cls(first_rows(keys, start, n_rows, executor), start, n_old)
 
     @property
@@ -76,35 +72,18 @@ class _Matches:
         return bool(hypergeom.sf(n_repeats - 1, n_own + self.n_new, n_all, self.n_new) < _CHANCE)
 
 
-def without_known_rows(table: Table, rows: Table, executor: Executor) -> tuple[Table, bool]:
-    """Return the `rows` that the run's `table` lacks, and whether ids told them apart."""
-    both, n_old = joined(table, rows), table.n_rows
-    if _has_row_numbers_as_ids(table):
-        both = replace(both, ids=None)
-    by_id = None
-    if both.ids:
+def refuse_known_rows(table: Table, rows: Table, executor: Executor) -> None:
+    both, n_old, by_id = joined(table, rows), table.n_rows, None
+    if has_ids(table):
         keys = partial(id_keys, replace(both, schema=Schema()))
         by_id = _Matches.find(keys, n_old, both.n_rows, executor)
         n_known, twin_share = by_id.count(executor), by_id.twin_share()
         if not n_known:
-            return rows, not twin_share
-    by_content = _Matches.find(_content_keys(both, rows, executor), n_old, both.n_rows, executor)
+            return
+    contents = Cells.of(rows, executor).keys(both if by_id else replace(both, ids=None))
+    by_content = _Matches.find(contents, n_old, both.n_rows, executor)
     n_equal, name = by_content.count(executor), quote(table.schema.id_column)
     of_all = f"of the {rows.n_rows:,} new rows"
-    if by_id and not twin_share:
-        if n_known > n_equal:
-            assert rows.ids
-            row = executor.reduce_blocks(
-                partial(_first_changed, by_id, by_content), min, rows.n_rows
-            )
-            raise RefitNeeded(
-                f"{n_known - n_equal:,} {of_all} have the {name} of an earlier row but other "
-                f"values, such as {quote(rows.ids.read(row, row + 1)[0])}."
-            )
-        progress.notify(
-            f"Skipping {n_equal:,} {of_all}: each equals an earlier row with its {name}."
-        )
-        return _without_repeats(rows, by_content, executor), True
     if by_content.exceeds_chance(n_equal):
         raise RefitNeeded(
             f"{n_equal:,} {of_all} equal an earlier row, which chance does not explain, and the "
@@ -113,64 +92,10 @@ def without_known_rows(table: Table, rows: Table, executor: Executor) -> tuple[T
     is_known = by_id and twin_share < _FEW_TWINS and 2 * n_known > rows.n_rows
     if by_id and is_known and by_id.exceeds_chance(n_known):
         raise RefitNeeded(f"{n_known:,} {of_all} have the {name} of an earlier row.")
-    return rows, False
-
-
-def _has_row_numbers_as_ids(table: Table) -> bool:
-    """Whether the ids are row numbers, which start again in every export."""
-    if not (table.ids and has_counter_name(table.schema.id_column or "")):
-        return False
-    return table.ids.read(0, 2).tolist() in ([0, 1], [1, 2])
-
-
-def _content_keys(both: Table, rows: Table, executor: Executor) -> Keys:
-    """Make keys of whole rows, without the target, entity or outcomes if no new row has them."""
-    is_present = rows.reduce_blocks(_present, or_, executor)
-    slots = [
-        place
-        for column, slot in rows.schema.input_slots
-        if column.weight or is_present[slot]
-        for place in range(slot, slot + width_of(column))
-    ]
-    both = both if is_present[-1] else replace(both, target=None)
-    both = both if is_present[-2] else replace(both, group=None)
-    return partial(content_keys, replace(both, schema=Schema()), np.array(slots))
-
-
-def _present(rows: Rows) -> np.ndarray:
-    """Whether each slot has a value, and then whether the entity and the target have."""
-    roles = [
-        cells is not None and not np.isnan(cells).all() for cells in (rows.groups, rows.target)
-    ]
-    return np.append(~np.isnan(rows.values).all(axis=0), roles)
 
 
 def _count_repeats(matches: _Matches, start: int, stop: int) -> int:
     return int(matches.is_repeat(start, stop).sum())
-
-
-def _first_changed(by_id: _Matches, by_content: _Matches, start: int, stop: int) -> int:
-    """Find the first row with a known id and other values, or else return the row count."""
-    is_changed = by_id.is_repeat(start, stop) & ~by_content.is_repeat(start, stop)
-    return int((start + np.flatnonzero(is_changed)).min(initial=by_id.n_new))
-
-
-def _without_repeats(rows: Table, matches: _Matches, executor: Executor) -> Table:
-    counts = executor.map_blocks(partial(_count_repeats, matches), rows.n_rows)
-    ends = np.minimum(np.arange(0, rows.n_rows + BLOCK_ROWS, BLOCK_ROWS), rows.n_rows)
-    kept_before = ends - np.cumsum([0, *counts])  # at the start of each block, and at the end
-    kept = executor.allocate((n_kept := int(kept_before[-1]),), np.int64)
-    list(executor.map_blocks(partial(_store_kept, matches, kept_before, kept), n_kept))
-    return Table(rows.schema, **{name: RowView(a, kept) for name, a in rows.arrays.items()})
-
-
-def _store_kept(
-    matches: _Matches, kept_before: np.ndarray, kept: RowArray, start: int, stop: int
-) -> None:
-    first, last = np.searchsorted(kept_before, [start, stop - 1], "right") - 1
-    blocks = range(first * BLOCK_ROWS, (last + 1) * BLOCK_ROWS, BLOCK_ROWS)
-    found = [row + np.flatnonzero(~matches.is_repeat(row, row + BLOCK_ROWS)) for row in blocks]
-    kept.write(start, np.concatenate(found)[start - kept_before[first] :][: stop - start])
 
 
 def agree_by_position(old: Table, new: Table) -> bool:

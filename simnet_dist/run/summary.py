@@ -107,9 +107,12 @@ class Summary:
         """The findings of the fit, and what has been appended since."""
         first, *others = self.fit_findings
         if updates := self.folder.updates:
-            added, reasons = sum(update["rows"] for update in updates), updates[-1]["refit"]
+            added, changed, removed = map(self.folder.count_updated, ("rows", "changed", "removed"))
+            came, reasons = f"{count(added, 'more row')} came", updates[-1]["refit"]
+            if changed or removed:
+                came += f", {changed:,} changed and {removed:,} left"
             verdict = f"A refit is due. {' '.join(reasons)}" if reasons else "No refit is due."
-            first += f" Since those were fitted, {count(added, 'more row')} came. {verdict}"
+            first += f" Since those were fitted, {came}. {verdict}"
         return [first, *others]
 
     def _sentences(self, stage: str) -> Iterator[str]:
@@ -149,7 +152,7 @@ def text_summary(location: str) -> str:
     uses = {
         "report.html": "open this first",
         **{name: use for s in summary.sections.values() for name, use in s.files.items()},
-        "predictions.parquet": "for the appended rows",
+        "predictions.parquet": "for the appended and changed rows",
         "model": "for simnet predict",
         "metrics.json": "all scores",
         "schema.toml": "how each column was read",

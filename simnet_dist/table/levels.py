@@ -23,7 +23,7 @@ from simnet_dist.table.types import Levelled, type_of
 
 _MOST_TO_COMPARE = 100_000
 _MOST_TO_COPY = 1000
-_UNUSED = "(not saved {})"
+UNUSED = "(not saved {})"
 
 
 class Levels(tuple[str, ...]):
@@ -254,7 +254,7 @@ def without_unused_levels(schema: Schema, *saved_rows: np.ndarray) -> Schema:
         is_unused = not column.weight and schema.similarity is None
         if traits.is_text or (is_unused and (traits.is_matched or traits.is_multivalued)):
             held = set() if is_unused else {code for rows in saved_rows for code in rows[:, slot]}
-            kept = (levels[c] if c in held else _UNUSED.format(c) for c in range(len(levels)))
+            kept = (levels[c] if c in held else UNUSED.format(c) for c in range(len(levels)))
             rarity = None if is_unused else column.rarity
             changed.append(replace(column, levels=column.levels and Levels(kept), rarity=rarity))
         elif is_unused and traits.is_measured and traits.has_scale:
@@ -278,7 +278,7 @@ def with_levels_of_all(schemas: Sequence[Schema]) -> Schema:
         column = pooled.get(other.name, other)
         if column.levels and other.levels and column.levels != other.levels:
             pairs = enumerate(zip(column.levels, other.levels, strict=True))
-            levels = Levels(b if a == _UNUSED.format(code) else a for code, (a, b) in pairs)
+            levels = Levels(b if a == UNUSED.format(code) else a for code, (a, b) in pairs)
             pooled[column.name] = replace(column, levels=levels)
     return schemas[0].with_columns(pooled.values())
 

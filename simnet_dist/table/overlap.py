@@ -89,10 +89,15 @@ def _count_matches(hashes: Keys, wanted: np.ndarray, start: int, stop: int) -> n
     return np.searchsorted(found, wanted, "right") - np.searchsorted(found, wanted)
 
 
-def first_rows(keys: Keys, start: int, stop: int, executor: Executor) -> RowArray:
+def stored_keys(keys: Keys, n_rows: int, executor: Executor) -> RowArray:
+    stored = executor.allocate((n_rows,), np.uint64)
+    list(executor.map_blocks(partial(_store_keys, keys, stored), n_rows, label="Comparing rows"))
+    return stored
+
+
+def first_rows(keys: Keys | RowArray, start: int, stop: int, executor: Executor) -> RowArray:
     """For each row from `start` to `stop`, the first row with its key: itself, if that is new."""
-    stored = executor.allocate((stop,), np.uint64)
-    list(executor.map_blocks(partial(_store_keys, keys, stored), stop, label="Comparing rows"))
+    stored = stored_keys(keys, stop, executor) if callable(keys) else keys
     found = executor.allocate((stop - start,), np.int64)
     search = partial(_find_first_rows, stored, found, start)
     list(executor.map_blocks(search, stop - start, block_rows=_ROWS_PER_SEARCH))

@@ -77,22 +77,13 @@ def test_a_few_known_ids_among_many_on_a_cluster(run, tmp_path, client):
     assert ids(run) == [*OLD["customer"], *many["customer"]]
 
 
-@pytest.mark.parametrize("source", [OLD, NEW])
-def test_a_known_id_with_other_values_changes_nothing(source, run, tmp_path):
-    before, changed = digests(run), source[7:8].assign(spend=1.5)
-    message = refusal("update", run, saved(pd.concat([NEW, changed]), tmp_path / "new.csv"))
-    assert "1 of the 101 new rows have the 'customer'" in message
-    assert changed["customer"].item() in message
-    assert digests(run) == before
-
-
 def test_rows_without_their_outcomes_are_still_equal(tmp_path):
     flags = ["--target", "churn", "--outcomes", "spend", "--out", run := tmp_path / "run"]
     simnet("matrix", saved(OLD, tmp_path / "old.csv"), *flags)
     export = pd.concat([OLD[-9:], NEW]).drop(columns=["churn", "spend"])
     assert as_json("update", run, saved(export, tmp_path / "new.csv"))["appended"] == 100
     labelled = saved(NEW, tmp_path / "labelled.csv")
-    assert "100 of the 100 new rows" in refusal("update", run, labelled)
+    assert as_json("update", run, labelled)["changed"] == 100
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def extend_neighbors(context: StageContext) -> Metrics:
     if context.metrics["has_query"]:
         raise RefitNeeded("The run has the neighbours of a --query table, which it did not keep.")
     context.check_labels_are_known()
-    if (table.n_rows - first_row) * table.schema.width > _MOST_NEW_CELLS:
+    if not first_row or (table.n_rows - first_row) * table.schema.width > _MOST_NEW_CELLS:
         return write_neighbors(context, table, None)
 
     k, id_bytes = context.metrics["k"], 2 * bytes_of_ids(table)
