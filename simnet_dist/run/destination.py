@@ -58,7 +58,7 @@ def work_folder_beside(out: str) -> Iterator[str]:
     """Make a temporary folder that workers can reach, and remove those of killed commands."""
     parent, _, name = out.rpartition("/")
     with suppress(OSError):  # listing may not be allowed
-        _remove_abandoned(parent or "/")
+        remove_abandoned(parent or "/")
     url = files.join(parent, f".simnet-{uuid.uuid4().hex[:12]}")
     try:
         with locked(url):
@@ -71,7 +71,7 @@ def work_folder_beside(out: str) -> Iterator[str]:
         files.remove(url)
 
 
-def _remove_abandoned(parent: str) -> None:
+def remove_abandoned(parent: str) -> None:
     """Remove the work folders that nobody holds, and the partial outputs of their commands."""
     names, outputs = files.list_names(parent), {}
     for url in (files.join(parent, name) for name in names if _WORK_FOLDER.fullmatch(name)):

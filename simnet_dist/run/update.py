@@ -32,7 +32,7 @@ from simnet_dist.run.arrivals import Arrival, find_arrival, find_deletion
 from simnet_dist.run.changes import check_removals
 from simnet_dist.run.commands import all_stages, stage_named
 from simnet_dist.run.config import MAX_SHRINK, RunConfig
-from simnet_dist.run.destination import check_destination
+from simnet_dist.run.destination import check_destination, remove_abandoned
 from simnet_dist.run.drift import PAGE, Comparison, may_write_page, write_page
 from simnet_dist.run.executors import is_small
 from simnet_dist.run.finished import FinishedRun
@@ -85,6 +85,7 @@ def update_run(
         config = RunConfig.model_validate(settings)
         run = Run(folder, config, resources, check_lock, is_small(table))
         files.remove(folder.path("work", "scratch"))
+        remove_abandoned(url)  # a killed command's copy of the table may hold rows that must go
         with run.connection() as executor:
             if folder.state == "updating":
                 run.folder = _move_into_place(folder, executor)

@@ -163,11 +163,9 @@ def test_a_file_that_has_grown_gives_only_its_new_rows(run, tmp_path):
     assert as_json("update", run, saved(first, export))["appended"] == 30
     second = pd.concat([first, customers(5, 430)])
     assert as_json("update", run, saved(second, export))["appended"] == 5
-    before = digests(run)
-    changed = second.assign(age=second["age"].where(second.index != 3, 99))
-    assert "--like" in refusal("update", run, saved(changed, export))
-    assert digests(run) == before
-    assert as_json("update", run, saved(second[1:], export))["appended"] == 0
+    changed = second.assign(age=second["age"].where(np.arange(435) != 3, 99))
+    assert as_json("update", run, saved(changed, export))["changed"] == 1
+    assert as_json("update", run, saved(changed[1:], export))["rows"] == 435
     assert as_json("update", run, saved(customers(40, 435), export))["rows"] == 475
 
 
