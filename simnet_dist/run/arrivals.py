@@ -96,9 +96,10 @@ def find_deletion(
     except EmptyTableError:
         progress.warn("The table of rows to delete lists none.")
         return None
-    edits = find_listed(run.table, ids, executor)
+    if not (edits := find_listed(run.table, ids, executor)):
+        return None
     labels, records = [file.label for file in list_source(source)], _known_files(run)
-    return edits and Arrival(rows_between(run.table, 0, 0), labels, _without_spans(records), edits)
+    return Arrival(rows_between(run.table, 0, 0), labels, _without_spans(records), edits)
 
 
 def _without_spans(records: list[Record]) -> list[Record]:

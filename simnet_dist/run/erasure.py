@@ -99,7 +99,7 @@ def _unused_levels(table: Table, held: list[np.ndarray], executor: Executor) -> 
         is_used = is_used | task(Rows.of(None, values))
     by_column = np.split(is_used, np.cumsum([size for _, size, _ in layout])[:-1])
     return {
-        column.name: {(column.levels or ())[code] for code in np.flatnonzero(~marks)}
+        column.name: {(column.levels or ())[code] for code in np.flatnonzero(~marks).tolist()}
         for (column, _), marks in zip(columns, by_column, strict=True)
     }
 

@@ -45,7 +45,8 @@ def revise(
     table = store_table(rows, 0, staged, executor)
     _mark_replaced(run.folder, staged, edits, revision, executor)
     planned = {name: record.parameters for name, record in staged.stages.items()}
-    names, written = [name for name in all_stages()[:-1] if name in staged.stages], {}
+    names = [name for name in all_stages()[:-1] if name in staged.stages]
+    written: dict[str, str] = {}
     for name in names:
         stage = stage_named(name)
         context = StageContext(
