@@ -17,6 +17,7 @@ from simnet_dist.store.output import is_prediction, mark_url
 CHANGED = "The input changed while it was read, so `latest` stays. The next run will read it anew."
 SCORED_ROWS = "rows.txt"  # beside predictions
 _POINTER = "latest"
+_REJECTED = "work/rejected"
 _EXTENDED = "work/fingerprint"
 _PREDICTIONS = re.compile(r"predictions\.(parquet|csv|jsonl)")
 _DIGITS = 12
@@ -47,8 +48,27 @@ def advance(
         name = _folder_name(out, digits)
         fill(folder := files.join(out, name))
         check_lock()
+        files.remove(files.join(folder, _REJECTED))
         files.write_bytes(files.join(out, _POINTER), f"{name}\n".encode())
     return folder, True
+
+
+def reject(out: str, folder: str) -> None:
+    """Mark a finished run as not for use, and remove those that were marked before it."""
+    for name in filter(_NAME.fullmatch, files.list_names(out)):
+        if (other := files.join(out, name)) != folder and _is_rejected(other):
+            remove_run(other)
+    files.write_bytes(files.join(folder, _REJECTED), b"")
+
+
+def _is_rejected(folder: str) -> bool:
+    return files.exists(files.join(folder, _REJECTED))
+
+
+def older_runs(out: str) -> list[str]:
+    """Name the runs other than the latest, from the newest."""
+    names = [n for n in files.list_names(out) if _NAME.fullmatch(n) and n != _latest(out)]
+    return [name for name in reversed(names) if _our_entries(files.join(out, name))]
 
 
 def latest_folder(out: str) -> str | None:
@@ -70,10 +90,10 @@ def prune(out: str, keep: int | None) -> list[str]:
     if keep is None:
         return []
     with locked(out):
-        names = [n for n in files.list_names(out) if _NAME.fullmatch(n) and n != _latest(out)]
-        runs = [name for name in reversed(names) if _our_entries(files.join(out, name))]
+        runs = older_runs(out)
         states = {name: RunFolder.read(files.join(out, name)) for name in runs}
         finished = [n for n, run in states.items() if run.state == "done" or not run.command]
+        finished = [n for n in finished if not _is_rejected(files.join(out, n))]
         unwanted = [n for n in runs if n not in finished[: keep - 1]]
         removed = [name for name in unwanted if not is_locked(files.join(out, name))]
         for name in removed:

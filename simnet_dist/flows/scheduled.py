@@ -34,6 +34,7 @@ from simnet_dist.run.destination import check_destination
 from simnet_dist.run.pipeline import fresh_steps
 from simnet_dist.run.plan import changed_choices, inner_stages, open_folder
 from simnet_dist.run.predict import predict_table
+from simnet_dist.run.refit_check import check_refit
 from simnet_dist.run.snapshots import snapshots
 from simnet_dist.run.summary import escaped
 from simnet_dist.run.update import update_run
@@ -63,10 +64,13 @@ class Tick:
             self.remarks.append(
                 f"Removed {count(len(removed), 'old run')}: {', '.join(removed[:10])}."
             )
+        self._publish(folder)
+        return folder, self.outcome != "Unchanged"
+
+    def _publish(self, folder: str) -> None:
         points = [f"- {escaped(sentence)}" for sentence in self.remarks]
         lines = [f"# {self.outcome}\n", *points, f"\nResults: {escaped(folder)}"]
         tasks.publish_summary("tick", "\n".join(lines))
-        return folder, self.outcome != "Unchanged"
 
     def _append(self, latest: str) -> bool:
         """Append the new rows to the latest run, and say whether that makes a refit needless."""
@@ -115,9 +119,25 @@ class Tick:
         outcome = run_stages(config, self.command, force=True, check_table=check_table)
         if self._changes(RunFolder.read(folder)):
             raise ScheduleError(history.CHANGED)
+        if latest:
+            self._check_scores(latest, config)
         self.outcome = "Refitted" if latest else "Fitted"
         if like := metrics_without_cells(outcome.metrics).get("clusters", {}).get("like"):
             self.remarks += describe_moves(like)
+
+    def _check_scores(self, latest: str, config: RunConfig) -> None:
+        """Refuse a refit that predicts worse than the model in use."""
+        verdict = tasks.run_stage("compare", lambda: check_refit(latest, config.out, config))
+        if verdict:
+            self.remarks.append(verdict.reason)
+        if verdict and verdict.is_worse:
+            history.reject(self.out, config.out)
+            self.outcome = "Refit refused"
+            self._publish(latest)
+            raise ScheduleError(
+                f"{verdict.reason} So `latest` stays. The refit is in {config.out}. Check the "
+                "table and the settings or, to use it all the same, set max_worsening = 1."
+            )
 
 
 def _check_size(latest: str | None, folder: str, max_shrink: float) -> None:

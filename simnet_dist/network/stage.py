@@ -79,6 +79,13 @@ def _check(table: Table, config: RunOptions, executor: Executor) -> None:
         )
 
 
+def fit_network(context: StageContext, table: Table) -> Any:
+    """Fit the run's network on these rows."""
+    labels = _find_target(table, context.config, context.executor)
+    training = Training(table, labels, context.seed, context.executor, context.split)
+    return training.fit(context.config.section(NetworkOptions))
+
+
 def train(context: StageContext) -> Metrics:
     """Fit on the learning rows, save the model and its metric, and score the held-out rows.
 
@@ -107,8 +114,7 @@ def train(context: StageContext) -> Metrics:
     is_regression = isinstance(network, RegressionModel)
     described = explaining.describe(network, context)
     if context.refits:
-        labels = _find_target(context.table, context.config, executor)
-        network = replace(training, table=context.table, labels=labels).fit(options)
+        network = fit_network(context, context.table)
         worked = {key: described[key] for key in described.keys() & _OF_SCORED_ROWS}
         described = explaining.describe(network, context) | worked
     context.save_model(network, options)

@@ -52,6 +52,13 @@ class RunConfig(_StageSections, RunOptions):
         ge=0,
         le=1,
     )
+    max_worsening: float = option(
+        0.05,
+        "On a schedule: the share by which the model in use may err less than a refit that "
+        "replaces it; 1 allows any refit.",
+        ge=0,
+        le=1,
+    )
 
 
 def load_config(path: str | None, overrides: Mapping[str, Any] | None = None) -> RunConfig:

@@ -52,9 +52,14 @@ def _find_repeats(
     hashes: Keys, n_rows: int, own: np.ndarray, theirs: np.ndarray, executor: Executor
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which of `theirs` a table has, and which of its `own` it has again."""
-    wanted = np.union1d(own, theirs)
-    counts = executor.reduce_blocks(partial(_count_matches, hashes, wanted), add, n_rows)
-    return counts[np.searchsorted(wanted, theirs)] > 0, counts[np.searchsorted(wanted, own)] > 1
+    counts = count_keys(hashes, n_rows, np.append(theirs, own), executor)
+    return counts[: len(theirs)] > 0, counts[len(theirs) :] > 1
+
+
+def count_keys(keys: Keys, n_rows: int, wanted: np.ndarray, executor: Executor) -> np.ndarray:
+    """Count the rows that have each of the `wanted` keys."""
+    distinct, places = np.unique(wanted, return_inverse=True)
+    return executor.reduce_blocks(partial(_count_matches, keys, distinct), add, n_rows)[places]
 
 
 def _exceeds_chance(is_shared: np.ndarray, is_repeated: np.ndarray) -> bool:

@@ -132,7 +132,7 @@ def open_stats(
     if reader == "read_sas7bdat":
         catalog = _catalog(file, encoding, remarks)
         labels = {name: catalog[f] for name, f in meta.variable_to_label.items() if f in catalog}
-    first = {}
+    first: dict[str, Any] = {}
     if labels:
         first, _ = _read(file, reader, row_limit=SAMPLE_ROWS, usecols=list(labels), **settings)
     names, variables, decided = unique_names(meta.column_names, remarks), [], {}
