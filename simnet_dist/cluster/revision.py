@@ -4,10 +4,9 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from simnet_dist.cluster.model import MedoidModel
-from simnet_dist.compute.outputs import PART_ROWS, read_output
+from simnet_dist.compute.outputs import PART_ROWS
 from simnet_dist.method.revision import Revision, nearest_free_rows, with_texts_of
 from simnet_dist.method.stage import RefitNeeded, StageContext
 from simnet_dist.table.table import gather
@@ -29,16 +28,6 @@ def without_removed(context: StageContext, revision: Revision) -> MedoidModel:
 
 
 def renumber_moves(context: StageContext, revision: Revision) -> None:
-    task = partial(_remaining_moves, context.url(MOVES), replace(revision, held=[]))
+    task = partial(replace(revision, held=[]).remaining_lines, context.url(MOVES))
     n_rows = revision.origins.shape[0]
     context.write_output(MOVES, task, n_rows, label="Listing moves", block_rows=PART_ROWS)
-
-
-def _remaining_moves(url: str, revision: Revision, start: int, stop: int) -> pa.Table:
-    first, last = revision.origins.take(np.array([start, stop - 1])).tolist()
-    parts = range(first - first % PART_ROWS, last + 1, PART_ROWS)
-    lines = pa.concat_tables(
-        read_output(url, max(row, first), min(row + PART_ROWS, last + 1)) for row in parts
-    )
-    rows = revision.places.take(lines["row"].to_numpy())
-    return lines.set_column(0, "row", [rows]).filter(rows >= 0)

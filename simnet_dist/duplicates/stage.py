@@ -12,7 +12,7 @@ from simnet_dist.duplicates.review import described, search, write_doubtful
 from simnet_dist.method.cost import Shape, Work
 from simnet_dist.method.options import RunOptions
 from simnet_dist.method.results import BINS, Columns, Ids, records
-from simnet_dist.method.stage import Metrics, Stage, StageContext
+from simnet_dist.method.stage import Metrics, RefitNeeded, Stage, StageContext
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.store.output import free_name
 from simnet_dist.table.column import Column
@@ -76,6 +76,12 @@ def _reading_the_source(config: RunOptions) -> RunOptions:
     return config.model_copy(update={"read": read.model_copy(update=declared)})
 
 
+def _revise(context: StageContext) -> Metrics:
+    if Files.of(context.table, context.executor).labels:
+        raise RefitNeeded("The run has several tables, whose ids an update cannot tell apart.")
+    return find_groups(context.afresh())
+
+
 def _work(shape: Shape, config: RunOptions) -> Work:
     n_rows, n_columns = shape.n_rows, len(shape.table.schema.inputs)
     n_parts, held_rows = -(-n_rows // PART_ROWS), min(n_rows, PART_ROWS)
@@ -93,6 +99,7 @@ STAGE = Stage(
     _work,
     lambda config, _: config.deciding(DuplicateOptions, "seed", "exact_csv", "parts"),
     ("duplicates.parquet", "doubtful.csv"),
+    revise=_revise,
     implies=_reading_the_source,
     version=2,
 )

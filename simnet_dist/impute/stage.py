@@ -1,9 +1,11 @@
 """The impute stage: `imputed.parquet`."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from simnet_dist.compute.worker import release_freed_memory
 from simnet_dist.impute.fit import MOST_DONOR_CELLS, check_values, fit
@@ -15,15 +17,18 @@ from simnet_dist.method.cost import Shape, Work
 from simnet_dist.method.options import RunOptions
 from simnet_dist.method.results import Columns
 from simnet_dist.method.run_folder import FIRST
-from simnet_dist.method.stage import Metrics, Stage, StageContext, unchanged
+from simnet_dist.method.stage import Metrics, RefitNeeded, Stage, StageContext, unchanged
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.store.output import free_name
 from simnet_dist.table.schema import Schema
 
+_OUTPUT = "imputed.parquet"
 _MOST_NAMED = 3
 
+CellsOf = Callable[[int, int], pa.Table]
 
-def impute(context: StageContext) -> Metrics:
+
+def impute(context: StageContext, read_cells: CellsOf | None = None) -> Metrics:
     """Write the whole table with its missing cells filled, and name those in `filled`.
 
     The metrics are `n_donors` (None with predictors), the `rows`, the `donor_rows`, the filled
@@ -35,10 +40,10 @@ def impute(context: StageContext) -> Metrics:
     release_freed_memory()  # each step runs on other threads, or with another allocator
     filled, counts = model.fill(table, executor)
     release_freed_memory()
-    source, given = _source_cells(context), executor.share(table.values)
+    source, given = read_cells or _source_cells(context).read, executor.share(table.values)
     task = partial(_result_columns, schema, source, given, filled)
     release_freed_memory()
-    context.write_output("imputed.parquet", task, table.n_rows, label="Writing the table")
+    context.write_output(_OUTPUT, task, table.n_rows, label="Writing the table")
     names = np.array([column.name for column in schema.inputs])
     return {
         "n_donors": None if model.features else model.n_donors,
@@ -68,11 +73,11 @@ def _source_cells(context: StageContext) -> SourceCells:
 
 
 def _result_columns(
-    schema: Schema, source: SourceCells, given: RowArray, filled: RowArray, start: int, stop: int
+    schema: Schema, source: CellsOf, given: RowArray, filled: RowArray, start: int, stop: int
 ) -> Columns:
     """Build a block of the output: `row`, the source's columns, and `filled`."""
     is_filled = np.isnan(given.read(start, stop)[:, schema.offsets[:-1]])
-    cells = source.read(start, stop)
+    cells = source(start, stop)
     cells = refill(cells, cells.column_names, schema, is_filled, filled.read(start, stop))
     starts = np.append(0, is_filled.sum(axis=1).cumsum()).astype(np.int32)
     names = pa.array([column.name for column in schema.inputs]).take(is_filled.nonzero()[1])
@@ -82,6 +87,29 @@ def _result_columns(
         for name in cells.column_names
     }
     return {"row": ours["row"]} | theirs | ours
+
+
+def _revise(context: StageContext) -> Metrics:
+    """Fill the remaining rows again, so that no cell comes from a removed donor."""
+    revision, table = context.revision, context.table
+    assert revision
+    if revision.n_changed or revision.origins.shape[0] < table.n_rows:
+        raise RefitNeeded("A filled table can lose rows, but cannot take new or changed ones.")
+    names = [column.name for column in table.schema.all_columns]
+    lines = partial(revision.remaining_lines, context.url(_OUTPUT))
+    return impute(context.afresh(), partial(_unfilled_cells, lines, names))
+
+
+def _unfilled_cells(lines_of: CellsOf, names: list[str], start: int, stop: int) -> pa.Table:
+    """Get the source's cells back from the earlier output, between its `row` and `filled`."""
+    _, *columns, filled = lines_of(start, stop).columns
+    rows, filled_names = pc.list_parent_indices(filled), pc.list_flatten(filled)
+    blanked = []
+    for name, cells in zip(names, columns, strict=True):
+        is_filled = np.zeros(len(cells), bool)
+        is_filled[rows.filter(pc.equal(filled_names, name)).to_numpy()] = True
+        blanked.append(cells.take(pa.array(np.arange(len(cells)), mask=is_filled)))
+    return pa.table(blanked, names)
 
 
 def _work(shape: Shape, config: RunOptions) -> Work:
@@ -108,7 +136,8 @@ STAGE = Stage(
     impute,
     _work,
     lambda config, _: config.deciding(ImputeOptions, "seed", "parts"),
-    ("imputed.parquet",),
+    (_OUTPUT,),
+    revise=_revise,
     version=2,
     is_robust=lambda config: config.section(ImputeOptions).has_models,
     check=lambda table, *_: check_values(table.schema),

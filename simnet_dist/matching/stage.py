@@ -16,8 +16,7 @@ from simnet_dist.matching.sides import exact_slots
 from simnet_dist.method.cost import Shape, Work
 from simnet_dist.method.options import RunOptions
 from simnet_dist.method.results import Columns, Ids, read_schema, records
-from simnet_dist.method.run_folder import FIRST
-from simnet_dist.method.stage import Metrics, Stage, StageContext
+from simnet_dist.method.stage import Metrics, RefitNeeded, Stage, StageContext, current_schema_url
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 from simnet_dist.table.encoding import decode
@@ -35,7 +34,7 @@ def match_rows(context: StageContext) -> Metrics:
     options, folder = config.section(MatchOptions), files.join(context.work_url, "parts")
     model = fit(table, options, executor, seed=context.seed, folder=folder)
     ids, has_two_tables = Ids.of(table, executor), options.treatment is None
-    bare, schema_url = replace(model, summary={}), context.url("work", FIRST)
+    bare, schema_url = replace(model, summary={}), current_schema_url(context.folder)
     tasks = {
         "matches.parquet": partial(_result_columns, bare, PAIRS, ids, has_two_tables),
         "unmatched.parquet": partial(_result_columns, bare, UNMATCHED, ids, has_two_tables),
@@ -129,6 +128,12 @@ def _check(table: Table, config: RunOptions, executor: Executor) -> None:
     check_outcomes(table.schema, config.read.outcomes, options)
 
 
+def _revise(context: StageContext) -> Metrics:
+    if context.metrics["has_two_tables"]:
+        raise RefitNeeded("The run has two tables, whose ids an update cannot tell apart.")
+    return match_rows(context.afresh())
+
+
 def _work(shape: Shape, config: RunOptions) -> Work:
     """Estimate matching with a fifth of the rows treated: the first may all be of one side."""
     options, n_rows, table = config.section(MatchOptions), shape.n_rows, shape.table
@@ -156,5 +161,6 @@ STAGE = Stage(
     ("matches.parquet", "matched.parquet", "unmatched.parquet", "balance.csv", "effects.csv"),
     version=2,
     check=_check,
+    revise=_revise,
     implies=_with_sides,
 )

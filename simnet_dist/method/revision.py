@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.outputs import PART_ROWS, read_output
 from simnet_dist.distance.metric import Metric
 from simnet_dist.store.arrays import RowArray
 from simnet_dist.table.schema import Schema
@@ -25,6 +27,7 @@ class Revision:
 
     origins: RowArray  # each remaining row's number before
     places: RowArray  # each earlier row's number now, or -1
+    n_changed: int
     n_removed: int
     # The encoded rows that models hold. They may be a changed row's earlier values.
     held: list[np.ndarray] = field(default_factory=list)
@@ -32,6 +35,16 @@ class Revision:
     def moved(self, rows: np.ndarray | list[int], executor: Executor) -> np.ndarray:
         """Look up the present numbers of earlier rows: -1 for those that were removed."""
         return gather(self.places, np.asarray(rows, np.int64), executor)
+
+    def remaining_lines(self, url: str, start: int, stop: int) -> pa.Table:
+        """Read an earlier output's lines for some of the remaining rows, and renumber them."""
+        first, last = self.origins.take(np.array([start, stop - 1])).tolist()
+        parts = range(first - first % PART_ROWS, last + 1, PART_ROWS)
+        lines = pa.concat_tables(
+            read_output(url, max(row, first), min(row + PART_ROWS, last + 1)) for row in parts
+        )
+        rows = self.places.take(lines["row"].to_numpy())
+        return lines.set_column(0, "row", [rows]).filter(rows >= 0)
 
 
 def with_texts_of(table: Table, saved: Schema) -> Schema:

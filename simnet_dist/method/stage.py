@@ -73,6 +73,7 @@ class Stage:
     # For `simnet update`: adds the new rows to the outputs, and returns the metrics that change.
     extend: Callable[["StageContext"], Metrics] | None = None
     # The same after rows were replaced or removed. Without it, `extend` starts at the first row.
+    # A stage that has only this one is revised for new rows too.
     revise: Callable[["StageContext"], Metrics] | None = None
     update_outputs: tuple[str, ...] = ()  # entries that only `extend` writes
 
@@ -220,6 +221,11 @@ class StageContext:
         url = files.join(self.work_url, "model")
         model.save(url, model.parameters(options, self.seed), part=self.stage, **extra)
 
+    def afresh(self) -> "StageContext":
+        """In a revision: a context in which the stage can simply run on the current rows."""
+        assert self.staging
+        return replace(self, folder=self.staging, staging=None, grown=None)
+
     def replace_model(self, model: Model) -> None:
         """In an update: stage the model in place of the stage's own, and go on with it."""
         name, self.model = f"work/{self.stage}/model", model
@@ -228,8 +234,11 @@ class StageContext:
 
 
 def open_table(folder: RunFolder) -> Table:
-    schema = grown_schema_url(folder) if folder.updates else folder.path("work", FIRST)
-    return Table.open(folder.path("table.zarr"), read_schema(schema))
+    return Table.open(folder.path("table.zarr"), read_schema(current_schema_url(folder)))
+
+
+def current_schema_url(folder: RunFolder) -> str:
+    return grown_schema_url(folder) if folder.updates else folder.path("work", FIRST)
 
 
 def grown_schema_url(folder: RunFolder) -> str:

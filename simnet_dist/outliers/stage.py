@@ -12,7 +12,7 @@ from simnet_dist.gower.neighbors.stage import search_work
 from simnet_dist.method.cost import Shape, Work
 from simnet_dist.method.options import RunOptions
 from simnet_dist.method.results import Columns, Ids, histogram, records, with_values
-from simnet_dist.method.stage import Metrics, Stage, StageContext, unchanged
+from simnet_dist.method.stage import Metrics, RefitNeeded, Stage, StageContext, unchanged
 from simnet_dist.outliers.fit import fit, sample_size
 from simnet_dist.outliers.model import OutlierModel
 from simnet_dist.outliers.options import OutlierOptions
@@ -124,6 +124,12 @@ def _strangest(counts: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> _Tal
     return counts, rows[order], scores[order]
 
 
+def _revise(context: StageContext) -> Metrics:
+    if context.metrics["has_query"]:
+        raise RefitNeeded("The run has the scores of a --query table, which it did not keep.")
+    return find_outliers(context.afresh())
+
+
 def _work(shape: Shape, config: RunOptions) -> Work:
     options = config.section(OutlierOptions)
     if not options.is_plain(has_query=config.query is not None):
@@ -154,5 +160,6 @@ STAGE = Stage(
     ("outliers.parquet", "strangest.csv"),
     version=2,
     reads="query",
+    revise=_revise,
     is_robust=lambda c: not c.section(OutlierOptions).is_plain(has_query=c.query is not None),
 )

@@ -68,6 +68,10 @@ class Edits:
     given: Table | None = None  # holds the replacements
     cells: Cells | None = None
 
+    @classmethod
+    def none(cls, n_rows: int, executor: Executor) -> "Edits":
+        return cls(_computed(_unchanged, n_rows, executor), 0, 0)
+
     def digest(self, executor: Executor) -> int:
         """Tell these edits from those of another update, whose staged work must not be resumed."""
         return executor.reduce_blocks(partial(_digest, self.fates), add, self.fates.shape[0])
@@ -77,7 +81,9 @@ class Edits:
         before = _marked_before(is_kept, n_rows, executor)
         places = executor.allocate((n_rows,), np.int64)
         list(executor.map_blocks(partial(_store_places, is_kept, before, places), n_rows))
-        return Revision(_marked_rows(is_kept, before, executor), places, self.n_removed)
+        return Revision(
+            _marked_rows(is_kept, before, executor), places, self.n_changed, self.n_removed
+        )
 
     def count_removed(self, n_first: int, executor: Executor) -> int:
         is_kept = partial(_is_kept, self.fates)
@@ -257,6 +263,10 @@ def _fates(
     is_equal = contents.read(start, stop)[at] == contents.take(found.shape[0] + given[at])
     fates[at] = np.where(is_equal, _SAME, given[at])
     return fates
+
+
+def _unchanged(start: int, stop: int) -> np.ndarray:
+    return np.full(stop - start, _SAME)
 
 
 def _listed_fates(found: RowArray, n_listed: int, start: int, stop: int) -> np.ndarray:

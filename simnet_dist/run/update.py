@@ -29,7 +29,7 @@ from simnet_dist.method.run_folder import (
 )
 from simnet_dist.method.stage import RefitNeeded, StageContext, append_rows, hash_of, with_warnings
 from simnet_dist.run.arrivals import Arrival, find_arrival, find_deletion
-from simnet_dist.run.changes import check_removals
+from simnet_dist.run.changes import Edits, check_removals
 from simnet_dist.run.commands import all_stages, stage_named
 from simnet_dist.run.config import MAX_SHRINK, RunConfig
 from simnet_dist.run.destination import check_destination, remove_abandoned
@@ -124,9 +124,11 @@ def _write_staging(
     folder, edits = copy.deepcopy(run.folder), arrival.edits
     has_news = bool(arrival.rows.n_rows or edits)
     names = [name for name in all_stages()[1:-1] if name in folder.stages and has_news]
-    if final := [n for n in names if stage_named(n).outputs and not stage_named(n).extend]:
-        verb = "follow changed or removed" if edits else "take more"
-        raise RefitNeeded(f"The results of the {final[0]} stage cannot {verb} rows.")
+    stages = {name: stage for name in names if (stage := stage_named(name)).outputs}
+    if final := [name for name, stage in stages.items() if not (stage.extend or stage.revise)]:
+        raise RefitNeeded(f"The results of the {final[0]} stage cannot take an update.")
+    if not (edits or all(stage.extend for stage in stages.values())):
+        edits = Edits.none(run.table.n_rows, executor)
     folder.check_free(entry for name in names for entry in stage_named(name).update_outputs)
     request = [arrival.records, read.model_dump(mode="json"), edits and edits.digest(executor)]
     staging = _staging_for(folder, request)

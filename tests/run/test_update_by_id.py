@@ -180,3 +180,36 @@ def test_folders_of_earlier_releases_lose_their_medoids(stored, tmp_path):
     text = text_of(run)
     assert [own for own in before[name][gone] if repr(own) in text] == []
     simnet("status", run, "--verify")
+
+
+@pytest.mark.parametrize(
+    ("command", "output"),
+    [
+        (["outliers"], "outliers"),
+        (["duplicates"], "duplicates"),
+        (["match", "--treatment", "churn", "--treated", "yes"], "matched"),
+        (["impute"], "imputed"),
+    ],
+)
+def test_a_job_is_computed_again(command, output, tmp_path):
+    old, run, fresh = OLD[:45].copy(), tmp_path / "run", tmp_path / "fresh"
+    old.loc[::6, ["age", "plan"]] = np.nan
+    flags = ["--id", "customer"]
+    simnet(*command, saved(old, tmp_path / "old.csv"), *flags, "--out", run)
+    now = old.drop([7, 12])
+    simnet("update", run, "--delete", saved(old.loc[[7, 12]], tmp_path / "gone.csv"))
+    new = saved(OLD[50:55].assign(city="Pune"), tmp_path / "new.csv")
+    if output == "imputed":
+        assert "can lose rows" in refusal("update", run, new)
+    else:
+        assert counts(run, new) == [5, 0, 0, 48]
+        now = pd.concat([now, pd.read_csv(new)])
+    text = text_of(run)
+    assert [secret for secret in ("Zzyzx", *old["customer"][[7, 12]]) if secret in text] == []
+    flags += ["--schema", run / "schema.toml"]
+    simnet(*command, saved(now, tmp_path / "now.csv"), *flags, "--out", fresh)
+    found, wanted = (pd.read_parquet(folder / f"{output}.parquet") for folder in (run, fresh))
+    if output == "outliers":  # its fit is not bit for bit that of a fresh run
+        found, wanted = found[["score", "customer"]], wanted[["score", "customer"]]
+    pd.testing.assert_frame_equal(found, wanted, atol=0.005 * (output == "outliers"))
+    simnet("status", run, "--verify")
