@@ -6,6 +6,9 @@ A seed picks a stage, a call that the driver or a worker makes to the run folder
 what happens there: the process is killed, the call fails, or a chunk is damaged. The command may
 then fail once, with a message. Odd seeds pass --parts. Failed cases keep their folders.
 
+`update` and `predict` count as stages too, and start from a finished run. They cannot compute its
+chunks again, so there it is enough that damage is reported, and gives no wrong prediction.
+
 To be cheap, all cases share two Dask workers, and a driver until it is killed, and new processes
 are forked with the libraries loaded.
 """
@@ -45,6 +48,8 @@ PRELOADED = [
 # A stage that `run` lacks has a command of its own name.
 IN_A_RUN = (FIRST, *COMMANDS["run"].stages, LAST, "between")
 FLAGS = {"run": ["--matrix=always", "--dtype=uint8"], "match": ["--treatment=label"]}
+ON_A_RUN = ("update", "predict")
+SCORES = "scores.parquet"
 KILLED = "killed"
 ON_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 # They hold times, or say what was resumed.
@@ -81,17 +86,32 @@ class Driver:
 class Campaign:
     def __init__(self, folder, driver, scheduler, n_rows, stages, flags):
         self.folder, self.driver, self.stages, self.flags = folder, driver, stages, flags
-        table = write_table(folder / "table.csv", n_rows)
+        self.tables = write_tables(folder, n_rows)
         (config := folder / "quick.toml").write_text(QUICK_SETTINGS)
-        self.arguments = [table, "--config", config, "--scheduler", scheduler]
+        self.config, self.scheduler = config, scheduler
         self.undisturbed = cache(self._undisturbed)
 
     def run(self, case, command):
-        name, *flags = command
-        return self.driver(name, *self.arguments, *flags, "--out", case / "run")
+        (name, *flags), run = command, case / "run"
+        tables = self.tables.get(name, self.tables["run"])
+        if name == "update":  # which keeps the form of the run's outputs
+            arguments = [run, *tables, "--full"]
+        elif name == "predict":
+            arguments = [run, *tables, "--out", run / SCORES, *{"--parts"} & set(flags)]
+        else:
+            arguments = [*tables, "--config", self.config, *flags, "--out", run]
+        return self.driver(name, *arguments, "--scheduler", self.scheduler)
+
+    def begin(self, name, command):
+        shutil.rmtree(case := self.folder / f"case-{name}", ignore_errors=True)
+        case.mkdir()
+        if command[0] in ON_A_RUN:
+            finished = self.undisturbed(("run", *FLAGS["run"], *command[1:]))
+            shutil.copytree(finished / "run", case / "run")
+        return case
 
     def _undisturbed(self, command):
-        (case := self.folder / f"case-{''.join(command)}").mkdir()
+        case = self.begin("".join(command), command)
         code, messages = self.run(case, command)
         assert code == 0, messages
         return case
@@ -102,7 +122,11 @@ class Campaign:
         name = "run" if stage in IN_A_RUN else stage
         command = (name, *FLAGS.get(name, ()), *["--parts"] * (seed % 2), *self.flags)
         calls = {
-            log.stem: [n for n, names in enumerate(log.read_text().split()) if stage in names]
+            log.stem: [
+                number
+                for number, names in enumerate(log.read_text().split())
+                if stage in names or stage in ON_A_RUN
+            ]
             for log in self.undisturbed(command).glob("*.stages")
         }
         # First the sort of call, such as worker-open, so that the rare sorts are hit too.
@@ -113,9 +137,7 @@ class Campaign:
 
     def check(self, plan):
         """Returns what was hit, and the first run's exit code."""
-        case, command = self.folder / f"case-{plan['seed']}", plan["command"]
-        shutil.rmtree(case, ignore_errors=True)
-        case.mkdir()
+        case = self.begin(plan["seed"], command := plan["command"])
         (case / "plan.json").write_text(json.dumps(plan))
         first, messages = self.run(case, command)
         if first == 0 and plan["number"] and not (case / "struck").exists():
@@ -124,16 +146,35 @@ class Campaign:
         hit = (case / "struck").read_text()
         killed = [KILLED if plan["calls"].startswith("driver") else 0]
         assert first in (killed if plan["kind"] == "kill" else [0, 1]), (hit, first, messages)
+        may_stay_damaged = plan["kind"] == "damage" and plan["stage"] in ON_A_RUN
         if first != 0 or plan["kind"] == "damage":  # the run may never have read that chunk again
             code, messages = self.run(case, command)
-            assert code == 0, (hit, messages)
+            assert code == 0 or (may_stay_damaged and "damaged" in messages), (hit, messages)
         code, messages = self.driver("status", case / "run", "--verify")
-        assert code == 0, (hit, messages)
+        assert code == 0 or may_stay_damaged, (hit, messages)
         found, wanted = (results(c / "run") for c in (case, self.undisturbed(command)))
+        if code != 0:
+            found, wanted = ({n: r[n] for n in {SCORES} & found.keys()} for r in (found, wanted))
         different = [name for name in found | wanted if found.get(name) != wanted.get(name)]
         assert not different, (hit, different)
         shutil.rmtree(case, ignore_errors=True)
         return hit, first
+
+
+def write_tables(folder, n_rows):
+    """Write the tables of each command. The next export has lost, changed and gained rows."""
+    rows = pd.read_csv(write_table(folder / "all.csv", n_rows + 100))
+    rows.insert(0, "id", [f"R{number}" for number in rows.index])
+    tables = {
+        "table": rows[:n_rows],
+        "export": rows.assign(size=rows["size"] + (rows.index % 97 == 0)).drop(rows.index[::89]),
+        "some": rows[rows["label"] == "yes"][-200:],
+    }
+    for name, frame in tables.items():
+        frame.to_csv(folder / f"{name}.csv", index=False)
+    table, export, some = (folder / f"{name}.csv" for name in tables)
+    pairs = dict.fromkeys(["lookalikes", "link"], (some, table))
+    return {"run": [table], **pairs, **dict.fromkeys(ON_A_RUN, (export,))}
 
 
 def results(run):
@@ -159,7 +200,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("seeds", nargs="+", type=_seeds, help="such as 7, or 0-199")
     parser.add_argument("--rows", type=int, default=8300, help="two blocks by default")
-    parser.add_argument("--stages", nargs="+", default=[*all_stages(), "between"])
+    parser.add_argument("--stages", nargs="+", default=[*all_stages(), "between", *ON_A_RUN])
     options, flags = parser.parse_known_args()
     multiprocessing.set_forkserver_preload(PRELOADED)
     multiprocessing.forkserver.ensure_running()
