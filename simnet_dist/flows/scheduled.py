@@ -29,6 +29,7 @@ from simnet_dist.method.report import count
 from simnet_dist.method.run_folder import FIRST, LAST, RunFolder, latest_run
 from simnet_dist.method.stage import hash_of
 from simnet_dist.options import refuse_secret_urls
+from simnet_dist.run.changes import TooManyRemoved
 from simnet_dist.run.config import MAX_SHRINK, RunConfig, load_config
 from simnet_dist.run.destination import check_destination
 from simnet_dist.run.pipeline import fresh_steps
@@ -47,23 +48,29 @@ _TABLE_METRICS = f"work/{FIRST}/metrics.json"
 
 
 class Tick:
-    """One scheduled run: keep the latest folder, append to it, or fit a new one."""
+    """One scheduled run: keep the latest folder, update it, or fit a new one."""
 
     def __init__(self, config: RunConfig, command: str) -> None:
         self.config, self.command, self.out = config, command, files.absolute(config.out)
         self.steps = tasks.run_stage("fingerprint", lambda: fresh_steps(config, command))
         self.planned = {name: step.parameters for name, step in self.steps.items()}
-        self.outcome, self.remarks = "Unchanged", list[str]()
+        self.outcome, self.remarks, self.has_removed = "Unchanged", list[str](), False
 
     def run(self) -> tuple[str, bool]:
         """Return the current folder, and whether anything had changed."""
         names = self.config.section(ClusterOptions).names
         fingerprint = hash_of([self.planned, names] if names else self.planned)
-        folder, _ = history.advance(self.out, fingerprint, self._refit, self._append)
+        folder, _ = history.advance(self.out, fingerprint, self._refit, self._update)
         if removed := history.prune(self.out, self.config.keep):
             self.remarks.append(
                 f"Removed {count(len(removed), 'old run')}: {', '.join(removed[:10])}."
             )
+        if self.has_removed and (older := history.older_runs(self.out)):
+            self.remarks.append(
+                f"The removed rows may remain in {count(len(older), 'older run')}. To keep no "
+                "older run, set keep = 1."
+            )
+            progress.warn(self.remarks[-1])
         self._publish(folder)
         return folder, self.outcome != "Unchanged"
 
@@ -72,8 +79,8 @@ class Tick:
         lines = [f"# {self.outcome}\n", *points, f"\nResults: {escaped(folder)}"]
         tasks.publish_summary("tick", "\n".join(lines))
 
-    def _append(self, latest: str) -> bool:
-        """Append the new rows to the latest run, and say whether that makes a refit needless."""
+    def _update(self, latest: str) -> bool:
+        """Give the latest run the current rows, and say whether that makes a refit needless."""
         config, folder = self.config, open_folder(latest, self.config, self.command)
         changes, names = self._changes(folder), config.section(ClusterOptions).names
         if config.refit == "always" or self.command != "run":
@@ -82,16 +89,30 @@ class Tick:
             self.remarks.append("The settings have changed.")
             return False
         choices: dict[str, Any] = {"read": config.read, "compute": config.compute}
-        choices |= {"names": names, "trust": True, "is_whole": True}
+        choices |= {
+            "names": names,
+            "trust": True,
+            "is_whole": True,
+            "max_shrink": config.max_shrink,
+        }
         try:
             result = tasks.run_stage("update", lambda: update_run(latest, config.table, **choices))
         except (InputError, DamagedDataError) as error:
             if config.refit == "never":
                 raise
             progress.notify(cause := files.without_secrets(getattr(error, "cause", str(error))))
-            self.remarks.append(f"The change{about(cause)} is more than new rows.")
+            what = (
+                "max_shrink allows" if isinstance(error, TooManyRemoved) else "an update can make"
+            )
+            self.remarks.append(f"The change{about(cause)} is more than {what}.")
             return False
-        if result["appended"]:
+        if result["changed"] or result["removed"]:
+            self.outcome, self.has_removed = "Updated", bool(result["removed"])
+            self.remarks.append(
+                f"Added {count(result['appended'], 'row')}, changed {result['changed']:,} and "
+                f"removed {result['removed']:,}, to {result['rows']:,}."
+            )
+        elif result["appended"]:
             self.outcome = "Appended"
             self.remarks.append(
                 f"Appended {count(result['appended'], 'row')}, to {result['rows']:,}."
@@ -145,11 +166,11 @@ def _check_size(latest: str | None, folder: str, max_shrink: float) -> None:
     if not latest or not files.exists(files.join(latest, _TABLE_METRICS)):
         return
     old, new = (files.read_json(files.join(url, _TABLE_METRICS)) for url in (latest, folder))
-    appended = sum(update["rows"] for update in RunFolder.read(latest).updates)
-    history.check_shrinkage(old["rows"] + appended, new["rows"], max_shrink)
+    added, removed = map(RunFolder.read(latest).count_updated, ("rows", "removed"))
+    history.check_shrinkage(old["rows"] + added - removed, new["rows"], max_shrink)
     if old["target"] and new["target"]:
         before, now = (table["rows"] - table["rows_without_target"] for table in (old, new))
-        history.check_shrinkage(before, now, max_shrink, "rows with a target")
+        history.check_shrinkage(before - removed, now, max_shrink, "rows with a target")
 
 
 def _like(config: RunConfig, latest: str) -> RunConfig:
@@ -170,7 +191,7 @@ def _like(config: RunConfig, latest: str) -> RunConfig:
 
 @flow(name="simnet-pipeline", persist_result=False)
 def pipeline(config: str | RunConfig) -> State[Any]:
-    """Append new rows to the latest run, check them for drift, and refit when that is due.
+    """Update the latest run with the current rows, check for drift, and refit when that is due.
 
     Args:
         config: The absolute path or URL of a configuration file, or the settings themselves.

@@ -107,7 +107,7 @@ def _unlearned_rows(
     earlier = StageContext(old.folder, new.stage, new.config, executor)
     is_recent = bool(is_fresh.sum() >= _FEWEST_ROWS)
     # An update that edits rows also drops the record of which were held out.
-    is_edited = any(u.get("changed") or u.get("removed") for u in old.folder.updates)
+    is_edited = any(map(old.folder.count_updated, ("changed", "removed")))
     if not (is_recent or is_edited or earlier.refits) and earlier.learning.origin:
         is_fresh = are_absent(earlier.learning, earlier.learning.n_rows)
     places = np.flatnonzero(is_fresh)[-_MOST_ROWS:]

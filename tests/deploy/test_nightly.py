@@ -63,9 +63,8 @@ def test_ticks_append_new_rows_and_refit_drifted_ones(prefect_server, start, tmp
 
     (tmp_path / "exports" / "2.csv").unlink()
     state, told, last, labels = tick()
-    assert (len(labels), latest.exists(), last.exists()) == (500, False, True)
-    assert "is more than new rows" in told
-    assert "2.csv is no longer in the table" in flows.output
+    assert (len(labels), last) == (500, latest)
+    assert all(words in told for words in ("# Updated", "removed 40"))
 
 
 def test_a_killed_update_resumes(start, tmp_path):

@@ -89,3 +89,21 @@ def test_by_time_the_refit_is_not_scored_on_rows_that_it_learned(tick):
 def test_a_table_that_the_old_model_cannot_read_is_refitted(tick):
     tick(table(300), target="rich")
     assert "was not compared" in tick(table(300).drop(columns="age"), target="rich")
+
+
+@pytest.mark.deploy
+def test_a_tick_changes_and_removes_rows_by_id(tick, tmp_path):
+    rows, settings = customers(300), {"command": "run", "clusters.k": 3}
+    tick(rows, seed=1, **settings)
+    tick(rows, **settings)
+    first = in_use(tmp_path)
+    rows.loc[5, "tenure"] = 1.25
+    summary = tick(pd.concat([rows[2:], customers(3, 300)]), **settings)
+    assert all(
+        words in summary for words in ("Added 3 rows, changed 1 and removed 2", "1 older run")
+    )
+    ids = pd.read_parquet(f"{first}/clusters.parquet")["customer"]
+    assert (in_use(tmp_path), len(ids), "C0000000" in set(ids)) == (first, 301, False)
+    with pytest.raises(ScheduleError, match="shrunk from 301 rows to 150"):
+        tick(rows[150:], **settings)
+    assert "removed 148" in tick(rows[147:], max_shrink=1, **settings)
