@@ -8,6 +8,7 @@ from tests.deploy.support import PYTHON, SIMNET, wait_for
 from tests.run.commands import QUICK, THREADS, simnet
 from tests.run.customers import as_json, customers, saved
 from tests.run.test_update import assert_same
+from tests.run.test_update_by_id import text_of
 
 pytestmark = pytest.mark.deploy
 
@@ -98,3 +99,11 @@ def test_a_run_on_s3_takes_rows_on_workers(tmp_path):
         simnet(command, *paths, "--schema", folder / "schema.toml", "--out", fresh)
         assert_same(command, folder, fresh)
     assert not (folder / "work" / "update").exists()
+    gone = pd.read_csv(folder / "medoids.csv")[["customer"]]
+    bucket.put(str(saved(gone, tmp_path / "gone.csv")), "bucket/gone.csv")
+    assert as_json("update", run, "--delete", "s3://bucket/gone.csv", "--workers", 2)["rows"] == 337
+    simnet("status", run, "--verify")
+    bucket.invalidate_cache()
+    bucket.get(run, str(erased := tmp_path / "erased"), recursive=True)
+    text = text_of(erased)
+    assert [customer for customer in gone["customer"] if customer in text] == []

@@ -118,6 +118,7 @@ def test_a_deleted_row_leaves_no_trace_and_its_roles_pass_on(fitted, run, tmp_pa
     assert counts(run, fitted.parent / "old.csv", "--full")[0] == 0  # a file that it has read
 
 
+@pytest.mark.deploy
 def test_a_full_export_on_a_cluster_equals_a_fresh_run(tmp_path, client):
     old, folder, fresh = customers(8300), tmp_path / "run", tmp_path / "fresh"
     now = pd.concat([old.drop(range(5, 8300, 50)), strange(customers(20, 8300))])
