@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
 from operator import add, or_
+from typing import Any
 
 import numpy as np
 
@@ -206,12 +207,26 @@ def find_listed(table: Table, listed: RowArray, executor: Executor) -> Edits | N
     return Edits(fates, 0, n_removed) if n_removed else None
 
 
-def check_removals(n_removed: int, n_rows: int, max_shrink: float) -> None:
-    if n_removed > max_shrink * n_rows:
-        raise TooManyRemoved(
-            f"This would remove {n_removed:,} of the run's {n_rows:,} rows, as a broken export "
-            "does, so nothing was changed. If it is right, pass --max-shrink 1 (max_shrink = 1)."
-        )
+def check_removals(edits: Edits, table: Table, max_shrink: float, executor: Executor) -> None:
+    """Refuse edits that remove too many of the run's rows, or blank too many of their targets."""
+    losses = {"rows": (edits.n_removed, table.n_rows)}
+    if table.target and edits.given and edits.cells and "target" not in edits.cells.lacking:
+        task = partial(_count_blanked, table.target, edits.given.arrays["target"], edits.fates)
+        losses["targets"] = executor.reduce_blocks(task, add, table.n_rows)
+    for what, (n_lost, n_all) in losses.items():
+        if n_lost > max_shrink * n_all:
+            raise TooManyRemoved(
+                f"This would remove {n_lost:,} of the run's {n_all:,} {what}, as a broken export "
+                "does, so nothing was changed. If it is right, pass --max-shrink 1 "
+                "(max_shrink = 1)."
+            )
+
+
+def _count_blanked(old: RowArray, given: RowArray, fates: RowArray, start: int, stop: int) -> Any:
+    """Count the targets that a replacement lacks, and all targets."""
+    replacements = fates.read(start, stop)[~np.isnan(old.read(start, stop))]
+    n_blanked = np.isnan(given.take(replacements[replacements >= 0])).sum()
+    return np.array([n_blanked, len(replacements)])
 
 
 def _present(rows: Rows) -> np.ndarray:

@@ -98,8 +98,9 @@ def update_run(
                 arrival = find_deletion(finished, table, read, executor)
             else:
                 arrival = find_arrival(finished, table, read, executor, is_whole=is_whole)
+            if arrival and arrival.edits:
+                check_removals(arrival.edits, finished.table, max_shrink, executor)
             if arrival:
-                check_removals(arrival.edits.n_removed if arrival.edits else 0, n_rows, max_shrink)
                 try:
                     _write_staging(finished, arrival, read, config, executor)
                 except RefitNeeded:  # there is nothing to resume
