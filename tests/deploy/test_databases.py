@@ -1,4 +1,4 @@
-"""The scheduled flows, and Dask workers, on a table in a real PostgreSQL."""
+"""The scheduled flows on a table in a real PostgreSQL."""
 
 import sys
 
@@ -41,7 +41,7 @@ def test_schedules_read_and_write_tables(postgres, prefect_server, start, tmp_pa
     )
     url = postgres.replace("tester", "nightly")
     (tmp_path / "job.toml").write_text(
-        f'table = "{url}#customers"\nout = "runs"\n{QUICK_SETTINGS}[compute]\nworkers = 1\n'
+        f'table = "{url}#customers"\nout = "runs"\n{QUICK_SETTINGS}[compute]\ncluster = "threads"\n'
     )
     env = prefect_server.env | {"PYTHONPATH": str(pytestconfig.rootpath)}
     ticks = start(sys.executable, "-c", TICKS, tmp_path, url, env=env)

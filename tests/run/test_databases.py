@@ -1,6 +1,8 @@
 """Commands on tables in a real PostgreSQL, SQLite and DuckDB."""
 
 import json
+import os
+import shutil
 import socket
 import threading
 from contextlib import contextmanager
@@ -85,6 +87,45 @@ def test_a_run_follows_a_table(shop, from_file, tmp_path):
     stored = b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file())
     assert PASSWORD.encode() not in stored
     assert b".simnet-" not in stored
+    assert not list(tmp_path.rglob(".simnet-*"))
+
+
+def test_changed_and_erased_rows(from_file, tmp_path):
+    shop, out = (
+        with_customers(str(tmp_path / "shop.db")),
+        shutil.copytree(from_file, tmp_path / "r"),
+    )
+
+    def counts(*arguments):
+        result = json.loads(simnet("update", out, *arguments, "--json").stdout)
+        return result["appended"], result["changed"], result["removed"]
+
+    whole = (f"{shop}#customers", "--full")
+    assert counts(*whole) == (0, 0, 0)
+    for change in ("+ 5", "- 5"):  # and back to a snapshot that the run has seen
+        execute(shop, f"update customers set spend = spend {change} where id = 7")
+        assert counts(*whole) == (0, 1, 0)
+    assert counts(shop, "--sql", "select id from customers where id < 3", "--delete") == (0, 0, 2)
+
+    killed = out / ".simnet-0123456789ab"
+    killed.mkdir()
+    (killed / "output").write_text("snapshot")
+    CUSTOMERS.to_parquet(killed / "0.parquet")
+    CUSTOMERS[2:3][["id"]].to_csv(tmp_path / "erased.csv", index=False)
+    assert counts(tmp_path / "erased.csv", "--delete") == (0, 0, 1)
+    assert not killed.exists()
+
+
+def test_dask_workers_need_no_password(postgres, from_file, client, tmp_path):
+    with_customers(postgres)
+    assert PASSWORD not in client.run(os.getenv, "PGPASSWORD").values()
+    out, workers = tmp_path / "run", ("--scheduler", client.scheduler.address)
+    simnet("cluster", f"{postgres}#customers", *CLUSTER, *workers, "--out", out)
+    simnet("predict", out, f"{postgres}#customers", *workers, "--out", f"{postgres}#scores")
+    expected = pd.read_parquet(from_file / "clusters.parquet")["cluster"].tolist()
+    assert [
+        row[0] for row in execute(postgres, "select cluster from scores order by id")
+    ] == expected
     assert not list(tmp_path.rglob(".simnet-*"))
 
 
