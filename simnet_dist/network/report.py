@@ -160,7 +160,7 @@ def _overview_captions(network: Result) -> dict[str, str]:
         return {}
     return {
         "similarities": "Similarities of pairs of rows. The further apart the two curves, the "
-        "better plain similarity tells the classes apart."
+        "better this similarity tells the classes apart."
     }
 
 
