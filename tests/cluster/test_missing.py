@@ -62,7 +62,8 @@ def test_a_number_only_limits_the_candidates_of_the_textbook_method(min_coverage
 def test_blanks_leave_the_clusters_of_a_real_survey(data_dir, share):
     complete = pd.read_csv(data_dir / "tables/gss_wages.csv.gz").dropna()[:8000]
     frame = blanked(complete, ["occrecode"], share)
-    whole, model = (KMedoids(6, random_state=0, n_jobs=1).fit(f) for f in (complete, frame))
+    plain = {"learn_weights": False, "random_state": 0, "n_jobs": 1}  # so that losses compare
+    whole, model = (KMedoids(6, **plain).fit(f) for f in (complete, frame))
     assert count_incomplete(frame, model.medoid_indices_) == 0
     assert model.transform(complete).min(axis=1).sum() < 1.005 * whole.inertia_
 

@@ -131,7 +131,7 @@ def test_the_constructors_defaults_are_the_options():
     parameters = DANN().get_params()
     assert DannParameters.from_parameters(parameters) == DannParameters()
     unchecked = set(parameters) - set(DannParameters.parameter_names().values())
-    assert unchecked == {"metric", "random_state", "n_jobs", "client", "work_dir"}
+    assert unchecked == {"metric", "split", "random_state", "n_jobs", "client", "work_dir"}
 
 
 def test_the_articles_output_sizes():
