@@ -147,6 +147,7 @@ def test_a_doubtful_table_changes_nothing(frame, flag, words, fitted, run, tmp_p
     assert digests(run) == digests(fitted)
 
 
+@pytest.mark.deploy
 @pytest.mark.parametrize(("step", "fatal"), [("write_json", "network"), ("remove", "report.html")])
 def test_an_interrupted_removal_is_all_or_nothing(step, fatal, fitted, run, tmp_path, monkeypatch):
     export, real = saved(OLD[:200], tmp_path / "table.csv"), getattr(files, step)
