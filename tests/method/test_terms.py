@@ -45,12 +45,15 @@ def test_a_flags_value_is_kept(message, expected):
     assert in_python_terms(message) == expected
 
 
+ONLY_FOR_COMMANDS = ("options.py", "overlap.py", "databases/writing.py")
+
+
 def test_every_flag_that_reading_mentions_has_a_parameter():
     package = Path(simnet_dist.__file__).parent
     nodes = (
         node
         for path in package.glob("table/**/*.py")
-        if path.name not in ("options.py", "overlap.py")  # only commands show their flags
+        if not any(map(path.match, ONLY_FOR_COMMANDS))
         for node in ast.walk(ast.parse(path.read_text()))
     )
     texts = [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
