@@ -25,6 +25,10 @@ _SMALL_RESIDUAL = 0.1  # as a share of the mean; it keeps the logarithms of zero
 _USUAL_SHARE, _LEAST_USUAL_DISTANCE = 0.99, 0.002
 
 
+def extremes(values: np.ndarray) -> np.ndarray:
+    return np.nan_to_num([np.fmin.reduce(values), np.fmax.reduce(values)])
+
+
 @dataclass(frozen=True, eq=False)
 class Remoteness:
     """The distance to the nearest prototype, and how far a row lies beyond the learned ranges."""
@@ -36,7 +40,7 @@ class Remoteness:
 
     @classmethod
     def fit(cls, layer: Layer, values: np.ndarray) -> Self:
-        low, high = np.nan_to_num([np.fmin.reduce(values), np.fmax.reduce(values)])
+        low, high = extremes(values)
         slopes, total = np.zeros(len(low)), sum(column.weight for column in layer.schema.inputs)
         for column, slot in layer.schema.input_slots:
             if type_of(column).has_scale and high[slot] > low[slot]:

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from simnet_dist.linear.heads import LinearHead
+from simnet_dist.method.model import compared_cells
 from simnet_dist.method.revision import distances_to
 from simnet_dist.method.stage import Metrics, RefitNeeded
 from simnet_dist.network import effects
+from simnet_dist.network.intervals import extremes
 from simnet_dist.network.model import RegressionModel, SupervisedModel
 from simnet_dist.table.table import Rows
 
@@ -42,6 +44,10 @@ def without_removed(model: SupervisedModel, moved: Moved, sample: np.ndarray) ->
     revised = replace(model, labelled=kept, prototype_indices=indices)
     if len(lost := np.flatnonzero(indices < 0)):
         revised = _reweighted(_with_stand_ins(revised, lost), model, lost, sample)
+    if isinstance(revised, RegressionModel):  # the ends of what it has learned are cells too
+        low, high = extremes(compared_cells(revised.schema, kept.values))
+        remoteness = replace(revised.calibration.remoteness, low=low, high=high)
+        revised = replace(revised, calibration=replace(revised.calibration, remoteness=remoteness))
     if model.curves is None:
         return revised
     rows = Rows.of(None, kept.values, kept.weights)  # the curves' points are cells

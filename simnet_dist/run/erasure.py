@@ -1,7 +1,7 @@
-"""Clear a staged run of what only removed rows brought: their levels, and remarks on cells."""
+"""Clear a staged run of what only removed rows brought: levels, numbers and remarks on cells."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import or_
@@ -9,22 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import quote
 from simnet_dist.method import model
-from simnet_dist.method.report import listed
 from simnet_dist.method.results import read_schema, write_schema
 from simnet_dist.method.run_folder import FIRST, RunFolder
-from simnet_dist.run.ingest import shown_levels
+from simnet_dist.run.fitted_numbers import LostNumbers, find_lost
+from simnet_dist.run.ingest import shown_levels, shown_range
 from simnet_dist.store import files
 from simnet_dist.table.column import Column
 from simnet_dist.table.encoding import label_bits
 from simnet_dist.table.levels import UNUSED, Levels
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.schema_file import SCHEMA, from_toml, to_toml
-from simnet_dist.table.statistics import Seen, Tally
-from simnet_dist.table.table import Rows, Table, sum_blocks
+from simnet_dist.table.table import Rows, Table
 from simnet_dist.table.types import type_of, width_of
 
 _QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
@@ -37,6 +35,7 @@ Levelled = list[tuple[slice, int, bool]]  # a column's slots, its level count, a
 class _Eraser:
     gone: dict[str, set[str]]  # by column, the levels that no row has
     names: set[str]  # of the columns, quoted
+    lost: dict[str, LostNumbers]
 
     def remarks(self, texts: Iterable[str]) -> list[str]:
         """Keep the remarks that quote no cell."""
@@ -47,6 +46,8 @@ class _Eraser:
 
     def _column(self, column: Column) -> Column:
         column = replace(column, reason="".join(self.remarks([column.reason])))
+        if lost := self.lost.get(column.name):
+            column = lost.without(column)
         if not (column.levels and (gone := self.gone.get(column.name))):
             return column
         levels = (UNUSED.format(c) if old in gone else old for c, old in enumerate(column.levels))
@@ -63,10 +64,14 @@ class _Eraser:
         )
 
 
-def erase(staged: RunFolder, table: Table, held: list[np.ndarray], executor: Executor) -> None:
-    """Put placeholders for the levels that neither the table nor a model's `held` rows have."""
+def erase(
+    staged: RunFolder, before: Table, table: Table, held: list[np.ndarray], executor: Executor
+) -> None:
+    """Replace the table's lost numbers, and the levels that no model's `held` rows have either."""
     names = {quote(column.name) for column in table.schema.all_columns}
-    eraser = _Eraser(_unused_levels(table, held, executor), names)
+    columns = (column for schema in _stored_schemas(staged) for column in schema.all_columns)
+    lost = find_lost(columns, before, table, executor)
+    eraser = _Eraser(_unused_levels(table, held, executor), names, lost)
     for name in files.list_files(staged.url):
         folder, _, last = staged.path(name).rpartition("/")
         if last == model.MANIFEST:
@@ -80,7 +85,20 @@ def erase(staged: RunFolder, table: Table, held: list[np.ndarray], executor: Exe
             files.write_json(url, _erased_metrics(stage, files.read_json(url), fitted, eraser))
     for update in staged.updates:
         update["refit"] = eraser.remarks(update["refit"])
-    _warn_of_extremes(fitted, table, executor)
+
+
+def _stored_schemas(staged: RunFolder) -> Iterator[Schema]:
+    for name in files.list_files(staged.url):
+        folder, _, last = staged.path(name).rpartition("/")
+        if last == model.MANIFEST:
+            for saved in _load_parts(folder).values():
+                yield from (item for item in saved["state"].values() if isinstance(item, Schema))
+        elif last == SCHEMA and name.startswith("work/"):
+            yield read_schema(folder)
+
+
+def _load_parts(url: str) -> dict[str, Any]:
+    return {name: model.load_part(url, name) for name in model.read_manifest(url)["parts"]}
 
 
 def _unused_levels(table: Table, held: list[np.ndarray], executor: Executor) -> dict[str, set[str]]:
@@ -114,7 +132,7 @@ def _used_levels(layout: Levelled, rows: Rows) -> np.ndarray:
 
 
 def _erase_in_model(url: str, eraser: _Eraser) -> None:
-    parts = {name: model.load_part(url, name) for name in model.read_manifest(url)["parts"]}
+    parts = _load_parts(url)
     for state in (saved["state"] for saved in parts.values()):
         state |= {key: eraser.schema(s) for key, s in state.items() if isinstance(s, Schema)}
     model.save_parts(url, parts)
@@ -145,25 +163,11 @@ def _erased_metrics(stage: str, metrics: dict[str, Any], fitted: Schema, eraser:
         metrics |= {"notices": [], "warnings": []}  # some quote a number
         for described, column in zip(metrics["columns"], fitted.columns, strict=True):
             described["levels"] = shown_levels(column)
+            if described["range"] and (lost := eraser.lost.get(column.name)):
+                described["range"] = shown_range(replace(column, range=(lost.low, lost.high)))
             described["why"] = "".join(eraser.remarks([described["why"]]))
     if stage == "clusters":
         for card in (*metrics["clusters"], *(metrics.get("like") or {}).get("vanished", ())):
             if eraser.is_in(card.get("name") or ""):
                 card["name"] = f"Cluster {card['cluster']}"
     return metrics
-
-
-def _warn_of_extremes(fitted: Schema, table: Table, executor: Executor) -> None:
-    """A fitted range is frozen, since all distances rest on it, but its ends were cells."""
-    tally = sum_blocks(partial(Tally.of, counted={}), table.values, executor)
-    if names := [
-        column.name
-        for column, slot in fitted.input_slots
-        if column.seen and not column.levels and type_of(column).has_scale
-        if (seen := Seen(*column.seen)).n_values
-        if seen.low < tally.low[slot] or seen.high > tally.high[slot]
-    ]:
-        progress.warn(
-            f"The fitted range of {listed(names)} ends at a value that no row has any more. That "
-            "number stays in the schema and the models until you fit anew."
-        )

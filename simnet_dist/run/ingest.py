@@ -84,10 +84,6 @@ def _count_incomplete(offsets: tuple[int, ...], rows: Rows) -> np.ndarray:
 
 def _describe_column(column: Column, share: float | None) -> dict[str, Any]:
     is_used, levels = type_of(column).is_input, column.levels
-    span: Any = None if type_of(column).has_ordered_levels else column.range
-    if span and type_of(column).is_date:
-        moments = type_of(column).decode(column, np.array(span)[:, None])
-        span = [str(moment).replace("T", " ")[:19] for moment in moments]
     years = "; two digits are {} to {}".format(*column.years or (0, 0))
     return {
         "name": column.name,
@@ -97,11 +93,19 @@ def _describe_column(column: Column, share: float | None) -> dict[str, Any]:
         "scale": column.scale if column.range else None,
         "period": column.period,
         "missing_share": column.missing_share if is_used else None,
-        "range": span,
+        "range": shown_range(column),
         "levels": shown_levels(column),
         "n_levels": None if levels is None else len(levels),
         "distance_share": share,
     }
+
+
+def shown_range(column: Column) -> Any:
+    span = None if type_of(column).has_ordered_levels else column.range
+    if not (span and type_of(column).is_date):
+        return span
+    moments = type_of(column).decode(column, np.array(span)[:, None])
+    return [str(moment).replace("T", " ")[:19] for moment in moments]
 
 
 def shown_levels(column: Column) -> Any:

@@ -60,7 +60,7 @@ def revise(
             files.write_json(url, with_warnings(metrics, warnings))
             written |= context.written
     if edits.n_removed:
-        erase(staged, table, revision.held, executor)
+        erase(staged, run.table, table, revision.held, executor)
     parts = [staged.path("work", name, "model") for name in names]
     if parts := [url for url in parts if files.exists(files.join(url, model.MANIFEST))]:
         model.merge_models(staged.path("model"), parts)

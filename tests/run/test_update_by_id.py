@@ -118,6 +118,27 @@ def test_a_deleted_row_leaves_no_trace_and_its_roles_pass_on(fitted, run, tmp_pa
     assert counts(run, fitted.parent / "old.csv", "--full")[0] == 0  # a file that it has read
 
 
+@pytest.mark.parametrize("scale", ["range", "log", "rank"])
+def test_a_deleted_rows_numbers_leave_the_scales_and_other_distances_stay(scale, tmp_path):
+    frame, numbers = customers(120).drop(columns="churn"), [987.654321, 5.4321987, -3.7654321]
+    frame.loc[11, ["spend", "tenure", "visits"]] = numbers
+    (config := tmp_path / "quick.toml").write_text(QUICK + THREADS)
+    flags = ["--target", "age", "--scale", scale, "--config", config]
+    simnet("run", saved(frame, tmp_path / "old.csv"), *flags, "--out", run := tmp_path / "run")
+    now, starts = frame.drop(11), [repr(number)[:7] for number in numbers]
+
+    def distances():
+        return load(run, part="clusters").metric_.fit(now).transform(now)
+
+    before, text = distances(), text_of(run)
+    assert all(start in text for start in starts)
+    simnet("update", run, "--delete", saved(frame.loc[[11], ["customer"]], tmp_path / "gone.csv"))
+    text = text_of(run)
+    assert [start for start in starts if start in text] == []
+    np.testing.assert_allclose(distances(), before, atol=1e-6)
+    assert_follows(run, now, tmp_path)
+
+
 @pytest.mark.deploy
 def test_a_full_export_on_a_cluster_equals_a_fresh_run(tmp_path, client):
     old, folder, fresh = customers(8300), tmp_path / "run", tmp_path / "fresh"
