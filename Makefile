@@ -64,6 +64,7 @@ bench: .venv/bench-installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.lookalikes
 	$(BIN)/python -m benchmarks.splits
 	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.commands flow
 	$(BIN)/python -m benchmarks.ingest
 	$(BIN)/python -m benchmarks.dann_speed
 	$(BIN)/python -m benchmarks.dry_run
