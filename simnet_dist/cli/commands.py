@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from simnet_dist import progress
-from simnet_dist.cli import display, flags
+from simnet_dist.cli import display, flags, process
 from simnet_dist.errors import shorten
 from simnet_dist.method.report import count
 from simnet_dist.run.commands import COMMANDS
+from simnet_dist.run.config import load_config
 
 _WIDEST_VALUES = 44
 
@@ -30,8 +31,6 @@ def make_command(name: str) -> click.Command:
     @flags.output
     @flags.for_options("", "read")
     def command(table: tuple[str, ...], config_file: str | None, **choices: bool) -> None:
-        from simnet_dist.run.config import load_config
-
         tables = {"table": table[0] if len(table) == 1 else list(table)} if table else {}
         _execute(name, load_config(config_file, flags.settings() | tables), **choices)
 
@@ -62,9 +61,10 @@ def _execute(
 
 
 def _run(name: str, config: Any, force: bool, prefect: bool) -> Any:
-    from simnet_dist.flows.settings import prefect_api_configured
-    from simnet_dist.run.pipeline import check_run, run_pipeline
-    from simnet_dist.run.snapshots import databases_in
+    with process.importing():
+        from simnet_dist.flows.settings import prefect_api_configured
+        from simnet_dist.run.pipeline import check_run, run_pipeline
+        from simnet_dist.run.snapshots import databases_in
 
     if not COMMANDS[name].is_flow or not (prefect or prefect_api_configured()):
         return run_pipeline(config, name, force=force)
@@ -121,8 +121,8 @@ def inspect_command(
     quiet: bool,
 ) -> None:
     """Show how each column of TABLE is read, and what looks wrong."""
-    from simnet_dist.run.config import load_config
-    from simnet_dist.run.inspect import inspect_table
+    with process.importing():
+        from simnet_dist.run.inspect import inspect_table
 
     settings = flags.settings() | ({"table": list(table)} if table else {})
     with tempfile.TemporaryDirectory(prefix="simnet-") as folder, display.showing_progress(quiet):
@@ -214,9 +214,9 @@ def predict_command(
     **choices: Any,
 ) -> None:
     """Apply the model in DIR to new rows."""
-    from simnet_dist.run.config import load_config
-    from simnet_dist.run.predict import predict_into, predict_table
-    from simnet_dist.table.databases.writing import OutputTable
+    with process.importing():
+        from simnet_dist.run.predict import predict_into, predict_table
+        from simnet_dist.table.databases.writing import OutputTable
 
     source = table[0] if len(table) == 1 else list(table)
     config = load_config(config_file, flags.settings() | {"table": source, "out": out})
@@ -254,9 +254,9 @@ def update_command(
     quiet: bool,
 ) -> None:
     """Add rows to the run in DIR, replace or remove them by id, and say if a refit is due."""
-    from simnet_dist.run.config import load_config
-    from simnet_dist.run.snapshots import snapshots
-    from simnet_dist.run.update import update_run
+    with process.importing():
+        from simnet_dist.run.snapshots import snapshots
+        from simnet_dist.run.update import update_run
 
     if full and delete:
         raise click.UsageError("Give either --full or --delete.")
@@ -307,8 +307,8 @@ def drift_command(
     quiet: bool,
 ) -> None:
     """Compare new rows with those that the run in DIR was fitted on."""
-    from simnet_dist.run.config import load_config
-    from simnet_dist.run.drift import find_drift
+    with process.importing():
+        from simnet_dist.run.drift import find_drift
 
     config = load_config(config_file, flags.settings() | {"table": list(table), "out": folder})
     with display.showing_progress(quiet):
@@ -412,7 +412,6 @@ def reproduce_command(
     """Repeat a paper's experiments beside its published figures."""
     from simnet_dist.flows.settings import prefect_api_configured
     from simnet_dist.papers.run import run_study
-    from simnet_dist.run.config import load_config
     from simnet_dist.store import files
 
     config = load_config(config_file, flags.settings() | {"table": data, "out": out})

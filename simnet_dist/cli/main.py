@@ -3,12 +3,15 @@
 import errno
 import os
 import signal
+from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from typing import Any, NoReturn
 
 import click
 
 from simnet_dist import __version__
+from simnet_dist.cli import process
 from simnet_dist.compute.interrupts import Terminated, signals_unwind
 from simnet_dist.errors import InputError, SimnetError, is_store_error, quote, suggest
 from simnet_dist.run.commands import COMMANDS
@@ -19,13 +22,18 @@ _RESUME = "Finished work is kept: run the same command to go on."
 
 
 class _Commands(click.Group):
+    def __call__(self, args: Sequence[str] | None = None, **settings: Any) -> Any:
+        with process.own_process() if args is None else nullcontext():
+            return self.main(args, **settings)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        commands = import_module("simnet_dist.cli.commands")
+        with process.importing():
+            commands = import_module("simnet_dist.cli.commands")
         if cmd_name in COMMANDS:
             return commands.make_command(cmd_name)
         return getattr(commands, f"{cmd_name}_command")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.csgraph import minimum_spanning_tree
+import scipy
 
 from simnet_dist.cluster.features import LEAST_ROWS, SAMPLE_ROWS, Features
 from simnet_dist.compute.tasks import stream
@@ -263,7 +263,8 @@ def _dependence(f: Features, shares: np.ndarray) -> tuple[float, float]:
     pairs = np.add.reduceat(np.add.reduceat(cells, firsts, axis=0), firsts, axis=1)
     freedom = np.bincount(category) - 1
     links = np.triu(np.maximum(pairs - np.outer(freedom, freedom), 0), 1) / f.n_rows
-    return (of_numbers + of_levels - of_all) / 2, -minimum_spanning_tree(-links).sum()
+    tree = scipy.sparse.csgraph.minimum_spanning_tree(-links)
+    return (of_numbers + of_levels - of_all) / 2, -tree.sum()
 
 
 def has_groups(features: Features, mixtures: Sequence[Mixture], seed: int) -> bool:

@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 import psutil
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from simnet_dist import progress
 from simnet_dist.cluster import kernels
@@ -488,7 +488,7 @@ def _numbers(
     then, own = (np.bincount(now, rows.weights * distances) for distances in (far, near))
     usual = np.bincount(now, rows.weights) * np.average(near, weights=rows.weights)
     overlaps[:, then > _FOREIGN * np.maximum(own, usual)] = 0
-    old, new = linear_sum_assignment(overlaps, maximize=True)
+    old, new = scipy.optimize.linear_sum_assignment(overlaps, maximize=True)
     is_same = overlaps[old, new] >= _LEAST_OVERLAP
     numbers = np.full(len(medoids), -1)
     numbers[new[is_same]] = earlier.numbers[old[is_same]]

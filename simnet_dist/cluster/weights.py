@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from simnet_dist.cluster.features import MOST_LEVELS, Given, Sample, indicators
 from simnet_dist.cluster.mixtures import moments_within, softmax
@@ -162,7 +162,7 @@ class DistanceFit:
 
         point = np.concatenate([np.log(self.weights / self.guess), *(x.places for x in lines)])
         limits = {"bounds": [(-20, 20)] * len(point), "options": {"maxfun": 25}}
-        point = minimize(loss, point, jac=True, method="L-BFGS-B", **limits).x
+        point = scipy.optimize.minimize(loss, point, jac=True, method="L-BFGS-B", **limits).x
         self.weights = self.guess * np.exp(point[:p])
         for line, places in zip(lines, np.split(point[p:], cuts[1:]), strict=False):
             line.places = places

@@ -419,7 +419,8 @@ def _root_value(nodes: list[Node]) -> Any:
 
 @cache
 def _controller() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS before the scan)
+    if os.environ.get("OPENBLAS_NUM_THREADS") != "1":
+        import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS before the scan)
 
     return ThreadpoolController()
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import scipy
 from numba.extending import intrinsic
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
-from scipy import sparse
 
 from simnet_dist.compute.jit import kernel
 from simnet_dist.errors import InputError, quote
@@ -264,7 +264,7 @@ class WordColumn(Comparer):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.column, self.slots, self.n_fitted)
 
-    def vectors(self, rows: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+    def vectors(self, rows: np.ndarray) -> tuple["scipy.sparse.csr_array", np.ndarray]:
         """Return the vectors of the different cells, and which each row has."""
         cells, back = _distinct(rows, self.slots)
         n_listed = int(cells[:, 0].searchsorted(self.n_fitted)) if self.n_fitted else 0
@@ -273,7 +273,7 @@ class WordColumn(Comparer):
         found = self._of_levels[cells[:n_listed, 0].astype(np.int64)]
         if n_listed < len(cells):
             others = Rarity.of(self.column).vectors(texts_of(self.column, cells[n_listed:]))
-            found = sparse.vstack([found, others], "csr")
+            found = scipy.sparse.vstack([found, others], "csr")
         return found, back
 
     def paired(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -291,7 +291,7 @@ class WordColumn(Comparer):
         places, sizes = place_finder(hashes), totals(theirs).clip(1)[of_b]
         # The last row of the postings is empty, and stands for any feature that b lacks.
         marks = np.ones(len(features), np.int32), features.astype(np.int32), theirs.indptr
-        postings = sparse.csr_array(marks, (theirs.shape[0], len(hashes) + 1))[of_b].T.tocsr()
+        postings = scipy.sparse.csr_array(marks, (theirs.shape[0], len(hashes) + 1))[of_b].T.tocsr()
         lists = postings.indptr.astype(np.int64), postings.indices.astype(np.int32)
         sizes[np.isnan(b[:, self.slots.start])] = np.nan
 
@@ -306,7 +306,7 @@ class WordColumn(Comparer):
         return pairwise
 
     @cached_property
-    def _of_levels(self) -> sparse.csr_array:
+    def _of_levels(self) -> "scipy.sparse.csr_array":
         fitted = tuple(islice(self.column.levels or (), self.n_fitted))
         return _level_vectors(fitted, Rarity.of(self.column))
 
@@ -334,5 +334,5 @@ def _cosine_distances(
 
 
 @lru_cache(maxsize=4)  # each task, and each batch of new rows, brings a metric of its own
-def _level_vectors(levels: Sequence[str], rarity: Rarity) -> sparse.csr_array:
+def _level_vectors(levels: Sequence[str], rarity: Rarity) -> "scipy.sparse.csr_array":
     return rarity.vectors(pa.array(levels, pa.large_string()))

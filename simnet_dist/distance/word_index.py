@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+import scipy
 
 from simnet_dist.compute.tasks import spans
 from simnet_dist.distance import cpu
@@ -42,7 +42,7 @@ class _Vectors(NamedTuple):
     """Encoded rows, and their `Rarity.vectors` in each column of words."""
 
     values: np.ndarray
-    by_input: dict[int, sparse.csr_array]
+    by_input: dict[int, scipy.sparse.csr_array]
 
     @classmethod
     def of(cls, metric: Metric, values: np.ndarray) -> Self:
@@ -130,11 +130,11 @@ class _Segment:
         joined = self._joined(self.rows)
         self._vectors, self._postings = _arrays(joined), _arrays(joined.T.tocsr())
         by_tier = (joined.data**2, self._tiers[joined.indices], joined.indptr)
-        squares = sparse.csr_array(by_tier, (self.n_rows, self._tiers[-1] + 1)).toarray()
+        squares = scipy.sparse.csr_array(by_tier, (self.n_rows, self._tiers[-1] + 1)).toarray()
         self._tails = np.ascontiguousarray(np.sqrt(squares[:, ::-1].cumsum(axis=1))[:, ::-1].T)
         self._prepared: tuple[Metric, PreparedRows] | None = None
 
-    def _joined(self, rows: _Vectors) -> sparse.csr_array:
+    def _joined(self, rows: _Vectors) -> "scipy.sparse.csr_array":
         """Join each row's vectors into one, whose dot products are scores."""
         blocks = []
         for index, vectors in rows.by_input.items():
@@ -144,12 +144,12 @@ class _Segment:
                 vectors.data.astype(np.float32) * scales.repeat(np.diff(vectors.indptr))
             )
             arrays = values, places(vectors.indices), vectors.indptr
-            blocks.append(sparse.csr_array(arrays, (len(scales), n_features)))
-        joined = sparse.hstack(blocks, "csr") if len(blocks) > 1 else blocks[0]
+            blocks.append(scipy.sparse.csr_array(arrays, (len(scales), n_features)))
+        joined = scipy.sparse.hstack(blocks, "csr") if len(blocks) > 1 else blocks[0]
         arrays = joined.data, self._ranks[joined.indices], joined.indptr.copy()
-        return sparse.csr_array(arrays, joined.shape)
+        return scipy.sparse.csr_array(arrays, joined.shape)
 
-    def queries(self, rows: _Vectors) -> sparse.csr_array:
+    def queries(self, rows: _Vectors) -> "scipy.sparse.csr_array":
         """Put queries in this segment's terms: only its features, the rarest first."""
         joined = self._joined(rows)
         joined.data *= self._is_held[joined.indices]
@@ -157,7 +157,7 @@ class _Segment:
         joined.sort_indices()
         return joined
 
-    def guess(self, queries: sparse.csr_array, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def guess(self, queries: "scipy.sparse.csr_array", k: int) -> tuple[np.ndarray, np.ndarray]:
         """Return places among the queries, each with up to `k` rows of high score."""
         rows = np.full((queries.shape[0], k), -1, np.int32)
         budget = self.n_rows // 32 + 16 * k
@@ -165,7 +165,7 @@ class _Segment:
         return (rows >= 0).nonzero()[0], rows[rows >= 0]
 
     def reaching(
-        self, queries: sparse.csr_array, needed: np.ndarray, k: int, counts: np.ndarray
+        self, queries: "scipy.sparse.csr_array", needed: np.ndarray, k: int, counts: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield places among the queries, and the rows that have the `needed` score. Count them."""
         most, first = self.n_rows // _BRUTE_FORCE_SHARE + 4 * k + 8, 0
@@ -185,7 +185,7 @@ class _Segment:
         return held[1]
 
 
-def _arrays(matrix: sparse.csr_array) -> cpu.Matrix:
+def _arrays(matrix: "scipy.sparse.csr_array") -> cpu.Matrix:
     starts, indices = (np.asarray(part, np.int32) for part in (matrix.indptr, matrix.indices))
     return starts, indices, matrix.data
 

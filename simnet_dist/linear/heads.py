@@ -12,7 +12,7 @@ from itertools import count
 from typing import Any, Self
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
+import scipy
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.linear.solver import (
@@ -290,7 +290,9 @@ def fit_wide(
 
     options = {"maxfun": MOST_WIDE_PASSES, "ftol": 1e-6}
     first = np.vstack([start.coefficients, start.intercept]) if start else np.zeros(shape)
-    found = minimize(objective, first.ravel(), method="L-BFGS-B", jac=True, options=options)
+    found = scipy.optimize.minimize(
+        objective, first.ravel(), method="L-BFGS-B", jac=True, options=options
+    )
     return _head_of(found.x.reshape(shape), found.nfev)
 
 
@@ -311,7 +313,7 @@ def calibrate(decisions: np.ndarray, classes: np.ndarray, weights: np.ndarray) -
         own = logs[np.arange(len(classes)), classes]
         return -float(weights @ ((1 - smoothing) * own + smoothing * logs.mean(axis=1)))
 
-    return float(np.exp(minimize_scalar(loss, bounds=(-5, 5), method="bounded").x))
+    return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-5, 5), method="bounded").x))
 
 
 def _loss_and_gradient(

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 from simnet_dist.table.table import Rows, hash_values
 
@@ -78,7 +78,7 @@ def _value(score: Share | float) -> float:
 
 
 def _interval(name: str, score: Share | float, error: float, degrees: int) -> tuple[float, float]:
-    t, value = float(stdtrit(degrees, (1 + CONFIDENCE) / 2)), _value(score)
+    t, value = float(scipy.special.stdtrit(degrees, (1 + CONFIDENCE) / 2)), _value(score)
     if isinstance(score, Share):  # Wilson's, for as many independent rows as give this error
         spread = value * (1 - value)
         k = t**2 * (error**2 / spread if spread > 1e-12 else 1 / float(score.n_rows))

@@ -10,10 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cho_solve
-from scipy.linalg.blas import dtrsv
-from scipy.linalg.lapack import dpotrf
-from scipy.special import expit, softmax
+import scipy
 
 from simnet_dist.table.table import Rows
 
@@ -34,8 +31,8 @@ MOST_FACTOR_CELLS = 2**23  # of all factors together; with more, the outputs sha
 
 def probabilities(decisions: np.ndarray) -> np.ndarray:
     if decisions.shape[1] == 1:
-        return expit(np.hstack([-decisions, decisions]))
-    return softmax(decisions, axis=1)
+        return scipy.special.expit(np.hstack([-decisions, decisions]))
+    return scipy.special.softmax(decisions, axis=1)
 
 
 def predicted_classes(decisions: np.ndarray) -> np.ndarray:
@@ -50,7 +47,7 @@ def log_loss(
     """Logistic loss for one column, multinomial for more, with the Hessian's diagonal only."""
     if decisions.shape[1] == 1:
         signs = _signs(classes, 1)
-        wrong = expit(-signs * decisions)
+        wrong = scipy.special.expit(-signs * decisions)
         return np.logaddexp(0, -signs * decisions)[:, 0], -signs * wrong, wrong * (1 - wrong)
     own = np.arange(len(classes)), classes
     shifted = decisions - decisions.max(axis=1, keepdims=True)
@@ -162,11 +159,12 @@ class Hessian:
         def solve(gradient: np.ndarray) -> np.ndarray:
             outputs = gradient.shape[1]
             if len(factors) < outputs:
-                step = cho_solve((factors[0], True), gradient, check_finite=False)
+                step = scipy.linalg.cho_solve((factors[0], True), gradient, check_finite=False)
             else:
                 pairs = zip(factors, gradient.T, strict=True)
+                solve = scipy.linalg.blas.dtrsv
                 step = np.array(
-                    [dtrsv(f, dtrsv(f, g, lower=1), lower=1, trans=1) for f, g in pairs]
+                    [solve(f, solve(f, g, lower=1), lower=1, trans=1) for f, g in pairs]
                 ).T
             step = step / self.sizes
             if self.is_multinomial:  # a shift common to all classes changes no probability
@@ -231,7 +229,7 @@ class RidgePath:
     def solve(self, ridge: np.ndarray) -> np.ndarray:
         """The coefficients, then the intercept, with the least squared errors plus `w' ridge w`."""
         factor = penalised_factor(self.gram.copy(), ridge)
-        return cho_solve((factor, True), self._products, check_finite=False)
+        return scipy.linalg.cho_solve((factor, True), self._products, check_finite=False)
 
 
 def weighted_gram(features: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -266,7 +264,7 @@ def penalised_factor(hessian: np.ndarray, ridge: np.ndarray) -> np.ndarray:
     diagonal = hessian.diagonal().copy()
     for jitter in (1e-12, 1e-9, 1e-6):
         np.fill_diagonal(hessian, diagonal * (1 + jitter) + jitter)
-        factor, failure = dpotrf(hessian.T, lower=1, clean=0)
+        factor, failure = scipy.linalg.lapack.dpotrf(hessian.T, lower=1, clean=0)
         if not failure:
             return factor
     return np.diag(np.sqrt(diagonal + 1))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dposv
+import scipy
 
 from simnet_dist.compute.jit import kernel
 from simnet_dist.linear.scores import class_scores
@@ -154,7 +154,7 @@ class _Solver:
 
 
 def _solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    _, solution, failed = dposv(matrix, vector)
+    _, solution, failed = scipy.linalg.lapack.dposv(matrix, vector)
     if not failed:
         return solution
     scales = np.sqrt(np.abs(np.diag(matrix)))  # huge collinear features have drowned the ridge

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import xlogy
+import scipy
 
 from simnet_dist.distance.metric import Metric
 from simnet_dist.linear.encoding import Encoding
@@ -215,6 +215,7 @@ def _information(bins: np.ndarray, sample: Rows) -> float:
     joint = np.bincount(bins * n_classes + sample.classes, sample.weights, size)
     joint = joint.reshape(-1, n_classes) / max(joint.sum(), 1e-300)
     by_bin, by_class = joint.sum(axis=1), joint.sum(axis=0)
+    xlogy = scipy.special.xlogy
     raw = xlogy(joint, joint).sum() - xlogy(by_bin, by_bin).sum() - xlogy(by_class, by_class).sum()
     degrees = max(int((by_bin > 0).sum()) - 1, 0) * (int((by_class > 0).sum()) - 1)
     unit = (sample.weights @ sample.weights) / (2 * sample.weights.sum() ** 2 + 1e-300)

@@ -9,7 +9,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
+import scipy
 
 from simnet_dist.compute.tasks import stream
 from simnet_dist.errors import InputError
@@ -225,7 +225,7 @@ def kernel_penalty(neurons: Neurons) -> np.ndarray:
     kernel[np.diag_indices_from(kernel)] += _NUGGET * spread
     lowered = kernel.copy()
     lowered[np.diag_indices_from(kernel)] -= _NUGGET * spread / 2
-    _, is_indefinite = dpotrf(lowered.T, lower=1, clean=0, overwrite_a=1)
+    _, is_indefinite = scipy.linalg.lapack.dpotrf(lowered.T, lower=1, clean=0, overwrite_a=1)
     if is_indefinite:
         sizes, axes = np.linalg.eigh(kernel)
         kernel = (axes * (np.abs(sizes) + _NUGGET * spread)) @ axes.T

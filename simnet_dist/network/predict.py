@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import logit
+import scipy
 
 from simnet_dist import progress
 from simnet_dist.errors import InputError, quote, suggest
@@ -58,7 +58,7 @@ class Threshold:
         head = model.head
         assert isinstance(head, LinearHead)
         share = (self.probability - head.smoothing / 2) / (1 - head.smoothing)
-        odds = logit(np.clip(share, 1e-15, 1 - 1e-15)) * (2 * self.number - 1)
+        odds = scipy.special.logit(np.clip(share, 1e-15, 1 - 1e-15)) * (2 * self.number - 1)
         return replace(model, head=replace(head, intercept=head.intercept - odds / head.confidence))
 
 

@@ -5,8 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dpstrf
-from scipy.spatial.distance import pdist, squareform
+import scipy
 
 from simnet_dist.cluster.fit import find_medoids
 from simnet_dist.cluster.options import MedoidOptions
@@ -153,7 +152,7 @@ def _spanning(
 
 def _pivots(matrix: np.ndarray, least: float, most: int) -> tuple[np.ndarray, np.ndarray]:
     """Cholesky's pivots above `least`, the largest first, and their lower triangular factor."""
-    factor, order, rank, _ = dpstrf(matrix, tol=least, lower=1)
+    factor, order, rank, _ = scipy.linalg.lapack.dpstrf(matrix, tol=least, lower=1)
     kept = min(max(rank, 1), most)
     return order[:kept] - 1, np.tril(factor[:kept, :kept])
 
@@ -172,7 +171,9 @@ def _by_medoids(
     selector: str, distances: np.ndarray, pool: Rows, count: int, seed: int
 ) -> np.ndarray:
     if selector == "pam_rows":
-        distances = squareform(pdist(distances, "cityblock").astype(np.float32))
+        distances = scipy.spatial.distance.squareform(
+            scipy.spatial.distance.pdist(distances, "cityblock").astype(np.float32)
+        )
     if selector in ("pam", "pam_rows"):
         return _pam(distances, pool.values, count, seed)
     sizes = np.bincount(pool.classes)

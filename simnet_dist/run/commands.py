@@ -21,7 +21,7 @@ class Command:
     defaults: dict[str, Any] = field(default_factory=dict)  # its own, for the section `read`
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # that it forces, by section
     together: tuple[str, ...] = ()  # the last stages, of which none reads another's outputs
-    is_flow: bool = False  # long enough for Prefect and for Dask workers, however small the table
+    is_flow: bool = False  # long enough for Prefect, and for Dask workers on all but tiny tables
     is_job: bool = False  # counts missing values at their expected distance by default
 
 

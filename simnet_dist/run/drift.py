@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtr
+import scipy
 
 from simnet_dist import progress
 from simnet_dist.cluster.names import cluster_names
@@ -194,7 +194,7 @@ def _share_changes(before: Any, after: Any, n_old: int, n_new: int) -> np.ndarra
     counts = np.rint(shares * n_rows).astype(int)
     counts = np.where(2 * counts.sum(axis=0) > n_old + n_new, n_rows - counts, counts)
     # Without drift, each row of the rarer kind falls to a side in proportion to that side's rows.
-    chances = bdtr(counts, counts.sum(axis=0), n_rows / n_rows.sum()).min(axis=0)
+    chances = scipy.special.bdtr(counts, counts.sum(axis=0), n_rows / n_rows.sum()).min(axis=0)
     return sizes * ((sizes >= 2 * LARGE) & (2 * len(sizes) * chances < _FALSE_ALARMS))
 
 

@@ -13,10 +13,12 @@ from simnet_dist.table.source_files import source_bytes
 
 # Below this size of input, threads finish a single stage before Dask workers would have started.
 _SMALL_INPUT_BYTES = 20 * 2**20
+_SMALL_FLOW_BYTES = 2**19  # and all stages of a flow, which overlap only on workers
 
 
 def runs_on_threads(config: RunConfig, command: str) -> bool:
-    return _are_threads(config.compute, not COMMANDS[command].is_flow and is_small(config.table))
+    most = _SMALL_FLOW_BYTES if COMMANDS[command].is_flow else _SMALL_INPUT_BYTES
+    return _are_threads(config.compute, source_bytes(config.table) < most)
 
 
 def is_small(table: Source) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 MOST_MEDOIDS = 100
 _HEAT_MAP_ROWS = 200

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
+import scipy
 
 from simnet_dist.table.column import Column
 from simnet_dist.table.texts import batches, folded, utf8_of, widened
@@ -45,7 +45,7 @@ def split_words(texts: pa.Array) -> pa.Array:
 
 def features(
     texts: pa.Array, *, words: bool = True, parts: bool = True, most: int | None = None
-) -> sparse.csr_array:
+) -> "scipy.sparse.csr_array":
     """Mark each text's `words` and their `parts`, or the `most` lowest hashes. Null has none."""
     hashes, counts = [np.empty(0, np.int32)], [np.zeros(1, np.int64)]
     for batch in batches(texts):
@@ -60,7 +60,7 @@ def features(
     indices, starts = np.concatenate(hashes), np.concatenate(counts).cumsum()
     starts = starts.astype(np.int32) if len(indices) < N_HASHES else starts
     marks = np.ones(len(indices), np.int32)
-    return sparse.csr_array((marks, indices, starts), (len(texts), N_HASHES))
+    return scipy.sparse.csr_array((marks, indices, starts), (len(texts), N_HASHES))
 
 
 def _keys(texts: pa.Array, words: bool, parts: bool) -> np.ndarray:
@@ -133,7 +133,7 @@ class Rarity:
 
     def vectors(
         self, texts: pa.Array, *, parts: bool = True, most: int = MOST_FEATURES
-    ) -> sparse.csr_array:
+    ) -> "scipy.sparse.csr_array":
         """The texts' features with their weights."""
         marks, (places, weights) = features(texts, parts=parts, most=most), self._weights
         marks.data = weights[places(marks.indices)]
@@ -158,7 +158,7 @@ def place_finder(known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     return places
 
 
-def totals(vectors: sparse.csr_array) -> np.ndarray:
+def totals(vectors: "scipy.sparse.csr_array") -> np.ndarray:
     """The sum of each row's weights, as float64."""
     sums, is_filled = np.zeros(vectors.shape[0]), np.diff(vectors.indptr) > 0
     sums[is_filled] = np.add.reduceat(vectors.data, vectors.indptr[:-1][is_filled])
@@ -166,7 +166,7 @@ def totals(vectors: sparse.csr_array) -> np.ndarray:
 
 
 def paired_cosines(
-    a: sparse.csr_array, b: sparse.csr_array, rows_a: np.ndarray, rows_b: np.ndarray
+    a: "scipy.sparse.csr_array", b: "scipy.sparse.csr_array", rows_a: np.ndarray, rows_b: np.ndarray
 ) -> np.ndarray:
     """The cosine of each pair of `Rarity.vectors`. It is 0 where either has no feature."""
     found = np.empty(len(rows_a))

@@ -179,7 +179,7 @@ def test_an_api_that_is_down_is_named(start, table):
 def test_a_temporary_server_records_a_signal_and_ends_with_the_command(
     start, table, settings, tmp_path, number, word
 ):
-    arguments = ("run", table, "--config", settings, "--out", "run", "--prefect")
+    arguments = ("run", table, "--config", settings, "--out", "run", "--prefect", "--workers", 2)
     driver = start(*SIMNET, *arguments, env={"PREFECT_HOME": str(tmp_path / "home")})
     driver.wait_for_text("Stage: clusters")
     family = driver.descendants()
