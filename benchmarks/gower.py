@@ -27,7 +27,8 @@ from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.distance.fitting import fit_table
 from simnet_dist.distance.matrix import write_matrix
 from simnet_dist.distance.metric import Metric
-from simnet_dist.method.plots import COLOURS, GREY, new_figure, to_png
+from simnet_dist.method.charts import COLOURS, GREY
+from simnet_dist.method.plots import new_figure, to_png
 from simnet_dist.store.matrix import StoredMatrix, largest_error
 from simnet_dist.table.schema import Schema
 

@@ -84,12 +84,6 @@ def postgres(_postgres_url, monkeypatch):
 
 
 @pytest.fixture
-def blank_plots(monkeypatch):
-    """Build the report's figures without rendering them, which is a third of a small run's time."""
-    monkeypatch.setattr("simnet_dist.run.page.to_svg", lambda _: b"")
-
-
-@pytest.fixture
 def write(tmp_path):
     def write(content, name="table.csv"):
         path = tmp_path / name

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from simnet_dist.cluster.stability import DISSOLVED
 from simnet_dist.errors import quote
-from simnet_dist.method.plots import GREY, new_figure, use_integer_ticks
-from simnet_dist.method.report import Figure, Figures, Result, Section, amount, count, listed
+from simnet_dist.method.charts import Axis, Band, Chart, Charts, Line, Mark, Rule
+from simnet_dist.method.report import Result, Section, amount, count, listed
 
 # Kaufman and Rousseeuw's reading of the mean silhouette.
 _SEPARATION = (
@@ -167,12 +166,12 @@ def describe_moves(like: Result) -> Iterator[str]:
             yield f"{word} clusters: {', '.join(map(str, clusters[:10]))}{more}."
 
 
-def plot_choice(clusters: Result) -> Figures:
+def plot_choice(clusters: Result) -> Charts:
     """Plot how k was chosen. This reads only `k`, `curve` and `learned`."""
-    figures = {"silhouette": _plot_silhouettes(clusters)} if clusters["curve"] else {}
+    charts = {"silhouette": _plot_silhouettes(clusters)} if clusters["curve"] else {}
     if _is_chosen_by_fit(clusters) and clusters["learned"]["has_groups"]:
-        figures["gains"] = _plot_gains(clusters)
-    return figures
+        charts["gains"] = _plot_gains(clusters)
+    return charts
 
 
 def _caption_choice(clusters: Result) -> dict[str, str]:
@@ -188,33 +187,26 @@ def _caption_choice(clusters: Result) -> dict[str, str]:
     }
 
 
-def _plot_gains(clusters: Result) -> Figure:
-    figure, axes = new_figure()
+def _plot_gains(clusters: Result) -> Chart:
     k, gains = zip(*sorted((p["k"], p["gain"]) for p in clusters["learned"]["gains"]), strict=True)
-    axes.plot(k, gains, marker="o", markersize=4)
     chosen = clusters["k"] - clusters["learned"]["added"]
-    _mark_chosen(axes, chosen, "Log-likelihood per row, above one group")
-    return figure
+    line = Line(k, gains, marker="o", size=5)
+    return _plot_by_k([line], chosen, "Log-likelihood per row, above one group")
 
 
-def _plot_silhouettes(clusters: Result) -> Figure:
-    figure, axes = new_figure()
+def _plot_silhouettes(clusters: Result) -> Chart:
     curve = sorted(clusters["curve"], key=lambda point: point["k"])
     k, mean, low, high = (
         np.array([point[key] for point in curve], float)
         for key in ("k", "silhouette", "low", "high")
     )
-    axes.fill_between(k, low, high, alpha=0.2, linewidth=0)
-    axes.plot(k, mean, marker="o", markersize=4)
-    _mark_chosen(axes, clusters["k"], "Mean silhouette")
-    return figure
+    marks: list[Mark] = [Band(k, low, high), Line(k, mean, marker="o", size=5)]
+    return _plot_by_k(marks, clusters["k"], "Mean silhouette")
 
 
-def _mark_chosen(axes: Any, k: int, measure: str) -> None:
-    axes.axvline(k, color=GREY, linestyle=":", label=f"chosen: {k}")
-    axes.set(xlabel="Number of clusters", ylabel=measure)
-    use_integer_ticks(axes.xaxis)
-    axes.legend(frameon=False)
+def _plot_by_k(marks: list[Mark], chosen: int, measure: str) -> Chart:
+    rule = Rule(x=chosen, dash=":", name=f"chosen: {chosen}")
+    return Chart(Axis("Number of clusters", form="integer"), Axis(measure), [*marks, rule])
 
 
 SECTION = Section(

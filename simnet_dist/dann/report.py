@@ -5,17 +5,18 @@ from itertools import groupby
 
 import numpy as np
 
-from simnet_dist.method.plots import COLOURS, GREY, MARKERS, new_figure, use_integer_ticks
-from simnet_dist.method.report import (
-    Figure,
-    Figures,
-    Result,
-    Section,
-    amount,
-    count,
-    listed,
-    with_interval,
+from simnet_dist.method.charts import (
+    COLOURS,
+    MARKERS,
+    Axis,
+    Chart,
+    Charts,
+    Intervals,
+    Line,
+    Mark,
+    Rule,
 )
+from simnet_dist.method.report import Result, Section, amount, count, listed, with_interval
 
 
 def _sentences(dann: Result, scored: str) -> Iterator[str]:
@@ -58,39 +59,36 @@ def _describe_scores(scores: Result, scored: str, is_unweighted: bool) -> Iterat
         )
 
 
-def _plots(dann: Result) -> Figures:
-    figures = {"dann_outputs": _plot_by_size(dann)}
+def _plots(dann: Result) -> Charts:
+    charts = {"dann_outputs": _plot_by_size(dann)}
     if dann["C_values"]:
-        figures["dann_C"] = _plot_by_cost(dann)
-    return figures
+        charts["dann_C"] = _plot_by_cost(dann)
+    return charts
 
 
-def _plot_by_size(dann: Result) -> Figure:
-    figure, axes = new_figure()
+def _plot_by_size(dann: Result) -> Chart:
     measure = dann["selected_by"]
+    marks: list[Mark] = []
     for (kernel, cells), colour, marker in zip(_by_kernel(dann), COLOURS, MARKERS, strict=False):
         sizes = [cell["n_components"] for cell in cells]
-        axes.plot(sizes, [c[measure] for c in cells], marker=marker, color=colour, label=kernel)
-        ranges = np.array([(min(cell["restarts"]), max(cell["restarts"])) for cell in cells])
-        axes.vlines(sizes, *ranges.T, color=colour, alpha=0.5)
+        low, high = ([end(cell["restarts"]) for cell in cells] for end in (min, max))
+        line = Line(sizes, [cell[measure] for cell in cells], colour, marker=marker, name=kernel)
+        marks += [Intervals(sizes, low, high, colour), line]
     if linear := dann.get("linear"):
-        axes.axhline(linear[measure], color=GREY, linestyle="--", label="linear, on the inputs")
-    axes.set(xlabel="Outputs", ylabel=_score_name(dann))
-    use_integer_ticks(axes.xaxis)
-    axes.legend(title="Kernel", frameon=False)
-    return figure
+        marks.append(Rule(y=linear[measure], dash="--", name="linear, on the inputs"))
+    x, y = Axis("Outputs", form="integer"), Axis(_score_name(dann))
+    return Chart(x, y, marks, legend_title="Kernel")
 
 
-def _plot_by_cost(dann: Result) -> Figure:
-    figure, axes = new_figure()
-    for (kernel, cells), marker in zip(_by_kernel(dann), MARKERS, strict=False):
+def _plot_by_cost(dann: Result) -> Chart:
+    places, lines = np.log10(dann["C_values"]), []
+    for (kernel, cells), colour, marker in zip(_by_kernel(dann), COLOURS, MARKERS, strict=False):
         best = max(cells, key=lambda cell: cell["score"])
         name = f"{kernel}, {best['n_components']}"
-        axes.plot(np.log10(dann["C_values"]), best["scores_by_C"], marker=marker, label=name)
-    axes.set_xticks(np.log10(dann["C_values"]), [f"{cost:g}" for cost in dann["C_values"]])
-    axes.set(xlabel="C of the linear SVM", ylabel=_score_name(dann))
-    axes.legend(title="Kernel, outputs", frameon=False)
-    return figure
+        lines.append(Line(places, best["scores_by_C"], colour, marker=marker, name=name))
+    ticks = {float(np.log10(cost)): f"{cost:g}" for cost in sorted(dann["C_values"])}
+    x, y = Axis("C of the linear SVM", ticks=ticks), Axis(_score_name(dann))
+    return Chart(x, y, lines, legend_title="Kernel, outputs")
 
 
 def _score_name(dann: Result) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from simnet_dist.method.plots import histogram
+from simnet_dist.method.charts import histogram
 from simnet_dist.method.report import Result, Section, count
 from simnet_dist.network.report import describe_importances, plot_importances
 

@@ -12,8 +12,8 @@ from simnet_dist.matching.verdict import (
     no_overlap,
     worst_line,
 )
-from simnet_dist.method.plots import GREY, histogram, label, new_figure
-from simnet_dist.method.report import Figure, Result, Section, amount, count, listed
+from simnet_dist.method.charts import COLOURS, Axis, Chart, Line, Mark, Rule, histogram, levels
+from simnet_dist.method.report import Result, Section, amount, count, listed
 
 _MOST_OUTCOMES = 5
 _MOST_PLOTTED_TERMS = 20
@@ -69,22 +69,23 @@ def _size(effect: Result) -> float:
     return 1 if effect["level"] else max(abs(effect[side] or 0) for side in ("treated", "control"))
 
 
-def _plot_balance(terms: list[Result]) -> Figure:
+def _plot_balance(terms: list[Result]) -> Chart:
     """Plot the compared terms that differ most, before or after matching."""
     terms = [term for term in terms if term["compared"]]
     differences = np.abs(
         np.array([[t["difference_before"], t["difference_after"]] for t in terms], float)
     ).reshape(-1, 2)
-    order = np.argsort(np.nan_to_num(differences).max(axis=1), kind="stable")[-_MOST_PLOTTED_TERMS:]
-    figure, axes = new_figure(size=(5.4, max(2.4, 1.2 + 0.24 * len(order))))
-    for column, (name, marker) in enumerate((("Before", "x"), ("After", "o"))):
-        axes.plot(differences[order, column], range(len(order)), marker, label=name, clip_on=False)
-    names = (" ".join(filter(None, (terms[i]["column"], terms[i]["level"]))) for i in order)
-    axes.set_yticks(range(len(order)), list(map(label, names)))
-    axes.axvline(BALANCED, color=GREY, linestyle=":")
-    axes.set(xlabel="Standardised difference", ylabel="Column", xlim=(0, None))
-    axes.legend(frameon=False)
-    return figure
+    order = np.argsort(-np.nan_to_num(differences).max(axis=1), kind="stable")[:_MOST_PLOTTED_TERMS]
+    before, after = differences[order].T
+    heights = np.arange(len(order))
+    marks: list[Mark] = [
+        Rule(x=BALANCED, dash=":"),
+        Line(before, heights, dash="", marker="x", name="Before"),
+        Line(after, heights, COLOURS[1], dash="", marker="o", name="After"),
+    ]
+    names = [" ".join(filter(None, (terms[i]["column"], terms[i]["level"]))) for i in order]
+    x, y = Axis("Standardised difference", 0), levels("Column", names)
+    return Chart(x, y, marks, max(150, 65 + 17 * len(order)))
 
 
 SECTION = Section(

@@ -3,16 +3,12 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 from simnet_dist.errors import quote
-
-if TYPE_CHECKING:
-    import matplotlib.figure
+from simnet_dist.method.charts import Charts
 
 Result = dict[str, Any]  # a stage's part of metrics.json
-Figure: TypeAlias = "matplotlib.figure.Figure"  # for annotations, without loading Matplotlib
-Figures = dict[str, Figure]
 
 
 @dataclass(frozen=True)
@@ -28,7 +24,7 @@ class Section:
     sentences: Callable[[Result, str], Iterator[str]]
     heading: str | Callable[[Result], str] | None = None
     files: dict[str, str] = field(default_factory=dict)  # what each output is for
-    plots: Callable[[Result], Figures] = lambda result: {}
+    plots: Callable[[Result], Charts] = lambda result: {}
     # Those of the plots that belong to the overview of the rows, each with its caption.
     overview_captions: Callable[[Result], dict[str, str]] = lambda result: {}
     template_functions: dict[str, Callable[..., Any]] = field(default_factory=dict)

@@ -2,37 +2,34 @@
 
 from collections.abc import Iterator
 from itertools import cycle
-from typing import Any
 
 import numpy as np
 
 from simnet_dist.errors import quote
-from simnet_dist.method.plots import (
+from simnet_dist.method.charts import (
     COLOURS,
     GREY,
     MARKERS,
+    Axis,
+    Bars,
+    Chart,
+    Charts,
+    Intervals,
+    Line,
+    Mark,
+    Rule,
     histograms,
     label,
-    new_figure,
-    use_percent_ticks,
+    levels,
 )
-from simnet_dist.method.report import (
-    Figure,
-    Figures,
-    Result,
-    Section,
-    amount,
-    count,
-    listed,
-    with_interval,
-)
+from simnet_dist.method.report import Result, Section, amount, count, listed, with_interval
 from simnet_dist.table.types import TYPES
 
 _NEGLIGIBLE = 0.05  # of the leading column's importance
 _MOST_BARS = 24
 _MOST_LINES = 6
 _MOST_LEVELS = 12
-_CURVE_SIZE = 5.4, 3.2
+_CURVE_HEIGHT = 230
 _SKEWED = 0.05  # a middle value below this share of the largest calls for a logarithmic axis
 
 
@@ -137,22 +134,22 @@ def _describe_rare_class(network: Result, scored: str) -> Iterator[str]:
     )
 
 
-def _plots(network: Result) -> Figures:
+def _plots(network: Result) -> Charts:
     is_regression = _is_regression(network)
     if is_regression:
-        figures = {"predictions": _plot_predictions(network)}
+        charts = {"predictions": _plot_predictions(network)}
     else:
         profile = network["similarities"]
         shares = {"same class": profile["within"], "different classes": profile["between"]}
-        figures = {"similarities": histograms(shares, "Gower similarity", "pairs")}
+        charts = {"similarities": histograms(shares, "Gower similarity", "pairs")}
     if network["gains"]:
-        figures["cumulative_gains"] = _plot_gains(network)
+        charts["cumulative_gains"] = _plot_gains(network)
     if network["calibration"]:
-        figures["calibration"] = _plot_calibration(network)
-    figures["importances"] = plot_importances(network)
+        charts["calibration"] = _plot_calibration(network)
+    charts["importances"] = plot_importances(network)
     for rank, curve in enumerate(network["shapes"], 1):
-        figures[f"curve_{rank}"] = _plot_effect(curve, is_regression)
-    return figures
+        charts[f"curve_{rank}"] = _plot_effect(curve, is_regression)
+    return charts
 
 
 def _overview_captions(network: Result) -> dict[str, str]:
@@ -164,138 +161,114 @@ def _overview_captions(network: Result) -> dict[str, str]:
     }
 
 
-def _plot_gains(network: Result) -> Figure:
-    figure, axes = _new_shares_figure("Chance")
+def _plot_gains(network: Result) -> Chart:
+    marks: list[Mark] = []
     curves = {"Similarity network": network, "One-hot logistic": network["baselines"]["one_hot"]}
-    for (name, scores), line in zip(curves.items(), ("-", "--"), strict=True):
-        axes.plot(np.linspace(0, 1, len(scores["gains"])), scores["gains"], line, label=name)
-    sought = label(network["classes"][network["sought"]])
-    axes.set(xlabel="Share of the rows, likeliest first", ylabel=f"Share found of class {sought}")
-    axes.legend(frameon=False, loc="lower right")
-    return figure
+    for (name, scores), colour, dash in zip(curves.items(), COLOURS, ("-", "--"), strict=False):
+        shares = np.linspace(0, 1, len(scores["gains"]))
+        marks.append(Line(shares, scores["gains"], colour, dash=dash, name=name))
+    marks.append(Rule(dash=":", name="Chance"))
+    found = f"Share found of class {label(network['classes'][network['sought']])}"
+    return _plot_shares("Share of the rows, likeliest first", found, marks)
 
 
-def _plot_calibration(network: Result) -> Figure:
-    figure, axes = _new_shares_figure("Perfect")
+def _plot_calibration(network: Result) -> Chart:
     bins = network["calibration"]
     predicted, observed = ([own[key] for own in bins] for key in ("predicted", "observed"))
-    ends = [own["confidence"].get("observed", {"low": 0, "high": 1}).values() for own in bins]
-    axes.vlines(predicted, *zip(*ends, strict=True), alpha=0.4)
-    axes.plot(predicted, observed, "o", markersize=5, clip_on=False)
+    ends = [own["confidence"].get("observed", {"low": 0, "high": 1}) for own in bins]
+    marks: list[Mark] = [
+        Rule(dash=":"),
+        Intervals(predicted, [own["low"] for own in ends], [own["high"] for own in ends]),
+        Line(predicted, observed, dash="", marker="o"),
+    ]
     sought = f"class {label(network['classes'][network['sought']])}"
     sought = sought if len(network["classes"]) == 2 else "the predicted class"
-    axes.set(xlabel=f"Probability of {sought}", ylabel="Share of rows that have it")
-    return figure
+    return _plot_shares(f"Probability of {sought}", "Share of rows that have it", marks)
 
 
-def _new_shares_figure(diagonal: str) -> tuple[Figure, Any]:
-    figure, axes = new_figure()
-    axes.plot([0, 1], [0, 1], ":", color=GREY, label=diagonal)
-    axes.set(xlim=(0, 1), ylim=(0, 1.02))
-    for axis in (axes.xaxis, axes.yaxis):
-        use_percent_ticks(axis)
-    return figure, axes
+def _plot_shares(x: str, y: str, marks: list[Mark]) -> Chart:
+    return Chart(Axis(x, 0, 1, form="percent"), Axis(y, 0, 1.02, form="percent"), marks)
 
 
-def plot_importances(network: Result) -> Figure:
-    columns = network["columns"][:_MOST_BARS][::-1]
-    figure, axes = new_figure(size=(5.4, max(2.0, 0.9 + 0.26 * len(columns))))
-    shares = [column["importance"] or 0 for column in columns]
-    axes.barh(range(len(columns)), shares, tick_label=[label(c["name"]) for c in columns])
-    axes.set(xlabel="Share of the effect on predictions", ylabel="Column")
-    axes.locator_params(axis="x", steps=[1, 2, 5, 10])  # a step of 2.5% would be rounded
-    use_percent_ticks(axes.xaxis, decimals=0)
-    return figure
+def plot_importances(network: Result) -> Chart:
+    columns = network["columns"][:_MOST_BARS]
+    return Chart(
+        Axis("Share of the effect on predictions", 0, form="percent"),
+        levels("Column", [column["name"] for column in columns]),
+        [Bars([column["importance"] or 0 for column in columns])],
+        max(100, 50 + 19 * len(columns)),
+    )
 
 
-def _plot_effect(curve: Result, is_regression: bool) -> Figure:
+def _plot_effect(curve: Result, is_regression: bool) -> Chart:
     """Plot a column's effect and, where its scale was learned, each value's place on that."""
     effects = dict(list(curve["effects"].items())[:_MOST_LINES])
     heights, places = np.array(list(effects.values()), float), curve["places"]
     effect = f"Push towards {label(*effects)}" if len(effects) == 1 else "Push towards the class"
     effect = f"Change in {label(*effects)}" if is_regression else effect
-    draw = _plot_numeric_effect if TYPES[curve["type"]].is_measured else _plot_level_effects
-    figure, lines = draw(
-        curve, heights, None if places is None else np.array(places, float), effect
-    )
-    if len(effects) > 1:
-        names = [f" {label(name)}" for name in effects]
-        figure.legend(
-            lines, names, frameon=False, loc="outside upper center", ncols=3, fontsize="small"
-        )
-    return figure
+    names = [label(name) if len(effects) > 1 else None for name in effects]
+    plot = _plot_numeric_effect if TYPES[curve["type"]].is_measured else _plot_level_effects
+    return plot(curve, heights, None if places is None else np.array(places, float), effect, names)
 
 
 def _plot_numeric_effect(
-    curve: Result, heights: np.ndarray, places: np.ndarray | None, effect: str
-) -> tuple[Figure, list[Any]]:
-    figure, axes = new_figure(size=_CURVE_SIZE)
+    curve: Result,
+    heights: np.ndarray,
+    places: np.ndarray | None,
+    effect: str,
+    names: list[str | None],
+) -> Chart:
     is_known = np.array([value is not None for value in curve["values"]])
-    known = [value for value in curve["values"] if value is not None]
+    known = np.array([value for value in curve["values"] if value is not None])
+    x = Axis(label(curve["column"]))
     if TYPES[curve["type"]].is_date:
-        known = list(np.array([text[:19] for text in known], "datetime64[s]"))
-        axes.tick_params(axis="x", labelrotation=30)
+        known, x = known.astype("U19").astype("datetime64[s]"), Axis(x.title, form="date")
     elif known[0] >= 0 and known[len(known) // 2] < _SKEWED * known[-1]:
-        least = next(value for value in known if value > 0)
-        axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)), linscale=0.3)
-        axes.xaxis.set_major_formatter("{x:,.12g}")
-        axes.xaxis.get_major_locator().set_params(numticks=5)
-    styles = cycle(("-", "--", "-."))
-    lines = [axes.plot(known, row[is_known], next(styles))[0] for row in heights]
-    axes.set(xlabel=label(curve["column"]), ylabel=effect)
-    if places is not None:
-        right = axes.twinx()
-        right.plot(known, places[is_known], ":", color=GREY)
-        right.set(ylim=(-0.03, 1.03), yticks=[0, 1], frame_on=False)
-        right.set_ylabel("Learned place (dotted)", color=GREY, labelpad=-6)
-        right.tick_params(colors=GREY)
-    return figure, lines
+        x = Axis(x.title, log_from=10 ** np.floor(np.log10(known[known > 0][0])))
+    lines = [
+        Line(known, row[is_known], colour, dash=dash, name=name)
+        for row, name, colour, dash in zip(heights, names, COLOURS, cycle(("-", "--", "-.")))
+    ]
+    dotted = None if places is None else Line(known, places[is_known], GREY, dash=":")
+    return Chart(x, Axis(effect), lines, _CURVE_HEIGHT, places=dotted)
 
 
 def _plot_level_effects(
-    curve: Result, heights: np.ndarray, places: np.ndarray | None, effect: str
-) -> tuple[Figure, list[Any]]:
-    ratios = [1] if places is None else [3, 1]
-    size = _CURVE_SIZE[0] / len(ratios), _CURVE_SIZE[1]
-    figure, _ = new_figure(1, len(ratios), size, sharey=True, width_ratios=ratios)
-    axes, values = figure.axes[0], curve["values"]
+    curve: Result,
+    heights: np.ndarray,
+    places: np.ndarray | None,
+    effect: str,
+    names: list[str | None],
+) -> Chart:
     shown = np.sort(np.argsort(-np.abs(heights).max(axis=0))[:_MOST_LEVELS])
     if not TYPES[curve["type"]].has_ordered_levels:
         shown = shown[np.argsort(-heights[0, shown])]
-    positions = np.arange(len(shown))
-    lines = [
-        axes.plot(row[shown], positions, marker)[0]
-        for row, marker in zip(heights, MARKERS, strict=False)
+    positions, values = np.arange(len(shown)), curve["values"]
+    points = [
+        Line(row[shown], positions, colour, dash="", marker=marker, name=name)
+        for row, name, colour, marker in zip(heights, names, COLOURS, MARKERS, strict=False)
     ]
-    axes.set_yticks(positions, [label("(gap)" if values[i] is None else values[i]) for i in shown])
-    axes.set(xlabel=effect, ylabel=label(curve["column"]), ylim=(len(shown) - 0.5, -0.5))
-    axes.axvline(0, color=GREY, linewidth=0.8)
-    axes.locator_params(axis="x", nbins=4)
+    y = levels(label(curve["column"]), ["(gap)" if values[i] is None else values[i] for i in shown])
+    strokes = None
     if places is not None:
-        figure.axes[1].plot(
-            places[shown], positions, "|", color=GREY, markeredgewidth=2.5, markersize=9
-        )
-        figure.axes[1].set(xlabel="Learned\nplace", xlim=(-0.08, 1.08), xticks=[0, 1])
-    for panel in figure.axes:
-        panel.grid(axis="y", alpha=0.3)
-    return figure, lines
+        strokes = Line(places[shown], positions, GREY, dash="", marker="|", size=9)
+    return Chart(Axis(effect), y, [Rule(x=0), *points], _CURVE_HEIGHT, places=strokes)
 
 
-def _plot_predictions(network: Result) -> Figure:
-    figure, axes = new_figure()
+def _plot_predictions(network: Result) -> Chart:
     actual, predicted, low, high = (
         np.array(network["points"][key], float) for key in ("actual", "predicted", "low", "high")
     )
-    axes.vlines(predicted, low, high, color=COLOURS[4], alpha=0.25, linewidth=1)
-    is_inside = ~((actual < low) | (actual > high))
-    axes.plot(predicted[is_inside], actual[is_inside], ".", markersize=4, label="Inside")
-    outside = predicted[~is_inside], actual[~is_inside]
-    axes.plot(*outside, "x", color=COLOURS[5], markersize=4, label="Outside")
-    axes.axline((actual[0], actual[0]), slope=1, color=GREY, linewidth=0.8)
-    name = label(network["target"])
-    axes.set(xlabel=f"Predicted {name}", ylabel=f"Actual {name}")
-    axes.legend(title=f"{network['interval']['nominal']:.0%} interval", frameon=False)
-    return figure
+    is_outside = (actual < low) | (actual > high)
+    inside, outside = ((predicted[rows], actual[rows]) for rows in (~is_outside, is_outside))
+    marks: list[Mark] = [
+        Intervals(predicted, low, high, COLOURS[4], opacity=0.2),
+        Line(*inside, dash="", marker="o", size=3, name="Inside"),
+        Line(*outside, COLOURS[5], dash="", marker="x", size=4, name="Outside"),
+        Rule(),
+    ]
+    name, title = label(network["target"]), f"{network['interval']['nominal']:.0%} interval"
+    return Chart(Axis(f"Predicted {name}"), Axis(f"Actual {name}"), marks, legend_title=title)
 
 
 SECTION = Section(

@@ -18,7 +18,8 @@ from simnet_dist.dann.training_data import Inputs
 from simnet_dist.dann.trials import Trial, best_of
 from simnet_dist.errors import DamagedDataError, InputError
 from simnet_dist.method import model
-from simnet_dist.method.plots import COLOURS, GREY, new_figure, to_png
+from simnet_dist.method.charts import COLOURS, GREY
+from simnet_dist.method.plots import new_figure, to_png
 from simnet_dist.papers.dann_data import (
     BASELINES,
     NAMES,

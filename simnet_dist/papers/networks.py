@@ -14,7 +14,8 @@ from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.distance.metric import Metric
 from simnet_dist.linear.heads import HeadTrainer, LinearHead
 from simnet_dist.linear.solver import log_loss, predicted_classes, weighted_gram
-from simnet_dist.method.plots import COLOURS, new_figure, to_png
+from simnet_dist.method.charts import COLOURS
+from simnet_dist.method.plots import new_figure, to_png
 from simnet_dist.network.comparison import (
     Learner,
     Trial,

@@ -1,87 +1,77 @@
 """A run's plots, and the report as one HTML file that needs nothing else."""
 
-import base64
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
-from matplotlib.figure import Figure
 
 from simnet_dist import __version__
-from simnet_dist.cluster.profiles import plotted_rows
-from simnet_dist.cluster.report import plot_choice
 from simnet_dist.compute.tasks import resolve_seed
 from simnet_dist.errors import InputError, shorten
-from simnet_dist.method.plots import (
+from simnet_dist.method.charts import (
     CLUSTER_COLOURS,
+    Axis,
+    Chart,
+    Charts,
+    HeatMap,
+    Line,
+    Mark,
+    Ring,
+    Rule,
     cluster_colour,
     histograms,
-    new_figure,
-    to_svg,
 )
 from simnet_dist.method.report import amount, count
+from simnet_dist.method.svg import to_svg
 from simnet_dist.run.commands import room_of
 from simnet_dist.run.overview import MOST_MEDOIDS, describe_sample
 from simnet_dist.run.summary import Summary
 from simnet_dist.table.table import Rows
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_OVERVIEW_HEIGHT = 320
 _MARKERS = "os^Dv"
 _MOST_NAMED_CLUSTERS = 20
 _LONGEST_CELL = 80
 
 
-def _ring(cluster: int) -> dict[str, Any]:
-    """The style of the coloured circle around a cluster's number."""
-    return {"boxstyle": "circle,pad=0.25", "fc": "white", "ec": cluster_colour(cluster), "lw": 2}
-
-
-def _plot_heat_map(overview: dict[str, Any], measure: str) -> Figure:
-    figure, axes = new_figure(size=(5.4, 4.4))
+def _plot_heat_map(overview: dict[str, Any], measure: str) -> Chart:
     distances, labels = (np.array(overview["heat_map"][key]) for key in ("distances", "clusters"))
-    image = axes.imshow(distances, cmap="viridis", vmin=0, interpolation="none")
-    figure.colorbar(image, label=measure)
     clusters, firsts, sizes = np.unique(labels, return_index=True, return_counts=True)
     is_named = (sizes >= 0.04 * len(labels)) & (len(clusters) > 1)
-    for set_ticks in (axes.set_xticks, axes.set_yticks):
-        set_ticks((firsts + sizes / 2 - 0.5)[is_named], clusters[is_named])
-    for tick in (*axes.get_xticklabels(), *axes.get_yticklabels()):
-        tick.set_bbox(_ring(int(tick.get_text())))
-    axes.tick_params(pad=6)
+    middles = (firsts + sizes / 2 - 0.5)[is_named]
+    ticks = dict(sorted(zip(middles.tolist(), map(str, clusters[is_named]), strict=True)))
+    marks: list[Mark] = [HeatMap(distances, measure)]
     if len(clusters) <= _MOST_NAMED_CLUSTERS:
-        for first in firsts[1:]:
-            axes.axhline(first - 0.5, color="white", linewidth=0.6)
-            axes.axvline(first - 0.5, color="white", linewidth=0.6)
-    order = "by cluster" if overview["medoids"] else "along the map's first axis"
-    axes.set(xlabel=f"Sampled rows, {order}", ylabel="The same rows")
-    axes.xaxis.labelpad = axes.yaxis.labelpad = 9  # clear of the rings
-    return figure
+        for edge in firsts[1:] - 0.5:
+            marks += [Rule(x=edge, colour="white"), Rule(y=edge, colour="white")]
+    order, end = "by cluster" if overview["medoids"] else "along the map's first axis", len(labels)
+    x = Axis(f"Sampled rows, {order}", -0.5, end - 0.5, ticks=ticks)
+    return Chart(x, Axis("The same rows", end - 0.5, -0.5, ticks=ticks), marks, _OVERVIEW_HEIGHT)
 
 
-def _plot_map(overview: dict[str, Any]) -> Figure:
-    figure, axes = new_figure(size=(5.4, 4.4))
+def _plot_map(overview: dict[str, Any]) -> Chart:
     points, labels = np.array(overview["points"]), np.array(overview["clusters"])
-    shapes = labels // len(CLUSTER_COLOURS) % len(_MARKERS)
-    for shape in np.unique(shapes):
-        colours = [cluster_colour(cluster) for cluster in labels[shapes == shape]]
-        x, y = points[shapes == shape].T
-        axes.scatter(x, y, s=12, c=colours, marker=_MARKERS[shape], alpha=0.65, linewidths=0)
+    styles = labels % (len(CLUSTER_COLOURS) * len(_MARKERS))
+    marks: list[Mark] = []
+    for style in np.unique(styles):
+        x, y = points[styles == style].T
+        colour, marker = cluster_colour(style), _MARKERS[style // len(CLUSTER_COLOURS)]
+        marks.append(Line(x, y, colour, dash="", marker=marker, size=3.6, opacity=0.65))
     medoids = overview["medoids"]
     if len(medoids) > _MOST_NAMED_CLUSTERS:
         x, y = np.array([medoid["point"] for medoid in medoids]).T
-        axes.scatter(x, y, s=22, c="black", marker="x", linewidths=1)
+        marks.append(Line(x, y, "black", dash="", marker="x", size=4.6))
     else:
-        for medoid in medoids:
-            ring = _ring(medoid["cluster"])
-            axes.text(*medoid["point"], medoid["cluster"], bbox=ring, ha="center", va="center")
-            # Text does not widen the axes, and a rare group may have no row in the sample.
-            axes.update_datalim([medoid["point"]])
-        axes.autoscale_view()
-    axes.set(xlabel="First principal coordinate", ylabel="Second principal coordinate")
-    return figure
+        marks += (Ring(*medoid["point"], cluster=medoid["cluster"]) for medoid in medoids)
+    first, second = Axis("First principal coordinate"), Axis("Second principal coordinate")
+    return Chart(first, second, marks, _OVERVIEW_HEIGHT)
 
 
-def plots(run: Any, X: Any = None) -> dict[str, Figure]:
+def plots(run: Any, X: Any = None) -> dict[str, "Figure"]:
     """The report's plots as Matplotlib figures, which a notebook shows and you can restyle.
 
     Parameters
@@ -105,18 +95,24 @@ def plots(run: Any, X: Any = None) -> dict[str, Figure]:
     >>> sorted(plots(KMedoids(2).fit(people), people))
     ['heat_map', 'map', 'similarities']
     """
+    from simnet_dist.method.plots import to_figure  # Matplotlib, which the page does without
+
     if not isinstance(run, str | os.PathLike):
-        return _draw_estimator(run, X)
-    if X is not None:
+        charts = _draw_estimator(run, X)
+    elif X is None:
+        charts = _draw(Summary.read(os.fspath(run)))
+    else:
         raise InputError("A run's plots show its own rows. Leave X out, or pass load(run) and X.")
-    return _draw(Summary.read(os.fspath(run)))
+    return {name: to_figure(chart) for name, chart in charts.items()}
 
 
-def _draw_estimator(estimator: Any, X: Any) -> dict[str, Figure]:
-    # scikit-learn is slow to import, and a run's page does not need it.
+def _draw_estimator(estimator: Any, X: Any) -> Charts:
+    # These are slow to import, and a run's page does not need them.
     from sklearn.utils.validation import check_is_fitted
 
     from simnet_dist.cluster.estimator import MedoidEstimator
+    from simnet_dist.cluster.profiles import plotted_rows
+    from simnet_dist.cluster.report import plot_choice
 
     if not isinstance(estimator, MedoidEstimator):
         raise InputError(
@@ -141,21 +137,21 @@ def _draw_estimator(estimator: Any, X: Any) -> dict[str, Figure]:
     return _draw_overview(overview, is_gower=model.schema is not None) | choice
 
 
-def _draw_overview(overview: dict[str, Any], *, is_gower: bool = True) -> dict[str, Figure]:
+def _draw_overview(overview: dict[str, Any], *, is_gower: bool = True) -> Charts:
     """Plot a sample of the rows. Only Gower's distance has similarities from 0 to 1."""
-    figures = {}
+    charts = {}
     if is_gower:
         counts = {"all pairs": overview["similarities"]}
-        figures["similarities"] = histograms(counts, "Gower similarity", "pairs")
+        charts["similarities"] = histograms(counts, "Gower similarity", "pairs")
     heat_map = _plot_heat_map(overview, "Gower distance" if is_gower else "Distance")
-    return figures | {"heat_map": heat_map, "map": _plot_map(overview)}
+    return charts | {"heat_map": heat_map, "map": _plot_map(overview)}
 
 
-def _draw(summary: Summary) -> dict[str, Figure]:
-    figures = _draw_overview(summary.overview) if summary.has_overview else {}
+def _draw(summary: Summary) -> Charts:
+    charts = _draw_overview(summary.overview) if summary.has_overview else {}
     for name, section in summary.sections.items():
-        figures |= section.plots(summary.metrics[name])
-    return figures
+        charts |= section.plots(summary.metrics[name])
+    return charts
 
 
 def _overview_captions(summary: Summary) -> dict[str, str]:
@@ -197,10 +193,7 @@ def templates() -> jinja2.Environment:
 def render_report(summary: Summary) -> str:
     """Render `report.html`, with the plots embedded."""
     environment, headings = templates(), {}
-    images = {
-        name: f"data:image/svg+xml;base64,{base64.b64encode(to_svg(figure)).decode()}"
-        for name, figure in _draw(summary).items()
-    }
+    images = {name: to_svg(chart) for name, chart in _draw(summary).items()}
     # Imported macros see only globals.
     environment.globals |= {"images": images, "cluster_colour": cluster_colour}
     for name, section in summary.sections.items():

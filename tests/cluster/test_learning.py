@@ -13,8 +13,6 @@ from simnet_dist.run.config import load_config
 from simnet_dist.run.pipeline import run_pipeline
 from tests.run.commands import simnet
 
-pytestmark = pytest.mark.usefixtures("blank_plots")
-
 QUICK_DANN = {"dann.components": [2], "dann.restarts": 1, "dann.max_strips": 1}
 
 

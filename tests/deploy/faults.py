@@ -19,7 +19,6 @@ from click.testing import CliRunner
 
 from simnet_dist.cli.main import main
 from simnet_dist.compute import outputs
-from simnet_dist.run import page
 from simnet_dist.store.arrays import BLOCK_ROWS
 
 KINDS = ("kill", "fail", "damage")
@@ -32,7 +31,6 @@ _thread = threading.local()
 
 def watch(role):
     outputs.PART_ROWS = BLOCK_ROWS  # so that a small table has several parts
-    page.to_svg = lambda _: b""  # which is a third of a case's time, and touches no file
 
     def hook(event, arguments):
         if event not in _CALLS or getattr(_thread, "is_in_hook", False):

@@ -8,7 +8,6 @@ from simnet_dist.flows import tasks
 from simnet_dist.flows.scheduled import Tick
 from simnet_dist.flows.withholding import ScheduleError
 from simnet_dist.method.run_folder import latest_run
-from simnet_dist.run import page
 from simnet_dist.run.config import load_config
 from tests.run.commands import QUICK, THREADS
 from tests.run.customers import customers, saved
@@ -21,7 +20,6 @@ def told(monkeypatch):
     summaries = {}
     monkeypatch.setattr(tasks, "run_stage", lambda _, work: work())
     monkeypatch.setattr(tasks, "publish_summary", summaries.__setitem__)
-    monkeypatch.setattr(page, "to_svg", lambda _: b"")  # most of a tick's time
     return summaries
 
 

@@ -23,8 +23,6 @@ from simnet_dist.table.source_files import fingerprint, list_source
 from tests.postgres import PASSWORD, execute
 from tests.run.commands import refusal, simnet
 
-pytestmark = pytest.mark.usefixtures("blank_plots")
-
 CUSTOMERS = pd.DataFrame(
     {
         "id": range(1, 61),

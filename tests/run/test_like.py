@@ -9,8 +9,6 @@ from simnet_dist import KMedoids, load
 from tests.run.commands import digests, read_json, refusal, simnet
 from tests.run.customers import as_json, customers, saved
 
-pytestmark = pytest.mark.usefixtures("blank_plots")
-
 OUTCOMES = ["--outcomes", "spend,churn"]
 
 

@@ -64,7 +64,7 @@ def test_the_page_is_quiet_offline_and_fits_the_screen(run, browser, width):
     assert problems == []
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    drawn = page.evaluate("[...document.images].map(image => image.naturalWidth > 0)")
+    drawn = page.evaluate("[...document.querySelectorAll('svg')].map(s => s.getBBox().width > 300)")
     assert drawn == [True] * len(simnet_dist.plots(run).keys() - {"silhouette"})  # chose no k
     assert page.locator("h2").all_inner_texts() == [
         f"{len(pd.read_csv(run / 'medoids.csv'))} segments",

@@ -12,8 +12,6 @@ from simnet_dist.table import overlap as repeats
 from tests.run.commands import digests, read_json, refusal, simnet
 from tests.run.customers import as_json, customers, saved
 
-pytestmark = pytest.mark.usefixtures("blank_plots")
-
 OLD, NEW = customers(400), customers(100, 400)
 
 

@@ -9,10 +9,7 @@ from simnet_dist import DANN, SimilarityNetworkRegressor, load
 from simnet_dist.dann import fit as dann_fit
 from tests.run.commands import QUICK, THREADS, read_json, refusal, simnet
 
-pytestmark = [
-    pytest.mark.usefixtures("blank_plots"),
-    pytest.mark.filterwarnings("ignore::simnet_dist.errors.SimnetWarning"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore::simnet_dist.errors.SimnetWarning")
 MEMORISING = "[network]\nscaling = 'given'\ncolumn_weights = 'given'\nsharpness = 3.0\n"
 
 

@@ -28,7 +28,7 @@ OVERVIEW = {"similarities", "heat_map", "map"}
 def test_a_stored_run_has_its_plots_on_its_page(stored, own_plots):
     figures = simnet_dist.plots(stored)
     assert OVERVIEW | own_plots <= set(figures)
-    assert render_report(Summary.read(str(stored))).count("<img ") == len(figures)
+    assert render_report(Summary.read(str(stored))).count("<svg ") == len(figures)
 
 
 def test_a_run_of_format_1_is_reported_after_an_update(tmp_path):
@@ -38,7 +38,7 @@ def test_a_run_of_format_1_is_reported_after_an_update(tmp_path):
     simnet("update", run, tmp_path / "new.csv")
     page = (run / "report.html").read_text()
     assert "1 more row came" in page
-    assert page.count("<img ") == len(simnet_dist.plots(run))
+    assert page.count("<svg ") == len(simnet_dist.plots(run))
 
 
 def test_the_terminal_summary_loads_neither_matplotlib_nor_jinja():

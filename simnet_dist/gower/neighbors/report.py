@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from simnet_dist.method.plots import histograms
-from simnet_dist.method.report import Figures, Result, Section, count
+from simnet_dist.method.charts import Charts, histograms
+from simnet_dist.method.report import Result, Section, count
 
 
 def _sentences(neighbors: Result, scored: str) -> Iterator[str]:
@@ -13,7 +13,7 @@ def _sentences(neighbors: Result, scored: str) -> Iterator[str]:
         yield f"The nearest lies at a distance of {neighbors['mean_nearest']:.3f} on average."
 
 
-def _plots(neighbors: Result) -> Figures:
+def _plots(neighbors: Result) -> Charts:
     counts = {"rows": neighbors["nearest_histogram"]}
     return {"neighbors": histograms(counts, "Distance to the nearest neighbour", "rows")}
 
