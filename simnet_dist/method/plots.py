@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from simnet_dist.method.charts import (
     COLOURS,
@@ -121,7 +121,7 @@ def _set_axis(axes: Any, name: str, axis: Axis) -> None:
         steps = [1, 2, 5, 10]  # a step of 2.5% would be rounded
         own.set_major_locator(MaxNLocator("auto", steps=steps, integer=axis.form == "integer"))
     if axis.form == "percent":
-        own.set_major_formatter(PercentFormatter(1))
+        own.set_major_formatter(lambda share, _: f"{100 * share:zg}%")
     axes.set(**{f"{name}label": _literal(axis.title)})
     if (axis.low, axis.high) != (None, None):
         axes.set(**{f"{name}lim": (axis.low, axis.high)})

@@ -45,9 +45,9 @@ class Scale:
         self._high = high + margin if axis.high is None else float(self._stretch(axis.high)[0])
 
     @property
-    def ends(self) -> list[float]:
+    def ends(self) -> tuple[float, float]:
         """The least and the largest value on a linear axis."""
-        return sorted((self._low, self._high))
+        return min(self._low, self._high), max(self._low, self._high)
 
     def shares(self, values: ArrayLike) -> np.ndarray:
         """How far along the axis each value lies, from 0 to 1."""

@@ -206,9 +206,9 @@ def _x_axis(frame: _Frame, *, has_rings: bool = False) -> Iterator[str]:
     for x, text in zip(places, ticks.values(), strict=True):
         inside = min(x, WIDTH - _width(text) / 2)
         yield _ring(x, y, int(text)) if has_rings else _text(text, inside, y)
-    middle = (frame.left + frame.right) / 2
-    room = 2 * min(middle, WIDTH - middle)
-    yield _text(frame.x.axis.title, middle, y + _ROW + 3 + 4 * has_rings, room=room)
+    title = frame.x.axis.title
+    middle = min((frame.left + frame.right) / 2, frame.right + _GAP - _width(title) / 2)
+    yield _text(title, max(middle, frame.right / 2), y + _ROW + 3 + 4 * has_rings, room=frame.right)
 
 
 def _y_ticks(frame: _Frame) -> Ticks:
@@ -339,7 +339,7 @@ def _width(text: str) -> float:
     return _FONT * sum(map(ems, text))
 
 
-def _tag(name: str, content: str = "", **attributes: object) -> str:
+def _tag(name: str, content: str = "", /, **attributes: object) -> str:
     """Write an element, leaving out empty attributes. No attribute may hold a user's text."""
     listed = ""
     for key, value in attributes.items():

@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-import scipy
 
 MOST_MEDOIDS = 100
 _HEAT_MAP_ROWS = 200
 _BINS = 50
+_KRYLOV_WIDTH, _KRYLOV_STEPS = 4, 16
 
 
 def describe_sample(
@@ -41,7 +41,19 @@ def _classical_scaling(distances: np.ndarray) -> np.ndarray:
     n_rows = len(distances)
     means = distances.mean(axis=0)
     products = (means + means[:, None] - means.mean() - distances) / 2
-    sizes, axes = scipy.linalg.eigh(products, subset_by_index=(max(n_rows - 2, 0), n_rows - 1))
+    sizes, axes = _leading_eigenvectors(products, 2)
     points = np.zeros((n_rows, 2))
-    points[:, : len(sizes)] = (axes * np.sqrt(np.maximum(sizes, 0)))[:, ::-1]
+    points[:, : len(sizes)] = axes * np.sqrt(np.maximum(sizes, 0))
     return points
+
+
+def _leading_eigenvectors(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Find the largest eigenvalues by block Lanczos, which is several times quicker than LAPACK."""
+    blocks = [np.linalg.qr(np.random.default_rng(0).normal(size=(len(matrix), _KRYLOV_WIDTH)))[0]]
+    for _ in range(_KRYLOV_STEPS):
+        block, basis = matrix @ blocks[-1], np.hstack(blocks)
+        blocks.append(np.linalg.qr(block - basis @ (basis.T @ block))[0])
+    basis = np.linalg.qr(np.hstack(blocks))[0]
+    sizes, mixes = np.linalg.eigh(basis.T @ matrix @ basis)
+    vectors = basis @ mixes[:, ::-1][:, :count]
+    return sizes[::-1][:count], vectors * np.copysign(1, (vectors**3).sum(axis=0))

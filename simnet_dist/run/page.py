@@ -1,6 +1,8 @@
 """A run's plots, and the report as one HTML file that needs nothing else."""
 
 import os
+from contextlib import suppress
+from importlib.util import cache_from_source
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -66,7 +68,7 @@ def _plot_map(overview: dict[str, Any]) -> Chart:
         x, y = np.array([medoid["point"] for medoid in medoids]).T
         marks.append(Line(x, y, "black", dash="", marker="x", size=4.6))
     else:
-        marks += (Ring(*medoid["point"], cluster=medoid["cluster"]) for medoid in medoids)
+        marks += (Ring(m["point"][0], m["point"][1], m["cluster"]) for m in medoids)
     first, second = Axis("First principal coordinate"), Axis("Second principal coordinate")
     return Chart(first, second, marks, _OVERVIEW_HEIGHT)
 
@@ -173,6 +175,19 @@ def _overview_captions(summary: Summary) -> dict[str, str]:
     return captions
 
 
+class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
+    """Kept beside Python's own bytecode, since compiling is most of the time that a page takes."""
+
+    def __init__(self) -> None:
+        folder = os.path.dirname(cache_from_source(__file__))
+        super().__init__(folder, f"template-%s.{__version__}-{jinja2.__version__}")
+
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with suppress(OSError):  # the package may be read-only
+            os.makedirs(self.directory, exist_ok=True)
+            super().dump_bytecode(bucket)
+
+
 def templates() -> jinja2.Environment:
     """Find the run's templates by name, and the rooms' by their path in the package.
 
@@ -181,6 +196,7 @@ def templates() -> jinja2.Environment:
     loaders = [jinja2.PackageLoader("simnet_dist.run"), jinja2.PackageLoader("simnet_dist", ".")]
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader(loaders),
+        bytecode_cache=_CompiledTemplates(),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

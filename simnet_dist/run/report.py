@@ -1,5 +1,7 @@
 """The last stage: bring the finished stages' results together."""
 
+import json
+
 import numpy as np
 
 from simnet_dist.cluster.names import with_own_names
@@ -51,7 +53,9 @@ def publish(context: StageContext) -> Metrics:
         metrics["clusters"] = with_own_names(context.folder, metrics["clusters"])
     files.write_json(context.url("metrics.json"), metrics)
     if summary.has_overview:
-        files.write_json(context.url(OVERVIEW), _overview(context, metrics.get("clusters")))
+        # Without indentation, which is slow for so many numbers.
+        text = json.dumps(_overview(context, metrics.get("clusters")), default=lambda a: a.tolist())
+        files.write_bytes(context.url(OVERVIEW), text.encode())
     page = render_report(Summary.read(context.folder.url))
     files.write_bytes(context.url("report.html"), page.encode())
     parts = [context.url("work", name, "model") for name in finished]
@@ -63,7 +67,7 @@ def publish(context: StageContext) -> Metrics:
 
 
 def _work(shape: Shape, config: RunOptions) -> Work:
-    return Work(1, seconds=2, held_bytes=80 * 2**20, disk_bytes=1.3e6 + 500 * shape.width)
+    return Work(1, seconds=0.3, held_bytes=80 * 2**20, disk_bytes=1.3e6 + 500 * shape.width)
 
 
 STAGE = Stage(publish, _work, outputs=("metrics.json", "report.html"))

@@ -1,8 +1,11 @@
 import shutil
 
+import numpy as np
 import pytest
+from scipy.spatial.distance import cdist, pdist
 
 import simnet_dist
+from simnet_dist.run.overview import describe_sample
 from simnet_dist.store.files import write_json
 from tests.method.released import FORMAT_1
 from tests.run.commands import read_json
@@ -36,3 +39,16 @@ def test_a_skewed_column_gets_a_logarithmic_axis(tmp_path):
     curves = [curve | {"values": [0, 1, 5, 20, largest]} for largest in (30, 30_000)]
     figures = plots_with(tmp_path, "metrics.json", lambda m: m["network"].update(curves=curves))
     assert [figures[f"curve_{n}"].axes[0].get_xscale() for n in (1, 2)] == ["linear", "symlog"]
+
+
+@pytest.mark.parametrize(("n_rows", "n_columns"), [(2, 1), (3, 2), (30, 5), (300, 2), (500, 40)])
+def test_the_map_of_squared_euclidean_distances_is_that_of_principal_components(n_rows, n_columns):
+    rows = np.random.default_rng(0).random((n_rows, n_columns))
+    left, sizes, _ = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)
+    points = describe_sample(cdist(rows, rows, "sqeuclidean"), np.zeros(n_rows), [])["points"]
+    assert pdist(points) == pytest.approx(pdist((left * sizes)[:, :2]), abs=1e-3)
+
+
+@pytest.mark.parametrize("n_rows", [1, 100])
+def test_equal_rows_lie_at_one_point_of_the_map(n_rows):
+    assert not describe_sample(np.zeros((n_rows, n_rows)), np.zeros(n_rows), [])["points"].any()

@@ -41,6 +41,16 @@ def test_a_run_of_format_1_is_reported_after_an_update(tmp_path):
     assert page.count("<svg ") == len(simnet_dist.plots(run))
 
 
+def test_the_page_is_drawn_without_matplotlib():
+    program = """
+import sys
+from simnet_dist.run.page import Summary, render_report
+print("<svg " in render_report(Summary.read(sys.argv[1])), "matplotlib" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program, FORMAT_2 / "nightly"])
+    assert printed.split() == [b"True", b"False"]
+
+
 def test_the_terminal_summary_loads_neither_matplotlib_nor_jinja():
     program = """
 import sys
