@@ -42,7 +42,7 @@ class _Vectors(NamedTuple):
     """Encoded rows, and their `Rarity.vectors` in each column of words."""
 
     values: np.ndarray
-    by_input: dict[int, scipy.sparse.csr_array]
+    by_input: dict[int, "scipy.sparse.csr_array"]
 
     @classmethod
     def of(cls, metric: Metric, values: np.ndarray) -> Self:
