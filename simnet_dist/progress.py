@@ -1,11 +1,14 @@
 """Progress events, notices and warnings: long work emits them, and displays listen."""
 
+import threading
+import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from simnet_dist.errors import SimnetWarning, in_python_terms
 
@@ -17,6 +20,10 @@ class Progress:
     total: float
     unit: str
 
+    @property
+    def share(self) -> float:
+        return min(self.done / self.total, 1) if self.total else 1
+
 
 @dataclass(frozen=True)
 class Notice:
@@ -26,12 +33,91 @@ class Notice:
 
 _MOST_LINES = 30
 
+Result = TypeVar("Result")
 Event = Progress | Notice
 Listener = Callable[[Event], None]
 
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
 _kept: ContextVar[tuple[list[str], ...]] = ContextVar("kept", default=())
 _deferred: ContextVar[list[str] | None] = ContextVar("deferred", default=None)
+
+
+@dataclass
+class _Pass:
+    started: float
+    share: float = 0
+    bar: str | None = None
+
+
+class Bars:
+    """A listener that gives each long pass a bar of its own, so that no bar runs backwards.
+
+    Passes may repeat a label, in turn or in stages that overlap. Their bars are then numbered.
+    `advance` gets a bar's name, the event and the seconds so far.
+    """
+
+    def __init__(
+        self,
+        least_seconds: float,
+        advance: Callable[[str, Progress, float], None],
+        close: Callable[[str], None],
+    ) -> None:
+        self._least_seconds, self._advance, self._close = least_seconds, advance, close
+        self._passes: dict[tuple[int, str], _Pass] = {}
+        self._n_bars: Counter[str] = Counter()
+
+    def __call__(self, event: Event) -> None:
+        if not isinstance(event, Progress):
+            return
+        key, now = (threading.get_ident(), event.label), time.monotonic()
+        if key in self._passes and (not event.done or event.share < self._passes[key].share):
+            self._end(key)  # it was given up
+        own = self._passes.setdefault(key, _Pass(now))
+        own.share = event.share
+        if event.share == 1:
+            self._end(key)
+        elif event.done and now - own.started > self._least_seconds:
+            own.bar = own.bar or self._name(event.label)
+            self._advance(own.bar, event, now - own.started)
+
+    def close_all(self) -> None:
+        for key in list(self._passes):
+            self._end(key)
+
+    def _end(self, key: tuple[int, str]) -> None:
+        if bar := self._passes.pop(key).bar:
+            self._close(bar)
+
+    def _name(self, label: str) -> str:
+        self._n_bars[label] += 1
+        return label if self._n_bars[label] == 1 else f"{label} ({self._n_bars[label]})"
+
+
+@dataclass
+class Rounds:
+    """Reports rounds of work as one pass, where only a guess of their number is known."""
+
+    label: str
+    unit: str
+    n_expected: int
+    n_rounds: int = 0
+    n_done: int = 0
+
+    def count(self, results: Iterable[Result], n_results: int) -> Iterator[Result]:
+        """Pass on the results of one round. A further round always seems to be left."""
+        if not self.n_rounds:
+            emit(Progress(self.label, 0, n_results * self.n_expected, self.unit))
+        for number, result in enumerate(results, 1):
+            self.n_done += 1
+            rounds = self.n_rounds + number / n_results
+            total = self.n_done * max(self.n_expected, rounds + 1) / rounds
+            emit(Progress(self.label, self.n_done, total, self.unit))
+            yield result
+        self.n_rounds += 1
+
+    def finish(self) -> None:
+        if self.n_rounds:
+            emit(Progress(self.label, self.n_done, self.n_done, self.unit))
 
 
 @contextmanager

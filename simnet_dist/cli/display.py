@@ -65,11 +65,11 @@ def showing_progress(quiet: bool = False) -> Iterator[None]:
 class _Display:
     def __init__(self, quiet: bool) -> None:
         self._quiet = quiet
-        self._started: dict[str, float] = {}
+        self._bars = progress.Bars(_SECONDS_BEFORE_A_BAR, self._advance, self._close)
         self._last_line = time.monotonic()
         self._warned: set[str] = set()
         self._bar: Any = None
-        self._bar_lines: dict[str, Any] = {}  # by label, since stages overlap
+        self._bar_lines: dict[str, Any] = {}  # by name, since stages overlap
         self._lock = threading.Lock()
 
     def __call__(self, event: progress.Event) -> None:
@@ -79,7 +79,7 @@ class _Display:
     def _show(self, event: progress.Event) -> None:
         if isinstance(event, progress.Progress):
             if not self._quiet:
-                self._advance(event)
+                self._bars(event)
         elif event.is_warning:
             if event.text not in self._warned:
                 self._warned.add(event.text)
@@ -97,24 +97,19 @@ class _Display:
         self._last_line = time.monotonic()
         click.echo(printable(text), err=True)
 
-    def _advance(self, event: progress.Progress) -> None:
-        now = time.monotonic()
-        if event.done == 0:
-            self._started[event.label] = now
-        elapsed = now - self._started.setdefault(event.label, now)
-        if event.done >= event.total:
-            if event.label in self._bar_lines:
-                self._bar.remove_task(self._bar_lines.pop(event.label))
-            if not self._bar_lines:
-                self.clear()
-        elif event.done == 0 or elapsed < _SECONDS_BEFORE_A_BAR:
-            return
-        elif sys.stderr.isatty():
-            self._draw(event, _pace(event, elapsed))
-        elif now - self._last_line >= _SECONDS_BETWEEN_LOG_LINES:
-            self._line(f"{event.label}: {event.done / event.total:.0%}, {_pace(event, elapsed)}")
+    def _advance(self, name: str, event: progress.Progress, elapsed: float) -> None:
+        if sys.stderr.isatty():
+            self._draw(name, event, _pace(event, elapsed))
+        elif time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LOG_LINES:
+            self._line(f"{name}: {event.share:.0%}, {_pace(event, elapsed)}")
 
-    def _draw(self, event: progress.Progress, pace: str) -> None:
+    def _close(self, name: str) -> None:
+        if name in self._bar_lines:
+            self._bar.remove_task(self._bar_lines.pop(name))
+        if not self._bar_lines:
+            self.clear()
+
+    def _draw(self, name: str, event: progress.Progress, pace: str) -> None:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
@@ -128,10 +123,9 @@ class _Display:
                 transient=True,
                 redirect_stdout=False,
             )
-        if event.label not in self._bar_lines:
-            self._bar_lines[event.label] = self._bar.add_task(printable(event.label), pace="")
-        fields = {"completed": event.done, "total": event.total, "pace": pace}
-        self._bar.update(self._bar_lines[event.label], **fields)
+        if name not in self._bar_lines:
+            self._bar_lines[name] = self._bar.add_task(printable(name), pace="")
+        self._bar.update(self._bar_lines[name], completed=100 * event.share, pace=pace)
         self._bar.start()
 
 

@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 
 _RETRY_SECONDS = [2.0, 10.0, 30.0]
 _PERMANENT_ERRORS = (InputError, DamagedDataError, MemoryError)
+_SECONDS_BEFORE_A_BAR = 10.0
 _SECONDS_BETWEEN_UPDATES = 2.0
 
 console = logging.getLogger("simnet_dist.flows")  # Prefect prints it, and does not send it
@@ -38,7 +39,7 @@ def run_stage(name: str, thunk: Callable[[], Result]) -> Result:
     if "default_retries" in settings.model_fields_set:
         retries = settings.default_retries
     delays: Any = settings.default_retry_delay_seconds or _RETRY_SECONDS
-    bar = _ProgressArtifact(name)
+    artifacts = _ProgressArtifacts(name)
 
     @task(
         name=name,
@@ -50,16 +51,17 @@ def run_stage(name: str, thunk: Callable[[], Result]) -> Result:
         persist_result=False,
     )
     def stage() -> Any:
-        bar.publish(0)
+        artifacts.publish(name, 0)
         try:
-            with withholding.errors_withheld(), progress.listening(bar):
+            with withholding.errors_withheld(), progress.listening(artifacts.bars):
                 result = thunk()
         except withholding.WithheldError as withheld:
             if _is_transient(withheld) and task_run.run_count <= retries:
                 cause = without_secrets(str(withheld.error))
                 progress.warn(f"The {name} stage failed; trying again. {cause}")
             raise
-        bar.publish(100)
+        artifacts.bars.close_all()
+        artifacts.publish(name, 100)
         return result
 
     with withholding.errors_restored():
@@ -100,23 +102,26 @@ def _publishing(what: str) -> Iterator[None]:
         get_run_logger().warning("Could not publish %s: %s", what, error)
 
 
-class _ProgressArtifact:
-    """A listener that mirrors one stage's progress."""
+class _ProgressArtifacts:
+    """A stage's bar, and one for each of its long passes, whose number is not known ahead."""
 
     def __init__(self, stage: str) -> None:
+        self.bars = progress.Bars(_SECONDS_BEFORE_A_BAR, self._advance, self._close)
         self._stage = stage
-        self._id: Any = None
+        self._ids: dict[str, Any] = {}
         self._published_at = 0.0
 
-    def __call__(self, event: progress.Event) -> None:
-        is_due = time.monotonic() - self._published_at >= _SECONDS_BETWEEN_UPDATES
-        if is_due and isinstance(event, progress.Progress) and event.total:
-            self.publish(min(100 * event.done / event.total, 100))
-
-    def publish(self, percent: float) -> None:
+    def publish(self, description: str, percent: float) -> None:
         with _publishing("progress"):
-            if self._id is None:
-                self._id = create_progress_artifact(float(percent), description=self._stage)
+            if description in self._ids:
+                update_progress_artifact(self._ids[description], float(percent), description)
             else:
-                update_progress_artifact(self._id, float(percent), self._stage)
+                self._ids[description] = create_progress_artifact(float(percent), None, description)
         self._published_at = time.monotonic()
+
+    def _advance(self, bar: str, event: progress.Progress, _elapsed: float) -> None:
+        if time.monotonic() - self._published_at >= _SECONDS_BETWEEN_UPDATES:
+            self.publish(f"{self._stage}: {bar}", 100 * event.share)
+
+    def _close(self, bar: str) -> None:
+        self.publish(f"{self._stage}: {bar}", 100)

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import stream
 from simnet_dist.linear.heads import LinearHead, calibrate
@@ -53,6 +54,7 @@ _ENOUGH_VALIDATION_ROWS = 2_000
 _SHARPNESSES = {0.0: (0.2,), 1.0: (0.3, 3.0)}
 _PLAIN_SHARPNESS, _SHARPNESS_STEP, _MOST_SHARPNESS_STEPS = 2.0, 2.0, 3
 _MOST_EVIDENCE_STEPS = 4
+_USUAL_ROUNDS = 5
 _FIRST_C = 10.0
 _HOPELESS_RATIO = 1.1  # no sharpness makes up for a loss so much higher
 # As shares of the loss. With many rows, further prototypes cost more and must gain more.
@@ -261,6 +263,7 @@ def choose_design(
     folds = _make_folds(schema, shared, sample, partition, options, n_rows, seed)
     search = _Search(sample, folds, executor)
     best, *tried = (replace(design, C=design.C / unit) for design in (search.run(), *search.tried))
+    search.rounds.finish()
     return best, tried
 
 
@@ -303,6 +306,7 @@ class _Search:
         self.schema, self.options = folds.schema, folds.options
         self.n_classes = 0 if has_numbers(sample) else sample.n_classes
         self.tried: list[Design] = []
+        self.rounds = progress.Rounds("Tuning the network", "trials", _USUAL_ROUNDS)
         held = {fold: self.folds.is_held(fold, sample) for fold in range(folds.count)}
         n_held = sum(map(np.count_nonzero, held.values()))
         count = count_used_folds(n_held, self.n_classes, folds.count)
@@ -503,7 +507,7 @@ class _Search:
             )
         ]
         task = partial(self.folds.run_trial, head, updates_weights, tunes_C and not keeps_C)
-        outcomes = self.executor.map(task, items, label="Tuning the network", unit="trials")
+        outcomes = self.rounds.count(self.executor.map(task, items), len(items))
         found, size = list(outcomes), len(self.used)
         scored = [
             self._pool_folds(d, found[i * size : (i + 1) * size]) for i, d in enumerate(designs)

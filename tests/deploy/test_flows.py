@@ -58,7 +58,7 @@ def test_each_stage_is_a_task_and_an_outage_is_ridden_out(
     assert tasks["ingest"]["run_count"] == 1 < max(task["run_count"] for task in tasks.values())
     artifacts = prefect_server.of_run("artifacts", run)
     bars = {a["description"]: a["data"] for a in artifacts if a["type"] == "progress"}
-    assert bars == dict.fromkeys(STAGES, 100)
+    assert bars == dict.fromkeys([*STAGES, *(name for name in bars if ": " in name)], 100)
     (summary,) = (a for a in artifacts if a["key"] == "simnet-run-summary")
     assert "clusters" in summary["data"]
     logs = prefect_server.of_run("logs", run)
