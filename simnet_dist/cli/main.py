@@ -4,7 +4,7 @@ import errno
 import os
 import signal
 from collections.abc import Sequence
-from contextlib import nullcontext
+from functools import partial
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -23,8 +23,8 @@ _RESUME = "Finished work is kept: run the same command to go on."
 
 class _Commands(click.Group):
     def __call__(self, args: Sequence[str] | None = None, **settings: Any) -> Any:
-        with process.own_process() if args is None else nullcontext():
-            return self.main(args, **settings)
+        command = partial(self.main, args, **settings)
+        return process.run_alone(command) if args is None else command()  # or called from Python
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
