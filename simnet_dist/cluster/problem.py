@@ -10,8 +10,8 @@ import numpy as np
 
 from simnet_dist.cluster import kernels
 from simnet_dist.cluster.swaps import SAMPLE_ROWS, Candidates, MedoidCosts, Penalties
-from simnet_dist.compute.executor import Executor
-from simnet_dist.compute.tasks import stream
+from simnet_dist.compute.executor import Executor, ReductionTree
+from simnet_dist.compute.tasks import spans, stream
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.sources import (
     ComputedDistances,
@@ -20,7 +20,7 @@ from simnet_dist.distance.sources import (
     numbered_table,
 )
 from simnet_dist.errors import InputError
-from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
+from simnet_dist.store.arrays import BLOCK_ROWS, RowArray, rows_per_file
 from simnet_dist.table.learned import without_places
 from simnet_dist.table.sampling import sample_rows
 from simnet_dist.table.table import Rows, Table
@@ -29,6 +29,7 @@ AUTO_COVERAGE = 0.6
 _COVERAGE_SAMPLE = 64  # rows; gathering more would read most of a large table
 _COVERAGE_SLACK = 1e-6
 
+_FILES_PER_THREAD = 4
 _SAMPLE_ROWS = 30_000
 _ROWS_PER_CLUSTER = (8, 100)  # the least that a sample takes, with very many and with few clusters
 
@@ -242,13 +243,21 @@ class Partition:
 
     @classmethod
     def assign(cls, problem: MedoidProblem, medoids: Rows, executor: Executor) -> "Partition":
-        labels = executor.allocate((problem.n_rows,), np.int32)
-        distances = executor.allocate((problem.n_rows,), np.float32)
+        n_rows = problem.n_rows
+        step = rows_per_file(1, n_rows // (_FILES_PER_THREAD * executor.n_threads))
+        labels = executor.allocate((n_rows,), np.int32, file_rows=step)
+        distances = executor.allocate((n_rows,), np.float32, file_rows=step)
         source = problem.source
         if isinstance(source, StoredDistances):  # final results come from the matrix itself
             source = replace(source, computed=None)
-        task = partial(_assign_block, source, medoids, labels, distances)
-        totals, radii = problem.table.reduce_blocks(task, _add_totals, executor, "Assigning rows")
+        task = partial(_assign_file, source, medoids, problem.table.for_tasks(executor))
+        totals, radii = executor.reduce(
+            partial(task, labels, distances),
+            _add_totals,
+            spans(n_rows, step),
+            label="Assigning rows",
+            n_rows=n_rows,
+        )
         radii = radii.astype(np.float64)
         sizes, masses, losses = totals
         return cls(
@@ -274,16 +283,31 @@ class Partition:
         return self.table.reduce_blocks(partial(_sample_block, rates, seed), _join_rows, executor)
 
 
-def _assign_block(
-    source: Distances, medoids: Rows, labels: RowArray, distances: RowArray, block: Rows
+def _assign_file(
+    source: Distances,
+    medoids: Rows,
+    table: Table,
+    labels: RowArray,
+    distances: RowArray,
+    span: slice,
 ) -> Totals:
-    nearest, near = source.nearest(block, medoids)
-    labels.write(int(block.numbers[0]), nearest)
-    distances.write(int(block.numbers[0]), near)
-    terms = (None, block.weights, block.weights * near)
-    radii = np.zeros(len(medoids), np.float32)
-    np.maximum.at(radii, nearest, near)
-    return np.array([np.bincount(nearest, term, len(medoids)) for term in terms]), radii
+    """Totals are added as in a tree over all blocks, so the size of a file cannot change them."""
+    found = []
+
+    def assign(start: int) -> Totals:
+        block = table.read(start, start + BLOCK_ROWS)
+        nearest, near = source.nearest(block, medoids)
+        found.append((nearest, near))
+        terms = (None, block.weights, block.weights * near)
+        radii = np.zeros(len(medoids), np.float32)
+        np.maximum.at(radii, nearest, near)
+        return np.array([np.bincount(nearest, term, len(medoids)) for term in terms]), radii
+
+    starts = range(span.start, span.stop, BLOCK_ROWS)
+    [(*_, totals)] = ReductionTree(_add_totals, len(starts)).grow(assign, (0, starts))
+    for array, parts in zip((labels, distances), zip(*found, strict=True), strict=True):
+        array.write(span.start, np.concatenate(parts))
+    return totals
 
 
 def _add_totals(earlier: Totals, later: Totals) -> Totals:

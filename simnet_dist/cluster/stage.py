@@ -47,7 +47,8 @@ from simnet_dist.method.stage import (
     rows_between,
 )
 from simnet_dist.store import files, output
-from simnet_dist.store.arrays import BLOCK_ROWS, RowArray, open_to_read
+from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
+from simnet_dist.store.chunks import Metadata
 from simnet_dist.store.matrix import ARRAY, StoredMatrix, quantisation_steps, stored_gaps_rule
 from simnet_dist.table.encoding import decode, plain_value
 from simnet_dist.table.schema import Schema
@@ -271,7 +272,7 @@ def _source(
         return None, "computed"
     if schema.similarity or any(column.similarity for column in schema.inputs):
         return StoredDistances(store), "stored"  # a user's function is too slow to call again
-    dtype = open_to_read(files.join(store.url, ARRAY)).dtype.name
+    dtype = Metadata.read(files.join(store.url, ARRAY)).dtype.name
     rounded = ComputedDistances(
         Metric(schema), None if store.is_exact else quantisation_steps(dtype)
     )

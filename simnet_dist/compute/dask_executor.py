@@ -32,12 +32,11 @@ from simnet_dist.store.arrays import (
     MemoryArray,
     RowArray,
     StoredArray,
-    chunk_url,
     row_blocks,
 )
 
 _FAN_IN = 16
-_MOST_ROWS_REMOVED_HERE = 128 * BLOCK_ROWS
+_MOST_FILES_REMOVED_HERE = 128
 _POLL_SECONDS = 1.0
 _WORKER_CHECK_SECONDS = 5.0  # each check costs the scheduler as much as a task
 _NOTICE_SECONDS = 5.0
@@ -128,21 +127,30 @@ class DaskExecutor(Executor):
             stored.write(start, rows.read(start, stop))
         return stored
 
-    def allocate(self, shape: tuple[int, ...], dtype: Any, url: str | None = None) -> RowArray:
+    def allocate(
+        self,
+        shape: tuple[int, ...],
+        dtype: Any,
+        url: str | None = None,
+        *,
+        file_rows: int = BLOCK_ROWS,
+    ) -> RowArray:
         self._check_connected()
-        array = super().allocate(shape, dtype, url)
-        if not url and isinstance(array, StoredArray) and shape[0] > _MOST_ROWS_REMOVED_HERE:
+        array = super().allocate(shape, dtype, url, file_rows=file_rows)
+        is_long = shape[0] > _MOST_FILES_REMOVED_HERE * file_rows
+        if not url and isinstance(array, StoredArray) and is_long:
             self._long_temporaries.append(array)
         return array
 
     def clear_scratch(self) -> None:
-        """Remove temporary arrays. Long ones have a file per block, so workers remove those."""
+        """Remove temporary arrays. Long ones have many files, so workers remove those."""
         arrays, self._long_temporaries = self._long_temporaries, []
         with suppress(ClusterError):
             for array in arrays:
                 self._count_workers()
                 if self._threads:
-                    list(self.map_blocks(partial(_remove_block, array.url), array.shape[0]))
+                    task = partial(_remove_file, array)
+                    list(self.map_blocks(task, array.shape[0], block_rows=array.file_rows))
         self._has_marker = False
         super().clear_scratch()
 
@@ -353,8 +361,8 @@ class DaskExecutor(Executor):
         self.task_memory = min(sizes, default=DEFAULT_TASK_MEMORY)
 
 
-def _remove_block(url: str, start: int, _stop: int) -> None:
-    files.remove(chunk_url(url, (start // BLOCK_ROWS,)))
+def _remove_file(array: StoredArray, start: int, _stop: int) -> None:
+    files.remove(array.file_url(start))
 
 
 def _merge(steps: tuple[Any, Any], *inputs: tuple[Any, list[str]]) -> tuple[Any, list[str]]:

@@ -267,10 +267,22 @@ class Executor(ABC):
         if self._scratch:
             files.remove(self._scratch)
 
-    def allocate(self, shape: tuple[int, ...], dtype: Any, url: str | None = None) -> RowArray:
-        """An unwritten array that tasks can fill: at `url`, or else temporary."""
+    def allocate(
+        self,
+        shape: tuple[int, ...],
+        dtype: Any,
+        url: str | None = None,
+        *,
+        file_rows: int = BLOCK_ROWS,
+    ) -> RowArray:
+        """An unwritten array that tasks can fill: at `url`, or else temporary.
+
+        A task writes a multiple of `file_rows` at a time.
+        """
         url = url or self.scratch_url()
-        return StoredArray.create(url, shape, dtype) if url else MemoryArray(np.empty(shape, dtype))
+        if not url:
+            return MemoryArray(np.empty(shape, dtype))
+        return StoredArray.create(url, shape, dtype, file_rows)
 
     def share(self, array: RowArray | np.ndarray) -> RowArray:
         """The same rows in a form that is cheap to hand to tasks."""

@@ -4,12 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 
+import numpy as np
+
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import spans
 from simnet_dist.errors import DamagedDataError
 from simnet_dist.method.run_folder import RunFolder, StageRecord
 from simnet_dist.store import files
-from simnet_dist.store.arrays import all_chunks, chunk_url, unreadable_chunks, written_chunks
+from simnet_dist.store.arrays import unreadable_chunks
+from simnet_dist.store.chunks import Metadata, chunk_url, written_chunks
 
 _CHUNKS_PER_TASK = 32
 _FILES_PER_TASK = 32
@@ -51,7 +54,7 @@ def find_damage(folder: RunFolder, record: StageRecord, executor: Executor) -> l
     for name in record.arrays:
         if f"{name}/zarr.json" not in damaged:
             url = folder.path(name)
-            positions = _unreadable(url, list(all_chunks(url)), executor)
+            positions = _unreadable(url, list(np.ndindex(Metadata.read(url).grid)), executor)
             damaged += [chunk_url(name, position) for position in positions]
     return damaged
 

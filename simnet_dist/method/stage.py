@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ from simnet_dist.method.revision import Revision
 from simnet_dist.method.run_folder import FIRST, RunFolder
 from simnet_dist.options import Options
 from simnet_dist.store import files, output
-from simnet_dist.store.arrays import BLOCK_ROWS, RowArray, StoredArray
+from simnet_dist.store.arrays import BLOCK_ROWS, RowArray, StoredArray, rows_per_file
 from simnet_dist.table.encoding import label_bits
 from simnet_dist.table.schema import Gaps
 from simnet_dist.table.source_files import SourceFile, hash_files, list_source
@@ -342,23 +341,37 @@ def joined(table: Table, rows: Table) -> Table:
 
 
 def append_rows(table: Table, rows: Table, staging: RunFolder, executor: Executor) -> Table:
-    """Append the `rows` to the table, writing its last blocks to `staging`."""
-    seam = table.n_rows - table.n_rows % BLOCK_ROWS
-    staged = store_table(joined(table, rows), seam, staging, executor)
+    """Append the `rows` to the table, writing its last files to `staging`."""
+    grown, file_rows = joined(table, rows), rows_per_file(table.schema.width)
+    arrays: dict[str, Any] = table.arrays
+    arrays = {
+        name: array.extended(staging.path("table.zarr", name), grown.n_rows, file_rows)
+        for name, array in arrays.items()
+    }
+    seam = table.n_rows - table.n_rows % arrays["values"].file_rows
+    staged = _write_rows(grown, arrays, seam, staging, executor)
     arrays = {n: _Joined(a, staged.arrays[n], seam, seam) for n, a in table.arrays.items()}
     return Table(staged.schema, **arrays)
 
 
-def store_table(rows: Table, seam: int, staging: RunFolder, executor: Executor) -> Table:
-    """Write the table's blocks from the row `seam` on to `staging`, with its schema."""
-    sources = rows.arrays
-    staged: dict[str, RowArray] = {
-        name: StoredArray.create(staging.path("table.zarr", name), array.shape, array.dtype)
-        for name, array in sources.items()
+def store_table(rows: Table, staging: RunFolder, executor: Executor) -> Table:
+    """Write the whole table to `staging`, with its schema."""
+    file_rows = rows_per_file(rows.schema.width)
+    staged = {
+        name: StoredArray.create(staging.path("table.zarr", name), a.shape, a.dtype, file_rows)
+        for name, a in rows.arrays.items()
     }
-    n_rows = sources["values"].shape[0]
-    task = partial(_copy_block, sources, staged, seam)
-    n_missing = executor.reduce_blocks(task, add, n_rows - seam, label="Writing rows")
+    return _write_rows(rows, staged, 0, staging, executor)
+
+
+def _write_rows(
+    rows: Table, staged: dict[str, Any], seam: int, staging: RunFolder, executor: Executor
+) -> Table:
+    """Fill the `staged` arrays from the row `seam` on, and write the schema."""
+    n_rows, step = rows.n_rows, staged["values"].file_rows
+    task = partial(_copy_rows, rows.arrays, staged, seam)
+    counts = executor.map_blocks(task, n_rows - seam, block_rows=step, label="Writing rows")
+    n_missing: Any = sum(counts)
     schema = rows.schema.with_columns(
         replace(column, missing_share=column.missing_share or float(n_missing[slot] / n_rows))
         for column, slot in rows.schema.input_slots
@@ -376,10 +389,10 @@ def _check_roles(table: Table, rows: Table) -> None:
         raise RefitNeeded(f"The run's ids in {quote(roles['ids'])} are numbers; new ones are text.")
 
 
-def _copy_block(
+def _copy_rows(
     sources: dict[str, RowArray], staged: dict[str, RowArray], seam: int, start: int, stop: int
 ) -> np.ndarray:
-    """Copy a block of each array to the staging folder, and count each slot's missing values."""
+    """Copy rows of each array to the staging folder, and count each slot's missing values."""
     blocks = {name: array.read(seam + start, seam + stop) for name, array in sources.items()}
     for name, block in blocks.items():
         staged[name].write(seam + start, block)

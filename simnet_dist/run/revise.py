@@ -25,7 +25,8 @@ from simnet_dist.run.erasure import erase
 from simnet_dist.run.finished import FinishedRun
 from simnet_dist.run.pipeline import kept_paths
 from simnet_dist.store import files
-from simnet_dist.store.arrays import RowArray, StoredArray, create_group
+from simnet_dist.store.arrays import RowArray, StoredArray
+from simnet_dist.store.chunks import create_group
 from simnet_dist.table.table import Table
 
 
@@ -42,7 +43,7 @@ def revise(
     rows = edits.remaining(run.table, revision.origins)
     rows = joined(rows, added) if added.n_rows else rows.with_schema(added.schema)
     create_group(staged.path("table.zarr"))
-    table = store_table(rows, 0, staged, executor)
+    table = store_table(rows, staged, executor)
     _mark_replaced(run.folder, staged, edits, revision, executor)
     planned = {name: record.parameters for name, record in staged.stages.items()}
     names = [name for name in all_stages()[:-1] if name in staged.stages]

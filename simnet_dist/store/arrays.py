@@ -1,26 +1,41 @@
 """Arrays that are read and written by row ranges: in memory, or in checksummed zarr chunks."""
 
-import asyncio
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from itertools import groupby
+from typing import Any, Protocol, Self
 
 import numpy as np
-import zarr
-from zarr.codecs import BloscCodec, Crc32cCodec
-from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from simnet_dist.errors import DamagedDataError
 from simnet_dist.store import files
-
-_CHUNK_KEY = re.compile(r"c(/\d+)+")
-_REMEDY = "Run the same command again to rebuild it."
+from simnet_dist.store.chunks import (
+    Metadata,
+    RowCodec,
+    checked_read,
+    chunk_url,
+    create_array,
+    verified,
+    write_chunk,
+)
 
 # The unit of storage and of summation. It never varies, so sums do not depend on the workers.
 BLOCK_ROWS = 8192
+
+_MOST_BLOCKS_PER_FILE = 32
+_MOST_FILE_BYTES = 32 * 2**20  # before compression
+_SMALL_FILE_BYTES = 2 * 2**20  # so is this: one request for all costs less than two for a part
+_CACHED_CELLS = 2**15  # changing between column and row order is quick within the processor's cache
+
+
+def rows_per_file(width: int, most: int = _MOST_BLOCKS_PER_FILE * BLOCK_ROWS) -> int:
+    """The rows of 8-byte cells that a file should hold: a power of 2 of blocks, at least one."""
+    fitting = min(_MOST_FILE_BYTES // (8 * max(width, 1)), most) // BLOCK_ROWS
+    fitting = min(fitting, _MOST_BLOCKS_PER_FILE)
+    return BLOCK_ROWS << max(fitting.bit_length() - 1, 0)
 
 
 def row_blocks(n_rows: int) -> list[tuple[int, int]]:
@@ -49,7 +64,7 @@ class RowArray(Protocol):
         """The given rows, in the given order."""
 
     def write(self, start: int, block: np.ndarray) -> None:
-        """Write whole blocks: `start` is a multiple of BLOCK_ROWS, and a block has one writer."""
+        """Write whole blocks, or whole files where those hold several. Each has one writer."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,165 +89,157 @@ class MemoryArray:
         self.data[start : start + len(block)] = block
 
 
+@dataclass
+class _Recent(threading.local):
+    """What a thread has last read of an array with several blocks in a file."""
+
+    file: int = -1
+    chunks: list[Any] = field(default_factory=list)  # of that file, still compressed
+    block: int = -2
+    rows: Any = None  # of that block
+
+
 @dataclass(frozen=True)
 class StoredArray:
-    """A zarr array that pickles as its URL, so that no task carries data or credentials."""
+    """A zarr array that pickles as its URL and layout: no task carries data or credentials."""
 
     url: str
     shape: tuple[int, ...]
-    dtype: np.dtype
+    codec: RowCodec
 
     @classmethod
-    def create(cls, url: str, shape: tuple[int, ...], dtype: Any) -> "StoredArray":
+    def create(
+        cls, url: str, shape: tuple[int, ...], dtype: Any, file_rows: int = BLOCK_ROWS
+    ) -> Self:
         """Create an unwritten array. Text has dtype object and holds only strings."""
-        chunk_shape = (min(BLOCK_ROWS, shape[0]), *shape[1:])
-        create_array(url, shape, chunk_shape, dtype, compress=True)
-        return cls(url, shape, _numpy_dtype(dtype))
+        dtype = np.dtype(object if np.dtype(dtype).kind in "OUT" else dtype)
+        chunk_shape = tuple(max(1, int(size)) for size in (min(BLOCK_ROWS, shape[0]), *shape[1:]))
+        per_file = file_rows // BLOCK_ROWS if shape[0] >= BLOCK_ROWS else 1
+        return cls(url, shape, RowCodec(chunk_shape, dtype, per_file))._created()
+
+    def extended(self, url: str, n_rows: int, file_rows: int) -> Self:
+        """Create a longer array, in which the full files of this one are valid as they are."""
+        shape = (n_rows, *self.shape[1:])
+        if self.shape[0] < BLOCK_ROWS:
+            return self.create(url, shape, self.dtype, file_rows)
+        return type(self)(url, shape, self.codec)._created()
+
+    def _created(self) -> Self:
+        codec = self.codec
+        chunks = (codec.chunk_shape[0] * codec.chunks_per_file, *codec.chunk_shape[1:])
+        name, fill = self.dtype.name, self.dtype.type(0)
+        name, fill = ("string", "") if self.dtype == object else (name, fill)
+        create_array(self.url, self.shape, chunks, name, codecs=codec.codecs, fill_value=fill)
+        return self
 
     @classmethod
-    def open(cls, url: str) -> "StoredArray":
-        array = open_to_read(url)
-        return cls(url, array.shape, _numpy_dtype(array.dtype))
+    def open(cls, url: str) -> Self:
+        metadata = Metadata.read(url)
+        with checked_read(url):
+            return cls(url, metadata.shape, RowCodec.of(metadata))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.url, self.shape, self.dtype)
+        return type(self), (self.url, self.shape, self.codec)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.codec.dtype
+
+    @property
+    def file_rows(self) -> int:
+        return self.codec.chunks_per_file * BLOCK_ROWS
+
+    def file_url(self, row: int) -> str:
+        return chunk_url(self.url, (row // self.file_rows, *[0] * len(self.shape[1:])))
 
     @cached_property
-    def _reader(self) -> Any:
-        return open_to_read(self.url)
-
-    @cached_property
-    def _writer(self) -> Any:
-        return open_to_write(self.url)
+    def _recent(self) -> _Recent:
+        return _Recent()
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        with checked_read(self.url):
-            return np.asarray(self._reader[start:stop], dtype=self.dtype)
+        start, stop, _ = slice(start, stop).indices(self.shape[0])
+        found = np.empty((max(stop - start, 0), *self.shape[1:]), self.dtype)
+        firsts = range(start - start % BLOCK_ROWS, stop, BLOCK_ROWS) if found.size else ()
+        for first, block in zip(firsts, self._blocks(firsts), strict=True):
+            rows = block[max(start - first, 0) : stop - first]
+            _copy(rows, found[max(first - start, 0) :][: len(rows)])
+        return found
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         rows = np.asarray(rows, dtype=np.int64)
+        if len(rows) and not 0 <= rows.min() <= rows.max() < self.shape[0]:
+            raise IndexError(f"{self.url} has only {self.shape[0]} rows")
         taken = np.empty((len(rows), *self.shape[1:]), self.dtype)
-        for start, places in group_by_block(rows):
-            taken[places] = self.read(start, start + BLOCK_ROWS)[rows[places] - start]
+        groups = group_by_block(rows) if taken.size else []
+        blocks = self._blocks([first for first, _ in groups])
+        for (first, places), block in zip(groups, blocks, strict=True):
+            taken[places] = block[rows[places] - first]
         return taken
 
     def write(self, start: int, block: np.ndarray) -> None:
-        stop = start + len(block)
-        if start % BLOCK_ROWS or (stop % BLOCK_ROWS and stop != self.shape[0]):
-            raise ValueError(f"rows {start} to {stop} are not whole blocks of {self.url}")
-        writer = self._writer
-        files.check_guards(self.url)
-        writer[start:stop] = block
+        stop, step, n_rows = start + len(block), self.file_rows, self.shape[0]
+        if start % step or (stop % step and stop != n_rows) or stop > n_rows:
+            raise ValueError(f"rows {start} to {stop} are not whole blocks and files of {self.url}")
+        self.__dict__.pop("_recent", None)
+        for first in range(0, len(block) if block.size else 0, step):
+            parts = self.codec.encode_file(block[first : first + step])
+            write_chunk(self.file_url(start + first), parts)
+
+    def _blocks(self, firsts: Sequence[int]) -> Iterator[np.ndarray]:
+        """The blocks that start at these ascending rows.
+
+        A pass reads block after block, so it gets whole files, and the last is kept for its next
+        call. A sample gets only the parts that it needs.
+        """
+        codec, per_file = self.codec, self.codec.chunks_per_file
+        recent = self._recent if per_file > 1 else _Recent()
+        numbers = [first // BLOCK_ROWS for first in firsts]
+        is_pass = bool(numbers) and numbers[-1] - numbers[0] < len(numbers)
+        is_pass = is_pass and (numbers[0] - recent.block in (0, 1) or numbers[0] % per_file == 0)
+        is_small = codec.chunk_bytes * per_file <= _SMALL_FILE_BYTES
+        for file, group in groupby(numbers, lambda number: number // per_file):
+            url, wanted = self.file_url(file * self.file_rows), list(group)
+            with checked_read(url):
+                is_most = len(wanted) > 0.75 * per_file
+                if recent.file != file and (is_pass or is_small or is_most):
+                    recent.chunks, recent.file = codec.split_file(files.read_bytes(url)), file
+                places = [number % per_file for number in wanted]
+                if recent.file == file:
+                    chunks = [recent.chunks[place] for place in places]
+                else:
+                    chunks = self._fetch(url, places)
+                for number, chunk in zip(wanted, chunks, strict=True):
+                    if number != recent.block:
+                        recent.rows, recent.block = codec.decode(chunk), number
+                    yield recent.rows
+
+    def _fetch(self, url: str, places: list[int]) -> list[bytes]:
+        with files.reading_ranges(url) as read:
+            spans = self.codec.locate(*read([range(self.codec.index_bytes)]))
+            if not all(spans[place] for place in places):
+                raise ValueError("the shard lacks a chunk")
+            return read([spans[place] for place in places])
 
 
-def _numpy_dtype(dtype: Any) -> np.dtype:
-    return np.dtype(object if np.dtype(dtype).kind in "OUT" else dtype)
-
-
-class _CompleteStore(WrapperStore[Any]):
-    """Raises for an absent chunk, which zarr would read as the fill value."""
-
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        content = await self._store.get(key, prototype, byte_range)
-        if content is None and _CHUNK_KEY.fullmatch(key):
-            raise DamagedDataError(f"Chunk {key} of {self._store} is missing. {_REMEDY}")
-        return content
-
-
-class _WholeFileStore(FsspecStore):
-    """Writes each file atomically and makes its folders, which zarr's fsspec store does not."""
-
-    url: str
-
-    async def set(self, key: str, value: Any, byte_range: Any = None) -> None:
-        self._check_writable()
-        await asyncio.to_thread(files.write_bytes, files.join(self.url, key), value.to_bytes())
-
-
-def _store(url: str, *, read_only: bool) -> Any:
-    if files.is_local(url):
-        return LocalStore(url, read_only=read_only)
-    (files.resolve if read_only else files.resolve_to_change)(url)  # explains a bad URL
-    if read_only or files.is_object_store(url):
-        return FsspecStore.from_url(url, read_only=read_only)
-    store: Any = _WholeFileStore.from_url(url)
-    store.url = url
-    return store
-
-
-@contextmanager
-def checked_read(url: str) -> Iterator[None]:
-    """Report a failed checksum or broken metadata as damage to `url`."""
-    try:
-        yield
-    except (ValueError, FileNotFoundError) as error:
-        raise DamagedDataError(f"{url} is damaged or missing. {_REMEDY}") from error
-
-
-def create_group(url: str, attributes: dict[str, Any] | None = None) -> None:
-    files.check_guards(url)
-    zarr.open_group(_store(url, read_only=False), mode="a").attrs.update(attributes or {})
-
-
-def create_array(
-    url: str,
-    shape: tuple[int, ...],
-    chunks: tuple[int, ...],
-    dtype: Any,
-    *,
-    compress: bool,
-    **options: Any,
-) -> None:
-    is_text = np.dtype(dtype).kind in "OUT"
-    blosc = [BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")] if compress else []
-    files.remove(url)  # zarr's `overwrite` takes a remote path for a pattern
-    files.check_guards(url)
-    zarr.create_array(
-        _store(url, read_only=False),
-        shape=shape,
-        chunks=tuple(max(1, size) for size in chunks),
-        dtype=str if is_text else dtype,
-        compressors=[*blosc, Crc32cCodec()],
-        **options,
-    )
-
-
-def open_to_read(url: str) -> zarr.Array:
-    with checked_read(url):
-        store = _CompleteStore(_store(url, read_only=True))
-        return zarr.open_array(store, mode="r", zarr_format=3)
-
-
-def open_to_write(url: str) -> zarr.Array:
-    with checked_read(url):
-        array = zarr.open_array(_store(url, read_only=False), mode="r+", zarr_format=3)
-    # `with_config` is missing from zarr 3.1.5, the last release for NumPy 1.
-    config: Any = {"write_empty_chunks": True}
-    return zarr.Array(zarr.AsyncArray(array.metadata, array.store_path, config))
-
-
-def written_chunks(url: str) -> set[tuple[int, ...]]:
-    """Grid positions of the chunks that exist, without a killed writer's partial files."""
-    keys = filter(_CHUNK_KEY.fullmatch, files.list_files(url))
-    return {tuple(map(int, key.split("/")[1:])) for key in keys}
-
-
-def chunk_url(url: str, position: tuple[int, ...]) -> str:
-    return files.join(url, "c", *map(str, position))
-
-
-def all_chunks(url: str) -> Iterator[tuple[int, ...]]:
-    return np.ndindex(open_to_read(url).cdata_shape)
+def _copy(rows: np.ndarray, out: np.ndarray) -> None:
+    step = max(64, _CACHED_CELLS // math.prod(rows.shape[1:]))
+    for first in range(0, len(rows), step):
+        out[first : first + step] = rows[first : first + step]
 
 
 def unreadable_chunks(url: str, positions: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
-    """Those of the given chunks that are missing or fail their checksum."""
-    array = open_to_read(url)
-    unreadable = []
+    """Those of an array's given files that are missing, or fail a checksum."""
+    metadata, unreadable = Metadata.read(url), []
+    is_plain = [codec["name"] for codec in metadata.codecs] == ["bytes", "crc32c"]  # a matrix
+    array = None if is_plain else StoredArray.open(url)
+    n_bytes = math.prod(metadata.chunks) * metadata.dtype.itemsize
     for position in positions:
         try:
             with checked_read(url):
-                array.blocks[position]
+                if array:
+                    array.read(position[0] * array.file_rows, (position[0] + 1) * array.file_rows)
+                elif len(verified(files.read_bytes(chunk_url(url, position)))) != n_bytes:
+                    raise ValueError("the chunk has another shape")
         except DamagedDataError:
             unreadable.append(position)
     return unreadable

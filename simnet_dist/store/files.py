@@ -315,8 +315,9 @@ def writing_locally(url: str, *, sync: bool = True) -> Iterator[IO[bytes]]:
                 os.fsync(file.fileno())
         check_guards(url)
         unfinished.replace(url)
-    finally:
+    except BaseException:
         unfinished.unlink(missing_ok=True)
+        raise
 
 
 def reading(url: str, read_ahead: int = 2**22) -> IO[bytes]:
@@ -328,6 +329,29 @@ def reading(url: str, read_ahead: int = 2**22) -> IO[bytes]:
             _fetch_with_prefix, _cached_prefix(url, tag), file.cache.fetcher
         )
     return file
+
+
+@contextmanager
+def reading_ranges(url: str) -> Iterator[Callable[[list[range]], list[bytes]]]:
+    """Gives a function that reads byte ranges of a file. An object store gets all at once."""
+    system, path = resolve(url)
+
+    def fetch(spans: list[range]) -> list[bytes]:
+        starts, stops = [span.start for span in spans], [span.stop for span in spans]
+        found = system.cat_ranges([path] * len(spans), starts, stops, on_error="raise")
+        if errors := [part for part in found if isinstance(part, Exception)]:
+            raise errors[0]  # asynchronous file systems return them regardless
+        return found
+
+    def read(span: range) -> bytes:
+        file.seek(span.start)
+        return file.read(len(span))
+
+    if system.async_impl:
+        yield fetch
+        return
+    with system.open(path, "rb") as file:
+        yield lambda spans: list(map(read, spans))
 
 
 def version(url: str, details: dict[str, Any]) -> str | None:

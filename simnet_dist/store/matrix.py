@@ -10,20 +10,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import google_crc32c
 import numpy as np
-import zarr
 from numpy.lib import format as npy
 
 from simnet_dist import __version__
 from simnet_dist.errors import DamagedDataError, InputError
 from simnet_dist.store import files
-from simnet_dist.store.arrays import (
+from simnet_dist.store.chunks import (
+    PLAIN_CODECS,
+    Metadata,
     checked_read,
     chunk_url,
     create_array,
     create_group,
-    open_to_read,
+    with_checksum,
+    write_chunk,
     written_chunks,
 )
 from simnet_dist.store.version import check_format, format_stamp
@@ -60,26 +61,16 @@ def create_matrix(url: str, n_rows: int, tile: int, dtype: str, gaps: str = "ski
         (n_rows, n_rows),
         (tile, tile),
         dtype,
-        compress=False,  # distances hardly compress; a smaller dtype does better
-        fill_value=fill,
+        codecs=PLAIN_CODECS,  # distances hardly compress; a smaller dtype does better
+        fill_value="NaN" if dtype == "float32" else fill,
         attributes=attributes | {"largest_error": largest_error(dtype), "gaps": gaps},
         dimension_names=("row", "column"),
     )
 
 
 def write_tile(url: str, position: tuple[int, int], tile: np.ndarray) -> None:
-    """Store a whole chunk as zarr would, its bytes and then their CRC-32C, but without copies.
-
-    A local chunk is not synced: resuming verifies the checksums.
-    """
-    content = tile.reshape(-1).view(np.uint8)
-    parts = (content.data, google_crc32c.value(content).to_bytes(4, "little"))
-    target = chunk_url(files.join(url, ARRAY), position)
-    if files.is_local(target):
-        with files.writing_locally(target, sync=False) as file:
-            file.writelines(parts)
-    else:
-        files.write_bytes(target, b"".join(parts))
+    """Store a whole chunk, its bytes and then their CRC-32C, without copies."""
+    write_chunk(chunk_url(files.join(url, ARRAY), position), with_checksum(tile.reshape(-1)))
 
 
 def mark(url: str, *, complete: bool) -> None:
@@ -92,7 +83,7 @@ def stored_gaps_rule(url: str) -> Any:
     if not files.exists(files.join(location, "zarr.json")):
         return None
     try:
-        return open_to_read(location).attrs.get("gaps")
+        return Metadata.read(location).attributes.get("gaps")
     except DamagedDataError:
         return None
 
@@ -103,12 +94,12 @@ def written_tiles(url: str, n_rows: int, dtype: str) -> tuple[int, np.ndarray] |
     if not files.exists(files.join(location, "zarr.json")):
         return None
     try:
-        array = open_to_read(location)
+        array = Metadata.read(location)
     except DamagedDataError:
         return None
     if array.shape != (n_rows, n_rows) or array.dtype != np.dtype(dtype):
         return None
-    is_written = np.zeros(array.cdata_shape, bool)
+    is_written = np.zeros(array.grid, bool)
     for position in written_chunks(location):
         if len(position) == 2 and max(position) < len(is_written):
             is_written[position] = True
@@ -191,6 +182,10 @@ class StoredMatrix:
         if not files.exists(self.url):
             name = files.without_secrets(self.url)
             raise InputError(f"The matrix {name} does not exist. Check its name.")
+        import zarr
+
+        from simnet_dist.store.zarr_reader import open_to_read
+
         with _as_bad_input(self.url):
             if files.is_file(self.url):
                 return NpyArray(self.url)
@@ -247,7 +242,7 @@ def _check_complete(url: str) -> None:
         )
 
 
-def _only_matrix(group: zarr.Group, url: str) -> Any:
+def _only_matrix(group: Any, url: str) -> Any:
     squares = {name: array for name, array in group.arrays() if array.ndim == 2}
     if ARRAY in squares or len(squares) == 1:
         return squares.get(ARRAY, next(iter(squares.values())))

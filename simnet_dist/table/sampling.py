@@ -1,5 +1,6 @@
 """Seeded samples and splits of an encoded table, without gathering it."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from operator import add
@@ -14,9 +15,10 @@ from simnet_dist.store.arrays import (
     MemoryArray,
     RowArray,
     StoredArray,
-    create_group,
     row_blocks,
+    rows_per_file,
 )
+from simnet_dist.store.chunks import create_group
 from simnet_dist.table.column import Column
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Table, gather, share_out
@@ -35,6 +37,7 @@ _COUNTS_SUFFIX = "_counts"
 _MOST_COUNTED_CLASSES = 1_000  # a target with more levels is hardly classes
 _BLOCKS_PER_PICK, _BLOCKS_PER_SHARE = 16, 64
 _ROWS_PER_COPY = 4 * BLOCK_ROWS
+_FEWEST_FILES = 8  # of a copy, before one holds several blocks
 
 
 def sample_rows(n_rows: int, size: int, generator: np.random.Generator) -> np.ndarray:
@@ -225,12 +228,21 @@ def _copy_rows(
         create_group(url)
     sources = {name: array for name, array in table.arrays.items() if name in names}
     layouts = {name: (array.shape[1:], array.dtype) for name, array in sources.items()}
+    # One task writes a file, and should not have to pick from more blocks than one share has.
+    most_rows = min(
+        n_rows // _FEWEST_FILES, _BLOCKS_PER_SHARE * BLOCK_ROWS * n_rows // table.n_rows
+    )
+    width = max((math.prod(tail) for tail, _ in layouts.values()), default=1)
+    file_rows = rows_per_file(width, most_rows)
     copies = {
-        name: executor.allocate((n_rows, *tail), dtype, url and files.join(url, name))
+        name: executor.allocate(
+            (n_rows, *tail), dtype, url and files.join(url, name), file_rows=file_rows
+        )
         for name, (tail, dtype) in {"origin": ((), np.dtype(np.int64)), **layouts}.items()
         if name in names
     }
-    items, step = [], BLOCK_ROWS * max(1, _BLOCKS_PER_PICK * n_rows // table.n_rows)
+    items = []
+    step = file_rows * max(1, _BLOCKS_PER_PICK * BLOCK_ROWS * n_rows // table.n_rows // file_rows)
     for start in range(0, n_rows, step):
         stop = min(start + step, n_rows)
         first, last = np.searchsorted(ends, [start, stop - 1], side="right")
@@ -239,7 +251,7 @@ def _copy_rows(
     pick = partial(_pick_rows, *_strata(by or table), seed)
     n_shares = max((len(picks) for *_, picks in items), default=0) // _BLOCKS_PER_SHARE
     if n_shares < 2:
-        task = partial(_copy_range, sources, copies, pick)
+        task = partial(_copy_range, sources, copies, max(file_rows, _ROWS_PER_COPY), pick)
         list(executor.map_ranges(task, items, table.n_rows, label="Picking rows"))
         return copies
     # A thin sample has few blocks, each from so many of the table's that tasks share the reading.
@@ -273,12 +285,13 @@ def _write_shares(copies: dict[str, RowArray], shares: list[_Share]) -> None:
 def _copy_range(
     sources: dict[str, RowArray],
     copies: dict[str, RowArray],
+    rows_at_once: int,
     pick: Callable[[list[_Pick]], np.ndarray],
     item: _Range,
 ) -> None:
     start, stop, skipped, picks = item
     rows = pick(picks)[skipped : skipped + stop - start]
-    for first in range(0, len(rows), _ROWS_PER_COPY):
-        part = rows[first : first + _ROWS_PER_COPY]
+    for first in range(0, len(rows), rows_at_once):
+        part = rows[first : first + rows_at_once]
         for name, copy in copies.items():
             copy.write(start + first, sources[name].take(part) if name in sources else part)

@@ -7,8 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.compute.tasks import stream
-from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, group_by_block, row_blocks
+from simnet_dist.compute.tasks import spans, stream
+from simnet_dist.store.arrays import (
+    BLOCK_ROWS,
+    MemoryArray,
+    RowArray,
+    group_by_block,
+    row_blocks,
+    rows_per_file,
+)
 from simnet_dist.table.column import Column
 from simnet_dist.table.sampling import sample_rows
 from simnet_dist.table.schema import Schema
@@ -155,7 +162,9 @@ def _sample(values: RowArray, slots: list[int], executor: Executor) -> np.ndarra
 
 
 def _take_slots(values: RowArray, slots: list[int], groups: list[np.ndarray]) -> np.ndarray:
-    return np.concatenate([values.take(rows)[:, slots] for rows in groups])
+    step = rows_per_file(values.shape[1]) // BLOCK_ROWS
+    parts = (np.concatenate(groups[span]) for span in spans(len(groups), step))
+    return np.concatenate([values.take(rows)[:, slots] for rows in parts])
 
 
 def has_own_scale(column: Column) -> bool:

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import InputError, quote
 from simnet_dist.store import files
-from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, create_group
+from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, rows_per_file
+from simnet_dist.store.chunks import create_group
 from simnet_dist.table import cells, levels, texts
 from simnet_dist.table.cells import distinct, spread
 from simnet_dist.table.column import Column
@@ -292,8 +293,9 @@ def _write_arrays(
     if url:
         files.remove(url)
         create_group(url)
+    file_rows = rows_per_file(encoder.offsets[-1])
     arrays: dict[str, RowArray] = {
-        name: executor.allocate(shape, dtype, url and files.join(url, name))
+        name: executor.allocate(shape, dtype, url and files.join(url, name), file_rows=file_rows)
         if url or folder
         else MemoryArray(np.empty(shape, dtype))
         for name, (shape, dtype) in encoder.layouts(scan.n_rows).items()
@@ -311,7 +313,8 @@ def _write_arrays(
     rows = max(
         _BYTES_PER_TASK // row_bytes, min(most_levels // 4, 4 * _BYTES_PER_TASK // row_bytes)
     )
-    spans = _spans(scan.batches, max(1, min(rows // BLOCK_ROWS, 64)) * BLOCK_ROWS)
+    step = file_rows if url or folder else BLOCK_ROWS
+    spans = _spans(scan.batches, max(1, min(rows, 64 * BLOCK_ROWS) // step) * step)
     if folder is None:
         return arrays, reduce(add, map(task, spans))
     return arrays, executor.reduce(task, add, spans, label="Encoding", n_rows=scan.n_rows)

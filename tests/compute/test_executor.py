@@ -93,7 +93,7 @@ def test_tasks_that_share_a_thin_samples_blocks_copy_the_same_rows(
 
 
 def test_workers_remove_the_chunks_of_long_temporary_arrays(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("simnet_dist.compute.dask_executor._MOST_ROWS_REMOVED_HERE", 9000)
+    monkeypatch.setattr("simnet_dist.compute.dask_executor._MOST_FILES_REMOVED_HERE", 1)
     left, remove = [], shutil.rmtree
 
     def rmtree(folder):

@@ -9,7 +9,8 @@ import pytest
 from simnet_dist import KMedoids, load
 from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import InputError
-from simnet_dist.store import arrays, files
+from simnet_dist.store import chunks, files
+from simnet_dist.store.arrays import StoredArray
 from simnet_dist.table.source_files import list_source
 from tests.run.commands import simnet
 from tests.store.support import contents, put
@@ -46,17 +47,16 @@ def test_files_are_written_listed_and_removed_by_their_own_name(root, name):
 def test_a_new_array_replaces_only_its_own_chunks(root, name):
     fill(root, NEIGHBOURS)
     url = f"{root}/{name}/b"
-    arrays.create_array(url, (4,), (2,), "int8", compress=False)
-    arrays.open_to_write(url)[:] = [0, 0, 1, 2]
-    assert arrays.open_to_read(url)[:].tolist() == [0, 0, 1, 2]
-    arrays.create_array(url, (4,), (2,), "int8", compress=False)
+    StoredArray.create(url, (4,), "int8").write(0, np.array([0, 0, 1, 2]))
+    assert StoredArray.open(url).read(0, 4).tolist() == [0, 0, 1, 2]
+    StoredArray.create(url, (4,), "int8")
     assert contents(root).keys() == {*NEIGHBOURS, f"{name}/b/zarr.json"}
 
 
 def test_a_url_that_its_file_system_cuts_short_is_refused(tmp_path):
     put(f"{tmp_path}/run/a", b"theirs")
     url = f"hdfslike://{tmp_path}/run?1/run"
-    for change in (files.remove, arrays.create_group, lambda url: files.write_bytes(url, b"")):
+    for change in (files.remove, chunks.create_group, lambda url: files.write_bytes(url, b"")):
         with pytest.raises(InputError, match="Choose a name without"):
             change(url)
     assert contents(str(tmp_path)) == {"run/a": b"theirs"}

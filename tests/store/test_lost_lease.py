@@ -10,7 +10,7 @@ import pytest
 
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.errors import ClusterError, InputError, SimnetError
-from simnet_dist.store import arrays, files, lock
+from simnet_dist.store import chunks, files, lock
 from simnet_dist.store.arrays import StoredArray
 from tests.run.commands import simnet
 from tests.store.support import contents, put
@@ -64,7 +64,7 @@ def test_every_kind_of_change_is_refused_and_other_folders_are_not(root):
             partial(files.remove, f"{folder}/kept"),
             partial(array.write, 0, np.arange(3)),
             partial(StoredArray.create, f"{folder}/new", (3,), "int64"),
-            partial(arrays.create_group, f"{folder}/group"),
+            partial(chunks.create_group, f"{folder}/group"),
         ):
             with pytest.raises(SimnetError, match="taken over"):
                 change()
