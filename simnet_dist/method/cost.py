@@ -9,12 +9,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-import pyarrow as pa
-
 from simnet_dist.compute.executor import first_task_rows
 from simnet_dist.method.options import RunOptions
 from simnet_dist.store.arrays import BLOCK_ROWS
+from simnet_dist.store.chunks import RowCodec
 from simnet_dist.table.splitting import dates_in_order
 from simnet_dist.table.table import Table
 
@@ -50,9 +48,8 @@ class Shape:
     def row_bytes(self) -> float:
         """The size of an encoded row on disk, going by how well the first rows compress."""
         n_rows = min(self.table.n_rows, _SAMPLED_CELLS // self.width + 16)
-        cells = np.frombuffer(self.table.values.read(0, n_rows).tobytes(), np.uint8)
-        shuffled = cells.reshape(-1, 8).T.tobytes()  # as the store does before it compresses
-        return len(pa.compress(shuffled, "lz4")) / n_rows
+        rows = self.table.values.read(0, n_rows)
+        return sum(map(len, RowCodec(rows.shape, rows.dtype).encode_file(rows))) / n_rows
 
     @property
     def distance_seconds(self) -> float:

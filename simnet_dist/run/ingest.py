@@ -20,7 +20,7 @@ from simnet_dist.store import files
 from simnet_dist.table.column import Column
 from simnet_dist.table.options import TableOptions
 from simnet_dist.table.reading import SAMPLE_ROWS
-from simnet_dist.table.sampling import store_class_counts
+from simnet_dist.table.sampling import count_labelled, store_class_counts
 from simnet_dist.table.schema_file import declared_by
 from simnet_dist.table.source_files import SourceFile
 from simnet_dist.table.table import Rows, Table
@@ -44,9 +44,9 @@ def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
     - `notices` (what was decided) and `warnings` (what looks wrong), as sentences.
     """
     schema = table.schema
-    unweighted = Table(schema, table.values, table.target)
-    totals = unweighted.reduce_blocks(partial(_count_incomplete, schema.offsets), add, executor)
-    n_empty, n_unlabelled = int(totals[0]), int(totals[1])
+    n_empty, n_unlabelled = _count_nearly_empty(table, executor), 0
+    if table.target is not None:
+        n_unlabelled = table.n_rows - count_labelled(table, executor)
     warnings = []
     if n_empty:
         warnings.append(
@@ -74,12 +74,17 @@ def describe_table(table: Table, executor: Executor) -> dict[str, Any]:
     return files.plain(described)
 
 
-def _count_incomplete(offsets: tuple[int, ...], rows: Rows) -> np.ndarray:
-    """Count a block's nearly empty rows, and its rows without a target."""
-    is_present = ~np.isnan(rows.values[:, list(offsets[:-1])])
-    n_empty = (is_present.mean(axis=1) <= _NEARLY_EMPTY).sum()
-    n_unlabelled = 0 if rows.target is None else np.isnan(rows.target).sum()
-    return np.array([n_empty, n_unlabelled])
+def _count_nearly_empty(table: Table, executor: Executor) -> int:
+    """Read the rows only if so few columns are complete that one could be nearly empty."""
+    schema = table.schema
+    if np.mean([column.missing_share == 0 for column in schema.inputs]) > _NEARLY_EMPTY:
+        return 0
+    task = partial(_nearly_empty_in, list(schema.offsets[:-1]))
+    return Table(schema, table.values).reduce_blocks(task, add, executor)
+
+
+def _nearly_empty_in(slots: list[int], rows: Rows) -> int:
+    return int(((~np.isnan(rows.values[:, slots])).mean(axis=1) <= _NEARLY_EMPTY).sum())
 
 
 def _describe_column(column: Column, share: float | None) -> dict[str, Any]:

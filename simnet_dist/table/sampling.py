@@ -21,7 +21,7 @@ from simnet_dist.store.arrays import (
 from simnet_dist.store.chunks import create_group
 from simnet_dist.table.column import Column
 from simnet_dist.table.schema import Schema
-from simnet_dist.table.table import Table, gather, share_out
+from simnet_dist.table.table import Table, gather, share_out, sum_blocks
 
 Urls = tuple[str | None, str | None]  # for the learning and the held-out rows
 _Bounds = tuple[np.ndarray, np.ndarray]
@@ -66,6 +66,17 @@ def class_counts(table: Table, executor: Executor) -> np.ndarray:
     if isinstance(target, MemoryArray):  # it would travel whole with each task
         return np.array([task(*block) for block in row_blocks(table.n_rows)])
     return np.array(list(executor.map_blocks(task, table.n_rows)))
+
+
+def count_labelled(table: Table, executor: Executor) -> int:
+    target, n_classes = _strata(table)
+    if n_classes > _MOST_COUNTED_CLASSES:
+        return table.n_rows - int(sum_blocks(_count_missing, target, executor))
+    return int(class_counts(table, executor).sum())
+
+
+def _count_missing(values: np.ndarray) -> int:
+    return int(np.isnan(values).sum())
 
 
 def store_class_counts(table: Table, executor: Executor) -> None:
