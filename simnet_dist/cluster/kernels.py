@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-from simnet_dist.compute.jit import kernel
+from simnet_dist.compute.jit import UNCOUNTED, inlined, kernel, subroutine
 
 # Callers leave out the first parameter, which numba's own annotation does not say.
 intrinsic: Any = extending.intrinsic
@@ -72,7 +72,7 @@ def _folded(builder: Any, sums: Any, width: int) -> Any:
     return sums
 
 
-@kernel()
+@kernel(**UNCOUNTED)
 def rank_medoids(table: np.ndarray, ranks: Ranks) -> None:
     """Fill `ranks` from the (medoids, loss rows) distances. Ties go to the lower medoid."""
     nearest, second, near, far = ranks
@@ -87,9 +87,8 @@ def rank_medoids(table: np.ndarray, ranks: Ranks) -> None:
                 nearest[row], second[row], near[row], far[row] = rank
 
 
-@kernel()
+@inlined
 def _offer(rank: _Rank, medoid: int, distance: float) -> _Rank:
-    """It takes scalars, because counting references to arrays would cost more than the work."""
     nearest, _, near, far = rank
     if distance < near:
         return np.int32(medoid), nearest, distance, near
@@ -98,8 +97,8 @@ def _offer(rank: _Rank, medoid: int, distance: float) -> _Rank:
     return rank
 
 
-@kernel()
-def replace_medoid(table: np.ndarray, ranks: Ranks, slot: int, distances: np.ndarray) -> None:
+@subroutine()
+def _replace_medoid(table: np.ndarray, ranks: Ranks, slot: int, distances: np.ndarray) -> None:
     """A table without columns leaves UNRANKED the loss rows who need it."""
     nearest, second, near, far = ranks
     for row in range(table.shape[1]):
@@ -124,27 +123,36 @@ def replace_medoid(table: np.ndarray, ranks: Ranks, slot: int, distances: np.nda
         nearest[row], second[row], near[row], far[row] = rank
 
 
-@kernel()
+replace_medoid = kernel(**UNCOUNTED)(_replace_medoid)
+
+
+@subroutine()
 def _list_close(
-    distances: np.ndarray, far: np.ndarray, flags: np.ndarray, close: np.ndarray
+    distances: np.ndarray, far: np.ndarray, flags: np.ndarray, words: np.ndarray, close: np.ndarray
 ) -> int:
     """List the loss rows that are nearer than their second medoid. No others affect a swap.
 
-    They are about 2 in k, so they are flagged in a vectorised loop and skipped eight at a time.
+    They are about 2 in k, so they are flagged in a vectorised loop and skipped eight at a time,
+    as the `words` that share their memory.
     """
     for row in range(len(distances)):
         flags[row] = distances[row] < far[row]
-    words = flags.view(np.uint64)
     count = np.uint64(0)
     for word in range(len(words)):
         if words[word]:
             for lane in range(8):
                 close[count] = 8 * word + lane
                 count += np.uint64(flags[np.uint64(8 * word + lane)])
-    return int(count)
+    return np.int64(count)  # type: ignore[return-value]
 
 
-@kernel()
+def swap_scratch(n_loss_rows: int, k: int) -> tuple[np.ndarray, ...]:
+    words = np.zeros((n_loss_rows + 7) // 8, np.uint64)
+    close = np.empty(n_loss_rows + 8, np.uint32)
+    return np.empty(k), np.empty(k), words.view(np.uint8), words, close
+
+
+@kernel(**UNCOUNTED)
 def scan_swaps(
     distance_block: np.ndarray,
     numbers: np.ndarray,
@@ -153,6 +161,7 @@ def scan_swaps(
     table: np.ndarray,
     ranks: Ranks,
     is_eager: bool,
+    scratch: tuple[np.ndarray, ...],
 ) -> tuple[int, int, float]:
     """Try each candidate in place of each medoid.
 
@@ -162,19 +171,18 @@ def scan_swaps(
     """
     nearest, _, near, far = ranks
     k = len(medoids)
-    removal, costs = np.empty(k), np.empty(k)
-    flags = np.zeros((len(weights) + 7) // 8 * 8, np.uint8)
-    close = np.empty(len(flags) + 1, np.uint32)
+    removal, costs, flags, words, close = scratch
     best, best_slot, best_gain = -1, 0, 0.0
     is_stale = True
     for candidate in range(len(distance_block)):
         if is_stale:
-            removal[:] = 0
+            for slot in range(k):
+                removal[slot] = 0
             for row in range(len(weights) if k > 1 else 0):
                 removal[nearest[row]] += weights[row] * (np.float64(far[row]) - near[row])
             is_stale = False
         distances = distance_block[candidate]
-        count = _list_close(distances, far, flags, close)
+        count = _list_close(distances, far, flags, words, close)
         for slot in range(k):
             costs[slot] = removal[slot]
         won = 0.0
@@ -196,12 +204,12 @@ def scan_swaps(
                 if not table.shape[1]:
                     break
                 medoids[slot] = numbers[candidate]
-                replace_medoid(table, ranks, slot, distances)
+                _replace_medoid(table, ranks, slot, distances)
                 is_stale = True
     return best, best_slot, best_gain
 
 
-@kernel()
+@kernel(**UNCOUNTED)
 def add_penalties(distance_block: np.ndarray, is_charged: np.ndarray, shares: np.ndarray) -> None:
     """For each column that a candidate is charged for, add its (columns, loss rows) `shares`."""
     for candidate in range(len(distance_block)):
@@ -220,7 +228,7 @@ def capped_sums(distance_block: np.ndarray, weights: np.ndarray, caps: np.ndarra
     return sums
 
 
-@kernel()
+@kernel(**UNCOUNTED)
 def add_cluster_sums(
     distance_block: np.ndarray, ends: np.ndarray, weights: np.ndarray, sums: np.ndarray
 ) -> None:

@@ -259,7 +259,8 @@ class MedoidSet:
         self, numbers: np.ndarray, block: np.ndarray, is_eager: bool
     ) -> tuple[int, int, float]:
         state = (self.weights, self.numbers, self._table, self._ranks)
-        return kernels.scan_swaps(block, numbers, *state, is_eager)
+        scratch = kernels.swap_scratch(block.shape[1], len(self._medoids))
+        return kernels.scan_swaps(block, numbers, *state, is_eager, scratch)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,20 +1,24 @@
-"""numba defaults for every compiled loop, and a disk cache that processes can share."""
+"""numba defaults for every compiled loop, and short cuts that make compiling quicker."""
 
-import hashlib
-import pickle
-import re
+import gc
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching
+from numba.core import codegen, compiler
+from numba.extending import register_jitable
+
+from simnet_dist.compute.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OWN_IMPORT = re.compile(rb"^from (simnet_dist[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+# For loops that allocate nothing. Reference counts cost an atomic operation for each view of an
+# array, and time to compile.
+UNCOUNTED = {"_nrt": False}
+# `_LinkedOnly` leans on numba's private parts, so a later release than we tested goes without.
+SKIPS_SUBROUTINE_CODE = numba.version_info.short <= (0, 68)
 
 
 def kernel(**options: Any) -> Callable[[Function], Function]:
@@ -22,52 +26,47 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
 
     Kernels are single-threaded: numba's parallel layer aborts under concurrent callers.
     """
-    options = {"nogil": True, "error_model": "numpy", **options}
 
     def decorate(function: Function) -> Function:
-        compiled: Any = numba.njit(**options)(function)
-        with suppress(RuntimeError):  # neither the package nor the home folder is writable
-            compiled._cache = _Cache(function)
+        compiled: Any = numba.njit(nogil=True, **_DEFAULTS | options)(function)
+        with suppress(OSError):  # there is no source file to tell a stale cache by
+            compiled._cache = KernelCache(function)
+        # The hook searches every installed package for extensions, which only compiling needs.
+        compiled._compilation_chain_init_hook = lambda: None
         return cast(Function, compiled)
 
     return decorate
 
 
-class _Cache(caching.FunctionCache):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        stamp = _source_stamp(Path(function.__code__.co_filename))
-        self._cache_file = _FilePerKey(self.cache_path, self._impl.filename_base, stamp)
+def subroutine(**options: Any) -> Callable[[Function], Function]:
+    """Mark a function that only kernels call, and that allocates nothing."""
+    return cast(Any, register_jitable(**_DEFAULTS | UNCOUNTED | options))
 
 
-class _FilePerKey(caching.IndexDataCacheFile):
-    """Does without numba's index, in which two processes can give one file to two signatures."""
-
-    def save(self, key: Any, data: Any) -> None:
-        self._save_data(self._name(key), (self._source_stamp, self._dump((key, data))))
-
-    def load(self, key: Any) -> Any:
-        with suppress(OSError):
-            stamp, content = self._load_data(self._name(key))
-            if stamp == self._source_stamp:
-                saved_key, data = pickle.loads(content)
-                return data if saved_key == key else None
-        return None
-
-    def _name(self, key: Any) -> str:
-        digest = hashlib.sha256(f"{numba.__version__}{key}".encode()).digest()
-        return self._data_name(int.from_bytes(digest[:8]))
+class _Compiler(compiler.Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        if SKIPS_SUBROUTINE_CODE and self.state.flags.no_cpython_wrapper:
+            self.state.library = _LinkedOnly(self.state.targetctx.codegen(), function.__name__)
+        was_collecting = gc.isenabled()
+        gc.disable()  # numba makes millions of objects, and collecting took a sixth of its time
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
-@cache
-def _source_stamp(path: Path) -> bytes:
-    """Covers the files whose code or constants a kernel may inline; numba watches only its own."""
-    source = path.read_bytes()
-    stamp = hashlib.sha256(source)
-    if b"from numba" in source or b"simnet_dist.compute.jit" in source:
-        for module, names in _OWN_IMPORT.findall(source):
-            parent = Path(__file__).parents[2].joinpath(*module.decode().split("."))
-            for file in [parent, *(parent / name for name in re.findall(r"\w+", names.decode()))]:
-                if (imported := file.with_suffix(".py")).is_file():
-                    stamp.update(_source_stamp(imported))
-    return stamp.digest()
+class _LinkedOnly(codegen.JITCodeLibrary):
+    """A subroutine's code. It is optimised and assembled only as a part of each kernel."""
+
+    codegen: Any = SimpleNamespace(set_env=lambda *_: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+_DEFAULTS: Any = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": _Compiler}
+inlined = subroutine(forceinline=True)

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from simnet_dist.compute.jit import kernel
+from simnet_dist.compute.jit import inlined, kernel
 
 _LINEAR_RANGE = 2.0**-20  # tanh is the identity for sums this small
 
@@ -359,6 +359,6 @@ def descend_pairs(
                 first[i, h] -= x_a * a[h] - x_b * b[h]
 
 
-@kernel(inline="always")
+@inlined
 def _tanh(x: float, one: float) -> float:
     return one - (one + one) / (np.exp(x + x) + one)  # the C library's exp is the faster call

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from simnet_dist.compute.jit import kernel
+from simnet_dist.compute.jit import kernel, subroutine
 from simnet_dist.compute.tasks import spans
 from simnet_dist.duplicates.comparison import Comparer
 from simnet_dist.duplicates.spill import as_block, as_cells, columns_of
@@ -117,7 +117,7 @@ def each_once(pairs: pa.Table) -> pa.Table:
     return pairs.take(order[np.diff(keys[order], prepend=-1) != 0])
 
 
-@kernel()
+@subroutine()
 def _scrambled(number: int) -> np.uint64:
     bits = np.uint64(number) * np.uint64(0x9E3779B97F4A7C15)
     return (bits ^ bits >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -162,7 +162,7 @@ def _sketch(
                 keys[row, key] = np.uint64(lead) << _LEAD_SHIFT | rest
 
 
-@kernel()
+@subroutine()
 def _overlap(sketches: np.ndarray, a: int, b: int) -> int:
     total = np.int32(0)
     for at in range(sketches.shape[2]):

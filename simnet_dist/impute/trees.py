@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simnet_dist.compute.jit import kernel
+from simnet_dist.compute.jit import UNCOUNTED, kernel, subroutine
 
 N_BINS = 64  # so that a split is one word, with a bit for each bin. Bin 0 is a missing value
 _DEPTH = 5
@@ -69,7 +69,7 @@ def boost(
     )
 
 
-@kernel()
+@kernel(**UNCOUNTED)
 def _derive(
     scores: np.ndarray,
     target: np.ndarray,
@@ -154,7 +154,7 @@ def _grow(
     return inputs, masks
 
 
-@kernel()
+@subroutine()
 def _best_split(
     sums: np.ndarray, is_nominal: bool, shrinkage: float, order: np.ndarray, keys: np.ndarray
 ) -> tuple[float, int]:
@@ -199,7 +199,9 @@ def _leaves(bins: np.ndarray, inputs: np.ndarray, masks: np.ndarray) -> np.ndarr
         for row in range(len(nodes)):
             node = nodes[row]
             nodes[row] = 2 * node + 1 + (masks[node] >> bins[np.uint32(inputs[node]), row] & 1)
-    return nodes - np.uint32(_SPLITS)
+    for row in range(len(nodes)):
+        nodes[row] -= _SPLITS
+    return nodes
 
 
 @kernel()
@@ -221,7 +223,9 @@ def _step(
             for k in range(n_scores):
                 steps[leaf, k] += gradients[row, k]
                 totals[leaf, k] += curvatures[row, k]
-    steps *= _RATE / totals
+    for leaf in range(len(steps)):
+        for k in range(n_scores):
+            steps[leaf, k] *= _RATE / totals[leaf, k]
     for row, leaf in enumerate(leaf_of):
         for k in range(n_scores):
             scores[row, k] += steps[leaf, k]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from simnet_dist.compute.jit import kernel
+from simnet_dist.compute.jit import UNCOUNTED, kernel
 from simnet_dist.linear.scores import class_scores
 from simnet_dist.table.table import Rows
 
@@ -161,7 +161,7 @@ def _solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
     return np.linalg.lstsq(matrix / np.outer(scales, scales), vector / scales, None)[0] / scales
 
 
-@kernel()
+@kernel(**UNCOUNTED)
 def _advance(
     slack: np.ndarray, decrease: np.ndarray, curvature: float, places: np.ndarray
 ) -> tuple[float, int, int]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simnet_dist.compute.jit import kernel
+from simnet_dist.compute.jit import UNCOUNTED, kernel
 from simnet_dist.distance.index import Index
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.pruned import PricedRows
@@ -143,7 +143,7 @@ def _hold_round(
         waiting = waiting[:n_left]
 
 
-@kernel()
+@kernel(**UNCOUNTED)
 def _bid(
     batch: np.ndarray,
     offers: tuple[np.ndarray, np.ndarray, np.ndarray],

@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from simnet_dist.compute.jit import kernel
+from simnet_dist.compute.jit import inlined, kernel, subroutine
 from simnet_dist.compute.tasks import stream
 from simnet_dist.distance.index import Index
 from simnet_dist.distance.metric import Metric
@@ -251,7 +251,7 @@ def _split(pairs: np.ndarray, keys: np.ndarray) -> list[np.ndarray]:
     return np.split(pairs, np.flatnonzero(np.diff(keys[pairs])) + 1) if len(pairs) else []
 
 
-@kernel(inline="always")
+@inlined
 def _standardised(goal: Goal, place: int, values: np.ndarray, row: int) -> float:
     term = goal.terms[place]
     value = value_of(term["kind"], term["point"], term["unit"], values[row, term["slot"]])
@@ -306,7 +306,7 @@ def _exchange(
     ends, uses, gaps = pairs.ends, pairs.uses, pairs.gaps
     held, n_in_vain = np.empty(len(gaps)), 0
     for i, pair in enumerate(batch):
-        if offered[i].max() < 0:
+        if not _has_offer(offered[i]):
             continue
         old, step = ends[side, pair], pairs.shares[pair] / n_rows * (1 - 2 * side)
         for place in range(len(gaps)):
@@ -338,7 +338,15 @@ def _exchange(
     return n_in_vain
 
 
-@kernel()
+@subroutine()
+def _has_offer(offered: np.ndarray) -> bool:
+    for offer in offered:  # noqa: SIM110
+        if offer >= 0:
+            return True
+    return False
+
+
+@subroutine()
 def _has_match(ends: np.ndarray, pair: int, control: int) -> bool:
     """Whether the treated row of this pair has the control already."""
     for way in (-1, 1):

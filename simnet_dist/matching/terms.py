@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simnet_dist.compute.jit import kernel
+from simnet_dist.compute.jit import inlined, kernel
 from simnet_dist.table.column import Column
 from simnet_dist.table.types import type_of
 
@@ -75,7 +75,7 @@ def packed(terms: list[Term]) -> np.ndarray:
     return np.array([(t.kind, t.slot, t.point, t.unit) for t in terms], _FIELDS)
 
 
-@kernel(inline="always")
+@inlined
 def value_of(kind: int, point: float, unit: float, cell: float) -> float:
     """Compute a cell's term, which is NaN where the cell has no value for it."""
     if kind == ABSENT:

@@ -21,7 +21,7 @@ from scipy.linalg.blas import saxpy, strsv
 from scipy.linalg.lapack import slauum, spotrf, strtri
 from scipy.special import expit, softmax
 
-from simnet_dist.compute.jit import kernel
+from simnet_dist.compute.jit import UNCOUNTED, kernel
 from simnet_dist.compute.tasks import stream
 from simnet_dist.distance.metric import Metric
 from simnet_dist.linear.heads import LinearHead
@@ -438,9 +438,9 @@ class Batch:
     def similarities(self, other: "Batch | None" = None) -> np.ndarray:
         """Among its rows, or from those of an `other` batch under the same placement to them."""
         placement, first = self._placement, other or self
-        distances = batch_distances(
-            first._positions, first._codes, self._positions, self._codes, placement.code_weights
-        )
+        distances = np.zeros((first._positions.shape[1], self._positions.shape[1]), np.float32)
+        sides = first._positions, first._codes, self._positions, self._codes
+        _add_distances(*sides, placement.code_weights, distances)
         for length, own in first._fixed.items():
             distances += np.float32(placement.point.lengths[length]) * own
         np.minimum(distances, _FARTHEST, out=distances)
@@ -449,13 +449,15 @@ class Batch:
     def gradient(self, slopes: np.ndarray) -> np.ndarray:
         """The gradient by parameter, from the gradient by distance."""
         axes, point = self._placement.axes, self._placement.point
-        by_position, by_weight = batch_gradients(slopes, self._positions, self._codes)
+        by_position, by_code = np.zeros_like(self._positions), np.zeros_like(self._codes)
+        _add_gradients(slopes, self._positions, self._codes, by_position, by_code)
+        by_position *= 2
         below, upper = self._below.ravel(), (by_position * self._fractions).ravel()
         size = len(self._placement.points)
         by_point = np.bincount(below, by_position.ravel() - upper, size)
         by_point += np.bincount(below + 1, upper, size)
         out = Point(np.zeros_like(point.parameters), np.zeros_like(point.lengths))
-        out.lengths[axes.code_lengths] = by_weight
+        out.lengths[axes.code_lengths] = by_code.cumsum(axis=1)[:, -1]  # summed in order
         for length, own in self._fixed.items():
             out.lengths[length] = np.vdot(slopes, own)
         parts = np.split(by_point, axes.ends[1:])
@@ -503,17 +505,17 @@ class BatchKernel:
         return mean
 
 
-@kernel()
-def batch_distances(
+@kernel(**UNCOUNTED)
+def _add_distances(
     first_positions: np.ndarray,
     first_codes: np.ndarray,
     positions: np.ndarray,
     codes: np.ndarray,
     weights: np.ndarray,
-) -> np.ndarray:
-    """Summed differences of `positions`, and the `weights` of the `codes` that differ."""
+    distances: np.ndarray,
+) -> None:
+    """Add the differences of `positions`, and the `weights` of the `codes` that differ."""
     size = positions.shape[1]
-    distances = np.zeros((first_positions.shape[1], size), np.float32)
     for i in range(len(distances)):
         row = distances[i]
         for axis in range(len(positions)):
@@ -526,16 +528,18 @@ def batch_distances(
             own, weight = first_codes[axis, i], weights[axis]
             for j in range(size):
                 row[j] += weight if line[j] != own else np.float32(0)
-    return distances
 
 
-@kernel()
-def batch_gradients(
-    slopes: np.ndarray, positions: np.ndarray, codes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Turn a symmetric gradient by distance into those by position and by code weight."""
+@kernel(**UNCOUNTED)
+def _add_gradients(
+    slopes: np.ndarray,
+    positions: np.ndarray,
+    codes: np.ndarray,
+    by_position: np.ndarray,
+    by_code: np.ndarray,
+) -> None:
+    """From a symmetric gradient by distance: half that by position, and each row's by weight."""
     size, zero = positions.shape[1], np.float32(0)
-    by_position, by_weight = np.zeros_like(positions), np.zeros_like(codes)
     for i in range(size):
         row = slopes[i]
         for axis in range(len(positions)):
@@ -546,11 +550,10 @@ def batch_gradients(
                 sums[j] += (slope if line[j] > own else zero) - (slope if line[j] < own else zero)
         for axis in range(len(codes)):
             line = codes[axis]
-            own, sums = line[i], by_weight[axis]
+            own, sums = line[i], by_code[axis]
             for j in range(size):
                 slope = row[j]
                 sums[j] += slope if line[j] != own else zero
-    return 2 * by_position, by_weight.sum(axis=1)
 
 
 class _RegressionEvidence:

@@ -14,14 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from simnet_dist.compute.jit import kernel
-from simnet_dist.distance.cpu.kernel import (
-    FIRST_COLUMN,
-    UNCOUNTED,
-    WEIGHT_SUM,
-    inlined,
-    position_of,
-)
+from simnet_dist.compute.jit import UNCOUNTED, inlined, kernel
+from simnet_dist.distance.cpu.kernel import FIRST_COLUMN, WEIGHT_SUM, position_of
 from simnet_dist.distance.cpu.lanes import (
     LANES,
     both,
@@ -91,6 +85,16 @@ def _measure_spreads(
             apart = abs(a[j] - b[j]) * steps[j]
             lacks = _LACKING * caps[j] if (a[j] == a[j]) != (b[j] == b[j]) else np.float32(0)
             spreads[j] += min(apart, caps[j]) if apart == apart else lacks
+
+
+@inlined
+def _widest(spreads: np.ndarray) -> int:
+    """Find the first of the largest spreads, or -1 if all are 0. `argmax` is slow to compile."""
+    widest, largest = -1, np.float32(0)
+    for j in range(len(spreads)):
+        if spreads[j] > largest:
+            widest, largest = j, spreads[j]
+    return widest
 
 
 @inlined
@@ -186,8 +190,10 @@ def grow(
     `splits` gets all splits if it has a place for each row, and is scratch otherwise.
     """
     n_rows, n_columns = points.shape
-    order, spare = np.arange(n_rows).astype(np.uint32), np.empty(n_rows, np.uint32)
-    depths = np.full(n_rows, _NO_SPLIT, np.uint8)
+    order, spare = np.empty(n_rows, np.uint32), np.empty(n_rows, np.uint32)
+    depths = np.empty(n_rows, np.uint8)
+    for i in range(n_rows):
+        order[i], depths[i] = i, _NO_SPLIT
     column, scratch = np.empty(n_rows, np.float32), np.empty(_EXACT_ROWS, np.float32)
     spreads, counts = np.empty(n_columns, np.float32), np.empty(2 * BUCKETS + 1, np.int64)
     waiting, n_splits, n_cells = [(0, n_rows, 0, -1, 0)], 0, 0
@@ -197,9 +203,8 @@ def grow(
         split = splits[min(n_splits, len(splits) - 1)]
         if len(rows) > most_rows and depth < _DEEPEST:
             _measure_spreads(points, rows, steps, caps, spreads)
-            while not 0 < n_left < len(rows) and spreads.max() > 0:
-                split.column = j = spreads.argmax()
-                spreads[j], n_missing = 0, 0
+            while not 0 < n_left < len(rows) and (j := _widest(spreads)) >= 0:
+                split.column, spreads[j], n_missing = j, 0, 0
                 for i in range(len(rows)):
                     values[i] = points[rows[i], j]
                     n_missing += values[i] != values[i]

@@ -17,9 +17,8 @@ program, which lists for each loop the columns that it handles.
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
-from simnet_dist.compute.jit import kernel
+from simnet_dist.compute.jit import UNCOUNTED, inlined, kernel
 from simnet_dist.compute.tasks import SIDE_STEP
 from simnet_dist.distance.cpu.lanes import (
     LANES,
@@ -56,10 +55,6 @@ from simnet_dist.distance.layout import (
     NUMBER_BITS,
     PRESENCE,
 )
-
-# These loops allocate nothing, and reference counts would cost an atomic operation per row.
-UNCOUNTED = {"_nrt": False}
-inlined = register_jitable(forceinline=True, error_model="numpy", **UNCOUNTED)
 
 # `Packer` fills the offsets, and `survey` the fields that describe the packed rows.
 COLUMN = np.dtype(

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from simnet_dist.compute.jit import kernel
+from simnet_dist.compute.jit import UNCOUNTED, inlined, kernel
 from simnet_dist.distance.cpu.boxes import bound_bits, plan_bounds
-from simnet_dist.distance.cpu.kernel import NEVER_NEAR, UNCOUNTED, divide, inlined, plan, push, sums
+from simnet_dist.distance.cpu.kernel import NEVER_NEAR, divide, plan, push, sums
 from simnet_dist.distance.cpu.lanes import (
     LANES,
     doubles,
