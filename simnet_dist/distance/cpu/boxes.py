@@ -203,7 +203,10 @@ def grow(
         split = splits[min(n_splits, len(splits) - 1)]
         if len(rows) > most_rows and depth < _DEEPEST:
             _measure_spreads(points, rows, steps, caps, spreads)
-            while not 0 < n_left < len(rows) and (j := _widest(spreads)) >= 0:
+            while not 0 < n_left < len(rows):
+                j = _widest(spreads)
+                if j < 0:
+                    break
                 split.column, spreads[j], n_missing = j, 0, 0
                 for i in range(len(rows)):
                     values[i] = points[rows[i], j]
