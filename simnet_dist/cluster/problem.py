@@ -304,7 +304,8 @@ def _assign_file(
         return np.array([np.bincount(nearest, term, len(medoids)) for term in terms]), radii
 
     starts = range(span.start, span.stop, BLOCK_ROWS)
-    [(*_, totals)] = ReductionTree(_add_totals, len(starts)).grow(assign, (0, starts))
+    leaves = ((place, place + 1, assign(start)) for place, start in enumerate(starts))
+    [(*_, totals)] = ReductionTree(_add_totals, len(starts)).join([], leaves)
     for array, parts in zip((labels, distances), zip(*found, strict=True), strict=True):
         array.write(span.start, np.concatenate(parts))
     return totals

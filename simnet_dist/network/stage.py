@@ -219,7 +219,7 @@ def _stored_bytes(
     n_prototypes: int, n_rows: int, width: int, classes: int, row_bytes: float
 ) -> float:
     """Estimate the disk for the comparables, and for each copy of the model and metrics."""
-    rows = 0.7 * row_bytes * (count_kept(n_rows, width) + 3 * min(n_prototypes, n_rows))
+    rows = row_bytes * (count_kept(n_rows, width) + 3 * min(n_prototypes, n_rows))
     shapes_and_confusions = 1000 * min(width, 24) * min(classes + 1, 20) + 48 * classes**2
     return rows + 3 * 8 * n_prototypes * classes + 2 * shapes_and_confusions
 

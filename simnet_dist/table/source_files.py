@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -60,6 +61,7 @@ PREFIX = "ranges-"  # of every fingerprint
 MOST_DRIVER_BYTES = 16 * 2**20  # a larger table is hashed by the workers
 RANGE_BYTES = 64 * 2**20
 _READ_BYTES = 4 * 2**20
+_FINE_TICK_SECONDS, _COARSE_TICK_SECONDS = 0.05, 2
 _MOST_FILES_PER_TASK = 64
 
 
@@ -414,14 +416,28 @@ def fingerprint(source: Any, executor: Executor | None = None) -> str:
 
 def hash_files(found: list[SourceFile], executor: Executor | None = None) -> Hashes:
     """Hash files by byte ranges. Reuse the result while the store says that they are the same."""
-    cached = _cached_hashes(tuple(found)) if all(file.version for file in found) else []
+    is_large = sum(file.size for file in found) > MOST_DRIVER_BYTES
+    stamps = tuple(file.version or (is_large and _stamp(file)) for file in found)
+    cached = _cached_hashes(tuple(found), stamps) if all(stamps) else []
     if not cached:
         cached.append(_hash_by_ranges(found, executor))
     return cached[0]
 
 
+def _stamp(file: SourceFile) -> tuple[int, ...] | None:
+    """What any later write to a local file changes. Unlike its mtime, its ctime cannot be set."""
+    if os.name != "posix" or not files.is_local(file.url):
+        return None
+    with reaching(file.url), open(file.url, "rb") as content:  # opening makes NFS ask its server
+        state = os.fstat(content.fileno())
+    # Two writes within one tick of the file system's clock would get the same time.
+    tick = _FINE_TICK_SECONDS if state.st_ctime_ns % 10**9 else _COARSE_TICK_SECONDS
+    is_settled = state.st_ctime > 0 and time.time() - state.st_ctime > tick
+    return (state.st_ino, state.st_mtime_ns, state.st_ctime_ns) if is_settled else None
+
+
 @lru_cache(maxsize=4)
-def _cached_hashes(found: tuple[SourceFile, ...]) -> list[Hashes]:
+def _cached_hashes(found: tuple[SourceFile, ...], stamps: tuple[Any, ...]) -> list[Hashes]:
     return []
 
 

@@ -50,7 +50,8 @@ class ParsedBatch:
             return cls(len(columns[0]), columns)
         batch = pa.record_batch(columns, names=list(map(str, range(len(columns)))))
         sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.schema) as writer:
+        options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", -1), use_threads=False)
+        with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
             writer.write_batch(batch)
         # A fresh name each time, so a task that runs twice never writes over a file in use.
         url = files.join(folder, f"{uuid.uuid4().hex}.arrow")
@@ -63,7 +64,8 @@ class ParsedBatch:
     def open(self) -> list[pa.Array]:
         if not isinstance(self.content, str):
             return self.content
-        return pa.ipc.open_stream(files.read_bytes(self.content)).read_next_batch().columns
+        content, options = files.read_bytes(self.content), pa.ipc.IpcReadOptions(use_threads=False)
+        return pa.ipc.open_stream(content, options=options).read_next_batch().columns
 
 
 @dataclass

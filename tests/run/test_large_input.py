@@ -1,7 +1,9 @@
 """An input that the workers hash by ranges. Small limits make the test's table a large one."""
 
 import hashlib
+import os
 import shutil
+import time
 
 import pytest
 
@@ -73,6 +75,19 @@ def test_a_change_during_the_reading_is_found(table, tmp_path):
         ingest.unchanged(copy, by_ranges(copy), executor),
     ):
         (tmp_path / table.name).write_text(table.read_text().replace("yes", "aye", 1))
+
+
+def test_a_file_is_hashed_again_only_after_a_write(tmp_path, monkeypatch):
+    (path := tmp_path / "a.csv").write_bytes(b"x" * 1500)
+    hashed, hash_ranges, before = [], ranges._hash_ranges, path.stat()
+    monkeypatch.setattr(ranges, "_hash_ranges", lambda r: hashed.extend(r) or hash_ranges(r))
+    time.sleep(0.1 if before.st_ctime_ns % 10**9 else 2.1)  # a tick of the file system's clock
+    assert (first := by_ranges(path)) == by_ranges(path)
+    assert len(hashed) == 2
+    path.write_bytes(b"y" * 1500)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    time.sleep(0.1)
+    assert by_ranges(path) != first
 
 
 def test_a_rerun_keeps_the_same_input_and_refuses_another(table, tmp_path, only_workers_hash):

@@ -5,9 +5,14 @@ import numpy as np
 import pytest
 import zarr
 
+from simnet_dist.compute.executor import ThreadExecutor
 from simnet_dist.errors import DamagedDataError
+from simnet_dist.method.run_folder import RunFolder
+from simnet_dist.method.stage import append_rows
 from simnet_dist.store import arrays, files
 from simnet_dist.store.arrays import BLOCK_ROWS, StoredArray
+from simnet_dist.table.schema import Schema
+from simnet_dist.table.table import Table
 
 DATA = np.arange((2 * BLOCK_ROWS + 5) * 3.0).reshape(-1, 3)
 
@@ -131,6 +136,20 @@ def test_a_shard_with_too_few_chunks_is_damaged(sharded):
     for read in (lambda: sharded.take([3 * BLOCK_ROWS]), lambda: sharded.read(0, 4 * BLOCK_ROWS)):
         with pytest.raises(DamagedDataError):
             read()
+
+
+def test_appended_rows_replace_only_the_last_shard(tmp_path):
+    n_old = 5 * BLOCK_ROWS + 3
+    old = StoredArray.create(str(tmp_path / "old"), (n_old, 9), LONG.dtype, 4 * BLOCK_ROWS)
+    old.write(0, LONG[:n_old])
+    added, staging = Table.in_memory(Schema(), values=LONG[n_old:]), RunFolder(str(tmp_path))
+    grown = append_rows(Table(Schema(), old), added, staging, ThreadExecutor(1))
+    np.testing.assert_array_equal(grown.values.read(0, len(LONG)), LONG)
+    staged = staging.path("table.zarr", "values")
+    assert (names := files.list_files(staged)) == ["c/1/0", "c/2/0", "zarr.json"]
+    for name in names:
+        files.move(f"{staged}/{name}", f"{old.url}/{name}")
+    np.testing.assert_array_equal(StoredArray.open(old.url).read(0, len(LONG)), LONG)
 
 
 @pytest.mark.parametrize("data", [DATA, DATA[:, 0].astype(str).astype(object)])
