@@ -146,7 +146,8 @@ def test_appended_rows_replace_only_the_last_shard(tmp_path):
     grown = append_rows(Table(Schema(), old), added, staging, ThreadExecutor(1))
     np.testing.assert_array_equal(grown.values.read(0, len(LONG)), LONG)
     staged = staging.path("table.zarr", "values")
-    assert (names := files.list_files(staged)) == ["c/1/0", "c/2/0", "zarr.json"]
+    names = files.list_files(staged)
+    assert names == ["c/1/0", "c/2/0", "zarr.json"]
     for name in names:
         files.move(f"{staged}/{name}", f"{old.url}/{name}")
     np.testing.assert_array_equal(StoredArray.open(old.url).read(0, len(LONG)), LONG)
