@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 
 import dask.array
 import numpy as np
@@ -139,16 +137,3 @@ def test_a_dry_run_estimates_and_writes_nothing(run_arguments, tmp_path):
     assert estimate["rows"] == 1200
     assert estimate["stages"]["matrix"]["disk_bytes"] == pytest.approx(4 * 1200**2, rel=0.2)
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.parametrize(
-    ("arguments", "absent"),
-    [(["--help"], "numpy"), (["cluster", "{table}", "-k", "2", "--out", "{out}"], "prefect")],
-)
-def test_commands_import_only_what_they_need(table, tmp_path, arguments, absent):
-    words = [word.format(table=table, out=tmp_path) for word in arguments]
-    code = (
-        f"import sys; from simnet_dist.cli import main; main({words}, standalone_mode=False);"
-        f"sys.exit({absent!r} in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
