@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from simnet_dist.errors import quote
-from simnet_dist.method.charts import Charts
+
+if TYPE_CHECKING:  # --help imports this module, and needs no NumPy
+    from simnet_dist.method.charts import Charts
 
 Result = dict[str, Any]  # a stage's part of metrics.json
 
@@ -24,7 +26,7 @@ class Section:
     sentences: Callable[[Result, str], Iterator[str]]
     heading: str | Callable[[Result], str] | None = None
     files: dict[str, str] = field(default_factory=dict)  # what each output is for
-    plots: Callable[[Result], Charts] = lambda result: {}
+    plots: Callable[[Result], "Charts"] = lambda result: {}
     # Those of the plots that belong to the overview of the rows, each with its caption.
     overview_captions: Callable[[Result], dict[str, str]] = lambda result: {}
     template_functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
