@@ -3,6 +3,7 @@
 python -m benchmarks.scale rows [1000000 10000000] [--beside COMMIT]
 python -m benchmarks.scale driver [1000000 10000000]
 python -m benchmarks.scale matrix [100000]
+python -m benchmarks.scale tasks [2 64]  # a task's cost beside Dask's own, by the number of workers
 """
 
 import argparse
@@ -11,20 +12,28 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import deque
+from functools import partial
+from operator import add
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 from sklearn.metrics import log_loss
 
-from benchmarks.harness import print_table, watch
+from benchmarks.harness import best_time, print_table, watch
+from benchmarks.slots import slots
 from benchmarks.synthetic import planted_rows, write_table
+from simnet_dist.compute.cut import TASKS_PER_THREAD
+from simnet_dist.compute.dask_executor import DaskExecutor
 
 SIMNET = [sys.executable, "-m", "simnet_dist"]
 FLAGS = ["--workers", "2", "--json"]
-SIZES = {"rows": [10**6, 10**7], "driver": [10**6, 10**7], "matrix": [10**5]}
+SIZES = {"rows": [10**6, 10**7], "driver": [10**6, 10**7], "matrix": [10**5], "tasks": [2, 64]}
+N_TASKS = 256
 
 
 def estimated_seconds(command):
@@ -139,13 +148,58 @@ def measure_matrix(table):
     return result | {"matrix, GB": f"{size:.1f}"}
 
 
+def in_order(client, items, most_in_flight):
+    """Bare tasks whose results are taken in order, with as few in flight as ours have."""
+    running = deque()
+    for item in items:
+        running.append(client.submit(abs, item, pure=False))
+        if len(running) == most_in_flight:
+            running.popleft().result()
+    client.gather(list(running))
+
+
+def measure_tasks(n_workers):
+    """CPU time of this process, which holds the client and the scheduler.
+
+    Dask's tasks take and return a number. Ours carry a model of 16 kB, and return 800 bytes.
+    """
+    items, task = range(N_TASKS), partial(np.take, np.zeros((20, 100)), axis=0, mode="wrap")
+    with slots(n_workers) as client, DaskExecutor(client) as executor:
+        ways = {
+            "Dask, all at once": lambda: client.gather(client.map(abs, items, pure=False)),
+            "Dask, in order": partial(in_order, client, items, TASKS_PER_THREAD * n_workers),
+            "Ours, in order": lambda: list(executor.map(task, items)),
+            "Ours, added up": lambda: executor.reduce(task, add, items),
+        }
+
+        def until_forgotten(way):
+            way()
+            client.run_on_scheduler(int)
+
+        rounds = [
+            [best_time(partial(until_forgotten, way), 1)[0] for way in ways.values()]
+            for _ in range(3)
+        ]
+    return {
+        f"{name}, ms": f"{1000 * min(times) / N_TASKS:.2f}"
+        for name, *times in zip(ways, *rounds, strict=True)
+    }
+
+
+def print_columns(results):
+    frame = pd.DataFrame(results)
+    print_table(["", *frame], frame.itertuples())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["rows", "driver", "matrix"])
+    parser.add_argument("part", choices=SIZES)
     parser.add_argument("sizes", nargs="*", type=int)
     parser.add_argument("--beside", metavar="COMMIT", help="also run that commit, for `rows`")
     arguments = parser.parse_args()
-    results = {}
+    sizes, results = arguments.sizes or SIZES[arguments.part], {}
+    if arguments.part == "tasks":
+        return print_columns({f"{n} workers": measure_tasks(n) for n in sizes})
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         versions = {"": None}
@@ -154,7 +208,7 @@ def main():
         for code in versions.values():
             compile_kernels(folder, code)
         fresh = write_table(folder / "fresh.csv", 200_000, seed=1)
-        for n_rows in arguments.sizes or SIZES[arguments.part]:
+        for n_rows in sizes:
             table, title = write_table(folder / "table.csv", n_rows), f"{n_rows:,} rows"
             if arguments.part == "rows":
                 for version, code in versions.items():
@@ -162,8 +216,7 @@ def main():
             else:
                 measure = measure_driver if arguments.part == "driver" else measure_matrix
                 results[title] = measure(table)
-    frame = pd.DataFrame(results)
-    print_table(["", *frame], frame.itertuples())
+    return print_columns(results)
 
 
 if __name__ == "__main__":

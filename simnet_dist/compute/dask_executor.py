@@ -17,14 +17,22 @@ from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
+from dask.task_spec import Task
 from distributed import Client, KilledWorker
 from distributed.protocol.pickle import dumps
 
 from simnet_dist import __version__, progress
 from simnet_dist.compute import worker as worker_side
+from simnet_dist.compute.cut import DASK_TASK_COST, Cut, Run
 from simnet_dist.compute.devices import warn_of_shared_gpus
-from simnet_dist.compute.executor import DEFAULT_TASK_MEMORY, Executor, run_task, task_name
-from simnet_dist.compute.worker import Requirements, SealedTask, task_memory
+from simnet_dist.compute.executor import (
+    DEFAULT_TASK_MEMORY,
+    Executor,
+    Outcome,
+    run_task,
+    task_name,
+)
+from simnet_dist.compute.worker import Requirements, SealedTask, task_memory, unpacked
 from simnet_dist.errors import ClusterError, InputError
 from simnet_dist.store import files
 from simnet_dist.store.arrays import (
@@ -37,6 +45,7 @@ from simnet_dist.store.arrays import (
 
 _FAN_IN = 16
 _MOST_FILES_REMOVED_HERE = 128
+_BATCH = 128  # tasks in one message to the scheduler, or small results in one from it
 _POLL_SECONDS = 1.0
 _WORKER_CHECK_SECONDS = 5.0  # each check costs the scheduler as much as a task
 _NOTICE_SECONDS = 5.0
@@ -52,6 +61,8 @@ class DaskExecutor(Executor):
     may take any time, but the cluster may be without workers, or the task's worker paused, for
     `timeout` seconds at most.
     """
+
+    task_cost = DASK_TASK_COST
 
     def __init__(
         self,
@@ -82,16 +93,16 @@ class DaskExecutor(Executor):
         self._has_marker = False
         self._order = itertools.count()
         self._token = uuid.uuid4().hex[:16]  # in the key of each of our tasks
-        self._unfinished: set[Any] = set()
+        self._unfinished: dict[Any, Outcome | None] = {}  # with those that were fetched ahead
         self._long_temporaries: list[StoredArray] = []
 
     def __enter__(self) -> Self:
         super().__enter__()
         try:
             # An adaptive cluster starts its first worker only for a task that waits.
-            request = self._start_task("waiting-for-workers", (int,))
+            request = self._start_tasks("waiting-for-workers", [int])
             self._wait_for_workers(self._least_workers)
-            self._cancel([request])
+            self._cancel(request)
             self._check_workers()
             self._size_tasks()
         except BaseException as error:
@@ -159,7 +170,7 @@ class DaskExecutor(Executor):
         function: Callable[[Any], Any],
         merge: Callable[[Any, Any], Any],
         finish: Callable[[Any], Any],
-        items: Iterable[Any],
+        items: Iterable[Any] | Cut[Any],
         group_size: int | None = None,
         **counting: Any,
     ) -> Iterator[Any]:
@@ -171,8 +182,8 @@ class DaskExecutor(Executor):
 
         def merged(count: int, last_step: Callable[[Any], Any] | None = None) -> Any:
             inputs = [future for _, future in held[-count:]]
-            future = self._submit(_merge, (merge, last_step), name, *inputs)
-            self._unfinished.difference_update(inputs)
+            [future] = self._submit(_merge, [(merge, last_step)], name, *inputs)
+            self._forget(inputs)
             del held[-count:]
             return future
 
@@ -192,31 +203,73 @@ class DaskExecutor(Executor):
             if abandoned := [*roots, *(future for _, future in held)]:
                 self._cancel(abandoned)
 
-    def _submit(self, function: Callable[..., Any], item: Any, name: str, *inputs: Any) -> Any:
-        """Submit `function(item, *results of inputs)`."""
+    def _submit(
+        self, function: Callable[..., Any], items: list[Any], name: str, *inputs: Any
+    ) -> list[Any]:
+        """Submit `function(item, *results of inputs)` for each item."""
         self._write_marker()
-        sealed = pickle.dumps(SealedTask(self._requirements, dumps((function, item))))
-        return self._start_task(name, (operator.call, (pickle.loads, sealed), *inputs))
+        sealed = pickle.dumps(SealedTask(self._requirements, dumps(function)))
+        call, started = Task(None, pickle.loads, sealed), []
+        for first in range(0, len(items), _BATCH):
+            pickled = [dumps(item) for item in items[first : first + _BATCH]]
+            calls, *repeated = ([each] * len(pickled) for each in (call, *inputs))
+            started += self._start_tasks(name, calls, pickled, *repeated)
+        return started
 
-    def _start_task(self, name: str, task: tuple[Any, ...]) -> Any:
+    def _start_tasks(self, name: str, calls: list[Any], *arguments: list[Any]) -> list[Any]:
         self._check_connected()
-        order = next(self._order)
-        key = f"{name}-{self._token}{order:016}"
-        # Results are consumed oldest first.
-        future = self.client.get({key: task}, key, sync=False, priority=-order)
-        self._unfinished.add(future)
-        return future
+        orders = [next(self._order) for _ in calls]
+        keys = [f"{name}-{self._token}{order:016}" for order in orders]
+        # Results are consumed oldest first. Dask would hash the arguments of a pure task.
+        started = self.client.map(
+            operator.call, calls, *arguments, key=keys, pure=False, priority=-orders[0]
+        )
+        self._unfinished.update(dict.fromkeys(started))
+        return started
 
-    def _finished(self, future: Any) -> Any:
+    def _is_done(self, future: Any) -> bool:
+        return bool(future.done())
+
+    def _time_probe(self, future: Any, probe: Run[Any], seconds: float | None) -> None:
+        if seconds is not None:
+            ending = self._start_request(future.exception)
+            futures.wait([ending], seconds)
+            ending.cancel()
+        if seconds is None or future.done():
+            probe.seconds_per_item = self._fetch(future, ()).seconds_per_item
+
+    def _finished(self, future: Any, _later: Iterable[Any]) -> Any:
         """Wait for a task, and leave its result on the worker."""
         if future.status != "finished":
             self._await(future, future.exception)
         return future
 
-    def _result(self, future: Any) -> Any:
-        result = self._await(future, lambda: future)
-        self._unfinished.discard(future)
-        return result
+    def _result(self, future: Any, later: Iterable[Any]) -> Outcome:
+        outcome = self._fetch(future, later)
+        self._forget([future])
+        return outcome
+
+    def _fetch(self, future: Any, later: Iterable[Any]) -> Outcome:
+        """A task's outcome. Those of `later` tasks come along if they are ready and small."""
+        if outcome := self._unfinished.get(future):
+            return outcome
+        others = [f for f in itertools.islice(later, _BATCH) if not self._unfinished.get(f)]
+
+        async def gather() -> list[tuple[Any, Any]]:
+            await future.exception()
+            wanted = [future, *(f for f in others if f.status == "finished" and f.type is bytes)]
+            results = await self.client.gather(dict(enumerate(wanted)), errors="skip")
+            return [(wanted[place], result) for place, result in results.items() if result]
+
+        fetched = {f: unpacked(result) for f, result in self._await(future, gather)}
+        if future not in fetched:  # cancelled
+            raise self._lost_scheduler_error()
+        self._unfinished.update(fetched)
+        return fetched[future]
+
+    def _forget(self, futures: list[Any]) -> None:
+        for future in futures:
+            self._unfinished.pop(future, None)
 
     def _await(self, future: Any, request: Callable[[], Awaitable[Any]]) -> Any:
         fetch = self._start_request(request)
@@ -262,7 +315,7 @@ class DaskExecutor(Executor):
         return error.with_traceback(self._request(future.traceback))
 
     def _cancel(self, futures: list[Any]) -> None:
-        self._unfinished.difference_update(futures)
+        self._forget(futures)
         with suppress(ClusterError):  # a lost scheduler drops our tasks by itself
             self._request(lambda: self.client.cancel(futures), seconds=_NOTICE_SECONDS)
 
@@ -365,9 +418,9 @@ def _remove_file(array: StoredArray, start: int, _stop: int) -> None:
     files.remove(array.file_url(start))
 
 
-def _merge(steps: tuple[Any, Any], *inputs: tuple[Any, list[str]]) -> tuple[Any, list[str]]:
+def _merge(steps: tuple[Any, Any], *inputs: Outcome) -> Outcome:
     merge, finish = steps
-    values, input_warnings = zip(*inputs, strict=True)
-    value, warnings = run_task(partial(reduce, merge), values)
-    value, more = run_task(finish, value) if finish else (value, [])
-    return value, list(dict.fromkeys(itertools.chain(*input_warnings, warnings, more)))
+    merged = run_task(partial(reduce, merge), [outcome.value for outcome in inputs])
+    last = run_task(finish, merged.value) if finish else merged
+    warnings = (text for outcome in (*inputs, merged, last) for text in outcome.warnings)
+    return Outcome(last.value, list(dict.fromkeys(warnings)))

@@ -1,16 +1,14 @@
 """The interface through which every algorithm runs its tasks, and its threaded form."""
 
-import math
 import os
 import re
 import stat
 import threading
-import time
 import uuid
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial, reduce
@@ -21,6 +19,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from simnet_dist import progress
+from simnet_dist.compute.cut import TASKS_PER_THREAD, Cut, Run
 from simnet_dist.compute.devices import current_device, on_device, own_gpu
 from simnet_dist.errors import InputError
 from simnet_dist.store import files
@@ -33,14 +32,19 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 DEFAULT_TASK_MEMORY = 128 * 2**20
-_TASKS_IN_FLIGHT_PER_THREAD = 4
-_FIRST_ROWS_PER_TASK = (8 * BLOCK_ROWS, 192 * BLOCK_ROWS)
-_AFFORDABLE_TASKS = 64
-_SECONDS_PER_TASK = 2.0  # long beside the cost of scheduling, short beside a user's patience
 
 _blas_lock = threading.Lock()
 _blas_holders = 0
 _blas_limiter: Any = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a task hands back."""
+
+    value: Any
+    warnings: list[str]
+    seconds_per_item: float | None = None  # of a run
 
 
 class Executor(ABC):
@@ -49,6 +53,8 @@ class Executor(ABC):
     Used as a context manager, it pins BLAS in the calling process too, and removes its
     temporary arrays at the end. Tasks may run twice, so they must be idempotent.
     """
+
+    task_cost: float  # about the seconds that the caller spends on a task
 
     def __init__(
         self, work_dir: str | None, task_memory: int = DEFAULT_TASK_MEMORY, device: str = "cpu"
@@ -72,10 +78,19 @@ class Executor(ABC):
         """Tasks that can run at once. It may shape batches, never results."""
 
     @abstractmethod
-    def _submit(self, function: Callable[[Item], Any], item: Item, name: str) -> Any: ...
+    def _submit(self, function: Callable[[Item], Any], items: list[Item], name: str) -> list[Any]:
+        """Start a task for each item, and return their futures."""
 
     @abstractmethod
-    def _result(self, future: Any) -> Any: ...
+    def _is_done(self, future: Any) -> bool: ...
+
+    @abstractmethod
+    def _time_probe(self, future: Any, probe: Run[Any], seconds: float | None) -> None:
+        """Give `probe` the time that its task measured, if that ends within `seconds`."""
+
+    @abstractmethod
+    def _result(self, future: Any, later: Iterable[Any]) -> Outcome:
+        """Wait for the outcome. Those of the `later` futures will be asked for next."""
 
     @abstractmethod
     def _cancel(self, futures: list[Any]) -> None: ...
@@ -111,10 +126,24 @@ class Executor(ABC):
 
         Set `most_per_task` where an item's result is large.
         """
-        runs = self._runs(items, n_rows, most_per_task)
-        counting = _row_progress(items, n_rows)
-        for results in self.map(partial(_run_all, function), runs, label=label, **counting):
+        task = partial(_run_all, function)
+        for results in self.map_runs(task, items, n_rows, label=label, most_per_task=most_per_task):
             yield from results
+
+    def map_runs(
+        self,
+        function: Callable[[Run[Item]], Result],
+        items: Sequence[Item],
+        n_rows: int,
+        *,
+        label: str | None = None,
+        most_per_task: int | None = None,
+    ) -> Iterator[Result]:
+        """`map_ranges` with one result for each task. `function` goes through the task's items."""
+        cut = Cut(items, self.n_threads, self.task_cost, most_per_task)
+        return self._collect(
+            self._value, function, cut, label=label, **_row_progress(items, n_rows)
+        )
 
     def map_blocks(
         self,
@@ -145,10 +174,10 @@ class Executor(ABC):
         """
         items = items if isinstance(items, Sequence) else list(items)
         tree = ReductionTree(combine, len(items))
-        runs = self._runs(items, n_rows or 1, None if n_rows else 1)
+        cut = Cut(items, self.n_threads, self.task_cost, None if n_rows else 1)
         counting = _row_progress(items, n_rows) if n_rows else {"total": len(items)}
         task = partial(tree.grow, function)
-        [result] = self.reduce_groups(task, tree.join, _root_value, runs, label=label, **counting)
+        [result] = self.reduce_groups(task, tree.join, _root_value, cut, label=label, **counting)
         return result
 
     def reduce_blocks(
@@ -165,10 +194,10 @@ class Executor(ABC):
 
     def reduce_groups(
         self,
-        function: Callable[[Item], Any],
+        function: Callable[[Any], Any],
         merge: Callable[[Any, Any], Any],
         finish: Callable[[Any], Result],
-        items: Iterable[Item],
+        items: Iterable[Any] | Cut[Any],
         group_size: int | None = None,
         **counting: Any,
     ) -> Iterator[Result]:
@@ -176,69 +205,70 @@ class Executor(ABC):
 
         `merge` must be exactly associative. `counting` is as for `map`.
         """
-        results = self.map(function, items, **counting)
+        results = self._collect(self._value, function, items, **counting)
         for first in results:
             yield finish(reduce(merge, islice(results, group_size and group_size - 1), first))
 
     def _collect(
         self,
-        wait: Callable[[Any], Any],
-        function: Callable[[Item], Any],
-        items: Iterable[Item],
+        wait: Callable[[Any, Iterable[Any]], Any],
+        function: Callable[[Any], Any],
+        items: Iterable[Any] | Cut[Any],
         *,
         label: str | None = None,
         unit: str = "tasks",
-        size: Callable[[Item], float] = lambda _: 1,
+        size: Callable[[Any], float] = lambda _: 1,
         total: float | None = None,
     ) -> Iterator[Any]:
-        """Yield `wait(future)` for each item's task, in order."""
-        if label and total is None:
+        """Yield `wait(future, later futures)` for each item's task, or each run's, in order."""
+        if label and total is None and not isinstance(items, Cut):
             items = list(items)
             total = sum(map(size, items))
         task, name = partial(run_task, function, device=self.device), task_name(function, label)
-        waiting = iter(items)
-        running: deque[tuple[Any, float]] = deque()
+        cut, waiting = (items, iter(())) if isinstance(items, Cut) else (None, iter(items))
+        running: deque[Any] = deque()
+        sizes: deque[float] = deque()
         done = 0.0
+
+        def start(batch: list[Any]) -> None:
+            if batch:
+                running.extend(self._submit(task, batch, name))
+                sizes.extend(map(size, batch))
+
+        def report() -> None:
+            if label:
+                progress.emit(progress.Progress(label, done, total or 0, unit))
+
         try:
+            report()
+            if cut and cut.probe:
+                start([cut.probe])
+                if cut.needs_timing and (patience := cut.patience(self.n_threads)):
+                    self._time_probe(running[0], cut.probe, patience)
             while True:
-                if label:
-                    progress.emit(progress.Progress(label, done, total or 0, unit))
-                n_free = _TASKS_IN_FLIGHT_PER_THREAD * self.n_threads - len(running)
-                for item in islice(waiting, max(n_free, 0)):
-                    running.append((self._submit(task, item, name), size(item)))
+                n_threads = self.n_threads
+                n_free = TASKS_PER_THREAD * n_threads - len(running)
+                # Tasks are cheaper in batches, so free places add up while results are at hand.
+                if n_free >= len(running) or (n_free > 0 and not self._is_done(running[0])):
+                    start(cut.take(n_free, n_threads) if cut else list(islice(waiting, n_free)))
                 if not running:
                     return
-                result = wait(running[0][0])
-                done += running.popleft()[1]
+                if cut and cut.needs_timing:
+                    self._time_probe(running[0], cut.probe, None)
+                result = wait(running[0], islice(running, 1, None))
+                running.popleft()
+                done += sizes.popleft()
                 yield result
+                report()
         finally:
             if running:
-                self._cancel([future for future, _ in running])
+                self._cancel(list(running))
 
-    def _value(self, future: Any) -> Any:
-        result, warnings = self._result(future)
-        for text in warnings:
+    def _value(self, future: Any, later: Iterable[Any] = ()) -> Any:
+        outcome = self._result(future, later)
+        for text in outcome.warnings:
             progress.warn(text)
-        return result
-
-    def _runs(
-        self, items: Sequence[Item], n_rows: int, most: int | None
-    ) -> Iterator[tuple[int, Sequence[Item]]]:
-        """Lazily yield each task's first index and items. Tasks grow as their speed allows.
-
-        A task's items are a whole subtree of a reduction, so that it hands on one value.
-        """
-        n_items, started, stops = len(items), time.monotonic(), [0]
-        while (first := stops[-1]) < n_items:
-            n_threads = self.n_threads
-            in_flight = _TASKS_IN_FLIGHT_PER_THREAD * n_threads
-            n_done = stops[max(len(stops) - in_flight, 0)]
-            speed = n_done / n_threads / max(time.monotonic() - started, 1e-6)
-            at_first = first_task_rows(n_rows, n_threads) * n_items / n_rows
-            count = min(speed * _SECONDS_PER_TASK, 2 * n_items / in_flight)
-            count = min(max(count, at_first, 1), most or n_items, first & -first or n_items)
-            stops.append(first + 2 ** (int(count).bit_length() - 1))
-            yield first, items[first : stops[-1]]
+        return outcome.value
 
     def has_lost_workers(self) -> bool:
         """Whether a task may have been cut off in the middle of a write."""
@@ -295,6 +325,8 @@ class ThreadExecutor(Executor):
     Without a `device`, one that is opened inside a task keeps that task's.
     """
 
+    task_cost = 0.0002
+
     def __init__(
         self,
         n_jobs: int | None = None,
@@ -324,13 +356,20 @@ class ThreadExecutor(Executor):
         executor = ThreadExecutor(1, device=self.device) if len(items) == 1 else self
         return Executor.map_ranges(executor, function, items, n_rows, **options)
 
-    def _submit(self, function: Callable[[Item], Any], item: Item, name: str) -> Any:
+    def _submit(self, function: Callable[[Item], Any], items: list[Item], name: str) -> list[Any]:
         if self._n_threads == 1:  # run in the caller, when the result is asked for
-            return partial(function, item)
+            return [partial(function, item) for item in items]
         self._pool = self._pool or ThreadPoolExecutor(self._n_threads, "simnet")
-        return self._pool.submit(function, item)
+        return [self._pool.submit(function, item) for item in items]
 
-    def _result(self, future: Any) -> Any:
+    def _is_done(self, future: Any) -> bool:
+        return isinstance(future, Future) and future.done()
+
+    def _time_probe(self, future: Any, probe: Run[Any], seconds: float | None) -> None:
+        if isinstance(future, Future):  # the task times the very same run
+            wait([future], seconds)
+
+    def _result(self, future: Any, later: Iterable[Any]) -> Outcome:
         return future.result() if isinstance(future, Future) else future()
 
     def _cancel(self, futures: list[Any]) -> None:
@@ -358,23 +397,11 @@ def task_name(function: Any, label: str | None) -> str:
     return "-".join(words) or "task"
 
 
-def run_task(
-    function: Callable[[Item], Result], item: Item, device: str = "cpu"
-) -> tuple[Result, list[str]]:
-    """Run a task on `device` with one BLAS thread, and return its result and warnings."""
+def run_task(function: Callable[[Item], Any], item: Item, device: str = "cpu") -> Outcome:
+    """Run a task on `device` with one BLAS thread."""
     with single_threaded_blas(), on_device(device):
-        return progress.defer_warnings(function, item)
-
-
-def first_task_rows(n_rows: int, n_threads: int) -> int:
-    """The rows per task until a pass's speed is known. `_runs` rounds down to a power of 2.
-
-    A large cluster is given all tasks at once, and its scheduler can afford about one per thread.
-    """
-    for_balance = 2 * n_rows / (_TASKS_IN_FLIGHT_PER_THREAD * n_threads)
-    for_scheduler = 2 * n_rows / max(n_threads, _AFFORDABLE_TASKS)
-    least, most = _FIRST_ROWS_PER_TASK
-    return math.ceil(min(max(min(least, for_balance), for_scheduler), most))
+        value, warnings = progress.defer_warnings(function, item)
+    return Outcome(value, warnings, item.seconds_per_item if isinstance(item, Run) else None)
 
 
 def _row_progress(items: Sequence[Any], n_rows: int) -> dict[str, Any]:
@@ -382,8 +409,8 @@ def _row_progress(items: Sequence[Any], n_rows: int) -> dict[str, Any]:
         is_first_row = isinstance(items, range) and place < len(items)
         return items[place] if is_first_row else n_rows * place // len(items)
 
-    def size(run: tuple[int, Sequence[Any]]) -> int:
-        return rows_before(run[0] + len(run[1])) - rows_before(run[0])
+    def size(run: Run[Any]) -> int:
+        return rows_before(run.first + len(run)) - rows_before(run.first)
 
     return {"unit": "rows", "size": size, "total": n_rows}
 
@@ -394,8 +421,8 @@ def _run_block(
     return function(start, min(start + block_rows, n_rows))
 
 
-def _run_all(function: Callable[[Item], Result], run: tuple[int, Sequence[Item]]) -> list[Result]:
-    return [function(item) for item in run[1]]
+def _run_all(function: Callable[[Item], Result], run: Run[Item]) -> list[Result]:
+    return [function(item) for item in run]
 
 
 @dataclass(frozen=True)
@@ -405,10 +432,9 @@ class ReductionTree:
     combine: Callable[[Any, Any], Any]
     n_leaves: int
 
-    def grow(self, function: Callable[[Any], Any], leaves: tuple[int, Iterable[Any]]) -> list[Node]:
-        """Apply `function` to consecutive items, given with the first's index; combine siblings."""
-        first, items = leaves
-        return self.join([], ((i, i + 1, function(item)) for i, item in enumerate(items, first)))
+    def grow(self, function: Callable[[Any], Any], run: Run[Any]) -> list[Node]:
+        """Apply `function` to a run's items, and combine siblings."""
+        return self.join([], ((i, i + 1, function(item)) for i, item in enumerate(run, run.first)))
 
     def join(self, left: list[Node], right: Iterable[Node]) -> list[Node]:
         nodes: list[Node] = []

@@ -13,13 +13,14 @@ from typing import Any
 
 import simnet_dist
 from simnet_dist.compute.devices import own_gpu
-from simnet_dist.compute.executor import DEFAULT_TASK_MEMORY
+from simnet_dist.compute.executor import DEFAULT_TASK_MEMORY, Outcome
 from simnet_dist.errors import ClusterError, InputError
 from simnet_dist.store import files
 
 _IDLE_WORKER = 384 * 2**20  # the libraries and compiled kernels
 _HEADROOM = 5  # for codec buffers, results that wait to be fetched, and the allocator
 _LEAST, _MOST = 16 * 2**20, 512 * 2**20  # larger tasks are no faster, and lose more in a crash
+_SMALL_BYTES = 2**17
 _DASK_TRIM_THRESHOLD = "65536"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -108,17 +109,17 @@ async def check_worker_in_thread(requirements: Requirements) -> str | None:
 
 @dataclass(frozen=True)
 class SealedTask:
-    """A task that unpickles as a function of the results of the tasks that it depends on.
+    """A function that unpickles as one of a pickled item and of other tasks' results.
 
     It travels as bytes, for `pickle.loads`. So Dask does not walk its argument and read tuples
     as tasks, and the scheduler needs neither this package nor the user's.
     """
 
     requirements: Requirements
-    call: bytes
+    function: bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial, (_run, self.requirements, files.guards(), self.call)
+        return partial, (_run, self.requirements, files.guards(), self.function)
 
 
 def _check_driver(marker: str, _url: str) -> None:
@@ -128,16 +129,34 @@ def _check_driver(marker: str, _url: str) -> None:
 
 
 def _run(
-    requirements: Requirements, leases: tuple[files.Guard, ...], call: bytes, *inputs: Any
-) -> Any:
+    requirements: Requirements,
+    leases: tuple[files.Guard, ...],
+    pickled_function: bytes,
+    pickled_item: bytes,
+    *inputs: Outcome | bytes,
+) -> Outcome | bytes:
     check_worker(requirements)  # for workers that joined late
     raise_trim_threshold()
     try:
-        function, item = pickle.loads(call)
+        function, item = pickle.loads(pickled_function), pickle.loads(pickled_item)
     except ImportError as error:
         raise ClusterError(
             f"A worker on {socket.gethostname()} lacks a module that the task needs ({error}). "
             "Install it on every worker."
         ) from error
     with files.guarding_task(*leases, partial(_check_driver, requirements.marker)):
-        return function(item, *inputs)
+        return _packed(function(item, *map(unpacked, inputs)))
+
+
+def _packed(outcome: Outcome) -> Outcome | bytes:
+    """A small outcome as bytes. By that type the driver knows that it can fetch many at once."""
+    from distributed.protocol.pickle import dumps
+
+    buffers: list[pickle.PickleBuffer] = []
+    size = len(dumps(outcome, buffer_callback=buffers.append))
+    is_small = size + sum(memoryview(buffer).nbytes for buffer in buffers) <= _SMALL_BYTES
+    return dumps(outcome) if is_small else outcome
+
+
+def unpacked(result: Outcome | bytes) -> Outcome:
+    return pickle.loads(result) if isinstance(result, bytes) else result

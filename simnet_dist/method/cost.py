@@ -9,7 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
-from simnet_dist.compute.executor import first_task_rows
+from simnet_dist.compute.cut import DASK_TASK_COST, task_count
 from simnet_dist.method.options import RunOptions
 from simnet_dist.store.arrays import BLOCK_ROWS
 from simnet_dist.store.chunks import RowCodec
@@ -18,6 +18,7 @@ from simnet_dist.table.table import Table
 
 FEWER_COLUMNS = "leave out columns with --ignore"
 
+_SECONDS_PER_CELL = 1e-7  # of a typical pass
 _SAMPLED_CELLS = 2**16
 
 
@@ -59,9 +60,10 @@ class Shape:
         return 2e-10 * (self.width + 5) + 5e-8 * n_texts + 7e-9 * n_words
 
     def tasks(self, passes: float) -> float:
-        """Count the tasks of so many passes over the rows. A pass's later tasks are larger."""
-        first = math.ceil(self.n_rows / max(first_task_rows(self.n_rows, self.workers), BLOCK_ROWS))
-        return passes * min(first, max(6 * self.workers, self.n_rows / 2**21))
+        """Count the tasks of so many passes over the rows."""
+        seconds = _SECONDS_PER_CELL * self.n_rows * (self.width + 16)
+        n_tasks = task_count(seconds, DASK_TASK_COST, self.workers)
+        return passes * max(min(n_tasks, self.n_rows / BLOCK_ROWS), 1)
 
     def n_fits(self, config: RunOptions) -> int:
         """Two where the first rows suggest a split by time, after which all rows are learned."""

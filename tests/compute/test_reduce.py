@@ -77,12 +77,6 @@ def test_quick_blocks_share_few_tasks_unless_their_results_are_large():
     assert n_tasks(most_per_task=8) == 512
 
 
-@pytest.mark.parametrize("n_rows", [10**8, 10**9])
-def test_a_large_cluster_gets_about_one_task_for_each_thread(n_rows):
-    runs = list(ThreadExecutor(1000)._runs(range(0, n_rows, 8192), n_rows, None))
-    assert 500 <= len(runs) <= 1000
-
-
 @pytest.mark.timeout(60)
 @pytest.mark.slow
 def test_a_sum_survives_the_loss_of_the_worker_that_holds_its_parts(tmp_path):
