@@ -2,10 +2,12 @@
 
 python -m benchmarks.replay record run 4000000 16000000 > run.json  # or matrix, predict, embed
 python -m benchmarks.replay show run.json [--store 10] [--stream 0.2] [--latency 2]
-python -m benchmarks.replay check run 1000000  # beside real runs, on an idle machine of two cores
+python -m benchmarks.replay check run 1000000 [--workers 1 2 4 8 16]  # on an idle machine
+python -m benchmarks.replay count run 1000000 [--slots 64 256]
 
 `show` takes the last two sizes, which should differ at least fourfold. With a third, it also says
-how well the first two foretell the last.
+how well the first two foretell the last. `check` sets a replay's time beside real runs, by default
+on 1 to 16 workers as far as there are cores. `count` sets its tasks beside a real scheduler's.
 """
 
 import argparse
@@ -21,10 +23,13 @@ from pathlib import Path
 from distributed.scheduler import heartbeat_interval
 
 from benchmarks.harness import print_table, watch
-from benchmarks.replay_recording import recording
+from benchmarks.replay_recording import record_on, scheduler_costs
 from benchmarks.replay_scaling import phases_at
 from benchmarks.replay_simulation import Cluster, Simulation
+from benchmarks.slots import slots, tasks_run
 from benchmarks.synthetic import write_table
+from simnet_dist.compute.executor import thread_count
+from simnet_dist.compute.local_cluster import local_cluster
 
 CORES = (2, 16, 128, 1000)
 ROWS = (10**7, 10**8, 10**9)
@@ -39,6 +44,7 @@ _SIMNET = [sys.executable, "-m", "simnet_dist"]
 _MODEL_ROWS, _WARM_UP_ROWS = 100_000, 1_000
 _DRIVER_BANDWIDTH = 1e9
 _STEPS_SHOWN = 20
+_WORKERS_WITH_SLOTS = 4
 
 
 def command_line(command, n_rows, folder):
@@ -63,34 +69,59 @@ def record(command, sizes, folder):
         watch(
             [*_SIMNET, *command_line("run", _MODEL_ROWS, folder)[:-1], folder / "model", "--quiet"]
         )
-    with recording() as recorded:
+    with local_cluster(2, None) as client:
+
+        def recorded(n_rows):
+            return record_on(client, *command_line(command, n_rows, folder)) | {"rows": n_rows}
+
         started = time.process_time()
-        cold, warm = (recorded(*command_line(command, _WARM_UP_ROWS, folder)) for _ in range(2))
+        cold, warm = recorded(_WARM_UP_ROWS), recorded(_WARM_UP_ROWS)
         common = {"command": command, "start_up": started + cpu_seconds(cold) - cpu_seconds(warm)}
-        return [recorded(*command_line(command, n, folder)) | common | {"rows": n} for n in sizes]
+        recordings = list(map(recorded, sizes))
+    common |= scheduler_costs()
+    return [recording | common for recording in recordings]
 
 
 def replay(small, large, n_rows, cluster):
     beats = cluster.cores / heartbeat_interval(cluster.cores)
     cluster = replace(cluster, upkeep=beats * large["heartbeat"])
-    return Simulation(phases_at(small, large, n_rows, cluster.cores), cluster)
+    return Simulation(phases_at(small, large, n_rows), cluster)
 
 
-def check(command, n_rows, folder):
+def check(command, n_rows, counts, folder):
     """The store is this machine's page cache, whose cost is in the tasks' CPU time."""
     [recorded], lines = record(command, [n_rows], folder), []
-    for workers in (1, 2):
+    for workers in counts:
         words = [*_SIMNET, *command_line(command, n_rows, folder), "--workers", workers, "--quiet"]
-        real, cluster = watch(words).seconds, Cluster(workers, has_driver_core=workers < 2)
+        real = watch(words).seconds
+        cluster = Cluster(workers, has_driver_core=workers < thread_count(None))
         played = replay(recorded, recorded, n_rows, cluster).now
         lines.append([workers, f"{real:.0f}", f"{played:.0f}", f"{played / real:.2f}"])
     print_table([f"Workers, `{command}` on {n_rows:,} rows", "Real, s", "Replayed", "Ratio"], lines)
     show_scheduler(recorded)
 
 
+def count(command, n_rows, counts, folder):
+    """Stages run in turn, so that the slots' few cores do not make the probes slower."""
+    [recorded], lines = record(command, [n_rows], folder), []
+    for n_slots in counts:
+        with slots(_WORKERS_WITH_SLOTS, n_slots // _WORKERS_WITH_SLOTS) as client:
+            record_on(client, *command_line(command, _WARM_UP_ROWS, folder))
+            before = tasks_run(client)
+            record_on(client, *command_line(command, n_rows, folder))
+            real = tasks_run(client) - before
+        totals = replay(recorded, recorded, n_rows, Cluster(n_slots)).totals
+        played = sum(total["tasks"] for total in totals.values())
+        lines.append([n_slots, f"{real:,}", f"{played:,}", f"{played / real:.2f}"])
+    print_table([f"Slots, `{command}` on {n_rows:,} rows", "Real", "Replayed", "Ratio"], lines)
+
+
 def show_scheduler(recorded):
-    task, beat = (1000 * recorded[name] for name in ("scheduling", "heartbeat"))
-    print(f"The scheduler takes {task:.1f} ms for a task and {beat:.2f} ms for a heartbeat.\n")
+    task, alone, beat = (1000 * recorded[name] for name in ("scheduling", "alone", "heartbeat"))
+    print(
+        f"The scheduler takes {task:.1f} ms for a task in a batch, {alone:.1f} ms for one alone "
+        f"and {beat:.2f} ms for a heartbeat.\n"
+    )
 
 
 def duration(seconds):
@@ -128,10 +159,14 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     actions = parser.add_subparsers(dest="action", required=True)
-    for name, count in [("record", "+"), ("check", None)]:
+    curve = [n for n in (1, 2, 4, 8, 16) if n <= thread_count(None)]
+    sizes = {"record": None, "check": ("--workers", curve), "count": ("--slots", [64, 256])}
+    for name, option in sizes.items():
         action = actions.add_parser(name)
         action.add_argument("command", choices=FLAGS)
-        action.add_argument("rows", nargs=count, type=int)
+        action.add_argument("rows", nargs=None if option else "+", type=int)
+        if option:
+            action.add_argument(option[0], dest="counts", nargs="+", type=int, default=option[1])
     action = actions.add_parser("show")
     action.add_argument("file", type=Path)
     action.add_argument("--store", type=float, default=10, help="GB/s for all cores together")
@@ -143,8 +178,8 @@ def main():
         cluster = Cluster(CORES[-1], *bandwidths, given.latency / 1000)
         return show(json.loads(given.file.read_text()), cluster)
     with tempfile.TemporaryDirectory() as folder:
-        if given.action == "check":
-            return check(given.command, given.rows, Path(folder))
+        if compare := {"check": check, "count": count}.get(given.action):
+            return compare(given.command, given.rows, given.counts, Path(folder))
         return print(json.dumps(record(given.command, sorted(given.rows), Path(folder))))
 
 

@@ -10,15 +10,22 @@ import sys
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from functools import cache, partial
 from itertools import chain
+from operator import itemgetter
 from unittest import mock
+
+import numpy as np
+
+from benchmarks.slots import slots
+from simnet_dist.compute.cut import Cut
+from simnet_dist.store.arrays import BLOCK_ROWS
 
 _DASK_THREADS = ("IO loop", "Dask-Offload")  # the scheduler and the client
 _NOT_THE_STORE = ("/proc/", "/sys/", "/dev/", sys.prefix, sys.base_prefix)
 _ON_ANY_PATH = ("cli", "run/pipeline", "compute/", "table/table")
-_N_TRIALS = 200
+_N_TRIALS, _N_WORKERS_TRIED = 256, 32
 
 _files = Counter()
 _tasks = []  # in a worker
@@ -47,12 +54,13 @@ def _dask_seconds():
     return sum(time.clock_gettime(time.pthread_getcpuclockid(t.ident)) for t in threads)
 
 
-def _measured(step, number, function, item, *inputs):
+def _measured(step, number, n_sent, function, item, *inputs):
     before = _usage()
     result = function(item, *inputs)
     task = dict(_usage() - before, returned=len(pickle.dumps(result)), inputs=len(inputs))
     # Since the task before, Dask has sent one result, and has received and unpickled this task.
-    _tasks.append((number, step, task | {"overhead": before["seconds"] - _last_ended[0]}))
+    task |= {"overhead": before["seconds"] - _last_ended[0], "sent": n_sent}
+    _tasks.append(((number, time.time()), step, task))
     _last_ended[0] = time.process_time()
     return result
 
@@ -81,9 +89,9 @@ class _Recorder:
     """Its public methods stand in for the product's, which they get as their first argument."""
 
     def __init__(self):
-        self.steps, self.n_tasks = [], 0
+        self.steps, self.n_batches = [], 0
         self._stage, self._overlaps = "start", False
-        self._inside = self._shared_out = None
+        self._inside = None
         self._read = _usage() - Counter(seconds=_dask_seconds())
         self._begin("")
 
@@ -114,11 +122,13 @@ class _Recorder:
 
     def graph(self, method, *arguments, **options):
         results = method(*arguments, **options)
-        return results if self._inside else self._followed(results, _call_path())
+        cut = next((each for each in arguments if isinstance(each, Cut)), None)
+        facts = _ranges(cut, options["total"]) if cut and options.get("unit") == "rows" else {}
+        return results if self._inside else self._followed(results, _call_path(), facts)
 
-    def _followed(self, results, path):
+    def _followed(self, results, path, facts):
         step, end = self._begin(path), object()
-        step["shared_out"], self._shared_out = self._shared_out, None
+        step |= facts
         with closing(results):
             while True:
                 self.charge()
@@ -130,21 +140,27 @@ class _Recorder:
                     return
                 yield result
 
-    def submit(self, method, executor, function, item, name, *inputs):
+    def submit(self, method, executor, function, items, name, *inputs):
+        from distributed.protocol.pickle import dumps
+
         self._inside.setdefault("name", name)
-        self.n_tasks += 1
-        task = partial(_measured, self._inside["number"], self.n_tasks, function)
-        return method(executor, task, item, name, *inputs)
+        self.n_batches += 1
+        self.charge()
+        n_sent = len(dumps(function)) + len(dumps(items[0]))
+        self._read = _usage() - Counter(seconds=_dask_seconds())
+        task = partial(_measured, self._inside["number"], self.n_batches, n_sent, function)
+        return method(executor, task, items, name, *inputs)
 
-    def runs(self, method, executor, items, n_rows, most):
-        if n_rows > 1:  # else the items are no ranges of rows
-            self._inside["ranges"] = n_rows, len(items), most
-        yield from method(executor, items, n_rows, most)
 
-    def share_out(self, function, by_block, executor):
-        rows = (block[2].sum() if isinstance(block, tuple) else len(block) for block in by_block)
-        self._shared_out = len(by_block), int(sum(rows))
-        return function(by_block, executor)
+def _ranges(cut, n_rows):
+    """What the executor cuts a pass by. A pass that fetches a sample also has its extent."""
+    items, group_size = cut._items, cut._group_size
+    most = cut._most if cut._most < group_size else None
+    facts = {"ranges": (n_rows, len(items), most, len(items) // max(group_size, 1))}
+    if len(items) and isinstance(items[0], np.ndarray):  # row numbers
+        rows = np.concatenate(items)
+        facts["sample"] = len(np.unique(rows // BLOCK_ROWS)), len(rows)
+    return facts
 
 
 def _standing_in(owner, name, wrapper):
@@ -152,11 +168,10 @@ def _standing_in(owner, name, wrapper):
     return mock.patch.object(owner, name, lambda *a, **k: wrapper(original, *a, **k))
 
 
-def _record(client, costs, *command):
+def record_on(client, *command):
     from simnet_dist import cli
     from simnet_dist.compute import dask_executor, local_cluster
     from simnet_dist.run import pipeline as run
-    from simnet_dist.table import sampling, statistics, table
 
     recorder = _Recorder()
     with ExitStack() as patches:
@@ -167,30 +182,32 @@ def _record(client, costs, *command):
             (dask_executor.DaskExecutor, "_collect", recorder.graph),
             (dask_executor.DaskExecutor, "reduce_groups", recorder.graph),
             (dask_executor.DaskExecutor, "_submit", recorder.submit),
-            (dask_executor.DaskExecutor, "_runs", recorder.runs),
-            *((user, "share_out", recorder.share_out) for user in (sampling, statistics, table)),
         ]:
             patches.enter_context(_standing_in(*patch))
         cli.main([*map(str, command), "--workers=2", "--quiet"], standalone_mode=False)
     recorder.charge()
-    for _, step, task in sorted(chain(*client.run(_hand_over).values())):
+    for _, step, task in sorted(chain(*client.run(_hand_over).values()), key=itemgetter(0)):
         recorder.steps[step]["tasks"].append(task)
-    return {"steps": recorder.steps} | costs
+    return {"steps": recorder.steps}
 
 
-@contextmanager
-def recording():
-    """Gives a function that runs a `simnet` command on two workers, which stay for the next."""
+def scheduler_costs():
+    """Seconds of the client's and scheduler's threads, with a worker for each task."""
     from simnet_dist.compute.dask_executor import DaskExecutor
-    from simnet_dist.compute.local_cluster import local_cluster
 
-    with local_cluster(2, None) as client:
-        # One at a time: with a worker for each task, the scheduler cannot bundle its messages.
-        with DaskExecutor(client) as executor:
-            before = _dask_seconds()
-            for item in range(_N_TRIALS):
-                list(executor.map(abs, [item]))
-            between = _dask_seconds()
-        client.run(_beat, workers=list(client.nthreads())[:1])
-        costs = {"scheduling": between - before, "heartbeat": _dask_seconds() - between}
-        yield partial(_record, client, {name: cost / _N_TRIALS for name, cost in costs.items()})
+    def cost(work):
+        before = _dask_seconds()
+        work()
+        return (_dask_seconds() - before) / _N_TRIALS
+
+    def passes(n_tasks):
+        for _ in range(_N_TRIALS // n_tasks):
+            list(executor.map(abs, range(n_tasks)))
+
+    with slots(_N_WORKERS_TRIED) as client, DaskExecutor(client) as executor:
+        passes(_N_TRIALS)  # opens the connections
+        return {
+            "scheduling": cost(lambda: passes(_N_WORKERS_TRIED)),
+            "alone": cost(lambda: passes(1)),
+            "heartbeat": cost(lambda: client.run(_beat, workers=list(client.nthreads())[:1])),
+        }

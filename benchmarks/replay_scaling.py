@@ -2,11 +2,10 @@
 
 The recording nearer in size gives the steps. The same call path in the other tells how each grows:
 
-- A pass over ranges of rows grows with its rows, and the executor's own rule sizes its tasks.
+- A pass over ranges of rows grows with its rows, and the executor's own rule cuts it into tasks.
 - Other tasks grow with the bytes that they move, since timings are too noisy to tell. They become
   more only if the larger recording has more of them, and otherwise longer. Those that touch no file
   of the store have bounded arguments, and stay as they are.
-- Tasks share the copying of a thin sample as `copy_sample` has them do from about 20 million rows.
 - A sample's rows lie in more blocks as the table grows, but in no more than there are rows.
 - What the other recording lacks grows in proportion to the rows, unless it is a pass over one of
   the learning curve's samples, whose sizes are fixed.
@@ -18,20 +17,16 @@ import math
 from collections import Counter, defaultdict
 from itertools import cycle, groupby, islice
 from statistics import fmean, median
-from types import SimpleNamespace
 
 from benchmarks.replay_simulation import Step, Work
-from simnet_dist.store.arrays import BLOCK_ROWS
-from simnet_dist.table.sampling import _BLOCKS_PER_SHARE
-from simnet_dist.table.table import share_out
 
 _STEADY = 1.5  # a step that differs by a smaller factor differs by its data, not by its size
 
 
-def phases_at(small, large, n_rows, cores):
+def phases_at(small, large, n_rows):
     """For `Simulation`. At a recording's own size, the other is not used."""
     is_large = n_rows**2 > small["rows"] * large["rows"]
-    scaling = _Scaling(*((large, small) if is_large else (small, large)), n_rows, cores)
+    scaling = _Scaling(*((large, small) if is_large else (small, large)), n_rows)
     phases = [[[Step("start-up", serial=Work(large["start_up"]))]]]
     for overlaps, steps in groupby(scaling.base["steps"], lambda step: step["overlaps"]):
         stages = [scaling.stage(name, list(s)) for name, s in groupby(steps, lambda s: s["stage"])]
@@ -54,7 +49,7 @@ def _submitting(step):
 def _means(recording):
     found = defaultdict(list)
     for step in filter(_leaves, recording["steps"]):
-        rows, items, _ = step.get("ranges", (0, len(_leaves(step)), None))
+        rows, items, *_ = step.get("ranges", (0, len(_leaves(step))))
         counts = {"rows": rows, "items": items}
         found[step["path"]].append(_total(_leaves(step))._asdict() | counts)
     return {
@@ -68,8 +63,8 @@ def _is_on_a_sample(path):
 
 
 class _Scaling:
-    def __init__(self, base, other, n_rows, cores):
-        self.base, self.other, self.n_rows, self.cores = base, other, n_rows, cores
+    def __init__(self, base, other, n_rows):
+        self.base, self.other, self.n_rows = base, other, n_rows
         self._here, self._there = _means(base), _means(other)
         self._usual = median(map(_submitting, filter(_leaves, base["steps"])))
         self._reach = (n_rows - base["rows"]) / (base["rows"] - other["rows"] or 1)
@@ -109,16 +104,20 @@ class _Scaling:
             merge = Work(seconds, returned=max(task["returned"] for task in tasks))
         growth, works, ranges = self._sized(step)
         submitting = _submitting(step)
-        if step["shared_out"] and submitting > self._usual:  # the same rows are sent in any case
+        if ranges and submitting > self._usual:  # it pays for the items, however they are cut
             more = (submitting - self._usual) * len(tasks)
+            more *= 1 if merges else self._growth(step["path"], "returned")
             serial, submitting = serial._replace(seconds=serial.seconds + more), self._usual
         calls = [call for call in step["path"].split() if not call.startswith("linear/")]
         return Step(
             f"{step['stage']}: {step['name']} at {' '.join(calls[-2:])}, ×{growth:,.0f}",
             *(works, ranges, merge),
-            submitting + self.base["scheduling"],
-            median(task["overhead"] for task in tasks),
-            serial,
+            leaf_bytes=fmean(task.get("returned", 0) for task in _leaves(step)),
+            driver_seconds=submitting + self.base["scheduling"],
+            alone_seconds=max(self.base["alone"] - self.base["scheduling"], 0),
+            sent=median(task["sent"] for task in _leaves(step)),
+            worker_seconds=median(task["overhead"] for task in tasks),
+            serial=serial,
         )
 
     def _sized(self, step):
@@ -126,20 +125,20 @@ class _Scaling:
         path, leaves, ranges = step["path"], _leaves(step), step.get("ranges")
         growth = self._growth(path, "rows" if ranges else "bytes") if _total(leaves).files else 1
         more = growth if self._exponent(path, "items") > 0 else 1
+        whole = _total(leaves)
+        returned = whole.returned * self._growth(path, "returned")
         if ranges:
-            n_rows, n_items, most = ranges
-            n_blocks = n_rows * growth / BLOCK_ROWS
-            if "copy_sample" in path and n_blocks >= 2 * n_items * _BLOCKS_PER_SHARE:
-                n_items, more, most = n_blocks / _BLOCKS_PER_SHARE, 1, 1
-            ranges = math.ceil(n_rows * growth), math.ceil(n_items * more), most
-            return growth, [_total(leaves).times(growth)], ranges
+            _, n_items, most, n_groups = ranges
+            n_files = whole.files * growth
+            if "sample" in step:
+                n_blocks, n_sampled = step["sample"]
+                more = min(growth, n_sampled / n_items)
+                growth, n_files = min(growth, n_sampled / n_blocks), whole.files * more
+            n_items = n_groups * math.ceil(n_items * more / n_groups)
+            work = whole.times(growth)._replace(files=n_files, returned=returned)
+            return growth, [work], (n_items, most, n_groups)
         count = math.ceil(len(leaves) * more)
-        if step["shared_out"]:
-            n_blocks, n_sampled = step["shared_out"]
-            growth = min(self.n_rows / self.base["rows"], n_sampled / n_blocks)
-            blocks = range(math.ceil(n_blocks * growth))
-            count = len(share_out(blocks, SimpleNamespace(n_threads=self.cores)))
         chosen = list(islice(cycle(leaves), count))
-        factor = growth * _total(leaves).seconds / _total(chosen).seconds
-        returned = _total(leaves).returned * self._growth(path, "returned") / count
-        return growth, [_total([t]).times(factor)._replace(returned=returned) for t in chosen], None
+        factor = growth * whole.seconds / _total(chosen).seconds
+        works = [_total([task]).times(factor) for task in chosen]
+        return growth, [work._replace(returned=returned / count) for work in works], None

@@ -8,11 +8,10 @@ import heapq
 import math
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 from typing import NamedTuple
-from unittest import mock
 
-from simnet_dist.compute import dask_executor, executor
+from simnet_dist.compute import dask_executor
+from simnet_dist.compute.cut import TASKS_PER_THREAD, Cut
 
 _TURN_SECONDS = 0.005  # of Python's threads
 
@@ -22,7 +21,7 @@ class Cluster:
     cores: int
     store_bandwidth: float = math.inf  # bytes a second, for all together
     stream_bandwidth: float = math.inf  # between one core and the store, or another core
-    driver_bandwidth: float = math.inf  # for the results of tasks
+    driver_bandwidth: float = math.inf  # for tasks and their results
     latency: float = 0.0  # seconds to open or remove a file
     upkeep: float = 0.0  # the share of the driver's core that goes to the workers' heartbeats
     has_driver_core: bool = True  # or else the driver takes its time from the workers
@@ -42,9 +41,12 @@ class Work(NamedTuple):
 class Step:
     label: str
     tasks: list[Work] = field(default_factory=list)  # with `ranges`, the work of all rows as one
-    ranges: tuple | None = None  # rows, items and most items per task: the executor sizes the tasks
-    merge: Work | None = None  # for each input. With it, results are merged on the workers
+    ranges: tuple | None = None  # items, most items per task, groups: the executor cuts the pass
+    merge: Work | None = None  # each input's seconds and most bytes, if workers merge results
+    leaf_bytes: float = 0.0  # of a result that is merged
     driver_seconds: float = 0.0  # for each task, with the scheduler's
+    alone_seconds: float = 0.0  # more for a task that is not part of a batch
+    sent: float = 0.0  # bytes, for each task
     worker_seconds: float = 0.0  # for each task, beside its work
     serial: Work = field(default_factory=Work)  # the driver's, afterwards
 
@@ -60,13 +62,12 @@ class Simulation:
         self.totals = defaultdict(Counter)  # by the steps' labels
         self._cores = [0.0] * cluster.cores  # when each is free
         self._driver_free = self._store_free = self._taken_from_workers = 0.0
-        with mock.patch.object(executor, "time", SimpleNamespace(monotonic=lambda: self.now)):
-            for stages in phases:
-                running = [(self.now, 0, i, self._stage(steps)) for i, steps in enumerate(stages)]
-                while running:
-                    self.now, turn, place, stage = heapq.heappop(running)
-                    if (wakes := next(stage, None)) is not None:
-                        heapq.heappush(running, (max(wakes, self.now), turn + 1, place, stage))
+        for stages in phases:
+            running = [(self.now, 0, i, self._stage(steps)) for i, steps in enumerate(stages)]
+            while running:
+                self.now, turn, place, stage = heapq.heappop(running)
+                if (wakes := next(stage, None)) is not None:
+                    heapq.heappush(running, (max(wakes, self.now), turn + 1, place, stage))
 
     def _stage(self, steps):
         for step in steps:
@@ -96,9 +97,10 @@ class Simulation:
         self._store_free = max(self._store_free, start) + share
         return max(alone, self._store_free)
 
-    def _submit(self, step, work, total, ready=0.0):
+    def _submit(self, step, work, total, ready=0.0, *, is_alone=False):
         """Returns when the task will have ended."""
-        yield from self._on_driver(step.driver_seconds, total)
+        sending = step.sent / self.cluster.driver_bandwidth + is_alone * step.alone_seconds
+        yield from self._on_driver(step.driver_seconds + sending, total)
         seconds = work.seconds + step.worker_seconds
         end = self._moved(work, max(self._cores[0], self.now, ready), total) + seconds
         end, self._taken_from_workers = end + self._taken_from_workers, 0.0
@@ -107,39 +109,69 @@ class Simulation:
         return end
 
     def _tasks(self, step):
-        """Lazily, since the executor sizes tasks by the clock."""
+        """Each task's work, and whether it ends a group. Lazily, since the probe sizes the rest.
+
+        The probe comes with the cut that waits for it.
+        """
         if step.ranges is None:
-            return iter(step.tasks)
-        n_rows, n_items, most = step.ranges
-        sizer = SimpleNamespace(n_threads=self.cluster.cores)
-        runs = executor.Executor._runs(sizer, range(n_items), n_rows, most)
-        return (step.tasks[0].times(len(items) / n_items) for _, items in runs)
+            yield from ((work, False, None) for work in step.tasks)
+            return
+        (n_items, most, n_groups), cores = step.ranges, self.cluster.cores
+        group_size, item = n_items // n_groups, step.tasks[0].times(1 / n_items)
+        cut = Cut(range(n_items), cores, dask_executor.DaskExecutor.task_cost, most, group_size)
+        runs = [cut.probe]
+        while runs:
+            [run] = runs
+            work = item.times(len(run))
+            if 0 < work.files < 1:  # a pass reads whole files
+                work = work._replace(bytes=work.bytes / work.files, files=1)
+            yield work, (run.first + len(run)) % group_size == 0, cut if run is cut.probe else None
+            runs = cut.take(1, cores)
 
     def _graph(self, step, total):
         """As `Executor._collect` and `DaskExecutor.reduce_groups` do it."""
-        tasks, in_flight, held = self._tasks(step), deque(), []
-        most = executor._TASKS_IN_FLIGHT_PER_THREAD * self.cluster.cores
-        fan_in = dask_executor._FAN_IN
+        cluster, fan_in = self.cluster, dask_executor._FAN_IN
+        tasks, in_flight, held, roots = self._tasks(step), deque(), [], []
+        timed, timed_at, n_started = None, math.inf, 0
 
         def merge(count):
-            ready, height = max(end for end, _ in held[-count:]), held[-1][1] + 1
-            fetching = step.merge.returned / self.cluster.stream_bandwidth
-            work = Work(count * (step.merge.seconds + fetching))
-            held[-count:] = [((yield from self._submit(step, work, total, ready)), height)]
+            ends, heights, sizes = zip(*held[-count:], strict=True)
+            work = Work(count * step.merge.seconds + sum(sizes) / cluster.stream_bandwidth)
+            end = yield from self._submit(step, work, total, max(ends), is_alone=True)
+            held[-count:] = [(end, heights[-1] + 1, min(sum(sizes), step.merge.returned))]
 
         while True:
-            while len(in_flight) < most and (task := next(tasks, None)):
-                in_flight.append(((yield from self._submit(step, task, total)), task))
+            while len(in_flight) < TASKS_PER_THREAD * cluster.cores:
+                if self.now >= timed_at:
+                    timed.probe.seconds_per_item = self._item_seconds(step)
+                if not (task := next(tasks, None)):
+                    break
+                work, ends_group, cut = task
+                is_alone = n_started == 0 or n_started >= TASKS_PER_THREAD * cluster.cores
+                end = yield from self._submit(step, work, total, is_alone=is_alone)
+                in_flight.append((end, work, ends_group))
+                n_started += 1
+                if cut and cut.needs_timing:
+                    timed, timed_at = cut, end
+                    yield min(end, self.now + cut.patience(cluster.cores))
             if not in_flight:
                 break
-            end, task = in_flight.popleft()
+            end, work, ends_group = in_flight.popleft()
             yield end
-            if step.merge:
-                while len(held) >= fan_in and held[-fan_in][1] == held[-1][1]:
-                    yield from merge(fan_in)
-                held.append((end, 0))
-            else:
-                yield from self._on_driver(task.returned / self.cluster.driver_bandwidth, total)
+            if not step.merge:
+                yield from self._on_driver(work.returned / cluster.driver_bandwidth, total)
+                continue
+            while len(held) >= fan_in and held[-fan_in][1] == held[-1][1]:
+                yield from merge(fan_in)
+            held.append((end, 0, step.leaf_bytes))
+            if ends_group:
+                yield from merge(len(held))
+                roots.append(held.pop()[0])
         if held:
             yield from merge(len(held))
-            yield held[0][0]
+            roots.append(held.pop()[0])
+        yield max(roots, default=self.now)
+
+    def _item_seconds(self, step):
+        item = step.tasks[0].times(1 / step.ranges[0])
+        return item.seconds + self._moved(item, 0, Counter(), is_queued=False)

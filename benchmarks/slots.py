@@ -34,6 +34,12 @@ def slots(n_workers, n_threads=1):
             process.join()
 
 
+def tasks_run(client):
+    """The tasks that the scheduler has seen to their end, by its own count."""
+    prefixes = client.cluster.scheduler.task_prefixes.values()
+    return sum(prefix.state_counts["memory"] for prefix in prefixes)
+
+
 def _serve(address, n_workers, options):
     async def serve():
         async with AsyncExitStack() as stack:

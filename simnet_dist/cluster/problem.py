@@ -10,6 +10,7 @@ import numpy as np
 
 from simnet_dist.cluster import kernels
 from simnet_dist.cluster.swaps import SAMPLE_ROWS, Candidates, MedoidCosts, Penalties
+from simnet_dist.compute.cut import task_count
 from simnet_dist.compute.executor import Executor, ReductionTree
 from simnet_dist.compute.tasks import spans, stream
 from simnet_dist.distance.metric import Metric
@@ -29,7 +30,7 @@ AUTO_COVERAGE = 0.6
 _COVERAGE_SAMPLE = 64  # rows; gathering more would read most of a large table
 _COVERAGE_SLACK = 1e-6
 
-_FILES_PER_THREAD = 4
+_SECONDS_PER_ROW, _SECONDS_PER_CELL = 5e-7, 2e-10  # to read a row, and to compare a cell
 _SAMPLE_ROWS = 30_000
 _ROWS_PER_CLUSTER = (8, 100)  # the least that a sample takes, with very many and with few clusters
 
@@ -244,7 +245,9 @@ class Partition:
     @classmethod
     def assign(cls, problem: MedoidProblem, medoids: Rows, executor: Executor) -> "Partition":
         n_rows = problem.n_rows
-        step = rows_per_file(1, n_rows // (_FILES_PER_THREAD * executor.n_threads))
+        seconds = n_rows * (_SECONDS_PER_ROW + _SECONDS_PER_CELL * medoids.values.size)
+        n_tasks = task_count(seconds, executor.task_cost, executor.n_threads)
+        step = rows_per_file(1, int(n_rows / max(n_tasks, 1)))
         labels = executor.allocate((n_rows,), np.int32, file_rows=step)
         distances = executor.allocate((n_rows,), np.float32, file_rows=step)
         source = problem.source

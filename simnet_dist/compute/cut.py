@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 DASK_TASK_COST = 0.002  # seconds of the driver and the scheduler
 TASKS_PER_THREAD = 4  # in flight, and enough to keep all threads equally busy
 _SECONDS_PER_TASK = 2.0  # long beside the cost of scheduling, short beside a user's patience
-_MOST_ITEMS_UNTIMED = 8
+_MOST_ITEMS_UNTIMED = 32  # the blocks of a file
 _FEW_TASKS = 8  # cheaper than waiting to know better
 
 
@@ -46,16 +46,25 @@ class Run(Generic[Item]):
 class Cut(Generic[Item]):
     """Hands out a pass's runs. The first is a short probe, whose time sizes the others.
 
-    Runs end at multiples of a power of 2, so that in a reduction they are whole subtrees.
+    Runs end at multiples of a power of 2, so that in a reduction they are whole subtrees. A run
+    has at most `most` items, all from one group of `group_size`.
     """
 
     def __init__(
-        self, items: Sequence[Item], n_threads: int, task_cost: float, most: int | None = None
+        self,
+        items: Sequence[Item],
+        n_threads: int,
+        task_cost: float,
+        most: int | None = None,
+        group_size: int | None = None,
     ) -> None:
-        self._items, self._task_cost, self._most = items, task_cost, most or len(items)
+        self._items, self._task_cost = items, task_cost
+        self._group_size = group_size or len(items)
+        self._most = min(most or len(items), self._group_size)
         # A second item is timed without opening files or loading kernels, which the first does.
         n_probed = 2 if len(items) > max(n_threads, _FEW_TASKS) else 1
         self.probe = Run(0, items[: min(n_probed, self._most)])
+        self.lengths = [len(self.probe)]  # of the runs so far
         self._next = len(self.probe)
 
     @property
@@ -72,8 +81,10 @@ class Cut(Generic[Item]):
         """Up to `count` more runs after the probe."""
         size, runs = self._size(n_threads), list[Run[Item]]()
         while len(runs) < count and (first := self._next) < len(self._items):
-            self._next = first - first % size + size
+            place = first % self._group_size
+            self._next += min(size - place % size, self._group_size - place)
             runs.append(Run(first, self._items[first : self._next]))
+        self.lengths += map(len, runs)
         return runs
 
     def _size(self, n_threads: int) -> int:
@@ -83,4 +94,6 @@ class Cut(Generic[Item]):
         else:  # the floor guards against a probe of items that happen to hold no work
             work = n_items * max(seconds, self._task_cost)
             size = math.sqrt(2) * n_items / task_count(work, self._task_cost, n_threads)
+        if self._most == self._group_size <= size:
+            return self._group_size
         return 1 << int(max(min(size, self._most), 1)).bit_length() - 1

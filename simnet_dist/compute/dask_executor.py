@@ -29,6 +29,7 @@ from simnet_dist.compute.executor import (
     DEFAULT_TASK_MEMORY,
     Executor,
     Outcome,
+    in_groups,
     run_task,
     task_name,
 )
@@ -188,9 +189,8 @@ class DaskExecutor(Executor):
             return future
 
         try:
-            for first in leaves:
-                held.append((0, first))
-                for leaf in itertools.islice(leaves, group_size and group_size - 1):
+            for group in in_groups(leaves, items, group_size):
+                for leaf in group:
                     while len(held) >= _FAN_IN and held[-_FAN_IN][0] == (height := held[-1][0]):
                         held.append((height + 1, merged(_FAN_IN)))
                     held.append((0, leaf))

@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial, reduce
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -192,6 +192,22 @@ class Executor(ABC):
         task = partial(_run_block, function, BLOCK_ROWS, n_rows)
         return self.reduce(task, combine, range(0, n_rows, BLOCK_ROWS), label=label, n_rows=n_rows)
 
+    def reduce_runs(
+        self,
+        function: Callable[[Run[Item]], Any],
+        merge: Callable[[Any, Any], Any],
+        finish: Callable[[Any], Result],
+        items: Sequence[Item],
+        group_size: int,
+        n_rows: int,
+        *,
+        label: str | None = None,
+    ) -> Iterator[Result]:
+        """`reduce_groups` where the items of a group share tasks, as in `map_runs`."""
+        cut = Cut(items, self.n_threads, self.task_cost, group_size=group_size)
+        counting = _row_progress(items, n_rows)
+        return self.reduce_groups(function, merge, finish, cut, group_size, label=label, **counting)
+
     def reduce_groups(
         self,
         function: Callable[[Any], Any],
@@ -206,8 +222,8 @@ class Executor(ABC):
         `merge` must be exactly associative. `counting` is as for `map`.
         """
         results = self._collect(self._value, function, items, **counting)
-        for first in results:
-            yield finish(reduce(merge, islice(results, group_size and group_size - 1), first))
+        for group in in_groups(results, items, group_size):
+            yield finish(reduce(merge, group))
 
     def _collect(
         self,
@@ -402,6 +418,22 @@ def run_task(function: Callable[[Item], Any], item: Item, device: str = "cpu") -
     with single_threaded_blas(), on_device(device):
         value, warnings = progress.defer_warnings(function, item)
     return Outcome(value, warnings, item.seconds_per_item if isinstance(item, Run) else None)
+
+
+def in_groups(
+    results: Iterator[Result], items: Iterable[Any] | Cut[Any], group_size: int | None
+) -> Iterator[Iterator[Result]]:
+    """Group the results of the tasks for `items`. Use up each group before taking the next."""
+    lengths = iter(items.lengths) if isinstance(items, Cut) else repeat(1)
+
+    def group(first: Result) -> Iterator[Result]:
+        n_items = 0
+        for result in chain([first], results):
+            yield result
+            if (n_items := n_items + next(lengths)) == group_size:
+                return
+
+    return map(group, results)
 
 
 def _row_progress(items: Sequence[Any], n_rows: int) -> dict[str, Any]:

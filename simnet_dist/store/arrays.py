@@ -42,12 +42,12 @@ def row_blocks(n_rows: int) -> list[tuple[int, int]]:
     return [(start, min(start + BLOCK_ROWS, n_rows)) for start in range(0, n_rows, BLOCK_ROWS)]
 
 
-def group_by_block(rows: np.ndarray) -> list[tuple[int, np.ndarray]]:
+def group_by_block(rows: np.ndarray, step: int = BLOCK_ROWS) -> list[tuple[int, np.ndarray]]:
     """For each block that `rows` touch: its first row, and the places in `rows` that lie in it."""
     order = np.argsort(rows, kind="stable")
-    blocks, firsts = np.unique(rows[order] // BLOCK_ROWS, return_index=True)
+    blocks, firsts = np.unique(rows[order] // step, return_index=True)
     groups = np.split(order, firsts[1:])
-    return [(int(block) * BLOCK_ROWS, group) for block, group in zip(blocks, groups, strict=False)]
+    return [(int(block) * step, group) for block, group in zip(blocks, groups, strict=False)]
 
 
 class RowArray(Protocol):

@@ -1,12 +1,13 @@
 """Seeded samples and splits of an encoded table, without gathering it."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from operator import add
 
 import numpy as np
 
+from simnet_dist.compute.cut import Run
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import stream
 from simnet_dist.store import files
@@ -21,12 +22,12 @@ from simnet_dist.store.arrays import (
 from simnet_dist.store.chunks import create_group
 from simnet_dist.table.column import Column
 from simnet_dist.table.schema import Schema
-from simnet_dist.table.table import Table, gather, share_out, sum_blocks
+from simnet_dist.table.table import Table, gather, sum_blocks
 
 Urls = tuple[str | None, str | None]  # for the learning and the held-out rows
 _Bounds = tuple[np.ndarray, np.ndarray]
 # A block, and for each class the first rank to take and the first to leave, in a seeded order.
-_Pick = tuple[int, np.ndarray, np.ndarray]
+_Pick = tuple[int, list[int], list[int]]
 # The start and stop of rows in a copy, the picked rows that precede them, and the picks.
 _Range = tuple[int, int, int, list[_Pick]]
 # A range's start, the picked rows that belong to it, and the arrays of some of its picks.
@@ -35,7 +36,7 @@ _Share = tuple[int, slice, dict[str, np.ndarray]]
 _ARRAYS_OF_A_SPLIT = ("origin", "target")  # the target is small, and is often read alone
 _COUNTS_SUFFIX = "_counts"
 _MOST_COUNTED_CLASSES = 1_000  # a target with more levels is hardly classes
-_BLOCKS_PER_PICK, _BLOCKS_PER_SHARE = 16, 64
+_BLOCKS_PER_PICK, _MOST_BLOCKS_PER_FILE = 16, 64
 _ROWS_PER_COPY = 4 * BLOCK_ROWS
 _FEWEST_FILES = 8  # of a copy, before one holds several blocks
 
@@ -101,9 +102,8 @@ def stratified_rows(
         ranks = sample_rows(int(ends[-1]), int(quotas[label]), generator)
         chosen[:, label] = np.diff(np.searchsorted(ranks, ends), prepend=0)
     pick = partial(_pick_rows, *_strata(table), int(generator.integers(2**31)))
-    blocks = [(block, 0 * quota, quota) for block, quota in enumerate(chosen) if quota.any()]
-    items = share_out(blocks, executor)
-    return np.concatenate([np.empty(0, np.int64), *executor.map(pick, items)])
+    picks = _picks(np.flatnonzero(chosen.any(axis=1)), (0 * chosen, chosen))
+    return np.concatenate([np.empty(0, np.int64), *executor.map_runs(pick, picks, table.n_rows)])
 
 
 def copy_sample(
@@ -117,7 +117,8 @@ def copy_sample(
     firsts = _quotas_by_block(skipped, counts)
     bounds = firsts, firsts + _quotas_by_block(quotas, counts - firsts)
     names = table.arrays.keys() - {"ids", "origin", "group", "time"}
-    return Table(table.schema, **_copy_rows(table, names, bounds, seed, executor, None))
+    copies = _copy_rows(table, names, bounds, seed, executor, None, is_sample=True)
+    return Table(table.schema, **copies)
 
 
 def split_table(
@@ -205,9 +206,16 @@ def _count_classes(target: RowArray, n_classes: int, start: int, stop: int) -> n
     return np.bincount(classes[classes >= 0], minlength=n_classes)
 
 
-def _pick_rows(target: RowArray, n_classes: int, seed: int, picks: list[_Pick]) -> np.ndarray:
+def _picks(blocks: np.ndarray, bounds: _Bounds) -> list[_Pick]:
+    """As lists, since the driver would take seconds to pickle a long table's small arrays."""
+    firsts, stops = (ranks[blocks].tolist() for ranks in bounds)
+    return list(zip(blocks.tolist(), firsts, stops, strict=True))
+
+
+def _pick_rows(target: RowArray, n_classes: int, seed: int, picks: Iterable[_Pick]) -> np.ndarray:
     rows = []
-    for block, firsts, stops in picks:
+    for block, *bounds in picks:
+        firsts, stops = np.array(bounds)
         start = block * BLOCK_ROWS
         classes = _read_classes(target, n_classes, start, start + BLOCK_ROWS)
         order = np.lexsort((stream(seed, "pick", block).random(len(classes)), classes))
@@ -226,6 +234,8 @@ def _copy_rows(
     executor: Executor,
     url: str | None,
     by: Table | None = None,
+    *,
+    is_sample: bool = False,
 ) -> dict[str, RowArray]:
     """The named arrays, for the rows whose ranks lie within `bounds`, by block and class.
 
@@ -239,10 +249,9 @@ def _copy_rows(
         create_group(url)
     sources = {name: array for name, array in table.arrays.items() if name in names}
     layouts = {name: (array.shape[1:], array.dtype) for name, array in sources.items()}
-    # One task writes a file, and should not have to pick from more blocks than one share has.
-    most_rows = min(
-        n_rows // _FEWEST_FILES, _BLOCKS_PER_SHARE * BLOCK_ROWS * n_rows // table.n_rows
-    )
+    most_rows = n_rows // _FEWEST_FILES
+    if not is_sample:  # one task picks a file's rows, and should not read too many blocks for it
+        most_rows = min(most_rows, _MOST_BLOCKS_PER_FILE * BLOCK_ROWS * n_rows // table.n_rows)
     width = max((math.prod(tail) for tail, _ in layouts.values()), default=1)
     file_rows = rows_per_file(width, most_rows)
     copies = {
@@ -257,34 +266,36 @@ def _copy_rows(
     for start in range(0, n_rows, step):
         stop = min(start + step, n_rows)
         first, last = np.searchsorted(ends, [start, stop - 1], side="right")
-        picks = [(b, firsts[b], stops[b]) for b in range(first, last + 1) if sizes[b]]
+        picks = _picks(first + np.flatnonzero(sizes[first : last + 1]), bounds)
         items.append((start, stop, start - int(ends[first] - sizes[first]), picks))
     pick = partial(_pick_rows, *_strata(by or table), seed)
-    n_shares = max((len(picks) for *_, picks in items), default=0) // _BLOCKS_PER_SHARE
-    if n_shares < 2:
+    n_picks = max((len(picks) for *_, picks in items), default=0)
+    if not is_sample and n_picks < 2 * _MOST_BLOCKS_PER_FILE:
         task = partial(_copy_range, sources, copies, max(file_rows, _ROWS_PER_COPY), pick)
         list(executor.map_ranges(task, items, table.n_rows, label="Picking rows"))
         return copies
-    # A thin sample has few blocks, each from so many of the table's that tasks share the reading.
-    shares = (
+    # A sample has few files, each from so many of a long table's blocks that tasks share them.
+    n_shares = -(-n_picks // _BLOCKS_PER_PICK)
+    shares = [
         (*place, picks[len(picks) * i // n_shares : len(picks) * (i + 1) // n_shares])
         for *place, picks in items
         for i in range(n_shares)
-    )
-    steps = partial(_read_share, sources, pick), add, partial(_write_shares, copies)
-    list(executor.reduce_groups(*steps, shares, n_shares, label="Picking rows"))
+    ]
+    steps = partial(_read_shares, sources, pick), add, partial(_write_shares, copies)
+    list(executor.reduce_runs(*steps, shares, n_shares, table.n_rows, label="Picking rows"))
     return copies
 
 
-def _read_share(
-    sources: dict[str, RowArray], pick: Callable[[list[_Pick]], np.ndarray], item: _Range
+def _read_shares(
+    sources: dict[str, RowArray], pick: Callable[[list[_Pick]], np.ndarray], items: Run[_Range]
 ) -> list[_Share]:
-    start, stop, skipped, picks = item
-    if not picks:
-        return []
-    rows = pick(picks)
-    taken = {name: source.take(rows) for name, source in sources.items()}
-    return [(start, slice(skipped, skipped + stop - start), {"origin": rows} | taken)]
+    shares = []
+    for start, stop, skipped, picks in items:
+        if picks:
+            rows = pick(picks)
+            taken = {name: source.take(rows) for name, source in sources.items()}
+            shares.append((start, slice(skipped, skipped + stop - start), {"origin": rows} | taken))
+    return shares
 
 
 def _write_shares(copies: dict[str, RowArray], shares: list[_Share]) -> None:

@@ -7,19 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from simnet_dist.compute.executor import Executor
-from simnet_dist.compute.tasks import spans, stream
+from simnet_dist.compute.tasks import stream
 from simnet_dist.store.arrays import (
     BLOCK_ROWS,
     MemoryArray,
     RowArray,
-    group_by_block,
     row_blocks,
-    rows_per_file,
 )
 from simnet_dist.table.column import Column
 from simnet_dist.table.sampling import sample_rows
 from simnet_dist.table.schema import Schema
-from simnet_dist.table.table import Table, gather, share_out, sum_blocks
+from simnet_dist.table.table import Table, gather, map_rows, sum_blocks
 from simnet_dist.table.texts import texts_of
 from simnet_dist.table.types import type_of, width_of
 from simnet_dist.table.words import Rarity
@@ -156,15 +154,11 @@ def _sample(values: RowArray, slots: list[int], executor: Executor) -> np.ndarra
     rows = sample_rows(values.shape[0], size, stream(0, "quantiles"))
     if isinstance(values, MemoryArray):
         return values.data[rows[:, None], slots]
-    groups = [rows[places] for _, places in group_by_block(rows)]
-    batches = share_out(groups, executor)
-    return np.concatenate(list(executor.map(partial(_take_slots, values, slots), batches)))
+    return map_rows(partial(_take_slots, values, slots), values, rows, executor)
 
 
-def _take_slots(values: RowArray, slots: list[int], groups: list[np.ndarray]) -> np.ndarray:
-    step = rows_per_file(values.shape[1]) // BLOCK_ROWS
-    parts = (np.concatenate(groups[span]) for span in spans(len(groups), step))
-    return np.concatenate([values.take(rows)[:, slots] for rows in parts])
+def _take_slots(values: RowArray, slots: list[int], rows: np.ndarray) -> np.ndarray:
+    return values.take(rows)[:, slots]
 
 
 def has_own_scale(column: Column) -> bool:

@@ -1,8 +1,10 @@
 """A `Table` is a schema and encoded rows, read in blocks. `Rows` are some of them in memory."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import chain
 from operator import add
 from typing import Any, TypeVar
 
@@ -10,14 +12,22 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.store import files
-from simnet_dist.store.arrays import MemoryArray, RowArray, StoredArray, group_by_block, row_blocks
+from simnet_dist.store.arrays import (
+    BLOCK_ROWS,
+    MemoryArray,
+    RowArray,
+    StoredArray,
+    group_by_block,
+    row_blocks,
+    rows_per_file,
+)
 from simnet_dist.table.schema import Schema
 
 Result = TypeVar("Result")
 
 ARRAY_NAMES = ("values", "target", "weight", "ids", "origin", "group", "time")
 _AS_ROWS = ("origin", "values", "weight", "target", "group")
-_BLOCKS_PER_GATHER = (16, 512)  # the fewest and the most that a task reads
+_MOST_BLOCKS_READ_HERE = 16
 
 _IGNORED_BITS = 12  # what a number may lose on its way through text
 
@@ -219,15 +229,28 @@ def open_arrays(url: str, needed: str) -> dict[str, RowArray]:
 def gather(array: RowArray, rows: np.ndarray, executor: Executor) -> np.ndarray:
     """`array.take(rows)`, with the reading spread over the workers."""
     rows = np.asarray(rows, dtype=np.int64)
-    groups = [] if isinstance(array, MemoryArray) else [g for _, g in group_by_block(rows)]
-    if len(groups) <= _BLOCKS_PER_GATHER[0]:
+    if isinstance(array, MemoryArray):
         return array.take(rows)
-    batches = [np.concatenate(share) for share in share_out(groups, executor)]
-    taken = np.empty((len(rows), *array.shape[1:]), array.dtype)
-    parts = executor.map(array.take, (rows[places] for places in batches))
-    for places, part in zip(batches, parts, strict=True):
-        taken[places] = part
-    return taken
+    return map_rows(array.take, array, rows, executor)
+
+
+def map_rows(
+    function: Callable[[np.ndarray], np.ndarray],
+    array: RowArray,
+    rows: np.ndarray,
+    executor: Executor,
+) -> np.ndarray:
+    """`function(rows)`, which reads these rows of `array`, done file by file on the workers."""
+    if len(np.unique(rows // BLOCK_ROWS)) <= _MOST_BLOCKS_READ_HERE:
+        return function(rows)
+    step = rows_per_file(math.prod(array.shape[1:]))
+    groups = [places for _, places in group_by_block(rows, step)]
+    parts = executor.map_ranges(function, [rows[places] for places in groups], array.shape[0])
+    first = next(parts)
+    found = np.empty((len(rows), *first.shape[1:]), first.dtype)
+    for places, part in zip(groups, chain([first], parts), strict=True):
+        found[places] = part
+    return found
 
 
 def sum_blocks(
@@ -242,12 +265,6 @@ def sum_blocks(
 
 def _on_values(function: Callable[[np.ndarray], Any], array: RowArray, *span: int) -> Any:
     return function(array.read(*span))
-
-
-def share_out(by_block: list[Result], executor: Executor) -> list[list[Result]]:
-    """Group blocks into about one task per thread: a block is read quicker than scheduled."""
-    step = int(np.clip(-(-len(by_block) // executor.n_threads), *_BLOCKS_PER_GATHER))
-    return [by_block[first : first + step] for first in range(0, len(by_block), step)]
 
 
 def _on_block(function: Callable[[Rows], Result], table: Table, start: int, stop: int) -> Result:

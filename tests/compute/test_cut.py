@@ -36,6 +36,15 @@ def test_the_work_limits_the_tasks_however_many_threads_there_are(n_items, secon
     assert best / 1.5 <= counts[-1] <= 1.5 * best + 2
 
 
+@pytest.mark.parametrize("seconds_per_item", [None, 0, 0.05, 100])
+def test_no_run_leaves_its_group(seconds_per_item):
+    cut = Cut(range(700), 16, COST, group_size=7)
+    cut.probe.seconds_per_item = seconds_per_item
+    found = [cut.probe, *cut.take(700, 16)]
+    assert sum(map(len, found)) == 700
+    assert all(run.items[0] // 7 == run.items[-1] // 7 for run in found)
+
+
 def test_slow_items_each_get_a_thread():
     assert len(runs(500, 10, 1000)) == 500
 

@@ -80,12 +80,10 @@ def test_a_copied_sample_has_its_quotas_and_none_of_the_skipped_rows(table):
 def test_tasks_that_share_a_thin_samples_blocks_copy_the_same_rows(
     table, client, tmp_path, monkeypatch, quotas
 ):
-    monkeypatch.setattr("simnet_dist.table.sampling._BLOCKS_PER_PICK", 1)
     arguments = np.array(quotas), np.array([100, 10, 1, 0]), 7
     with ThreadExecutor(1) as executor:
         expected = copy_sample(table, *arguments, executor).read()
-    monkeypatch.setattr("simnet_dist.table.sampling._BLOCKS_PER_SHARE", 1)
-    monkeypatch.setattr("simnet_dist.table.sampling._copy_range", None)
+    monkeypatch.setattr("simnet_dist.table.sampling._BLOCKS_PER_PICK", 1)
     with DaskExecutor(client, str(tmp_path)) as executor:
         found = copy_sample(table.shared(executor), *arguments, executor).read()
     np.testing.assert_array_equal(found.values, expected.values)

@@ -74,7 +74,7 @@ def test_quick_blocks_share_few_tasks_unless_their_results_are_large():
         return len(events) - 1
 
     assert n_tasks() < 100
-    assert n_tasks(most_per_task=8) == 512
+    assert n_tasks(most_per_task=8) == 1 + 512  # and the probe
 
 
 @pytest.mark.timeout(60)
