@@ -57,8 +57,15 @@ class Features:
         return self.x.shape[1]
 
     @cached_property
-    def squares(self) -> np.ndarray:
-        return self.x[: self.n_numbers] ** 2
+    def n_known(self) -> tuple[np.ndarray, np.ndarray]:
+        """How many values each number has, and how many numbers each row."""
+        has = self.has[: self.n_numbers]
+        return has.sum(axis=1), has.sum(axis=0)
+
+    @cached_property
+    def level_pairs(self) -> np.ndarray:
+        """How many rows have each two levels."""
+        return self.x[self.n_numbers :] @ self.x[self.n_numbers :].T
 
     @cached_property
     def means(self) -> np.ndarray:

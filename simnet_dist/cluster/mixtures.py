@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from simnet_dist.cluster.features import LEAST_ROWS, SAMPLE_ROWS, Features
+from simnet_dist.cluster.mixture_kernels import add_distances, standardise
 from simnet_dist.compute.tasks import stream
 
 MOST_GROUPS = 20  # beyond this, clusters tile the table, and are no longer groups
@@ -121,9 +121,9 @@ def _em(f: Features, shares: np.ndarray, is_correlated: bool, steps: int) -> np.
     for _ in range(steps):
         logits, row_weights = _em_step(f, shares, row_weights, is_correlated)
         shares, likelihoods = softmax(logits)
-        if abs(likelihoods.mean() - last) < 3e-4:
+        before, last = last, likelihoods.sum() / f.n_rows
+        if abs(last - before) < 3e-4:
             break
-        last = likelihoods.mean()
     return shares
 
 
@@ -135,63 +135,38 @@ def _em_step(
     Levels are multinomial. Numbers follow Student's t, with one correlation matrix for all groups.
     """
     p, (firsts, category) = f.n_numbers, f.categories
-    logits = np.zeros_like(shares) + np.log(shares.mean(axis=1, keepdims=True) + 1e-9)
-    if len(firsts):
-        counts = f.x[p:] @ shares.T + 2 * f.means[p:]
-        logits += np.log(counts / np.add.reduceat(counts, firsts)[category]).T @ f.x[p:]
+    counts = f.x[p:] @ shares.T + 2 * f.means[p:]
+    logits = np.log(counts / np.add.reduceat(counts, firsts)[category]).T @ f.x[p:]
+    logits += np.log(shares.sum(axis=1, keepdims=True) / f.n_rows + 1e-9)
     if not p:
         return logits, row_weights
-    x, has, weighted = f.x[:p], f.has[:p], shares * row_weights
-    sizes, masses = has @ shares.T + 1e-3, has @ weighted.T + 1e-3
-    means = x @ weighted.T / masses
-    squares = np.maximum(f.squares @ weighted.T - masses * means**2, 0)
-    pooled = squares.sum(axis=1, keepdims=True) / sizes.sum(axis=1, keepdims=True)
-    borrowed = _POOLING * f.n_rows / len(shares)
-    variances = (squares + borrowed * pooled) / (sizes + borrowed) + f.rounding
-    logits -= np.log(variances).T @ has / 2
-    if is_correlated and p > 1:
-        z = (x[:, None] - means[..., None]) * variances[..., None] ** -0.5 * has[:, None]
-        squared_distances, volumes = _mahalanobis(z, has, weighted, f.rounding / variances)
-        logits -= volumes / 2
-    else:
-        squared_distances = (1 / variances).T @ f.squares - 2 * (means / variances).T @ x
-        squared_distances += ((means**2 + f.rounding) / variances).T @ has
-    freedom, squared_distances = (
-        _DEGREES_OF_FREEDOM + has.sum(axis=0),
-        _DEGREES_OF_FREEDOM + np.maximum(squared_distances, 0),
-    )
-    return logits - freedom / 2 * np.log(
-        squared_distances / _DEGREES_OF_FREEDOM
-    ), freedom / squared_distances
+    distances, volumes = _mahalanobis(f, shares, shares * row_weights, is_correlated)
+    distances += _DEGREES_OF_FREEDOM
+    freedom = _DEGREES_OF_FREEDOM + f.n_known[1]
+    volumes += freedom * np.log(distances / _DEGREES_OF_FREEDOM)
+    return logits - volumes / 2, freedom / distances
 
 
 def _mahalanobis(
-    z: np.ndarray, has: np.ndarray, weights: np.ndarray, rounding: np.ndarray
+    f: Features, shares: np.ndarray, weights: np.ndarray, is_correlated: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Squared distances and log-determinants for residuals z (numbers, groups, rows), now spent.
-
-    Each number is predicted from those before it. A gap adds its variance to the later ones.
-    """
-    p, _, n = z.shape
-    flat = (z * np.sqrt(weights)).reshape(p, -1)
-    products = (flat @ flat.T).astype(float)
-    norms = np.sqrt(np.maximum(has.sum(axis=1), products.diagonal()))
-    correlation = products / np.outer(norms, norms) * (0.98 - min(0.5, p / n / 2))
-    np.fill_diagonal(correlation, 1)
-    root = np.linalg.cholesky(correlation).astype(np.float32)
-    variances = root.diagonal()[:, None] ** 2 + np.tril(root, -1) ** 2 @ (1 - has)
-    precisions = has / variances
-    squared_distances = (
-        np.linalg.inv(correlation).diagonal().astype(np.float32)[:, None] * rounding
-    ).T @ has
-    for j in range(p):
-        surprise = z[j] - (root[j, :j] @ z[:j].reshape(j, squared_distances.size)).reshape(
-            squared_distances.shape
-        )
-        scaled = surprise * precisions[j]
-        squared_distances += surprise * scaled
-        z[j] = scaled * root[j, j]
-    return squared_distances, (np.log(variances) * has).sum(axis=0)
+    """Fit the numbers, and give each row's squared distance and log-determinant in each group."""
+    (k, n), p = shares.shape, f.n_numbers
+    x, has, products = f.x[:p], f.has[:p], np.zeros((p, p))
+    z, variances = np.empty((k, p, n), np.float32), np.empty((k, p), np.float32)
+    settings = _POOLING * n / k, is_correlated
+    standardise(x, has, f.rounding, shares, weights, *settings, variances, z, products)
+    rounding, volumes = f.rounding.T / variances, np.log(variances) @ has
+    if not is_correlated:
+        return rounding @ has + np.einsum("gjn,gjn->gn", z, z), volumes
+    norms = np.sqrt(np.maximum(f.n_known[0], products.diagonal()))
+    correlation = (products + products.T) / norms / norms[:, None] * (0.98 - min(0.5, p / n / 2))
+    correlation.flat[:: p + 1] = 1
+    rounding *= np.linalg.inv(correlation).diagonal()
+    distances, by_row = rounding @ has, np.empty_like(has)
+    add_distances(z, has, np.linalg.cholesky(correlation).astype(np.float32), by_row, distances)
+    volumes += (np.log(by_row) * has).sum(axis=0)
+    return distances, volumes
 
 
 def moments_within(f: Features, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -254,7 +229,7 @@ def _dependence(f: Features, shares: np.ndarray) -> tuple[float, float]:
     covariance += np.diag(LEAST_ROWS / f.n_rows * (np.arange(len(means)) >= p))
     parts = covariance[:p, :p], covariance[p:, p:], covariance
     of_numbers, of_levels, of_all = (np.linalg.slogdet(part)[1] for part in parts)
-    has, seen = f.has[p:][firsts], f.x[p:] @ f.x[p:].T
+    has, seen = f.has[p:][firsts], f.level_pairs
     expected = sum(
         np.outer(mean, mean) * ((has * share) @ has.T)[category][:, category]
         for mean, share in zip(means[p:].T, shares, strict=True)
@@ -263,8 +238,17 @@ def _dependence(f: Features, shares: np.ndarray) -> tuple[float, float]:
     pairs = np.add.reduceat(np.add.reduceat(cells, firsts, axis=0), firsts, axis=1)
     freedom = np.bincount(category) - 1
     links = np.triu(np.maximum(pairs - np.outer(freedom, freedom), 0), 1) / f.n_rows
-    tree = scipy.sparse.csgraph.minimum_spanning_tree(-links)
-    return (of_numbers + of_levels - of_all) / 2, -tree.sum()
+    return (of_numbers + of_levels - of_all) / 2, _heaviest_tree(links + links.T)
+
+
+def _heaviest_tree(links: np.ndarray) -> float:
+    """The weight of the maximum spanning tree, by Prim's method. SciPy's is slow to import."""
+    total, best, is_outside = 0.0, links[0], np.arange(len(links)) > 0
+    while is_outside.any():
+        joined = np.where(is_outside, best, -1).argmax()
+        total += best[joined]
+        best, is_outside[joined] = np.maximum(best, links[joined]), False
+    return total
 
 
 def has_groups(features: Features, mixtures: Sequence[Mixture], seed: int) -> bool:

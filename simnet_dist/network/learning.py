@@ -14,6 +14,7 @@ each add parameters of their own to the metric's and the columns'.
 
 import statistics
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -237,6 +238,7 @@ class Axes:
         places = np.hstack([np.empty((2, 0), np.intp), *self._terms])
         shape = len(self._first_lengths), len(self.start)
         self.sums = sparse.csr_array((np.ones(places.shape[1]), tuple(places)), shape)
+        self.sums_by_parameter = self.sums.T  # slow to make anew in each step
         self._bases = np.array(self._first_lengths)
         self.ends = np.cumsum([0, *(len(line.knots) + 1 for line, _ in self.lines.values())])
         among = np.reshape([at for _, at in self.lines.values()], (-1, len(values)))
@@ -460,10 +462,9 @@ class Batch:
         out.lengths[axes.code_lengths] = by_code.cumsum(axis=1)[:, -1]  # summed in order
         for length, own in self._fixed.items():
             out.lengths[length] = np.vdot(slopes, own)
-        parts = np.split(by_point, axes.ends[1:])
-        for (line, _), own in zip(axes.lines.values(), parts, strict=False):
-            line.backpropagate(own, point, out)
-        return out.parameters + (out.lengths * point.lengths) @ axes.sums
+        for (line, _), (first, end) in zip(axes.lines.values(), pairwise(axes.ends), strict=True):
+            line.backpropagate(by_point[first:end], point, out)
+        return out.parameters + axes.sums_by_parameter @ (out.lengths * point.lengths)
 
 
 class BatchKernel:
