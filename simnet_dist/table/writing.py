@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.executor import Executor, ThreadExecutor
 from simnet_dist.errors import InputError, quote
 from simnet_dist.store import files
 from simnet_dist.store.arrays import BLOCK_ROWS, MemoryArray, RowArray, rows_per_file
@@ -45,12 +45,15 @@ class ParsedBatch:
     content: list[pa.Array] | str
 
     @classmethod
-    def pack(cls, columns: list[pa.Array], folder: str | None) -> "ParsedBatch":
+    def pack(
+        cls, columns: list[pa.Array], folder: str | None, *, compress: bool = False
+    ) -> "ParsedBatch":
         if folder is None:
             return cls(len(columns[0]), columns)
         batch = pa.record_batch(columns, names=list(map(str, range(len(columns)))))
         sink = pa.BufferOutputStream()
-        options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", -1), use_threads=False)
+        codec = pa.Codec("zstd", -1) if compress else None
+        options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
         with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
             writer.write_batch(batch)
         # A fresh name each time, so a task that runs twice never writes over a file in use.
@@ -162,7 +165,10 @@ def _scan_pieces(
 ) -> Scan:
     whole = Scan(parser, may_spell_out)
     rows_before: dict[str, int] = {}
-    for label, piece in source.scan(partial(_scan_piece, parser, may_spell_out, folder), executor):
+    # Compressing pays where the batches may cross a network, not in one machine's page cache.
+    is_near = isinstance(executor, ThreadExecutor) and files.is_local(folder or "")
+    pack = partial(ParsedBatch.pack, folder=folder, compress=not is_near)
+    for label, piece in source.scan(partial(_scan_piece, parser, may_spell_out, pack), executor):
         if isinstance(piece.fault, RowError):
             raise piece.fault.shifted(rows_before.get(label, 0)).located(label)
         if piece.fault:
@@ -185,7 +191,10 @@ def _scan_pieces(
 
 
 def _scan_piece(
-    parser: Parser, may_spell_out: Collection[int], folder: str | None, piece: Piece
+    parser: Parser,
+    may_spell_out: Collection[int],
+    pack: Callable[[list[pa.Array]], ParsedBatch],
+    piece: Piece,
 ) -> Scan:
     """Parse one piece. Faults are returned, since only the caller knows the rows before it."""
     scan = Scan(parser, may_spell_out)
@@ -202,7 +211,7 @@ def _scan_piece(
                 if order := category_order(batch[ordinal.name], ordinal):
                     scan.orders.setdefault(ordinal.name, set()).add(order)
             scan.has_text_ids |= cells.is_text(parsed[-1].type)
-            scan.batches.append(ParsedBatch.pack(parsed, folder))
+            scan.batches.append(pack(parsed))
     except RowError as fault:
         scan.fault = fault.shifted(scan.n_rows)
     except BadSplit as fault:
