@@ -1,8 +1,9 @@
-"""Whole commands on 1,000 rows as a user types them, report included, with the kernels compiled.
+"""Whole commands on 1,000 rows as a user types them, report included.
 
-python -m benchmarks.commands [NAME ...] [--repeats N] [--keep DIR]
+python -m benchmarks.commands [NAME ...] [--repeats N] [--keep DIR] [--first-use NAME ...]
 
 Times are in units of `python -c "import pandas, numba"`, which is timed between the commands.
+Kernels are compiled, except in the rows for a first use, which start with an empty cache.
 The name `flow` adds a Prefect flow on all of Adult.
 """
 
@@ -91,17 +92,24 @@ def time_command(name, folder, env=None):
     return timed([SIMNET, *words], folder, env)
 
 
-def small_tables(names, folder, repeats):
+def time_first_use(name, folder):
+    with tempfile.TemporaryDirectory() as cache:
+        return time_command(name, folder, os.environ | {"NUMBA_CACHE_DIR": cache})
+
+
+def small_tables(names, folder, repeats, first_uses):
     write_tables(folder)
     units, best = [timed(UNIT, folder)], {}
     for name in names:
         # The shortest of several leaves out the first, if that one compiles.
         times = [time_command(name, folder) for _ in range(repeats)]
-        best[name] = [*map(min, zip(*times, strict=True))]
+        best[f"`{name}`"] = [*map(min, zip(*times, strict=True))]
+        if name in first_uses:
+            best[f"`{name}`, first use"] = time_first_use(name, folder)
         units.append(timed(UNIT, folder))
     unit_wall, unit_cpu = map(statistics.median, zip(*units, strict=True))
     rows = [
-        [f"`{name}`", f"{wall:.1f}", f"{wall / unit_wall:.1f}", f"{cpu / unit_cpu:.1f}"]
+        [name, f"{wall:.1f}", f"{wall / unit_wall:.1f}", f"{cpu / unit_cpu:.1f}"]
         for name, (wall, cpu) in best.items()
     ]
     print_table(["Command", "Seconds", "Wall time, units", "CPU time, units"], rows)
@@ -124,6 +132,7 @@ def main():
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join([*COMMANDS, "flow"]))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--keep", type=Path, help="Work here, and reuse the fitted run.")
+    parser.add_argument("--first-use", nargs="*", default=["run"], choices=COMMANDS, metavar="NAME")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - {*COMMANDS, "flow"}:
         parser.error(f"no such command: {', '.join(sorted(unknown))}")
@@ -133,7 +142,7 @@ def main():
         folder = arguments.keep or Path(name)
         folder.mkdir(parents=True, exist_ok=True)
         if names := [name for name in arguments.names or COMMANDS if name != "flow"]:
-            small_tables(names, folder, arguments.repeats)
+            small_tables(names, folder, arguments.repeats, arguments.first_use)
         if "flow" in arguments.names:
             flow(folder)
 

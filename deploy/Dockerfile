@@ -9,8 +9,7 @@ ENV PYTHONUNBUFFERED=1 \
     PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS=false \
     PREFECT_HOME=/home/simnet/.prefect \
     PREFECT_SERVER_UI_STATIC_DIRECTORY=/home/simnet/.prefect/ui \
-    DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE=False \
-    NUMBA_CACHE_DIR=/home/simnet/.cache/numba
+    DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE=False
 
 WORKDIR /opt/simnet
 COPY requirements/runtime.txt requirements/
@@ -18,6 +17,8 @@ RUN pip install --no-cache-dir -r requirements/runtime.txt
 COPY pyproject.toml README.md LICENSE ./
 COPY simnet_dist /opt/simnet/simnet_dist
 RUN pip install --no-cache-dir --no-deps . && rm -r simnet_dist
+# Into the package, where any user can read it, and for processors other than the builder's.
+RUN simnet compile --portable
 # KubeCluster starts dask-scheduler and dask-worker, which Dask does not install.
 RUN for role in scheduler worker; do \
         printf '#!/bin/sh\nexec dask %s "$@"\n' $role > /usr/local/bin/dask-$role \

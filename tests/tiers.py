@@ -57,6 +57,9 @@ def pytest_collection_finish(session):
     if "not slow" in session.config.option.markexpr:
         from distributed import Scheduler
 
+        from simnet_dist.run import compile_ahead
+
+        compile_ahead.SIGNATURES.clear()  # or else a first run would start another Python
         Scheduler.__init__ = lambda *_, **__: _refuse("a Dask cluster")
         sys.addaudithook(_refuse_slow_programs)
 

@@ -382,6 +382,20 @@ def serve_command(config: str, cron: str | None, interval: float | None) -> None
         serve(config, cron=cron, interval=interval)
 
 
+@click.command("compile")
+@click.option("--portable", is_flag=True, help="Also compile for other processors, as in an image.")
+def compile_command(portable: bool) -> None:
+    """Compile the kernels now, so that no first run waits for them."""
+    with process.importing():
+        from simnet_dist.run.rehearsal import compile_for_families, rehearse
+
+    click.echo("Compiling. This can take a few minutes.", err=True)
+    kernels = rehearse()
+    if portable:
+        compile_for_families(kernels)
+    display.show(f"{count(len(kernels), 'kernel')} are ready.")
+
+
 @click.command("reproduce")
 @click.argument("study", type=click.Choice(["networks", "dann"]))
 @click.option("--data", required=True, metavar="DIR", help="The folder with uci/ and proben1/.")

@@ -17,7 +17,8 @@ from simnet_dist.errors import InputError, SimnetError, is_store_error, quote, s
 from simnet_dist.run.commands import COMMANDS
 
 # Those that run stages, then those that have a module each.
-_COMMANDS = (*COMMANDS, "inspect", "predict", "update", "drift", "status", "serve", "reproduce")
+_OTHERS = ("inspect", "predict", "update", "drift", "status", "serve", "reproduce", "compile")
+_COMMANDS = (*COMMANDS, *_OTHERS)
 _RESUME = "Finished work is kept: run the same command to go on."
 
 

@@ -21,6 +21,11 @@ def runs_on_threads(config: RunConfig, command: str) -> bool:
     return _are_threads(config.compute, source_bytes(config.table) < most)
 
 
+def has_spare_core(options: ComputeOptions) -> bool:
+    """Whether a command on threads may start a second process."""
+    return thread_count(options.workers) > 1 and options.memory is None
+
+
 def is_small(table: Source) -> bool:
     return source_bytes(table) < _SMALL_INPUT_BYTES
 

@@ -21,7 +21,7 @@ from simnet_dist.run import checks
 from simnet_dist.run.commands import all_stages, stage_named
 from simnet_dist.run.config import RunConfig
 from simnet_dist.run.estimate import overlapping_stages
-from simnet_dist.run.executors import open_executor, runs_on_threads
+from simnet_dist.run.executors import has_spare_core, open_executor, runs_on_threads
 from simnet_dist.run.plan import (
     NOT_HASHED,
     Step,
@@ -120,10 +120,15 @@ def _run_pipeline(
         locked(config.out) as check_lock,
         tidied_on_interrupt(config.out) as threads,
         ExitStack() as resources,
+        ExitStack() as compiling,
     ):
         folder = open_folder(config.out, config, command)  # another run may have ended meanwhile
         checks.check_folder(folder, steps, config, force=force)
         on_threads = runs_on_threads(config, command)
+        if on_threads and has_spare_core(config.compute):
+            from simnet_dist.run.compile_ahead import compiling_ahead  # a driver needs no numba
+
+            compiling.enter_context(compiling_ahead(steps))
         run = Run(folder, config, resources, check_lock, on_threads, command, steps)
         run_stage = run_stage or (lambda _, work: work())
         if any(map(is_large, sources(config, command).values())):
