@@ -18,7 +18,6 @@ from simnet_dist.compute import cut
 from simnet_dist.compute.dask_executor import DaskExecutor
 from tests.compute.test_dask_executor import IN_PROCESS
 
-
 CORES = (1, 2, 16, 64, 256, 1000, 4000)
 
 
