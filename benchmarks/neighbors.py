@@ -1,8 +1,8 @@
 """The pruned search beside our exhaustive one and Faiss's flat index.
 
-Run `python -m benchmarks.neighbors [tables] [serving] [command] [--rows N]`. The tables are
-searched for all rows' ten nearest, on one thread and in CPU time, building included. Searches
-that would take minutes are timed on a sample of queries, and scaled up.
+Run `python -m benchmarks.neighbors [tables] [missing] [texts] [serving] [command] [--rows N]`.
+The tables are searched for all rows' ten nearest, on one thread and in CPU time, building included.
+Searches that would take minutes are timed on a sample of queries, and scaled up.
 """
 
 import argparse
@@ -21,8 +21,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from rapidfuzz import process
+from rapidfuzz.distance import Levenshtein
 
-from benchmarks import datasets
+from benchmarks import datasets, words
 from benchmarks.harness import best_time, data_dir, print_table, watch
 from simnet_dist import Gower, KMedoids, SimilarityNetworkClassifier, SimnetWarning, load
 
@@ -31,6 +33,9 @@ _LEVELS = (2, 3, 4, 5, 8, 12, 20)
 _SAMPLED_QUERIES = 8192  # one batch of the exhaustive search
 _FAISS_PAIRS = 10**8
 _WHOLE_ROWS = 40_000
+_TEXT_QUERIES = {"text": 256, "words": 2048}
+_HEADER = ["Table", "Rows", "Columns", "auto, s", "tree, s", "brute, s", "Faiss, s"]
+_HEADER += ["brute / auto", "Faiss / auto"]
 
 
 def groups(n_rows, seed=0, *, everywhere=False):
@@ -57,6 +62,7 @@ def flights():
 
 
 def faiss_seconds(frame, expected):
+    """Faiss skips missing values. Its distances are checked against the `expected` ones, if any."""
     import faiss
 
     from benchmarks.gower import for_faiss
@@ -70,15 +76,13 @@ def faiss_seconds(frame, expected):
     index.add(encoded)
     rows = np.linspace(0, len(frame) - 1, _FAISS_PAIRS // len(frame) // 2).astype(int)
     seconds, (found, _) = best_time(lambda: index.search(encoded[rows], K + 1), 1)
-    if not np.allclose(found[:, 1:], expected[rows], rtol=0, atol=1e-5):
+    if expected is not None and not np.allclose(found[:, 1:], expected[rows], rtol=0, atol=1e-5):
         sys.exit("Faiss finds other distances")
     return seconds * len(frame) / len(rows)
 
 
-def exhaustive_seconds(gower, frame, expected):
-    if len(frame) <= _WHOLE_ROWS:
-        return best_time(partial(search, gower, "brute"), 2)[0]
-    rows = np.linspace(0, len(frame) - 1, _SAMPLED_QUERIES).astype(int)
+def exhaustive_seconds(gower, frame, expected, n_queries=_SAMPLED_QUERIES):
+    rows = np.linspace(0, len(frame) - 1, n_queries).astype(int)
     gower.set_params(algorithm="brute")
     seconds, (found, _) = best_time(lambda: gower.kneighbors(frame.iloc[rows], K + 1), 1)
     if not np.array_equal(found[:, 1:], expected[rows]):  # the first is the row itself, or a tie
@@ -95,26 +99,32 @@ def tables():
     makers = {
         "Groups": lambda: groups(10**5),
         "Groups, ten times as many": lambda: groups(10**6),
-        "The same, 2% missing everywhere": lambda: groups(10**6, everywhere=True),
         "New York flights": flights,
         "Adult": lambda: datasets.adult(data_dir()).drop(columns="income"),
         "Census-Income": lambda: datasets.census(data_dir()).drop(columns="income"),
         "Uniform noise": lambda: pd.DataFrame(np.random.default_rng(0).random((30_000, 20))),
     }
+    print_table(_HEADER, (compare(name, make(), "skip") for name, make in makers.items()))
+
+
+def missing(n_rows):
+    frame, rules = groups(n_rows, everywhere=True), {"as expected": None, "skipped": "skip"}
+    rows = (compare(f"Groups, 2% missing, {name}", frame, gaps) for name, gaps in rules.items())
+    print_table(_HEADER, rows)
+
+
+def compare(name, frame, gaps):
     for algorithm in ("tree", "brute"):  # compiles
         search(Gower(n_jobs=1).fit(groups(1000)), algorithm)
-    header = ["Table", "Rows", "Columns", "auto, s", "tree, s", "brute, s", "Faiss, s"]
-    print_table([*header, "brute / auto", "Faiss / auto"], map(compare, makers.items()))
-
-
-def compare(item):
-    name, make = item
-    frame = make()
-    gower = Gower(gaps="skip", n_jobs=1).fit(frame)  # as Faiss does
+    gower = Gower(gaps=gaps, n_jobs=1).fit(frame)
     repeats = 1 + (len(frame) <= 10**5)
     auto, distances = best_time(partial(search, gower, "auto"), repeats)
     tree = best_time(partial(search, gower, "tree"), repeats)[0]
-    brute, peer = exhaustive_seconds(gower, frame, distances), faiss_seconds(frame, distances)
+    if len(frame) <= _WHOLE_ROWS:
+        brute = best_time(partial(search, gower, "brute"), 2)[0]
+    else:
+        brute = exhaustive_seconds(gower, frame, distances)
+    peer = faiss_seconds(frame, distances if gaps == "skip" else None)
     seconds = (f"{s:,.2f}" if s < 100 else f"{s:,.0f}" for s in (auto, tree, brute, peer))
     return [
         name,
@@ -124,6 +134,60 @@ def compare(item):
         f"{brute / auto:.2f}",
         f"{peer / auto:,.0f}",
     ]
+
+
+def texts(n_rows):
+    people = pd.read_csv(data_dir() / "linkage" / "historical_50k.csv.gz", dtype=str)
+    chance = np.random.default_rng(0)
+    first, last = (
+        chance.choice(people[part].dropna(), n_rows) for part in ("first_name", "surname")
+    )
+    names, products = first + " " + last, words.read("walmart_amazon", "title")
+    titles, mixed = words.recombined(products["title"], n_rows), groups(n_rows)
+    adult = datasets.adult(data_dir()).drop(columns="income")
+    people = (
+        people[["birth_place", "gender", "occupation"]]
+        .astype("category")
+        .assign(
+            born=pd.to_numeric(people["dob"].str[:4], errors="coerce"),
+            text=people["first_and_surname"],
+        )
+    )
+    cases = [
+        ("Groups and names", mixed.assign(text=names), "text"),
+        ("Groups and titles", mixed.assign(text=titles), "text"),
+        ("Groups and titles", mixed.assign(text=titles), "words"),
+        ("Adult and names", adult.assign(text=np.resize(names, len(adult))), "text"),
+        ("Adult and titles", adult.assign(text=np.resize(titles, len(adult))), "words"),
+        ("Historical people", people, "text"),
+    ]
+    header = ["Table", "Type", "Rows", "Columns", "auto, s", "Without the text, s", "brute, s"]
+    print_table([*header, "Peer, s", "Peer / auto"], (compare_texts(*case) for case in cases))
+
+
+def compare_texts(name, frame, kind):
+    """The peer has only the column of text to compare."""
+    gower = Gower(types={"text": kind}, n_jobs=1)
+    plain = Gower(n_jobs=1).fit(frame.drop(columns="text"))
+    for algorithm in ("tree", "brute"):  # compiles
+        search(gower.fit(frame[:300]), algorithm), plain.kneighbors(frame[:1].drop(columns="text"))
+    auto, distances = best_time(partial(search, gower.fit(frame), "auto"), 1)
+    without = best_time(partial(search, plain, "auto"), 1)[0]
+    brute = exhaustive_seconds(gower, frame, distances, _TEXT_QUERIES[kind])
+    fit = words.peer if kind == "words" else rapidfuzz_search
+    peer = words.seconds(fit, frame["text"].dropna(), K + 1, _TEXT_QUERIES["text"])
+    seconds = (
+        f"{s:.3g}" if s < 100 else f"{s:,.0f}" for s in (auto, without, brute, peer, peer / auto)
+    )
+    return [name, f"`{kind}`", f"{len(frame):,}", frame.shape[1], *seconds]
+
+
+def rapidfuzz_search(texts):
+    def nearest(queries, k):
+        scorer = Levenshtein.normalized_distance
+        return process.cdist(list(queries), list(texts), scorer=scorer).argpartition(k)[:, :k]
+
+    return nearest
 
 
 def serving():
@@ -205,10 +269,16 @@ def check(table, out, n_rows):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["tables", "serving"])
-    parser.add_argument("--rows", type=int, default=10**7, help="for the command")
+    parser.add_argument("parts", nargs="*", default=["tables", "missing", "texts", "serving"])
+    parser.add_argument("--rows", type=int, help="for the parts missing, texts and command")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", SimnetWarning)
-    parts = {"tables": tables, "serving": serving, "command": partial(command, arguments.rows)}
+    parts = {
+        "tables": tables,
+        "missing": partial(missing, arguments.rows or 10**6),
+        "texts": partial(texts, arguments.rows or 10**5),
+        "serving": serving,
+        "command": partial(command, arguments.rows or 10**7),
+    }
     for part in arguments.parts:
         parts[part]()

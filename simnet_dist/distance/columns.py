@@ -1,5 +1,6 @@
 """The column distances that are computed outside the kernel: sets, texts and users' functions."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -183,7 +184,19 @@ def _jaccard(
             row[j] = (union - row[j]) / union
 
 
-def text_comparer(column: Column, named: Column, slots: slice) -> Comparer:
+@dataclass(frozen=True, eq=False)
+class SymbolColumn(Comparer):
+    """A column of text or words, whose cells compiled code can compare as lists of symbols."""
+
+    column: Column
+    slots: slice
+
+    def symbols(self, rows: np.ndarray) -> tuple["scipy.sparse.csr_array", np.ndarray]:
+        """Return the different cells, with a symbol as each index, and which each row has."""
+        raise NotImplementedError
+
+
+def text_comparer(column: Column, named: Column, slots: slice) -> SymbolColumn:
     """Make the comparer of a fitted column of text or words. `named` has new rows' levels too."""
     column, n_fitted = replace(column, levels=named.levels), len(column.levels or ())
     if type_of(column).is_words:
@@ -198,14 +211,19 @@ def _distinct(rows: np.ndarray, slots: slice) -> tuple[np.ndarray, np.ndarray]:
 
 
 @dataclass(frozen=True, eq=False)
-class TextColumn(Comparer):
+class TextColumn(SymbolColumn):
     """Levenshtein's distance over the longer length. A pair takes time by both lengths."""
-
-    column: Column
-    slots: slice
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.column, self.slots)
+
+    def symbols(self, rows: np.ndarray) -> tuple["scipy.sparse.csr_array", np.ndarray]:
+        cells, back = _distinct(rows, self.slots)
+        texts = self._texts(cells[~np.isnan(cells[:, 0])])[0]
+        starts = np.cumsum([0, *map(len, texts), *[0] * (len(cells) - len(texts))])
+        letters = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<i4")
+        arrays = np.ones(len(letters), np.int8), letters, starts
+        return scipy.sparse.csr_array(arrays, (len(cells), sys.maxunicode + 1)), back
 
     def paired(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         a, b = a[:, self.slots], b[:, self.slots]
@@ -254,18 +272,15 @@ def _with_sizes(texts: list[str]) -> tuple[list[str], np.ndarray]:
 
 
 @dataclass(frozen=True, eq=False)
-class WordColumn(Comparer):
+class WordColumn(SymbolColumn):
     """1 less the cosine of two texts' `Rarity.vectors`."""
 
-    column: Column
-    slots: slice
     n_fitted: int  # of the levels; the others are those of new rows
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.column, self.slots, self.n_fitted)
 
-    def vectors(self, rows: np.ndarray) -> tuple["scipy.sparse.csr_array", np.ndarray]:
-        """Return the vectors of the different cells, and which each row has."""
+    def symbols(self, rows: np.ndarray) -> tuple["scipy.sparse.csr_array", np.ndarray]:
         cells, back = _distinct(rows, self.slots)
         n_listed = int(cells[:, 0].searchsorted(self.n_fitted)) if self.n_fitted else 0
         if n_listed <= _FEW_TEXTS and "_of_levels" not in vars(self):
@@ -277,7 +292,7 @@ class WordColumn(Comparer):
         return found, back
 
     def paired(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        (ours, of_a), (theirs, of_b) = self.vectors(a), self.vectors(b)
+        (ours, of_a), (theirs, of_b) = self.symbols(a), self.symbols(b)
         return self.distances(paired_cosines(ours, theirs, of_a, of_b), a, b)
 
     def distances(self, cosines: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -286,7 +301,7 @@ class WordColumn(Comparer):
         return np.where(np.isnan(a[:, first] + b[:, first]), np.nan, 1 - cosines)
 
     def against(self, b: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        theirs, of_b = self.vectors(b)
+        theirs, of_b = self.symbols(b)
         features, hashes = pd.factorize(theirs.indices)
         places, sizes = place_finder(hashes), totals(theirs).clip(1)[of_b]
         # The last row of the postings is empty, and stands for any feature that b lacks.
@@ -296,7 +311,7 @@ class WordColumn(Comparer):
         sizes[np.isnan(b[:, self.slots.start])] = np.nan
 
         def pairwise(a: np.ndarray) -> np.ndarray:
-            ours, of_a = self.vectors(a)
+            ours, of_a = self.symbols(a)
             ours, found = ours[of_a], np.empty((len(a), len(b)))
             queries = ours.indptr.astype(np.int64), places(ours.indices), ours.data
             _cosine_distances(queries, totals(ours).clip(1), lists, sizes, found)

@@ -34,6 +34,8 @@ _PACKING_WORK = 2  # which brute force does for each batch
 _BUILDING_WORK = 20
 _PARTITIONING_WORK = 100  # sorting it into a file, building, and gathering its pairs
 
+_TEXT_WORK = 16  # that a column of text or words adds to each block of brute force
+
 _WASTED_SHARE = 0.05  # of brute force's work, the most to spend on a tree that may go unused
 _FEWEST_TREE_ROWS = 2048
 _CACHED_TREE_ROWS, _CACHED_SPEEDUP = 2**13, 1.4  # so small a tree is read this much quicker
@@ -263,6 +265,7 @@ class Index:
 
     def _pairs(self, search: Search, executor: Executor) -> Iterator[Pairs]:
         """Bring all pairs to this process. Each query's are in one part."""
+        search = replace(search, has_missing=False)  # no caller reads the overlaps
         batches = search.batches(executor.task_memory)
         if not isinstance(executor, ThreadExecutor):
             return self.stream(search, batches, executor, _keep_all, str(executor.scratch_url()))
@@ -349,7 +352,8 @@ def _keep_all(_: slice, pairs: Pairs) -> Pairs:
 
 
 def _brute_force_work(search: Search, n_queries: int) -> float:
-    return search.n_rows * (n_queries / BLOCK + _PACKING_WORK)
+    per_block = 1 + _TEXT_WORK * len(search.metric.layout.texts)
+    return search.n_rows * (per_block * n_queries / BLOCK + _PACKING_WORK)
 
 
 def _sample_favours_tree(

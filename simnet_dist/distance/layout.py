@@ -6,7 +6,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from simnet_dist.distance.columns import Comparer, OwnFunction, SetColumn, text_comparer
+from simnet_dist.distance.columns import (
+    Comparer,
+    OwnFunction,
+    SetColumn,
+    SymbolColumn,
+    text_comparer,
+)
 from simnet_dist.errors import InputError, quote
 from simnet_dist.table import learned
 from simnet_dist.table.column import Column
@@ -146,6 +152,11 @@ class Layout:
     def reach(self) -> float:
         """The largest position whose differences fit a word."""
         return 2.0**30 - 1 if self.word == np.int32 else 2.0**52
+
+    @property
+    def texts(self) -> dict[int, SymbolColumn]:
+        """Those comparers `elsewhere` whose columns a tree's search computes itself."""
+        return {index: c for index, c in self.elsewhere.items() if isinstance(c, SymbolColumn)}
 
     def with_missing_levels(self, values: np.ndarray) -> np.ndarray:
         slots = list(self.stand_ins)

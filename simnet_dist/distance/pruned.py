@@ -15,8 +15,7 @@ from simnet_dist.distance.layout import NO_NEIGHBOR, NUMBER_BITS, PreparedRows, 
 from simnet_dist.distance.metric import Metric
 
 BLOCK = 64
-_READING_WORK = 4  # for a node or block, which unlike brute force's is seldom in cache
-_REFINING_WORK = 3  # for a pair that needs a column which the kernel lacks
+_REFINING_WORK = 3  # for a pair that needs a column which the tree lacks
 _PROBED_QUERIES = 64
 _PAIRS_AT_ONCE = 2**16
 _CELLS_AT_ONCE = 2**19
@@ -44,6 +43,7 @@ class PrunedRows:
         self.arrangement = arrangement or arrange(metric.layout, values)
         numbers = np.arange(len(values)) if numbers is None else numbers
         self.tree = Tree(metric.layout, values, numbers, self.arrangement)
+        self._finds_bounds = len(metric.layout.elsewhere) > len(metric.layout.texts)
 
     def with_metric(self, metric: Metric) -> Self:
         """Share this tree with a metric that differs only in its `query_schema`."""
@@ -78,11 +78,11 @@ class PrunedRows:
         if k is None:
             return self._below(a, None, limits, own, undefined)
         keys = np.repeat(limits[:, None], k, axis=1)
-        work = _READING_WORK * self.tree.top_k(a, keys, own, undefined)
+        work = self.tree.top_k(self.metric.layout, a, keys, own, undefined)
         keys.sort(axis=1)
         is_found = keys < limits[:, None]
         places = is_found.nonzero()[0]
-        if not self.metric.layout.elsewhere:
+        if not self._finds_bounds:
             return Found(places, keys[is_found], work)
         # Those keys are only bounds. But no true neighbour is farther than the farthest of them.
         keys[is_found] = self._exact_keys(a, places, keys[is_found], undefined)
@@ -105,9 +105,10 @@ class PrunedRows:
         self, a: np.ndarray, k: int | None, limits: np.ndarray, own: np.ndarray, undefined: float
     ) -> Found:
         parts, work = [Found(*np.empty((2, 0), np.int64))], 0
-        for places, keys, n_read in self.tree.below(a, limits, own, undefined, _PAIRS_AT_ONCE):
-            work += _READING_WORK * n_read
-            if self.metric.layout.elsewhere:
+        listed = self.tree.below(self.metric.layout, a, limits, own, undefined, _PAIRS_AT_ONCE)
+        for places, keys, listing_work in listed:
+            work += listing_work
+            if self._finds_bounds:
                 work += _REFINING_WORK * len(keys)
                 keys = self._exact_keys(a, places, keys, undefined)
             kept = np.flatnonzero(keys < limits[places])

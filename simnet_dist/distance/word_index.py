@@ -46,7 +46,7 @@ class _Vectors(NamedTuple):
 
     @classmethod
     def of(cls, metric: Metric, values: np.ndarray) -> Self:
-        found = {index: column.vectors(values) for index, column in word_columns(metric).items()}
+        found = {index: column.symbols(values) for index, column in word_columns(metric).items()}
         return cls(values, {index: distinct[back] for index, (distinct, back) in found.items()})
 
 

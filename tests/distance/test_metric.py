@@ -5,6 +5,8 @@ import pickle
 import numpy as np
 import pytest
 
+from simnet_dist.distance.cpu import packed
+from simnet_dist.distance.cpu.kernel import BYTE_UNMATCHED
 from simnet_dist.distance.layout import new_keys, split_keys
 from simnet_dist.distance.metric import Metric
 from simnet_dist.table.column import Column
@@ -53,6 +55,22 @@ def test_a_cell_does_not_depend_on_its_tile_or_batch(fitted):
         assert_same_bits(
             metric.pairwise(values[rows], values[columns]), whole[np.ix_(rows, columns)]
         )
+
+
+def test_bytes_that_were_never_packed_are_never_read(monkeypatch):
+    """A column of too many levels leaves its bytes as they were allocated."""
+    allocate = packed.aligned
+
+    def littered(*shape_and_type):
+        array = allocate(*shape_and_type)
+        array[:] = BYTE_UNMATCHED
+        return array
+
+    monkeypatch.setattr(packed, "aligned", littered)
+    levels = tuple(map(str, range(300)))
+    metric = Metric(Schema(tuple(Column(name, "categorical", levels=levels) for name in "ab")))
+    values = np.column_stack([np.arange(300.0), np.arange(300) % 3])
+    assert_close(metric.pairwise(values, values), (values[:, None] != values).mean(axis=2))
 
 
 def test_paired_and_parts_agree_with_the_matrix(fitted):

@@ -52,6 +52,43 @@ def test_nearest_centres_where_nothing_comparable_counts_as_1(seed):
     np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_texts_and_words_among_other_columns(seed):
+    """Texts of up to three machine words, near and far apart, with letters that no row has."""
+    gower, rows, new, chance = random_case(13 * seed + (0, 5, 12)[seed % 3])
+    stems = ["".join(chance.choice(list("abcé日 "), size)) for size in (1, 9, 63, 64, 65, 150)]
+
+    def with_texts(frame, letters):
+        def draw():
+            stem, at = chance.choice(stems).item(), chance.integers(140)
+            return stem[:at] + chance.choice(letters) + stem[at + chance.integers(3) :]
+
+        texts = pd.DataFrame(
+            [[draw() for _ in types] for _ in frame.index], frame.index, list(types)
+        )
+        return frame.join(texts.mask(chance.random(texts.shape) < 0.1))
+
+    types = dict([("name", "text"), ("title", "words"), ("note", "text")][: 1 + seed % 3])
+    rows, new = with_texts(rows[:300], ["", "a", "bc"]), with_texts(new, ["", "a", "zq"])
+    weights = {**(gower.weights or {}), **{name: 0.3 if name == "title" else 2 for name in types}}
+    gower.set_params(types={**gower.types, **types}, weights=weights, algorithm="tree")
+    own = gower.fit_transform(rows)
+    np.fill_diagonal(own, np.nan)
+    for queries, matrix in ((None, own), (new, gower.transform(new))):
+        radius = float(np.nanquantile(matrix, 0.05, method="lower"))
+        assert_as_in(matrix, gower, queries, (1, 40)[seed % 2], radius)
+
+
+def test_a_tree_compares_few_texts_and_is_chosen_for_them(ways):
+    frame = grouped(5000)
+    frame["name"] = list(map(str, np.random.default_rng(0).integers(10**9, size=len(frame))))
+    gower = Gower(types={"name": "text"}).fit(frame)
+    gower.kneighbors()
+    values = gower._model.values.data
+    assert PrunedRows(Metric(gower.schema_), values).probe(values, 10) < len(frame) / 2
+    assert ways == ["tree"]
+
+
 def test_more_levels_than_a_mask_has_bits():
     generator = np.random.default_rng(0)
     frame = pd.DataFrame({"a": generator.integers(900, size=1200), "x": generator.random(1200)})

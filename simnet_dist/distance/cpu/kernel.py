@@ -10,7 +10,7 @@ All sums are of integers: a column's weight is a whole number of units, and so i
 position on its axis. Integer sums are exact in any order, so the loops below can take whatever
 short cut a batch allows and a distance still has the same bits.
 
-One side is packed in blocks of 64 rows (`packing.py`). Each row of the other side becomes a short
+One side is packed in blocks of 64 rows (`pack`). Each row of the other side becomes a short
 program, which lists for each loop the columns that it handles.
 """
 
@@ -23,6 +23,7 @@ from simnet_dist.compute.tasks import SIDE_STEP
 from simnet_dist.distance.cpu.lanes import (
     LANES,
     apart,
+    copy,
     float_bits,
     greater,
     item,
@@ -35,12 +36,13 @@ from simnet_dist.distance.cpu.lanes import (
     mirror_square,
     narrow,
     or_else,
+    prefetch,
     put,
     ratio,
     repeat,
+    repeat_bytes,
     rounded,
     store,
-    store_first,
     truncate,
     where_equal,
     widen,
@@ -75,11 +77,14 @@ BYTE_UNMATCHED = 254  # and 255 is a missing value
 
 # A program is a header, then one list per loop. An entry is an offset in a block and up to three
 # operands. Lists end in a marker, not at a count, or LLVM would unroll them and spill the sums.
-_PLAIN, _BYTES, _CLIPPED, _WORDS, _OFF_DISTANCE, _OFF_WEIGHT = range(6)
+_PLAIN, _BYTES = range(2)  # all that most rows need
+_CLIPPED, _WORDS, _OFF_DISTANCE, _OFF_WEIGHT = range(2, 6)
 _ROUND, _SPAN, _FAR, _MISSING_DISTANCE, _MISSING_WEIGHT = range(6, 11)  # the rare ones
 _N_LOOPS, _ENTRY, _END = 11, 4, -1
-# The header holds the end of each list, and then these.
-_OWN_SUM, _HAS_RARE, _IS_DEFINED, _HEADER = range(_N_LOOPS, _N_LOOPS + 4)
+_BYTES_AT_ONCE = 4  # entries; their list is padded to whole steps
+_EVERY_BYTE = 0x01010101
+# The header holds the end of each list, and then these. `_LAST_LOOP` is the last with an entry.
+_OWN_SUM, _BYTE_WEIGHT, _LAST_LOOP, _IS_DEFINED, _HEADER = range(_N_LOOPS, _N_LOOPS + 5)
 
 # What `compare` does with the distances. NEAREST is a short cut for rows numbered by position.
 WRITE, NEAREST, TOP_K = range(3)
@@ -188,12 +193,12 @@ def pack(
 
 
 def program_size(n_columns: int) -> int:
-    return _HEADER + _N_LOOPS * (n_columns + 1) * _ENTRY
+    return _HEADER + _N_LOOPS * (n_columns + _BYTES_AT_ONCE) * _ENTRY
 
 
 @inlined
 def _list(loop: int, n_columns: int) -> int:
-    return _HEADER + loop * (n_columns + 1) * _ENTRY
+    return _HEADER + loop * (n_columns + _BYTES_AT_ONCE) * _ENTRY
 
 
 @inlined
@@ -233,7 +238,9 @@ def plan(
             if column.is_summed or kind == CODE:
                 _append(program, _OFF_DISTANCE, at if column.is_summed else weights_at, 0, 0)
         elif column.byte_at >= 0:
-            _append(program, _BYTES, column.byte_at, min(np.int64(value), BYTE_UNMATCHED), weight)
+            code = min(np.int64(value), BYTE_UNMATCHED)
+            _append(program, _BYTES, column.byte_at, code * _EVERY_BYTE, 0)
+            put(program, _BYTE_WEIGHT, weight)
         elif kind == CODE:
             _append(program, _WORDS, at, np.int64(value), weight)
         else:
@@ -264,11 +271,16 @@ def plan(
                 _append(program, _FAR, at, j, column.far_at)
             else:
                 _append(program, _CLIPPED, at, word, 0)
-    has_rare = False
+    while (item(program, _BYTES) - _list(_BYTES, n_columns)) % (_BYTES_AT_ONCE * _ENTRY):
+        filled_at = item(program, item(program, _BYTES) - _ENTRY)  # not every column's bytes are
+        _append(program, _BYTES, np.int64(filled_at), BYTE_UNMATCHED * _EVERY_BYTE, 0)
+    last_loop = 0
     for loop in range(_N_LOOPS):
         put(program, item(program, loop), _END)
-        has_rare |= loop >= _ROUND and item(program, loop) != _list(loop, n_columns)
-    program[_OWN_SUM], program[_HAS_RARE], program[_IS_DEFINED] = own_sum, has_rare, is_defined
+        last_loop = loop if item(program, loop) != _list(loop, n_columns) else last_loop
+    put(program, _OWN_SUM, own_sum)
+    put(program, _LAST_LOOP, last_loop)
+    put(program, _IS_DEFINED, is_defined)
 
 
 @inlined
@@ -289,12 +301,19 @@ def _usual_sum(program: np.ndarray, n_columns: int, words: np.ndarray, codes: np
 
     # Categories start as mismatches. Those of the commonest weight are counted in bytes.
     matches, entry = repeat(0, codes), _list(_BYTES, n_columns)
+    if item(program, entry) == _END:
+        return distance_sum
     while item(program, entry) != _END:
-        at = item(program, entry)
-        matches -= where_equal(load(codes, at), _operand(program, entry + 1, codes), 255)
-        entry += _ENTRY
-    if entry != _list(_BYTES, n_columns):
-        distance_sum -= widen(matches, words) * _operand(program, entry - _ENTRY + 2, words)
+        for _ in range(_BYTES_AT_ONCE):
+            code = repeat_bytes(item(program, entry + 1))
+            matches -= where_equal(load(codes, item(program, entry)), code, 255)
+            entry += _ENTRY
+    return distance_sum - widen(matches, words) * _operand(program, _BYTE_WEIGHT, words)
+
+
+@inlined
+def _add_others(distance_sum: Any, program: np.ndarray, n_columns: int, words: np.ndarray) -> Any:
+    """Add the other categories, and the numbers that may be missing or out of range."""
     entry = _list(_WORDS, n_columns)
     while item(program, entry) != _END:
         at = item(program, entry)
@@ -373,11 +392,14 @@ def sums(
     n_columns, at = len(far_row), np.uint64(number)
     block = packed[0][at]
     distance_sum = _usual_sum(program, n_columns, block, packed[1][at])
-    if item(program, _HAS_RARE):
+    if item(program, _LAST_LOOP) <= _BYTES:
+        return distance_sum, load(block, WEIGHT_SUM)
+    distance_sum = _add_others(distance_sum, program, n_columns, block)
+    if item(program, _LAST_LOOP) >= _ROUND:
         distance_sum = _add_rare(distance_sum, program, far_row, reach, block, packed[2][at])
     skipped, lighter = _list(_OFF_WEIGHT, n_columns), _list(_MISSING_WEIGHT, n_columns)
     weight_sum = _subtract_listed(load(block, WEIGHT_SUM), program, skipped, block)
-    if item(program, _MISSING_WEIGHT) != lighter:
+    if item(program, _LAST_LOOP) == _MISSING_WEIGHT:
         weight_sum -= _add_capped(repeat(0, block), program, lighter, block)
     return distance_sum, weight_sum
 
@@ -388,6 +410,56 @@ def divide(distance_sum: Any, weight_sum: Any, program: np.ndarray, undefined: f
     if not item(program, _IS_DEFINED):
         distances = or_else(distances, undefined)
     return distances
+
+
+@inlined
+def _sweep(
+    program: np.ndarray,
+    far_row: np.ndarray,
+    reach: float,
+    packed: tuple[Any, ...],
+    added: np.ndarray,
+    i: int,
+    undefined: float,
+    span: tuple[int, int],
+    place: tuple[np.ndarray, int, int],
+) -> None:
+    """Write row i's distances to a span of blocks.
+
+    `place` is an array, the offset in it, and how far ahead of that the row's next sweep writes.
+    """
+    (block, stop), (target, at, ahead) = span, place
+    while block < stop:
+        distance_sum, weight_sum = sums(program, far_row, reach, packed, block)
+        if len(added):
+            distance_sum += load(added, 2 * i * added.shape[2] + block * LANES)
+            weight_sum += load(added, (2 * i + 1) * added.shape[2] + block * LANES)
+        prefetch(target, at + ahead)
+        store(target, at, divide(distance_sum, weight_sum, program, undefined))
+        block, at = block + 1, at + LANES
+
+
+@inlined
+def _sweep_usual(
+    program: np.ndarray,
+    n_columns: int,
+    packed: tuple[Any, ...],
+    span: tuple[int, int],
+    place: tuple[np.ndarray, int, int],
+) -> None:
+    """As `_sweep`, for a row that needs only `_usual_sum`. So small a loop fits the registers."""
+    (block, stop), (target, at, ahead) = span, place
+    while block < stop:
+        words, codes = packed[0][np.uint64(block)], packed[1][np.uint64(block)]
+        distance_sum = _usual_sum(program, n_columns, words, codes)
+        prefetch(target, at + ahead)
+        store(target, at, ratio(distance_sum, load(words, WEIGHT_SUM)))
+        block, at = block + 1, at + LANES
+
+
+@inlined
+def key_of(bits: int, number: int) -> Any:
+    return np.int64(bits) << NUMBER_BITS | number
 
 
 @inlined
@@ -406,28 +478,32 @@ def push(heap: np.ndarray, key: int) -> None:
 
 @inlined
 def _keep_nearest(
-    bits: Any, task: int, search: tuple[np.ndarray, ...], i: int, block: int, scratch: np.ndarray
+    found: np.ndarray, n_found: int, task: int, search: tuple[np.ndarray, ...], i: int, block: int
 ) -> None:
+    """Offer row i the distances that it has `found` to the blocks from `block` on."""
     keys, own, numbers, lowest = search
-    heap, best = keys[np.uint64(i)], least(bits)
-    # Below this, a distance with the block's lowest number is a smaller key than the worst kept.
-    # So a block of mere ties costs nothing, unless one of its numbers could win them.
-    limit = (item(heap, 0) - item(lowest, block) - 1 >> NUMBER_BITS) + 1
-    if best >= limit:
-        return
-    if task == NEAREST:
-        number = block * LANES + lowest_bit(lanes_below(bits, best + 1))
-        put(heap, 0, np.int64(best) << NUMBER_BITS | number)
-        return
-    store(scratch, 0, bits)
-    closer = lanes_below(bits, limit)
-    while closer:
-        lane = lowest_bit(closer)
-        closer &= closer - 1
-        number = item(numbers, block * LANES + lane)
-        key = np.int64(item(scratch, lane)) << NUMBER_BITS | number
-        if key < item(heap, 0) and number != item(own, i):
-            push(heap, key)
+    heap = keys[np.uint64(i)]
+    for at in range(0, n_found, LANES):
+        bits, first = float_bits(load(found, at)), block * LANES + at
+        if n_found - at < LANES:
+            bits = keep_first(bits, n_found - at, NEVER_NEAR)
+        # Below this, a distance with the block's lowest number is a smaller key than the worst
+        # kept. So a block of mere ties costs nothing, unless one of its numbers could win them.
+        limit = (item(heap, 0) - item(lowest, first // LANES) - 1 >> NUMBER_BITS) + 1
+        best = least(bits)
+        if best >= limit:
+            continue
+        if task == NEAREST:
+            put(heap, 0, key_of(best, first + lowest_bit(lanes_below(bits, best + 1))))
+            continue
+        closer = lanes_below(bits, limit)
+        while closer:
+            lane = lowest_bit(closer)
+            closer &= closer - 1
+            number = item(numbers, first + lane)
+            key = key_of(float_bits(item(found, at + lane)), number)
+            if key < item(heap, 0) and number != item(own, i):
+                push(heap, key)
 
 
 @kernel(**UNCOUNTED)
@@ -435,7 +511,8 @@ def compare(
     rows: np.ndarray,
     columns: np.ndarray,
     reach: float,
-    packed: tuple[np.ndarray, np.ndarray, np.ndarray, int, int],
+    packed: tuple[np.ndarray, np.ndarray, np.ndarray],
+    extent: tuple[int, int],
     added: np.ndarray,
     scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
     task: int,
@@ -445,40 +522,40 @@ def compare(
 ) -> None:
     """Compare `rows` with the packed ones.
 
+    `extent` counts the packed rows, and the blocks of a sweep.
     `added` is empty, or holds (rows, 2, padded rows) sums from columns computed elsewhere. As
-    many rows as `scratch` has programs for sweep a few blocks at a time, to stay in cache.
+    many rows as `scratch` has programs for sweep a few blocks at a time, to stay in cache. It also
+    has room for the distances of one sweep.
     WRITE fills `out`, a first row and a stride. For the other tasks `search` has each row's heap
     of keys and own number, the packed rows' numbers, and the lowest of those in each block.
     """
-    n_packed, blocks_per_sweep = packed[3:]
-    programs, far_rows, bits_scratch = scratch
+    n_packed, blocks_per_sweep = extent
+    programs, far_rows, found = scratch
     cells, stride = out
-    n_blocks = len(packed[0])
+    n_blocks, sweep = len(packed[0]), blocks_per_sweep * LANES
     for first in range(0, len(rows), len(programs)):
         n_rows = min(len(programs), len(rows) - first)
         for r in range(n_rows):
             plan(rows[first + r], columns, reach, programs[r], far_rows[r])
         for first_block in range(0, n_blocks, blocks_per_sweep):
             last_block = min(first_block + blocks_per_sweep, n_blocks)
+            is_direct = task == WRITE and last_block * LANES <= n_packed
+            # The processor does not foresee writes that take turns among so many rows.
+            target, ahead = (cells, sweep) if is_direct else (found, 0)
             for r in range(n_rows):
                 i, program = first + r, programs[r]
-                for b in range(first_block, last_block):
-                    distance_sum, weight_sum = sums(program, far_rows[r], reach, packed, b)
-                    if len(added):
-                        distance_sum += load(added, (2 * i * n_blocks + b) * LANES)
-                        weight_sum += load(added, ((2 * i + 1) * n_blocks + b) * LANES)
-                    distances = divide(distance_sum, weight_sum, program, undefined)
-
-                    start, n_lanes = b * LANES, n_packed - b * LANES
-                    if task != WRITE:
-                        bits = float_bits(distances)
-                        if n_lanes < LANES:
-                            bits = keep_first(bits, n_lanes, NEVER_NEAR)
-                        _keep_nearest(bits, task, search, i, b, bits_scratch)
-                    elif n_lanes >= LANES:
-                        store(cells, i * stride + start, distances)
-                    else:
-                        store_first(cells, i * stride + start, distances, n_lanes)
+                start = i * stride + first_block * LANES
+                span, place = (first_block, last_block), (target, start if is_direct else 0, ahead)
+                is_usual = item(program, _LAST_LOOP) <= _BYTES and item(program, _IS_DEFINED) != 0
+                if is_usual and not len(added):
+                    _sweep_usual(program, len(columns), packed, span, place)
+                else:
+                    _sweep(program, far_rows[r], reach, packed, added, i, undefined, span, place)
+                n_found = min(sweep, n_packed - first_block * LANES)
+                if task != WRITE:
+                    _keep_nearest(found, n_found, task, search, i, first_block)
+                elif not is_direct:
+                    copy(found, cells, start, n_found)
 
 
 @kernel()

@@ -18,6 +18,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 intrinsic: Any = extending.intrinsic
 
 LANES = 64
+QUADS = LANES // 4
 _INDEX = ir.IntType(32)
 
 
@@ -47,9 +48,9 @@ def _shuffle(builder: Any, a: Any, b: Any, order: Any) -> Any:
     return builder.shuffle_vector(a, b, mask)
 
 
-def _repeat(builder: Any, value: Any) -> Any:
-    empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
-    return _shuffle(builder, builder.insert_element(empty, value, _INDEX(0)), empty, [0] * LANES)
+def _repeat(builder: Any, value: Any, count: int = LANES) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, count), ir.Undefined)
+    return _shuffle(builder, builder.insert_element(empty, value, _INDEX(0)), empty, [0] * count)
 
 
 def _compare(builder: Any, relation: str, a: Any, b: Any) -> Any:
@@ -147,15 +148,15 @@ def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def store_first(_: Any, array: Any, offset: Any, lanes: Any, count: Any) -> Any:
-    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        scratch = cgutils.alloca_once(builder, args[2].type)
-        scratch.align = 64
-        builder.store(args[2], scratch, align=64)
-        target = _pointer(context, builder, array, *args[:2])
-        cgutils.raw_memcpy(builder, target, scratch, args[3], array.dtype.bitwidth // 8)
+def copy(_: Any, source: Any, target: Any, offset: Any, count: Any) -> Any:
+    """Copy the first elements of `source` to an offset in `target`."""
 
-    return types.void(array, types.intp, Lanes(array.dtype), types.intp), emit
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        start = context.make_array(source)(context, builder, args[0]).data
+        place = _pointer(context, builder, target, *args[1:3])
+        cgutils.raw_memcpy(builder, place, start, args[3], source.dtype.bitwidth // 8)
+
+    return types.void(source, source, types.intp, types.intp), emit
 
 
 @intrinsic
@@ -179,6 +180,31 @@ def repeat(_: Any, value: Any, like: Any) -> Any:
 
 
 @intrinsic
+def repeat_bytes(_: Any, quad: Any) -> Any:
+    """Repeat the four low bytes of `quad`. Unlike a single byte, that takes only a load."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        quads = _repeat(builder, args[0], QUADS)
+        return builder.bitcast(quads, context.get_value_type(signature.return_type))
+
+    return Lanes(types.uint8)(types.int32), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to fetch the memory of a vector. It need not exist."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        start = builder.bitcast(_pointer(context, builder, array, *args), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [start.type, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for line in range(0, LANES * array.dtype.bitwidth // 8, 64):
+            builder.call(function, [builder.gep(start, [_INDEX(line)]), *map(_INDEX, (0, 2, 1))])
+
+    return types.void(array, types.intp), emit
+
+
+@intrinsic
 def where_equal(_: Any, a: Any, b: Any, value: Any) -> Any:
     """Put `value` in the lanes where a equals b, and 0 in the others."""
 
@@ -197,7 +223,7 @@ def widen(_: Any, counts: Any, like: Any) -> Any:
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        quads = builder.bitcast(args[0], ir.VectorType(_INDEX, LANES // 4))
+        quads = builder.bitcast(args[0], ir.VectorType(_INDEX, QUADS))
         shifts = (0, 8, 16, 24)  # little-endian, like every platform that numba supports
         parts = [builder.and_(builder.lshr(quads, quads.type(s)), quads.type(255)) for s in shifts]
         halves = [_shuffle(builder, parts[i], parts[i + 1], range(LANES // 2)) for i in (0, 2)]
@@ -262,12 +288,22 @@ def or_else(_: Any, floats: Any, value: Any) -> Any:
 
 @intrinsic
 def float_bits(_: Any, floats: Any) -> Any:
-    """Return the bits of float32 lanes. From 0 up they sort as the numbers do, with NaN last."""
+    """Return the bits of one float32, or of lanes. From 0 up they sort alike, with NaN last."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(signature.return_type))
+
+    return (Lanes(types.int32) if isinstance(floats, Lanes) else types.int32)(floats), emit
+
+
+@intrinsic
+def float_of(_: Any, bits: Any) -> Any:
+    """Undo `float_bits` for one number."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return builder.bitcast(args[0], ir.VectorType(_INDEX, LANES))
+        return builder.bitcast(args[0], ir.FloatType())
 
-    return Lanes(types.int32)(floats), emit
+    return types.float32(types.int32), emit
 
 
 @intrinsic
@@ -283,17 +319,51 @@ def doubles(_: Any, bits: Any, most: Any) -> Any:
     return Lanes(types.float64)(bits, types.int32), emit
 
 
+def _least(builder: Any, vector: Any) -> Any:
+    while half := vector.type.count // 2:
+        low = _shuffle(builder, vector, vector, range(half))
+        vector = _lesser(builder, low, _shuffle(builder, vector, vector, range(half, 2 * half)))
+    return builder.extract_element(vector, _INDEX(0))
+
+
 @intrinsic
 def least(_: Any, lanes: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        vector, half = args[0], LANES // 2
-        while half:
-            low = _shuffle(builder, vector, vector, range(half))
-            vector = _lesser(builder, low, _shuffle(builder, vector, vector, range(half, 2 * half)))
-            half //= 2
-        return builder.extract_element(vector, _INDEX(0))
+    return lanes.dtype(lanes), lambda _context, builder, _signature, args: _least(builder, *args)
 
-    return lanes.dtype(lanes), emit
+
+@intrinsic
+def store_quad_minima(_: Any, array: Any, offset: Any, bits: Any) -> Any:
+    """Store the least of each four lanes. Those 16 then follow again as ranks, for `next_rank`.
+
+    A rank is a minimum with its place in the low four bits.
+    """
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        vector = args[2]
+        while (count := vector.type.count) > QUADS:
+            pairs = (_shuffle(builder, vector, vector, range(side, count, 2)) for side in (0, 1))
+            vector = _lesser(builder, *pairs)
+        ranks = builder.and_(vector, vector.type(-QUADS))
+        ranks = builder.or_(ranks, vector.type(list(range(QUADS))))
+        joined = _shuffle(builder, vector, ranks, range(2 * QUADS))
+        pointer = _pointer(context, builder, array, *args[:2])
+        builder.store(joined, builder.bitcast(pointer, joined.type.as_pointer()), align=1)
+
+    return types.void(array, types.intp, bits), emit
+
+
+@intrinsic
+def next_rank(_: Any, array: Any, offset: Any, last: Any) -> Any:
+    """Return the least rank above `last` of those stored at the offset, or 2**31 - 1."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(_INDEX, QUADS)
+        pointer = builder.gep(_pointer(context, builder, array, *args[:2]), [_INDEX(QUADS)])
+        ranks = builder.load(builder.bitcast(pointer, vector.as_pointer()), align=1)
+        is_later = _compare(builder, ">", ranks, _repeat(builder, args[2], QUADS))
+        return _least(builder, builder.select(is_later, ranks, vector(2**31 - 1)))
+
+    return types.int32(array, types.intp, types.int32), emit
 
 
 @intrinsic

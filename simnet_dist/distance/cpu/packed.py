@@ -158,12 +158,12 @@ class PackedRows:
         scratch = (
             np.empty((_ROWS_PER_SWEEP, kernel.program_size(len(columns))), layout.word),
             np.empty((_ROWS_PER_SWEEP, len(columns))),
-            np.empty(LANES, np.int32),
+            aligned(self._blocks_per_sweep, LANES, np.float32).ravel(),
         )
         rows, undefined = layout.coordinates(a), float(undefined)
-        packed = (*self.blocks, self._n_rows, self._blocks_per_sweep)
+        packed = self.blocks, (self._n_rows, self._blocks_per_sweep)
         kernel.compare(
-            rows, columns, layout.reach, packed, added, scratch, task, undefined, out, search
+            rows, columns, layout.reach, *packed, added, scratch, task, undefined, out, search
         )
 
 

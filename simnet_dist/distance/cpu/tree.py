@@ -1,11 +1,12 @@
 """Rows packed for the kernel in the order of a tree, with the boxes that let a search skip most.
 
-The distances here are those of the kernel's columns. Where a layout has others, they count with
-their weight and no distance, so the result is a lower bound.
+The distances here are those of the kernel's columns, and of text and words. Where a layout has
+others, they count with their weight and no distance, so the result is a lower bound.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from simnet_dist.distance.cpu import boxes, kernel, walk
 from simnet_dist.distance.cpu.boxes import SPLIT, grow, route
 from simnet_dist.distance.cpu.lanes import LANES
 from simnet_dist.distance.cpu.packed import PackedRows, Packer, aligned
+from simnet_dist.distance.cpu.texts import PackedTexts, Texts
 from simnet_dist.distance.cpu.walk import BOXES_PER_CHILD, CHILDREN, walk_priced
 from simnet_dist.distance.layout import CODE, NUMBER_BITS, Layout
 
@@ -22,6 +24,8 @@ _LEAF_ROWS = 24
 _ROWS_AT_ONCE = 4096
 _MATCHED_PAIRS = 2048
 _LEVELS_POWER = 0.35  # tuned on real and synthetic tables; 0.25 and 0.5 do nearly as well
+# Work is in blocks of brute force. The nodes and blocks here are seldom in cache.
+_READING_WORK, _TEXT_WORK = 4, 2
 _NO_ROW = 2**NUMBER_BITS - 1
 _NO_LISTING = (np.empty(0, np.int64), np.empty(0, np.int64))
 
@@ -72,6 +76,7 @@ class Tree:
         order, depths = arrangement
         self._layout, self._numbers = layout, np.array(numbers[order], np.int64)
         self._packed = packed = PackedRows(Packer(layout), values.take(order, axis=0), None)
+        self._values, self._order = (values, order) if layout.texts else (values[:0], order[:0])
         n_minima = boxes.n_minima(len(layout.axes))
         n_fields = n_minima + boxes.MASKS * np.count_nonzero(layout.axes["kind"] == CODE)
         starts = _box_starts(depths)
@@ -92,34 +97,56 @@ class Tree:
         firsts = np.cumsum([0, *map(len, lowest_by_level)])
         self._tree = (_nodes(levels), np.vstack(lowest_by_level), firsts, _more_weight(layout))
 
-    def top_k(self, a: np.ndarray, keys: np.ndarray, own: np.ndarray, undefined: float) -> int:
-        """As `PreparedRows.top_k`. Returns how many nodes and blocks were read."""
-        return self._walk(self._layout.coordinates(a), keys, own, undefined, _NO_LISTING)[1]
+    def top_k(
+        self, layout: Layout, a: np.ndarray, keys: np.ndarray, own: np.ndarray, undefined: float
+    ) -> int:
+        """As `PreparedRows.top_k`, for keys that are equal within each row. Returns the work.
+
+        `layout` is the tree's own, or one that knows further texts.
+        """
+        rows, texts = layout.coordinates(a), self._texts(layout, a)
+        return self._walk(rows, texts, keys, own, undefined, _NO_LISTING)[1]
 
     def below(
-        self, a: np.ndarray, limits: np.ndarray, own: np.ndarray, undefined: float, most: int
+        self,
+        layout: Layout,
+        a: np.ndarray,
+        limits: np.ndarray,
+        own: np.ndarray,
+        undefined: float,
+        most: int,
     ) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
-        """Yield places in `a` and all their keys below `limits`, with the nodes and blocks read.
+        """Yield places in `a` and all their keys below `limits`, with the work that took.
 
         Each part has whole rows of `a`, and at most `most` keys unless one row has more.
         """
-        rows, limits = self._layout.coordinates(a), np.array(limits, np.int64)[:, None]
+        rows, limits = layout.coordinates(a), np.array(limits, np.int64)[:, None]
+        texts = self._texts(layout, a)
         counts, buffer, first = np.empty(len(a), np.int64), np.empty(most, np.int64), 0
         while first < len(a):
             listing = (counts[first:], buffer)
-            n_done, n_read = self._walk(
-                rows[first:], limits[first:], own[first:], undefined, listing
+            rest = texts and texts.from_query(first)
+            n_done, work = self._walk(
+                rows[first:], rest, limits[first:], own[first:], undefined, listing
             )
             if not n_done:
                 buffer = np.empty(4 * len(buffer), np.int64)
                 continue
             places = np.repeat(np.arange(first, first + n_done), counts[first : first + n_done])
-            yield places, buffer[: len(places)].copy(), n_read
+            yield places, buffer[: len(places)].copy(), work
             first += n_done
+
+    @cached_property
+    def _packed_texts(self) -> PackedTexts:
+        return PackedTexts(self._layout, self._values, self._order)
+
+    def _texts(self, layout: Layout, a: np.ndarray) -> Texts | None:
+        return self._packed_texts.asked_by(layout, a) if layout.texts and len(a) else None
 
     def _walk(
         self,
         rows: np.ndarray,
+        texts: Texts | None,
         keys: np.ndarray,
         own: np.ndarray,
         undefined: float,
@@ -129,19 +156,20 @@ class Tree:
             raise ValueError("keys and own must have a row for each of a")
         layout, packed = self._layout, self._packed
         scratch = _scratch(layout, len(self._tree[2]), np.int32)
-        blocks = (*packed.blocks, len(self._numbers))
         search = (keys, np.array(own, np.int64), self._numbers)
-        return walk.walk(
+        n_done, n_read, n_compared = walk.walk(
             rows,
             packed.columns,
             layout.reach,
-            blocks,
+            packed.blocks,
             self._tree,
             scratch,
             abs(undefined),
             search,
             listing,
+            texts,
         )
+        return n_done, _READING_WORK * n_read + _TEXT_WORK * n_compared
 
 
 class PricedTree:

@@ -10,25 +10,31 @@ import numpy as np
 
 from simnet_dist.compute.jit import UNCOUNTED, inlined, kernel
 from simnet_dist.distance.cpu.boxes import bound_bits, plan_bounds
-from simnet_dist.distance.cpu.kernel import NEVER_NEAR, divide, plan, push, sums
+from simnet_dist.distance.cpu.kernel import NEVER_NEAR, divide, key_of, plan, push, sums
 from simnet_dist.distance.cpu.lanes import (
     LANES,
+    QUADS,
     doubles,
     float_bits,
+    float_of,
     item,
     keep_first,
     lanes_below,
     least,
     load,
     lowest_bit,
+    next_rank,
     put,
     repeat,
     store,
+    store_quad_minima,
 )
+from simnet_dist.distance.cpu.texts import Texts, set_query, with_texts
 from simnet_dist.distance.layout import NUMBER_BITS
 
-BOXES_PER_CHILD = 4
-CHILDREN = LANES // BOXES_PER_CHILD
+CHILDREN, BOXES_PER_CHILD = QUADS, LANES // QUADS
+_LAST_RANK = 2 * CHILDREN
+_MOST_SORTED = 32
 
 
 @inlined
@@ -40,20 +46,34 @@ def _n_children(firsts: np.ndarray, depth: int, n_packed: int) -> int:
 
 
 @inlined
-def _next_child(bounds: np.ndarray, lowest: np.ndarray, worst: int) -> int:
-    """Strike out and return the child with the least bound that may hold a key below `worst`."""
+def _next_child(bounds: np.ndarray, at: int, lowest: np.ndarray, worst: int) -> int:
+    """Return a node's next child, in the order of their bounds, that may hold a key below `worst`.
+
+    From `at` on, `bounds` has what `store_quad_minima` left, and then the last rank taken.
+    """
+    rank = item(bounds, at + _LAST_RANK)
     while True:
-        bits = load(bounds, 0)
-        best = least(bits)
-        if best > worst >> NUMBER_BITS:
+        rank = next_rank(bounds, at, rank)
+        child = rank & CHILDREN - 1
+        if rank - child > worst >> NUMBER_BITS:
             return -1
-        lane = lowest_bit(lanes_below(bits, best + 1))
-        child = lane // BOXES_PER_CHILD
-        if np.int64(best) << NUMBER_BITS | item(lowest, child) < worst:
-            for box in range(BOXES_PER_CHILD):
-                put(bounds, child * BOXES_PER_CHILD + box, NEVER_NEAR)
+        if key_of(item(bounds, at + child), item(lowest, child)) < worst:
+            put(bounds, at + _LAST_RANK, rank)
             return child
-        put(bounds, lane, NEVER_NEAR)
+
+
+@inlined
+def _keep(heap: np.ndarray, key: int) -> None:
+    """As `push`. A short heap is kept sorted, which takes no branch that could be mispredicted."""
+    if len(heap) > _MOST_SORTED:
+        push(heap, key)
+        return
+    at, current = 1, key
+    while at < len(heap):
+        following = item(heap, at)
+        put(heap, at - 1, following if following > key else current)
+        at, current = at + 1, key if following > key else following
+    put(heap, at - 1, current)
 
 
 @kernel(**UNCOUNTED)
@@ -67,13 +87,15 @@ def walk(
     undefined: float,
     search: tuple[np.ndarray, np.ndarray, np.ndarray],
     listing: tuple[np.ndarray, np.ndarray],
-) -> tuple[int, int]:
-    """Keep each row's nearest packed rows in its heap of keys.
+    texts: Texts | None,
+) -> tuple[int, int, int]:
+    """Keep each row's nearest packed rows in its keys, which start out equal.
 
-    Returns the rows that are done, and the nodes and blocks that were read.
+    Returns the rows that are done, the nodes and blocks read, and the pairs of texts compared.
 
     `tree` has the nodes from the root down, their children's lowest numbers, each level's first
     node and then the number of nodes, and the weight of the columns that the kernel lacks.
+    Of those columns, the `texts` are added to each pair that is near enough without them.
 
     If `listing` has a count for each row, a heap's only key is a limit that stays, and all keys
     below it go to the buffer. The walk stops when that is full.
@@ -82,8 +104,8 @@ def walk(
     program, bounds_plan, far_row, bounds, path = scratch
     keys, own, numbers = search
     n_within, buffer = listing
-    n_packed, bottom, is_listing = packed[3], len(firsts) - 2, len(n_within) > 0
-    n_read = n_found = 0
+    n_packed, bottom, is_listing = len(numbers), len(firsts) - 2, len(n_within) > 0
+    n_read = n_found = n_compared = 0
     for i in range(len(rows)):
         heap, depth, child, n_earlier = keys[i], -1, 0, n_found
         plan_bounds(rows[i], columns, reach, bounds_plan)
@@ -92,7 +114,7 @@ def walk(
             n_read += child >= 0
             if child >= 0 and depth < bottom:
                 depth += 1
-                path[depth] = child
+                put(path, depth, child)
                 node = nodes[np.uint64(item(firsts, depth) + child)]
                 bits = bound_bits(bounds_plan, len(columns), node, more_weight, undefined)
                 n_boxes = BOXES_PER_CHILD * (
@@ -100,11 +122,14 @@ def walk(
                 )
                 if n_boxes < LANES:
                     bits = keep_first(bits, n_boxes, NEVER_NEAR)
-                store(bounds, depth * LANES, bits)
+                store_quad_minima(bounds, depth * LANES, bits)
+                put(bounds, depth * LANES + _LAST_RANK, -1)
             elif child >= 0:
                 if not is_planned:
                     plan(rows[i], columns, reach, program, far_row)
                     is_planned = True
+                    if texts is not None:
+                        set_query(texts, i, True)
                 distance_sum, weight_sum = sums(program, far_row, reach, packed, child)
                 weight_sum += repeat(more_weight, program)
                 bits = float_bits(divide(distance_sum, weight_sum, program, undefined))
@@ -112,21 +137,31 @@ def walk(
                     bits = keep_first(bits, n_packed - child * LANES, NEVER_NEAR)
                 closer = lanes_below(bits, (item(heap, 0) >> NUMBER_BITS) + 1)
                 store(bounds, (bottom + 1) * LANES, bits)
+                if texts is not None:
+                    store(texts.sums, 0, distance_sum)
+                    store(texts.sums, LANES, weight_sum)
                 while closer:
                     lane = lowest_bit(closer)
                     closer &= closer - 1
-                    number = item(numbers, child * LANES + lane)
-                    key = (
-                        np.int64(item(bounds, (bottom + 1) * LANES + lane)) << NUMBER_BITS | number
-                    )
+                    place = child * LANES + lane
+                    number = item(numbers, place)
+                    key = key_of(item(bounds, (bottom + 1) * LANES + lane), number)
                     if key >= item(heap, 0) or number == item(own, i):
                         continue
+                    if texts is not None:
+                        n_compared += 1
+                        farthest = float_of(item(heap, 0) >> NUMBER_BITS)
+                        distance = with_texts(texts, i, place, farthest, undefined)
+                        key = key_of(float_bits(distance), number)
+                        if distance != distance or key >= item(heap, 0):
+                            continue
                     if not is_listing:
-                        push(heap, key)
+                        _keep(heap, key)
+                        closer &= lanes_below(bits, (item(heap, 0) >> NUMBER_BITS) + 1)
                     elif n_found < len(buffer):
                         put(buffer, n_found, key)
                     else:
-                        return i, n_read
+                        return i, n_read, n_compared
                     n_found += 1
             elif depth:
                 depth -= 1
@@ -134,11 +169,13 @@ def walk(
                 break
             at = item(path, depth)
             lowest_here = lowest[np.uint64(item(firsts, depth) + at)]
-            child = _next_child(bounds[np.uint64(depth)], lowest_here, item(heap, 0))
+            child = _next_child(bounds, depth * LANES, lowest_here, item(heap, 0))
             child += at * CHILDREN * (child >= 0)
+        if texts is not None and is_planned:
+            set_query(texts, i, False)
         if is_listing:
-            n_within[i] = n_found - n_earlier
-    return len(rows), n_read
+            put(n_within, i, n_found - n_earlier)
+    return len(rows), n_read, n_compared
 
 
 @kernel(**UNCOUNTED)
