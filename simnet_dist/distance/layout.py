@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from simnet_dist.compute.tasks import spans
 from simnet_dist.distance.columns import (
     Comparer,
     OwnFunction,
@@ -40,6 +41,7 @@ AXIS_FIELDS = [
 ]
 # With so many units to a column, rounding moves no distance by more than 1e-6.
 _FEWEST_UNITS = 1_500_000
+_CELLS_AT_ONCE = 2**14
 
 
 class PreparedRows(Protocol):
@@ -194,15 +196,21 @@ class Layout:
         """
         units = np.full((len(self.weights), len(a)), np.nan)
         rows_a, rows_b = self.coordinates(a), self.coordinates(b)
-        for index, axis in zip(self.in_kernel, self.axes, strict=True):
-            units[index] = np.fmax(units[index], 0) + _axis_units(axis, rows_a, rows_b)
+        inputs, step = np.array(self.in_kernel), max(_CELLS_AT_ONCE // max(len(a), 1), 1)
+        for kind in range(len(_KINDS)):  # an input's two axes differ in kind
+            places = np.flatnonzero(self.axes["kind"] == kind)
+            for some in (places[part] for part in spans(len(places), step)):
+                found = _axis_units(kind, self.axes[some, None], rows_a, rows_b)
+                units[inputs[some]] = np.fmax(units[inputs[some]], 0) + found
         for index, comparer in self.elsewhere.items():
             distances = known[index] if known and index in known else comparer.paired(a, b)
             units[index] = np.rint(distances * self.weights[index])
         weights = (units == units) * self.weights[:, None]
-        for index, missing in self.missing.items():
-            lacks = np.isnan(a[:, missing.slot]) | np.isnan(b[:, missing.slot])
-            units[index, lacks], weights[index, lacks] = missing.units, missing.weight
+        if self.missing:
+            inputs, (slots, *added) = list(self.missing), np.array([*self.missing.values()]).T
+            places, rows = (np.isnan(a) | np.isnan(b)).T[slots].nonzero()
+            cells = np.take(inputs, places), rows
+            units[cells], weights[cells] = added[0][places], added[1][places]
         return np.fmax(units, 0, out=units), weights
 
 
@@ -292,15 +300,17 @@ def _whole_units(weights: np.ndarray, is_graded: np.ndarray) -> tuple[np.ndarray
     return np.maximum(np.rint(scaled(2**48, 2**52)), _FEWEST_UNITS) * is_used, np.dtype(np.int64)
 
 
-def _axis_units(axis: np.void, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Compute exactly what a kernel adds for one axis."""
+def _axis_units(kind: int, axes: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Compute exactly what a kernel adds for a column of axes of one kind, as (axes, rows)."""
 
     def positions(rows: np.ndarray, slot: str = "slot") -> np.ndarray:
+        found = rows.T[axes[slot][:, 0]]
         with np.errstate(over="ignore"):
-            exact = np.rint((rows[:, axis[slot]] - axis["origin"]) * axis["scale"])
-        return np.clip(exact, -FARTHEST, FARTHEST)
+            found -= axes["origin"]
+            found *= axes["scale"]
+        return np.rint(found, out=found).clip(-FARTHEST, FARTHEST, out=found)
 
-    kind, weight = axis["kind"], float(axis["weight"])
+    weight = axes["weight"].astype(float)
     at_a, at_b = positions(a), positions(b)
     difference = np.abs(at_a - at_b)
     if kind == CODE:
@@ -311,4 +321,4 @@ def _axis_units(axis: np.void, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         difference = np.minimum(difference, np.abs(2 * weight - difference))
     elif kind == INTERVAL:
         difference = np.maximum(at_a - positions(b, "end_slot"), at_b - positions(a, "end_slot"))
-    return np.clip(difference, 0, weight)
+    return np.minimum(np.maximum(difference, 0), weight)

@@ -210,14 +210,19 @@ def each_column(schema: Schema, a: np.ndarray, b: np.ndarray) -> Iterator[tuple[
 
 def shared_weight(schema: Schema, rows: np.ndarray) -> np.ndarray:
     """For each pair of `rows`, the weight of the columns that are not skipped."""
-    always, total = 0.0, np.zeros((len(rows), len(rows)))
+    always, total, holed = 0.0, np.zeros((len(rows), len(rows))), []
     for column, cells in cells_by_input(schema, rows):
-        if type_of(column).skips_absences or column.similarity or np.isnan(cells).any():
+        if type_of(column).skips_absences or column.similarity:
             distances = column_metric(schema, column).pairwise(cells, cells)
             total += _weight(column, cells, cells) * ~np.isnan(distances)
-        else:
+        elif (is_present := ~np.isnan(cells[:, 0])).all():
             always += column.weight
-    return total + always
+        else:
+            share = column.expected[1] if column.expected else 0
+            always += column.weight * share
+            holed += [is_present * np.sqrt(column.weight * (1 - share))] * (share < 1)
+    presence = np.reshape(holed, (-1, len(rows)))
+    return total + always + presence.T @ presence
 
 
 def with_each_replaced(
