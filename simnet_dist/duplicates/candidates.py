@@ -26,7 +26,7 @@ _BINS = 32, 512, 2e7
 _FAINT, _STRONG = 0.05, 0.5  # resemblances that no candidate needs, and that every one has
 _MANY_RECORDS, _ENOUGH_WORDS = 200_000, 7  # so many words leave some without a slip
 _KEYS_FOR_A_WEAK_PAIR = 3
-_RECORDS_AT_ONCE = 2**14
+_RECORDS_AT_ONCE, _PROBED_CELLS = 2**14, 2**17
 _LEAD_SHIFT = np.uint64(33)
 
 
@@ -46,7 +46,8 @@ class Search:
         def afforded(limits: tuple[int, int, float], cost: float) -> int:
             return int(np.clip(limits[2] / cost, *limits[:2]))
 
-        n_words = comparer.row_vectors(few := sample[:1024], parts=False).nnz / len(few)
+        few = sample[: int(np.clip(_PROBED_CELLS // len(comparer.counts), 16, 1024))]
+        n_words = comparer.row_vectors(few, parts=False).nnz / len(few)
         uses_parts = n_records < _MANY_RECORDS or n_words < _ENOUGH_WORDS
         n_features = comparer.row_vectors(few, parts=uses_parts).nnz / len(few)
         n_keys = afforded(_KEYS, n_records)

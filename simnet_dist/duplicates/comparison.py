@@ -12,6 +12,7 @@ from rapidfuzz.distance import OSA
 from scipy import sparse
 
 from simnet_dist.compute.jit import kernel
+from simnet_dist.compute.tasks import spans
 from simnet_dist.duplicates.records import encoded, field, joined_text, mixed
 from simnet_dist.duplicates.spill import as_block
 from simnet_dist.table.schema import Schema
@@ -32,6 +33,8 @@ _ALIKE = 0.35
 _LETTERS_FOR_A_SLIP = 8
 _LONGEST_SPELT = 256
 _COUNTED_TEXTS = 2**15
+_FEW_LEVELS = 32  # whose distances are computed once
+_CELLS_AT_ONCE = 2**18
 _RANGES = (7, 29, 113, 449, 1777)  # into which numbers are cut, so that near ones share some
 
 
@@ -66,6 +69,7 @@ class Comparer:
     quantiles: dict[int, np.ndarray]  # of the fields that have a scale
     texts: list[int]  # the fields that are text, without a similarity of the user's
     movable: list[int]  # those whose values are sought in other fields
+    level_distances: dict[int, tuple[pa.Array, np.ndarray]]  # of the texts that have few levels
 
     @classmethod
     def fit(cls, schema: Schema, sample: pa.Table) -> Self:
@@ -77,7 +81,7 @@ class Comparer:
             for place, column in fields
             if type_of(column).has_scale or type_of(column).is_measured
         }
-        return cls(
+        comparer = cls(
             schema,
             [Counts.of(codes) for codes in as_block(sample["codes"]).T],
             {p: Rarity.fit(field(few, p)) for p in texts if spaces[p] >= _SEVERAL_WORDS},
@@ -85,7 +89,14 @@ class Comparer:
             {place: cells[~np.isnan(cells)] for place, cells in numbers.items()},
             texts,
             texts if len(texts) > 1 else [],
+            {},
         )
+        for place in texts:
+            if 0 < (n := len(levels := schema.inputs[place].levels or ())) <= _FEW_LEVELS:
+                spelt = pa.array(levels, pa.large_string())
+                found = comparer._text_distances(place, spelt, *np.divmod(np.arange(n * n), n))
+                comparer.level_distances[place] = spelt, found
+        return comparer
 
     @property
     def others(self) -> list[int]:
@@ -126,28 +137,39 @@ class Comparer:
         """Return (fields, pairs) distances: MOVED, from 0 to 1, or NaN where a value is missing."""
         codes = np.ascontiguousarray(as_block(records["codes"]).T)
         distances = np.zeros((len(codes), len(a)), np.float32)
-        if others := [place for place in range(len(codes)) if place not in self.texts]:
-            skipping = tuple(replace(column, expected=None) for column in self.schema.inputs)
-            metric, values = encoded(Schema(skipping), records, others)
+        others = sorted({*range(len(codes))} - {*self.texts})
+        skipping = Schema(
+            tuple(replace(c, expected=None) if c.expected else c for c in self.schema.inputs)
+        )
+        for some in spans(len(others), max(_CELLS_AT_ONCE // max(len(a), 1), 16)):
+            metric, values = encoded(skipping, records, others[some])
             found, weights = metric.parts(values[a], values[b])
-            distances[others] = np.where(weights > 0, found, np.nan).T
+            distances[others[some]] = np.where(weights > 0, found, np.nan).T
         for place in self.texts:
-            ours, theirs = codes[place, a], codes[place, b]
+            ours, theirs = codes[place].take(a), codes[place].take(b)
             is_missing = (ours == 0) | (theirs == 0)
             distances[place, is_missing] = np.nan
             if len(differing := np.flatnonzero((ours != theirs) & ~is_missing)):
-                found = self._text_distances(records, place, a[differing], b[differing])
-                distances[place, differing] = np.maximum(found, ALMOST_EQUAL)
+                found = self._field_distances(records, place, a[differing], b[differing])
+                distances[place][differing] = np.maximum(found, ALMOST_EQUAL)
         if self.movable:
             self._mark_moved(records, a, b, distances)
         return distances
 
-    def _text_distances(
+    def _field_distances(
         self, records: pa.Table, place: int, a: np.ndarray, b: np.ndarray
     ) -> np.ndarray:
-        """Count the edits over the longer length. In cells of several words, the words count."""
+        if place in self.level_distances:
+            levels, known = self.level_distances[place]
+            codes = pc.index_in(field(records, place), levels).fill_null(0).to_numpy()
+            return known.take(codes.take(a) * len(levels) + codes.take(b))
         used, a, b = renumbered(len(records), a, b)
-        texts = field(records, place).take(used)
+        return self._text_distances(place, field(records, place).take(used), a, b)
+
+    def _text_distances(
+        self, place: int, texts: pa.Array, a: np.ndarray, b: np.ndarray
+    ) -> np.ndarray:
+        """Count the edits over the longer length. In cells of several words, the words count."""
         spelt = pc.utf8_slice_codeunits(folded(texts), 0, _LONGEST_SPELT)
         sizes, spelt = pc.utf8_length(spelt).to_numpy(), spelt.to_numpy(zero_copy_only=False)
         longer = np.maximum(sizes[a], sizes[b]).clip(1)
@@ -168,20 +190,22 @@ class Comparer:
         self, records: pa.Table, a: np.ndarray, b: np.ndarray, distances: np.ndarray
     ) -> None:
         """Where a field disagrees, seek each value's words in the other record's other fields."""
-        words = {place: features(field(records, place), parts=False) for place in self.texts}
+        cells = pa.concat_arrays([field(records, place) for place in self.texts])
+        cells, n_texts = cells.dictionary_encode(null_encoding="encode"), len(self.texts)
+        by_record = cells.indices.to_numpy().reshape(n_texts, -1).T.ravel()
+        own = features(cells.dictionary, parts=False)[by_record]
         # A word's value is its field's number. In several fields, it is more than any number.
-        whole: sparse.csr_array = sum(
-            marks * (len(distances) + place) for place, marks in words.items()
-        )
-        for place in self.movable:
-            own, unlike = words[place], np.flatnonzero(~(distances[place] < _ALIKE))
-            is_filled = np.diff(own.indptr) > 0
-            unlike = unlike[is_filled[a[unlike]] | is_filled[b[unlike]]]
-            arrays = own.indptr, own.indices, whole.indptr, whole.indices
-            is_elsewhere = whole.data != len(distances) + place
-            for ours, theirs in ((a, b), (b, a)):
-                unlike = unlike[_are_within(*arrays, is_elsewhere, ours[unlike], theirs[unlike])]
-            distances[place, unlike] = MOVED
+        numbers = np.tile(n_texts + np.arange(n_texts), len(records)).repeat(np.diff(own.indptr))
+        arrays = numbers, own.indices, own.indptr[::n_texts]
+        whole = sparse.csr_array(arrays, (len(records), N_HASHES), copy=True)
+        whole.sum_duplicates()
+        words = tuple(x.astype(np.int64) for x in (own.indptr, own.indices))
+        wholes = tuple(x.astype(np.int64) for x in (whole.indptr, whole.indices, whole.data))
+        a, b = (np.array(side, np.int64) for side in (a, b))
+        for place, text in zip(
+            self.movable, np.searchsorted(self.texts, self.movable), strict=True
+        ):
+            _mark_field(words, wholes, text, n_texts, a, b, distances[place])
 
 
 def renumbered(n_records: int, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -199,23 +223,33 @@ def overlaps(vectors: sparse.csr_array, a: np.ndarray, b: np.ndarray) -> list[np
 
 
 @kernel()
-def _are_within(
-    starts: np.ndarray,
-    words: np.ndarray,
-    other_starts: np.ndarray,
-    other_words: np.ndarray,
-    is_counted: np.ndarray,
+def _mark_field(
+    words: tuple[np.ndarray, ...],
+    wholes: tuple[np.ndarray, ...],
+    text: int,
+    n_texts: int,
     a: np.ndarray,
     b: np.ndarray,
-) -> np.ndarray:
-    """Say for each pair whether b has all of a's words among its `other_words`."""
-    found = np.ones(len(a), np.bool_)
+    distances: np.ndarray,
+) -> None:
+    """Mark the pairs in which each record has all of the other's words here in other fields."""
+    (starts, own), (firsts, hashes, numbers) = words, wholes
     for pair in range(len(a)):
-        at, end = other_starts[b[pair]], other_starts[b[pair] + 1]
-        for place in range(starts[a[pair]], starts[a[pair] + 1]):
-            while at < end and other_words[at] < words[place]:
-                at += 1
-            found[pair] = at < end and other_words[at] == words[place] and is_counted[at]
-            if not found[pair]:
+        if distances[pair] < np.float32(_ALIKE):
+            continue
+        n_words, n_found = 0, 0
+        for ours, theirs in ((a[pair], b[pair]), (b[pair], a[pair])):
+            cell, end = ours * n_texts + text, firsts[theirs + 1]
+            n_words += starts[cell + 1] - starts[cell]
+            for place in range(starts[cell], starts[cell + 1]):
+                at, size = firsts[theirs], end - firsts[theirs]
+                while size > 1:  # a binary search without branches
+                    at += size // 2 * (hashes[at + size // 2] <= own[place])
+                    size -= size // 2
+                if not size or hashes[at] != own[place] or numbers[at] == n_texts + text:
+                    break
+                n_found += 1
+            if n_found < n_words:
                 break
-    return found
+        if 0 < n_words == n_found:
+            distances[pair] = MOVED

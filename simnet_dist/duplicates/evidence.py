@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.special import expit, logit
@@ -38,8 +39,9 @@ _EXCESS = 3
 _EM_STEPS = 25
 _CLOSE = 0.02  # of random pairs, at most, agree closely
 _FEWEST_CLOSEST, _MOST_CLOSEST, _MANY_PAIRS = 50, 2000, 10_000
-_LEAST_OVERLAP = 0.2
-_EQUAL_PAIRS = 200  # drawn for each field in which records agree by chance
+_COMPARED_CELLS = 2**28  # of the closest pairs of all fields
+_LEAST_OVERLAP, _ASSUMED_FAR = 0.2, 5
+_EQUAL_PAIRS, _EQUAL_CELLS = 200, 2**23  # drawn for each field in which records agree by chance
 # Only meaning tells relatives at one address from one person at two, so it is taken from the names.
 _PERSONAL = re.compile(
     r"(?i)(first|given|fore|christian|^f)[\W_]?name|^first$|^dob$|^born$|birth.?da|date.?of.?birth"
@@ -91,7 +93,8 @@ class Evidence:
         drawn = _equal_by_chance(as_block(sample["codes"]), weights > 0, random)
         pairs = [_random_pairs(len(sample), size, random), *drawn.values()]
         stops = np.cumsum([len(a) for a, _ in pairs])
-        distances, *others = np.split(comparer.distances(sample, *np.hstack(pairs)), stops[:-1], 1)
+        found = comparer.distances(sample, *np.hstack(pairs))
+        distances = found[:, : stops[0]]
         is_apart = distances > 0
         means = np.where(is_apart, distances, 0).sum(axis=1) / np.maximum(is_apart.sum(axis=1), 1)
         ends = np.array(
@@ -105,8 +108,8 @@ class Evidence:
         # Duplicates mostly agree in every field, so they are no commoner than its agreements.
         agreements = by_chance[:, EQUAL : NEAR + 1].sum(axis=1)[weights > 0]
         most_duplicates = min(2 * agreements.min(), 20 / len(sample))
-        equal = dict(zip(drawn, others, strict=True))
-        overlaps = _overlaps(distances, equal, weights > 0, most_duplicates)
+        equal = dict(zip(drawn, map(np.arange, stops, stops[1:]), strict=True))
+        overlaps = _overlaps(found, stops[0], equal, weights > 0, most_duplicates)
         is_personal = np.array([bool(_PERSONAL.search(column.name)) for column in fields])
         usual = np.tile(_USUAL_RATES, (len(ends), 1))
         return cls(
@@ -172,12 +175,17 @@ class Evidence:
             close[:] = np.minimum(falling / (n_pairs + 1), close)
         return replace(self, by_chance=by_chance)
 
+    @property
+    def information(self) -> np.ndarray:
+        """How well each field identifies a row."""
+        return self.weights * np.log(self.by_chance[:, EQUAL]) ** 2
+
     def agreement(self) -> float:
         """Measure how often duplicates agree closely, above all in fields that identify a row."""
         is_close = self.by_chance.cumsum(axis=1) <= _CLOSE
         is_close[:, : EQUAL + 1] = True
-        information = self.weights * np.log(self.by_chance[:, EQUAL]) ** 2
-        return float(np.average((self.by_duplicates * is_close).sum(axis=1), weights=information))
+        rates = (self.by_duplicates * is_close).sum(axis=1)
+        return float(np.average(rates, weights=self.information))
 
     def closeness(self, pairs: Graded) -> float:
         """Measure how many of these pairs' values are close, above all where that is rare."""
@@ -287,13 +295,16 @@ def _equal_by_chance(
 ) -> dict[int, np.ndarray]:
     """Draw pairs of equal value, for each field where far more records agree than duplicates.
 
-    The field in which the fewest records agree shows how many duplicates there can be.
+    The field in which the fewest records agree shows how many duplicates there can be. Of very
+    many fields, those in which random pairs agree least get them.
     """
     counts = [np.unique(cells[cells > 0], return_counts=True)[1] for cells in codes.T]
     partners = np.array([c @ (c - 1) / c.sum() if c.any() else np.nan for c in counts])
     least = DILUTION * max(2 * np.fmin.reduce(partners[is_used], initial=np.inf), 1)
-    found = {}
-    for place in np.flatnonzero(is_used & (partners >= least)).tolist():
+    found, places = {}, np.flatnonzero(is_used & (partners >= least))
+    n_fields = _EQUAL_CELLS // (_EQUAL_PAIRS * len(counts))
+    rarest = np.argsort(partners[places], kind="stable")[:n_fields]
+    for place in np.sort(places[rarest]).tolist():
         sizes, rows = counts[place], np.argsort(codes[:, place], kind="stable")
         values = random.choice(
             len(sizes), _EQUAL_PAIRS, p=sizes * (sizes - 1) / (sizes @ (sizes - 1))
@@ -306,30 +317,45 @@ def _equal_by_chance(
 
 
 def _overlaps(
-    distances: np.ndarray, equal: dict[int, np.ndarray], is_used: np.ndarray, most_duplicates: float
+    distances: np.ndarray,
+    n_random: int,
+    equal: dict[int, np.ndarray],
+    is_used: np.ndarray,
+    most_duplicates: float,
 ) -> list[tuple[int, int, float]]:
-    """Link fields into a tree, where random pairs that are close in one are close in the other."""
-    known = [np.sort(row[~np.isnan(row)]) for row in distances]
+    """Link fields into a tree, where random pairs that are close in one are close in the other.
+
+    The first pairs are random, and those at the places `equal[field]` agree in that field.
+    """
+    leads, scales = np.empty(distances.shape, np.float32), np.empty(len(distances))
+    for column, row in enumerate(distances):
+        leads[column], scales[column] = _leads(row, n_random)
+    leads, is_known = np.ascontiguousarray(leads.T), ~np.isnan(distances.T, order="C")
     overlaps = np.zeros((len(distances),) * 2)
+    most_closest = int(np.clip(_COMPARED_CELLS // overlaps.size, _EQUAL_PAIRS, _MOST_CLOSEST))
     for column in np.flatnonzero(is_used).tolist():
-        n_known, samples = len(known[column]), [equal[column]] if column in equal else []
+        own, samples = distances[column, :n_random], [equal[column]] if column in equal else []
+        n_known = np.count_nonzero(own == own)
         n_closest = int(max(_FEWEST_CLOSEST, DILUTION * most_duplicates * n_known))
         if n_known >= _MANY_PAIRS:
             n_closest = min(n_closest, n_known // 8)
         if 4 * n_closest <= n_known:
-            closest = np.flatnonzero(distances[column] <= known[column][n_closest])
-            samples.append(distances[:, closest[:: 1 + len(closest) // _MOST_CLOSEST]])
-        for sample in samples:
-            found = np.array(list(map(_closeness, sample, known)))
+            closest = np.flatnonzero(own <= np.sort(own)[n_closest])
+            samples.append(closest[:: 1 + len(closest) // most_closest])
+        for pairs in samples:
+            counts = is_known[pairs].sum(axis=0, dtype=np.int16) + _ASSUMED_FAR
+            found = leads[pairs].sum(axis=0, dtype=float) / scales / counts
             overlaps[column] = np.maximum(overlaps[column], found * is_used)
     overlaps = (np.maximum(overlaps, overlaps.T) - _LEAST_OVERLAP) / (1 - _LEAST_OVERLAP)
     tree = minimum_spanning_tree(-np.triu(overlaps.clip(0, 1), 1)).tocoo()
     return list(zip(tree.row.tolist(), tree.col.tolist(), (-tree.data).tolist(), strict=True))
 
 
-def _closeness(sample: np.ndarray, known: np.ndarray) -> float:
-    """Score closeness by ranks among the sorted `known`: 0 if as far as those, 1 if all closest."""
-    sample = np.append(known[:1], sample[~np.isnan(sample)])
-    ranks = known.searchsorted(sample, "left") + known.searchsorted(sample, "right")
-    leads = 1 - ranks / max(len(known), 1)
-    return float(leads[1:].sum() / max(leads[0], 0.1) / (len(leads) + 4)) if len(known) else 0.0
+def _leads(distances: np.ndarray, n_random: int) -> tuple[np.ndarray, float]:
+    """Score pairs by their ranks among the first: 0 on average, or if missing. Add the best."""
+    back, values = pd.factorize(distances, sort=True)  # a missing value comes last, as -1
+    counts = np.bincount(back[:n_random] + 1, minlength=len(values) + 1)[1:]
+    if not counts.any():
+        return np.zeros(len(distances)), 1
+    leads = 1 - (2 * counts.cumsum() - counts) / counts.sum()
+    return np.append(leads, 0)[back], max(leads[np.argmax(counts > 0)], 0.1)

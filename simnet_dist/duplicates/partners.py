@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from scipy.special import expit
 
 from simnet_dist.duplicates.comparison import Comparer, overlaps
-from simnet_dist.duplicates.evidence import MISSING, Graded
+from simnet_dist.duplicates.evidence import MISSING, Evidence, Graded
 from simnet_dist.table.words import split_words, totals
 
 SCALE = 5  # of the features that run from 0 to 1
@@ -24,6 +24,7 @@ _MOST_LINKED = 0.9  # of a source's records, as assumed before their values are 
 _RARE = 0.8  # of the largest weight
 _PASSES = 12
 _FEWEST_LABELS = 10
+_MOST_FIELDS = 64  # get features of their own. The others count in the sum of the evidence
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ def pair_features(
     b: np.ndarray,
     distances: np.ndarray,
     pairs: Graded,
-    evidence: np.ndarray,
+    evidence: Evidence,
 ) -> np.ndarray:
     """Describe pairs as (pairs, features), first by the cosine of the whole records.
 
@@ -80,9 +81,12 @@ def pair_features(
         fewer = np.minimum(n_rare[a], n_rare[b])
         n_shared = overlaps(words, a, b)[1] * fewer
         found += [flag / SCALE for flag in (fewer > 0, n_shared > 0, np.minimum(n_shared, 3))]
-    found += [np.where(distances[p] >= 0, 1 - distances[p], 0) for p in comparer.rarities]
-    grades = [row == grade for row in pairs.grades for grade in range(MISSING)]
-    columns = [*(SCALE * values for values in found), evidence / 3, *grades, np.full(len(a), 10)]
+    fields = np.sort(np.argsort(-evidence.information, kind="stable")[:_MOST_FIELDS]).tolist()
+    wordy = (distances[place] for place in fields if place in comparer.rarities)
+    found += [np.where(own >= 0, 1 - own, 0) for own in wordy]
+    grades = [row == grade for row in pairs.grades[fields] for grade in range(MISSING)]
+    assumed = evidence.as_assumed(pairs) / 3
+    columns = [*(SCALE * values for values in found), assumed, *grades, np.full(len(a), 10)]
     return np.array(columns, np.float32).T
 
 

@@ -19,7 +19,8 @@ DOUBTFUL_ODDS = float(np.log(9))  # probabilities from 0.1 to 0.9
 _DOUBTFUL_SHARE = 0.1  # of a given radius, to either side of it
 _SURE, _COPY = 5.0, 30.0  # log odds
 _CELLS_AT_ONCE, _BYTES_AT_ONCE = 2**20, 2**24
-_RANDOM_PAIRS = 2**16
+_FEWEST_AT_ONCE, _MOST_CELLS_AT_ONCE = 4096, 2**22  # each field of a batch has a fixed cost
+_RANDOM_PAIRS, _FEWEST_RANDOM_PAIRS, _RANDOM_CELLS = 2**16, 12_000, 2**23
 _VARIED, _FEW_MOVED = 0.1, 0.002
 _LEAST_AGREEMENT = 0.35
 _MOST_DOUBT, _FEW_PAIRS, _FEW_FORKS = 1.5, 30, 15
@@ -101,8 +102,7 @@ class Scorer:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return a first guess at the log odds of pairs across sources, and their features."""
         assert self.evidence
-        assumed = self.evidence.as_assumed(pairs)
-        X = pair_features(self.comparer, records, a, b, distances, pairs, assumed)
+        X = pair_features(self.comparer, records, a, b, distances, pairs, self.evidence)
         guess = self.evidence.log_odds(pairs) if self.is_clear else _by_cosine(X)
         return np.where(_by_cosine(X) > _NO_COSINE + 1, guess, -_COPY), X
 
@@ -124,7 +124,8 @@ def _batches(
     records: pa.Table, a: np.ndarray, b: np.ndarray
 ) -> Iterator[tuple[slice, pa.Table, np.ndarray, np.ndarray]]:
     """Yield spans of the pairs, each with the records that it needs and its places in those."""
-    size = _CELLS_AT_ONCE // records["codes"].type.list_size
+    n_fields = records["codes"].type.list_size
+    size = max(_CELLS_AT_ONCE // n_fields, min(_FEWEST_AT_ONCE, _MOST_CELLS_AT_ONCE // n_fields))
     if records.nbytes > _BYTES_AT_ONCE:
         size = min(size, _BYTES_AT_ONCE * len(records) // records.nbytes)
     for span in spans(len(a), max(size, 1)):
@@ -144,10 +145,11 @@ def fit_scorer(
     for span, *batch in _batches(records, a, b):
         distances[:, span] = comparer.distances(*batch)
     own = np.flatnonzero(a < sample.n_sampled)
+    n_random = min(_RANDOM_PAIRS, max(_RANDOM_CELLS // len(distances), _FEWEST_RANDOM_PAIRS))
 
     def fit_evidence(comparer: Comparer, things: pa.Table) -> tuple[Scorer, Graded, np.ndarray]:
         n, n_sampled, random = sample.n_records, sample.n_sampled, stream(seed, "chance")
-        assumed = Evidence.from_random_pairs(comparer, things, n, _RANDOM_PAIRS, random)
+        assumed = Evidence.from_random_pairs(comparer, things, n, n_random, random)
         shares, n_pairs = comparer.shares(records, a, b), n_sampled * (n - (n_sampled + 1) / 2)
         if len(varied := [p for p in comparer.texts if comparer.counts[p].variety > _VARIED]) == 1:
             assumed = assumed.for_lone_field(varied[0], distances[:, own], n_pairs)

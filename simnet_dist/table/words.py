@@ -36,9 +36,11 @@ def split_words(texts: pa.Array) -> pa.Array:
     """Fold the texts, and leave only words and spaces. KX-450 is one word, and so is O'Neil."""
     plain = folded(widened(texts))
     words = pc.replace_substring_regex(plain, "[-./'\u2019]+", "")
-    words = pc.replace_substring_regex(words, r"[^\pL\pM\pN ]+", " ")
-    if not pc.all(pc.string_is_ascii(words), min_count=0).as_py():  # Chinese has no spaces
-        words = pc.replace_substring_regex(words, r"(\p{Han})", r" \1 ")
+    if pc.all(pc.string_is_ascii(words), min_count=0).as_py():  # Unicode's classes compile slowly
+        words = pc.replace_substring_regex(words, "[^A-Za-z0-9 ]+", " ")
+    else:
+        words = pc.replace_substring_regex(words, r"[^\pL\pM\pN ]+", " ")
+        words = pc.replace_substring_regex(words, r"(\p{Han})", r" \1 ")  # Chinese has no spaces
     has_none = pc.equal(pc.ascii_trim(words, " "), "")
     return pc.if_else(has_none, plain, words) if has_none.true_count else words
 
