@@ -4,7 +4,9 @@ The donors' part of the blend is the trust. Where other columns say nothing abou
 nearest rows are a small random sample, and the column's own mean or mode is the better guess.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -101,31 +103,72 @@ def kind_of(column: Column) -> type[Amounts | Choices]:
     return Amounts if is_amount(column) else Choices
 
 
+class _Searched(NamedTuple):
+    """An input as it is searched. A rank scale is looked up beforehand."""
+
+    column: Column
+    slots: slice
+    coordinates: Callable[[np.ndarray], np.ndarray]
+    cells: np.ndarray  # of all donors
+
+
+class Donors:
+    """Shuffled rows, whose columns are each prepared once for the searches of all others."""
+
+    def __init__(self, schema: Schema, values: np.ndarray) -> None:
+        self.schema, self._values, self._searched = schema, values, dict[int, _Searched]()
+
+    def __getitem__(self, index: int) -> _Searched:
+        if index not in self._searched:
+            column, slots = (
+                self.schema.inputs[index],
+                slice(*self.schema.offsets[index : index + 2]),
+            )
+            coordinates: Callable[[np.ndarray], np.ndarray] = np.ascontiguousarray
+            is_ranked = is_amount(column) and column.scale == "rank"
+            if is_ranked and not (column.similarity or self.schema.similarity):
+                ranks = type_of(column).comparison(column)
+                if ranks and ranks.knots is not None:
+                    coordinates = ranks.coordinates
+                    column = replace(column, type="numeric", scale="range", range=(0, 1))
+            cells = coordinates(self._values[:, slots])
+            self._searched[index] = _Searched(column, slots, coordinates, cells)
+        return self._searched[index]
+
+
 class DonorFinder:
-    """Finds the donors nearest to rows, by one column's weights. The donors are shuffled."""
+    """Finds the nearest of the donors at the places `having`, by one column's weights."""
 
     def __init__(
-        self, schema: Schema, weights: np.ndarray, donors: np.ndarray, query_schema: Schema
+        self, donors: Donors, having: np.ndarray, weights: np.ndarray, query_schema: Schema
     ) -> None:
-        weighted = zip(schema.inputs, weights.tolist(), strict=True)
-        schema = schema.with_columns(replace(column, weight=weight) for column, weight in weighted)
-        self._index = Index(Metric(schema, query_schema), MemoryArray(donors))
+        is_used = (weights > 0) | (donors.schema.similarity is not None or not weights.any())
+        self._used = used = {index: donors[index] for index in np.flatnonzero(is_used).tolist()}
+        weighted = tuple(replace(own.column, weight=float(weights[i])) for i, own in used.items())
+        named = replace(query_schema, columns=tuple(query_schema.inputs[i] for i in used))
+        rows = np.hstack([own.cells for own in used.values()])[having]
+        self._index = Index(
+            Metric(replace(donors.schema, columns=weighted), named), MemoryArray(rows)
+        )
 
     def choose(
-        self, queries: np.ndarray, rows: np.ndarray, k: int, seed: int
+        self, values: np.ndarray, places: np.ndarray, rows: np.ndarray, k: int, seed: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return (queries, k) distances and places among the donors. The `rows` draw the lots."""
+        """Return for the `values` at `places` k distances and donors. The `rows` draw the lots."""
+        queries = np.hstack(
+            [own.coordinates(values[places, own.slots]) for own in self._used.values()]
+        )
         distances, chosen = self._index.draw_nearest(queries, rows, k, seed, most_tied=_MOST_TIED)
         # Where too few donors can be compared with a row, others count as the farthest possible.
         anyone = (lots(seed, rows, rows)[:, None] + np.arange(k)) % self._index.n_rows
         return np.nan_to_num(distances.astype(float), nan=1), np.where(chosen >= 0, chosen, anyone)
 
     def choose_others(
-        self, queries: np.ndarray, k: int, seed: int
+        self, values: np.ndarray, places: np.ndarray, k: int, seed: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """As `choose`, for queries that stand for the first donors, each without itself."""
-        own = np.arange(len(queries))
-        distances, chosen = self.choose(queries, own, k + 1, seed)
+        own = np.arange(len(places))
+        distances, chosen = self.choose(values, places, own, k + 1, seed)
         others = np.argsort(chosen == own[:, None], axis=1, kind="stable")[:, :-1]
         return np.take_along_axis(distances, others, 1), np.take_along_axis(chosen, others, 1)
 

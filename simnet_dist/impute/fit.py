@@ -204,13 +204,15 @@ def _best_rules(
 def _best_rule(model: ImputeModel, index: int, given: np.ndarray, n_tried: int) -> _Rule:
     schema, own_weights = model.schema, model.weights[index]
     column, slots = schema.inputs[index], slice(*schema.offsets[index : index + 2])
-    having = np.flatnonzero(~np.isnan(model.donors[:, slots.start]))
-    donors = model.donors[having[: max(_MOST_TRIED, _MOST_TRIAL_CELLS // schema.width)]]
-    values, own = kind_of(column)(column, donors[:, slots]), np.arange(min(n_tried, len(donors)))
+    having = model.having(index)[: max(_MOST_TRIED, _MOST_TRIAL_CELLS // schema.width)]
+    values = kind_of(column)(column, model.donors[having, slots])
+    own = np.arange(min(n_tried, len(having)))
     rules, losses = [], []
     for weights in [own_weights] if (own_weights == given).all() else [own_weights, given]:
-        finder = DonorFinder(model.compared, weights, donors, schema)
-        distances, chosen = finder.choose_others(donors[own], model.n_donors, model.seed)
+        finder = DonorFinder(model.searched, having, weights, schema)
+        distances, chosen = finder.choose_others(
+            model.donors, having[own], model.n_donors, model.seed
+        )
         for power in _POWERS:
             with_truth, squares = values.products(own, chosen, shares_of(distances, power))
             trust = np.clip(with_truth / squares, 0, 1) if squares > 1e-12 else 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from operator import add
 from typing import Any, Self
@@ -11,7 +11,7 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import spans
-from simnet_dist.impute.donors import DonorFinder, kind_of, shares_of
+from simnet_dist.impute.donors import DonorFinder, Donors, kind_of, shares_of
 from simnet_dist.impute.features import Features, is_amount, is_category
 from simnet_dist.impute.normal import Normal
 from simnet_dist.impute.possible import Possible
@@ -20,6 +20,7 @@ from simnet_dist.method.model import Model
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Table, sum_blocks
+from simnet_dist.table.types import width_of
 
 FEWEST_TO_LEARN = 50  # with fewer rows or values, what is learned would be noise
 _LEARNING_ROWS, _LEARNING_CELLS = (4096, 16_384), 2**18
@@ -94,13 +95,22 @@ class ImputeModel(Model):
     def slots(self, index: int) -> slice:
         return slice(*self.schema.offsets[index : index + 2])
 
-    def donors_of(self, index: int) -> np.ndarray:
-        return self.donors[~np.isnan(self.donors[:, self.slots(index).start])]
+    def having(self, index: int) -> np.ndarray:
+        """The places of the donors that have a value for this input."""
+        return np.flatnonzero(~np.isnan(self.donors[:, self.schema.offsets[index]]))
 
-    def column_model(self, index: int, donors: np.ndarray) -> ColumnModel:
+    def finder(self, index: int, query_schema: Schema) -> DonorFinder:
+        return DonorFinder(self.searched, self.having(index), self.weights[index], query_schema)
+
+    @cached_property
+    def searched(self) -> Donors:
+        return Donors(self.compared, self.donors)
+
+    def column_model(self, index: int) -> ColumnModel:
         assert self.features
         assert self.normal
-        return ColumnModel(self.schema, self.features, self.normal, index, donors)
+        having = self.having(index)
+        return ColumnModel(self.schema, self.features, self.normal, index, self.donors, having)
 
 
 def n_learning_rows(n_inputs: int) -> int:
@@ -123,9 +133,8 @@ def _learn_run(
         having = np.flatnonzero(~np.isnan(sight.values[:, slot]))
         has_classes = is_category(column) and 1 < len(features.levels_of(index)) <= MOST_CLASSES
         if (is_amount(column) or has_classes) and len(having) >= FEWEST_TO_LEARN:
-            donors = model.donors_of(index)
-            finder = DonorFinder(model.compared, model.weights[index], donors, schema)
-            predictor = model.column_model(index, donors).learn(sight, having, finder, model.seed)
+            finder = model.finder(index, schema)
+            predictor = model.column_model(index).learn(sight, having, finder, model.seed)
         found.append((index, predictor))
     return found
 
@@ -149,7 +158,7 @@ def _fill_run(
         if model.possible and (is_amount(column) or is_category(column)):
             offers[index] = found
         else:
-            block[places, model.slots(index)] = found[:, : np.diff(schema.offsets)[index]]
+            block[places, model.slots(index)] = found[:, : width_of(column)]
     if model.possible:
         model.possible.settle(schema, model.donors, cells, offers, only_real=model.n_donors == 1)
         block[:, [firsts[index] for index in offers]] = cells[:, list(offers)]
@@ -167,18 +176,17 @@ def _offers(
     start: int,
 ) -> np.ndarray:
     """Return for the rows at `places` the best cell of input `index`, then any next best levels."""
-    column, donors = model.schema.inputs[index], model.donors_of(index)
-    finder, found = DonorFinder(model.compared, model.weights[index], donors, schema), []
+    column, finder, found = model.schema.inputs[index], model.finder(index, schema), []
     parts = [places[part] for part in spans(len(places), BLOCK_ROWS)]
     if sight and (predictor := model.predictors.get(index)):
-        predict = partial(model.column_model(index, donors).predict, predictor, sight)
+        predict = partial(model.column_model(index).predict, predictor, sight)
         for at in parts:
-            found.append(predict(at, *finder.choose(given[at], start + at, N_DONORS, model.seed)))
+            found.append(predict(at, *finder.choose(given, at, start + at, N_DONORS, model.seed)))
         return np.vstack(found)
-    cells = donors[:, model.slots(index)]
-    values, k = kind_of(column)(column, cells), min(model.n_donors, len(donors))
+    cells = model.donors[model.having(index), model.slots(index)]
+    values, k = kind_of(column)(column, cells), min(model.n_donors, len(cells))
     for at in parts:
-        distances, chosen = finder.choose(given[at], start + at, k, model.seed)
+        distances, chosen = finder.choose(given, at, start + at, k, model.seed)
         best = values.blend(chosen, shares_of(distances, model.powers[index]), model.trust[index])
         found.append(np.hstack([best, cells[chosen, 0]]) if is_category(column) else best)
     return np.vstack(found)

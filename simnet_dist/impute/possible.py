@@ -24,7 +24,7 @@ _FEWEST_SPECIAL, _SPECIAL_SHARE = 5, 0.1
 _MOST_VALUES, _LEAST_REPEATS = 12, 3  # so few values, each so often, are all that a column has
 _SPARE_LEVELS = 32  # the commonest, which are tried when no offered level is possible
 _MOST_PARTNERS = 200  # in a wider table, a column is linked only with so many on either side
-_STATES = 2**32
+_STATES, _FEW_STATES = 2**32, 64  # of few, NumPy reduces each sooner than all at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class Possible:
         amounts = [index for index in amounts if columns[index].weight]
         states = {i: _states(columns[i], specials[i], cells[:, i]) for i in used}
         states = {index: own for index, own in states.items() if own.max() > 0}
-        links = list(_links(states, amounts))
+        links = list(_links(states, set(amounts)))
         listed = (np.column_stack([np.full(len(k), n), k]) for n, (_, k) in enumerate(links))
         return cls(
             steps,
@@ -190,33 +190,62 @@ def _orders(
 def _ranges(
     cells: np.ndarray, states: dict[int, np.ndarray], amounts: list[int]
 ) -> Iterator[np.ndarray]:
-    orders = {
-        b: np.argsort(cells[:, b])[: np.count_nonzero(~np.isnan(cells[:, b]))] for b in amounts
-    }
+    if not (states and amounts):
+        return
+    inputs, numbers = np.array(amounts), np.ascontiguousarray(cells[:, amounts].T)
+    ordered = np.sort(numbers)
+    # Where the cells of its value start and end in that order. A missing one widens no range.
+    ranks, ends = np.empty((2, *numbers.shape), np.int32)
+    for own, found, lowest, beyond in zip(numbers, ordered, ranks, ends, strict=True):
+        order = np.argsort(own)
+        lowest[order] = np.searchsorted(found, found)
+        beyond[order] = np.searchsorted(found, found, "right")
+        beyond[np.isnan(own)] = 0
+    ranks, ends = np.ascontiguousarray(ranks.T), np.ascontiguousarray(ends.T)
     for a, own in states.items():
+        near = slice(*inputs.searchsorted([a - _MOST_PARTNERS, a + _MOST_PARTNERS + 1]))
         rows = np.argsort(own)[np.count_nonzero(own < 0) :]
         found, starts = np.unique(own[rows], return_index=True)
-        for b in (b for b in amounts if 0 < abs(a - b) <= _MOST_PARTNERS):
-            # Only rows with both count, or a rule could stand for a's mere presence.
-            values, ordered = cells[rows, b], cells[orders[b][own[orders[b]] >= 0], b]
-            low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
-            inside = np.searchsorted(ordered, high, "right") - np.searchsorted(ordered, low)
-            counts = np.add.reduceat(~np.isnan(values), starts, dtype=int)
-            if (is_rule := counts * (1 - inside / max(len(ordered), 1)) >= _EXPECTED_OUTSIDE).any():
-                yield np.column_stack(np.broadcast_arrays(a, b, found, low, high))[is_rule]
+        first, end = _by_state(np.minimum, ranks[rows, near], starts), ends[rows, near]
+        counts, end = _by_state(np.add, end > 0, starts), _by_state(np.maximum, end, starts)
+        # Only rows with both count, or a rule could stand for a's mere presence.
+        inside = end - first - _count_within(ranks[own < 0, near], first, end)
+        is_rule = counts * (1 - inside / counts.sum(axis=0).clip(1)) >= _EXPECTED_OUTSIDE
+        b, state = (is_rule & (inputs[near] != a)).T.nonzero()
+        low, high = ordered[near][b, first[state, b]], ordered[near][b, end[state, b] - 1]
+        yield np.column_stack(np.broadcast_arrays(a, inputs[near][b], found[state], low, high))
+
+
+def _by_state(function: np.ufunc, cells: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    if len(starts) > _FEW_STATES:
+        return function.reduceat(cells, starts, dtype=np.int32)
+    return np.array([function.reduce(own, dtype=np.int32) for own in np.split(cells, starts[1:])])
+
+
+def _count_within(ranks: np.ndarray, first: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """Count each column's ranks from `first` and below `end`, which are (states, columns)."""
+    offsets = np.arange(ranks.shape[1]) << 32
+    keys = (np.sort(ranks.T) + offsets[:, None]).ravel()
+    return keys.searchsorted(end + offsets) - keys.searchsorted(first + offsets)
 
 
 def _links(
-    states: dict[int, np.ndarray], amounts: list[int]
+    states: dict[int, np.ndarray], amounts: set[int]
 ) -> Iterator[tuple[tuple[int, int, bool], np.ndarray]]:
     """Yield the pairs of columns whose states are linked, each with its sorted keys."""
+    sizes = {a: int(own.max()) + 1 for a, own in states.items()}
+    is_known = {a: own >= 0 for a, own in states.items()}
     for a, b in combinations(states, 2):
         if b - a > _MOST_PARTNERS or (a in amounts and b in amounts):
             continue
-        has_both = (states[a] >= 0) & (states[b] >= 0)
+        has_both = is_known[a] & is_known[b]
         ours, theirs = states[a][has_both], states[b][has_both]
         if (n_rows := len(ours)) < 2 * _EXPECTED_CLASHES:
             continue
+        if sizes[a] * sizes[b] <= n_rows:
+            counts = np.bincount(ours * sizes[b] + theirs, minlength=sizes[a] * sizes[b])
+            if counts.all():  # every combination occurs
+                continue
         seen, counts = np.unique(_keys(ours, theirs), return_counts=True)
         of_a, of_b = (np.bincount(part, counts) for part in np.divmod(seen, _STATES))
         if _determines(of_a, of_b, len(seen)) or _determines(of_b, of_a, len(seen)):

@@ -95,13 +95,19 @@ class Sight:
 
 
 class ColumnModel:
-    """Learns and applies the predictor of input `index`. All `donors` have a value there."""
+    """Learns and applies the predictor of input `index`, which the `donors` at `having` have."""
 
     def __init__(
-        self, schema: Schema, features: Features, normal: Normal, index: int, donors: np.ndarray
+        self,
+        schema: Schema,
+        features: Features,
+        normal: Normal,
+        index: int,
+        donors: np.ndarray,
+        having: np.ndarray,
     ) -> None:
-        self._donors, self._slot = donors, schema.offsets[index]
-        cells = donors[:, self._slot]
+        self._donors, self._having, self._slot = donors, having, schema.offsets[index]
+        cells = donors[having, self._slot]
         self._features, self._normal, self._index = features, normal, index
         self._column, self._levels = schema.inputs[index], features.levels_of(index)
         self._is_amount = is_amount(self._column)
@@ -120,9 +126,9 @@ class ColumnModel:
         for fold in range(FOLDS):
             is_in = having % FOLDS == fold
             linear[is_in] = self._normal.predict(donors.linear[having[is_in]], span, fold)
-        distances, chosen = finder.choose_others(donors.values[having], N_DONORS, seed)
+        distances, chosen = finder.choose_others(donors.values, having, N_DONORS, seed)
         key = self._best_key(donors, having, self._mean(chosen, shares_of(distances, _POWERS[1])))
-        twins = self._twins(key, donors.values[having], own)
+        twins = self._twins(key, donors.values[having, key], own)
         estimates = self._estimates(distances, chosen, twins, linear)
         blend = (_least_squares if self._is_amount else _logit)(estimates, target)
         scores = _blended(estimates, blend)
@@ -141,7 +147,8 @@ class ColumnModel:
     ) -> np.ndarray:
         """Return for the `rows` at `places` an amount, or all levels from the likeliest on."""
         linear = self._normal.predict(rows.linear[places], self._features.span(self._index))
-        twins = self._twins(predictor.key, rows.values[places], np.full(len(places), -1))
+        keys = rows.values[places, predictor.key]
+        twins = self._twins(predictor.key, keys, np.full(len(places), -1))
         estimates = self._estimates(distances, chosen, twins, linear)
         scores = _blended(estimates, predictor.blend)
         hints = self._hints(estimates, scores, distances)
@@ -171,15 +178,15 @@ class ColumnModel:
                 gains[slot] = float(np.vdot(errors[order[firsts]], errors[order[firsts + 1]]))
         return max(gains, key=gains.__getitem__)
 
-    def _twins(self, key: int, rows: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return for each row some places among the donors, and which of them are its twins."""
+    def _twins(self, key: int, cells: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return for each cell of the key some places among the donors, and which are its twins."""
         if key < 0:
-            return np.zeros((len(rows), 1), np.int64), np.zeros((len(rows), 1), bool)
-        order = np.argsort(self._donors[:, key], kind="stable")
-        ordered = self._donors[order, key]
-        places = np.searchsorted(ordered, rows[:, key])[:, None] + np.arange(_MOST_TWINS + 1)
+            return np.zeros((len(cells), 1), np.int64), np.zeros((len(cells), 1), bool)
+        order = np.argsort(theirs := self._donors[self._having, key], kind="stable")
+        ordered = theirs[order]
+        places = np.searchsorted(ordered, cells)[:, None] + np.arange(_MOST_TWINS + 1)
         chosen = order.take(places, mode="clip")
-        is_twin = ordered.take(places, mode="clip") == rows[:, key, None]
+        is_twin = ordered.take(places, mode="clip") == cells[:, None]
         is_twin &= (places < len(order)) & (chosen != own[:, None])
         return chosen, is_twin & (is_twin.cumsum(axis=1) <= _MOST_TWINS)
 

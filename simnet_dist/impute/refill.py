@@ -35,9 +35,9 @@ def refill(
 
     `is_filled` is (rows, inputs). A frame is changed in place.
     """
-    for (column, slot), mask in zip(schema.input_slots, is_filled.T, strict=True):
-        if not len(rows := np.flatnonzero(mask)):
-            continue
+    for index in np.flatnonzero(is_filled.any(axis=0)).tolist():
+        column, slot = schema.inputs[index], schema.offsets[index]
+        rows = np.flatnonzero(is_filled[:, index])
         place, slots = names.index(column.name), values[rows, slot : slot + width_of(column)]
         if isinstance(result, pa.Table):
             array = _refill_array(one_array(result[place]), rows, column, slots)
@@ -52,7 +52,7 @@ def select_columns(own: Any, names: list[str], schema: Schema) -> Any:
 
     Columns are found by name or else, as ingest matches them, by position.
     """
-    labels = unique_names(frames.split_columns(own)[0] or [], Remarks())
+    labels = unique_names(frames.column_labels(own), Remarks())
     if not {column.name for column in schema.inputs if column.weight} <= set(labels):
         is_whole = len(labels) == len(schema.columns)
         labels = [column.name for column in (schema.columns if is_whole else schema.inputs)]

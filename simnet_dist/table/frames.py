@@ -22,7 +22,7 @@ _ONE_TYPE = ("string", "integer", "floating", "mixed-integer-float", "boolean", 
 def split_columns(data: Any) -> tuple[list[str] | None, list[Any]]:
     """A table's column names, or None for an array, and its columns in their own form."""
     if isinstance(data, pd.DataFrame):
-        return [_name(name) for name in data.columns], [cells for _, cells in data.items()]
+        return column_labels(data), [cells for _, cells in data.items()]
     if isinstance(data, dict):
         return split_columns(pd.DataFrame(data))
     if is_polars(data):
@@ -45,6 +45,10 @@ def split_columns(data: Any) -> tuple[list[str] | None, list[Any]]:
         array = array.astype(object)
         array[data.mask] = None
     return None, list(array.T)
+
+
+def column_labels(data: pd.DataFrame | pa.Table) -> list[str]:
+    return data.column_names if isinstance(data, pa.Table) else list(map(_name, data.columns))
 
 
 def is_polars(data: Any) -> bool:
