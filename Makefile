@@ -74,6 +74,7 @@ bench: .venv/bench-installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.outliers rare shuffled planted --set-aside
 	$(BIN)/python -m benchmarks.boosting
 	$(BIN)/python -m benchmarks.explanations
+	$(BIN)/python -m benchmarks.survey
 
 bench-scale: .venv/installed
 	$(BIN)/python -m benchmarks.network_scale

@@ -56,6 +56,15 @@ def watch(command, folder=None):
     return Usage(seconds, peak / 2**20, driver, _cpu_of_children() - before, output)
 
 
+def cpu_of_family():
+    """The CPU seconds of this process and of all its descendants, living or ended."""
+    total = time.process_time() + _cpu_of_children()
+    for member in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            total += sum(member.cpu_times()[:4])
+    return total
+
+
 def _cpu_of_children():
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 

@@ -40,12 +40,12 @@ def holed_table(name, n_rows):
     return frame, frame.mask(random.random(frame.shape) < 0.15)
 
 
-def boosted(holed):
-    """Fill each column by LightGBM at its defaults, trained on the rows that have it."""
+def boosted(holed, n_columns=None):
+    """Fill the first columns, or all, by LightGBM at its defaults, from the rows that have them."""
     from lightgbm import LGBMClassifier, LGBMRegressor
 
     filled, inputs = holed.copy(), holed.set_axis(range(holed.shape[1]), axis=1)
-    for place, (name, cells) in enumerate(holed.items()):
+    for place, (name, cells) in enumerate(holed.iloc[:, :n_columns].items()):
         lacks, others = cells.isna(), inputs.drop(columns=place)
         model = (LGBMRegressor if cells.dtype == float else LGBMClassifier)(n_jobs=1, verbose=-1)
         if lacks.any():

@@ -54,7 +54,14 @@ def _people():
     return [*comparisons, _exact("sex")], rules, ["phone born"], ["phone", "surname born"]
 
 
+def _survey():
+    comparisons = [_exact(name) for name in ("x0", "x1", "c2", "x3", "x4", "c5", "x6", "x7", "x9")]
+    rules = ["name", "x0 x3", "x6 x9"]
+    return [cl.NameComparison("name"), *comparisons], rules, ["name x0"], rules[:2]
+
+
 _MODELS = {
+    "survey": _survey,
     "people": _people,
     "febrl3": _febrl,
     "febrl4a": _febrl,
