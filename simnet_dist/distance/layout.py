@@ -207,9 +207,12 @@ class Layout:
             units[index] = np.rint(distances * self.weights[index])
         weights = (units == units) * self.weights[:, None]
         if self.missing:
-            inputs, (slots, *added) = list(self.missing), np.array([*self.missing.values()]).T
+            inputs, (slots, *added) = (
+                np.array([*self.missing]),
+                np.array([*self.missing.values()]).T,
+            )
             places, rows = (np.isnan(a) | np.isnan(b)).T[slots].nonzero()
-            cells = np.take(inputs, places), rows
+            cells = inputs[places], rows
             units[cells], weights[cells] = added[0][places], added[1][places]
         return np.fmax(units, 0, out=units), weights
 

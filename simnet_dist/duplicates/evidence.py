@@ -335,7 +335,7 @@ def _overlaps(
     most_closest = int(np.clip(_COMPARED_CELLS // overlaps.size, _EQUAL_PAIRS, _MOST_CLOSEST))
     for column in np.flatnonzero(is_used).tolist():
         own, samples = distances[column, :n_random], [equal[column]] if column in equal else []
-        n_known = np.count_nonzero(own == own)
+        n_known = int(np.count_nonzero(own == own))
         n_closest = int(max(_FEWEST_CLOSEST, DILUTION * most_duplicates * n_known))
         if n_known >= _MANY_PAIRS:
             n_closest = min(n_closest, n_known // 8)
