@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
@@ -93,8 +93,7 @@ class MemoryArray:
 class _Recent(threading.local):
     """What a thread has last read of an array with several blocks in a file."""
 
-    file: int = -1
-    chunks: list[Any] = field(default_factory=list)  # of that file, still compressed
+    chunks: dict[int, Any] = field(default_factory=dict)  # compressed blocks of one file, by number
     block: int = -2
     rows: Any = None  # of that block
 
@@ -188,37 +187,51 @@ class StoredArray:
     def _blocks(self, firsts: Sequence[int]) -> Iterator[np.ndarray]:
         """The blocks that start at these ascending rows.
 
-        A pass reads block after block, so it gets whole files, and the last is kept for its next
-        call. A sample gets only the parts that it needs.
+        A pass reads block after block, so it gets the rest of a file too, which is kept for its
+        next call. A sample gets only the parts that it needs.
         """
-        codec, per_file = self.codec, self.codec.chunks_per_file
+        per_file = self.codec.chunks_per_file
         recent = self._recent if per_file > 1 else _Recent()
         numbers = [first // BLOCK_ROWS for first in firsts]
         is_pass = bool(numbers) and numbers[-1] - numbers[0] < len(numbers)
         is_pass = is_pass and (numbers[0] - recent.block in (0, 1) or numbers[0] % per_file == 0)
-        is_small = codec.chunk_bytes * per_file <= _SMALL_FILE_BYTES
-        for file, group in groupby(numbers, lambda number: number // per_file):
-            url, wanted = self.file_url(file * self.file_rows), list(group)
-            with checked_read(url):
-                is_most = len(wanted) > 0.75 * per_file
-                if recent.file != file and (is_pass or is_small or is_most):
-                    recent.chunks, recent.file = codec.split_file(files.read_bytes(url)), file
-                places = [number % per_file for number in wanted]
-                if recent.file == file:
-                    chunks = [recent.chunks[place] for place in places]
-                else:
-                    chunks = self._fetch(url, places)
-                for number, chunk in zip(wanted, chunks, strict=True):
+        for _, group in groupby(numbers, lambda number: number // per_file):
+            wanted = list(group)
+            with checked_read(self.file_url(wanted[0] * BLOCK_ROWS)):
+                for place, number in enumerate(wanted):
                     if number != recent.block:
-                        recent.rows, recent.block = codec.decode(chunk), number
+                        if number not in recent.chunks:
+                            recent.chunks = self._fetch(wanted[place:], is_pass)
+                        recent.rows, recent.block = self.codec.decode(recent.chunks[number]), number
                     yield recent.rows
 
-    def _fetch(self, url: str, places: list[int]) -> list[bytes]:
+    def _fetch(self, numbers: list[int], with_rest: bool) -> dict[int, Any]:
+        """At least these compressed blocks of one file. One that the file lacks is empty."""
+        codec, per_file = self.codec, self.codec.chunks_per_file
+        url, first = self.file_url(numbers[0] * BLOCK_ROWS), numbers[0] - numbers[0] % per_file
+        wanted = range(numbers[0], first + per_file) if with_rest else numbers
+        if len(wanted) > 0.9 * per_file or codec.chunk_bytes * per_file <= _SMALL_FILE_BYTES:
+            return dict(enumerate(codec.split_file(files.read_bytes(url)), first))
         with files.reading_ranges(url) as read:
-            spans = self.codec.locate(*read([range(self.codec.index_bytes)]))
-            if not all(spans[place] for place in places):
-                raise ValueError("the shard lacks a chunk")
-            return read([spans[place] for place in places])
+            index = codec.locate(*read([range(codec.index_bytes)]))
+            spans = {number: index[number - first] for number in wanted if index[number - first]}
+            found = _read_spans(read, list(spans.values()))
+        return dict.fromkeys(wanted, b"") | dict(zip(spans, found, strict=True))
+
+
+def _read_spans(read: Callable[[list[range]], list[bytes]], spans: list[range]) -> list[Any]:
+    """Read byte ranges of a file, with one request for those that follow each other."""
+    runs: list[list[range]] = []
+    for span in spans:
+        if not runs or runs[-1][-1].stop != span.start:
+            runs.append([])
+        runs[-1].append(span)
+    contents = read([range(run[0].start, run[-1].stop) for run in runs]) if runs else []
+    return [
+        memoryview(content)[span.start - run[0].start :][: len(span)]
+        for run, content in zip(runs, contents, strict=True)
+        for span in run
+    ]
 
 
 def _copy(rows: np.ndarray, out: np.ndarray) -> None:

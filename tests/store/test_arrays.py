@@ -113,6 +113,17 @@ def test_a_pass_opens_each_file_once_and_a_sample_reads_only_its_blocks(root, mo
     assert opened == [f"{root}/values/c/{file}/0" for file in range(3)]
 
 
+def test_a_pass_from_the_middle_of_a_file_reads_no_block_twice(sharded, monkeypatch):
+    fetched, fetch = [], StoredArray._fetch
+    monkeypatch.setattr(
+        StoredArray, "_fetch", lambda *given: fetched.append(fetch(*given)) or fetched[-1]
+    )
+    rows = np.arange(BLOCK_ROWS + 9, len(LONG), 2)
+    taken = [sharded.take(part) for part in np.array_split(rows, 11)]
+    np.testing.assert_array_equal(np.concatenate(taken), LONG[rows])
+    assert [list(chunks) for chunks in fetched] == [[1], [2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]
+
+
 def test_part_of_a_shard_cannot_be_written(sharded):
     with pytest.raises(ValueError, match="whole blocks"):
         sharded.write(0, LONG[:BLOCK_ROWS])
