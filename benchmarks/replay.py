@@ -1,13 +1,14 @@
 """Record a command's task graphs, and replay them for other numbers of rows and cores.
 
-python -m benchmarks.replay record run 4000000 16000000 > run.json  # or matrix, predict, embed
+python -m benchmarks.replay record run 2400000 9600000 > run.json  # or matrix, predict, embed
 python -m benchmarks.replay show run.json [--store 10] [--stream 0.2] [--latency 2]
 python -m benchmarks.replay check run 1000000 [--workers 1 2 4 8 16]  # on an idle machine
-python -m benchmarks.replay count run 1000000 [--slots 64 256]
+python -m benchmarks.replay count run.json [--slots 64 256]
 
 `show` takes the last two sizes, which should differ at least fourfold. With a third, it also says
 how well the first two foretell the last. `check` sets a replay's time beside real runs, by default
-on 1 to 16 workers as far as there are cores. `count` sets its tasks beside a real scheduler's.
+on 1 to 16 workers as far as there are cores. `count` sets the tasks of the first size beside a real
+scheduler's.
 """
 
 import argparse
@@ -20,14 +21,13 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from distributed.scheduler import heartbeat_interval
-
 from benchmarks.harness import print_table, watch
 from benchmarks.replay_recording import record_on, scheduler_costs
 from benchmarks.replay_scaling import phases_at
 from benchmarks.replay_simulation import Cluster, Simulation
 from benchmarks.slots import slots, tasks_run
 from benchmarks.synthetic import write_table
+from simnet_dist.compute.cluster import heartbeat_seconds
 from simnet_dist.compute.executor import thread_count
 from simnet_dist.compute.local_cluster import local_cluster
 
@@ -45,6 +45,7 @@ _MODEL_ROWS, _WARM_UP_ROWS = 100_000, 1_000
 _DRIVER_BANDWIDTH = 1e9
 _STEPS_SHOWN = 20
 _WORKERS_WITH_SLOTS = 4
+_WORKER_TTL = 300  # Dask's default
 
 
 def command_line(command, n_rows, folder):
@@ -63,12 +64,15 @@ def cpu_seconds(recorded):
     )
 
 
+def fit_model(command, folder):
+    if command == "predict":
+        words = command_line("run", _MODEL_ROWS, folder)[:-1]
+        watch([*_SIMNET, *words, folder / "model", "--quiet"])
+
+
 def record(command, sizes, folder):
     """Start-up is what a process's first run takes beyond its second. Compile kernels before."""
-    if command == "predict":
-        watch(
-            [*_SIMNET, *command_line("run", _MODEL_ROWS, folder)[:-1], folder / "model", "--quiet"]
-        )
+    fit_model(command, folder)
     with local_cluster(2, None) as client:
 
         def recorded(n_rows):
@@ -83,7 +87,7 @@ def record(command, sizes, folder):
 
 
 def replay(small, large, n_rows, cluster):
-    beats = cluster.cores / heartbeat_interval(cluster.cores)
+    beats = cluster.cores / heartbeat_seconds(cluster.cores, _WORKER_TTL)
     cluster = replace(cluster, upkeep=beats * large["heartbeat"])
     return Simulation(phases_at(small, large, n_rows), cluster)
 
@@ -101,9 +105,10 @@ def check(command, n_rows, counts, folder):
     show_scheduler(recorded)
 
 
-def count(command, n_rows, counts, folder):
+def count(recorded, counts, folder):
     """Stages run in turn, so that the slots' few cores do not make the probes slower."""
-    [recorded], lines = record(command, [n_rows], folder), []
+    command, n_rows, lines = recorded["command"], recorded["rows"], []
+    fit_model(command, folder)
     for n_slots in counts:
         with slots(_WORKERS_WITH_SLOTS, n_slots // _WORKERS_WITH_SLOTS) as client:
             record_on(client, *command_line(command, _WARM_UP_ROWS, folder))
@@ -159,14 +164,15 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     actions = parser.add_subparsers(dest="action", required=True)
-    curve = [n for n in (1, 2, 4, 8, 16) if n <= thread_count(None)]
-    sizes = {"record": None, "check": ("--workers", curve), "count": ("--slots", [64, 256])}
-    for name, option in sizes.items():
+    for name, n_sizes in [("record", "+"), ("check", None)]:
         action = actions.add_parser(name)
         action.add_argument("command", choices=FLAGS)
-        action.add_argument("rows", nargs=None if option else "+", type=int)
-        if option:
-            action.add_argument(option[0], dest="counts", nargs="+", type=int, default=option[1])
+        action.add_argument("rows", nargs=n_sizes, type=int)
+    curve = [n for n in (1, 2, 4, 8, 16) if n <= thread_count(None)]
+    action.add_argument("--workers", nargs="+", type=int, default=curve)
+    action = actions.add_parser("count")
+    action.add_argument("file", type=Path)
+    action.add_argument("--slots", nargs="+", type=int, default=[64, 256])
     action = actions.add_parser("show")
     action.add_argument("file", type=Path)
     action.add_argument("--store", type=float, default=10, help="GB/s for all cores together")
@@ -178,8 +184,10 @@ def main():
         cluster = Cluster(CORES[-1], *bandwidths, given.latency / 1000)
         return show(json.loads(given.file.read_text()), cluster)
     with tempfile.TemporaryDirectory() as folder:
-        if compare := {"check": check, "count": count}.get(given.action):
-            return compare(given.command, given.rows, given.counts, Path(folder))
+        if given.action == "check":
+            return check(given.command, given.rows, given.workers, Path(folder))
+        if given.action == "count":
+            return count(json.loads(given.file.read_text())[0], given.slots, Path(folder))
         return print(json.dumps(record(given.command, sorted(given.rows), Path(folder))))
 
 

@@ -1,9 +1,11 @@
 """Record what a command asks of the driver and of each Dask task, for `benchmarks.replay`. Linux.
 
 A step is one call of the executor with its tasks, and then what the driver does until the next.
-Stages that would overlap are recorded in turn. All times are CPU time.
+Stages that would overlap are recorded in turn. All times are CPU time. The driver's calls are
+counted too: they show what grows with the rows, where a few milliseconds cannot.
 """
 
+import cProfile
 import os
 import pickle
 import sys
@@ -18,6 +20,7 @@ from unittest import mock
 
 import numpy as np
 
+from benchmarks.harness import best_time
 from benchmarks.slots import slots
 from simnet_dist.compute.cut import Cut
 from simnet_dist.store.arrays import BLOCK_ROWS
@@ -47,6 +50,17 @@ def _usage():
     with open("/proc/self/io", "rb") as file:
         n_bytes = sum(map(int, file.read().split()[1:4:2]))
     return Counter(seconds=time.process_time(), bytes=n_bytes, files=_files["touched"])
+
+
+@cache
+def _counting_seconds():
+    """What it costs to count a call."""
+
+    def calls():
+        for _ in range(20_000):
+            abs(0)
+
+    return (best_time(lambda: cProfile.Profile().runcall(calls))[0] - best_time(calls)[0]) / 20_000
 
 
 def _dask_seconds():
@@ -92,14 +106,23 @@ class _Recorder:
         self.steps, self.n_batches = [], 0
         self._stage, self._overlaps = "start", False
         self._inside = None
-        self._read = _usage() - Counter(seconds=_dask_seconds())
+        self._per_call = _counting_seconds()
+        self._restart()
         self._begin("")
+
+    def _restart(self):
+        self._read = _usage() - Counter(seconds=_dask_seconds())
+        self.profile = cProfile.Profile()
+        self.profile.enable()
 
     def charge(self):
         """The driver's usage since the last call is the cost of tasks, or else serial."""
-        before, self._read = self._read, _usage() - Counter(seconds=_dask_seconds())
+        self.profile.disable()
+        used = _usage() - Counter(seconds=_dask_seconds()) - self._read
+        n_calls = sum(entry.callcount for entry in self.profile.getstats())
         account = self._inside["submitting"] if self._inside else self.steps[-1]["serial"]
-        account.update(self._read - before)
+        account.update(used - Counter(seconds=n_calls * self._per_call), calls=n_calls)
+        self._restart()
 
     def _begin(self, path):
         if self.steps:
@@ -147,7 +170,8 @@ class _Recorder:
         self.n_batches += 1
         self.charge()
         n_sent = len(dumps(function)) + len(dumps(items[0]))
-        self._read = _usage() - Counter(seconds=_dask_seconds())
+        self.profile.disable()
+        self._restart()
         task = partial(_measured, self._inside["number"], self.n_batches, n_sent, function)
         return method(executor, task, items, name, *inputs)
 
@@ -186,6 +210,7 @@ def record_on(client, *command):
             patches.enter_context(_standing_in(*patch))
         cli.main([*map(str, command), "--workers=2", "--quiet"], standalone_mode=False)
     recorder.charge()
+    recorder.profile.disable()
     for _, step, task in sorted(chain(*client.run(_hand_over).values()), key=itemgetter(0)):
         recorder.steps[step]["tasks"].append(task)
     return {"steps": recorder.steps}

@@ -9,8 +9,8 @@ The recording nearer in size gives the steps. The same call path in the other te
 - A sample's rows lie in more blocks as the table grows, but in no more than there are rows.
 - What the other recording lacks grows in proportion to the rows, unless it is a pass over one of
   the learning curve's samples, whose sizes are fixed.
-- A stage's serial work grows along the line through its two totals. The checks at the start do
-  not, since they read a bounded number of rows.
+- The driver's work after a step grows along the line through its calls, bytes and files at the two
+  sizes. The checks at the start do not, since they read a bounded number of rows.
 """
 
 import math
@@ -20,6 +20,7 @@ from statistics import fmean, median
 
 from benchmarks.replay_simulation import Step, Work
 
+_COUNTED = ("calls", "bytes", "files")
 _STEADY = 1.5  # a step that differs by a smaller factor differs by its data, not by its size
 
 
@@ -29,7 +30,7 @@ def phases_at(small, large, n_rows):
     scaling = _Scaling(*((large, small) if is_large else (small, large)), n_rows)
     phases = [[[Step("start-up", serial=Work(large["start_up"]))]]]
     for overlaps, steps in groupby(scaling.base["steps"], lambda step: step["overlaps"]):
-        stages = [scaling.stage(name, list(s)) for name, s in groupby(steps, lambda s: s["stage"])]
+        stages = [list(map(scaling.step, s)) for _, s in groupby(steps, lambda s: s["stage"])]
         phases += [stages] if overlaps else [[stage] for stage in stages]
     return phases
 
@@ -58,6 +59,16 @@ def _means(recording):
     }
 
 
+def _serial_means(recording):
+    found = defaultdict(list)
+    for step in recording["steps"][1:]:
+        found[step["stage"], step["path"]].append(step["serial"])
+    return {
+        key: {name: fmean(one.get(name, 0) for one in repeats) for name in _COUNTED}
+        for key, repeats in found.items()
+    }
+
+
 def _is_on_a_sample(path):
     return "linear/heads" in path and ("curve:fit_sample" in path or "curve:largest_gain" in path)
 
@@ -67,15 +78,23 @@ class _Scaling:
         self.base, self.other, self.n_rows = base, other, n_rows
         self._here, self._there = _means(base), _means(other)
         self._usual = median(map(_submitting, filter(_leaves, base["steps"])))
+        self._serial_means = _serial_means(base), _serial_means(other)
+        serial = sum((Counter(step["serial"]) for step in base["steps"]), Counter())
+        self._seconds_per_call = serial["seconds"] / (serial["calls"] or 1)
         self._reach = (n_rows - base["rows"]) / (base["rows"] - other["rows"] or 1)
 
-    def stage(self, name, steps):
-        here, there = (
-            _total([step["serial"] for step in recording["steps"][1:] if step["stage"] == name])
-            for recording in (self.base, self.other)
-        )
-        further = Work(*(max(self._reach * (a - b), 0) for a, b in zip(here, there, strict=True)))
-        return [*map(self._step, steps), Step(f"{name}: further serial work", serial=further)]
+    def _serial(self, step):
+        key, serial = (step["stage"], step["path"]), _total([step["serial"]])
+        here, there = (means.get(key) for means in self._serial_means)
+        if not (here and there):
+            return serial
+        more = {
+            name: max(self._reach * (here[name] - there[name]), 0)
+            for name in _COUNTED
+            if max(here[name], there[name]) > _STEADY * min(here[name], there[name])
+        }
+        more["seconds"] = more.pop("calls", 0) * self._seconds_per_call
+        return _total([serial._asdict(), more])
 
     def _exponent(self, path, measure):
         """Of the rows, from one recording to the other. Zero for a steady measure."""
@@ -94,8 +113,8 @@ class _Scaling:
         share = 1 - self._there[path][measure] / (self._here[path][measure] or 1)
         return max(1 + self._reach * share, min(times, 1))
 
-    def _step(self, step):
-        tasks, serial = step["tasks"], _total([step["serial"]])
+    def step(self, step):
+        tasks, serial = step["tasks"], self._serial(step)
         if not tasks:
             return Step(f"{step['stage']}: serial work", serial=serial)
         merges, merge = [task for task in tasks if task["inputs"]], None
@@ -124,7 +143,7 @@ class _Scaling:
         """The growth of a step's work, its tasks, and the arguments that size them, if any."""
         path, leaves, ranges = step["path"], _leaves(step), step.get("ranges")
         growth = self._growth(path, "rows" if ranges else "bytes") if _total(leaves).files else 1
-        more = growth if self._exponent(path, "items") > 0 else 1
+        more = growth if ranges or self._exponent(path, "items") > 0 else 1
         whole = _total(leaves)
         returned = whole.returned * self._growth(path, "returned")
         if ranges:

@@ -1,6 +1,7 @@
 """Connect to a running Dask scheduler, or start a Slurm or other remote cluster."""
 
 import logging
+import math
 import os
 import pkgutil
 import tempfile
@@ -15,6 +16,7 @@ from typing import Any
 
 import dask.config
 from distributed import Client, Scheduler, Security, Status, Worker
+from distributed.scheduler import heartbeat_interval
 
 from simnet_dist import progress
 from simnet_dist.compute.dask_executor import DaskExecutor
@@ -28,6 +30,7 @@ _CLUSTER_START_SECONDS = 1800
 _CLUSTER_CLOSE_SECONDS = 120
 # After 15 s, Dask would close for good the nanny or job of a worker that is still restarting.
 _WAIT_FOR_RESTARTS = {"distributed.deploy.lost-worker-timeout": "52w"}
+_HEARTBEATS_PER_SECOND = 16
 _SLURM_MEMORY = 2 * 2**30
 _JOB_LOST_SECONDS = 60  # longer than a worker takes to restart within its job
 # Workers hold no data that could be spilled, so a paused one would never resume.
@@ -46,6 +49,18 @@ class SchedulerWithoutHttp(Scheduler):
 
     def start_http_server(self, *_: Any, **__: Any) -> None:
         return
+
+    def heartbeat_worker(self, **report: Any) -> dict[str, Any]:
+        reply = super().heartbeat_worker(**report)
+        if "heartbeat-interval" in reply:
+            reply["heartbeat-interval"] = heartbeat_seconds(len(self.workers), self.worker_ttl)
+        return reply
+
+
+def heartbeat_seconds(n_workers: int, worker_ttl: float | None) -> float:
+    """Between a worker's heartbeats. At Dask's rate, 1,000 take an eighth of the driver's time."""
+    seconds = min(n_workers / _HEARTBEATS_PER_SECOND, (worker_ttl or math.inf) / 4)
+    return max(seconds, heartbeat_interval(n_workers))
 
 
 class WorkerWithoutHttp(Worker):

@@ -104,8 +104,8 @@ def recording(n_rows, serial, lengths, n_bytes, n_files=1):
     task = {"bytes": n_bytes, "files": n_files, "inputs": 0, "overhead": 0, "sent": 0}
     step = {"stage": "only", "overlaps": False, "name": "work", "path": "a:f:2"}
     step["tasks"] = [task | {"seconds": seconds} for seconds in lengths]
-    step |= {"serial": {"seconds": serial}, "submitting": {}}
-    checks = step | {"stage": "start", "tasks": [], "serial": {"seconds": n_rows}}
+    step |= {"serial": {"seconds": serial, "calls": serial}, "submitting": {}}
+    checks = step | {"stage": "start", "tasks": [], "serial": {"seconds": n_rows, "calls": n_rows}}
     return {"rows": n_rows, "start_up": 0, "scheduling": 0, "alone": 0, "steps": [checks, step]}
 
 
@@ -128,7 +128,7 @@ def test_two_sizes_tell_how_a_step_grows(lengths, n_bytes, expected):
 
 def test_the_bytes_of_an_import_are_no_growth():
     pair = recording(10, 0, [1], 100, n_files=0), recording(40, 0, [1], 10**6, n_files=0)
-    [[step, _]] = phases_at(*pair, 400)[-1]
+    [[step]] = phases_at(*pair, 400)[-1]
     assert [task.seconds for task in step.tasks] == [1]
 
 

@@ -199,6 +199,12 @@ def test_a_cluster_that_never_starts_or_closes_is_given_up(monkeypatch):
         clusters._started("stuck", threading.Event().wait, None, {}).__enter__()
 
 
+def test_more_workers_send_no_more_heartbeats_but_stay_alive():
+    assert [n / clusters.heartbeat_seconds(n, 300) for n in (16, 128, 1000)] == [16] * 3
+    assert clusters.heartbeat_seconds(10_000, 300) == 75
+    assert clusters.heartbeat_seconds(2, None) == 0.5  # as in Dask
+
+
 def test_slurm_workers_never_pause_and_keep_the_users_prologue(monkeypatch):
     monkeypatch.setattr(clusters, "scale", lambda *_: None)
     options = {
