@@ -28,7 +28,7 @@ from simnet_dist.store.arrays import BLOCK_ROWS
 _DASK_THREADS = ("IO loop", "Dask-Offload")  # the scheduler and the client
 _NOT_THE_STORE = ("/proc/", "/sys/", "/dev/", sys.prefix, sys.base_prefix)
 _ON_ANY_PATH = ("cli", "run/pipeline", "compute/", "table/table")
-_N_TRIALS, _N_WORKERS_TRIED = 256, 32
+_N_TRIALS, _N_WORKERS_TRIED = 128, 32
 
 _files = Counter()
 _tasks = []  # in a worker

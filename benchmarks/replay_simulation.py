@@ -45,7 +45,7 @@ class Step:
     merge: Work | None = None  # each input's seconds and most bytes, if workers merge results
     leaf_bytes: float = 0.0  # of a result that is merged
     driver_seconds: float = 0.0  # for each task, with the scheduler's
-    alone_seconds: float = 0.0  # more for a task that is not part of a batch
+    alone_seconds: float = 0.0  # more for the first task of a batch
     sent: float = 0.0  # bytes, for each task
     worker_seconds: float = 0.0  # for each task, beside its work
     serial: Work = field(default_factory=Work)  # the driver's, afterwards
@@ -132,7 +132,7 @@ class Simulation:
         """As `Executor._collect` and `DaskExecutor.reduce_groups` do it."""
         cluster, fan_in = self.cluster, dask_executor._FAN_IN
         tasks, in_flight, held, roots = self._tasks(step), deque(), [], []
-        timed, timed_at, n_started = None, math.inf, 0
+        timed, timed_at, most = None, math.inf, TASKS_PER_THREAD * cluster.cores
 
         def merge(count):
             ends, heights, sizes = zip(*held[-count:], strict=True)
@@ -141,16 +141,17 @@ class Simulation:
             held[-count:] = [(end, heights[-1] + 1, min(sum(sizes), step.merge.returned))]
 
         while True:
-            while len(in_flight) < TASKS_PER_THREAD * cluster.cores:
+            is_alone = True  # or first in its batch
+            is_due = 2 * len(in_flight) <= most or in_flight[0][0] > self.now
+            while is_due and len(in_flight) < most:
                 if self.now >= timed_at:
                     timed.probe.seconds_per_item = self._item_seconds(step)
                 if not (task := next(tasks, None)):
                     break
                 work, ends_group, cut = task
-                is_alone = n_started == 0 or n_started >= TASKS_PER_THREAD * cluster.cores
                 end = yield from self._submit(step, work, total, is_alone=is_alone)
                 in_flight.append((end, work, ends_group))
-                n_started += 1
+                is_alone = bool(cut)
                 if cut and cut.needs_timing:
                     timed, timed_at = cut, end
                     yield min(end, self.now + cut.patience(cluster.cores))
