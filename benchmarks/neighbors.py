@@ -276,7 +276,7 @@ if __name__ == "__main__":
     parts = {
         "tables": tables,
         "missing": partial(missing, arguments.rows or 10**6),
-        "texts": partial(texts, arguments.rows or 10**5),
+        "texts": partial(texts, arguments.rows or 50_000),
         "serving": serving,
         "command": partial(command, arguments.rows or 10**7),
     }

@@ -17,6 +17,7 @@ from rapidfuzz.distance import Levenshtein
 
 from simnet_dist.compute.jit import kernel
 from simnet_dist.errors import InputError, quote
+from simnet_dist.store.arrays import BLOCK_ROWS
 from simnet_dist.table.column import Column
 from simnet_dist.table.encoding import decode
 from simnet_dist.table.schema import Schema, resolve_function
@@ -26,6 +27,7 @@ from simnet_dist.table.words import Rarity, paired_cosines, place_finder, totals
 
 _PAIRS_PER_CALL = 2**17
 _ROUNDING = 1e-6
+_SPREADING_WORK, _EDITING_WORK = 16, 64
 
 _FEW_TEXTS = 64  # quicker to split into words than to look up among all levels
 
@@ -191,6 +193,11 @@ class SymbolColumn(Comparer):
     column: Column
     slots: slice
 
+    @property
+    def work(self) -> float:
+        """Estimate how many times as long as a kernel's columns `against` takes for a pair."""
+        return _SPREADING_WORK
+
     def symbols(self, rows: np.ndarray) -> tuple["scipy.sparse.csr_array", np.ndarray]:
         """Return the different cells, with a symbol as each index, and which each row has."""
         raise NotImplementedError
@@ -216,6 +223,11 @@ class TextColumn(SymbolColumn):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.column, self.slots)
+
+    @property
+    def work(self) -> float:
+        n_different = BLOCK_ROWS if self.column.text_slots else len(self.column.levels or ())
+        return _SPREADING_WORK + _EDITING_WORK * min(n_different / BLOCK_ROWS, 1)
 
     def symbols(self, rows: np.ndarray) -> tuple["scipy.sparse.csr_array", np.ndarray]:
         cells, back = _distinct(rows, self.slots)

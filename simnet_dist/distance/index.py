@@ -34,8 +34,6 @@ _PACKING_WORK = 2  # which brute force does for each batch
 _BUILDING_WORK = 20
 _PARTITIONING_WORK = 100  # sorting it into a file, building, and gathering its pairs
 
-_TEXT_WORK = 16  # that a column of text or words adds to each block of brute force
-
 _WASTED_SHARE = 0.05  # of brute force's work, the most to spend on a tree that may go unused
 _FEWEST_TREE_ROWS = 2048
 _CACHED_TREE_ROWS, _CACHED_SPEEDUP = 2**13, 1.4  # so small a tree is read this much quicker
@@ -352,7 +350,7 @@ def _keep_all(_: slice, pairs: Pairs) -> Pairs:
 
 
 def _brute_force_work(search: Search, n_queries: int) -> float:
-    per_block = 1 + _TEXT_WORK * len(search.metric.layout.texts)
+    per_block = 1 + sum(column.work for column in search.metric.layout.texts.values())
     return search.n_rows * (per_block * n_queries / BLOCK + _PACKING_WORK)
 
 

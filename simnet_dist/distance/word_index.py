@@ -23,6 +23,7 @@ from simnet_dist.table.words import paired_cosines, place_finder, totals
 
 SEGMENT_ROWS = 2**15  # whose scores stay in the processor's cache
 _LEAST_SHARE = 0.25  # of the weight; with less, a low score says little
+_SHARE_TO_BEAT_TREE = 0.5
 _ROUNDING = 1e-4  # of a score, which is summed in float32
 _MOST_GUESSED = 128  # neighbours; for more, keeping guesses in order takes longer than brute force
 _PAIRS_AT_ONCE = 2**15
@@ -35,7 +36,8 @@ def word_columns(metric: Metric) -> dict[int, WordColumn]:
     """The metric's comparers of words by input, or none if they weigh too little to search by."""
     layout = metric.layout
     found = {index: c for index, c in layout.elsewhere.items() if isinstance(c, WordColumn)}
-    return found if layout.weights[list(found)].sum() >= _LEAST_SHARE * layout.weights.sum() else {}
+    share = _SHARE_TO_BEAT_TREE if len(layout.axes) else _LEAST_SHARE
+    return found if layout.weights[list(found)].sum() >= share * layout.weights.sum() else {}
 
 
 class _Vectors(NamedTuple):

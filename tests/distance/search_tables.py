@@ -54,3 +54,23 @@ def random_case(seed):
     if "code" in names and len(names) > 1 and chance.random() < 0.5:
         options["similarity"] = {"code": similar_initial}
     return Sample(rows, weights).gower(**options), rows, new, chance
+
+
+def case_with_texts(seed):
+    """Texts of up to three machine words, near and far apart, and new ones with unseen letters."""
+    gower, rows, new, chance = random_case(13 * seed + (0, 5, 12)[seed % 3])
+    sizes = (1, 9, 63, 64, 65, 150) if seed % 4 == 3 else (1, 2, 5, 9, 20, 31, 32, 33, 70)
+    stems = ["".join(chance.choice(list("abcé日 "), size)) for size in sizes]
+    types = dict([("name", "text"), ("title", "words"), ("note", "text")][: 1 + seed % 3])
+
+    def with_texts(frame, letters):
+        def draw():
+            stem, at = chance.choice(stems).item(), chance.integers(140)
+            return stem[:at] + chance.choice(letters) + stem[at + chance.integers(3) :]
+
+        texts = pd.DataFrame({name: [draw() for _ in frame.index] for name in types}, frame.index)
+        return frame.join(texts.mask(chance.random(texts.shape) < 0.1))
+
+    weights = {name: 0.3 if name == "title" else 2 for name in types}
+    gower.set_params(types=gower.types | types, weights=gower.weights | weights)
+    return gower, with_texts(rows[:300], ["", "a", "bc"]), with_texts(new, ["", "a", "zq"]), chance

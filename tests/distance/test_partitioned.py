@@ -17,16 +17,16 @@ from simnet_dist.gower.neighbors.options import NeighborOptions
 from simnet_dist.gower.neighbors.stage import STAGE, find_neighbors
 from simnet_dist.table.read import encode
 from simnet_dist.table.schema import Schema
-from tests.distance.search_tables import by_sorting, grouped, random_case
+from tests.distance.search_tables import by_sorting, case_with_texts, grouped, random_case
 from tests.distance.tables import assert_same_bits
 from tests.method.support import configured
 
 pytestmark = pytest.mark.filterwarnings("ignore::simnet_dist.SimnetWarning")
 
 
-@pytest.mark.parametrize("seed", range(100, 126))
+@pytest.mark.parametrize("seed", range(100, 130))
 def test_random_tables(seed, tmp_path):
-    gower, rows, new, chance = random_case(seed)
+    gower, rows, new, chance = (random_case if seed < 126 else case_with_texts)(seed)
     matrix, k = gower.fit_transform(rows), int(chance.choice([1, 5]))
     np.fill_diagonal(matrix, np.nan)
     with ThreadExecutor(1, task_memory=2**17) as executor:

@@ -10,7 +10,7 @@ from simnet_dist import Gower, InputError, KMedoids
 from simnet_dist.distance import index
 from simnet_dist.distance.metric import Metric
 from simnet_dist.distance.pruned import PrunedRows
-from tests.distance.search_tables import by_sorting, grouped, random_case
+from tests.distance.search_tables import by_sorting, case_with_texts, grouped, random_case
 from tests.distance.tables import assert_same_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore::simnet_dist.SimnetWarning")
@@ -54,24 +54,8 @@ def test_nearest_centres_where_nothing_comparable_counts_as_1(seed):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_texts_and_words_among_other_columns(seed):
-    """Texts of up to three machine words, near and far apart, with letters that no row has."""
-    gower, rows, new, chance = random_case(13 * seed + (0, 5, 12)[seed % 3])
-    stems = ["".join(chance.choice(list("abcé日 "), size)) for size in (1, 9, 63, 64, 65, 150)]
-
-    def with_texts(frame, letters):
-        def draw():
-            stem, at = chance.choice(stems).item(), chance.integers(140)
-            return stem[:at] + chance.choice(letters) + stem[at + chance.integers(3) :]
-
-        texts = pd.DataFrame(
-            [[draw() for _ in types] for _ in frame.index], frame.index, list(types)
-        )
-        return frame.join(texts.mask(chance.random(texts.shape) < 0.1))
-
-    types = dict([("name", "text"), ("title", "words"), ("note", "text")][: 1 + seed % 3])
-    rows, new = with_texts(rows[:300], ["", "a", "bc"]), with_texts(new, ["", "a", "zq"])
-    weights = {**(gower.weights or {}), **{name: 0.3 if name == "title" else 2 for name in types}}
-    gower.set_params(types={**gower.types, **types}, weights=weights, algorithm="tree")
+    gower, rows, new, _ = case_with_texts(seed)
+    gower.set_params(algorithm="tree")
     own = gower.fit_transform(rows)
     np.fill_diagonal(own, np.nan)
     for queries, matrix in ((None, own), (new, gower.transform(new))):
@@ -85,7 +69,7 @@ def test_a_tree_compares_few_texts_and_is_chosen_for_them(ways):
     gower = Gower(types={"name": "text"}).fit(frame)
     gower.kneighbors()
     values = gower._model.values.data
-    assert PrunedRows(Metric(gower.schema_), values).probe(values, 10) < len(frame) / 2
+    assert PrunedRows(Metric(gower.schema_), values).probe(values, 10) < len(frame) / 10
     assert ways == ["tree"]
 
 

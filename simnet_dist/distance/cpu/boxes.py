@@ -18,7 +18,6 @@ from simnet_dist.compute.jit import UNCOUNTED, inlined, kernel
 from simnet_dist.distance.cpu.kernel import FIRST_COLUMN, WEIGHT_SUM, position_of
 from simnet_dist.distance.cpu.lanes import (
     LANES,
-    both,
     float_bits,
     greater,
     item,
@@ -361,7 +360,7 @@ def bound_bits(
         entry += _ENTRY
     entry = _list(_LEVELS, n_columns)
     while item(plan, entry) != _END:
-        found = both(load(boxes, item(plan, entry)), _operand(plan, entry + 1))
+        found = load(boxes, item(plan, entry)) & _operand(plan, entry + 1)
         distance_sum += where_zero(found, load(boxes, item(plan, entry + 2)))
         entry += _ENTRY
 

@@ -103,10 +103,14 @@ def _define_operator(symbols: tuple[Any, ...], emit: Callable[..., Any]) -> None
 _define_operator((operator.add, operator.iadd), _add)
 _define_operator((operator.sub, operator.isub), _subtract)
 _define_operator((operator.mul,), _multiply)
+_define_operator((operator.and_,), ir.IRBuilder.and_)
+_define_operator((operator.or_,), ir.IRBuilder.or_)
+_define_operator((operator.xor,), ir.IRBuilder.xor)
+type_callable(operator.invert)(lambda _: lambda a: a if isinstance(a, Lanes) else None)
+lower_builtin(operator.invert, Lanes)(lambda _c, builder, _s, args: builder.not_(*args))
 lesser = _lanewise(_lesser)
 greater = _lanewise(_greater)
 apart = _lanewise(_apart)  # |a - b|
-both = _lanewise(lambda builder, a, b: builder.and_(a, b))
 where_zero = _lanewise(_where_zero)  # b in the lanes where a is 0, and 0 in the others
 
 
@@ -254,6 +258,18 @@ def rounded(_: Any, floats: Any) -> Any:
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
     return floats(floats), emit
+
+
+@intrinsic
+def count_bits(_: Any, lanes: Any) -> Any:
+    """Count the set bits of each int32 lane."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        name = f"llvm.ctpop.v{LANES}i32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return lanes(lanes), emit
 
 
 @intrinsic

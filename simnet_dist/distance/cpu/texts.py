@@ -1,8 +1,12 @@
-"""Columns of text and words inside a tree's search, which compares them one pair at a time.
+"""Columns of text and words inside a tree's search.
 
 A cell is a list of symbols: its letters, or the features of its words. A query is spread into a
 table by symbol, so that a pair takes one look-up for each symbol of the packed row. The distances
 have the same bits as those of the comparers in `columns.py`.
+
+Most pairs are ruled out before that, 64 at a time, by their block's sketch. It has a vector for
+each bucket of symbols, whose bits are the places of those letters in a short text, or else tell
+which of those features a cell may have.
 """
 
 from typing import Any, NamedTuple
@@ -11,14 +15,40 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from simnet_dist.compute.jit import inlined
+from simnet_dist.compute.jit import UNCOUNTED, inlined, kernel
 from simnet_dist.compute.tasks import spans
 from simnet_dist.distance.columns import WordColumn
-from simnet_dist.distance.cpu.lanes import LANES, item, put
+from simnet_dist.distance.cpu.lanes import (
+    LANES,
+    count_bits,
+    greater,
+    item,
+    load,
+    prefetch,
+    put,
+    ratio,
+    repeat,
+    where_zero,
+)
+from simnet_dist.distance.cpu.packed import aligned
 from simnet_dist.distance.layout import Layout, Missing
 from simnet_dist.table.words import place_finder, totals
 
-_COLUMN = np.dtype([(name, "i8") for name in ("is_words", "weight", "units", "missing_weight")])
+_COLUMN = np.dtype(
+    [
+        ("is_words", "i8"),
+        ("weight", "i8"),
+        ("share", "f8"),  # of all columns' weight
+        ("missing_units", "i8"),
+        ("missing_weight", "i8"),
+        ("sketch", "i8"),  # the number of its first block's, or -1 if most texts are too long
+    ]
+)
+_BUCKETS = _BITS = 32
+# After the buckets come a text's places, and its length or the root of a cell's size. A size of 0
+# marks a cell that is missing or too long.
+_PLACES, _SIZES, _SKETCH = range(_BUCKETS * LANES, (_BUCKETS + 3) * LANES, LANES)
+_MARGIN = 2e-6  # more than rounding can move a distance and its bound apart
 _SYMBOLS_AT_ONCE = 2**18
 _ROUNDING = 1 + 1e-6  # more than float32 can take off a ratio
 _NONE, _ONE, _ALL, _TOP = np.array([0, 1, 2**64 - 1, 63], np.uint64)
@@ -38,6 +68,7 @@ class Texts(NamedTuple):
 
     columns: np.ndarray
     packed: _Cells
+    sketches: np.ndarray
     queries: _Cells
     query_weights: np.ndarray  # of each of their symbols
     weights: np.ndarray  # by feature, in the current query
@@ -56,12 +87,9 @@ class PackedTexts:
         self._columns = np.zeros(len(layout.texts), _COLUMN)
         self._numberings, self._n_symbols, parts = [], [0, 0], []  # letters, and features
         for j, (index, comparer) in enumerate(layout.texts.items()):
-            is_words, missing = isinstance(comparer, WordColumn), Missing(0, 0, 0)
-            self._columns[j] = (
-                is_words,
-                layout.weights[index],
-                *layout.missing.get(index, missing)[1:],
-            )
+            is_words, weight = isinstance(comparer, WordColumn), layout.weights[index]
+            _, *missing = layout.missing.get(index, Missing(0, 0, 0))
+            self._columns[j] = is_words, weight, weight / layout.weights.sum(), *missing, -1
             cells, back = comparer.symbols(values)
             known = pd.unique(cells.indices)
             self._numberings.append((place_finder(known), self._n_symbols[is_words]))
@@ -69,6 +97,13 @@ class PackedTexts:
             back, met = pd.factorize(back[order])  # so that a block's cells are side by side
             parts.append((cells[met], back, np.isnan(values[:, comparer.slots.start])[order]))
         self._cells = self._joined(parts)
+        n_blocks = -(-len(order) // LANES)
+        is_short = [np.median(np.diff(cells.indptr)[back]) <= _BITS for cells, back, _ in parts]
+        sketched = np.flatnonzero(self._columns["is_words"] | is_short)
+        self._columns["sketch"][sketched] = n_blocks * np.arange(len(sketched))
+        self._sketches = aligned(n_blocks * len(sketched), _SKETCH, np.int32)
+        self._sketches[:] = 0
+        _sketch(self._columns, self._cells, self._sketches)
 
     def asked_by(self, layout: Layout, a: np.ndarray) -> Texts:
         parts = [(*c.symbols(a), np.isnan(a[:, c.slots.start])) for c in layout.texts.values()]
@@ -78,6 +113,7 @@ class PackedTexts:
         return Texts(
             self._columns,
             self._cells,
+            self._sketches,
             self._joined(parts),
             np.concatenate([cells.data for cells, _, _ in parts], dtype=np.int16),
             np.zeros(self._n_symbols[True], np.int16),
@@ -104,6 +140,35 @@ class PackedTexts:
 
 
 @inlined
+def _bit_of(feature: int) -> int:
+    return 1 << (feature // _BUCKETS & _BITS - 1)
+
+
+@kernel(**UNCOUNTED)
+def _sketch(columns: np.ndarray, cells: _Cells, sketches: np.ndarray) -> None:
+    for row in range(len(cells.of_rows)):
+        for j in range(len(columns)):
+            column, cell = columns[j], item(cells.of_rows, row * len(columns) + j)
+            if cell < 0 or column.sketch < 0:
+                continue
+            start, size = item(cells.starts, cell), item(cells.sizes, cell)
+            length = item(cells.starts, cell + 1) - start
+            if length > _BITS and not column.is_words:
+                continue
+            lane = (column.sketch + row // LANES) * _SKETCH + row % LANES
+            for place in range(length):
+                symbol = item(cells.symbols, start + place)
+                at = lane + (symbol & _BUCKETS - 1) * LANES
+                bit = _bit_of(symbol) if column.is_words else 1 << place
+                put(sketches, at, item(sketches, at) | bit)
+            if column.is_words:
+                put(sketches, lane + _SIZES, np.int32(np.sqrt(size)))
+            else:
+                put(sketches, lane + _SIZES, length)
+                put(sketches, lane + _PLACES, (1 << length) - 1)
+
+
+@inlined
 def set_query(texts: Texts, i: int, is_on: bool) -> None:
     """Spread query i into the tables, or clear it from them."""
     queries, masks, n_columns = texts.queries, texts.masks, len(texts.columns)
@@ -123,16 +188,66 @@ def set_query(texts: Texts, i: int, is_on: bool) -> None:
 
 @inlined
 def _step(matches: Any, up: Any, down: Any, more: Any, less: Any) -> tuple[Any, ...]:
-    """Advance 64 cells of the table of edit distances by a letter, as in Myers (1999).
+    """Advance a word of cells in the table of edit distances by a letter, as in Myers (1999).
 
     `up` and `down` mark the cells that are 1 above or below the cell before, and `more` and `less`
-    carry from the previous 64. Returns all four anew, and the cells equal to their diagonal's last.
+    carry from the previous word. Returns all four anew, with the carries in their top bits, and
+    then the cells that equal the last on their diagonal.
     """
-    matches |= less
+    matches = matches | less
     same = ((matches & up) + up ^ up) | matches | down
     rises, falls = down | ~(same | up), same & up
-    moved = rises << _ONE | more
-    return falls << _ONE | less | ~(same | moved), moved & same, rises >> _TOP, falls >> _TOP, same
+    moved = rises + rises | more
+    return falls + falls | less | ~(same | moved), moved & same, rises, falls, same
+
+
+@inlined
+def _least_edit_distance(sketch: np.ndarray, symbols: np.ndarray, start: int, stop: int) -> Any:
+    """Find 64 edit distances at once. Letters that share a bucket match, which only lowers them."""
+    zero, sizes, length = repeat(0, sketch), load(sketch, _SIZES), repeat(stop - start, sketch)
+    up, down, at = ~zero, zero, start
+    while at < stop:  # a step is too long for the processor to see many loads ahead
+        prefetch(sketch, (item(symbols, at) & _BUCKETS - 1) * LANES)
+        at += 1
+    while start < stop:
+        matches = load(sketch, (item(symbols, start) & _BUCKETS - 1) * LANES)
+        up, down, _, _, _ = _step(matches, up, down, repeat(1, sketch), zero)
+        start += 1
+    places = load(sketch, _PLACES)
+    edits = length + count_bits(up & places) - count_bits(down & places)
+    return ratio(edits - where_zero(sizes, edits), greater(sizes, length))
+
+
+@inlined
+def _most_cosine(texts: Texts, sketch: np.ndarray, start: int, stop: int) -> Any:
+    """Bound 64 cosines, each times the root of the query's size. A size of 0 gives no number."""
+    unshared, total = repeat(0, sketch), 0
+    while start < stop:
+        symbol, weight = item(texts.queries.symbols, start), item(texts.query_weights, start)
+        found = load(sketch, (symbol & _BUCKETS - 1) * LANES) & repeat(_bit_of(symbol), sketch)
+        unshared += where_zero(found, repeat(weight, sketch))
+        start, total = start + 1, total + weight
+    return ratio(repeat(total, sketch) - unshared, load(sketch, _SIZES))
+
+
+@inlined
+def least_added(texts: Texts, i: int, block: int, like: Any) -> Any:
+    """Bound what the texts add to query i's distances to a block. The result is `like` those."""
+    queries, n_columns, zero = texts.queries, len(texts.columns), repeat(0, like)
+    added = repeat(-_MARGIN, like)
+    for j in range(n_columns):
+        column, cell = texts.columns[j], item(queries.of_rows, i * n_columns + j)
+        if cell < 0 or column.sketch < 0:
+            continue
+        sketch = texts.sketches[np.uint64(column.sketch + block)]
+        start, stop = item(queries.starts, cell), item(queries.starts, cell + 1)
+        if column.is_words:
+            scale = repeat(1 / np.sqrt(item(queries.sizes, cell)), like)
+            distances = repeat(1, like) - _most_cosine(texts, sketch, start, stop) * scale
+        else:
+            distances = _least_edit_distance(sketch, queries.symbols, start, stop)
+        added += greater(distances, zero) * repeat(column.share, like)  # NaN gives 0
+    return greater(added, zero)
 
 
 @inlined
@@ -153,7 +268,9 @@ def _edits(texts: Texts, length: int, start: int, stop: int, most: float) -> Any
         word = 1
         while word < n_words:
             old = item(deltas, 2 * word), item(deltas, 2 * word + 1)
-            above, below, more, less, later = _step(item(masks, at + word), *old, more, less)
+            above, below, more, less, later = _step(
+                item(masks, at + word), *old, more >> _TOP, less >> _TOP
+            )
             put(deltas, 2 * word, above)
             put(deltas, 2 * word + 1, below)
             same, word = later if word == place >> 6 else same, word + 1
@@ -175,7 +292,7 @@ def with_texts(texts: Texts, i: int, place: int, farthest: float, undefined: flo
         column, ours = texts.columns[j], item(queries.of_rows, i * n_columns + j)
         theirs = item(packed.of_rows, place * n_columns + j)
         if ours < 0 or theirs < 0:
-            distance_sum += column.units
+            distance_sum += column.missing_units
             weight_sum += column.missing_weight - column.weight
             continue
         start, stop = item(packed.starts, theirs), item(packed.starts, theirs + 1)

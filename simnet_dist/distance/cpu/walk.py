@@ -29,7 +29,7 @@ from simnet_dist.distance.cpu.lanes import (
     store,
     store_quad_minima,
 )
-from simnet_dist.distance.cpu.texts import Texts, set_query, with_texts
+from simnet_dist.distance.cpu.texts import Texts, least_added, set_query, with_texts
 from simnet_dist.distance.layout import NUMBER_BITS
 
 CHILDREN, BOXES_PER_CHILD = QUADS, LANES // QUADS
@@ -91,7 +91,7 @@ def walk(
 ) -> tuple[int, int, int]:
     """Keep each row's nearest packed rows in its keys, which start out equal.
 
-    Returns the rows that are done, the nodes and blocks read, and the pairs of texts compared.
+    Returns the rows that are done, the nodes and blocks read, and the comparisons of texts.
 
     `tree` has the nodes from the root down, their children's lowest numbers, each level's first
     node and then the number of nodes, and the weight of the columns that the kernel lacks.
@@ -132,14 +132,19 @@ def walk(
                         set_query(texts, i, True)
                 distance_sum, weight_sum = sums(program, far_row, reach, packed, child)
                 weight_sum += repeat(more_weight, program)
-                bits = float_bits(divide(distance_sum, weight_sum, program, undefined))
+                distances = divide(distance_sum, weight_sum, program, undefined)
+                bits = float_bits(distances)
                 if n_packed - child * LANES < LANES:
                     bits = keep_first(bits, n_packed - child * LANES, NEVER_NEAR)
                 closer = lanes_below(bits, (item(heap, 0) >> NUMBER_BITS) + 1)
-                store(bounds, (bottom + 1) * LANES, bits)
                 if texts is not None:
                     store(texts.sums, 0, distance_sum)
                     store(texts.sums, LANES, weight_sum)
+                    if closer & closer - 1:  # a single pair is as quick to compare
+                        n_compared += 1
+                        bits = float_bits(distances + least_added(texts, i, child, distances))
+                        closer &= lanes_below(bits, (item(heap, 0) >> NUMBER_BITS) + 1)
+                store(bounds, (bottom + 1) * LANES, bits)
                 while closer:
                     lane = lowest_bit(closer)
                     closer &= closer - 1
