@@ -22,13 +22,14 @@ _FEW_ROWS, _MANY_ROWS = 300, 2200  # many get a tree in `match`
 _TEXTS = {"name": "text", "title": "words", "tags": "set"}
 _PLAIN = {"read.ignore": [*_TEXTS]}
 _WITH_TEXTS = {"read.types": _TEXTS}
-_WORDS = {"read.types": {"title": "words"}, "read.ignore": ["x", "y", "name", "tags"]}
+_WORDS = {"read.types": {"title": "words"}, "read.ignore": ["x", "y", "kind", "name", "tags"]}
 _STORED = _PLAIN | {"matrix.mode": "always", "compute.memory": "500MB"}  # for several tiles
 _MATRIX_TYPES = ("float32", "uint16", "uint8")
 
 Rehearsal = tuple[str, int, dict[str, Any]]  # a command, its rows and its settings
 _SEARCHES: list[Rehearsal] = [
     ("neighbors", _FEW_ROWS, _WITH_TEXTS | {"neighbors.algorithm": "brute"}),
+    ("neighbors", _FEW_ROWS, _WITH_TEXTS | {"neighbors.algorithm": "tree"}),
     ("neighbors", _MANY_ROWS, _PLAIN | {"neighbors.algorithm": "tree"}),
     ("match", _MANY_ROWS, _PLAIN | {"match.treatment": "class"}),
 ]
