@@ -70,7 +70,9 @@ class Search:
         sketches = np.zeros((len(records), 2, self.n_bins), np.uint8)
         for span in spans(len(records), _RECORDS_AT_ONCE):
             vectors = comparer.row_vectors(records[span], parts=self.uses_parts)
-            _sketch(vectors.indptr, vectors.indices, vectors.data, keys[span], sketches[span])
+            # SciPy chooses 32 or 64 bits, and each would be compiled.
+            starts, features = (np.asarray(a, np.int64) for a in (vectors.indptr, vectors.indices))
+            _sketch(starts, features, vectors.data, keys[span], sketches[span])
         if self.n_records <= _ALL_MEET:
             keys[:] = 1
         rows, keys = keys.nonzero()[0], keys[keys > 0]

@@ -12,8 +12,18 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
-from numba.core import event, sigutils
+from numba import from_dtype, types
+from numba.core import event
 
+_ROWS = "Array(f8, 2, 'C', readonly=True), from_dtype(COLUMN)[::1], f8"
+_BLOCKS = "i4[:, ::1], u1[:, ::1], f8[:, ::1]"
+# Clustering often sums in 64 bits and then in 32, so this process has time for the latter.
+_DISTANCES = {
+    "distance.cpu.kernel.pack": f"{_ROWS}, {_BLOCKS}, f8[::1]",
+    "distance.cpu.kernel.compare": f"{_ROWS}, Tuple(({_BLOCKS})), UniTuple(i8, 2), i4[:, :, ::1],"
+    " Tuple((i4[:, ::1], f8[:, ::1], f4[::1])), i8, f8, Tuple((f4[::1], i8)),"
+    " Tuple((i8[:, ::1], i8[::1], i8[::1], i8[::1]))",
+}
 _RANKS = "Tuple((i4[::1], i4[::1], f4[::1], f4[::1]))"
 _MEDOIDS = {
     "cluster.kernels.rank_medoids": f"f4[:, ::1], {_RANKS}",
@@ -27,9 +37,9 @@ _NETWORK = {
     "network.shapley._integrate": "f4[:, :, ::1], f8[:, ::1], f8[:, ::1], f8[::1], f8[::1],"
     " f8[:, ::1]",
 }
-# By stage, in the order of their use: the slow ones whose arguments are the same for any table.
+# By stage, in the order of their use: the slow ones that most tables need, in numba's notation.
 SIGNATURES: dict[str, dict[str, str]] = {
-    "clusters": _MEDOIDS,
+    "clusters": _DISTANCES | _MEDOIDS,
     "network": _NETWORK | _MEDOIDS,
     "lookalikes": _NETWORK,
     "dann": _MEDOIDS | {"linear.sweep._advance": "f8[::1], f8[::1], f8, i8[::1]"},
@@ -81,10 +91,13 @@ def kernel_named(name: str) -> Any:
     return getattr(import_module(f"simnet_dist.{module}"), attribute)
 
 
-def argument_types(signature: Any) -> tuple[Any, ...]:
-    return tuple(sigutils.normalize_signature(signature)[0])
+def argument_types(name: str, text: str) -> tuple[Any, ...]:
+    """Read one of the `SIGNATURES`. It may name a constant of its kernel's module."""
+    constants = kernel_named(name).py_func.__globals__
+    return eval(text, constants | vars(types) | {"from_dtype": from_dtype})
 
 
 if __name__ == "__main__":
     for name, signature in pickle.load(sys.stdin.buffer):
-        kernel_named(name).compile(argument_types(signature))
+        is_text = isinstance(signature, str)
+        kernel_named(name).compile(argument_types(name, signature) if is_text else signature)

@@ -32,7 +32,7 @@ kernels = {k for m in sys.argv[1:] for k in vars(import_module(m)).values() if i
 inner = {name for kernel in kernels for name in kernel.__code__.co_names}
 missed = [k.__name__ for k in kernels if not k.signatures and k.__name__ not in inner]
 listed = {pair for stage in ahead.SIGNATURES.values() for pair in stage.items()}
-wrong = [name for name, text in listed if (name, ahead.argument_types(text)) not in called]
+wrong = [name for name, text in listed if (name, ahead.argument_types(name, text)) not in called]
 print(json.dumps([missed, wrong]))
 """
 
@@ -83,6 +83,17 @@ def test_compiling_ahead_keeps_to_the_users_limits(
     config = load_config(None, settings | {"compute.cluster": "threads"})
     run_pipeline(config, "neighbors", run_stage=compile_and_run)
     assert [process.poll() is not None for process in started] == [True] * is_allowed
+
+
+def test_a_run_calls_the_signatures_that_are_compiled_ahead_for_it(tmp_path):
+    x = np.random.default_rng(0).normal(size=(120, 2))
+    pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": x[:, 0] > 0}).to_csv(tmp_path / "rows.csv")
+    settings = {"table": str(tmp_path / "rows.csv"), "out": str(tmp_path / "out"), "target": "y"}
+    run_pipeline(load_config(None, settings))
+    for stage in ("clusters", "network", "dann"):
+        for name, text in compile_ahead.SIGNATURES[stage].items():
+            called = compile_ahead.kernel_named(name).signatures
+            assert compile_ahead.argument_types(name, text) in called, name
 
 
 def test_portable_code_serves_a_processor_that_it_was_not_compiled_for(monkeypatch, tmp_path):
