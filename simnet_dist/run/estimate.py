@@ -23,7 +23,7 @@ from simnet_dist.table.read import preview
 from simnet_dist.table.table import Table
 
 _IDLE_BYTES, _DASK_BYTES = 300 * 2**20, 50 * 2**20  # the libraries and compiled kernels
-_START_SECONDS, _DASK_START_SECONDS = 3, 8
+_START_SECONDS, _DASK_START_SECONDS = 1, 8
 # The counts are rough, and a wrong refusal is worse than a late one.
 _SURE_SHARE = 0.75
 _LONG_SECONDS = 120
