@@ -189,14 +189,18 @@ def memory_limit(frame, n_new, transform_rate):
     a, b = values[:n_new], values[n_new:]
     out = np.ones((len(a), len(b)), np.float32)
 
-    def rate(work):
-        return out.size / best_time(work, 7)[0] / 1e6
-
-    fresh, reused = rate(lambda: np.full(out.shape, 0.5, np.float32)), rate(lambda: out.fill(0.5))
+    works = (
+        lambda: np.full(out.shape, 0.5, np.float32),
+        lambda: metric.pairwise(a, b),
+        lambda: out.fill(0.5),
+        lambda: metric.prepare(b).distances(a, out),
+    )
+    turns = [[best_time(work, 1)[0] for work in works] for _ in range(9)]  # as the machine drifts
+    fresh, in_fresh, reused, in_reused = out.size / np.min(turns, axis=0) / 1e6
     rows = [
         ("`Gower.transform`, new array", transform_rate, fresh),
-        ("Kernel, new array", rate(lambda: metric.pairwise(a, b)), fresh),
-        ("Kernel, reused array", rate(lambda: metric.prepare(b).distances(a, out)), reused),
+        ("Kernel, new array", in_fresh, fresh),
+        ("Kernel, reused array", in_reused, reused),
     ]
     return [
         [work, f"{ours:,.0f}", f"{fill:,.0f}", f"{ours / fill:.0%}"] for work, ours, fill in rows

@@ -202,7 +202,7 @@ def _list(loop: int, n_columns: int) -> int:
 
 
 @inlined
-def _append(program: np.ndarray, loop: int, offset: int, first: Any, second: int) -> None:
+def _append(program: np.ndarray, loop: int, offset: Any, first: Any, second: int) -> None:
     entry = item(program, loop)
     put(program, entry, offset)
     put(program, entry + 1, first)
@@ -238,7 +238,7 @@ def plan(
             if column.is_summed or kind == CODE:
                 _append(program, _OFF_DISTANCE, at if column.is_summed else weights_at, 0, 0)
         elif column.byte_at >= 0:
-            code = min(np.int64(value), BYTE_UNMATCHED)
+            code = int(value if value < BYTE_UNMATCHED else BYTE_UNMATCHED)
             _append(program, _BYTES, column.byte_at, code * _EVERY_BYTE, 0)
             put(program, _BYTE_WEIGHT, weight)
         elif kind == CODE:

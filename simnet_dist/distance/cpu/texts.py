@@ -261,7 +261,8 @@ def _edits(texts: Texts, length: int, start: int, stop: int, most: float) -> Any
         put(deltas, 2 * word, _ALL)
         put(deltas, 2 * word + 1, _NONE)
     place = length - (stop - start)  # of that diagonal, in the query
-    edits, up, down, limit = abs(place), _ALL, _NONE, np.int64(most)
+    edits: Any = abs(place)
+    up, down, limit = _ALL, _NONE, np.int64(most)
     while start < stop and edits <= limit:
         at = item(texts.packed.symbols, start) * masks.shape[1]
         up, down, more, less, same = _step(item(masks, at), up, down, _ONE, _NONE)
