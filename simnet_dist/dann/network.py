@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from simnet_dist.compute.jit import inlined, kernel
+from simnet_dist.compute.jit import UNCOUNTED, inlined, kernel
 
 _LINEAR_RANGE = 2.0**-20  # tanh is the identity for sums this small
 
@@ -121,12 +121,13 @@ class PointTargets:
         return _squared_norms(self.points[left] - self.points[right])
 
     def gradient(self, outputs: np.ndarray, batch: np.ndarray) -> np.ndarray:
-        n = len(batch)
-        y, z = _centred(outputs), _centred(self.points.take(batch, axis=0))
-        excess = _squared_norms(y) - _squared_norms(z)
-        gradient = y @ (y.T @ y) - z @ (z.T @ y)
-        gradient += (n / 2 * excess + excess.sum() / 2)[:, None] * y - excess @ y / 2
-        gradient *= 8 / (n * (n - 1))
+        n_outputs = outputs.shape[1]
+        both = _centred(np.concatenate([outputs, self.points.take(batch, axis=0)], axis=1))
+        y = both[:, :n_outputs]
+        products = both.T @ y
+        products[n_outputs:] *= -1
+        gradient = both @ products
+        _add_excesses(both, np.zeros(n_outputs), gradient)
         return gradient
 
     def loss(self, outputs: np.ndarray) -> float:
@@ -180,6 +181,28 @@ def _squared_norms(points: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", points, points)
 
 
+@kernel(**UNCOUNTED, fastmath={"reassoc"})
+def _add_excesses(both: np.ndarray, pull: np.ndarray, gradient: np.ndarray) -> None:
+    """Finish a gradient with the terms of each row's excess: its output's squared norm less its
+    point's. `both` has the centred outputs and then the points, and `pull` is zeros to work in.
+    """
+    n, n_outputs = gradient.shape
+    total = 0.0
+    for row in range(n):
+        excess = 0.0
+        for j in range(both.shape[1]):
+            square = both[row, j] * both[row, j]
+            excess += square if j < n_outputs else -square
+        total += excess
+        for j in range(n_outputs):
+            pull[j] += excess * both[row, j]
+            gradient[row, j] += n / 2 * excess * both[row, j]
+    factor = 8 / (n * (n - 1))
+    for row in range(n):
+        for j in range(n_outputs):
+            gradient[row, j] = factor * (gradient[row, j] + (total * both[row, j] - pull[j]) / 2)
+
+
 def adam_step(n_hidden: int) -> float:
     """Adam's step size. It moves every weight by about that, so a wider layer gets less."""
     return _ADAM_STEP * min(1, _ADAM_STEP_WIDTH / n_hidden)
@@ -227,8 +250,6 @@ class BatchTrainer:
         for index, batch in enumerate(batches):
             rows = features.take(batch, axis=0)
             batch_gradient(self.network, rows, targets, batch, self._gradient)
-            if self.penalty:
-                self._gradient.first[:] += self.penalty * np.sign(self.network.first)
             self._adam_step(self._gradient.weights)
             if index >= n_unaveraged:
                 total += self.network.weights
@@ -237,10 +258,29 @@ class BatchTrainer:
     def _adam_step(self, gradient: np.ndarray) -> None:
         fast, slow = _ADAM_DECAYS
         self._n_steps += 1
-        self._mean += (1 - fast) * (gradient - self._mean)
-        self._square += (1 - slow) * (gradient * gradient - self._square)
         step = self.step * (1 - slow**self._n_steps) ** 0.5 / (1 - fast**self._n_steps)
-        self.network.weights[:] -= step * self._mean / (np.sqrt(self._square) + 1e-8)
+        state = self.network.weights, self._mean, self._square
+        _move(*state, gradient, np.float32(step), np.float32(self.penalty), self.network.first.size)
+
+
+@kernel(**UNCOUNTED)
+def _move(
+    weights: np.ndarray,
+    mean: np.ndarray,
+    square: np.ndarray,
+    gradient: np.ndarray,
+    step: float,
+    penalty: float,
+    n_penalised: int,
+) -> None:
+    """Take Adam's step. In NumPy, threads would queue for the GIL between its many small parts."""
+    fast, slow = np.float32(1 - _ADAM_DECAYS[0]), np.float32(1 - _ADAM_DECAYS[1])
+    for i in range(n_penalised):
+        gradient[i] += penalty * np.float32((weights[i] > 0) - (weights[i] < 0))
+    for i in range(len(weights)):
+        mean[i] += fast * (gradient[i] - mean[i])
+        square[i] += slow * (gradient[i] * gradient[i] - square[i])
+        weights[i] -= step * mean[i] / (np.sqrt(square[i]) + np.float32(1e-8))
 
 
 class PairTrainer:
