@@ -183,8 +183,9 @@ def _squared_norms(points: np.ndarray) -> np.ndarray:
 
 @kernel(**UNCOUNTED, fastmath={"reassoc"})
 def _add_excesses(both: np.ndarray, pull: np.ndarray, gradient: np.ndarray) -> None:
-    """Finish a gradient with the terms of each row's excess: its output's squared norm less its
-    point's. `both` has the centred outputs and then the points, and `pull` is zeros to work in.
+    """Finish a gradient with the excesses of the outputs' squared norms over the points'.
+
+    `both` has the centred outputs and then the centred points. `pull` is zeros to work in.
     """
     n, n_outputs = gradient.shape
     total = 0.0

@@ -37,12 +37,17 @@ _NETWORK = {
     "network.shapley._integrate": "f4[:, :, ::1], f8[:, ::1], f8[:, ::1], f8[::1], f8[::1],"
     " f8[:, ::1]",
 }
+_DANN = {
+    "dann.network._add_excesses": "f4[:, ::1], f8[::1], f4[:, ::1]",
+    "dann.network._move": "f4[::1], " * 4 + "f4, f4, i8",
+    "linear.sweep._advance": "f8[::1], f8[::1], f8, i8[::1]",
+}
 # By stage, in the order of their use: the slow ones that most tables need, in numba's notation.
 SIGNATURES: dict[str, dict[str, str]] = {
     "clusters": _DISTANCES | _MEDOIDS,
     "network": _NETWORK | _MEDOIDS,
     "lookalikes": _NETWORK,
-    "dann": _MEDOIDS | {"linear.sweep._advance": "f8[::1], f8[::1], f8, i8[::1]"},
+    "dann": _MEDOIDS | _DANN,
     "impute": {
         "impute.trees._grow": "u1[:, ::1], b1[::1], i8[::1], i8[::1], f4[:, ::1], f8",
         "impute.trees._step": "u1[:, ::1], i4[::1], i8[::1], b1[::1], f8[:, ::1], f8[:, ::1], f8,"
