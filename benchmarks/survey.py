@@ -167,7 +167,7 @@ class Survey:
             ],
             "scoring": lambda: [str(self.path("train")), str(self.path("X")), out],
         }
-        settings = {"out": out, "clusters.k": 8, "matrix.store": "never"}
+        settings = {"out": out, "clusters.k": 8, "matrix.mode": "never"}
         return partial(getattr(scheduled, flow), *arguments[flow]())
 
 

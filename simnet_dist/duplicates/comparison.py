@@ -34,6 +34,7 @@ _LETTERS_FOR_A_SLIP = 8
 _LONGEST_SPELT = 256
 _COUNTED_TEXTS = 2**15
 _FEW_LEVELS = 32  # whose distances are computed once
+_TABLE_SPEEDUP = 8  # of counting the edits of all pairs, over those of listed ones
 _CELLS_AT_ONCE = 2**18
 _RANGES = (7, 29, 113, 449, 1777)  # into which numbers are cut, so that near ones share some
 
@@ -171,10 +172,11 @@ class Comparer:
     ) -> np.ndarray:
         """Count the edits over the longer length. In cells of several words, the words count."""
         spelt = pc.utf8_slice_codeunits(folded(texts), 0, _LONGEST_SPELT)
-        sizes, spelt = pc.utf8_length(spelt).to_numpy(), spelt.to_numpy(zero_copy_only=False)
+        sizes = pc.utf8_length(spelt).to_numpy()
         longer = np.maximum(sizes[a], sizes[b]).clip(1)
         if place not in self.rarities:
-            return process.cpdist(spelt[a], spelt[b], scorer=OSA.distance) / longer
+            return _edits(spelt, a, b) / longer
+        spelt = spelt.to_numpy(zero_copy_only=False)
         # Squared, since different things often share a word or two.
         found = 1 - overlaps(self.rarities[place].vectors(texts), a, b)[0] ** 2
         near = np.flatnonzero((abs(sizes[a] - sizes[b]) <= _MOST_SLIPS) & (longer < _LONGEST_SPELT))
@@ -206,6 +208,14 @@ class Comparer:
             self.movable, np.searchsorted(self.texts, self.movable), strict=True
         ):
             _mark_field(words, wholes, text, n_texts, a, b, distances[place])
+
+
+def _edits(texts: pa.Array, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    coded = texts.dictionary_encode()
+    codes, distinct = coded.indices.to_numpy(), coded.dictionary.to_numpy(zero_copy_only=False)
+    if len(distinct) ** 2 <= _TABLE_SPEEDUP * len(a):
+        return process.cdist(distinct, distinct, scorer=OSA.distance)[codes[a], codes[b]]
+    return process.cpdist(distinct[codes[a]], distinct[codes[b]], scorer=OSA.distance)
 
 
 def renumbered(n_records: int, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -112,11 +112,18 @@ class _Searched(NamedTuple):
     cells: np.ndarray  # of all donors
 
 
+class PreparedColumns(dict[int, _Searched]):
+    """What the searches of one set of donors keep. A pickled copy is empty."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()
+
+
 class Donors:
     """Shuffled rows, whose columns are each prepared once for the searches of all others."""
 
-    def __init__(self, schema: Schema, values: np.ndarray) -> None:
-        self.schema, self._values, self._searched = schema, values, dict[int, _Searched]()
+    def __init__(self, schema: Schema, values: np.ndarray, kept: PreparedColumns) -> None:
+        self.schema, self._values, self._searched = schema, values, kept
 
     def __getitem__(self, index: int) -> _Searched:
         if index not in self._searched:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 from operator import add
 from typing import Any, Self
@@ -11,7 +11,7 @@ import numpy as np
 
 from simnet_dist.compute.executor import Executor
 from simnet_dist.compute.tasks import spans
-from simnet_dist.impute.donors import DonorFinder, Donors, kind_of, shares_of
+from simnet_dist.impute.donors import DonorFinder, Donors, PreparedColumns, kind_of, shares_of
 from simnet_dist.impute.features import Features, is_amount, is_category
 from simnet_dist.impute.normal import Normal
 from simnet_dist.impute.possible import Possible
@@ -48,9 +48,10 @@ class ImputeModel(Model):
     features: Features | None = None
     normal: Normal | None = None
     predictors: dict[int, Predictor | None] = field(default_factory=dict)  # by input
+    prepared: PreparedColumns = field(default_factory=PreparedColumns)  # never saved
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {
+        return {name: part for name, part in super().state().items() if name != "prepared"} | {
             "possible": self.possible and vars(self.possible),
             "features": self.features and vars(self.features),
         }
@@ -102,9 +103,9 @@ class ImputeModel(Model):
     def finder(self, index: int, query_schema: Schema) -> DonorFinder:
         return DonorFinder(self.searched, self.having(index), self.weights[index], query_schema)
 
-    @cached_property
+    @property
     def searched(self) -> Donors:
-        return Donors(self.compared, self.donors)
+        return Donors(self.compared, self.donors, self.prepared)
 
     def column_model(self, index: int) -> ColumnModel:
         assert self.features
