@@ -16,6 +16,7 @@ import tempfile
 import warnings
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from string import Formatter
 
@@ -188,10 +189,14 @@ def start_services(interfaces, stack):
 def shown(cell, limit):
     if cell is None:
         return ""
-    ours, theirs, _ = cell
-    more, ratio = "> " * (ours == math.inf), (limit if ours == math.inf else ours) / theirs
-    time = f"{ours * 1000:.2g} ms" if ours < 0.01 else f"{more}{ratio * theirs:.2g}"
-    return f"{time} ({more}{ratio:.{0 if ratio >= 10 else 1 if ratio >= 0.3 else 2}f}×)"
+    ours, theirs, peer = cell
+    more, ours = "> " * (ours == math.inf), limit if ours == math.inf else ours
+    time = f"{rounded(ours * 1000)} ms" if ours < 0.1 else f"{more}{rounded(ours)} s"
+    return f"{time}, {more}{rounded(ours / theirs)} × {peer}"
+
+
+def rounded(number):
+    return f"{float(f'{number:.2g}'):,g}"
 
 
 def main():
@@ -210,23 +215,26 @@ def main():
         client = start_services(interfaces, stack)
         warming = Survey("small", folder, math.inf, client)  # loads the kernels
         for name in features:
-            for interface in {"dask" if each == "dask" else "pandas" for each in interfaces}:
-                (getattr(warming, interface)(name) or int)()
+            if FEATURES[name].call:
+                warming.result(name)
+                if client:
+                    warming.dask(name)()
         for shape in shapes:
             (folder / shape).mkdir()
-            survey, rows = Survey(shape, folder / shape, limit, client), []
-            for name in features:
-                found = {each: survey.cell(name, each) for each in interfaces}
-                cells |= {(name, each, shape): cell for each, cell in found.items() if cell}
-                seconds, peer = survey.peer(name)
-                peer = f"{peer} {seconds:.2g}" if seconds else peer
-                rows.append([name, peer, *(shown(cell, limit) for cell in found.values())])
-                print(shape, *rows[-1], sep="; ", file=sys.stderr)
-            print_table([shape.title(), "Peer", *interfaces], rows)
+            survey = Survey(shape, folder / shape, limit, client)
+            for name, interface in product(features, interfaces):
+                if cell := survey.cell(name, interface):
+                    cells[name, interface, shape] = cell
+                    print(name, interface, shape, shown(cell, limit), file=sys.stderr)
+    for interface in interfaces:
+        rows = (
+            [n, *(shown(cells.get((n, interface, s)), limit) for s in shapes)] for n in features
+        )
+        print_table([interface.title(), *shapes], [row for row in rows if any(row[1:])])
     lost = {key: min(ours, limit) - theirs for key, (ours, theirs, _) in cells.items()}
     worst = sorted(lost, key=lost.get, reverse=True)[:_N_GAPS]
-    gaps = [[*key, shown(cells[key], limit), cells[key][2]] for key in worst]
-    print_table(["Most seconds lost", "Interface", "Table", "Ours", "Beside"], gaps)
+    gaps = [[*key, shown(cells[key], limit)] for key in worst]
+    print_table(["Most seconds lost", "Interface", "Table", "Ours"], gaps)
 
 
 if __name__ == "__main__":

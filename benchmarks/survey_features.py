@@ -138,7 +138,7 @@ FEATURES = {
         "text",
         partial(searched, types={"name": "text"}),
         "neighbors {text} --type name=text",
-        {"Faiss, RapidFuzz": faiss_and_edits},
+        {"Faiss + RapidFuzz": faiss_and_edits},
         "kneighbors",
     ),
     "clusters": Feature(

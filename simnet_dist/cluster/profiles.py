@@ -167,8 +167,8 @@ def _densest_interval(excess: np.ndarray) -> list[int]:
 
 def decoded(column: Column, slots: np.ndarray) -> list[Any]:
     """Turn a column's encoded cells into plain values."""
-    cells = decode(Schema((column,)), slots.reshape(-1, width_of(column)))
-    return [plain_value(cell) for cell in cells.iloc[:, 0]]
+    cells = type_of(column).decode(column, slots.reshape(-1, width_of(column)))
+    return [plain_value(cell) for cell in pd.Series(cells)]
 
 
 def _words(difference: dict[str, Any], is_weighted: bool, has_missing: bool) -> str | None:

@@ -9,6 +9,7 @@ import textwrap
 import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -98,6 +99,18 @@ def to_files(schema: Schema) -> dict[str, bytes]:
 
 
 def from_files(named: Mapping[str, bytes]) -> Schema:
+    return (
+        _parse_files(named) if _LEVELS in named else _recall(named.get(SCHEMA), named.get(_FITTED))
+    )
+
+
+@lru_cache(maxsize=4)  # each stage reads the schema, and a thousand columns take half a second
+def _recall(*contents: bytes | None) -> Schema:
+    pairs = zip((SCHEMA, _FITTED), contents, strict=True)
+    return _parse_files({name: content for name, content in pairs if content is not None})
+
+
+def _parse_files(named: Mapping[str, bytes]) -> Schema:
     try:
         document = tomllib.loads(named[SCHEMA].decode())
         fitted = tomllib.loads(named[_FITTED].decode())
