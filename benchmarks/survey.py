@@ -9,6 +9,7 @@ command, both also start Python, import pandas and read the files.
 import argparse
 import logging
 import math
+import os
 import signal
 import subprocess
 import sys
@@ -28,6 +29,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.harness import best_time, cpu_of_family, print_table
 from benchmarks.survey_features import FEATURES, Part, faiss
 from benchmarks.survey_tables import SHAPES, tables
+from simnet_dist.run.config import load_config
 
 INTERFACES = ("pandas", "polars", "dict", "command", "dask", "flow")
 _READ = "import sys, pandas; [pandas.read_csv(path) for path in sys.argv[1:]]"
@@ -155,26 +157,27 @@ class Survey:
         return partial(run, "-m", "simnet_dist", *words, *flags, "--quiet")
 
     def flow(self, name):
-        from simnet_dist.flows import scheduled
-        from simnet_dist.run.config import load_config
+        from simnet_dist.flows import scheduled  # Prefect reads its settings when it is imported
 
         if not (flow := FEATURES[name].flow):
             return None
-        out = str(self.folder / flow)
-        arguments = {
-            "pipeline": lambda: [load_config(None, {"table": self.path("X"), **settings})],
-            "dann_sweep": lambda: [
-                load_config(None, {"table": self.path("labelled"), "target": "label", "out": out})
-            ],
-            "scoring": lambda: [str(self.path("train")), str(self.path("X")), out],
-        }
-        settings = {"out": out, "clusters.k": 8, "matrix.mode": "never"}
-        return partial(getattr(scheduled, flow), *arguments[flow]())
+        work, out = getattr(scheduled, flow), str(self.folder / flow)
+        if name == "predict":
+            return partial(work, str(self.path("train")), str(self.path("X")), out)
+        settings = {"table": self.path("X"), "clusters.k": 8, "matrix.mode": "never"}
+        if name == "embed":
+            settings = {"table": self.path("labelled"), "target": "label"}
+        if name == "update":
+            if not Path(out).exists():
+                self.flow("clusters")()
+            settings |= {"table": [self.path("X"), self.path("new")], "refit": "never"}
+        return partial(work, load_config(None, settings | {"out": out}))
 
 
-def start_services(interfaces, stack):
+def start_services(interfaces, folder, stack):
     """Start Prefect's server and two Dask workers if they are needed. Return the client."""
     if "flow" in interfaces:
+        os.environ["PREFECT_HOME"] = str(folder / "prefect")
         from simnet_dist.flows.server import prefect_api
 
         stack.enter_context(prefect_api())
@@ -212,7 +215,7 @@ def main():
     limit, cells = arguments.limit, {}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        client = start_services(interfaces, stack)
+        client = start_services(interfaces, folder, stack)
         warming = Survey("small", folder, math.inf, client)  # loads the kernels
         for name in features:
             if FEATURES[name].call:

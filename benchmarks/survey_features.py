@@ -193,5 +193,5 @@ FEATURES = {
         "few many", sd.lookalikes, "lookalikes {few} {many}", {"Boosting": shallow_boosting}
     ),
     "drift": Feature("new", None, "drift {clusters} {new}", {}),
-    "update": Feature("new", None, "update {clusters} {new}", {}),
+    "update": Feature("new", None, "update {clusters} {new}", {}, flow="pipeline"),
 }

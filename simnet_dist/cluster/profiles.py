@@ -13,7 +13,7 @@ from simnet_dist.compute.tasks import stream
 from simnet_dist.distance.metric import Metric
 from simnet_dist.errors import shorten
 from simnet_dist.table.column import Column
-from simnet_dist.table.encoding import decode, plain_value
+from simnet_dist.table.encoding import plain_value
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.table import Rows, gather
 from simnet_dist.table.types import type_of, width_of
