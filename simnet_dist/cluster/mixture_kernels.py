@@ -41,8 +41,8 @@ def standardise(
                 z[g, j, n] = residual = (x[j, n] - total / mass) * has[j, n]
                 squares += residual * residual * weights[g, n]
             variances[g, j] = squares
-            all_squares += squares
-            all_sizes += size
+            all_squares += float(squares)
+            all_sizes += float(size)
         for g in range(n_groups):
             size = _TINY
             for n in range(n_rows):

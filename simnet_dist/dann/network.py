@@ -270,8 +270,8 @@ def _move(
     mean: np.ndarray,
     square: np.ndarray,
     gradient: np.ndarray,
-    step: float,
-    penalty: float,
+    step: np.float32,
+    penalty: np.float32,
     n_penalised: int,
 ) -> None:
     """Take Adam's step. In NumPy, threads would queue for the GIL between its many small parts."""
