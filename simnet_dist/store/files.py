@@ -195,6 +195,14 @@ def remove(url: str) -> None:
         Path(url).unlink(missing_ok=True)
 
 
+def remove_file(url: str) -> None:
+    """Remove a file, if it exists, in one request: `remove` lists a store three times."""
+    check_guards(url)
+    system, path = resolve_to_change(url)
+    with deleting(url), suppress(FileNotFoundError):
+        system.rm_file(path)
+
+
 def move(source: str, target: str) -> None:
     """Replace `target` by `source` atomically. Except on a local disk, `source` remains."""
     if is_local(source):

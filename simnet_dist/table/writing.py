@@ -245,7 +245,7 @@ def write_table(
         arrays, tally = _write_arrays(scan, schema, lookups, executor, url, folder)
         if folder and len(scan.batches) > _MOST_REMOVED_HERE:
             set_aside = [str(batch.content) for batch in scan.batches]
-            list(executor.map_ranges(files.remove, set_aside, scan.n_rows))
+            list(executor.map_ranges(files.remove_file, set_aside, scan.n_rows))
     finally:
         if folder:
             files.remove(folder)

@@ -62,6 +62,7 @@ def test_every_kind_of_change_is_refused_and_other_folders_are_not(root):
             partial(files.write_bytes, f"{folder}/kept", b"late"),
             partial(files.move, f"{folder}/kept", f"{folder}/moved"),
             partial(files.remove, f"{folder}/kept"),
+            partial(files.remove_file, f"{folder}/kept"),
             partial(array.write, 0, np.arange(3)),
             partial(StoredArray.create, f"{folder}/new", (3,), "int64"),
             partial(chunks.create_group, f"{folder}/group"),
