@@ -106,10 +106,12 @@ class Survey:
         return ours, theirs, peer
 
     def _peer(self, name):
-        best = math.inf, "reading"
-        for peer, work in FEATURES[name].peers.items():
+        if not (peers := FEATURES[name].peers):
+            return 0, "reading"
+        best = math.inf, next(iter(peers))
+        for peer, work in peers.items():
             best = min(best, (self.seconds(partial(work, *self.inputs(name)), best[0]), peer))
-        return (0, "reading") if best[0] == math.inf else best
+        return best if best[0] < math.inf else (self.limit, f"{next(iter(peers))} (stopped)")
 
     def inputs(self, name):
         return [self.frames[table] for table in FEATURES[name].tables.split()]
