@@ -16,6 +16,7 @@ from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
 from simnet_dist.compute.jit import kernel
+from simnet_dist.distance.cosines import paired_cosines
 from simnet_dist.errors import InputError, quote
 from simnet_dist.store.arrays import BLOCK_ROWS
 from simnet_dist.table.column import Column
@@ -23,7 +24,7 @@ from simnet_dist.table.encoding import decode
 from simnet_dist.table.schema import Schema, resolve_function
 from simnet_dist.table.texts import fold, folded, texts_of
 from simnet_dist.table.types import type_of
-from simnet_dist.table.words import Rarity, paired_cosines, place_finder, totals
+from simnet_dist.table.words import Rarity, place_finder, totals
 
 _PAIRS_PER_CALL = 2**17
 _ROUNDING = 1e-6

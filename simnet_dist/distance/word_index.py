@@ -16,10 +16,11 @@ import scipy
 from simnet_dist.compute.tasks import spans
 from simnet_dist.distance import cpu
 from simnet_dist.distance.columns import WordColumn
+from simnet_dist.distance.cosines import paired_cosines
 from simnet_dist.distance.layout import NO_NEIGHBOR, NUMBER_BITS, PreparedRows, split_keys
 from simnet_dist.distance.metric import Metric, mean_of
 from simnet_dist.distance.pruned import Found, keys_of, nearest_first, ranks_of
-from simnet_dist.table.words import paired_cosines, place_finder, totals
+from simnet_dist.table.words import place_finder, totals
 
 SEGMENT_ROWS = 2**15  # whose scores stay in the processor's cache
 _LEAST_SHARE = 0.25  # of the weight; with less, a low score says little

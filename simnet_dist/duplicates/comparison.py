@@ -13,12 +13,13 @@ from scipy import sparse
 
 from simnet_dist.compute.jit import kernel
 from simnet_dist.compute.tasks import spans
+from simnet_dist.distance.cosines import paired_cosines
 from simnet_dist.duplicates.records import encoded, field, joined_text, mixed
 from simnet_dist.duplicates.spill import as_block
 from simnet_dist.table.schema import Schema
 from simnet_dist.table.texts import folded
 from simnet_dist.table.types import type_of
-from simnet_dist.table.words import N_HASHES, Rarity, features, paired_cosines, totals
+from simnet_dist.table.words import N_HASHES, Rarity, features, totals
 
 MOVED = -1.0  # in place of a distance: the value stands in another field of the other record
 ALMOST_EQUAL = 1e-3  # the least distance of texts that are not equal

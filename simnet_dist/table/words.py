@@ -26,7 +26,6 @@ MOST_FEATURES = 256  # of a text; a longer one is compared by those with the low
 FEWEST_TEXTS = 5
 _MOST_COUNTED = 50_000
 _MOST_FITTED_BYTES = 2**23
-_PAIRS_AT_ONCE = 4096
 _WEIGHT_STEPS = 16  # weights are whole numbers, so that their sums are exact in any order
 _SPACE = ord(" ")
 _FACTORS = np.array([0x9E3779B1, 0x7FEB352D, 0x846CA68B], np.uint32)
@@ -165,16 +164,3 @@ def totals(vectors: "scipy.sparse.csr_array") -> np.ndarray:
     sums, is_filled = np.zeros(vectors.shape[0]), np.diff(vectors.indptr) > 0
     sums[is_filled] = np.add.reduceat(vectors.data, vectors.indptr[:-1][is_filled])
     return sums
-
-
-def paired_cosines(
-    a: "scipy.sparse.csr_array", b: "scipy.sparse.csr_array", rows_a: np.ndarray, rows_b: np.ndarray
-) -> np.ndarray:
-    """The cosine of each pair of `Rarity.vectors`. It is 0 where either has no feature."""
-    found = np.empty(len(rows_a))
-    for start in range(0, len(rows_a), _PAIRS_AT_ONCE):
-        part = slice(start, start + _PAIRS_AT_ONCE)
-        ours, theirs = a[rows_a[part]], b[rows_b[part]]
-        sizes = totals(ours).clip(1) * totals(theirs).clip(1)
-        found[part] = totals(ours.minimum(theirs)) / np.sqrt(sizes)
-    return found

@@ -207,7 +207,7 @@ def test_many_different_categories_are_filled_in_little_memory():
     frame = pd.DataFrame({"x": random.random(24_000), "sku": pd.Categorical(range(24_000))})
     imputer = GowerImputer(n_jobs=1).fit(frame)
     new = frame[:8192].assign(sku=None)
-    imputer.transform(new[:2000])  # loads the kernels
+    GowerImputer(n_jobs=1).fit(frame).transform(new)  # compiles the kernels
     tracemalloc.start()
     try:
         imputer.transform(new)
