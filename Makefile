@@ -81,6 +81,7 @@ bench-scale: .venv/installed
 	$(BIN)/python -m benchmarks.duplicates ten-million
 	$(BIN)/python -m benchmarks.neighbors command
 	$(BIN)/python -m benchmarks.scale matrix
+	$(BIN)/python -m benchmarks.scale tasks
 	$(BIN)/python -m benchmarks.scale driver
 	$(BIN)/python -m benchmarks.scale rows
 	$(BIN)/python -m benchmarks.replay check run 1000000

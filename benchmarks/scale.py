@@ -3,7 +3,7 @@
 python -m benchmarks.scale rows [1000000 10000000] [--beside COMMIT]
 python -m benchmarks.scale driver [1000000 10000000]
 python -m benchmarks.scale matrix [100000]
-python -m benchmarks.scale tasks [2 64]  # a task's cost beside Dask's own, by the number of workers
+python -m benchmarks.scale tasks [2 16]  # a task's cost beside Dask's own, by the number of workers
 """
 
 import argparse
@@ -32,7 +32,7 @@ from simnet_dist.compute.dask_executor import DaskExecutor
 
 SIMNET = [sys.executable, "-m", "simnet_dist"]
 FLAGS = ["--workers", "2", "--json"]
-SIZES = {"rows": [10**6, 10**7], "driver": [10**6, 10**7], "matrix": [10**5], "tasks": [2, 64]}
+SIZES = {"rows": [10**6, 10**7], "driver": [10**6, 10**7], "matrix": [10**5], "tasks": [2, 16]}
 N_TASKS = 256
 
 
