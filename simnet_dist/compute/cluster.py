@@ -22,6 +22,7 @@ from simnet_dist import progress
 from simnet_dist.compute.dask_executor import DaskExecutor
 from simnet_dist.compute.devices import with_gpu_directive
 from simnet_dist.compute.executor import Executor
+from simnet_dist.compute.interrupts import sigint_handler_kept
 from simnet_dist.errors import ClusterError, InputError, import_extra, quote
 
 _CONNECT_SECONDS = 15
@@ -146,7 +147,8 @@ def slurm_cluster(
     workers: int | None, memory: int | None, options: dict[str, Any], device: str = "cpu"
 ) -> Iterator[Client]:
     """Start a Slurm cluster under temporary TLS keys, by default a single-core worker per job."""
-    jobqueue = import_extra("dask_jobqueue", "cluster", "A Slurm cluster")
+    with sigint_handler_kept():
+        jobqueue = import_extra("dask_jobqueue", "cluster", "A Slurm cluster")
     for old, new in (("env_extra", "job_script_prologue"), ("extra", "worker_extra_args")):
         if old in options:  # dask-jobqueue would drop it in favour of what we set
             raise InputError(f"cluster_options has the outdated {old}. Rename it to {new}.")
@@ -253,7 +255,8 @@ def named_cluster(
 ) -> AbstractContextManager[Client]:
     """Start a cluster of the class with this import name."""
     try:
-        cluster_class = pkgutil.resolve_name(name)
+        with sigint_handler_kept():
+            cluster_class = pkgutil.resolve_name(name)
     except (ImportError, AttributeError) as error:
         raise InputError(
             f"Cannot import the cluster class {quote(name)} ({error}). Check the name, and "

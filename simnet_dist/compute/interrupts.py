@@ -37,6 +37,17 @@ def sigint_blocked() -> Iterator[None]:
 
 
 @contextmanager
+def sigint_handler_kept() -> Iterator[None]:
+    """Undo a change of Ctrl-C's handler. Importing dask-jobqueue sets one that exits with 0."""
+    before = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGINT) is not before:
+            signal.signal(signal.SIGINT, before)
+
+
+@contextmanager
 def signals_unwind() -> Iterator[None]:
     """Raise `Terminated` on SIGTERM, and never lose it or Ctrl-C.
 

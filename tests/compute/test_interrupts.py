@@ -40,6 +40,16 @@ os.rmdir = signal_and_remove
 display.showing_progress = lambda quiet: signal.raise_signal(signal.SIGTERM)
 main()
 """
+JOBQUEUE = """
+import contextlib, signal, sys
+from simnet_dist.compute import cluster
+from simnet_dist.errors import InputError
+
+with contextlib.suppress(InputError), cluster.{call}:
+    pass
+assert "dask_jobqueue" in sys.modules
+signal.raise_signal(signal.SIGINT)
+"""
 
 
 def run_with_fault_in_a_collection(fault, seconds):
@@ -55,6 +65,15 @@ def test_a_signal_during_a_garbage_collection_stops_the_command(name, code, word
     assert ended.returncode == code
     (message,) = ended.stderr.splitlines()
     assert message.startswith(f"Error: {word}.")
+
+
+@pytest.mark.parametrize(
+    "call", ["slurm_cluster(1, None, {'extra': []})", "named_cluster('dask_jobqueue:core', 1, {})"]
+)
+def test_ctrl_c_is_no_success_once_dask_jobqueue_is_imported(call):
+    command = [sys.executable, "-c", JOBQUEUE.format(call=call)]
+    ended = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert ended.stderr.endswith("KeyboardInterrupt\n")
 
 
 def test_other_errors_in_a_collection_are_still_shown():
