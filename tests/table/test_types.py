@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from simnet_dist import Gower, InputError, KMedoids, load
+from simnet_dist.table import schema_file
 from simnet_dist.table.types import TYPES, Comparison, Measured
 
 POINTS = ["N", "NE", "E", "SE", "S", "SW", "W", "NW"]
@@ -54,6 +55,7 @@ def test_a_new_type_is_clustered_and_decoded(winds):
 def test_a_model_with_an_unknown_type_is_refused_by_name(winds, tmp_path, monkeypatch):
     Gower(types={"wind": "compass"}).fit(winds).save(tmp_path / "model")
     monkeypatch.delitem(TYPES, "compass")
+    schema_file._recall.cache_clear()  # as in a process that never had the type
     with pytest.raises(InputError, match="'wind' has the unknown type 'compass'"):
         load(tmp_path / "model")
 
