@@ -15,10 +15,13 @@ def paired_cosines(
     return found
 
 
-def _arrays(vectors: "scipy.sparse.csr_array", rows: np.ndarray) -> tuple[np.ndarray, ...]:
+def _arrays(
+    vectors: "scipy.sparse.csr_array", rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Give each array one type: SciPy chooses 32 or 64 bits, and each would be compiled."""
     starts, ends = (np.asarray(vectors.indptr[rows + i], np.int64) for i in (0, 1))
-    return starts, ends, *(np.require(x, np.int32, "CW") for x in (vectors.indices, vectors.data))
+    hashes, weights = (np.require(x, np.int32, ["C", "W"]) for x in (vectors.indices, vectors.data))
+    return starts, ends, hashes, weights
 
 
 @kernel(**UNCOUNTED)
