@@ -15,6 +15,7 @@ are forked with the libraries loaded.
 
 import argparse
 import json
+import logging
 import multiprocessing.forkserver
 import random
 import shutil
@@ -146,6 +147,7 @@ class Campaign:
         hit = (case / "struck").read_text()
         killed = [KILLED if plan["calls"].startswith("driver") else 0]
         assert first in (killed if plan["kind"] == "kill" else [0, 1]), (hit, first, messages)
+        assert "Traceback" not in messages, (hit, messages)
         may_stay_damaged = plan["kind"] == "damage" and plan["stage"] in ON_A_RUN
         if first != 0 or plan["kind"] == "damage":  # the run may never have read that chunk again
             code, messages = self.run(case, command)
@@ -209,7 +211,10 @@ def main():
     with (
         dask.config.set({f"distributed.worker.{key}": value for key, value in workers.items()}),
         dask.config.set({"distributed.deploy.lost-worker-timeout": "1w"}),
-        LocalCluster(n_workers=2, threads_per_worker=1, **ON_LOOPBACK) as cluster,
+        # A worker would log each injected failure. The command's own messages are checked.
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, silence_logs=logging.CRITICAL, **ON_LOOPBACK
+        ) as cluster,
         closing(Driver()) as driver,
     ):
         address = cluster.scheduler_address
