@@ -72,8 +72,8 @@ def measure_changes(folder):
 def clusters(frame, out, **settings):
     frame.to_parquet(table := f"{out}.parquet", index=False)
     settings |= {"table": table, "out": str(out), "clusters.k": 8}
-    loss = run_pipeline(load_config(None, settings), "cluster").metrics["clusters"]["loss"]
-    return pd.read_parquet(out / "clusters.parquet")["cluster"].to_numpy(), loss
+    run_pipeline(load_config(None, settings), "cluster")
+    return pd.read_parquet(out / "clusters.parquet")["cluster"].to_numpy()
 
 
 def measure_refits(folder):
@@ -81,12 +81,12 @@ def measure_refits(folder):
     for name in TABLES:
         frame = pd.read_csv(data_dir() / "tables" / f"{name}.csv.gz").sample(frac=1, random_state=0)
         n_old, first = round(len(frame) / 1.01), folder / name
-        before, _ = clusters(frame[:n_old], first)
-        fresh, fresh_loss = clusters(frame, folder / f"{name}-fresh")
-        like, loss = clusters(frame, folder / f"{name}-like", **{"clusters.like": str(first)})
+        before = clusters(frame[:n_old], first)
+        fresh = clusters(frame, folder / f"{name}-fresh")
+        like = clusters(frame, folder / f"{name}-like", **{"clusters.like": str(first)})
         kept = (f"{np.mean(labels[:n_old] == before):.1%}" for labels in (fresh, like))
-        lines.append([name, f"{len(frame):,}", *kept, f"{loss / fresh_loss:.3f}"])
-    print_table(["Table", "Rows", "Kept by a fresh fit", "With `--like`", "Loss, to fresh"], lines)
+        lines.append([name, f"{len(frame):,}", *kept])
+    print_table(["Table", "Rows", "Kept by a fresh fit", "With `--like`"], lines)
 
 
 if __name__ == "__main__":
