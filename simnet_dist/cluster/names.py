@@ -68,15 +68,13 @@ class Phrase:
 
 
 def name_clusters(
-    schema: Schema, members: Rows, numbers: dict[int, int], inherited: dict[int, str]
+    found: dict[int, list[Phrase]], numbers: dict[int, int], inherited: dict[int, str]
 ) -> dict[int, str]:
-    """Give clusters distinct names, by the columns that have weight.
+    """Give clusters distinct names, from the phrases `found` for their places among the medoids.
 
-    `members` is a sample with each row's place among the medoids as its target, and `numbers`
-    has the cluster's number for each place to be named. Clusters keep their `inherited` names.
+    `numbers` has the cluster's number for each place. Clusters keep their `inherited` names.
     """
     names = {number: inherited[number] for number in numbers.values() if number in inherited}
-    found = find_phrases(schema, members, numbers)
     texts = {numbers[place]: [phrase.text for phrase in own] for place, own in found.items()}
     for place, number in sorted(numbers.items()):
         if number not in names:
@@ -87,7 +85,10 @@ def name_clusters(
 
 
 def find_phrases(schema: Schema, members: Rows, places: Iterable[int]) -> dict[int, list[Phrase]]:
-    """Find the best few phrases for the cluster at each place, best first."""
+    """Find the best few phrases for the cluster at each place, by the columns that have weight.
+
+    `members` is a sample with each row's place among the medoids as its target.
+    """
     candidates: dict[int, list[Phrase]] = {place: [] for place in places}
     masses = np.bincount(members.classes, members.weights)
     for histogram in _histograms(schema, members):

@@ -88,6 +88,7 @@ def segment_columns(
     outcomes: list[Field],
     partition: Partition,
     members: Rows,
+    found: dict[int, list[Phrase]],
     places: Sequence[int],
     executor: Executor,
 ) -> list[dict[str, Any]]:
@@ -101,9 +102,9 @@ def segment_columns(
     groups = np.full(len(partition.medoids), len(places))  # the last group is those not shown
     groups[list(places)] = np.arange(len(places))
     outcomes = [_with_all_levels(f) for f in outcomes if _can_describe(f.column)][:_MOST_OUTCOMES]
-    inputs = _best_inputs(
-        schema, members, places, max(_COLUMNS_ON_A_PAGE - len(outcomes), _USUAL_INPUTS)
-    )
+    phrases = [phrase for place in places for phrase in found[place][: usual_length(found[place])]]
+    room = max(_COLUMNS_ON_A_PAGE - len(outcomes), _USUAL_INPUTS)
+    inputs = _best_inputs(schema, members, phrases, room)
     if not (fields := [*outcomes, *inputs]):
         return []
     task = partial(_sum_block, [f.for_tasks(executor) for f in fields], groups, len(places) + 1)
@@ -129,18 +130,13 @@ def _with_all_levels(field: Field) -> Field:
     return replace(field, codes=np.arange(float(n_levels)))
 
 
-def _best_inputs(schema: Schema, members: Rows, places: Sequence[int], room: int) -> list[Field]:
+def _best_inputs(schema: Schema, members: Rows, phrases: list[Phrase], room: int) -> list[Field]:
     """Choose the inputs that set the clusters apart or that their names use, best first."""
     histograms = (
         Histogram(column, slot, members)
         for column, slot in schema.input_slots
         if column.weight and _can_describe(column)
     )
-    phrases = [
-        phrase
-        for found in find_phrases(schema, members, places).values()
-        for phrase in found[: usual_length(found)]
-    ]
     uses = Counter(phrase.column for phrase in phrases)
     ranked = heapq.nlargest(
         len(uses) + _USUAL_INPUTS,
@@ -256,7 +252,8 @@ def segment_frame(
     schema = schema.with_columns(replace(c, weight=0) for c in schema.inputs if c.name in wanted)
     members = partition.sample(seed, executor)
     named = measure_clusters(partition).nlargest(MOST_NAMED, "size")
-    names = name_clusters(schema, members, {place: clusters[place] for place in named.index}, {})
+    found = find_phrases(schema, members, named.index)
+    names = name_clusters(found, {place: clusters[place] for place in named.index}, {})
     frame = named.head(MOST_SEGMENTS)
     places = frame.index.tolist()
     columns = [
@@ -264,7 +261,7 @@ def segment_frame(
         ("size", [*frame["size"], partition.sizes.sum()]),
         ("share", [*frame["share"], 1.0]),
     ]
-    for column in segment_columns(schema, fields, partition, members, places, executor):
+    for column in segment_columns(schema, fields, partition, members, found, places, executor):
         name, level = column["name"], column["level"]
         if level is not None:
             columns.append((f"{name}: {level}", [cell["share"] for cell in column["cells"]]))

@@ -18,7 +18,7 @@ from simnet_dist.cluster.fit import fit
 from simnet_dist.cluster.learning import Learned
 from simnet_dist.cluster.like import EarlierRun, compare_with_earlier
 from simnet_dist.cluster.model import MedoidModel
-from simnet_dist.cluster.names import cluster_names, name_clusters
+from simnet_dist.cluster.names import Phrase, cluster_names, find_phrases, name_clusters
 from simnet_dist.cluster.options import ClusterOptions, MedoidOptions
 from simnet_dist.cluster.own_distances import stored_distances
 from simnet_dist.cluster.problem import MedoidProblem, Partition, TooFewRowsError
@@ -161,18 +161,23 @@ def describe_clusters(
     )
     cards = frame.nlargest(_MOST_CARDS, "size").sort_index().to_dict("index")
     numbers = {place: card["cluster"] for place, card in cards.items()}
-    names = name_clusters(model.schema, members, numbers, inherited)
+    phrases = find_phrases(model.schema, members, numbers)
+    names = name_clusters(phrases, numbers, inherited)
     cards = {place: card | {"name": names[card["cluster"]]} for place, card in cards.items()}
     return {
         "silhouette": {n: getattr(found, n) for n in ("mean", "low", "high", "rows", "exact")},
         "stability": stability
         and {n: getattr(stability, n) for n in ("mean", "groups", "silhouette", "shuffled")},
-        **_profiles(context, model, members, cards),
+        **_profiles(context, model, members, cards, phrases),
     }
 
 
 def _profiles(
-    context: StageContext, model: MedoidModel, members: Rows, cards: dict[Any, Any]
+    context: StageContext,
+    model: MedoidModel,
+    members: Rows,
+    cards: dict[Any, Any],
+    phrases: dict[int, list[Phrase]] | None = None,
 ) -> Metrics:
     """Compute the metrics that show rows or their values. `cards` are by the medoid's place."""
     table, partition, schema = context.table, model.partition, model.schema
@@ -185,12 +190,13 @@ def _profiles(
     drawn = profiles.plotted_rows(partition, members, seed, executor)
     sizes = pd.Series(partition.sizes)
     shown = sorted(sizes[sizes > 0].nlargest(MOST_SEGMENTS).index)
+    phrases = phrases or find_phrases(schema, members, shown)
     return {
         "clusters": list(cards.values()),
         "segments": {
             "clusters": model.clusters[shown],
             "columns": segment_columns(
-                schema, outcome_fields(table), partition, members, shown, executor
+                schema, outcome_fields(table), partition, members, phrases, shown, executor
             ),
         },
         "sample": {"rows": drawn.numbers, "clusters": model.clusters[drawn.classes]},
