@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from simnet_dist import progress
 from simnet_dist.compute.executor import Executor
 from simnet_dist.errors import DamagedDataError
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import BLOCK_ROWS
+from simnet_dist.store.parquet import open_parquet
 
 PART_ROWS = 16 * BLOCK_ROWS
 _MANY_ROWS = 5_000_000
@@ -87,7 +87,7 @@ def read_output(url: str, start: int, stop: int, columns: list[str] | None = Non
     location = url if files.is_file(url) else _part_url(url, start)
     try:
         with files.reading(location, read_ahead=2**16) as content:
-            file = pq.ParquetFile(content, page_checksum_verification=True)
+            file = open_parquet(content)
             group = file.metadata.row_group
             filled = [place for place in range(file.num_row_groups) if group(place).num_rows]
             first = bisect_left(filled, start, key=lambda at: group(at).column(0).statistics.max)

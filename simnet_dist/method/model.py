@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 from simnet_dist.errors import DamagedDataError, InputError, quote
 from simnet_dist.method import migrate
 from simnet_dist.store import files
+from simnet_dist.store.parquet import read_parquet
 from simnet_dist.store.version import FORMAT_VERSION, check_format, format_stamp
 from simnet_dist.table import schema_file
 from simnet_dist.table.schema import Schema
@@ -234,7 +235,7 @@ def _unpack(value: Any, url: str) -> Any:
     if "$pairs" in value:
         return dict(_unpack(value["$pairs"], url))
     if "$array" in value:
-        column = pq.ParquetFile(io.BytesIO(_read_payload(url, value["$array"]))).read()["value"]
+        column = read_parquet(io.BytesIO(_read_payload(url, value["$array"])))["value"]
         dtype = np.dtype(value["dtype"])
         flat = column.to_pylist() if dtype.kind in "OU" else column.to_numpy()
         return np.array(flat, dtype=dtype).reshape(value["shape"])

@@ -46,12 +46,12 @@ def read_pieces(url: str, wanted: slice) -> list[pa.Table]:
         index = _read_index(url, file)[wanted]
         file.seek(int(index[0, _OFFSET]), 1)
         content = memoryview(file.read(int(index[:, _SIZE].sum())))
-    pieces = []
+    pieces, options = [], pa.ipc.IpcReadOptions(use_threads=False)
     for offset, size, _, crc in index.tolist():
         piece = content[offset - index[0, _OFFSET] :][:size]
         if zlib.crc32(piece) != crc:
             _remove_and_raise(url)
-        pieces.append(pa.ipc.open_stream(pa.py_buffer(piece)).read_all())
+        pieces.append(pa.ipc.open_stream(pa.py_buffer(piece), options=options).read_all())
     return pieces
 
 

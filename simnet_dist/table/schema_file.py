@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 
 from simnet_dist.errors import DamagedDataError, InputError, quote, suggest
 from simnet_dist.store import files
+from simnet_dist.store.parquet import read_parquet
 from simnet_dist.table.column import Column
 from simnet_dist.table.declared import FROM_FILE, UNUSED_TARGET, check_column, check_gaps
 from simnet_dist.table.learned import with_written_places, written_places
@@ -114,7 +115,7 @@ def _parse_files(named: Mapping[str, bytes]) -> Schema:
     try:
         document = tomllib.loads(named[SCHEMA].decode())
         fitted = tomllib.loads(named[_FITTED].decode())
-        long = pq.ParquetFile(io.BytesIO(named[_LEVELS])).read() if _LEVELS in named else None
+        long = read_parquet(io.BytesIO(named[_LEVELS])) if _LEVELS in named else None
         _check_version(document, SCHEMA)
         columns = []
         for name, entries in document.get("columns", {}).items():

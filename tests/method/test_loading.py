@@ -44,3 +44,14 @@ def test_a_model_loads_without_scikit_learn(tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True)
     assert printed.split() == ["2", "False"]
+
+
+@pytest.mark.slow
+def test_loading_starts_no_thread_that_could_abort_the_process_as_it_ends(tmp_path):
+    KMedoids(2, n_jobs=1).fit(np.arange(12.0).reshape(6, 2)).save(tmp_path)
+    script = (
+        "import sys, psutil; from simnet_dist.method.loading import load_model;"
+        "count = psutil.Process().num_threads; before = count();"
+        "load_model(sys.argv[1], trust=False); print(count() - before)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "0\n"

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from simnet_dist import progress
 from simnet_dist.compute.outputs import Tally
@@ -18,6 +17,7 @@ from simnet_dist.gower.neighbors.options import NeighborOptions
 from simnet_dist.method.stage import Metrics, StageContext
 from simnet_dist.store import files, output
 from simnet_dist.store.arrays import BLOCK_ROWS, RowArray
+from simnet_dist.store.parquet import read_parquet
 from simnet_dist.table.table import Table
 
 _BINS = 50
@@ -112,7 +112,7 @@ def read_batch(folder: str, start: int, stop: int) -> pa.Table:
     url = files.join(folder, _name(slice(start, stop)))
     content = pa.BufferReader(files.read_bytes(url))
     try:
-        return pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
+        return read_parquet(content)
     except (OSError, pa.ArrowException) as error:
         files.remove(url)
         raise DamagedDataError(f"{url} was damaged. Run the same command again.") from error

@@ -95,11 +95,11 @@ def _opened(file: SourceFile, kind: str) -> Iterator[_Reader]:
                 orc.schema, orc.nstripes, lambda: orc.nrows, partial(map, orc.read_stripe)
             )
         elif kind == _FILE:
-            ipc = pa.ipc.open_file(content)
+            ipc = pa.ipc.open_file(content, options=pa.ipc.IpcReadOptions(use_threads=False))
             n = ipc.num_record_batches
             read = partial(map, ipc.get_batch)
             yield _Reader(ipc.schema, n, lambda: n and n * len(ipc.get_batch(0)), read)
         else:
-            stream = pa.ipc.open_stream(content)
+            stream = pa.ipc.open_stream(content, options=pa.ipc.IpcReadOptions(use_threads=False))
             n_rows = file.size // (_BYTES_PER_CELL * max(1, len(stream.schema)))
             yield _Reader(stream.schema, 1, lambda: n_rows, lambda _: stream)
